@@ -1,0 +1,1 @@
+//! The Penstock lab: load and measurement for any Kafka broker.

@@ -1,0 +1,1 @@
+//! Kafka framing, the request guard and a small client.
