@@ -1,0 +1,203 @@
+//! A small blocking client for one broker, for setting up and checking rather than for load.
+//!
+//! It neither retries nor reconnects. After an error other than
+//! [`ClientError::NoCommonVersion`], open a new connection.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::marker::PhantomData;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::ApiVersionsRequest;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::protocol::Request;
+
+use crate::frame::{FrameError, decode_response, encode_request, split_frame};
+
+const CLIENT_ID: &str = "penstock";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const IO_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Why a call failed. Kafka's error codes are not failures: they arrive inside the response.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// No connection could be made.
+    #[error("cannot connect to {addr}: {cause}")]
+    Connect {
+        /// The address as it was given.
+        addr: String,
+        /// What the last attempt met.
+        cause: io::Error,
+    },
+    /// The broker closed or reset the connection.
+    #[error("the broker closed the connection")]
+    Closed,
+    /// A read or a write made no progress within the timeout.
+    #[error("the broker did not answer in time")]
+    TimedOut,
+    /// Any other failure of the socket.
+    #[error("the connection failed: {0}")]
+    Io(io::Error),
+    /// A request could not be encoded, or a response decoded.
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    /// The next response belongs to another request.
+    #[error("expected the response to request {expected}, got that to request {got}")]
+    OutOfOrder {
+        /// The correlation id that was awaited.
+        expected: i32,
+        /// The correlation id that arrived.
+        got: i32,
+    },
+    /// The broker serves none of the wanted versions.
+    #[error("the broker serves none of versions {wanted:?} of API key {api_key}")]
+    NoCommonVersion {
+        /// The request's key.
+        api_key: i16,
+        /// The versions that were asked for.
+        wanted: RangeInclusive<i16>,
+    },
+}
+
+fn socket_error(cause: io::Error) -> ClientError {
+    match cause.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => ClientError::Closed,
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => ClientError::TimedOut,
+        _ => ClientError::Io(cause),
+    }
+}
+
+/// A request that was sent, to be handed to [`Client::receive`].
+///
+/// Drop it if no response will come, as for a produce with `acks=0`.
+#[derive(Debug)]
+pub struct Pending<R> {
+    correlation_id: i32,
+    version: i16,
+    request: PhantomData<fn() -> R>,
+}
+
+/// One connection to one broker.
+#[derive(Debug)]
+pub struct Client {
+    stream: TcpStream,
+    received: BytesMut,
+    last_correlation_id: i32,
+    advertised: Option<Vec<ApiVersion>>,
+}
+
+impl Client {
+    /// Connects to `HOST:PORT`, allowing 10 s to connect and 60 s for each later read or write.
+    pub fn connect(addr: &str) -> Result<Client, ClientError> {
+        let stream = open(addr).map_err(|cause| ClientError::Connect {
+            addr: addr.to_owned(),
+            cause,
+        })?;
+        Ok(Client {
+            stream,
+            received: BytesMut::new(),
+            last_correlation_id: 0,
+            advertised: None,
+        })
+    }
+
+    /// Sends a request and waits for its response.
+    pub fn call<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<R::Response, ClientError> {
+        let pending = self.send(version, request)?;
+        self.receive(pending)
+    }
+
+    /// Sends a request without waiting. Responses must be received in the order of sending.
+    pub fn send<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Result<Pending<R>, ClientError> {
+        let correlation_id = self.last_correlation_id.wrapping_add(1);
+        let mut frame = BytesMut::new();
+        encode_request(&mut frame, version, correlation_id, CLIENT_ID, request)?;
+        self.last_correlation_id = correlation_id;
+        self.stream.write_all(&frame).map_err(socket_error)?;
+        Ok(Pending {
+            correlation_id,
+            version,
+            request: PhantomData,
+        })
+    }
+
+    /// Waits for the next response, which must be the one to `pending`.
+    pub fn receive<R: Request>(&mut self, pending: Pending<R>) -> Result<R::Response, ClientError> {
+        let frame = self.read_frame()?;
+        // Checked before decoding, since another request's response has another layout.
+        if let Some(got) = frame.first_chunk().copied().map(i32::from_be_bytes)
+            && got != pending.correlation_id
+        {
+            return Err(ClientError::OutOfOrder {
+                expected: pending.correlation_id,
+                got,
+            });
+        }
+        Ok(decode_response::<R>(frame, pending.version)?.1)
+    }
+
+    /// The highest of the `wanted` versions of `R` that the broker advertises.
+    ///
+    /// The first use asks the broker, so no other response may be outstanding then.
+    pub fn negotiate<R: Request>(
+        &mut self,
+        wanted: RangeInclusive<i16>,
+    ) -> Result<i16, ClientError> {
+        if self.advertised.is_none() {
+            self.advertised = Some(self.call(0, &ApiVersionsRequest::default())?.api_keys);
+        }
+        let mut advertised = self.advertised.iter().flatten();
+        advertised
+            .find(|api| api.api_key == R::KEY)
+            .and_then(|api| {
+                let lowest = api.min_version.max(R::VERSIONS.min).max(*wanted.start());
+                let highest = api.max_version.min(R::VERSIONS.max).min(*wanted.end());
+                (lowest <= highest).then_some(highest)
+            })
+            .ok_or(ClientError::NoCommonVersion {
+                api_key: R::KEY,
+                wanted,
+            })
+    }
+
+    fn read_frame(&mut self) -> Result<Bytes, ClientError> {
+        let mut chunk = [0; 16 * 1024];
+        loop {
+            if let Some(frame) = split_frame(&mut self.received)? {
+                return Ok(frame);
+            }
+            match self.stream.read(&mut chunk) {
+                Ok(0) => return Err(ClientError::Closed),
+                Ok(read) => self.received.extend_from_slice(&chunk[..read]),
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+                Err(cause) => return Err(socket_error(cause)),
+            }
+        }
+    }
+}
+
+fn open(addr: &str) -> io::Result<TcpStream> {
+    let mut attempt = Err(io::Error::other("the name has no address"));
+    for candidate in addr.to_socket_addrs()? {
+        attempt = TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT);
+        if attempt.is_ok() {
+            break;
+        }
+    }
+    let stream = attempt?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(IO_TIMEOUT))?;
+    stream.set_write_timeout(Some(IO_TIMEOUT))?;
+    Ok(stream)
+}

@@ -1,0 +1,212 @@
+//! The layout of every request that is served: one entry of [`REQUESTS`] each.
+//!
+//! A layout says only what the guard needs to step over a field. It must agree with
+//! `kafka-protocol`'s decoder at every version in its range, which the property tests check.
+//! Whether a version is flexible (compact lengths, tagged fields) follows from its header version.
+//!
+//! Every tagged field that the decoder knows is listed, even one that only later versions have:
+//! the decoder reads a known tag by its type and pays no heed to the size sent with it.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::ApiKey;
+
+use Kind::{Array, Fixed, NullableArray, NullableBytes, NullableString, String, Struct};
+
+pub(crate) struct Layout {
+    pub(crate) api: ApiKey,
+    pub(crate) versions: RangeInclusive<i16>,
+    pub(crate) body: &'static [Field],
+}
+
+pub(crate) enum Kind {
+    /// A number, boolean or UUID of this many bytes.
+    Fixed(usize),
+    String,
+    NullableString,
+    NullableBytes,
+    Array(&'static Kind),
+    NullableArray(&'static Kind),
+    /// Fields in order, then tagged fields in flexible versions.
+    Struct(&'static [Field]),
+}
+
+pub(crate) struct Field {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) tag: Option<u32>,
+    since: i16,
+    until: i16,
+}
+
+const fn field(name: &'static str, kind: Kind) -> Field {
+    Field {
+        name,
+        kind,
+        tag: None,
+        since: 0,
+        until: i16::MAX,
+    }
+}
+
+impl Field {
+    const fn since(self, since: i16) -> Field {
+        Field { since, ..self }
+    }
+
+    const fn until(self, until: i16) -> Field {
+        Field { until, ..self }
+    }
+
+    const fn tag(self, tag: u32) -> Field {
+        Field {
+            tag: Some(tag),
+            ..self
+        }
+    }
+
+    pub(crate) fn is_in(&self, version: i16) -> bool {
+        self.since <= version && version <= self.until
+    }
+}
+
+const BOOL: Kind = Fixed(1);
+const I8: Kind = Fixed(1);
+const I16: Kind = Fixed(2);
+const I32: Kind = Fixed(4);
+const I64: Kind = Fixed(8);
+const UUID: Kind = Fixed(16);
+
+/// Produce and Fetch come first, since the guard searches in order.
+#[rustfmt::skip]
+pub(crate) static REQUESTS: &[Layout] = &[
+    Layout { api: ApiKey::Produce, versions: 3..=11, body: &[
+        field("transactional_id", NullableString),
+        field("acks", I16),
+        field("timeout_ms", I32),
+        field("topic_data", Array(&Struct(&[
+            field("name", String),
+            field("partition_data", Array(&Struct(&[
+                field("index", I32),
+                field("records", NullableBytes),
+            ]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::Fetch, versions: 4..=13, body: &[
+        field("replica_id", I32).until(14),
+        field("max_wait_ms", I32),
+        field("min_bytes", I32),
+        field("max_bytes", I32),
+        field("isolation_level", I8),
+        field("session_id", I32).since(7),
+        field("session_epoch", I32).since(7),
+        field("topics", Array(&Struct(&[
+            field("topic", String).until(12),
+            field("topic_id", UUID).since(13),
+            field("partitions", Array(&Struct(&[
+                field("partition", I32),
+                field("current_leader_epoch", I32).since(9),
+                field("fetch_offset", I64),
+                field("last_fetched_epoch", I32).since(12),
+                field("log_start_offset", I64).since(5),
+                field("partition_max_bytes", I32),
+                field("replica_directory_id", UUID).tag(0).since(17),
+                field("high_watermark", I64).tag(1).since(18),
+            ]))),
+        ]))),
+        field("forgotten_topics_data", Array(&Struct(&[
+            field("topic", String).until(12),
+            field("topic_id", UUID).since(13),
+            field("partitions", Array(&I32)),
+        ]))).since(7),
+        field("rack_id", String).since(11),
+        field("cluster_id", NullableString).tag(0),
+        field("replica_state", Struct(&[
+            field("replica_id", I32),
+            field("replica_epoch", I64),
+        ])).tag(1).since(15),
+    ] },
+    Layout { api: ApiKey::ListOffsets, versions: 1..=7, body: &[
+        field("replica_id", I32),
+        field("isolation_level", I8).since(2),
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", I32),
+                field("current_leader_epoch", I32).since(4),
+                field("timestamp", I64),
+            ]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::Metadata, versions: 0..=12, body: &[
+        field("topics", Array(&Struct(&[field("name", String)]))).until(0),
+        field("topics", NullableArray(&Struct(&[
+            field("topic_id", UUID).since(10),
+            field("name", String).until(9),
+            field("name", NullableString).since(10),
+        ]))).since(1),
+        field("allow_auto_topic_creation", BOOL).since(4),
+        field("include_cluster_authorized_operations", BOOL).since(8).until(10),
+        field("include_topic_authorized_operations", BOOL).since(8),
+    ] },
+    Layout { api: ApiKey::ApiVersions, versions: 0..=4, body: &[
+        field("client_software_name", String).since(3),
+        field("client_software_version", String).since(3),
+    ] },
+    Layout { api: ApiKey::CreateTopics, versions: 2..=7, body: &[
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("num_partitions", I32),
+            field("replication_factor", I16),
+            field("assignments", Array(&Struct(&[
+                field("partition_index", I32),
+                field("broker_ids", Array(&I32)),
+            ]))),
+            field("configs", Array(&Struct(&[
+                field("name", String),
+                field("value", NullableString),
+            ]))),
+        ]))),
+        field("timeout_ms", I32),
+        field("validate_only", BOOL),
+    ] },
+    Layout { api: ApiKey::DeleteTopics, versions: 1..=6, body: &[
+        field("topics", Array(&Struct(&[
+            field("name", NullableString),
+            field("topic_id", UUID),
+        ]))).since(6),
+        field("topic_names", Array(&String)).until(5),
+        field("timeout_ms", I32),
+    ] },
+    Layout { api: ApiKey::InitProducerId, versions: 0..=4, body: &[
+        field("transactional_id", NullableString),
+        field("transaction_timeout_ms", I32),
+        field("producer_id", I64).since(3),
+        field("producer_epoch", I16).since(3),
+    ] },
+    Layout { api: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, body: &[
+        field("replica_id", I32).since(3),
+        field("topics", Array(&Struct(&[
+            field("topic", String),
+            field("partitions", Array(&Struct(&[
+                field("partition", I32),
+                field("current_leader_epoch", I32),
+                field("leader_epoch", I32),
+            ]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::DescribeConfigs, versions: 1..=4, body: &[
+        field("resources", Array(&Struct(&[
+            field("resource_type", I8),
+            field("resource_name", String),
+            field("configuration_keys", NullableArray(&String)),
+        ]))),
+        field("include_synonyms", BOOL),
+        field("include_documentation", BOOL).since(3),
+    ] },
+    Layout { api: ApiKey::DescribeCluster, versions: 0..=2, body: &[
+        field("include_cluster_authorized_operations", BOOL),
+        field("endpoint_type", I8).since(1),
+        field("include_fenced_brokers", BOOL).since(2),
+    ] },
+];
