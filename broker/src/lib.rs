@@ -1,1 +1,8 @@
 //! The Penstock server.
+
+mod data_dir;
+mod metadata;
+
+mod config;
+
+pub use config::{Config, ConfigError};

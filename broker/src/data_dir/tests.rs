@@ -1,0 +1,135 @@
+use std::{collections::BTreeMap, os::unix::fs::PermissionsExt};
+
+use tempfile::{TempDir, tempdir};
+
+use super::*;
+
+const NODE: NodeId = NodeId(1);
+
+fn contents(folder: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let mut all = BTreeMap::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            all.extend(contents(&path));
+        }
+        all.insert(path.clone(), fs::read(path).ok());
+    }
+    all
+}
+
+#[track_caller]
+fn assert_refused_untouched(folder: &Path, node: NodeId, reason: &str) {
+    let before = contents(folder);
+    let message = DataDir::open(folder, node).unwrap_err().to_string();
+    assert!(message.contains(reason), "{message}");
+    assert!(message.contains(folder.to_str().unwrap()), "{message}");
+    assert_eq!(contents(folder), before);
+}
+
+fn set_up() -> TempDir {
+    let folder = tempdir().unwrap();
+    let dir = DataDir::open(folder.path(), NODE).unwrap();
+    fs::write(dir.metadata_log(), "log").unwrap();
+    dir.join_cluster("abc").unwrap();
+    folder
+}
+
+#[test]
+fn a_folder_is_created_with_its_parents_and_keeps_its_id() {
+    let root = tempdir().unwrap();
+    let open = |name| {
+        DataDir::open(&root.path().join(name), NODE)
+            .unwrap()
+            .directory_id()
+    };
+    let id = open("a/b/c");
+    assert_eq!(open("a/b/c"), id);
+    assert_ne!(open("a/b/d"), id);
+}
+
+#[test]
+fn a_mount_point_and_an_interrupted_first_start_count_as_empty() {
+    let folder = tempdir().unwrap();
+    fs::create_dir(folder.path().join("lost+found")).unwrap();
+    fs::write(folder.path().join("identity.json.new"), "{\"ver").unwrap();
+    assert_eq!(
+        DataDir::open(folder.path(), NODE).unwrap().cluster_id(),
+        None
+    );
+}
+
+#[test]
+fn a_folder_has_one_user_at_a_time() {
+    let folder = set_up();
+    let first = DataDir::open(folder.path(), NODE).unwrap();
+    assert_refused_untouched(folder.path(), NODE, "another process");
+    drop(first);
+    assert_eq!(
+        DataDir::open(folder.path(), NODE).unwrap().cluster_id(),
+        Some("abc")
+    );
+}
+
+#[test]
+fn another_nodes_folder_is_refused() {
+    assert_refused_untouched(set_up().path(), NodeId(2), "node 1, but node.id is 2");
+}
+
+#[test]
+fn a_newer_or_damaged_identity_is_refused() {
+    let folder = set_up();
+    for (text, reason) in [(r#"{"version":2}"#, "format version 2"), ("", "is damaged")] {
+        fs::write(folder.path().join(IDENTITY), text).unwrap();
+        assert_refused_untouched(folder.path(), NODE, reason);
+    }
+}
+
+#[test]
+fn a_folder_of_kafkas_is_refused() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("meta.properties"), "version=1").unwrap();
+    assert_refused_untouched(folder.path(), NODE, "Apache Kafka");
+}
+
+#[test]
+fn a_folder_that_lost_its_log_or_identity_is_refused() {
+    for name in [METADATA_LOG, IDENTITY] {
+        let folder = set_up();
+        fs::remove_file(folder.path().join(name)).unwrap();
+        assert_refused_untouched(folder.path(), NODE, &format!("{name} is missing"));
+    }
+}
+
+#[test]
+fn partitions_without_metadata_are_refused() {
+    let folder = tempdir().unwrap();
+    fs::create_dir(folder.path().join("my-orders-0")).unwrap();
+    assert_refused_untouched(folder.path(), NODE, "partition my-orders-0");
+}
+
+#[test]
+fn a_file_in_the_folders_place_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for path in [file.path(), &file.path().join("below")] {
+        let message = DataDir::open(path, NODE).unwrap_err().to_string();
+        assert!(message.to_lowercase().contains("not a "), "{message}");
+    }
+}
+
+#[test]
+fn an_unwritable_folder_is_refused() {
+    let folder = set_up();
+    let set_mode = |mode| fs::set_permissions(folder.path(), fs::Permissions::from_mode(mode));
+    set_mode(0o555).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // Root may write anywhere, so this one thread stops being root.
+            if rustix::process::geteuid().is_root() {
+                rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+            }
+            assert_refused_untouched(folder.path(), NODE, "not writable");
+        });
+    });
+    set_mode(0o755).unwrap();
+}

@@ -1,0 +1,207 @@
+//! The metadata at one point in the quorum's log, and how a command moves it on.
+//!
+//! Copies of an image share their topics, so a copy and a change to one topic each cost far less
+//! than the number of topics.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Broker, Command, NewTopic, NodeId, Outcome, Partition, Refusal, Topic};
+
+/// How many deleted topic ids are remembered, besides those of the latest deletion.
+pub(super) const DELETED_IDS_KEPT: usize = 16_384;
+const PRODUCER_ID_BLOCK: i64 = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredImage", into = "StoredImage")]
+pub(crate) struct Image {
+    /// The index of the last log entry applied.
+    pub version: u64,
+    /// In Kafka's base64 form. Empty until the cluster has formed.
+    pub cluster_id: String,
+    pub brokers: BTreeMap<NodeId, Broker>,
+    by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
+    by_id: RedBlackTreeMapSync<Uuid, Arc<Topic>>,
+    by_collision_key: RedBlackTreeMapSync<String, Arc<str>>,
+    deleted: RedBlackTreeSetSync<Uuid>,
+    deleted_oldest_first: QueueSync<Uuid>,
+    pub(super) partition_count: usize,
+    next_producer_id: i64,
+}
+
+impl Image {
+    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub(crate) fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// All topics, in name order.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    /// Whether this topic is known to have been deleted. Old deletions are forgotten, so `false`
+    /// proves nothing, and only `true` is a reason to remove data.
+    pub(crate) fn was_deleted(&self, id: Uuid) -> bool {
+        self.deleted.contains(&id)
+    }
+
+    /// The topic whose name equals `name` when '.' and '_' are taken as the same.
+    pub(super) fn colliding_name(&self, name: &str) -> Option<&Arc<str>> {
+        self.by_collision_key.get(&collision_key(name))
+    }
+
+    /// Applies the command that the log holds at `index`.
+    pub(crate) fn apply(&mut self, index: u64, command: &Command) -> Outcome {
+        self.version = index;
+        match command {
+            Command::RegisterBroker {
+                node,
+                directory_id,
+                rack,
+                endpoints,
+            } => {
+                let broker_epoch = index.cast_signed();
+                let broker = Broker {
+                    epoch: broker_epoch,
+                    rack: rack.clone(),
+                    directory_id: *directory_id,
+                    endpoints: endpoints.clone(),
+                };
+                self.brokers.insert(*node, broker);
+                self.renew_leader_epochs(*node);
+                Outcome::Registered { broker_epoch }
+            }
+            Command::CreateTopics {
+                topics,
+                max_partitions,
+            } => {
+                let results = topics.iter().map(|new| self.create(new, *max_partitions));
+                Outcome::Topics(results.collect())
+            }
+            Command::DeleteTopics(ids) => {
+                self.forget_old_deletions();
+                Outcome::Topics(ids.iter().map(|id| self.delete(*id)).collect())
+            }
+            Command::AllocateProducerIds => {
+                let first = self.next_producer_id;
+                self.next_producer_id += PRODUCER_ID_BLOCK;
+                Outcome::ProducerIds(first..self.next_producer_id)
+            }
+        }
+    }
+
+    fn renew_leader_epochs(&mut self, leader: NodeId) {
+        let leads = |partition: &Partition| partition.leader == Some(leader);
+        let before = self.by_name.clone();
+        for topic in before
+            .values()
+            .filter(|topic| topic.partitions.iter().any(leads))
+        {
+            let mut topic = Topic::clone(topic);
+            for partition in topic.partitions.iter_mut().filter(|p| leads(p)) {
+                partition.leader_epoch.0 += 1;
+                partition.partition_epoch += 1;
+            }
+            self.put(Arc::new(topic));
+        }
+    }
+
+    fn create(&mut self, new: &NewTopic, max_partitions: usize) -> Result<(), Refusal> {
+        let topic = self.plan_topic(new, max_partitions)?;
+        self.add(Arc::new(topic));
+        Ok(())
+    }
+
+    fn add(&mut self, topic: Arc<Topic>) {
+        self.partition_count += topic.partitions.len();
+        self.by_collision_key
+            .insert_mut(collision_key(&topic.name), topic.name.clone());
+        self.put(topic);
+    }
+
+    fn put(&mut self, topic: Arc<Topic>) {
+        self.by_id.insert_mut(topic.id, topic.clone());
+        self.by_name.insert_mut(topic.name.clone(), topic);
+    }
+
+    fn delete(&mut self, id: Uuid) -> Result<(), Refusal> {
+        let topic = self.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?.clone();
+        self.partition_count -= topic.partitions.len();
+        self.by_collision_key
+            .remove_mut(&collision_key(&topic.name));
+        self.by_id.remove_mut(&id);
+        self.by_name.remove_mut(&topic.name);
+        self.remember_deletion(id);
+        Ok(())
+    }
+
+    fn remember_deletion(&mut self, id: Uuid) {
+        self.deleted.insert_mut(id);
+        self.deleted_oldest_first.enqueue_mut(id);
+    }
+
+    fn forget_old_deletions(&mut self) {
+        while self.deleted.size() > DELETED_IDS_KEPT
+            && let Some(oldest) = self.deleted_oldest_first.peek()
+        {
+            self.deleted.remove_mut(oldest);
+            self.deleted_oldest_first.dequeue_mut();
+        }
+    }
+}
+
+/// Metric names don't tell '.' from '_', so Kafka lets no two topics differ only in those.
+fn collision_key(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+/// An image as a snapshot holds it: without what can be derived.
+#[derive(Serialize, Deserialize)]
+struct StoredImage {
+    version: u64,
+    cluster_id: String,
+    brokers: BTreeMap<NodeId, Broker>,
+    topics: Vec<Arc<Topic>>,
+    /// Oldest first.
+    deleted: Vec<Uuid>,
+    next_producer_id: i64,
+}
+
+impl From<Image> for StoredImage {
+    fn from(image: Image) -> Self {
+        StoredImage {
+            topics: image.topics().cloned().collect(),
+            deleted: image.deleted_oldest_first.iter().copied().collect(),
+            version: image.version,
+            cluster_id: image.cluster_id,
+            brokers: image.brokers,
+            next_producer_id: image.next_producer_id,
+        }
+    }
+}
+
+impl From<StoredImage> for Image {
+    fn from(stored: StoredImage) -> Self {
+        let mut image = Image {
+            version: stored.version,
+            cluster_id: stored.cluster_id,
+            brokers: stored.brokers,
+            next_producer_id: stored.next_producer_id,
+            ..Image::default()
+        };
+        for topic in stored.topics {
+            image.add(topic);
+        }
+        for id in stored.deleted {
+            image.remember_deletion(id);
+        }
+        image
+    }
+}

@@ -1,0 +1,73 @@
+//! What the cluster agrees on: brokers, topics, leaders and producer ids.
+//!
+//! An [`Image`] is the result of applying the quorum's [`Command`]s in order. Commands are
+//! validated as they are applied, and applying one reads no clock, random source or file, so
+//! every node and every replay arrives at the same image.
+//!
+//! These types are stored, as JSON, in the quorum's log and snapshots. Renaming a field or a
+//! variant changes that format, and changing what a command does changes what old logs mean.
+
+mod command;
+mod image;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use penstock_engine::LeaderEpoch;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub(crate) use command::{Command, Layout, NewTopic, Outcome, Refusal};
+pub(crate) use image::Image;
+pub(crate) use plan::check_topic_name;
+
+/// A node's `node.id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct NodeId(pub i32);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A broker, as it last registered.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Broker {
+    /// The log index of the registration, so it grows with every start.
+    pub epoch: i64,
+    pub rack: Option<String>,
+    pub directory_id: Uuid,
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// The address a broker advertises for one listener.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Topic {
+    pub id: Uuid,
+    pub name: Arc<str>,
+    /// Only the settings that were given for this topic.
+    pub configs: BTreeMap<String, String>,
+    /// Indexed by partition number.
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Partition {
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    /// Counts every change to this partition.
+    pub partition_epoch: i32,
+    /// The preferred leader comes first.
+    pub replicas: Vec<NodeId>,
+    pub isr: Vec<NodeId>,
+}
