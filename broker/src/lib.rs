@@ -1,5 +1,6 @@
 //! The Penstock server.
 
+mod controller;
 mod data_dir;
 mod metadata;
 
