@@ -1,0 +1,245 @@
+//! Every setting, declared once. Validation, DescribeConfigs and the tables of
+//! `docs/configuration.md` all come from here.
+//!
+//! A setting is read at the start; one with a topic key is read again for each topic. None
+//! changes while the broker runs, and none holds a secret.
+
+use super::setting::{
+    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Short, Text},
+    Name, Setting,
+};
+
+const UNLIMITED: &str = "9223372036854775807";
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+
+const fn int(min: i64) -> Kind {
+    Int(min, i32::MAX as i64)
+}
+
+const fn name(key: &'static str, scale: i64) -> Name {
+    Name { key, scale }
+}
+
+/// Declares a constant per setting, and `ALL`, which lists them.
+macro_rules! settings {
+    ($($id:ident($key:literal, $kind:expr) $(.$option:ident($($argument:expr)?))*: $help:literal;)*) => {
+        $(pub(super) const $id: &Setting =
+            &Setting::new($key, $kind, $help)$(.$option($($argument)?))*;)*
+        pub(super) const ALL: &[&Setting] = &[$($id),*];
+    };
+}
+
+settings! {
+    NODE_ID("node.id", int(0)).or(&[name("broker.id", 1)]).default("1"):
+        "This node's id.";
+    RACK("broker.rack", Text):
+        "The rack that clients are told this broker is in.";
+    ROLES("process.roles", Choices(&["broker", "controller"])).default("broker,controller")
+        .default_only("only a lone node, which has both roles, is supported"):
+        "What this node does.";
+    VOTERS("controller.quorum.voters", List):
+        "The metadata quorum, as `id@host:port`. It may name only this node.";
+    QUORUM_BOOTSTRAP("controller.quorum.bootstrap.servers", List):
+        "Where the metadata quorum is, as `host:port`. It may name only this node's controller \
+         listener.";
+
+    LISTENERS("listeners", List).default("PLAINTEXT://127.0.0.1:9092"):
+        "The addresses to serve, as `NAME://host:port`. An empty host means every interface, and \
+         port 0 a free port.";
+    ADVERTISED("advertised.listeners", List):
+        "The address that clients are told for each listener. Unset, it is the listener's own, \
+         with the machine's host name in place of a wildcard.";
+    PROTOCOL_MAP("listener.security.protocol.map", List):
+        "Each listener's protocol, as `NAME:PLAINTEXT`. Not needed for controller listeners, or \
+         for one named after its protocol.";
+    INTER_BROKER("inter.broker.listener.name", Text):
+        "The listener for other brokers. It must be a client listener.";
+    CONTROLLER_NAMES("controller.listener.names", List):
+        "The listeners that belong to the quorum. A lone node doesn't bind them.";
+
+    NUM_SHARDS("num.shards", Int(1, 1024)):
+        "Shard threads. Unset, there is one per allowed core. They are pinned only when they \
+         equal the allowed cores in number.";
+    IO_BACKEND("io.backend", Choice(&["auto", "io_uring", "epoll"])).default("auto"):
+        "`auto` falls back to epoll where io_uring is blocked; `io_uring` refuses to.";
+
+    AUTO_CREATE("auto.create.topics.enable", Bool).default("true"):
+        "Whether a client creates a topic by asking for its metadata.";
+    DELETE_TOPICS("delete.topic.enable", Bool).default("true"):
+        "Whether topics can be deleted.";
+    NUM_PARTITIONS("num.partitions", int(1)).default("1"):
+        "Partitions of a topic that doesn't give a count.";
+    REPLICATION_FACTOR("default.replication.factor", Short(1)).default("1"):
+        "Replicas of a topic that doesn't give a count.";
+    MAX_PARTITIONS("max.partitions", int(1)).default("100000"):
+        "The most partitions in the cluster.";
+
+    REQUEST_MAX_BYTES("socket.request.max.bytes", int(1)).default("104857600"):
+        "The largest request.";
+    REQUEST_MAX_ELEMENTS("request.max.elements", int(1)).default("250000"):
+        "The most array elements in one request, all its arrays together.";
+    MAX_DECOMPRESSED("message.max.decompressed.bytes", int(1))
+        .or(&[name("max.decompressed.message.bytes", 1)]).default("67108864"):
+        "The most that a compressed batch may expand to.";
+    QUEUED_BYTES("queued.max.request.bytes", Long(-1)).default("268435456"):
+        "Request bytes that the whole broker holds before it stops reading sockets. -1 and 0 \
+         mean the default.";
+    MAX_CONNECTIONS("max.connections", int(1)).default("10000"):
+        "The most client connections.";
+    MAX_IDLE("connections.max.idle.ms", Long(-1)).default("600000"):
+        "How long an idle connection stays open. -1 means for ever.";
+    RECEIVE_TIMEOUT("request.receive.timeout.ms", Long(1)).default("30000"):
+        "How long a request has to arrive once it has started.";
+    SEND_BUFFER("socket.send.buffer.bytes", int(-1)).default("-1"):
+        "Each socket's send buffer. -1 leaves it to the kernel's tuning.";
+    RECEIVE_BUFFER("socket.receive.buffer.bytes", int(-1)).default("-1"):
+        "Each socket's receive buffer. -1 leaves it to the kernel's tuning.";
+    LISTEN_BACKLOG("socket.listen.backlog.size", int(1)).default("1024"):
+        "Connections that may wait to be accepted.";
+    FETCH_MAX_BYTES("fetch.max.bytes", int(1024)).default("57671680"):
+        "The most record bytes in a fetch reply. A larger first batch is still sent whole.";
+    FETCH_SESSIONS("max.incremental.fetch.session.cache.slots", int(0)).default("1000"):
+        "The most incremental fetch sessions.";
+
+    LOG_DIRS("log.dirs", Paths).or(&[name("log.dir", 1)]).default("./penstock-data"):
+        "The data folder. Of several, only the first is used.";
+    RESERVED_BYTES("log.dir.reserved.bytes", Long(0)).default("134217728"):
+        "Produce is refused while the data folder's disk has less than this free.";
+    OPEN_SEGMENTS("log.max.open.segments", int(1)).default("1024"):
+        "Idle segment files that the whole broker keeps open.";
+    INDEX_CACHE("log.index.cache.bytes", Long(0)).default("67108864"):
+        "Memory for cached segment indexes, in the whole broker.";
+    RETENTION_CHECK("log.retention.check.interval.ms", Long(1)).default("300000"):
+        "How often retention is applied.";
+    CHECKPOINT("log.flush.offset.checkpoint.interval.ms", int(1)).default("60000"):
+        "How often the synced position is recorded, which bounds what recovery rescans.";
+    FLUSH_SCHEDULER("log.flush.scheduler.interval.ms", Long(0)).default(UNLIMITED):
+        "Stands in for `flush.ms` where only `flush.messages` is set. It has no other effect.";
+    PRODUCER_EXPIRATION("producer.id.expiration.ms", int(1)).default("86400000"):
+        "How long a silent idempotent producer is remembered.";
+    PRODUCER_CHECK("producer.id.expiration.check.interval.ms", int(1)).default("600000"):
+        "How often expired producers are forgotten.";
+
+    FLUSH_MESSAGES("log.flush.interval.messages", Long(1)).topic("flush.messages").default("1"):
+        "A record is acknowledged once fewer than this many up to it are unsynced. Unlimited \
+         where only `flush.ms` is set.";
+    FLUSH_MS("log.flush.interval.ms", Long(0)).topic("flush.ms").default(UNLIMITED):
+        "A sync starts within this time of a write. 0 syncs before every acknowledgement.";
+    SEGMENT_BYTES("log.segment.bytes", int(1024)).topic("segment.bytes").default("1073741824"):
+        "The size at which a new segment is started.";
+    SEGMENT_MS("log.roll.ms", Long(1)).or(&[name("log.roll.hours", HOUR_MS)])
+        .topic("segment.ms").default("604800000"):
+        "The age at which a new segment is started.";
+    RETENTION_BYTES("log.retention.bytes", Long(-1)).topic("retention.bytes").default("-1"):
+        "The size of a partition beyond which its oldest segments are deleted. -1 means no limit.";
+    RETENTION_MS("log.retention.ms", Long(-1))
+        .or(&[name("log.retention.minutes", MINUTE_MS), name("log.retention.hours", HOUR_MS)])
+        .topic("retention.ms").default("604800000"):
+        "The age beyond which segments are deleted. -1 means no limit.";
+    INDEX_INTERVAL("log.index.interval.bytes", int(0)).topic("index.interval.bytes")
+        .default("4096"):
+        "Bytes of log between index entries.";
+    MESSAGE_MAX_BYTES("message.max.bytes", int(0)).topic("max.message.bytes").default("1048588"):
+        "The largest record batch, as it is sent.";
+    TIMESTAMP_TYPE("log.message.timestamp.type", Choice(&["CreateTime", "LogAppendTime"]))
+        .topic("message.timestamp.type").default("CreateTime"):
+        "Whether records carry the producer's time or the broker's.";
+    TIMESTAMP_BEFORE("log.message.timestamp.before.max.ms", Long(0))
+        .topic("message.timestamp.before.max.ms").default(UNLIMITED):
+        "How far a producer's timestamp may be behind the broker's clock.";
+    TIMESTAMP_AFTER("log.message.timestamp.after.max.ms", Long(0))
+        .topic("message.timestamp.after.max.ms").default("3600000"):
+        "How far a producer's timestamp may be ahead of the broker's clock.";
+    MIN_INSYNC("min.insync.replicas", int(1)).topic("min.insync.replicas").default("1"):
+        "In-sync replicas that `acks=all` needs, up to the topic's replica count.";
+    CLEANUP_POLICY("log.cleanup.policy", Choices(&["compact", "delete"])).topic("cleanup.policy")
+        .default("delete").default_only("compaction is not supported"):
+        "How old records are removed.";
+    COMPRESSION("compression.type", Choice(&["producer"])).topic("compression.type")
+        .default("producer")
+        .default_only("batches are stored as the producer compressed them"):
+        "The codec of stored batches.";
+    REMOTE_STORAGE("remote.storage.enable", Bool).topic_only().default("false")
+        .default_only("tiered storage is not supported"):
+        "Whether old segments move to remote storage.";
+    TOPIC_DECOMPRESSED("max.decompressed.message.bytes", int(1)).topic_only()
+        .default("2147483639")
+        .default_only("the broker's message.max.decompressed.bytes limits every topic"):
+        "A topic's own limit on decompressed size. The broker's limit always applies.";
+
+    UNCLEAN_ELECTION("unclean.leader.election.enable", Bool)
+        .topic("unclean.leader.election.enable").default("false").no_effect():
+        "No effect: a partition has no other replica to elect.";
+    LEADER_THROTTLE("leader.replication.throttled.replicas", List).topic_only()
+        .default("").no_effect():
+        "No effect: a lone node doesn't replicate.";
+    FOLLOWER_THROTTLE("follower.replication.throttled.replicas", List).topic_only()
+        .default("").no_effect():
+        "No effect: a lone node doesn't replicate.";
+    INDEX_BYTES("log.index.size.max.bytes", int(4)).topic("segment.index.bytes")
+        .default("10485760").no_effect():
+        "No effect: an index grows with its segment.";
+    JITTER("log.roll.jitter.ms", Long(0)).or(&[name("log.roll.jitter.hours", HOUR_MS)])
+        .topic("segment.jitter.ms").default("0").no_effect():
+        "No effect: segments roll without jitter.";
+    PREALLOCATE("log.preallocate", Bool).topic("preallocate").default("false").no_effect():
+        "No effect: segments grow as they are written.";
+    DELETE_DELAY("log.segment.delete.delay.ms", Long(0)).topic("file.delete.delay.ms")
+        .default("60000").no_effect():
+        "No effect: readers keep a deleted segment open.";
+    TOMBSTONE_MS("log.cleaner.delete.retention.ms", Long(0)).topic("delete.retention.ms")
+        .default("86400000").no_effect():
+        "No effect without compaction.";
+    MIN_LAG("log.cleaner.min.compaction.lag.ms", Long(0)).topic("min.compaction.lag.ms")
+        .default("0").no_effect():
+        "No effect without compaction.";
+    MAX_LAG("log.cleaner.max.compaction.lag.ms", Long(1)).topic("max.compaction.lag.ms")
+        .default(UNLIMITED).no_effect():
+        "No effect without compaction.";
+    DIRTY_RATIO("log.cleaner.min.cleanable.ratio", Ratio).topic("min.cleanable.dirty.ratio")
+        .default("0.5").no_effect():
+        "No effect without compaction.";
+    GZIP_LEVEL("compression.gzip.level", Int(-1, 9)).topic("compression.gzip.level")
+        .default("-1").no_effect():
+        "No effect without recompression.";
+    LZ4_LEVEL("compression.lz4.level", Int(1, 17)).topic("compression.lz4.level")
+        .default("9").no_effect():
+        "No effect without recompression.";
+    ZSTD_LEVEL("compression.zstd.level", Int(-131_072, 22)).topic("compression.zstd.level")
+        .default("3").no_effect():
+        "No effect without recompression.";
+    LOCAL_BYTES("log.local.retention.bytes", Long(-2)).topic("local.retention.bytes")
+        .default("-2").no_effect():
+        "No effect without tiered storage.";
+    LOCAL_MS("log.local.retention.ms", Long(-2)).topic("local.retention.ms")
+        .default("-2").no_effect():
+        "No effect without tiered storage.";
+    COPY_LAG_BYTES("log.remote.copy.lag.bytes", Long(-1)).topic("remote.copy.lag.bytes")
+        .default("-1").no_effect():
+        "No effect without tiered storage.";
+    COPY_LAG_MS("log.remote.copy.lag.ms", Long(-1)).topic("remote.copy.lag.ms")
+        .default("0").no_effect():
+        "No effect without tiered storage.";
+    COPY_DISABLE("remote.log.copy.disable", Bool).topic_only().default("false").no_effect():
+        "No effect without tiered storage.";
+    REMOTE_DELETE("remote.log.delete.on.disable", Bool).topic_only().default("false").no_effect():
+        "No effect without tiered storage.";
+    DEAD_LETTERS("errors.deadletterqueue.group.enable", Bool).topic_only()
+        .default("false").no_effect():
+        "No effect without share groups.";
+}
+
+pub(super) fn by_broker_key(key: &str) -> Option<(&'static Setting, Name)> {
+    ALL.iter()
+        .find_map(|&setting| Some((setting, setting.names().find(|name| name.key == key)?)))
+}
+
+pub(super) fn by_topic_key(key: &str) -> Option<(&'static Setting, Name)> {
+    ALL.iter().find_map(|&setting| {
+        Some((
+            setting,
+            name(setting.topic.filter(|&topic| topic == key)?, 1),
+        ))
+    })
+}

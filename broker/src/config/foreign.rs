@@ -1,0 +1,252 @@
+//! Sorts the keys that aren't Penstock's broker settings: refused, misplaced, mistyped, or safe
+//! to go on without.
+//!
+//! A key that could change safety or access is never merely warned about. Such keys can hold
+//! secrets, so a value is repeated only when it is a number or a well-known word.
+
+use super::{catalog, spelling};
+
+/// Kafka's broker keys, of 4.4.0 and earlier, that change nothing here.
+const NO_EFFECT: &str = include_str!("keys/no-effect.txt");
+/// The keys of Kafka's producer, consumer and admin client that no broker has.
+const CLIENT: &str = include_str!("keys/client.txt");
+
+const NO_SECURITY: &str = "TLS and SASL are not supported";
+const NO_ACLS: &str = "access control is not supported";
+const NO_PLUGINS: &str = "Java plug-ins can't be loaded";
+const NO_QUOTAS: &str = "quotas are not supported";
+const ONE_LIMIT: &str = "connections are limited only by max.connections";
+const DEFAULT_PRINCIPAL_BUILDER: &str =
+    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+
+/// Keys that stop the start: the key, the value that asks for nothing, and the reason. An empty
+/// value asks for nothing either.
+pub(super) const REFUSED: &[(&str, &str, &str)] = &[
+    ("authorizer.class.name", "", NO_ACLS),
+    ("super.users", "", NO_ACLS),
+    ("allow.everyone.if.no.acl.found", "true", NO_ACLS),
+    ("security.inter.broker.protocol", "PLAINTEXT", NO_SECURITY),
+    ("delegation.token.secret.key", "", NO_SECURITY),
+    ("delegation.token.master.key", "", NO_SECURITY),
+    (
+        "principal.builder.class",
+        DEFAULT_PRINCIPAL_BUILDER,
+        NO_PLUGINS,
+    ),
+    ("security.providers", "", NO_PLUGINS),
+    ("config.providers", "", NO_PLUGINS),
+    ("create.topic.policy.class.name", "", NO_PLUGINS),
+    ("alter.config.policy.class.name", "", NO_PLUGINS),
+    ("client.quota.callback.class", "", NO_QUOTAS),
+    ("quota.producer.default", "", NO_QUOTAS),
+    ("quota.consumer.default", "", NO_QUOTAS),
+    ("max.connections.per.ip", "2147483647", ONE_LIMIT),
+    ("max.connections.per.ip.overrides", "", ONE_LIMIT),
+    ("max.connection.creation.rate", "2147483647", ONE_LIMIT),
+    (
+        "remote.log.storage.system.enable",
+        "false",
+        "tiered storage is not supported",
+    ),
+    (
+        "cordoned.log.dirs",
+        "",
+        "the one data folder takes every new partition",
+    ),
+    (
+        "controller.quorum.auto.join.enable",
+        "false",
+        "only a lone node is supported",
+    ),
+];
+
+/// Keys that belong elsewhere: the key, what it is, the broker lines that were meant, and what
+/// stands for `{}` in them when the value can't be repeated.
+const MISPLACED: &[(&str, &str, &str, &str)] = &[
+    (
+        "security.protocol",
+        CLIENTS,
+        "listeners={}://:9092\nsecurity.inter.broker.protocol={}",
+        "PROTOCOL",
+    ),
+    ("sasl.mechanism", CLIENTS, SASL_LINES, "MECHANISM"),
+    ("sasl.mechanisms", CLIENTS, SASL_LINES, "MECHANISM"),
+    ("acks", PRODUCERS, ACKS_LINES, ""),
+    ("request.required.acks", PRODUCERS, ACKS_LINES, ""),
+    (
+        "max.request.size",
+        PRODUCERS,
+        "message.max.bytes={}",
+        "BYTES",
+    ),
+    (
+        "bootstrap.servers",
+        CLIENTS,
+        "listeners=PLAINTEXT://HOST:PORT",
+        "",
+    ),
+    (
+        "allow.auto.create.topics",
+        CLIENTS,
+        "auto.create.topics.enable={}",
+        "true",
+    ),
+    (
+        "replication.factor",
+        TOPICS,
+        "default.replication.factor={}",
+        "COUNT",
+    ),
+    ("partitions", TOPICS, "num.partitions={}", "COUNT"),
+    ("host.name", REMOVED, "listeners=PLAINTEXT://HOST:9092", ""),
+    ("port", REMOVED, "listeners=PLAINTEXT://HOST:{}", "PORT"),
+    (
+        "advertised.host.name",
+        REMOVED,
+        "advertised.listeners=PLAINTEXT://HOST:9092",
+        "",
+    ),
+    (
+        "advertised.port",
+        REMOVED,
+        "advertised.listeners=PLAINTEXT://HOST:{}",
+        "PORT",
+    ),
+    (
+        "log.message.timestamp.difference.max.ms",
+        REMOVED,
+        "log.message.timestamp.before.max.ms={}\nlog.message.timestamp.after.max.ms={}",
+        "MS",
+    ),
+];
+const CLIENTS: &str = "a client's setting, not a broker's";
+const PRODUCERS: &str = "a producer's setting, not a broker's";
+const TOPICS: &str = "a topic's setting, not a broker's";
+const REMOVED: &str = "a setting of older Kafka releases";
+const SASL_LINES: &str = "listeners=SASL_SSL://:9092\nsasl.enabled.mechanisms={}";
+const ACKS_LINES: &str = "# Each producer chooses its acks. These decide what acks=all waits for:\n\
+                          min.insync.replicas=1\nlog.flush.interval.messages=1";
+
+/// Values that are safe to repeat, beside numbers.
+const WORDS: &str = "PLAINTEXT SSL SASL_PLAINTEXT SASL_SSL PLAIN SCRAM-SHA-256 SCRAM-SHA-512 \
+                     GSSAPI OAUTHBEARER true false delete compact CreateTime LogAppendTime";
+
+/// What becomes of a key. Each message is complete but for the key's place.
+pub(super) enum Verdict {
+    Accept,
+    Warn(String),
+    Stop(String),
+    /// Stops the start too, unless the listeners already do and say it better.
+    NeedsSecuredListener(String),
+}
+
+pub(super) fn judge(key: &str, value: &str) -> Verdict {
+    let bare = value.split('#').next().unwrap_or_default().trim();
+    if let Some(&(_, harmless, reason)) = REFUSED.iter().find(|refused| refused.0 == key) {
+        if value.is_empty() || (!bare.is_empty() && bare.eq_ignore_ascii_case(harmless)) {
+            return Verdict::Accept;
+        }
+        return Verdict::Stop(format!("{key} can't be honoured: {reason}"));
+    }
+    if let Some(message) = misplaced(key, bare) {
+        return Verdict::Stop(message);
+    }
+    // `listener.name.NAME.key` sets `key` for one listener.
+    let plain = spelling::plain(key);
+    let scoped = key
+        .strip_prefix("listener.name.")
+        .and_then(|rest| Some(rest.split_once('.')?.1));
+    let is_security = |key: &str| ["sasl.", "ssl.", "tls."].iter().any(|p| key.starts_with(p));
+    if is_security(&plain) || scoped.is_some_and(|key| is_security(key) || key.contains(".sasl.")) {
+        return Verdict::NeedsSecuredListener(format!(
+            "{key} is set, but no listener is secured and {NO_SECURITY}; \
+             remove it only if plaintext is what you want"
+        ));
+    }
+    if keys(NO_EFFECT).any(|known| known == scoped.unwrap_or(key)) {
+        return Verdict::Warn(no_effect(key, bare));
+    }
+    if scoped.is_some() {
+        return Verdict::Stop(format!(
+            "{key} can't be honoured: settings for a single listener are not supported"
+        ));
+    }
+    unknown(key, value)
+}
+
+pub(super) fn no_effect(key: &str, value: &str) -> String {
+    let counts_replicas = key.ends_with(".replication.factor") || key.ends_with(".min.isr");
+    let note = match key {
+        "zookeeper.connect" => ": this node is a cluster of its own",
+        "metadata.log.dir" => ": metadata is kept in the data folder",
+        _ if counts_replicas && value.parse().is_ok_and(|count: i64| count > 1) => {
+            ", and exceeds this cluster's 1 broker"
+        }
+        _ => "",
+    };
+    format!("{key} has no effect in Penstock{note}")
+}
+
+fn misplaced(key: &str, value: &str) -> Option<String> {
+    let word = WORDS
+        .split(' ')
+        .find(|word| word.eq_ignore_ascii_case(value));
+    let shown = word.or(value.parse::<f64>().is_ok().then_some(value));
+    let (what, lines) = match MISPLACED.iter().find(|misplaced| misplaced.0 == key) {
+        Some(&(_, what, lines, unshown)) => (what, lines.replace("{}", shown.unwrap_or(unshown))),
+        None => match catalog::by_topic_key(key).map(|(setting, _)| setting.broker) {
+            Some(Some(broker)) => (TOPICS, format!("{broker}={}", shown.unwrap_or("VALUE"))),
+            Some(None) => return Some(format!("{key} is {TOPICS}; set it on the topic")),
+            None if keys(CLIENT).any(|client| client == key) => {
+                return Some(format!("{key} is {CLIENTS}; move it to the client"));
+            }
+            None => return None,
+        },
+    };
+    let mut message = format!("{key} is {what}. For a broker, write:");
+    for line in lines.lines() {
+        message += &format!("\n    {line}");
+    }
+    if lines.contains("SSL") || lines.contains("SASL") {
+        message += &format!("\n  But {NO_SECURITY}: Penstock serves only PLAINTEXT.");
+    }
+    Some(message)
+}
+
+fn unknown(key: &str, value: &str) -> Verdict {
+    let own: Vec<_> = catalog::ALL
+        .iter()
+        .flat_map(|s| s.names())
+        .map(|name| name.key)
+        .collect();
+    let others = (catalog::ALL.iter().filter_map(|setting| setting.topic))
+        .chain(REFUSED.iter().map(|refused| refused.0))
+        .chain(MISPLACED.iter().map(|misplaced| misplaced.0))
+        .chain(keys(NO_EFFECT));
+    if let Some(near) = spelling::nearest(key, &own, others) {
+        let elsewhere = misplaced(near, "").filter(|_| !own.contains(&near));
+        let more = elsewhere
+            .map(|message| format!(" {message}"))
+            .unwrap_or_default();
+        return Verdict::Stop(format!(
+            "{key} is not a setting; did you mean {near}?{more}"
+        ));
+    }
+    // A line that lost the backslash before it may be part of a secret: it is not repeated.
+    let is_key = key.contains('.')
+        && key
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'));
+    if is_key {
+        Verdict::Warn(format!("{key} is not a setting, and is ignored"))
+    } else if value.contains('=') {
+        Verdict::Stop("this is not of the form key=value; a key has no spaces in it".to_owned())
+    } else {
+        Verdict::Warn("this is not a setting, and is ignored".to_owned())
+    }
+}
+
+fn keys(list: &'static str) -> impl Iterator<Item = &'static str> {
+    list.lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+}

@@ -1,0 +1,261 @@
+//! The broker's settings: Kafka's `server.properties`, `PENSTOCK_*` variables and overrides.
+//!
+//! - Each setting is declared once, in `catalog`; `foreign` decides about every other key.
+//! - A setting that would change safety or access is honoured or refused, never ignored.
+//! - No message repeats a value that could be a secret.
+//! - Loading reads the one file, and touches neither the data folder nor the network.
+
+mod catalog;
+mod describe;
+mod error;
+mod foreign;
+mod listeners;
+mod properties;
+mod setting;
+mod sources;
+mod spelling;
+mod topic;
+mod values;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use self::error::ConfigError;
+pub(crate) use self::{describe::Described, listeners::Listener, topic::TopicConfig};
+use self::{foreign::Verdict, sources::Entry, topic::Layers, values::Values};
+
+/// How shards do their I/O.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IoBackend {
+    /// io_uring, or epoll where that is blocked.
+    Auto,
+    IoUring,
+    Epoll,
+}
+
+/// A broker's checked settings. `docs/configuration.md` describes each of them.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) node_id: i32,
+    pub(crate) rack: Option<String>,
+    pub(crate) log_dir: PathBuf,
+    /// The client listeners: at least one.
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) num_shards: Option<usize>,
+    pub(crate) io_backend: IoBackend,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topic_enable: bool,
+    pub(crate) num_partitions: i32,
+    pub(crate) default_replication_factor: Option<i16>,
+    pub(crate) max_partitions: usize,
+    pub(crate) socket_request_max_bytes: usize,
+    pub(crate) socket_send_buffer_bytes: Option<usize>,
+    pub(crate) socket_receive_buffer_bytes: Option<usize>,
+    pub(crate) socket_listen_backlog: i32,
+    pub(crate) request_max_elements: usize,
+    pub(crate) max_decompressed_bytes: usize,
+    /// May be less than `socket_request_max_bytes`.
+    pub(crate) queued_max_request_bytes: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) connections_max_idle: Duration,
+    pub(crate) request_receive_timeout: Duration,
+    pub(crate) fetch_max_bytes: usize,
+    pub(crate) fetch_session_slots: usize,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) checkpoint_interval: Duration,
+    pub(crate) producer_id_expiration: Duration,
+    pub(crate) producer_id_expiration_check_interval: Duration,
+    pub(crate) disk_reserved_bytes: u64,
+    pub(crate) max_open_segments: usize,
+    pub(crate) index_cache_bytes: usize,
+    values: Values,
+    warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads a `server.properties` file, then the `PENSTOCK_*` variables of `env`, then
+    /// `key=value` overrides. The last value of a key counts.
+    ///
+    /// # Errors
+    ///
+    /// When the file can't be read, a value is bad, a key is misplaced or mistyped, or a setting
+    /// asks for something that isn't supported.
+    pub fn load(
+        file: Option<&Path>,
+        env: impl IntoIterator<Item = (String, String)>,
+        overrides: &[String],
+    ) -> Result<Config, ConfigError> {
+        let sorted = Sorted::new(&sources::gather(file, env, overrides)?);
+        let Sorted {
+            values,
+            mut warnings,
+            mut errors,
+            unsecured,
+        } = sorted;
+        if !errors.is_empty() {
+            errors.extend(unsecured);
+            return Err(ConfigError::new(errors.join("\n")));
+        }
+        check_node_id(&values)?;
+        let listeners = listeners::resolve(&values, &host_name())?;
+        if !unsecured.is_empty() {
+            return Err(ConfigError::new(unsecured.join("\n")));
+        }
+        warnings.extend(surprises(&values));
+        Ok(Config::new(values, listeners, warnings))
+    }
+
+    /// What the operator should know about these settings, a line each.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn new(values: Values, listeners: Vec<Listener>, warnings: Vec<String>) -> Config {
+        use catalog::*;
+        // The declared bounds make every cast exact.
+        Config {
+            node_id: values.number(NODE_ID) as i32,
+            rack: values.given(RACK),
+            log_dir: values.list(LOG_DIRS).swap_remove(0).into(),
+            listeners,
+            num_shards: values.given_number(NUM_SHARDS).map(|count| count as usize),
+            io_backend: match values.text(IO_BACKEND).as_str() {
+                "io_uring" => IoBackend::IoUring,
+                "epoll" => IoBackend::Epoll,
+                _ => IoBackend::Auto,
+            },
+            auto_create_topics: values.text(AUTO_CREATE) == "true",
+            delete_topic_enable: values.text(DELETE_TOPICS) == "true",
+            num_partitions: values.number(NUM_PARTITIONS) as i32,
+            default_replication_factor: values.given_number(REPLICATION_FACTOR).map(|n| n as i16),
+            max_partitions: values.size(MAX_PARTITIONS),
+            socket_request_max_bytes: values.size(REQUEST_MAX_BYTES),
+            socket_send_buffer_bytes: values.number(SEND_BUFFER).try_into().ok(),
+            socket_receive_buffer_bytes: values.number(RECEIVE_BUFFER).try_into().ok(),
+            socket_listen_backlog: values.number(LISTEN_BACKLOG) as i32,
+            request_max_elements: values.size(REQUEST_MAX_ELEMENTS),
+            max_decompressed_bytes: values.size(MAX_DECOMPRESSED),
+            queued_max_request_bytes: values.size(QUEUED_BYTES),
+            max_connections: values.size(MAX_CONNECTIONS),
+            connections_max_idle: values.duration(MAX_IDLE),
+            request_receive_timeout: values.duration(RECEIVE_TIMEOUT),
+            fetch_max_bytes: values.size(FETCH_MAX_BYTES),
+            fetch_session_slots: values.size(FETCH_SESSIONS),
+            retention_check_interval: values.duration(RETENTION_CHECK),
+            checkpoint_interval: values.duration(CHECKPOINT),
+            producer_id_expiration: values.duration(PRODUCER_EXPIRATION),
+            producer_id_expiration_check_interval: values.duration(PRODUCER_CHECK),
+            disk_reserved_bytes: values.number(RESERVED_BYTES) as u64,
+            max_open_segments: values.size(OPEN_SEGMENTS),
+            index_cache_bytes: values.size(INDEX_CACHE),
+            values,
+            warnings,
+        }
+    }
+}
+
+/// What became of each entry, taken on its own.
+#[derive(Default)]
+struct Sorted {
+    values: Values,
+    warnings: Vec<String>,
+    errors: Vec<String>,
+    /// Errors about keys that need a secured listener.
+    unsecured: Vec<String>,
+}
+
+impl Sorted {
+    fn new(entries: &[Entry]) -> Sorted {
+        let mut sorted = Sorted::default();
+        for entry in entries {
+            let Entry { key, origin, .. } = entry;
+            let verdict = match catalog::by_broker_key(key) {
+                Some((setting, name)) => match sorted.values.insert(setting, name, entry) {
+                    Ok(warning) => warning.map_or(Verdict::Accept, Verdict::Warn),
+                    Err(error) => Verdict::Stop(error),
+                },
+                None => foreign::judge(key, &entry.value),
+            };
+            let (list, text) = match (verdict, entry.replaces) {
+                (Verdict::Accept, None) => continue,
+                (Verdict::Accept, Some(line)) => (
+                    &mut sorted.warnings,
+                    format!("{key} replaces the value on line {line}"),
+                ),
+                (Verdict::Warn(text), _) => (&mut sorted.warnings, text),
+                (Verdict::Stop(text), _) => (&mut sorted.errors, text),
+                (Verdict::NeedsSecuredListener(text), _) => (&mut sorted.unsecured, text),
+            };
+            list.push(format!("{origin}: {text}"));
+        }
+        sorted
+    }
+}
+
+fn check_node_id(values: &Values) -> Result<(), ConfigError> {
+    match values.given_names(catalog::NODE_ID).collect::<Vec<_>>()[..] {
+        [(_, node), (_, broker)] if node != broker => Err(values.refuse(
+            catalog::NODE_ID,
+            format!("is {node} but broker.id is {broker}; set only one of them"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Warnings about valid settings that may not do what their writer expects.
+fn surprises(values: &Values) -> Vec<String> {
+    use catalog::*;
+    let mut warnings = Vec::new();
+    for &setting in ALL
+        .iter()
+        .filter(|setting| setting.broker != NODE_ID.broker)
+    {
+        for (weaker, _) in values.given_names(setting).skip(1) {
+            warnings.push(values.about(setting, format!("is used instead of {}", weaker.key)));
+        }
+    }
+    if let [first, _, ..] = &values.list(LOG_DIRS)[..] {
+        let text = format!(
+            "lists several folders, but only {} is used",
+            error::quote(first)
+        );
+        warnings.push(values.about(LOG_DIRS, text));
+    }
+    let topic = Layers::new(values).resolve();
+    if topic.is_lazy() {
+        let cause = if values.given(FLUSH_MESSAGES).is_some() {
+            FLUSH_MESSAGES
+        } else {
+            FLUSH_MS
+        };
+        let text = format!(
+            "is less safe than the default, which syncs before every acknowledgement: \
+             a power cut can lose {}",
+            topic.power_cut_loss()
+        );
+        warnings.push(values.about(cause, text));
+    }
+    for (setting, outcome) in [
+        (
+            REPLICATION_FACTOR,
+            "a topic that doesn't give its own count can't be created",
+        ),
+        (MIN_INSYNC, "acks=all is answered with one replica"),
+    ] {
+        let count = values.number(setting);
+        if count > 1 {
+            let text = format!("is {count}, which exceeds this cluster's 1 broker: {outcome}");
+            warnings.push(values.about(setting, text));
+        }
+    }
+    warnings
+}
+
+fn host_name() -> String {
+    match rustix::system::uname().nodename().to_str() {
+        Ok("" | "(none)") | Err(_) => "localhost".to_owned(),
+        Ok(name) => name.to_owned(),
+    }
+}
