@@ -2,8 +2,12 @@
 
 use std::{fmt, ops};
 
+use serde::{Deserialize, Serialize};
+
 /// A record's place in its partition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Offset(pub i64);
 
 impl ops::Add<i64> for Offset {
@@ -30,17 +34,7 @@ impl fmt::Display for Offset {
 
 /// Counts a partition's changes of leadership. Every batch carries its leader's.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct LeaderEpoch(pub i32);
 

@@ -1,0 +1,95 @@
+//! A log's durable mark of what is synced, with what can be derived from the log up to there.
+//!
+//! The file `checkpoint` is replaced atomically, and only after everything it describes has been
+//! synced. So it may lag, but is never ahead: a fault in the bytes it covers is damage, and a
+//! fault after them is a torn tail.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Offset;
+use crate::disk::{Disk, files};
+use crate::epochs::Epochs;
+use crate::error::Error;
+use crate::format::Header;
+use crate::producers::Producers;
+use crate::segment::{Index, Point, Segment};
+use crate::side_file::{SideFile, Unreadable};
+
+/// A summary of a log. An open log keeps one current, and a checkpoint is a copy of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub topic_id: Uuid,
+    /// Oldest first, and never empty. The last is the active segment.
+    pub segments: VecDeque<Segment>,
+    pub epochs: Epochs,
+    pub producers: Producers,
+}
+
+impl SideFile for Summary {
+    const KIND: [u8; 4] = *b"PSCK";
+    const VERSION: u32 = 1;
+}
+
+impl Summary {
+    pub fn empty(topic_id: Uuid, start: Offset) -> Summary {
+        let segments = VecDeque::from([Segment::empty(start)]);
+        Summary {
+            topic_id,
+            segments,
+            epochs: Epochs::default(),
+            producers: Producers::default(),
+        }
+    }
+
+    pub fn active(&self) -> &Segment {
+        self.segments.back().expect("a log has a segment")
+    }
+
+    pub fn start(&self) -> Offset {
+        self.segments[0].base
+    }
+
+    pub fn end(&self) -> Point {
+        self.active().end()
+    }
+
+    /// The segment that `offset` falls in, or the active one for an offset past the end.
+    pub fn segment_at(&self, offset: Offset) -> Option<Segment> {
+        let after = self
+            .segments
+            .partition_point(|segment| segment.base <= offset);
+        after.checked_sub(1).map(|index| self.segments[index])
+    }
+
+    /// Accounts for a batch added at the end. `index` is the active segment's.
+    pub fn extend(&mut self, index: &mut Index, header: &Header, now_ms: i64) {
+        self.segments
+            .back_mut()
+            .expect("a log has a segment")
+            .extend(index, header, now_ms);
+        self.epochs
+            .record(header.leader_epoch(), header.base_offset());
+        self.producers.record(header, now_ms);
+    }
+}
+
+pub(crate) fn path(folder: &Path) -> PathBuf {
+    folder.join("checkpoint")
+}
+
+/// The folder's checkpoint, or `None` if it is missing or damaged.
+pub(crate) async fn load<D: Disk>(disk: &D, folder: &Path) -> Result<Option<Summary>, Error> {
+    let path = path(folder);
+    match files::load(disk, &path)
+        .await?
+        .map(|bytes| Summary::decode(&bytes))
+    {
+        Some(Ok(summary)) if !summary.segments.is_empty() => Ok(Some(summary)),
+        Some(Err(Unreadable::Version(version))) => Err(Error::NewerFormat { path, version }),
+        _ => Ok(None),
+    }
+}

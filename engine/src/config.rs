@@ -1,0 +1,95 @@
+//! The settings of one log, and of the store that holds many.
+
+use std::time::Duration;
+
+/// When a log syncs, and so when it *holds* a record: the record is written and the policy is
+/// satisfied. With both limits set, both apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlushPolicy {
+    /// A record is held once fewer than this many records up to it are unsynced.
+    pub messages: Option<u64>,
+    /// A sync starts within this time of a write. With zero, only synced records are held.
+    pub interval: Option<Duration>,
+}
+
+impl FlushPolicy {
+    /// A record is held once it is synced.
+    pub const ALWAYS: FlushPolicy = FlushPolicy {
+        messages: Some(1),
+        interval: None,
+    };
+    /// A record is held once it is written. Only rolling and closing cause a sync.
+    pub const NEVER: FlushPolicy = FlushPolicy {
+        messages: None,
+        interval: None,
+    };
+
+    /// How many held records may be unsynced.
+    pub(crate) fn slack(&self) -> i64 {
+        match (self.messages, self.interval) {
+            (_, Some(Duration::ZERO)) => 0,
+            (Some(messages), _) => i64::try_from(messages.saturating_sub(1)).unwrap_or(i64::MAX),
+            (None, _) => i64::MAX,
+        }
+    }
+}
+
+/// The settings of one log. The default syncs everything and keeps it for ever.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LogConfig {
+    /// When to sync.
+    pub flush: FlushPolicy,
+    /// A segment rolls before it would pass this size, and no batch may be larger.
+    pub segment_bytes: u32,
+    /// A segment rolls at the first append this long after its own first.
+    pub segment_age: Duration,
+    /// The oldest segment goes while the rest still come to this size.
+    pub retention_bytes: Option<u64>,
+    /// The oldest segment goes when its newest record is older than this.
+    pub retention_age: Option<Duration>,
+    /// The least distance between index entries.
+    pub index_interval_bytes: u32,
+}
+
+impl Default for LogConfig {
+    fn default() -> LogConfig {
+        LogConfig {
+            flush: FlushPolicy::ALWAYS,
+            segment_bytes: 1 << 30,
+            segment_age: Duration::from_secs(7 * 24 * 60 * 60),
+            retention_bytes: None,
+            retention_age: None,
+            index_interval_bytes: 4096,
+        }
+    }
+}
+
+/// The limits that the logs of one store share.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreConfig {
+    /// How many descriptors are cached. Files with unsynced writes, and files that a reader still
+    /// holds, are open besides.
+    pub max_open_segments: usize,
+    /// Memory for the indexes of rolled segments.
+    pub index_cache_bytes: usize,
+    /// How far the durable mark of what is synced may lag, which bounds the rescan after a crash.
+    pub checkpoint_interval: Duration,
+    /// Appends are refused rather than leave less free space than this.
+    pub reserved_bytes: u64,
+    /// How many stores write to the same file system. Each counts on its share of the room.
+    pub sharers: u32,
+}
+
+impl Default for StoreConfig {
+    fn default() -> StoreConfig {
+        StoreConfig {
+            max_open_segments: 256,
+            index_cache_bytes: 32 << 20,
+            checkpoint_interval: Duration::from_secs(60),
+            reserved_bytes: 128 << 20,
+            sharers: 1,
+        }
+    }
+}

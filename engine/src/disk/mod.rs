@@ -1,0 +1,73 @@
+//! Everything that the engine asks of the machine: files, and the time.
+//!
+//! The engine assumes no more of a disk than POSIX gives. Written bytes and changed names may be
+//! lost, in any part and any order, until the file or its folder is synced. Reads and writes may
+//! be short. After a failed sync, what was unsynced may be gone from the disk and still show in
+//! reads until the cache is dropped.
+
+mod compio;
+pub(crate) mod files;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub use self::compio::{CompioDisk, CompioFile};
+
+/// A file system, as seen from one thread.
+///
+/// An operation whose future is dropped may still happen. The implementation keeps its buffers
+/// and its file alive until it has.
+#[allow(async_fn_in_trait, reason = "the futures never leave their thread")]
+pub trait Disk: 'static {
+    /// An open file. It closes when the last clone is dropped.
+    type File: Clone;
+
+    /// Opens an existing file for reading and writing.
+    async fn open(&self, path: &Path) -> io::Result<Self::File>;
+    /// Opens a file that is new, or has been emptied.
+    async fn create(&self, path: &Path) -> io::Result<Self::File>;
+    /// Reads up to `length` bytes. Gives none only at the end of the file.
+    async fn read(&self, file: &Self::File, position: u64, length: usize) -> io::Result<Bytes>;
+    /// Writes a prefix of at most 1,024 buffers, and gives its size and the buffers back.
+    async fn write(
+        &self,
+        file: &Self::File,
+        position: u64,
+        buffers: Vec<Bytes>,
+    ) -> io::Result<(usize, Vec<Bytes>)>;
+    /// Makes the file's size, and the writes that completed before this call, durable.
+    async fn sync(&self, file: &Self::File) -> io::Result<()>;
+    /// Shortens the file.
+    async fn truncate(&self, file: &Self::File, length: u64) -> io::Result<()>;
+    /// Makes later reads from `position` on come from the disk. The file must be synced.
+    async fn drop_cache(&self, file: &Self::File, position: u64) -> io::Result<()>;
+
+    /// The names and sizes of the files in a folder, in any order.
+    async fn list(&self, folder: &Path) -> io::Result<Vec<(String, u64)>>;
+    /// Makes a folder whose parent exists.
+    async fn create_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Makes the names in a folder durable.
+    async fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Renames a file or folder within its parent, replacing a file of that name.
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Unlinks a file. Open handles go on working.
+    async fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a folder with all that is in it.
+    async fn remove_folder(&self, folder: &Path) -> io::Result<()>;
+    /// How many more bytes the file system that holds `folder` can take.
+    async fn free_bytes(&self, folder: &Path) -> io::Result<u64>;
+}
+
+/// The time, as seen from one thread.
+#[allow(async_fn_in_trait, reason = "the futures never leave their thread")]
+pub trait Clock: 'static {
+    /// The time since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+    /// Milliseconds since 1970.
+    fn unix_ms(&self) -> i64;
+    /// Completes once `duration` has passed.
+    async fn sleep(&self, duration: Duration);
+}

@@ -1,0 +1,79 @@
+//! What can go wrong with a log's files.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
+
+/// Why a log couldn't be opened or read, or has stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields mean")]
+pub enum Error {
+    /// An operation on a file failed.
+    #[error("can't {action} {}: {source}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
+    /// A sync failed, so data that was written may be gone.
+    #[error("can't sync {}: {source}", path.display())]
+    Sync { path: PathBuf, source: io::Error },
+    /// Data that was synced is no longer as it was written. Nothing has been cut.
+    #[error("{} is damaged at byte {position}: {cause}", path.display())]
+    Damaged {
+        path: PathBuf,
+        position: u64,
+        cause: String,
+    },
+    /// A later release wrote the file.
+    #[error("{} has format version {version}, which this release can't read", path.display())]
+    NewerFormat { path: PathBuf, version: u32 },
+    /// The folder holds a partition of another topic with the same name.
+    #[error("{} belongs to another topic, with id {topic_id}", path.display())]
+    OtherTopic { path: PathBuf, topic_id: Uuid },
+    /// The offset is below the log's start or above its end.
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    /// The log has failed or been closed.
+    #[error("the log has stopped")]
+    Stopped,
+}
+
+impl Error {
+    /// Whether the machine ran out of disk space or descriptors, and nothing written was lost.
+    /// Opening the log again will work once there is room.
+    pub fn is_shortage(&self) -> bool {
+        let Error::Io { source, .. } = self else {
+            return false;
+        };
+        matches!(
+            source.kind(),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+        ) || matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+    }
+}
+
+/// Names the file in an I/O error.
+pub(crate) trait At<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T, Error>;
+    fn synced(self, path: &Path) -> Result<T, Error>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|source| Error::Io {
+            action,
+            path: path.to_owned(),
+            source,
+        })
+    }
+
+    fn synced(self, path: &Path) -> Result<T, Error> {
+        self.map_err(|source| Error::Sync {
+            path: path.to_owned(),
+            source,
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! A whole batch whose checksum has been verified.
+
+use bytes::{Buf, Bytes};
+
+use super::header::{HEADER_BYTES, Header, LOG_APPEND_TIME, TRANSACTIONAL};
+use super::record::{self, Record};
+use super::{BatchError, Compression, Scratch};
+use crate::Offset;
+
+/// A record batch.
+///
+/// It owns its header, so that offsets can be assigned, and shares its records with the buffer
+/// that they arrived in.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub(crate) header: Header,
+    pub(crate) records: Bytes,
+}
+
+impl Batch {
+    /// Takes the first batch off `bytes` and verifies its checksum.
+    ///
+    /// Gives `None`, and leaves `bytes` alone, if they end before the batch does.
+    pub fn split(bytes: &mut Bytes) -> Result<Option<Batch>, BatchError> {
+        let Some(header) = Header::parse(bytes)? else {
+            return Ok(None);
+        };
+        let Some(records) = bytes.get(HEADER_BYTES..header.size()) else {
+            return Ok(None);
+        };
+        let (stored, computed) = (header.checksum.get(), header.checksum_with(records));
+        if stored != computed {
+            return Err(BatchError::Checksum { stored, computed });
+        }
+        let mut records = bytes.split_to(header.size());
+        records.advance(HEADER_BYTES);
+        Ok(Some(Batch { header, records }))
+    }
+
+    /// The offset of the first record.
+    pub fn base_offset(&self) -> Offset {
+        self.header.base_offset()
+    }
+
+    /// The offset after the last record.
+    pub fn next_offset(&self) -> Offset {
+        self.header.next_offset()
+    }
+
+    /// The stored size in bytes, header included.
+    pub fn size(&self) -> usize {
+        self.header.size()
+    }
+
+    /// How the records are compressed.
+    pub fn compression(&self) -> Result<Compression, BatchError> {
+        Compression::from_attributes(self.header.attributes.get())
+    }
+
+    /// Whether the batch belongs to a transaction.
+    pub fn is_transactional(&self) -> bool {
+        self.header.has(TRANSACTIONAL)
+    }
+
+    /// Calls `visit` with each record in turn, and checks that they fill the batch exactly.
+    pub fn for_each_record(
+        &self,
+        scratch: &mut Scratch,
+        mut visit: impl FnMut(Record<'_>),
+    ) -> Result<(), BatchError> {
+        let header = &self.header;
+        let mut bytes = scratch.decompress(self.compression()?, &self.records)?;
+        for _ in 0..header.record_count.get() {
+            let mut record = record::parse(
+                &mut bytes,
+                header.base_offset(),
+                header.base_timestamp.get(),
+            )?;
+            if header.has(LOG_APPEND_TIME) {
+                record.timestamp = header.max_timestamp.get();
+            }
+            visit(record);
+        }
+        if bytes.is_empty() {
+            Ok(())
+        } else {
+            Err(BatchError::Invalid("bytes remain after the last record"))
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! One partition's log.
+//!
+//! [`Log::append`] gives a batch its offsets and queues it. Three loops, which [`Log::run`] joins
+//! into one task, do the rest: `write` hands queued batches to the kernel, `sync` makes them
+//! durable, and `upkeep` writes checkpoints and applies retention. Four ends follow one another:
+//!
+//! ```text
+//! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
+//! ```
+//!
+//! A crash keeps everything below `synced`, and some prefix of the rest. The first failure of a
+//! write or sync stops the log for good: nothing more is held, and it has to be opened again.
+
+mod read;
+mod state;
+mod sync;
+mod upkeep;
+mod write;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join3;
+
+use crate::checkpoint::Summary;
+use crate::disk::{Clock, Disk};
+use crate::error::{At, Error};
+use crate::format::Batch;
+use crate::producers::{Appended, ProducerError};
+use crate::segment::{self, Index, Point};
+use crate::signal::Signal;
+use crate::volume::Volume;
+use crate::{LeaderEpoch, LogConfig, Offset};
+
+pub use read::{Found, ReadLimit, Slice};
+use state::{Phase, State};
+
+/// The ends of a log at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ends {
+    /// The oldest offset that retention has left.
+    pub start: Offset,
+    /// Records below this are durable.
+    pub synced: Offset,
+    /// Records below this are written and satisfy the flush policy, so may be acknowledged.
+    pub held: Offset,
+    /// The kernel has the records below this.
+    pub written: Offset,
+    /// The offset that the next record gets.
+    pub assigned: Offset,
+}
+
+/// Why a batch wasn't appended. None of it is stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AppendError {
+    /// The batch doesn't follow its producer's last.
+    #[error(transparent)]
+    Producer(#[from] ProducerError),
+    /// The batch is larger than a segment of this many bytes.
+    #[error("the batch is larger than a segment of {0} bytes")]
+    LargerThanSegment(u32),
+    /// Only the reserved space is left on the disk.
+    #[error("the disk is nearly full")]
+    DiskFull,
+    /// The log has failed, or is closing.
+    #[error("the log has stopped")]
+    Stopped,
+}
+
+/// An open log. See [`Store::open`](crate::Store::open).
+pub struct Log<D: Disk> {
+    volume: Rc<Volume<D>>,
+    folder: PathBuf,
+    /// Tells this log's cache entries from those of any other, and of its own earlier openings.
+    serial: u64,
+    config: LogConfig,
+    state: RefCell<State<D::File>>,
+    signal: Signal,
+    /// Keeps several readers from rebuilding the same index.
+    indexing: async_lock::Mutex<()>,
+}
+
+impl<D: Disk + Clock> Log<D> {
+    /// `summary` must be wholly synced, `index` is its active segment's, and `mark` is where the
+    /// checkpoint on disk ends.
+    pub(crate) fn new(
+        volume: Rc<Volume<D>>,
+        (folder, serial): (PathBuf, u64),
+        config: LogConfig,
+        (summary, index, mark): (Summary, Index, Point),
+    ) -> Log<D> {
+        let state = RefCell::new(State::new(summary, index, mark));
+        let (signal, indexing) = Default::default();
+        Log {
+            volume,
+            folder,
+            serial,
+            config,
+            state,
+            signal,
+            indexing,
+        }
+    }
+
+    /// Does the log's I/O until it is closed or fails. Call it once, and poll it to its end: when
+    /// it returns, no write is in flight and the folder may be opened, truncated or removed.
+    ///
+    /// `on_held` is called each time the held end moves.
+    pub async fn run(&self, on_held: impl Fn()) -> Result<(), Error> {
+        join3(
+            self.stop_on_error(self.write_loop(&on_held)),
+            self.stop_on_error(self.sync_loop(&on_held)),
+            self.stop_on_error(self.upkeep_loop()),
+        )
+        .await;
+        let mut state = self.state.borrow_mut();
+        self.volume.space.settle(state.discard_queue());
+        for segment in &state.summary.segments {
+            self.volume
+                .caches
+                .borrow_mut()
+                .forget((self.serial, segment.base));
+        }
+        state.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Gives a validated batch its offsets and queues it. It may be acknowledged only when
+    /// [`Ends::held`] reaches [`Appended::next_offset`].
+    ///
+    /// A retry of one of a producer's last five batches is not appended again, and gets the
+    /// original's place. The queue has no bound of its own: callers limit what they have in flight.
+    ///
+    /// # Panics
+    ///
+    /// If `epoch` is older than the log's last batch's.
+    pub fn append(&self, mut batch: Batch, epoch: LeaderEpoch) -> Result<Appended, AppendError> {
+        let mut state = self.state.borrow_mut();
+        if state.phase != Phase::Open {
+            return Err(AppendError::Stopped);
+        }
+        assert!(
+            epoch >= state.summary.epochs.latest(),
+            "leader epochs never go back"
+        );
+        if batch.size() > self.config.segment_bytes as usize {
+            return Err(AppendError::LargerThanSegment(self.config.segment_bytes));
+        }
+        let end = state.summary.end().offset;
+        if let Some(original) = state.summary.producers.check(&batch.header, end)? {
+            return Ok(original);
+        }
+        if !self.volume.space.take(batch.size()) {
+            return Err(AppendError::DiskFull);
+        }
+        batch.header.base_offset.set(end.0);
+        batch.header.leader_epoch.set(epoch.0);
+        let appended = Appended::of(&batch.header);
+        state.enqueue(batch, &self.config, self.volume.disk.unix_ms());
+        self.signal.notify();
+        Ok(appended)
+    }
+
+    /// The log's ends.
+    pub fn ends(&self) -> Ends {
+        let state = self.state.borrow();
+        Ends {
+            start: state.summary.start(),
+            synced: state.synced.offset,
+            held: state.held,
+            written: state.written.offset,
+            assigned: state.summary.end().offset,
+        }
+    }
+
+    /// The leader epoch of the record at `offset`, or of the last one before it.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.borrow().summary.epochs.at(offset)
+    }
+
+    /// The newest epoch up to `epoch` that has records (or `epoch` if none has), and its end.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
+        let summary = &self.state.borrow().summary;
+        summary.epochs.end_of(epoch, summary.end().offset)
+    }
+
+    /// Starts deleting the segments that have passed retention and end at or before `limit`.
+    pub fn apply_retention(&self, limit: Offset) {
+        self.update(|state| state.retention_limit = Some(limit.min(state.held)));
+    }
+
+    /// Forgets the producers that have appended nothing for `idle`.
+    pub fn expire_producers(&self, idle: Duration) {
+        let since = self.volume.disk.unix_ms().saturating_sub(millis(idle));
+        self.state.borrow_mut().summary.producers.expire(since);
+    }
+
+    /// Refuses further appends, and has [`Log::run`] return once all that was appended is synced
+    /// and a checkpoint written, so that the next opening scans nothing.
+    pub fn close(&self) {
+        self.update(|state| state.phase = state.phase.max(Phase::Closing));
+    }
+
+    /// Has [`Log::run`] return as soon as the I/O in flight has ended. What isn't synced yet is
+    /// left as a crash would leave it.
+    pub fn abandon(&self) {
+        self.update(|state| state.phase = Phase::Stopped);
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State<D::File>) -> T) -> T {
+        let outcome = change(&mut self.state.borrow_mut());
+        self.signal.notify();
+        outcome
+    }
+
+    /// Waits for a condition. Gives false if the log stops first.
+    async fn until(&self, condition: impl Fn(&State<D::File>) -> bool) -> bool {
+        self.until_or(std::future::pending(), condition).await
+    }
+
+    /// Waits for a condition or a timer. Gives false if the log stops first.
+    async fn until_or(
+        &self,
+        timer: impl Future<Output = ()>,
+        condition: impl Fn(&State<D::File>) -> bool,
+    ) -> bool {
+        self.signal
+            .until_or(timer, || {
+                self.is_stopped() || condition(&self.state.borrow())
+            })
+            .await;
+        !self.is_stopped()
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.state.borrow().phase == Phase::Stopped
+    }
+
+    async fn stop_on_error(&self, work: impl Future<Output = Result<(), Error>>) {
+        if let Err(error) = work.await {
+            self.fail(error);
+        }
+    }
+
+    fn fail(&self, error: Error) {
+        self.update(|state| {
+            state.phase = Phase::Stopped;
+            // A shortage invites another opening, so it must not hide anything worse.
+            if state.failure.as_ref().is_none_or(Error::is_shortage) {
+                state.failure = Some(error);
+            }
+        });
+    }
+
+    fn path(&self, base: Offset) -> PathBuf {
+        segment::log_path(&self.folder, base)
+    }
+
+    /// A segment's file, from the cache if it is there.
+    async fn file(&self, base: Offset) -> Result<D::File, Error> {
+        if let Some(file) = self.volume.caches.borrow_mut().file((self.serial, base)) {
+            return Ok(file);
+        }
+        let path = self.path(base);
+        let opened = self.volume.disk.open(&path).await;
+        self.check_still_there(base)?;
+        let file = opened.at("open", &path)?;
+        self.volume
+            .caches
+            .borrow_mut()
+            .keep_file((self.serial, base), file.clone());
+        Ok(file)
+    }
+
+    /// While a file was being opened, retention may have deleted it, or the log may have stopped
+    /// and its name passed to another.
+    fn check_still_there(&self, base: Offset) -> Result<(), Error> {
+        if self.is_stopped() {
+            Err(Error::Stopped)
+        } else if base < self.state.borrow().summary.start() {
+            Err(Error::OutOfRange)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

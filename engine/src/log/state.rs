@@ -1,0 +1,162 @@
+//! A log's bookkeeping. Nothing here waits or does I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::millis;
+use crate::checkpoint::Summary;
+use crate::error::Error;
+use crate::format::Batch;
+use crate::segment::{Index, Point, Segment};
+use crate::{FlushPolicy, LogConfig, Offset};
+
+/// How many held batches are remembered, so that a reader near the end needs no look-up on disk.
+const RECENT_BATCHES: usize = 96;
+
+/// A roll waits while this many segments wait for a sync, which bounds the open files of a log
+/// whose segments fill faster than they sync.
+pub(super) const MAX_DIRTY_FILES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    Closing,
+    Stopped,
+}
+
+pub(super) enum Queued {
+    Batch(Batch),
+    /// Start the segment with this base offset.
+    Roll(Offset),
+}
+
+pub(super) struct State<F> {
+    pub phase: Phase,
+    pub failure: Option<Error>,
+
+    /// Describes the log up to the assigned end, queued batches and segments included.
+    pub summary: Summary,
+    pub active_index: Index,
+    /// Indexes of rolled segments that the next checkpoint will save.
+    pub unsaved_indexes: BTreeMap<Offset, Rc<Index>>,
+    /// The starts of the batches that aren't held yet, and of the last few that are.
+    pub recent: VecDeque<Point>,
+
+    pub queue: VecDeque<Queued>,
+    pub written: Point,
+    pub synced: Point,
+    pub held: Offset,
+    /// Where the checkpoint on disk ends.
+    pub mark: Point,
+
+    /// The files written since the last sync began, oldest first, by base offset.
+    pub dirty_files: Vec<(Offset, F)>,
+    /// Whether a segment was created since the last sync began.
+    pub dirty_folder: bool,
+    /// When the first write since the last sync began completed.
+    pub dirty_since: Option<Duration>,
+
+    /// Sync up to here whatever the policy says.
+    pub sync_wanted: Point,
+    pub checkpoint_wanted: bool,
+    pub retention_limit: Option<Offset>,
+}
+
+impl<F> State<F> {
+    pub fn new(summary: Summary, active_index: Index, mark: Point) -> State<F> {
+        let end = summary.end();
+        State {
+            phase: Phase::Open,
+            failure: None,
+            summary,
+            active_index,
+            unsaved_indexes: BTreeMap::new(),
+            recent: VecDeque::new(),
+            queue: VecDeque::new(),
+            written: end,
+            synced: end,
+            held: end.offset,
+            mark,
+            dirty_files: Vec::new(),
+            dirty_folder: false,
+            dirty_since: None,
+            sync_wanted: end,
+            checkpoint_wanted: mark != end,
+            retention_limit: None,
+        }
+    }
+
+    /// Queues a batch that has its offsets, in a new segment if the active one is full or old.
+    pub fn enqueue(&mut self, batch: Batch, config: &LogConfig, now_ms: i64) {
+        let active = self.summary.active();
+        let full = active.size as usize + batch.size() > config.segment_bytes as usize
+            || batch.next_offset() - active.base > i32::MAX.into();
+        let old = now_ms.saturating_sub(active.first_append_ms) > millis(config.segment_age);
+        if active.size > 0 && (full || old) {
+            self.roll(config);
+        }
+        self.recent.push_back(self.summary.end());
+        self.summary
+            .extend(&mut self.active_index, &batch.header, now_ms);
+        self.queue.push_back(Queued::Batch(batch));
+    }
+
+    /// Ends the active segment, which must not be empty. The checkpoint that follows syncs it.
+    pub fn roll(&mut self, config: &LogConfig) {
+        let Segment { base, next, .. } = *self.summary.active();
+        let fresh = Index::new(next, config.index_interval_bytes);
+        let index = std::mem::replace(&mut self.active_index, fresh);
+        self.unsaved_indexes.insert(base, Rc::new(index));
+        self.summary.segments.push_back(Segment::empty(next));
+        self.queue.push_back(Queued::Roll(next));
+        self.checkpoint_wanted = true;
+    }
+
+    /// Moves the held end as far as the policy allows, and says whether it moved.
+    pub fn advance_held(&mut self, policy: &FlushPolicy) -> bool {
+        if self.phase == Phase::Stopped {
+            return false;
+        }
+        let allowed = self.synced.offset + policy.slack();
+        let held = if allowed >= self.written.offset {
+            self.written.offset
+        } else {
+            // Only whole batches are held.
+            self.recent_floor(allowed)
+                .map_or(self.held, |at| self.recent[at].offset)
+        };
+        if held <= self.held {
+            return false;
+        }
+        self.held = held;
+        let held_batches = self.recent.partition_point(|start| start.offset < held);
+        self.recent
+            .drain(..held_batches.saturating_sub(RECENT_BATCHES));
+        true
+    }
+
+    /// The place in `recent` of the last batch that starts at or before `offset`.
+    pub fn recent_floor(&self, offset: Offset) -> Option<usize> {
+        self.recent
+            .partition_point(|start| start.offset <= offset)
+            .checked_sub(1)
+    }
+
+    /// Whether a sync should start now, leaving the policy's interval aside.
+    pub fn is_sync_due(&self, policy: &FlushPolicy) -> bool {
+        self.written.offset - self.synced.offset > policy.slack()
+            || (self.synced < self.sync_wanted && self.sync_wanted <= self.written)
+            || self.dirty_files.len() >= MAX_DIRTY_FILES
+    }
+
+    /// Drops what a stopped log will never write or sync, and gives the size of the batches.
+    pub fn discard_queue(&mut self) -> usize {
+        self.dirty_files.clear();
+        let size = |queued| match queued {
+            Queued::Batch(batch) => batch.size(),
+            Queued::Roll(_) => 0,
+        };
+        self.queue.drain(..).map(size).sum()
+    }
+}

@@ -1,0 +1,184 @@
+//! Checkpoints and retention, which run behind the appends and never hold them up.
+//!
+//! Retention deletes only segments that the checkpoint on disk shows as rolled, so the state of
+//! their producers is safe before they go. It deletes the oldest first and syncs each removal, so
+//! a crash can't leave a hole. It writes nothing for such segments, so it works on a full disk.
+
+use bytes::Bytes;
+
+use super::state::{Phase, State};
+use super::{Log, millis};
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::segment::{self, Index, IndexFile, Segment};
+use crate::side_file::SideFile;
+use crate::{FlushPolicy, Offset, checkpoint};
+
+impl<D: Disk + Clock> Log<D> {
+    pub(super) async fn upkeep_loop(&self) -> Result<(), Error> {
+        let is_asked = |state: &State<D::File>| {
+            state.checkpoint_wanted || state.retention_limit.is_some() || state.phase != Phase::Open
+        };
+        // A checkpoint syncs, so a log that is never to sync gets none merely because time passes.
+        let lags = |state: &State<D::File>| {
+            state.synced > state.mark && self.config.flush != FlushPolicy::NEVER
+        };
+        let (clock, interval) = (&self.volume.disk, self.volume.config.checkpoint_interval);
+
+        while self.until(|state| is_asked(state) || lags(state)).await {
+            let due = clock.now().saturating_add(interval);
+            loop {
+                if !self
+                    .until_or(clock.sleep(due.saturating_sub(clock.now())), is_asked)
+                    .await
+                {
+                    return Ok(());
+                }
+                let Some(limit) = self.state.borrow_mut().retention_limit.take() else {
+                    break;
+                };
+                Box::pin(self.delete_expired(limit)).await?;
+            }
+            let closing = self.state.borrow().phase == Phase::Closing;
+            Box::pin(self.checkpoint()).await?;
+            if closing {
+                self.abandon();
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs everything appended so far, and then moves the mark there.
+    async fn checkpoint(&self) -> Result<(), Error> {
+        let (wanted, behind) = self.update(|state| {
+            state.sync_wanted = state.summary.end();
+            (state.checkpoint_wanted, state.mark != state.summary.end())
+        });
+        if !wanted && !behind {
+            return Ok(());
+        }
+        let _turn = self.volume.checkpoints.acquire().await;
+        let (end, summary, active_index, rolled) = self.update(|state| {
+            state.checkpoint_wanted = false;
+            state.sync_wanted = state.summary.end();
+            let active = self.encode_index(state, state.summary.active().base, &state.active_index);
+            (
+                state.summary.end(),
+                state.summary.encode(),
+                active,
+                state.unsaved_indexes.clone(),
+            )
+        });
+        if !self.until(|state| state.synced >= end).await {
+            return Ok(());
+        }
+
+        let saved = async {
+            for (base, index) in &rolled {
+                let encoded = self.encode_index(&self.state.borrow(), *base, index);
+                self.save_index(*base, encoded).await?;
+            }
+            self.save_index(end.segment, active_index).await?;
+            files::replace(&self.volume.disk, &checkpoint::path(&self.folder), summary).await
+        };
+        let saved = saved.await;
+        for (base, index) in rolled {
+            self.state.borrow_mut().unsaved_indexes.remove(&base);
+            self.volume
+                .caches
+                .borrow_mut()
+                .keep_index((self.serial, base), index);
+        }
+        match saved {
+            // The mark only lags a little more. The log itself is synced.
+            Err(error) if error.is_shortage() => tracing::warn!("no checkpoint written: {error}"),
+            saved => {
+                saved?;
+                self.volume
+                    .disk
+                    .sync_folder(&self.folder)
+                    .await
+                    .synced(&self.folder)?;
+                self.state.borrow_mut().mark = end;
+            }
+        }
+        Ok(())
+    }
+
+    fn encode_index(&self, state: &State<D::File>, base: Offset, index: &Index) -> Option<Bytes> {
+        let segment = state
+            .summary
+            .segment_at(base)
+            .filter(IndexFile::is_kept_for)?;
+        Some(IndexFile::new(state.summary.topic_id, &segment, index.clone()).encode())
+    }
+
+    async fn save_index(&self, base: Offset, encoded: Option<Bytes>) -> Result<(), Error> {
+        let Some(encoded) = encoded else {
+            return Ok(());
+        };
+        files::replace(
+            &self.volume.disk,
+            &segment::index_path(&self.folder, base),
+            encoded,
+        )
+        .await
+    }
+
+    async fn delete_expired(&self, limit: Offset) -> Result<(), Error> {
+        let disk = &self.volume.disk;
+        for oldest in self.expired(limit) {
+            if self.state.borrow().mark.segment <= oldest.base {
+                let rolls = |state: &State<_>| *state.summary.active() == oldest;
+                self.update(|state| rolls(state).then(|| state.roll(&self.config)));
+                self.checkpoint().await?;
+            }
+            {
+                let mut state = self.state.borrow_mut();
+                // The active segment may have taken new records since it was found expired.
+                let unchanged = state.summary.segments[0] == oldest;
+                if state.phase != Phase::Open || state.mark.segment <= oldest.base || !unchanged {
+                    break;
+                }
+                state.summary.segments.pop_front();
+                state.summary.epochs.forget_before(oldest.next);
+                state.unsaved_indexes.remove(&oldest.base);
+                state.checkpoint_wanted = true;
+            }
+            self.volume
+                .caches
+                .borrow_mut()
+                .forget((self.serial, oldest.base));
+            files::remove(disk, &self.path(oldest.base)).await?;
+            files::remove(disk, &segment::index_path(&self.folder, oldest.base)).await?;
+            disk.sync_folder(&self.folder).await.synced(&self.folder)?;
+        }
+        Ok(())
+    }
+
+    /// The oldest segments, as far as they have passed retention and end at or before `limit`.
+    fn expired(&self, limit: Offset) -> Vec<Segment> {
+        let segments = &self.state.borrow().summary.segments;
+        let now_ms = self.volume.disk.unix_ms();
+        let mut rest: u64 = segments.iter().map(|segment| u64::from(segment.size)).sum();
+        let is_expired = |segment: &&Segment| {
+            rest -= u64::from(segment.size);
+            let stamped = segment.max_timestamp >= 0;
+            let newest = if stamped {
+                segment.max_timestamp
+            } else {
+                segment.last_append_ms
+            };
+            let old = self
+                .config
+                .retention_age
+                .is_some_and(|age| now_ms - newest > millis(age));
+            let surplus = self
+                .config
+                .retention_bytes
+                .is_some_and(|bytes| rest >= bytes);
+            segment.size > 0 && segment.next <= limit && (old || surplus)
+        };
+        segments.iter().take_while(is_expired).copied().collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! Hands queued batches to the kernel.
+//!
+//! One write is in flight at a time, and takes all that was queued meanwhile. So the written end
+//! is always a prefix without gaps, and a roll finds the old segment's writes finished.
+
+use bytes::{Bytes, BytesMut};
+use zerocopy::IntoBytes;
+
+use super::Log;
+use super::state::{MAX_DIRTY_FILES, Queued, State};
+use crate::Offset;
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::format::HEADER_BYTES;
+use crate::segment::{Point, Segment};
+
+/// Each batch is two buffers, and the kernel takes 1,024 at a time.
+const MAX_BATCHES: usize = 512;
+
+impl<D: Disk + Clock> Log<D> {
+    pub(super) async fn write_loop(&self, on_held: &impl Fn()) -> Result<(), Error> {
+        while self.until(|state| !state.queue.is_empty()).await {
+            let is_roll = |queued: &mut Queued| matches!(queued, Queued::Roll(_));
+            let roll = self.state.borrow_mut().queue.pop_front_if(is_roll);
+            match roll {
+                Some(Queued::Roll(base)) => Box::pin(self.create_segment(base)).await?,
+                _ => self.write_queued().await?,
+            }
+            if self.update(|state| state.advance_held(&self.config.flush)) {
+                on_held();
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_queued(&self) -> Result<(), Error> {
+        let from = self.state.borrow().written;
+        let file = match self.dirty_file(from.segment) {
+            Some(file) => file,
+            None => match self.file(from.segment).await {
+                Err(Error::Stopped) => return Ok(()),
+                opened => opened?,
+            },
+        };
+        let (buffers, to) = take_batches(&mut self.state.borrow_mut());
+        let disk = &self.volume.disk;
+        let written = files::write_all(disk, &file, from.position.into(), buffers).await;
+        self.volume
+            .space
+            .settle((to.position - from.position) as usize);
+        if written.is_err() {
+            return written.at("write", &self.path(from.segment));
+        }
+
+        let mut state = self.state.borrow_mut();
+        state.written = to;
+        if state
+            .dirty_files
+            .last()
+            .is_none_or(|(base, _)| *base != to.segment)
+        {
+            state.dirty_files.push((to.segment, file));
+        }
+        state.dirty_since.get_or_insert_with(|| disk.now());
+        Ok(())
+    }
+
+    fn dirty_file(&self, segment: Offset) -> Option<D::File> {
+        let state = self.state.borrow();
+        state
+            .dirty_files
+            .last()
+            .filter(|(base, _)| *base == segment)
+            .map(|(_, file)| file.clone())
+    }
+
+    async fn create_segment(&self, base: Offset) -> Result<(), Error> {
+        if !self
+            .until(|state| state.dirty_files.len() < MAX_DIRTY_FILES)
+            .await
+        {
+            return Ok(());
+        }
+        let path = self.path(base);
+        let file = self.volume.disk.create(&path).await.at("create", &path)?;
+        self.volume
+            .caches
+            .borrow_mut()
+            .keep_file((self.serial, base), file);
+        let mut state = self.state.borrow_mut();
+        state.written = Segment::empty(base).start();
+        state.dirty_folder = true;
+        Ok(())
+    }
+}
+
+/// Takes batches off the queue, up to the next roll. Gives their bytes, and where they end.
+fn take_batches<F>(state: &mut State<F>) -> (Vec<Bytes>, Point) {
+    let most = state.queue.len().min(MAX_BATCHES);
+    let mut headers = BytesMut::with_capacity(most * HEADER_BYTES);
+    let (mut buffers, mut end) = (Vec::with_capacity(most * 2), state.written);
+    let is_batch = |queued: &mut Queued| matches!(queued, Queued::Batch(_));
+    while buffers.len() < most * 2
+        && let Some(Queued::Batch(batch)) = state.queue.pop_front_if(is_batch)
+    {
+        end.offset = batch.next_offset();
+        end.position += batch.size() as u32;
+        headers.extend_from_slice(batch.header.as_bytes());
+        buffers.extend([headers.split().freeze(), batch.records]);
+    }
+    (buffers, end)
+}

@@ -1,0 +1,323 @@
+//! Brings a partition's folder from whatever a crash left to a log that is wholly synced.
+//!
+//! What the checkpoint covers is trusted once the files' sizes agree with it. Only the rest is
+//! read, and it is cut at the first bad batch. Nothing that the checkpoint covers is ever cut: a
+//! fault there is [`Error::Damaged`]. A crash during recovery leaves a folder that recovers to
+//! the same log, or to a longer one.
+
+mod truncate;
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use uuid::Uuid;
+
+use crate::checkpoint::{self, Summary};
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::segment::{self, INDEX_EXTENSION, Index, LOG_EXTENSION, Point, Scan, Segment};
+use crate::side_file::SideFile;
+use crate::volume::Volume;
+use crate::{LeaderEpoch, Offset};
+
+/// The sizes of a folder's segment files, by base offset.
+type Sizes = BTreeMap<Offset, u64>;
+
+pub(crate) struct Recovery<'a, D: Disk> {
+    pub volume: &'a Volume<D>,
+    pub folder: &'a Path,
+    pub topic_id: Uuid,
+    /// No batch can have a later epoch than this.
+    pub newest_epoch: LeaderEpoch,
+    pub index_interval_bytes: u32,
+}
+
+impl<D: Disk + Clock> Recovery<'_, D> {
+    /// Gives the log's summary, the index of its active segment, and the checkpoint's end.
+    pub async fn run(&self) -> Result<(Summary, Index, Point), Error> {
+        let stored = checkpoint::load(&self.volume.disk, self.folder).await?;
+        if let Some(other) = stored
+            .as_ref()
+            .filter(|stored| stored.topic_id != self.topic_id)
+        {
+            return Err(Error::OtherTopic {
+                path: self.folder.into(),
+                topic_id: other.topic_id,
+            });
+        }
+        let sizes = self.list_segments().await?;
+        let Some(mut summary) = stored else {
+            return self.run_without_checkpoint(&sizes).await;
+        };
+        self.check_covered(&mut summary, &sizes)?;
+
+        let mark = summary.end();
+        let mut index = self.index_of(summary.active()).await?;
+        if sizes.last_key_value() != Some((&mark.segment, &mark.position.into())) {
+            match self.replay(&mut summary, &mut index, &sizes).await {
+                Err(torn @ Error::Damaged { .. }) => self.cut_tail(&summary, &sizes, &torn).await?,
+                replayed => replayed?,
+            }
+        }
+        // A process that was killed may have left names unsynced, the checkpoint's among them.
+        self.sync_folder().await?;
+        Ok((summary, index, mark))
+    }
+
+    /// Without a mark, a torn tail can't be told from damage. So nothing is cut, except a last
+    /// batch that is incomplete in the last segment.
+    async fn run_without_checkpoint(
+        &self,
+        sizes: &Sizes,
+    ) -> Result<(Summary, Index, Point), Error> {
+        let disk = &self.volume.disk;
+        let start = sizes.keys().next().copied().unwrap_or_default();
+        let mut summary = Summary::empty(self.topic_id, start);
+        let mut index = Index::new(start, self.index_interval_bytes);
+        if sizes.is_empty() {
+            let path = segment::log_path(self.folder, start);
+            disk.create(&path).await.at("create", &path)?;
+        } else if sizes.values().any(|size| *size > 0) {
+            tracing::warn!(
+                "{} has no usable checkpoint: reading it all",
+                self.folder.display()
+            );
+        }
+        match self.replay(&mut summary, &mut index, sizes).await {
+            Err(torn @ Error::Damaged { .. }) if self.ends_inside(summary.end(), sizes).await? => {
+                self.cut_tail(&summary, sizes, &torn).await?;
+            }
+            replayed => replayed?,
+        }
+
+        // A checkpoint vouches for the names of its segments, and of its folder.
+        self.sync_folder().await?;
+        disk.sync_folder(&self.volume.root)
+            .await
+            .synced(&self.volume.root)?;
+        self.save(&summary).await?;
+        let mark = summary.end();
+        Ok((summary, index, mark))
+    }
+
+    /// Lists the segments, making the folder if need be, and clears away what a crash left over.
+    async fn list_segments(&self) -> Result<Sizes, Error> {
+        let disk = &self.volume.disk;
+        let entries = match disk.list(self.folder).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                disk.create_folder(self.folder)
+                    .await
+                    .at("create", self.folder)?;
+                Vec::new()
+            }
+            listed => listed.at("list", self.folder)?,
+        };
+        let mut sizes = Sizes::new();
+        for (name, size) in &entries {
+            if let Some((base, LOG_EXTENSION)) = segment::parse_name(name) {
+                sizes.insert(base, *size);
+            }
+        }
+        for (name, _) in &entries {
+            let left_over = match segment::parse_name(name) {
+                Some((base, INDEX_EXTENSION)) => !sizes.contains_key(&base),
+                _ => Path::new(name)
+                    .extension()
+                    .is_some_and(|last| last == files::UNFINISHED),
+            };
+            if left_over {
+                files::remove(disk, &self.folder.join(name)).await?;
+            }
+        }
+        Ok(sizes)
+    }
+
+    /// Checks that the files still hold all that the checkpoint covers.
+    fn check_covered(&self, summary: &mut Summary, sizes: &Sizes) -> Result<(), Error> {
+        // Retention deletes the oldest segments before the checkpoint says so.
+        while summary.segments.len() > 1 && !sizes.contains_key(&summary.start()) {
+            let path = segment::log_path(self.folder, summary.start());
+            tracing::warn!(
+                "{} is gone: taking it as deleted by retention",
+                path.display()
+            );
+            summary.segments.pop_front();
+        }
+        for segment in &summary.segments {
+            let (synced, may_grow) = (u64::from(segment.size), segment == summary.active());
+            let (position, cause) = match sizes.get(&segment.base) {
+                None => (0, "the file is missing".to_owned()),
+                Some(&size) if size < synced || (size > synced && !may_grow) => (
+                    size.min(synced),
+                    format!("it has {size} bytes, and {synced} were synced"),
+                ),
+                Some(_) => continue,
+            };
+            let path = segment::log_path(self.folder, segment.base);
+            return Err(Error::Damaged {
+                path,
+                position,
+                cause,
+            });
+        }
+        Ok(())
+    }
+
+    /// The index of a segment that the checkpoint covers.
+    async fn index_of(&self, segment: &Segment) -> Result<Index, Error> {
+        if segment.size == 0 {
+            return Ok(Index::new(segment.base, self.index_interval_bytes));
+        }
+        if let Some(index) = self
+            .volume
+            .load_index(self.folder, self.topic_id, segment)
+            .await?
+        {
+            return Ok(index);
+        }
+        let scan = self.scan(segment.start(), segment.size.into()).await?;
+        self.volume
+            .build_index(scan, self.index_interval_bytes)
+            .await
+    }
+
+    /// Adds every batch after the summary's end to it. Stops at the first bad one.
+    async fn replay(
+        &self,
+        summary: &mut Summary,
+        index: &mut Index,
+        sizes: &Sizes,
+    ) -> Result<(), Error> {
+        let disk = &self.volume.disk;
+        for (&base, &size) in sizes.range(summary.end().segment..) {
+            let path = segment::log_path(self.folder, base);
+            let end = summary.end();
+            if base != end.segment {
+                if base != end.offset {
+                    let cause = format!("the segment before it ends at offset {}", end.offset);
+                    return Err(Error::Damaged {
+                        path,
+                        position: 0,
+                        cause,
+                    });
+                }
+                summary.segments.push_back(Segment::empty(base));
+                *index = Index::new(base, self.index_interval_bytes);
+            }
+
+            // After a failed sync the cache can show data that the disk lacks. So write back what
+            // can be, drop the rest, and judge only what the disk returns.
+            let file = disk.open(&path).await.at("open", &path)?;
+            let from = summary.end();
+            disk.sync(&file).await.synced(&path)?;
+            disk.drop_cache(&file, from.position.into())
+                .await
+                .at("drop the cache of", &path)?;
+            self.extend(
+                summary,
+                index,
+                Scan::new(disk, file, path, from, size),
+                Offset(i64::MAX),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Adds the scan's batches to the summary, as far as they end at or before `until`.
+    async fn extend(
+        &self,
+        summary: &mut Summary,
+        index: &mut Index,
+        mut scan: Scan<'_, D>,
+        until: Offset,
+    ) -> Result<(), Error> {
+        let now_ms = self.volume.disk.unix_ms();
+        while let Some(header) = scan.peek().await?
+            && header.next_offset() <= until
+        {
+            scan.batch(&header).await?;
+            let epoch = header.leader_epoch();
+            if !(summary.epochs.latest()..=self.newest_epoch).contains(&epoch) {
+                return Err(scan.damaged(format!("leader epoch {epoch} is out of order")));
+            }
+            summary.extend(index, &header, now_ms);
+            scan.pass(&header);
+        }
+        Ok(())
+    }
+
+    /// Whether the last segment ends inside the batch that starts at `at`.
+    async fn ends_inside(&self, at: Point, sizes: &Sizes) -> Result<bool, Error> {
+        match sizes.last_key_value() {
+            Some((&base, &size)) if base == at.segment => {
+                self.scan(at, size).await?.is_cut_short().await
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn cut_tail(&self, summary: &Summary, sizes: &Sizes, torn: &Error) -> Result<(), Error> {
+        let end = summary.end();
+        let bytes = sizes
+            .range(end.segment..)
+            .map(|(_, size)| size)
+            .sum::<u64>()
+            - u64::from(end.position);
+        tracing::warn!(
+            "cutting a torn tail of {bytes} bytes at offset {}: {torn}",
+            end.offset
+        );
+        self.cut(end, sizes).await
+    }
+
+    /// Durably removes everything after `end`, newest first.
+    async fn cut(&self, end: Point, sizes: &Sizes) -> Result<(), Error> {
+        let disk = &self.volume.disk;
+        for (&base, _) in sizes
+            .iter()
+            .rev()
+            .take_while(|(base, _)| **base > end.segment)
+        {
+            files::remove(disk, &segment::index_path(self.folder, base)).await?;
+            files::remove(disk, &segment::log_path(self.folder, base)).await?;
+        }
+        // The index may cover bytes that are about to be replaced by others.
+        files::remove(disk, &segment::index_path(self.folder, end.segment)).await?;
+        self.sync_folder().await?;
+        let path = segment::log_path(self.folder, end.segment);
+        let file = disk.open(&path).await.at("open", &path)?;
+        disk.truncate(&file, end.position.into())
+            .await
+            .at("truncate", &path)?;
+        disk.sync(&file).await.synced(&path)
+    }
+
+    async fn scan(&self, from: Point, end: u64) -> Result<Scan<'_, D>, Error> {
+        let (disk, path) = (
+            &self.volume.disk,
+            segment::log_path(self.folder, from.segment),
+        );
+        let file = disk.open(&path).await.at("open", &path)?;
+        Ok(Scan::new(disk, file, path, from, end))
+    }
+
+    async fn save(&self, summary: &Summary) -> Result<(), Error> {
+        files::replace(
+            &self.volume.disk,
+            &checkpoint::path(self.folder),
+            summary.encode(),
+        )
+        .await?;
+        self.sync_folder().await
+    }
+
+    async fn sync_folder(&self) -> Result<(), Error> {
+        self.volume
+            .disk
+            .sync_folder(self.folder)
+            .await
+            .synced(self.folder)
+    }
+}

@@ -1,0 +1,54 @@
+//! Removes the end of a log that isn't open, as a follower must when its leader lacks it.
+//!
+//! The checkpoint is lowered before any file is cut. A crash in between leaves the old records,
+//! or some of them, above the mark, where the next recovery treats them as any other tail.
+
+use super::Recovery;
+use crate::Offset;
+use crate::checkpoint::Summary;
+use crate::disk::{Clock, Disk};
+use crate::error::Error;
+use crate::segment::{Index, Segment};
+
+impl<D: Disk + Clock> Recovery<'_, D> {
+    /// Durably removes the batch that holds `offset`, and all after it.
+    pub async fn truncate(&self, offset: Offset) -> Result<(), Error> {
+        let (mut summary, ..) = self.run().await?;
+        if offset >= summary.end().offset {
+            return Ok(());
+        }
+        let last = summary.segment_at(offset).ok_or(Error::OutOfRange)?;
+        let kept = *self.reread(&[last], offset).await?.active();
+
+        summary.segments.retain(|segment| segment.base < last.base);
+        summary.segments.push_back(Segment {
+            first_append_ms: last.first_append_ms,
+            ..kept
+        });
+        summary.epochs.forget_from(kept.next);
+        let replay_from = summary.producers.forget_from(kept.next);
+        let mut holding = Vec::from(summary.segments.clone());
+        holding.retain(|segment| segment.next > replay_from);
+        if !holding.is_empty() {
+            summary
+                .producers
+                .fill_from(self.reread(&holding, kept.next).await?.producers);
+        }
+
+        self.save(&summary).await?;
+        self.cut(summary.end(), &self.list_segments().await?).await
+    }
+
+    /// A summary of consecutive segments alone, up to `until`.
+    async fn reread(&self, segments: &[Segment], until: Offset) -> Result<Summary, Error> {
+        let mut summary = Summary::empty(self.topic_id, Offset(0));
+        summary.segments.clear();
+        for segment in segments {
+            summary.segments.push_back(Segment::empty(segment.base));
+            let mut index = Index::new(segment.base, u32::MAX);
+            let scan = self.scan(segment.start(), segment.size.into()).await?;
+            self.extend(&mut summary, &mut index, scan, until).await?;
+        }
+        Ok(summary)
+    }
+}

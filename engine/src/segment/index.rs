@@ -1,0 +1,192 @@
+//! A segment's sparse index by offset and by time.
+//!
+//! Each entry marks the start of a batch, and carries the newest timestamp *before* that batch.
+//! Offsets, positions and those timestamps all rise, so one list answers all three searches.
+//!
+//! An index is a cache. Its file is used only if it is intact and covers what is asked of it, and
+//! is otherwise rebuilt from the segment.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Point, Segment};
+use crate::Offset;
+use crate::side_file::SideFile;
+
+/// At this many entries every other one is dropped, so no index passes 256 KiB.
+const MAX_ENTRIES: usize = 16 << 10;
+
+/// A segment up to this size is indexed by one read, which is cheaper than keeping a file.
+const UNSAVED_BYTES: u32 = 64 << 10;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Entry {
+    /// Relative to the segment's base.
+    offset: u32,
+    position: u32,
+    max_timestamp_before: i64,
+}
+
+/// The segment's start, which needs no entry.
+const START: Entry = Entry {
+    offset: 0,
+    position: 0,
+    max_timestamp_before: -1,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Index {
+    base: Offset,
+    interval_bytes: u32,
+    entries: Vec<Entry>,
+}
+
+impl Index {
+    pub fn new(base: Offset, interval_bytes: u32) -> Index {
+        Index {
+            base,
+            interval_bytes: interval_bytes.max(1),
+            entries: Vec::new(),
+        }
+    }
+
+    /// Notes that a batch is about to be added at the end of `segment`.
+    pub fn note(&mut self, segment: &Segment) {
+        if segment.size - self.entries.last().unwrap_or(&START).position < self.interval_bytes {
+            return;
+        }
+        if self.entries.len() == MAX_ENTRIES {
+            let mut keep = false;
+            self.entries.retain(|_| {
+                keep = !keep;
+                keep
+            });
+            self.interval_bytes = segment.size / self.entries.len() as u32;
+        }
+        self.entries.push(Entry {
+            offset: (segment.next - segment.base) as u32,
+            position: segment.size,
+            max_timestamp_before: segment.max_timestamp,
+        });
+    }
+
+    /// The last boundary at or before `offset`, and the newest timestamp before that boundary.
+    pub fn by_offset(&self, offset: Offset) -> (Point, i64) {
+        let entry = self.last_where(|entry| i64::from(entry.offset) <= offset - self.base);
+        (self.point(entry), entry.max_timestamp_before)
+    }
+
+    /// The last boundary at or before `position`.
+    pub fn by_position(&self, position: u32) -> Point {
+        self.point(self.last_where(|entry| entry.position <= position))
+    }
+
+    /// The last boundary before which every record is older than `timestamp`.
+    pub fn by_time(&self, timestamp: i64) -> Point {
+        self.point(self.last_where(|entry| entry.max_timestamp_before < timestamp))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Index>() + self.entries.capacity() * size_of::<Entry>()
+    }
+
+    fn last_where(&self, holds: impl FnMut(&Entry) -> bool) -> &Entry {
+        self.entries[..self.entries.partition_point(holds)]
+            .last()
+            .unwrap_or(&START)
+    }
+
+    fn point(&self, entry: &Entry) -> Point {
+        let offset = self.base + entry.offset.into();
+        Point {
+            offset,
+            segment: self.base,
+            position: entry.position,
+        }
+    }
+}
+
+/// The contents of `<base offset>.idx`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct IndexFile {
+    topic_id: Uuid,
+    /// How much of the segment was indexed. All of that was synced before the file was written.
+    covered_bytes: u32,
+    index: Index,
+}
+
+impl SideFile for IndexFile {
+    const KIND: [u8; 4] = *b"PSIX";
+    const VERSION: u32 = 1;
+}
+
+impl IndexFile {
+    pub fn is_kept_for(segment: &Segment) -> bool {
+        segment.size > UNSAVED_BYTES
+    }
+
+    pub fn new(topic_id: Uuid, segment: &Segment, index: Index) -> IndexFile {
+        IndexFile {
+            topic_id,
+            covered_bytes: segment.size,
+            index,
+        }
+    }
+
+    /// The index of `segment`, if this file covers it. Entries past its end are left out.
+    pub fn index_of(self, topic_id: Uuid, segment: &Segment) -> Option<Index> {
+        let mut index = self.index;
+        index.entries.retain(|entry| entry.position < segment.size);
+        index.entries.shrink_to_fit();
+        let ours = self.topic_id == topic_id && index.base == segment.base;
+        (ours && self.covered_bytes >= segment.size).then_some(index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Indexes `batches` batches of two records and 100 bytes, stamped 0, 10, 20 and so on.
+    fn indexed(batches: u32) -> Index {
+        let (mut segment, mut index) =
+            (Segment::empty(Offset(1000)), Index::new(Offset(1000), 100));
+        for batch in 0..batches {
+            index.note(&segment);
+            segment.next = segment.next + 2;
+            segment.size += 100;
+            segment.max_timestamp = i64::from(batch) * 10;
+        }
+        index
+    }
+
+    #[test]
+    fn each_search_gives_the_last_boundary_that_is_safe_to_scan_from() {
+        let index = indexed(10);
+        let third = Point {
+            offset: Offset(1004),
+            segment: Offset(1000),
+            position: 200,
+        };
+        assert_eq!(index.by_offset(Offset(1005)), (third, 10));
+        assert_eq!(index.by_position(299), third);
+        assert_eq!(index.by_time(20), third);
+        assert_eq!(index.by_time(11), third);
+        assert_eq!(index.by_time(0).position, 0);
+    }
+
+    #[test]
+    fn memory_is_bounded_and_entries_stay_evenly_spread() {
+        let index = indexed(1_000_000);
+        assert!(index.memory_bytes() <= size_of::<Index>() + (256 << 10));
+        let widest = index
+            .entries
+            .windows(2)
+            .map(|pair| pair[1].position - pair[0].position)
+            .max();
+        assert!(
+            widest.unwrap() <= 3 * 100_000_000 / MAX_ENTRIES as u32,
+            "{widest:?}"
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! One file of a log: whole batches, back to back, named by the first offset.
+//!
+//! A segment is only ever appended to, cut or unlinked. Its bytes never change in place, because
+//! a socket may still refer to their pages long after `sendfile` has returned.
+
+mod cache;
+mod index;
+mod scan;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Offset;
+use crate::format::Header;
+
+pub(crate) use cache::Caches;
+pub(crate) use index::{Index, IndexFile};
+pub(crate) use scan::Scan;
+
+pub(crate) const LOG_EXTENSION: &str = "log";
+pub(crate) const INDEX_EXTENSION: &str = "idx";
+
+/// A boundary between batches. The end of one segment sorts before the start of the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Point {
+    /// The offset of the first record after the boundary.
+    pub offset: Offset,
+    /// The base offset of the segment.
+    pub segment: Offset,
+    pub position: u32,
+}
+
+/// What is known of a segment without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub base: Offset,
+    pub next: Offset,
+    pub size: u32,
+    /// The newest record timestamp, or −1.
+    pub max_timestamp: i64,
+    /// The wall clock at the first and last append, or at the recovery that found them.
+    pub first_append_ms: i64,
+    pub last_append_ms: i64,
+}
+
+impl Segment {
+    pub fn empty(base: Offset) -> Segment {
+        Segment {
+            base,
+            next: base,
+            size: 0,
+            max_timestamp: -1,
+            first_append_ms: 0,
+            last_append_ms: 0,
+        }
+    }
+
+    pub fn start(&self) -> Point {
+        Point {
+            offset: self.base,
+            segment: self.base,
+            position: 0,
+        }
+    }
+
+    pub fn end(&self) -> Point {
+        Point {
+            offset: self.next,
+            segment: self.base,
+            position: self.size,
+        }
+    }
+
+    /// Accounts for a batch added at the end, here and in the segment's index.
+    pub fn extend(&mut self, index: &mut Index, header: &Header, now_ms: i64) {
+        index.note(self);
+        if self.size == 0 {
+            self.first_append_ms = now_ms;
+        }
+        self.last_append_ms = now_ms;
+        self.next = header.next_offset();
+        self.size += header.size() as u32;
+        self.max_timestamp = self.max_timestamp.max(header.max_timestamp.get());
+    }
+}
+
+pub(crate) fn log_path(folder: &Path, base: Offset) -> PathBuf {
+    folder.join(format!("{:020}.{LOG_EXTENSION}", base.0))
+}
+
+pub(crate) fn index_path(folder: &Path, base: Offset) -> PathBuf {
+    log_path(folder, base).with_extension(INDEX_EXTENSION)
+}
+
+/// The base offset and extension of a file that is named for a segment.
+pub(crate) fn parse_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let well_formed = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    well_formed.then_some((Offset(digits.parse().ok()?), extension))
+}

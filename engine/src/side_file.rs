@@ -1,0 +1,46 @@
+//! The envelope of the files that stand beside a log's segments.
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 4 | what the file is, in ASCII |
+//! | 4 | format version, big-endian |
+//! | … | the value, in [postcard](https://postcard.jamesmunns.com/wire-format)'s encoding |
+//! | 4 | CRC-32C of all the above, big-endian |
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Why a side file's bytes give no value.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Unreadable {
+    Damaged,
+    Version(u32),
+}
+
+pub(crate) trait SideFile: Serialize + DeserializeOwned {
+    const KIND: [u8; 4];
+    const VERSION: u32;
+
+    fn encode(&self) -> Bytes {
+        let envelope = [Self::KIND, Self::VERSION.to_be_bytes()].concat();
+        let mut bytes = postcard::to_extend(self, envelope).expect("plain data serializes");
+        bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
+        bytes.into()
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let (version, value) = open(bytes, Self::KIND).ok_or(Unreadable::Damaged)?;
+        if version != Self::VERSION {
+            return Err(Unreadable::Version(version));
+        }
+        postcard::from_bytes(value).map_err(|_| Unreadable::Damaged)
+    }
+}
+
+fn open(bytes: &[u8], kind: [u8; 4]) -> Option<(u32, &[u8])> {
+    let (checked, checksum) = bytes.split_last_chunk()?;
+    let (version, value) = checked.strip_prefix(&kind)?.split_first_chunk()?;
+    (crc32c::crc32c(checked) == u32::from_be_bytes(*checksum))
+        .then_some((u32::from_be_bytes(*version), value))
+}

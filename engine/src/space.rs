@@ -1,0 +1,76 @@
+//! Refuses appends before the disk fills.
+//!
+//! Asking the file system on every append would be too slow, so each measurement grants the store
+//! a share of the room, and appends spend it. An idle store measures nothing.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::StoreConfig;
+use crate::disk::{Clock, Disk};
+use crate::signal::Signal;
+
+/// How long a measurement is trusted while appends arrive.
+const TRUSTED_FOR: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct Space {
+    granted: Cell<u64>,
+    spent: Cell<u64>,
+    /// Bytes that were accepted and aren't written yet, which the file system doesn't know of.
+    unwritten: Cell<u64>,
+    asked: Cell<bool>,
+    signal: Signal,
+}
+
+impl Space {
+    /// Takes room for an append, or says that there is none.
+    pub fn take(&self, bytes: usize) -> bool {
+        let spent = self.spent.get() + bytes as u64;
+        let fits = spent <= self.granted.get();
+        if fits {
+            self.spent.set(spent);
+            self.unwritten.update(|unwritten| unwritten + bytes as u64);
+        }
+        if !self.asked.replace(true) || self.is_half_spent() {
+            self.signal.notify();
+        }
+        fits
+    }
+
+    /// Notes that bytes which were taken are now written, or never will be.
+    pub fn settle(&self, bytes: usize) {
+        self.unwritten.update(|unwritten| unwritten - bytes as u64);
+    }
+
+    pub async fn measure<D: Disk>(&self, disk: &D, root: &Path, config: &StoreConfig) {
+        let (unwritten, spent_before) = (self.unwritten.get(), self.spent.get());
+        self.asked.set(false);
+        let free = disk.free_bytes(root).await.unwrap_or_else(|error| {
+            tracing::warn!(
+                "can't measure the free space of {}: {error}",
+                root.display()
+            );
+            0
+        });
+        let share = free.saturating_sub(config.reserved_bytes) / u64::from(config.sharers.max(1));
+        self.granted
+            .set(share.saturating_sub(unwritten + self.spent.get() - spent_before));
+        self.spent.set(0);
+    }
+
+    /// Completes when the last measurement should be replaced.
+    pub async fn outdated<C: Clock>(&self, clock: &C) {
+        self.signal
+            .until_or(clock.sleep(TRUSTED_FOR), || self.is_half_spent())
+            .await;
+        self.signal
+            .until(|| self.asked.get() || self.is_half_spent())
+            .await;
+    }
+
+    fn is_half_spent(&self) -> bool {
+        self.spent.get() > self.granted.get() / 2
+    }
+}
