@@ -5,7 +5,7 @@
 //! changes while the broker runs, and none holds a secret.
 
 use super::setting::{
-    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Short, Text},
+    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Text},
     Name, Setting,
 };
 
@@ -23,7 +23,9 @@ const fn name(key: &'static str, scale: i64) -> Name {
 
 /// Declares a constant per setting, and `ALL`, which lists them.
 macro_rules! settings {
-    ($($id:ident($key:literal, $kind:expr) $(.$option:ident($($argument:expr)?))*: $help:literal;)*) => {
+    ($(
+        $id:ident($key:literal, $kind:expr) $(.$option:ident($($argument:expr)?))*: $help:literal;
+    )*) => {
         $(pub(super) const $id: &Setting =
             &Setting::new($key, $kind, $help)$(.$option($($argument)?))*;)*
         pub(super) const ALL: &[&Setting] = &[$($id),*];
@@ -70,7 +72,7 @@ settings! {
         "Whether topics can be deleted.";
     NUM_PARTITIONS("num.partitions", int(1)).default("1"):
         "Partitions of a topic that doesn't give a count.";
-    REPLICATION_FACTOR("default.replication.factor", Short(1)).default("1"):
+    REPLICATION_FACTOR("default.replication.factor", Int(1, i16::MAX as i64)).default("1"):
         "Replicas of a topic that doesn't give a count.";
     MAX_PARTITIONS("max.partitions", int(1)).default("100000"):
         "The most partitions in the cluster.";

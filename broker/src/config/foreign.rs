@@ -4,7 +4,7 @@
 //! A key that could change safety or access is never merely warned about. Such keys can hold
 //! secrets, so a value is repeated only when it is a number or a well-known word.
 
-use super::{catalog, spelling};
+use super::{catalog, error::Origin, sources::Entry, spelling};
 
 /// Kafka's broker keys, of 4.4.0 and earlier, that change nothing here.
 const NO_EFFECT: &str = include_str!("keys/no-effect.txt");
@@ -140,7 +140,8 @@ pub(super) enum Verdict {
     NeedsSecuredListener(String),
 }
 
-pub(super) fn judge(key: &str, value: &str) -> Verdict {
+pub(super) fn judge(entry: &Entry) -> Verdict {
+    let (key, value) = (entry.key.as_str(), entry.value.as_str());
     let bare = value.split('#').next().unwrap_or_default().trim();
     if let Some(&(_, harmless, reason)) = REFUSED.iter().find(|refused| refused.0 == key) {
         if value.is_empty() || (!bare.is_empty() && bare.eq_ignore_ascii_case(harmless)) {
@@ -152,12 +153,13 @@ pub(super) fn judge(key: &str, value: &str) -> Verdict {
         return Verdict::Stop(message);
     }
     // `listener.name.NAME.key` sets `key` for one listener.
-    let plain = spelling::plain(key);
     let scoped = key
         .strip_prefix("listener.name.")
         .and_then(|rest| Some(rest.split_once('.')?.1));
     let is_security = |key: &str| ["sasl.", "ssl.", "tls."].iter().any(|p| key.starts_with(p));
-    if is_security(&plain) || scoped.is_some_and(|key| is_security(key) || key.contains(".sasl.")) {
+    if spelling::unprefixed(&spelling::plain(key)).any(is_security)
+        || scoped.is_some_and(|key| is_security(key) || key.contains(".sasl."))
+    {
         return Verdict::NeedsSecuredListener(format!(
             "{key} is set, but no listener is secured and {NO_SECURITY}; \
              remove it only if plaintext is what you want"
@@ -171,7 +173,7 @@ pub(super) fn judge(key: &str, value: &str) -> Verdict {
             "{key} can't be honoured: settings for a single listener are not supported"
         ));
     }
-    unknown(key, value)
+    unknown(entry)
 }
 
 pub(super) fn no_effect(key: &str, value: &str) -> String {
@@ -213,7 +215,11 @@ fn misplaced(key: &str, value: &str) -> Option<String> {
     Some(message)
 }
 
-fn unknown(key: &str, value: &str) -> Verdict {
+fn unknown(
+    Entry {
+        key, value, origin, ..
+    }: &Entry,
+) -> Verdict {
     let own: Vec<_> = catalog::ALL
         .iter()
         .flat_map(|s| s.names())
@@ -224,6 +230,7 @@ fn unknown(key: &str, value: &str) -> Verdict {
         .chain(MISPLACED.iter().map(|misplaced| misplaced.0))
         .chain(keys(NO_EFFECT));
     if let Some(near) = spelling::nearest(key, &own, others) {
+        let near = broker_key(near);
         let elsewhere = misplaced(near, "").filter(|_| !own.contains(&near));
         let more = elsewhere
             .map(|message| format!(" {message}"))
@@ -234,16 +241,30 @@ fn unknown(key: &str, value: &str) -> Verdict {
     }
     // A line that lost the backslash before it may be part of a secret: it is not repeated.
     let is_key = key.contains('.')
+        && !value.is_empty()
         && key
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'));
-    if is_key {
+    if is_key || !matches!(origin, Origin::File { .. }) {
         Verdict::Warn(format!("{key} is not a setting, and is ignored"))
     } else if value.contains('=') {
         Verdict::Stop("this is not of the form key=value; a key has no spaces in it".to_owned())
     } else {
         Verdict::Warn("this is not a setting, and is ignored".to_owned())
     }
+}
+
+/// The one broker key that does the job of `key`, or else `key` itself.
+fn broker_key(key: &'static str) -> &'static str {
+    let line = MISPLACED
+        .iter()
+        .find(|misplaced| misplaced.0 == key)
+        .map(|misplaced| misplaced.2);
+    let only = line
+        .and_then(|line| line.strip_suffix("={}"))
+        .filter(|key| !key.contains('='));
+    only.or_else(|| catalog::by_topic_key(key)?.0.broker)
+        .unwrap_or(key)
 }
 
 fn keys(list: &'static str) -> impl Iterator<Item = &'static str> {

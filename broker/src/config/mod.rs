@@ -17,6 +17,9 @@ mod spelling;
 mod topic;
 mod values;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     path::{Path, PathBuf},
     time::Duration,
@@ -176,7 +179,7 @@ impl Sorted {
                     Ok(warning) => warning.map_or(Verdict::Accept, Verdict::Warn),
                     Err(error) => Verdict::Stop(error),
                 },
-                None => foreign::judge(key, &entry.value),
+                None => foreign::judge(entry),
             };
             let (list, text) = match (verdict, entry.replaces) {
                 (Verdict::Accept, None) => continue,

@@ -24,6 +24,13 @@ pub(super) fn plain(key: &str) -> String {
     words.collect::<Vec<_>>().join(".").to_lowercase()
 }
 
+/// The key, then what is left as each stray first word is taken off.
+pub(super) fn unprefixed(key: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(key), |key| {
+        PREFIXES.iter().find_map(|p| key.strip_prefix(p))
+    })
+}
+
 /// The key nearest to `key`. All keys match by their letters; the `preferred` ones win ties,
 /// and match by their words too.
 pub(super) fn nearest(
@@ -36,12 +43,9 @@ pub(super) fn nearest(
     }
     let key = plain(key);
     let all: Vec<_> = preferred.iter().copied().chain(others).collect();
-    let mut unprefixed = std::iter::successors(Some(key.as_str()), |key| {
-        PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))
-    });
     let distance = |real: &&str| strsim::osa_distance(&key, real);
     let slips = (key.len() / 5).min(2);
-    unprefixed
+    unprefixed(&key)
         .find_map(|key| all.iter().copied().find(|&real| real == key))
         .or_else(|| {
             all.iter()

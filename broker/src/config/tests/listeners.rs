@@ -1,0 +1,122 @@
+//! Addresses, protocols and the quorum.
+
+use super::*;
+use crate::config::listeners::resolve;
+
+const NODE: &str = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093\n\
+                    controller.listener.names=CONTROLLER\n";
+
+#[test]
+fn a_wildcard_is_never_advertised() {
+    for (given, bound, advertised) in [
+        ("", "", "box"),
+        ("0.0.0.0", "0.0.0.0", "box"),
+        ("[::]", "::", "box"),
+        ("[::1]", "::1", "::1"),
+        ("localhost", "localhost", "localhost"),
+    ] {
+        let config = load(&format!("listeners=plaintext://{given}:0"));
+        let listener = resolve(&config.values, "box").unwrap().remove(0);
+        assert_eq!(
+            (&*listener.host, &*listener.advertised_host),
+            (bound, advertised)
+        );
+        assert_eq!((listener.port, listener.advertised_port), (0, None));
+    }
+    assert_refused(
+        "advertised.listeners=PLAINTEXT://0.0.0.0:9092",
+        &["no client can reach"],
+    );
+}
+
+#[test]
+fn named_listeners_are_advertised_by_name() {
+    let config = load(
+        "listeners=IN://:1, \\\n OUT://:2 # two\nadvertised.listeners=out://edge.example:3\n\
+         listener.security.protocol.map=IN:PLAINTEXT, out:plaintext\n\
+         inter.broker.listener.name=in",
+    );
+    let listeners = resolve(&config.values, "box").unwrap();
+    let told: Vec<_> = listeners
+        .iter()
+        .map(|l| (&*l.advertised_host, l.advertised_port))
+        .collect();
+    assert_eq!(told, [("box", None), ("edge.example", Some(3))]);
+}
+
+#[test]
+fn a_secured_listener_is_refused_whatever_its_name_or_role() {
+    for text in [
+        "listeners=SASL_SSL://:9092\nssl.keystore.location=broker.jks".to_owned(),
+        "listener.security.protocol.map=PLAINTEXT:SSL".to_owned(),
+        format!("{NODE}listener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT"),
+    ] {
+        assert_refused(&text, &["which uses", "serves only PLAINTEXT"]);
+    }
+}
+
+#[test]
+fn listeners_that_cannot_work_are_refused() {
+    for (text, cause) in [
+        ("listeners=localhost:9092", "NAME://host:port"),
+        ("listeners=PLAINTEXT://:65536", "NAME://host:port"),
+        ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "PLAINTEXT twice"),
+        ("listeners=OUT://:1", "add OUT:PLAINTEXT"),
+        (
+            "listeners=PLAINTEXT://:1,C://:1\ncontroller.listener.names=C",
+            "port 1 to both",
+        ),
+        (
+            "listeners=C://:1\ncontroller.listener.names=C",
+            "only controller listeners",
+        ),
+        ("controller.listener.names=C", "not in listeners"),
+        ("advertised.listeners=OUT://a:1", "not in listeners"),
+        ("inter.broker.listener.name=OUT", "must be PLAINTEXT"),
+        ("listener.security.protocol.map=A:TLS", "NAME:PROTOCOL"),
+        ("listener.security.protocol.map=A:PLAINTEXT,a:SSL", "twice"),
+    ] {
+        assert_refused(text, &[":1: ", cause]);
+    }
+}
+
+#[test]
+fn the_quorum_may_name_only_this_node() {
+    for quorum in [
+        "voters=1@kafka:9093",
+        "bootstrap.servers=127.0.0.1:9093",
+        "bootstrap.servers=kafka:9093\nadvertised.listeners=PLAINTEXT://kafka:9092",
+    ] {
+        assert_eq!(
+            load(&format!("{NODE}controller.quorum.{quorum}"))
+                .listeners
+                .len(),
+            1
+        );
+    }
+    for (quorum, cause) in [
+        ("voters=1@a:9093,2@b:9093", "lists 2 voters"),
+        (
+            "voters=2@localhost:9093",
+            "names node 2, but this is node 1",
+        ),
+        ("voters=localhost:9093", "id@host:port"),
+        (
+            "bootstrap.servers=other.example:9093",
+            "names other.example:9093",
+        ),
+        (
+            "bootstrap.servers=localhost:9093,localhost:9094",
+            "names localhost:9094",
+        ),
+        (
+            "bootstrap.servers=localhost:9092",
+            "not this node's controller listener",
+        ),
+    ] {
+        assert_refused(
+            &format!("{NODE}controller.quorum.{quorum}"),
+            &[":3: ", cause],
+        );
+    }
+}
