@@ -1,1 +1,19 @@
 //! The Penstock lab: load and measurement for any Kafka broker.
+//!
+//! A [`Lab`] offers a [`Workload`] to a [`Target`] at each level of [`Acks`], reads every record
+//! back, and gathers a [`Report`]. It reaches brokers over TCP only.
+
+mod cluster;
+mod error;
+mod lab;
+mod load;
+mod measure;
+mod report;
+mod sys;
+mod workload;
+
+pub use cluster::Launch;
+pub use error::Error;
+pub use lab::{Lab, Target};
+pub use report::Report;
+pub use workload::{Acks, Workload};

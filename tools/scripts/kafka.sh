@@ -10,11 +10,13 @@ readonly cache=${CARGO_TARGET_DIR:-$root/target}/kafka-$version
 usage() {
     cat >&2 <<USAGE
 usage: kafka.sh fetch
+       kafka.sh format DIR
        kafka.sh serve DIR PORT [key=value]...
        kafka.sh tool CLASS [ARG]...
 
 fetch  downloads Apache Kafka $version into $cache; the others do so when needed.
-serve  runs one node on 127.0.0.1:PORT with its data under DIR, which is formatted if new.
+format prepares a new DIR for a node; serve does so when needed.
+serve  runs one node on 127.0.0.1:PORT with its data under DIR.
 tool   runs one of Kafka's tools, such as org.apache.kafka.tools.ProducerPerformance.
 
 KAFKA_HEAP       the JVM's heap (serve: 1g; tool: 512m)
@@ -88,19 +90,13 @@ free_port() {
     done
 }
 
-serve() {
-    (($# >= 2)) || usage
-    local dir=$1 port=$2 setting controller_port
-    shift 2
-    if [[ ! $port =~ ^[1-9][0-9]{0,4}$ ]] || ((port > 65535)); then
-        fail "PORT must be from 1 to 65535, not '$port'"
-    fi
-    for setting in "$@"; do
-        [[ $setting == ?*=* ]] || fail "'$setting' is not key=value"
-    done
+# Writes DIR/server.properties, and formats DIR/data if it is new.
+prepare_node() {
+    local dir port=$2 controller_port
     prepare_java
-    mkdir -p "$dir"
-    dir=$(cd "$dir" && pwd)
+    mkdir -p "$1"
+    dir=$(cd "$1" && pwd)
+    shift 2
     controller_port=$(free_port "$port")
     # Of two lines with one key the later counts, so the caller's settings go in the middle.
     printf '%s\n' \
@@ -122,11 +118,29 @@ serve() {
             --config "$dir/server.properties" \
             --cluster-id "$(head -c 16 /dev/urandom | base64 | tr -d = | tr +/ AB)" >&2
     fi
+}
+
+format() {
+    (($# == 1)) || usage
+    # Nothing is bound yet, and serve writes the settings anew.
+    prepare_node "$1" "$(free_port 0)"
+}
+
+serve() {
+    (($# >= 2)) || usage
+    local setting
+    if [[ ! $2 =~ ^[1-9][0-9]{0,4}$ ]] || (($2 > 65535)); then
+        fail "PORT must be from 1 to 65535, not '$2'"
+    fi
+    for setting in "${@:3}"; do
+        [[ $setting == ?*=* ]] || fail "'$setting' is not key=value"
+    done
+    prepare_node "$@"
     # The collector settings are those that Kafka's own start script uses.
     exec "${java[@]}" "-Xms${KAFKA_HEAP:-1g}" "-Xmx${KAFKA_HEAP:-1g}" -server -XX:+UseG1GC \
         -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 \
         -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15 \
-        kafka.Kafka "$dir/server.properties"
+        kafka.Kafka "$1/server.properties"
 }
 
 tool() {
@@ -137,6 +151,7 @@ tool() {
 
 case ${1:-} in
 fetch) fetch ;;
+format) format "${@:2}" ;;
 serve) serve "${@:2}" ;;
 tool) tool "${@:2}" ;;
 *) usage ;;

@@ -1,0 +1,74 @@
+//! Why a measurement could not be made, or showed a broker at fault.
+
+use std::io;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use penstock_wire::{ClientError, FrameError};
+
+/// Why the lab stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The workload or the target makes no sense.
+    #[error("{0}")]
+    Options(String),
+    /// The caller raised the stop flag.
+    #[error("interrupted")]
+    Interrupted,
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    Io {
+        /// What was being done.
+        action: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A request that sets up or clears away failed.
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    /// A request could not be encoded, or a response decoded.
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    /// The broker refused something that the run needs, or broke the protocol.
+    #[error("{0}")]
+    Broker(String),
+    /// A connection with work outstanding stayed silent.
+    #[error("the broker at {address} made no progress for {timeout:?}")]
+    Stalled {
+        /// The broker's advertised address.
+        address: String,
+        /// The workload's timeout.
+        timeout: Duration,
+    },
+    /// What was read back differs from what was acknowledged.
+    #[error("{lost} acknowledged records were lost and {duplicated} were duplicated")]
+    Unverified {
+        /// Records that were acknowledged and never read.
+        lost: u64,
+        /// Reads of a record beyond the first.
+        duplicated: u64,
+    },
+}
+
+/// Names the action that a system call was part of.
+pub(crate) trait During<T> {
+    fn during(self, action: impl std::fmt::Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: impl std::fmt::Display) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io {
+            action: action.to_string(),
+            cause: cause.into(),
+        })
+    }
+}
+
+/// One of Kafka's error codes, by name and number.
+pub(crate) fn code_name(code: i16) -> String {
+    match ResponseError::try_from_code(code) {
+        Some(error) => format!("{error:?} (error {code})"),
+        None => "no error".to_owned(),
+    }
+}

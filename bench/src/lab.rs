@@ -1,0 +1,157 @@
+//! Turns an ack level into passes, and gives each pass a clean start and a clean end.
+//!
+//! Every pass has a new topic and, where the lab starts the broker, a new broker. So no pass pays
+//! for another's data, and the disk holds one pass at a time.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use crate::cluster::{Launch, OwnBroker, Topic};
+use crate::error::Error;
+use crate::load::{Outcome, Pace, Pass};
+use crate::measure::{FileSystem, cpu_seconds};
+use crate::report::{Report, Row};
+use crate::workload::{Acks, Workload};
+
+/// The broker to measure.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Target {
+    /// A Penstock broker that the lab starts and stops.
+    Own(Launch),
+    /// Any Kafka broker or cluster that is already running.
+    Running {
+        /// `HOST:PORT` of a plaintext listener.
+        bootstrap: String,
+        /// Its processes on this machine, whose CPU time and memory are added up.
+        pids: Vec<u32>,
+    },
+}
+
+/// Measures one workload against one target, an ack level at a time.
+#[derive(Debug)]
+pub struct Lab {
+    target: Target,
+    report: Report,
+}
+
+impl Lab {
+    /// Checks the options, and raises this process's limit on open files as far as it may.
+    pub fn new(target: Target, workload: Workload) -> Result<Lab, Error> {
+        workload.validate()?;
+        let mut report = Report::new(workload);
+        match &target {
+            Target::Own(launch) => examine_folder(launch, &mut report)?,
+            Target::Running { bootstrap, pids } => {
+                for &pid in pids {
+                    cpu_seconds(pid)?;
+                }
+                report.target.bootstrap = Some(bootstrap.clone());
+            }
+        }
+        let mut open_files = getrlimit(Resource::Nofile);
+        open_files.current = open_files.maximum;
+        // If this fails and it matters, opening a connection says so.
+        let _ = setrlimit(Resource::Nofile, open_files);
+        Ok(Lab { target, report })
+    }
+
+    /// Adds a row to the report, showing progress on stderr. Raising `stop` ends it early.
+    /// Whatever it returns, it has cleared away what it made, or left a warning that it couldn't.
+    pub fn measure(&mut self, acks: Acks, stop: &AtomicBool) -> Result<(), Error> {
+        let workload = self.report.workload.clone();
+        let two_passes = workload.rate.is_none() && workload.latency_at > 0;
+        let mut pass = Pass {
+            workload: &workload,
+            acks,
+            pace: workload.rate.map(|rate| Pace {
+                records_per_s: rate as f64,
+                burst: 1,
+            }),
+            length: workload.duration / if two_passes { 2 } else { 1 },
+            broker_pids: &[],
+        };
+        let mut passes = vec![self.on_broker(pass, stop)?];
+        let top_rate = passes[0].reading.records_per_s();
+        if two_passes && top_rate > 0.0 {
+            // Full batches, as at the top rate. In smaller ones the same records would cost the
+            // broker more, and a share of its top rate would not be that share of its capacity.
+            pass.pace = Some(Pace {
+                records_per_s: (top_rate * f64::from(workload.latency_at) / 100.0).ceil(),
+                burst: workload.batch_records.into(),
+            });
+            passes.push(self.on_broker(pass, stop)?);
+        }
+        self.report.add(Row::new(acks, &workload, &passes));
+        Ok(())
+    }
+
+    /// What has been measured so far.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    fn on_broker(&mut self, pass: Pass<'_>, stop: &AtomicBool) -> Result<Outcome, Error> {
+        if stop.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        match &self.target {
+            Target::Own(launch) => {
+                let patience = pass.workload.timeout.max(Duration::from_secs(30));
+                let mut broker = OwnBroker::start(launch, patience, stop)?;
+                self.report.target.io_backend = broker.io_backend.take();
+                for warning in broker.warnings.drain(..) {
+                    self.report.warn(warning);
+                }
+                // The topic goes with the broker's folder.
+                let mut topic = Topic::new(&broker.address);
+                on_topic(pass, &mut topic, &[broker.pid()], stop).map_err(|e| broker.explain(e))
+            }
+            Target::Running { bootstrap, pids } => {
+                let mut topic = Topic::new(bootstrap);
+                let outcome = on_topic(pass, &mut topic, pids, stop);
+                if let Err(cause) = topic.delete() {
+                    let name = topic.name.as_str();
+                    let warning = format!("the topic {name} could not be deleted: {cause}");
+                    self.report.warn(warning);
+                }
+                outcome
+            }
+        }
+    }
+}
+
+fn on_topic(
+    pass: Pass<'_>,
+    topic: &mut Topic,
+    broker_pids: &[u32],
+    stop: &AtomicBool,
+) -> Result<Outcome, Error> {
+    topic.create(pass.workload, stop)?;
+    Pass {
+        broker_pids,
+        ..pass
+    }
+    .run(topic, stop)
+}
+
+fn examine_folder(launch: &Launch, report: &mut Report) -> Result<(), Error> {
+    launch.validate()?;
+    let file_system = FileSystem::under(&launch.dir)?;
+    let dir = launch.dir.display().to_string();
+    if file_system.is_memory() {
+        report.warn(format!(
+            "{dir} is on {}, where fsync is free: give --dir a folder on a real disk",
+            file_system.kind
+        ));
+    }
+    // Some file systems report no size at all.
+    if file_system.free_bytes > 0 {
+        report.workload.max_disk = report.workload.max_disk.min(file_system.free_bytes / 2);
+    }
+    report.target.dir = Some(dir);
+    report.target.file_system = Some(file_system.kind);
+    Ok(())
+}

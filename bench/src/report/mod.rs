@@ -1,0 +1,205 @@
+//! What was measured, as a table for people and as versioned JSON for programs.
+
+mod table;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::load::{Outcome, Reading};
+use crate::measure::Percentiles;
+use crate::workload::{Acks, Workload};
+
+const FORMAT_VERSION: u32 = 1;
+/// The share of an offered rate that must be achieved for it to count as met.
+const RATE_TOLERANCE: f64 = 0.95;
+
+/// The results so far. `Display` gives the table, and `Serialize` the JSON.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    version: u32,
+    pub(crate) target: TargetFacts,
+    pub(crate) workload: Workload,
+    pub(crate) results: Vec<Row>,
+    warnings: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct TargetFacts {
+    pub(crate) bootstrap: Option<String>,
+    pub(crate) dir: Option<String>,
+    pub(crate) file_system: Option<String>,
+    pub(crate) io_backend: Option<String>,
+}
+
+/// One ack level. Throughput and cost are from its first pass, latency is from its last, and
+/// counts are totals.
+#[derive(Debug, Serialize)]
+pub(crate) struct Row {
+    acks: Acks,
+    records_per_s: f64,
+    bytes_per_s: f64,
+    measured_s: f64,
+    hit_disk_limit: bool,
+    paced: Option<Paced>,
+    ack_latency_us: Option<Percentiles>,
+    e2e_latency_us: Option<Percentiles>,
+    errors: u64,
+    error_causes: BTreeMap<String, u64>,
+    sent: u64,
+    acknowledged: u64,
+    read_back: u64,
+    lost: u64,
+    duplicated: u64,
+    broker: Option<Cost>,
+    generator_cpu_s: f64,
+    durability: BTreeMap<String, String>,
+}
+
+/// The open-loop pass that the latencies come from.
+#[derive(Debug, Serialize)]
+struct Paced {
+    offered_per_s: f64,
+    achieved_per_s: f64,
+    rate_met: bool,
+    unsent: u64,
+}
+
+#[derive(Debug, Serialize)]
+struct Cost {
+    cpu_s: f64,
+    records_per_cpu_s: Option<f64>,
+    bytes_per_cpu_s: Option<f64>,
+    resident_bytes: u64,
+}
+
+impl Reading {
+    pub(crate) fn records_per_s(&self) -> f64 {
+        self.records as f64 / self.seconds.max(1e-9)
+    }
+}
+
+impl Paced {
+    fn new(pass: &Outcome, workload: &Workload) -> Option<Paced> {
+        let (pace, reading) = (pass.pace?, &pass.reading);
+        let offered_per_s = pace.records_per_s;
+        // A burst or a lingering batch may fall just outside the window without being late.
+        let slack = pace.burst as f64 + offered_per_s * workload.linger.as_secs_f64();
+        let needed = RATE_TOLERANCE * offered_per_s * reading.seconds - slack;
+        Some(Paced {
+            offered_per_s,
+            achieved_per_s: reading.records_per_s(),
+            rate_met: reading.records as f64 >= needed && (pass.unsent == 0 || pass.hit_disk_limit),
+            unsent: pass.unsent,
+        })
+    }
+}
+
+impl Row {
+    pub(crate) fn new(acks: Acks, workload: &Workload, passes: &[Outcome]) -> Row {
+        let (first, last) = (&passes[0], &passes[passes.len() - 1]);
+        let total = |count: fn(&Outcome) -> u64| passes.iter().map(count).sum();
+        let mut error_causes = BTreeMap::new();
+        for (cause, records) in passes.iter().flat_map(|pass| &pass.errors) {
+            *error_causes.entry(cause.clone()).or_default() += records;
+        }
+        let (reading, size) = (first.reading, workload.record_size as f64);
+        let cpu_s = reading.broker_cpu_s;
+        let records_per_cpu_s = (cpu_s > 0.0).then(|| reading.records as f64 / cpu_s);
+        Row {
+            acks,
+            records_per_s: reading.records_per_s(),
+            bytes_per_s: reading.records_per_s() * size,
+            measured_s: reading.seconds,
+            hit_disk_limit: passes.iter().any(|pass| pass.hit_disk_limit),
+            paced: Paced::new(last, workload),
+            ack_latency_us: last.ack_latency,
+            e2e_latency_us: last.e2e_latency,
+            errors: error_causes.values().sum(),
+            error_causes,
+            sent: total(|pass| pass.sent),
+            acknowledged: total(|pass| pass.acknowledged),
+            read_back: total(|pass| pass.read_back),
+            lost: total(|pass| pass.lost),
+            duplicated: total(|pass| pass.duplicated),
+            broker: (reading.broker_resident_bytes > 0).then_some(Cost {
+                cpu_s,
+                records_per_cpu_s,
+                bytes_per_cpu_s: records_per_cpu_s.map(|records| records * size),
+                resident_bytes: reading.broker_resident_bytes,
+            }),
+            generator_cpu_s: reading.generator_cpu_s,
+            durability: first.durability.clone(),
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        if let Some(paced) = self.paced.as_ref().filter(|paced| !paced.rate_met) {
+            found.push(format!(
+                "the offered rate was not met ({:.0} of {:.0} records/s, {} never sent), so the \
+                 latencies depend on how long the run was",
+                paced.achieved_per_s, paced.offered_per_s, paced.unsent
+            ));
+        }
+        if self.hit_disk_limit {
+            found.push("a pass ended early, on reaching --max-disk".to_owned());
+        }
+        for (cause, records) in &self.error_causes {
+            found.push(format!("{records} records failed: {cause}"));
+        }
+        found
+    }
+}
+
+impl Report {
+    pub(crate) fn new(workload: Workload) -> Report {
+        Report {
+            version: FORMAT_VERSION,
+            target: TargetFacts::default(),
+            workload,
+            results: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, row: Row) {
+        for warning in row.warnings() {
+            self.warn(format!("acks={}: {warning}", row.acks));
+        }
+        self.results.push(row);
+    }
+
+    pub(crate) fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Whether no ack level has been measured yet.
+    pub fn is_empty(&self) -> bool {
+        self.results.is_empty()
+    }
+
+    /// What a reader must know before trusting the figures.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Fails if a record was lost or duplicated, or if an ack level stored nothing at all.
+    pub fn verify(&self) -> Result<(), Error> {
+        let lost = self.results.iter().map(|row| row.lost).sum();
+        let duplicated = self.results.iter().map(|row| row.duplicated).sum();
+        if lost > 0 || duplicated > 0 {
+            return Err(Error::Unverified { lost, duplicated });
+        }
+        match self.results.iter().find(|row| row.read_back == 0) {
+            Some(row) => Err(Error::Broker(format!(
+                "the broker stored no record with acks={}",
+                row.acks
+            ))),
+            None => Ok(()),
+        }
+    }
+}

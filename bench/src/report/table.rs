@@ -1,0 +1,147 @@
+//! The report as text: what was run, speed per ack level, then what was verified and at what cost.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Report, Row};
+use crate::measure::Percentiles;
+
+const NOTHING: &str = "-";
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.heading(f)?;
+        let finds_top = self.workload.rate.is_none();
+        grid(f, self.results.iter().map(|row| speed(row, finds_top)))?;
+        grid(f, self.results.iter().map(verification_and_cost))
+    }
+}
+
+impl Report {
+    fn heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (target, load) = (&self.target, &self.workload);
+        let known = |fact: &Option<String>| fact.clone().unwrap_or_else(|| "unknown".to_owned());
+        match &target.bootstrap {
+            Some(address) => writeln!(f, "Broker:  {address}")?,
+            None => writeln!(
+                f,
+                "Broker:  started by the lab in {} ({}), I/O back end {}",
+                known(&target.dir),
+                known(&target.file_system),
+                known(&target.io_backend)
+            )?,
+        }
+        write!(
+            f,
+            "Topic:   partitions={} replicas={}",
+            load.partitions, load.replicas
+        )?;
+        for (key, value) in self.results.iter().take(1).flat_map(|row| &row.durability) {
+            write!(f, " {key}={value}")?;
+        }
+        writeln!(
+            f,
+            "\nLoad:    record-size={} batch-records={} keys={} producers={} consumers={}",
+            load.record_size, load.batch_records, load.keys, load.producers, load.consumers
+        )?;
+        match (load.rate, load.latency_at) {
+            (Some(_), _) => writeln!(f, "Latency: in ms, from when each record was due"),
+            (None, 0) => writeln!(
+                f,
+                "Latency: in ms, from each send at the top rate: mostly time spent in full queues"
+            ),
+            (None, percent) => writeln!(
+                f,
+                "Latency: in ms, from when each batch was due, at {percent}% of the top rate"
+            ),
+        }
+    }
+}
+
+type Cells = Vec<(&'static str, String)>;
+
+fn speed(row: &Row, finds_top: bool) -> Cells {
+    let mut cells = vec![("acks", row.acks.to_string())];
+    if finds_top {
+        cells.push(("top/s", whole(row.records_per_s)));
+    }
+    let paced = row.paced.as_ref();
+    cells.push(("offered/s", cell(paced, |p| whole(p.offered_per_s))));
+    let achieved = cell(paced, |paced| {
+        let flag = if paced.rate_met { "" } else { " (not met)" };
+        whole(paced.achieved_per_s) + flag
+    });
+    cells.push(("achieved/s", achieved));
+    let mut latencies = |first, found: Option<Percentiles>| {
+        let micros = found.map(|found| [found.p50, found.p99, found.p999, found.max]);
+        for (index, title) in [first, "p99", "p99.9", "max"].into_iter().enumerate() {
+            cells.push((title, cell(micros, |micros| millis(micros[index]))));
+        }
+    };
+    latencies("ack p50", row.ack_latency_us);
+    latencies("e2e p50", row.e2e_latency_us);
+    cells.push(("errors", whole(row.errors as f64)));
+    cells
+}
+
+fn verification_and_cost(row: &Row) -> Cells {
+    let megabytes = |bytes: f64| format!("{:.1}", bytes / 1e6);
+    let mut cells = vec![
+        ("acks", row.acks.to_string()),
+        ("read back", whole(row.read_back as f64)),
+        ("lost", whole(row.lost as f64)),
+        ("duplicated", whole(row.duplicated as f64)),
+        ("MB/s", megabytes(row.bytes_per_s)),
+    ];
+    if let Some(cost) = &row.broker {
+        let resident = whole(cost.resident_bytes as f64 / f64::from(1 << 20));
+        cells.extend([
+            ("broker CPU-s", format!("{:.2}", cost.cpu_s)),
+            ("records/CPU-s", cell(cost.records_per_cpu_s, whole)),
+            ("MB/CPU-s", cell(cost.bytes_per_cpu_s, megabytes)),
+            ("resident MiB", resident),
+        ]);
+    }
+    cells.push(("load CPU-s", format!("{:.2}", row.generator_cpu_s)));
+    cells
+}
+
+fn cell<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| NOTHING.to_owned(), show)
+}
+
+fn whole(number: f64) -> String {
+    indicatif::HumanCount(number.round() as u64).to_string()
+}
+
+fn millis(micros: u64) -> String {
+    let decimals = match micros {
+        0..1000 => 3,
+        1000..10_000 => 2,
+        10_000..100_000 => 1,
+        _ => 0,
+    };
+    format!("{:.decimals$}", micros as f64 / 1e3)
+}
+
+fn grid(f: &mut Formatter<'_>, rows: impl Iterator<Item = Cells>) -> fmt::Result {
+    let mut lines = Vec::<Vec<String>>::new();
+    for row in rows {
+        if lines.is_empty() {
+            lines.push(row.iter().map(|(title, _)| (*title).to_owned()).collect());
+        }
+        lines.push(row.into_iter().map(|(_, text)| text).collect());
+    }
+    writeln!(f)?;
+    for line in &lines {
+        for (column, text) in line.iter().enumerate() {
+            let texts = lines.iter().filter_map(|line| line.get(column));
+            let width = texts.map(String::len).max().unwrap_or(0);
+            match column {
+                0 => write!(f, "{text:<width$}")?,
+                _ => write!(f, "  {text:>width$}")?,
+            }
+        }
+        writeln!(f)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,250 @@
+//! `penstock bench`: the lab's options, its signals and its output.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use bytesize::ByteSize;
+use clap::{Args, Subcommand, value_parser};
+use humantime::Duration;
+use penstock_bench::{Acks, Lab, Launch, Report, Target, Workload};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// What the lab can do.
+#[derive(Subcommand)]
+pub enum Command {
+    /// Measure throughput and latency at each ack level, and read every record back
+    Run(Run),
+}
+
+/// The options of `penstock bench run`.
+#[derive(Args)]
+pub struct Run {
+    /// Ack levels to measure, in turn
+    #[arg(
+        long,
+        value_name = "LEVELS",
+        value_delimiter = ',',
+        default_value = "0,1,all"
+    )]
+    #[arg(allow_negative_numbers = true)]
+    acks: Vec<Acks>,
+    /// Also write the results to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    #[command(flatten)]
+    load: LoadOptions,
+    #[command(flatten)]
+    topic: TopicOptions,
+    #[command(flatten)]
+    broker: BrokerOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Load")]
+struct LoadOptions {
+    /// Records a second from all producers together [default: find the top rate]
+    #[arg(long, value_name = "N")]
+    rate: Option<u64>,
+    /// Without --rate, measure latency at this share of the top rate; 0 skips that second pass
+    #[arg(long, value_name = "PERCENT", conflicts_with = "rate")]
+    #[arg(default_value_t = defaults().latency_at)]
+    latency_at: u8,
+    /// Measured time for each ack level
+    #[arg(long, value_name = "TIME", default_value_t = defaults().duration.into())]
+    duration: Duration,
+    /// Unmeasured time at the start of each pass
+    #[arg(long, value_name = "TIME", default_value_t = defaults().warmup.into())]
+    warmup: Duration,
+    /// Size of a record's value, such as 100 or 4KiB
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(defaults().record_size as u64))]
+    record_size: ByteSize,
+    /// Most records that a producer sends at once
+    #[arg(long, value_name = "N", default_value_t = defaults().batch_records)]
+    batch_records: u32,
+    /// How long a record may wait for its batch to fill
+    #[arg(long, value_name = "TIME", default_value_t = defaults().linger.into())]
+    linger: Duration,
+    /// Most unanswered requests on a connection
+    #[arg(long, value_name = "N", default_value_t = defaults().in_flight)]
+    in_flight: usize,
+    /// Give each record one of this many keys at random; 0 sends no keys
+    #[arg(long, value_name = "N", default_value_t = defaults().keys)]
+    keys: u64,
+    /// Producers, each with a connection to every leader
+    #[arg(long, value_name = "N", default_value_t = defaults().producers)]
+    producers: u32,
+    /// Consumers sharing the partitions; with 0, records are read back after the timed part
+    #[arg(long, value_name = "N", default_value_t = defaults().consumers)]
+    consumers: u32,
+    /// Threads for the producers, and as many again for the consumers
+    #[arg(long, value_name = "N", default_value_t = defaults().threads)]
+    threads: u32,
+    /// End a pass early once it has written this much
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(defaults().max_disk))]
+    max_disk: ByteSize,
+    /// Give up on a broker that makes no progress for this long
+    #[arg(long, value_name = "TIME", default_value_t = defaults().timeout.into())]
+    timeout: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Topic")]
+struct TopicOptions {
+    /// Number of partitions
+    #[arg(long, value_name = "N", default_value_t = defaults().partitions)]
+    partitions: u32,
+    /// Replication factor
+    #[arg(long, value_name = "N", default_value_t = defaults().replicas)]
+    replicas: u16,
+    /// Sync after this many records; `never` is Kafka's default [default: the broker's policy]
+    #[arg(long, value_name = "N", value_parser = flush_messages)]
+    flush_messages: Option<i64>,
+    /// Sync within this many milliseconds [default: the broker's policy]
+    #[arg(long, value_name = "MS", value_parser = value_parser!(i64).range(0..))]
+    flush_ms: Option<i64>,
+    /// Any other topic setting; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    topic_config: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Broker")]
+struct BrokerOptions {
+    /// Measure this running Kafka-compatible broker [default: start a Penstock broker]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    #[arg(conflicts_with_all = ["dir", "config", "overrides"])]
+    bootstrap: Option<String>,
+    /// Report the CPU time and memory of this process of the running broker; may be repeated
+    #[arg(long, value_name = "PID", requires = "bootstrap")]
+    broker_pid: Vec<u32>,
+    /// Folder in which the started broker gets a temporary one [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// server.properties for the started broker; its listeners, quorum and folders are not used
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A setting for the started broker; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = setting)]
+    overrides: Vec<(String, String)>,
+}
+
+fn defaults() -> Workload {
+    Workload::default()
+}
+
+fn flush_messages(text: &str) -> Result<i64, &'static str> {
+    match text.parse() {
+        Ok(records @ 1..) => Ok(records),
+        _ if text == "never" => Ok(i64::MAX),
+        _ => Err("expected a number from 1 up, or `never`"),
+    }
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
+        _ => Err("expected KEY=VALUE"),
+    }
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let is_host = |host: &str| !host.is_empty() && !host.contains([',', '/']);
+    match text.rsplit_once(':') {
+        Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok() => Ok(text.to_owned()),
+        _ => Err("expected one HOST:PORT, such as 127.0.0.1:9092"),
+    }
+}
+
+fn workload(load: LoadOptions, topic: TopicOptions) -> Workload {
+    let mut workload = defaults();
+    workload.rate = load.rate;
+    workload.latency_at = load.latency_at;
+    workload.duration = load.duration.into();
+    workload.warmup = load.warmup.into();
+    workload.record_size = load.record_size.0.try_into().unwrap_or(usize::MAX);
+    workload.batch_records = load.batch_records;
+    workload.linger = load.linger.into();
+    workload.in_flight = load.in_flight;
+    workload.keys = load.keys;
+    workload.producers = load.producers;
+    workload.consumers = load.consumers;
+    workload.threads = load.threads;
+    workload.max_disk = load.max_disk.0;
+    workload.timeout = load.timeout.into();
+    workload.partitions = topic.partitions;
+    workload.replicas = topic.replicas;
+    workload.topic_config = topic.topic_config;
+    let flush = [
+        ("flush.messages", topic.flush_messages),
+        ("flush.ms", topic.flush_ms),
+    ];
+    let given = |(key, value): (&str, Option<i64>)| Some((key.to_owned(), value?.to_string()));
+    (workload.topic_config).extend(flush.into_iter().filter_map(given));
+    workload
+}
+
+fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
+    if let Some(bootstrap) = broker.bootstrap {
+        let mut pids = broker.broker_pid;
+        pids.sort_unstable();
+        pids.dedup();
+        return Ok(Target::Running { bootstrap, pids });
+    }
+    // Not the system's temporary folder, which is often in memory.
+    let dir = std::path::absolute(broker.dir.unwrap_or_else(|| ".".into()))?;
+    fs::create_dir_all(&dir).map_err(|e| format!("cannot use --dir {}: {e}", dir.display()))?;
+    let mut launch = Launch::new(std::env::current_exe()?, dir);
+    launch.config = broker.config;
+    launch.overrides = broker.overrides;
+    Ok(Target::Own(launch))
+}
+
+/// Runs a `penstock bench` subcommand.
+pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
+    let Command::Run(options) = command;
+    let mut lab = Lab::new(
+        target(options.broker)?,
+        workload(options.load, options.topic),
+    )?;
+    let unwritable = |path: &Path, cause| format!("cannot write {}: {cause}", path.display());
+    if let Some(path) = &options.json {
+        probe(path).map_err(|cause| unwritable(path, cause))?;
+    }
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    let measured = (options.acks.iter()).try_for_each(|&acks| lab.measure(acks, &stop));
+    // The levels that finished are worth having even if a later one did not.
+    let report = lab.report();
+    let printed = print(report);
+    if let Some(path) = options.json.as_ref().filter(|_| !report.is_empty()) {
+        let json = serde_json::to_string_pretty(report)? + "\n";
+        fs::write(path, json).map_err(|cause| unwritable(path, cause))?;
+    }
+    measured?;
+    report.verify()?;
+    Ok(printed?)
+}
+
+/// Finds out before the run whether `path` can be written, and leaves it as it was.
+fn probe(path: &Path) -> io::Result<()> {
+    match File::create_new(path) {
+        Ok(_) => fs::remove_file(path),
+        Err(_) => File::options().append(true).open(path).map(drop),
+    }
+}
+
+fn print(report: &Report) -> io::Result<()> {
+    if !report.is_empty() {
+        write!(io::stdout(), "{report}")?;
+    }
+    for warning in report.warnings() {
+        writeln!(io::stderr(), "warning: {warning}")?;
+    }
+    Ok(())
+}
