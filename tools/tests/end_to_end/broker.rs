@@ -1,0 +1,213 @@
+//! Runs `penstock serve` as a child on a temporary folder and a free port, and keeps its log.
+//!
+//! The child never outlives its [`Broker`]. Its log is printed when a test fails.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// How long any condition may take. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+const LISTENING: &str = "listening on PLAINTEXT://127.0.0.1:";
+
+/// Polls until `attempt` gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(what, || condition().then_some(()));
+}
+
+/// One run of the binary.
+pub struct Process {
+    child: Child,
+    log: Arc<Mutex<String>>,
+    log_reader: JoinHandle<()>,
+}
+
+impl Process {
+    /// Later `key=value` settings replace earlier ones and the harness's own.
+    pub fn spawn(folder: &Path, settings: &[&str]) -> Process {
+        let log_dirs = format!("log.dirs={}", folder.display());
+        let defaults = [
+            &log_dirs,
+            "listeners=PLAINTEXT://127.0.0.1:0",
+            "io.backend=io_uring",
+            "num.shards=2",
+        ];
+        let by_key = defaults
+            .iter()
+            .chain(settings)
+            .map(|setting| (setting.split('=').next(), setting));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+        command
+            .arg("serve")
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped());
+        for setting in by_key.collect::<BTreeMap<_, _>>().values() {
+            command.args(["--override", setting]);
+        }
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"PENSTOCK_") {
+                command.env_remove(name);
+            }
+        }
+        let mut child = command.spawn().unwrap();
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let log = Arc::new(Mutex::new(String::new()));
+        let sink = Arc::clone(&log);
+        let log_reader = thread::spawn(move || {
+            for line in stderr.split(b'\n').map_while(Result::ok) {
+                let mut log = sink.lock().unwrap();
+                log.push_str(&String::from_utf8_lossy(&line));
+                log.push('\n');
+            }
+        });
+        Process {
+            child,
+            log,
+            log_reader,
+        }
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    /// Waits for the process to end and for the last of its log.
+    pub fn wait(&mut self) -> ExitStatus {
+        let status = eventually("the broker to exit", || self.child.try_wait().unwrap());
+        wait_until("the end of the log", || self.log_reader.is_finished());
+        status
+    }
+
+    fn wait_for_port(&mut self) -> u16 {
+        eventually("the broker to listen", || {
+            assert!(
+                !self.log_reader.is_finished(),
+                "the broker exited at start-up"
+            );
+            let log = self.log();
+            let (_, rest) = log.split_once(LISTENING)?;
+            rest.split(|c: char| !c.is_ascii_digit())
+                .next()?
+                .parse()
+                .ok()
+        })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only when the child has already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() {
+            eprintln!("---- the broker's log ----\n{}", self.log());
+        }
+    }
+}
+
+/// A serving broker with its folder, which lasts across restarts.
+pub struct Broker {
+    process: Process,
+    folder: TempDir,
+    port: u16,
+    settings: Vec<String>,
+}
+
+impl Broker {
+    pub fn start(settings: &[&str]) -> Broker {
+        let folder = TempDir::new().unwrap();
+        let mut process = Process::spawn(folder.path(), settings);
+        let port = process.wait_for_port();
+        let settings = settings.iter().map(|setting| setting.to_string()).collect();
+        Broker {
+            process,
+            folder,
+            port,
+            settings,
+        }
+    }
+
+    /// Starts a stopped broker again on its folder and port, with these settings changed.
+    pub fn restart(&mut self, changes: &[&str]) {
+        self.settings
+            .push(format!("listeners=PLAINTEXT://{}", self.address()));
+        self.settings
+            .extend(changes.iter().map(|setting| setting.to_string()));
+        let settings: Vec<&str> = self.settings.iter().map(String::as_str).collect();
+        self.process = Process::spawn(self.folder.path(), &settings);
+        assert_eq!(self.process.wait_for_port(), self.port);
+    }
+
+    /// Sends SIGTERM, which must end in exit status 0.
+    pub fn terminate(&mut self) {
+        kill_process(Pid::from_child(&self.process.child), Signal::TERM).unwrap();
+        assert_eq!(self.process.wait().code(), Some(0));
+    }
+
+    pub fn kill(&mut self) {
+        self.process.child.kill().unwrap();
+        self.process.wait();
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn partition_folder(&self, topic: &str, partition: i32) -> PathBuf {
+        self.folder().join(format!("{topic}-{partition}"))
+    }
+
+    /// How many lines of this run's log hold all of `words`.
+    pub fn count_in_log(&self, words: &[&str]) -> usize {
+        let log = self.process.log();
+        log.lines()
+            .filter(|line| words.iter().all(|word| line.contains(word)))
+            .count()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &[&str]) {
+        wait_until(&format!("a log line with {words:?}"), || {
+            self.count_in_log(words) > 0
+        });
+    }
+
+    /// The most memory that the process has had resident.
+    pub fn peak_memory_bytes(&self) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).unwrap();
+        let (_, rest) = status.split_once("VmHWM:").unwrap();
+        rest.split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            * 1024
+    }
+}

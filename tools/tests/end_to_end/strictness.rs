@@ -1,0 +1,71 @@
+//! Input that Apache Kafka 4.4.0 accepts and Penstock refuses.
+
+use crate::batch::{Batch, Codec, LOG_APPEND_TIME};
+use crate::broker::Broker;
+use crate::driver::{Driver, Topic, code};
+
+/// Accepting it would let a producer's second batch overtake a first that failed retriably.
+#[test]
+fn a_partition_never_written_to_takes_only_sequence_0() {
+    let broker = Broker::start(&[]);
+    let mut driver = Driver::connect(&broker.address());
+    let (topic, id) = (driver.create(1, &[]), driver.new_producer_id());
+    let batch = |sequence| Batch::of(&["v"]).sequenced(id, 0, sequence);
+    assert_eq!(
+        driver.produce(&topic, 0, &batch(1)),
+        Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
+    assert_eq!(driver.produce(&topic, 0, &batch(0)), Ok(0));
+}
+
+/// Consumers would see repeated offsets, or offsets that belong to later batches.
+#[test]
+fn offset_deltas_must_count_up_from_0() {
+    let broker = Broker::start(&[]);
+    let mut driver = Driver::connect(&broker.address());
+    let topic = driver.create(1, &[]);
+    for codec in [Codec::Plain, Codec::Gzip] {
+        for deltas in [[0, 0, 2], [0, 5, 9], [1, 0, 2], [-1, 1, 2]] {
+            let mut batch = Batch::of(&["a", "b", "c"]).compressed(codec);
+            for (record, delta) in batch.records.iter_mut().zip(deltas) {
+                record.offset_delta = delta;
+            }
+            assert_eq!(
+                driver.produce(&topic, 0, &batch),
+                Err(code::INVALID_RECORD),
+                "{deltas:?}"
+            );
+        }
+    }
+    assert_eq!(driver.watermarks(&topic, 0), (0, 0));
+}
+
+#[test]
+fn a_client_cannot_pass_its_time_off_as_the_brokers() {
+    let broker = Broker::start(&[]);
+    let mut driver = Driver::connect(&broker.address());
+    let topic = driver.create(1, &[]);
+    let batch = Batch {
+        flags: LOG_APPEND_TIME,
+        ..Batch::of(&["v"])
+    };
+    assert_eq!(
+        driver.produce(&topic, 0, &batch),
+        Err(code::INVALID_TIMESTAMP)
+    );
+    assert_eq!(driver.watermarks(&topic, 0), (0, 0));
+}
+
+#[test]
+fn compaction_is_refused_rather_than_ignored() {
+    let broker = Broker::start(&[]);
+    let mut driver = Driver::connect(&broker.address());
+    for policy in ["compact", "compact,delete"] {
+        let result = driver.try_create(
+            7,
+            Topic::unknown().creatable(1, &[("cleanup.policy", policy)]),
+        );
+        assert_eq!(result.error_code, code::INVALID_CONFIG);
+        assert!(result.error_message.unwrap().contains("compact"));
+    }
+}
