@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_executor::block_on;
+use kafka_protocol::messages::FindCoordinatorRequest;
 use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication,
 };
@@ -79,12 +80,7 @@ fn positions(topic: &Topic, partitions: i32, offset: Offset) -> TopicPartitionLi
 fn consume(driver: &Driver, from: &TopicPartitionList, count: usize) -> Vec<OwnedMessage> {
     let consumer = consumer(driver);
     consumer.assign(from).unwrap();
-    let next = || match consumer.poll(Duration::from_millis(100))? {
-        Ok(message) => Some(message.detach()),
-        // A broker without a group coordinator says so, and assigned partitions flow regardless.
-        Err(KafkaError::MessageConsumption(RDKafkaErrorCode::UnsupportedFeature)) => None,
-        Err(error) => panic!("cannot consume: {error}"),
-    };
+    let next = || Some(consumer.poll(Duration::from_millis(100))?.unwrap().detach());
     (0..count).map(|_| eventually("a record", next)).collect()
 }
 
@@ -137,12 +133,11 @@ fn records_come_back_in_order_at_every_ack_level() {
 
 /// librdkafka silently sends plain batches to a broker whose advertised versions it distrusts.
 #[test]
-fn every_codec_is_really_used() {
+fn gzip_snappy_and_zstd_are_really_used() {
     let mut driver = Driver::start();
     for (name, codec) in [
         ("gzip", Codec::Gzip),
         ("snappy", Codec::Snappy),
-        ("lz4", Codec::Lz4),
         ("zstd", Codec::Zstd),
     ] {
         let stored = round_trip(&mut driver, &[("compression.type", name)]);
@@ -151,6 +146,21 @@ fn every_codec_is_really_used() {
             "{name} was not used"
         );
     }
+}
+
+/// librdkafka takes FindCoordinator 0 as the sign that a broker knows lz4.
+#[test]
+fn lz4_is_used_exactly_when_find_coordinator_is_advertised() {
+    let mut driver = Driver::start();
+    let advertised = driver
+        .client
+        .negotiate::<FindCoordinatorRequest>(0..=0)
+        .is_ok();
+    let stored = round_trip(&mut driver, &[("compression.type", "lz4")]);
+    assert_eq!(
+        stored.iter().any(|batch| batch.codec == Codec::Lz4),
+        advertised
+    );
 }
 
 #[test]
