@@ -1,9 +1,33 @@
 //! The Penstock server.
+//!
+//! [`Config::load`] reads the settings, and [`Server::start`] runs a broker with them. The
+//! modules are listed from the top down: each uses only those after it. `docs/architecture.md`
+//! follows a produce and a fetch through them.
+
+mod server;
+
+mod shard;
+
+mod api;
+
+mod context;
+
+mod connection;
+mod partition;
+
+mod view;
+
+mod failure;
 
 mod controller;
+
 mod data_dir;
+
 mod metadata;
 
+mod bell;
 mod config;
+mod mailbox;
 
 pub use config::{Config, ConfigError};
+pub use server::{Server, ServerError};

@@ -1,6 +1,7 @@
 //! The `penstock` command.
 
 mod bench;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
+    /// Run a broker
+    Serve(serve::Options),
     /// Measure this or any other Kafka-compatible broker
     #[command(subcommand)]
     Bench(bench::Command),
@@ -19,6 +22,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Serve(options) => serve::run(&options),
         Command::Bench(command) => bench::run(command),
     };
     match outcome {

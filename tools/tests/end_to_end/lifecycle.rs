@@ -22,6 +22,8 @@ const EAGER_RETENTION: &str = "log.retention.check.interval.ms=50";
 struct History {
     topic: Topic,
     acknowledged: [Vec<Batch>; PARTITIONS as usize],
+    /// Every start of the broker begins a leader epoch.
+    leader_epoch: i32,
 }
 
 impl History {
@@ -30,6 +32,7 @@ impl History {
         let mut history = History {
             topic,
             acknowledged: Default::default(),
+            leader_epoch: 0,
         };
         history.check_and_extend(broker);
         history
@@ -45,9 +48,13 @@ impl History {
                 let offset = acknowledged.len() as i64;
                 let batch = Batch::of(&[format!("{partition}/{offset:01000}")]);
                 assert_eq!(driver.produce(&self.topic, partition, &batch), Ok(offset));
-                acknowledged.push(batch.stored_at(offset));
+                acknowledged.push(Batch {
+                    leader_epoch: self.leader_epoch,
+                    ..batch.stored_at(offset)
+                });
             }
         }
+        self.leader_epoch += 1;
     }
 }
 

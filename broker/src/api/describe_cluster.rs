@@ -1,0 +1,57 @@
+//! DescribeCluster.
+
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+
+use super::text;
+use crate::connection::Connection;
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::metadata::Image;
+
+/// Create, alter, describe, cluster action, describe and alter configs, and idempotent write.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const BROKER_ENDPOINT: i8 = 1;
+const CONTROLLER_ENDPOINT: i8 = 2;
+
+pub(super) fn handle(
+    context: &Context,
+    connection: &Connection,
+    request: &DescribeClusterRequest,
+) -> DescribeClusterResponse {
+    let mut response = DescribeClusterResponse::default();
+    if request.endpoint_type != BROKER_ENDPOINT {
+        let failure = match request.endpoint_type {
+            CONTROLLER_ENDPOINT => Failure::MismatchedEndpoint,
+            other => Failure::UnsupportedEndpoint(other),
+        };
+        return response
+            .with_error_code(failure.code())
+            .with_error_message(failure.message());
+    }
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    let image = &context.view().image;
+    response
+        .with_cluster_id(text(&image.cluster_id))
+        .with_controller_id(BrokerId(context.node.id.0))
+        .with_brokers(brokers(image, &connection.listener))
+}
+
+/// The brokers that have this listener, each with the address it advertises for it.
+pub(super) fn brokers(image: &Image, listener: &str) -> Vec<DescribeClusterBroker> {
+    let reachable = image.brokers.iter().filter_map(|(id, broker)| {
+        let endpoint = broker
+            .endpoints
+            .iter()
+            .find(|endpoint| endpoint.listener == listener)?;
+        let entry = DescribeClusterBroker::default()
+            .with_broker_id(BrokerId(id.0))
+            .with_host(text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.as_deref().map(text));
+        Some(entry)
+    });
+    reachable.collect()
+}

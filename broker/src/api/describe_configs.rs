@@ -1,0 +1,104 @@
+//! DescribeConfigs, for topics and for this broker.
+
+use std::collections::HashSet;
+
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::config::Described;
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::metadata::check_topic_name;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+pub(super) fn handle(
+    context: &Context,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    // Each resource is answered once, or a small request could ask for a vast reply.
+    let mut seen = HashSet::new();
+    let resources = request
+        .resources
+        .iter()
+        .filter(|asked| seen.insert((asked.resource_type, &asked.resource_name)));
+    let results = resources.map(|resource| {
+        let result = DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name.clone());
+        let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+        let is_asked = |setting: &Described| {
+            keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name)
+        };
+        match settings(context, resource) {
+            Ok(settings) => {
+                let configs = settings
+                    .into_iter()
+                    .filter(is_asked)
+                    .map(|setting| entry(setting, &request));
+                result.with_configs(configs.collect())
+            }
+            Err(failure) => result
+                .with_error_code(failure.code())
+                .with_error_message(failure.message()),
+        }
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn settings(
+    context: &Context,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, Failure> {
+    let (config, name, id) = (
+        context.config(),
+        resource.resource_name.as_str(),
+        context.node.id,
+    );
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name)?;
+            Ok(config.describe_topic(&context.view().route(name)?.topic.configs))
+        }
+        // The empty name asks for the cluster's live defaults, and there are none.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name == id.to_string() => Ok(config.describe_broker()),
+        BROKER => Err(Failure::InvalidRequest(format!(
+            "This is broker {id}, not {name}."
+        ))),
+        other => Err(Failure::InvalidRequest(format!(
+            "Resource type {other} is not supported."
+        ))),
+    }
+}
+
+fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let synonyms = setting
+        .synonyms
+        .into_iter()
+        .filter(|_| request.include_synonyms);
+    let synonyms = synonyms.map(|(name, value, source)| {
+        let synonym = DescribeConfigsSynonym::default().with_name(StrBytes::from_static_str(name));
+        synonym
+            .with_value(value.map(Into::into))
+            .with_source(source)
+    });
+    DescribeConfigsResourceResult::default()
+        .with_name(StrBytes::from_static_str(setting.name))
+        .with_value(setting.value.map(Into::into))
+        .with_read_only(setting.read_only)
+        .with_config_source(setting.source)
+        .with_is_sensitive(setting.sensitive)
+        .with_synonyms(synonyms.collect())
+        .with_config_type(setting.kind)
+        .with_documentation(
+            request
+                .include_documentation
+                .then(|| StrBytes::from_static_str(setting.help)),
+        )
+}

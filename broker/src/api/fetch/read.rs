@@ -1,0 +1,102 @@
+//! The part of a fetch that runs on a partition's own shard.
+
+use std::rc::Rc;
+
+use penstock_engine::disk::CompioFile;
+use penstock_engine::{Offset, ReadLimit, Slice};
+
+use super::Outcome;
+use super::session::Position;
+use crate::bell::Bell;
+use crate::context::{Context, WaitId};
+use crate::view::PartitionId;
+
+#[derive(Clone, Copy)]
+pub(super) struct Want {
+    pub id: PartitionId,
+    pub position: Position,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+    pub records: Option<Slice<CompioFile>>,
+    /// Whether records below the high watermark were left out.
+    pub more: bool,
+}
+
+impl Found {
+    pub fn length(&self) -> u32 {
+        self.records.as_ref().map_or(0, |slice| slice.length)
+    }
+}
+
+/// Reads the partitions in turn, until `max_bytes` are found.
+pub(super) async fn now(owner: Rc<Context>, wants: Vec<Want>, max_bytes: u32) -> Vec<Outcome> {
+    let (mut outcomes, mut total) = (Vec::with_capacity(wants.len()), 0);
+    for want in wants {
+        let room = want.position.max_bytes.min(max_bytes.saturating_sub(total));
+        let limit = if total == 0 {
+            ReadLimit::AtLeastOneBatch(room)
+        } else {
+            ReadLimit::Strict(room)
+        };
+        let outcome = one(&owner, want, limit).await;
+        total += outcome.as_ref().map_or(0, Found::length);
+        outcomes.push(outcome);
+    }
+    outcomes
+}
+
+/// Reads once a partition's high watermark isn't what was `seen`. Gives nothing if cancelled.
+///
+/// The wait is registered before this returns, so a letter that cancels it can't come too early.
+pub(super) fn on_change(
+    owner: Rc<Context>,
+    wait: WaitId,
+    wants: Vec<Want>,
+    seen: &[Offset],
+    max_bytes: u32,
+) -> impl Future<Output = Vec<Outcome>> + use<> {
+    let bell = Rc::new(Bell::default());
+    for (want, seen) in wants.iter().zip(seen) {
+        match owner.partitions.get(want.id) {
+            Ok(partition) => partition.watch(*seen, &bell),
+            Err(_) => bell.ring(),
+        }
+    }
+    owner.waits.borrow_mut().insert(wait, bell.clone());
+    async move {
+        bell.heard().await;
+        let cancelled = owner.waits.borrow_mut().remove(&wait).is_none();
+        if cancelled {
+            Vec::new()
+        } else {
+            now(owner, wants, max_bytes).await
+        }
+    }
+}
+
+pub(super) fn cancel(owner: &Context, wait: WaitId) {
+    if let Some(bell) = owner.waits.borrow_mut().remove(&wait) {
+        bell.ring();
+    }
+}
+
+pub(super) async fn one(owner: &Context, Want { id, position }: Want, limit: ReadLimit) -> Outcome {
+    let partition = owner.partitions.get(id)?;
+    let log = partition.log(position.leader_epoch).await?;
+    let (high_watermark, log_start) = (partition.high_watermark(), log.ends().start);
+    let records = log.read(position.offset, high_watermark, limit).await;
+    let records = records.map_err(|error| partition.read_failure(error))?;
+    let more = records
+        .as_ref()
+        .map_or(position.offset < high_watermark, |slice| !slice.reaches_end);
+    Ok(Found {
+        high_watermark,
+        log_start,
+        records,
+        more,
+    })
+}

@@ -1,0 +1,231 @@
+//! Fetch sessions, which let a consumer name, and be told of, only the partitions that changed.
+//!
+//! A session belongs to its connection, so no other client can touch it and it ends when the
+//! connection does. A client that reconnects is told that its session is unknown, and starts anew,
+//! as it does when Kafka evicts one.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use indexmap::IndexMap;
+use kafka_protocol::messages::{FetchRequest, TopicName};
+use penstock_engine::Offset;
+use uuid::Uuid;
+
+use super::Outcome;
+use crate::context::Node;
+use crate::failure::Failure;
+
+pub(super) const FIRST_TOPIC_ID_VERSION: i16 = 13;
+const NEW_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
+/// A session takes one of the node's slots for each this many partitions, which bounds them all.
+const PARTITIONS_PER_SLOT: usize = 1000;
+/// A longer name is no topic's, and isn't worth keeping.
+const MAX_NAME_BYTES: usize = 249;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum TopicKey {
+    Name(Arc<str>),
+    Id(Uuid),
+}
+
+/// Where a consumer is in a partition.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub offset: Offset,
+    pub max_bytes: u32,
+    pub leader_epoch: i32,
+}
+
+pub(super) struct Entry {
+    pub position: Position,
+    /// The high watermark and log start that the consumer was last told.
+    told: Option<(Offset, Offset)>,
+    was_served: bool,
+}
+
+/// Partitions in the order they are served.
+pub(super) type Entries = IndexMap<(TopicKey, i32), Entry>;
+
+/// A session between two fetches.
+pub(in crate::api) struct Session {
+    lease: Lease,
+    entries: Entries,
+}
+
+struct Lease {
+    node: Arc<Node>,
+    slots: usize,
+    id: i32,
+    next_epoch: i32,
+    uses_ids: bool,
+}
+
+impl Lease {
+    /// Takes the slots that `entries` need, and says whether the session may go on.
+    fn cover(&mut self, entries: &Entries) -> bool {
+        let more = (entries.len() / PARTITIONS_PER_SLOT + 1).saturating_sub(self.slots);
+        let limit = self.node.config.fetch_session_slots;
+        let take = |taken: usize| Some(taken + more).filter(|taken| *taken <= limit);
+        if more > 0
+            && self
+                .node
+                .fetch_session_slots
+                .fetch_update(Relaxed, Relaxed, take)
+                .is_err()
+        {
+            return false;
+        }
+        self.slots += more;
+        !entries
+            .keys()
+            .any(|(topic, _)| matches!(topic, TopicKey::Name(name) if name.len() > MAX_NAME_BYTES))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.node.fetch_session_slots.fetch_sub(self.slots, Relaxed);
+    }
+}
+
+/// One fetch, in a session or not.
+pub(super) struct Round {
+    pub entries: Entries,
+    lease: Option<Lease>,
+}
+
+/// Works out which partitions a request is about. Takes `session` if the request uses or ends it.
+pub(super) fn begin(
+    session: &mut Option<Session>,
+    node: &Arc<Node>,
+    version: i16,
+    request: FetchRequest,
+) -> Result<Round, Failure> {
+    let uses_ids = version >= FIRST_TOPIC_ID_VERSION;
+    let is_named = |session: &mut Session| session.lease.id == request.session_id;
+    if matches!(request.session_epoch, NEW_SESSION | NO_SESSION) {
+        let wanted = request.session_epoch == NEW_SESSION;
+        session.take_if(|session| wanted || is_named(session));
+        let mut entries = Entries::new();
+        add(&mut entries, &request, uses_ids);
+        let lease = (wanted && !entries.is_empty()).then(|| {
+            let id = (Uuid::new_v4().as_fields().0 as i32 & i32::MAX).max(1);
+            Lease {
+                node: node.clone(),
+                slots: 0,
+                id,
+                next_epoch: 1,
+                uses_ids,
+            }
+        });
+        let lease = lease.and_then(|mut lease| lease.cover(&entries).then_some(lease));
+        return Ok(Round { entries, lease });
+    }
+
+    let known = session
+        .take_if(is_named)
+        .ok_or(Failure::UnknownFetchSession)?;
+    let (stale, mixed) = (
+        known.lease.next_epoch != request.session_epoch,
+        known.lease.uses_ids != uses_ids,
+    );
+    if stale || mixed {
+        *session = Some(known);
+        return Err(if stale {
+            Failure::WrongFetchSessionEpoch
+        } else {
+            Failure::MixedFetchSession
+        });
+    }
+    let Session {
+        mut lease,
+        mut entries,
+    } = known;
+    add(&mut entries, &request, uses_ids);
+    for topic in &request.forgotten_topics_data {
+        let key = topic_key(&topic.topic, topic.topic_id, uses_ids);
+        for index in &topic.partitions {
+            entries.swap_remove(&(key.clone(), *index));
+        }
+    }
+    if !lease.cover(&entries) {
+        return Err(Failure::UnknownFetchSession);
+    }
+    lease.next_epoch = lease.next_epoch.checked_add(1).unwrap_or(1);
+    Ok(Round {
+        lease: Some(lease).filter(|_| !entries.is_empty()),
+        entries,
+    })
+}
+
+impl Round {
+    pub fn is_remembered(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    pub fn session_id(&self) -> i32 {
+        self.lease.as_ref().map_or(0, |lease| lease.id)
+    }
+
+    /// Remembers what the reply says, and sends the partitions that had records to the back, so
+    /// that a reply's size limit starves none.
+    pub fn note(&mut self, outcomes: &[Outcome]) {
+        if !self.is_remembered() {
+            return;
+        }
+        for (entry, outcome) in self.entries.values_mut().zip(outcomes) {
+            let found = outcome.as_ref().ok();
+            entry.told = found.map(|found| (found.high_watermark, found.log_start));
+            entry.was_served = found.is_some_and(|found| found.records.is_some());
+        }
+        self.entries.sort_by_key(|_, entry| entry.was_served);
+    }
+
+    pub fn finish(self) -> Option<Session> {
+        Some(Session {
+            lease: self.lease?,
+            entries: self.entries,
+        })
+    }
+}
+
+impl Entry {
+    /// Whether the reply must mention this partition.
+    pub fn has_news(&self, outcome: &Outcome) -> bool {
+        !outcome.as_ref().is_ok_and(|found| {
+            found.records.is_none() && self.told == Some((found.high_watermark, found.log_start))
+        })
+    }
+}
+
+fn add(entries: &mut Entries, request: &FetchRequest, uses_ids: bool) {
+    for topic in &request.topics {
+        let key = topic_key(&topic.topic, topic.topic_id, uses_ids);
+        for asked in &topic.partitions {
+            let position = Position {
+                offset: Offset(asked.fetch_offset),
+                max_bytes: asked.partition_max_bytes.max(0) as u32,
+                leader_epoch: asked.current_leader_epoch,
+            };
+            let fresh = Entry {
+                position,
+                told: None,
+                was_served: false,
+            };
+            entries
+                .entry((key.clone(), asked.partition))
+                .or_insert(fresh)
+                .position = position;
+        }
+    }
+}
+
+fn topic_key(name: &TopicName, id: Uuid, uses_ids: bool) -> TopicKey {
+    if uses_ids {
+        TopicKey::Id(id)
+    } else {
+        TopicKey::Name(name.as_str().into())
+    }
+}

@@ -1,0 +1,107 @@
+//! ListOffsets. Every answer is at or below the high watermark.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use penstock_engine::{LeaderEpoch, Offset};
+
+use super::{repeated, scatter};
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::partition::Partition;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const FIRST_LEADER_EPOCH_VERSION: i16 = 4;
+const FIRST_MAX_TIMESTAMP_VERSION: i16 = 7;
+
+/// An offset, its timestamp or −1, and its epoch.
+type Answer = Option<(Offset, i64, LeaderEpoch)>;
+
+pub(super) async fn handle(
+    context: &Context,
+    version: i16,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let view = context.view();
+    let all = || {
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.name, asked)))
+    };
+    let twice = repeated(all().map(|(topic, asked)| (topic, asked.partition_index)));
+    let lowest = if version >= FIRST_MAX_TIMESTAMP_VERSION {
+        MAX_TIMESTAMP
+    } else {
+        EARLIEST
+    };
+    let questions = all().map(|(topic, asked)| {
+        if twice.contains(&(topic, asked.partition_index)) {
+            return Err(Failure::InvalidRequest(
+                "the partition is given more than once".into(),
+            ));
+        } else if asked.timestamp < lowest {
+            return Err(Failure::Unsupported("this version has no such timestamp"));
+        }
+        Ok((
+            view.route(topic)?.locate(asked.partition_index)?,
+            (asked.current_leader_epoch, asked.timestamp),
+        ))
+    });
+    let mut answers = scatter::ask(context, questions, look_up).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .zip(&mut answers)
+            .map(|(asked, answer)| {
+                let entry = ListOffsetsPartitionResponse::default()
+                    .with_partition_index(asked.partition_index);
+                match answer {
+                    Ok(Some((offset, timestamp, epoch))) => {
+                        let epoch = if version >= FIRST_LEADER_EPOCH_VERSION {
+                            epoch.0
+                        } else {
+                            -1
+                        };
+                        entry
+                            .with_offset(offset.0)
+                            .with_timestamp(timestamp)
+                            .with_leader_epoch(epoch)
+                    }
+                    Ok(None) => entry,
+                    Err(failure) => entry.with_error_code(failure.code()),
+                }
+            });
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+async fn look_up(
+    partition: Rc<Partition>,
+    (leader_epoch, timestamp): (i32, i64),
+) -> Result<Answer, Failure> {
+    let log = partition.log(leader_epoch).await?;
+    let (high_watermark, epoch) = (partition.high_watermark(), partition.leader_epoch());
+    let found = match timestamp {
+        LATEST => return Ok(Some((high_watermark, -1, epoch))),
+        EARLIEST => {
+            let start = log.ends().start;
+            let first = log.epoch_at(start).filter(|_| start < log.ends().assigned);
+            return Ok(Some((start, -1, first.unwrap_or(epoch))));
+        }
+        MAX_TIMESTAMP => log.find_newest(high_watermark).await,
+        _ => log.find_time(timestamp, high_watermark).await,
+    };
+    let found = found.map_err(|error| partition.read_failure(error))?;
+    Ok(found.map(|found| (found.offset, found.timestamp, found.leader_epoch)))
+}

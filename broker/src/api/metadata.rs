@@ -1,0 +1,172 @@
+//! Metadata, which also creates the topics that a client asks about if both sides allow it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use indexmap::IndexSet;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use uuid::Uuid;
+
+use super::create_topics::{self, MAX_PARTITIONS_AT_ONCE};
+use super::describe_cluster::{self, CLUSTER_OPERATIONS};
+use super::text;
+use crate::connection::Connection;
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::metadata::{Image, Layout, NewTopic, NodeId, Refusal, Topic, check_topic_name};
+
+/// Read, write, create, delete, alter, describe, and describe and alter configs: all that apply.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const FIRST_TOPIC_ID_VERSION: i16 = 12;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Asked {
+    Name(TopicName),
+    Id(Uuid),
+}
+
+pub(super) async fn handle(
+    context: &Context,
+    connection: &Connection,
+    version: i16,
+    request: MetadataRequest,
+) -> MetadataResponse {
+    // Version 0 has no null list, so an empty one means all topics.
+    let asked = request
+        .topics
+        .filter(|topics| version > 0 || !topics.is_empty())
+        .map(|topics| {
+            let key = |name, id: Uuid| match name {
+                Some(name) if id.is_nil() => Asked::Name(name),
+                _ => Asked::Id(id),
+            };
+            topics
+                .into_iter()
+                .map(|topic| key(topic.name, topic.topic_id))
+                .collect::<IndexSet<_>>()
+        });
+    let mut refusals = HashMap::new();
+    if request.allow_auto_topic_creation && context.config().auto_create_topics {
+        refusals = create_missing(context, asked.iter().flatten()).await;
+    }
+
+    let image = &context.view().image;
+    let mut topics: Vec<_> = match asked {
+        None => image.topics().map(|topic| describe(topic)).collect(),
+        Some(asked) => asked
+            .into_iter()
+            .map(|asked| look_up(image, asked, version, &refusals))
+            .collect(),
+    };
+    if request.include_topic_authorized_operations {
+        topics
+            .iter_mut()
+            .for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+    }
+    let brokers = describe_cluster::brokers(image, &connection.listener)
+        .into_iter()
+        .map(|broker| {
+            let entry = MetadataResponseBroker::default().with_node_id(broker.broker_id);
+            entry
+                .with_host(broker.host)
+                .with_port(broker.port)
+                .with_rack(broker.rack)
+        });
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers.collect())
+        .with_cluster_id(Some(text(&image.cluster_id)))
+        .with_controller_id(BrokerId(context.node.id.0))
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// Creates the named topics that don't exist, and gives the reason for each that it couldn't.
+async fn create_missing(
+    context: &Context,
+    asked: impl Iterator<Item = &Asked>,
+) -> HashMap<String, Failure> {
+    let (config, view) = (context.config(), context.view());
+    let (partitions, replication_factor) =
+        (config.num_partitions, config.default_replication_factor);
+    let names = asked.filter_map(|asked| match asked {
+        Asked::Name(name) if view.route(name).is_err() && check_topic_name(name).is_ok() => {
+            Some(name.to_string())
+        }
+        _ => None,
+    });
+    let names: Vec<String> = names
+        .take((MAX_PARTITIONS_AT_ONCE / partitions as usize).max(1))
+        .collect();
+    let topics = names.iter().map(|name| NewTopic {
+        id: Uuid::new_v4(),
+        name: name.clone(),
+        layout: Layout::Spread {
+            partitions,
+            replication_factor,
+        },
+        configs: BTreeMap::new(),
+    });
+    let outcomes = create_topics::create(context, topics.collect()).await;
+    names
+        .into_iter()
+        .zip(outcomes)
+        .filter_map(|(name, outcome)| Some((name, outcome.err()?)))
+        .collect()
+}
+
+fn look_up(
+    image: &Image,
+    asked: Asked,
+    version: i16,
+    refusals: &HashMap<String, Failure>,
+) -> MetadataResponseTopic {
+    let failed =
+        |failure: Failure| MetadataResponseTopic::default().with_error_code(failure.code());
+    match asked {
+        Asked::Id(_) if version < FIRST_TOPIC_ID_VERSION => failed(Failure::InvalidRequest(
+            "topic ids need Metadata version 12".into(),
+        )),
+        Asked::Id(id) => match image.topic_by_id(id) {
+            Some(topic) => describe(topic),
+            None => failed(Failure::UnknownTopicId)
+                .with_name(None)
+                .with_topic_id(id),
+        },
+        Asked::Name(name) => match image.topic(&name) {
+            Some(topic) => describe(topic),
+            None => {
+                let failure = match (check_topic_name(&name), refusals.get(name.as_str())) {
+                    (Err(refusal), _) => refusal.into(),
+                    (
+                        _,
+                        Some(Failure::Refused(Refusal::TopicExists(_)) | Failure::Controller(_))
+                        | None,
+                    ) => Failure::UnknownPartition,
+                    (_, Some(failure)) => failure.clone(),
+                };
+                failed(failure).with_name(Some(name))
+            }
+        },
+    }
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
+    let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_leader_id(BrokerId(partition.leader.map_or(-1, |leader| leader.0)))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(ids(&partition.replicas))
+            .with_isr_nodes(ids(&partition.isr))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(TopicName(text(&topic.name))))
+        .with_topic_id(topic.id)
+        .with_partitions(partitions.collect())
+}

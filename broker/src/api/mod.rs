@@ -1,0 +1,165 @@
+//! Kafka's requests, a file each.
+//!
+//! Produce requests are pipelined: the next request is read while earlier batches are on their way
+//! to the disk. Any other request waits for the replies before it, and holds up those after it, so
+//! a connection sees its requests take effect in order, as it does with Kafka.
+
+mod api_versions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod scatter;
+
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
+use penstock_wire::{GuardError, Head, encode_response, guard};
+
+use crate::connection::{Charge, Closing, Connection, Reply};
+use crate::context::Context;
+
+/// The requests of one connection, and what they remember from one to the next.
+pub(crate) struct Requests {
+    context: Rc<Context>,
+    connection: Rc<Connection>,
+    fetch_session: Option<fetch::Session>,
+}
+
+impl Requests {
+    pub fn new(context: Rc<Context>, connection: Rc<Connection>) -> Requests {
+        Requests {
+            context,
+            connection,
+            fetch_session: None,
+        }
+    }
+
+    /// Handles one frame as far as it must be before the next is read.
+    pub async fn handle(&mut self, mut frame: Bytes, charge: Charge) -> Result<(), Closing> {
+        let head = match guard(&frame, self.context.config().request_max_elements) {
+            Ok(head) => head,
+            Err(GuardError::UnsupportedVersion {
+                api: ApiKey::ApiVersions,
+                correlation_id,
+                ..
+            }) => {
+                self.connection
+                    .reserve_reply()
+                    .fill(api_versions::unsupported(correlation_id));
+                return Ok(());
+            }
+            Err(error @ GuardError::TooManyElements { .. }) => {
+                return Err(Closing::BadRequest(format!(
+                    "{error} (request.max.elements)"
+                )));
+            }
+            Err(error) => return Err(Closing::BadRequest(error.to_string())),
+        };
+        let body = frame.split_off(head.body_start);
+        drop(frame);
+        if head.api == ApiKey::Produce {
+            produce::handle(
+                &self.context,
+                &self.connection,
+                head,
+                decode(&head, body)?,
+                charge,
+            )
+            .await;
+            return Ok(());
+        }
+        if !self.connection.replies_sent().await {
+            return Err(Closing::Gone);
+        }
+        let slot = self.connection.reserve_reply();
+        slot.fill(
+            Box::pin(self.answer(&head, body, charge))
+                .await
+                .unwrap_or_else(Reply::Close),
+        );
+        Ok(())
+    }
+
+    async fn answer(&mut self, head: &Head, body: Bytes, charge: Charge) -> Result<Reply, Closing> {
+        let (context, connection, version) = (&*self.context, &*self.connection, head.version);
+        Ok(match head.api {
+            ApiKey::Fetch => {
+                let request = (decode(head, body)?, charge);
+                fetch::handle(context, connection, &mut self.fetch_session, head, request).await
+            }
+            ApiKey::ListOffsets => encode(
+                head,
+                &list_offsets::handle(context, version, decode(head, body)?).await,
+            ),
+            ApiKey::Metadata => encode(
+                head,
+                &metadata::handle(context, connection, version, decode(head, body)?).await,
+            ),
+            ApiKey::OffsetForLeaderEpoch => encode(
+                head,
+                &offset_for_leader_epoch::handle(context, decode(head, body)?).await,
+            ),
+            ApiKey::ApiVersions => {
+                encode(head, &api_versions::handle(version, &decode(head, body)?))
+            }
+            ApiKey::CreateTopics => encode(
+                head,
+                &create_topics::handle(context, decode(head, body)?).await,
+            ),
+            ApiKey::DeleteTopics => encode(
+                head,
+                &delete_topics::handle(context, version, decode(head, body)?).await,
+            ),
+            ApiKey::InitProducerId => encode(
+                head,
+                &init_producer_id::handle(context, &decode(head, body)?).await,
+            ),
+            ApiKey::DescribeConfigs => encode(
+                head,
+                &describe_configs::handle(context, decode(head, body)?),
+            ),
+            ApiKey::DescribeCluster => encode(
+                head,
+                &describe_cluster::handle(context, connection, &decode(head, body)?),
+            ),
+            other => unreachable!("the guard lets {other:?} through, and nothing handles it"),
+        })
+    }
+}
+
+fn decode<R: Decodable>(head: &Head, mut body: Bytes) -> Result<R, Closing> {
+    R::decode(&mut body, head.version)
+        .map_err(|cause| Closing::BadRequest(format!("malformed {:?} request: {cause}", head.api)))
+}
+
+fn encode<R: Encodable + HeaderVersion>(head: &Head, response: &R) -> Reply {
+    let mut frame = BytesMut::with_capacity(128);
+    match encode_response(&mut frame, head, response) {
+        Ok(()) => Reply::Bytes(frame.freeze()),
+        Err(cause) => Reply::Close(Closing::BadRequest(format!(
+            "can't answer {:?}: {cause}",
+            head.api
+        ))),
+    }
+}
+
+fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
+
+/// The keys that occur more than once.
+fn repeated<K: Clone + Eq + std::hash::Hash>(
+    keys: impl Iterator<Item = K>,
+) -> std::collections::HashSet<K> {
+    let mut seen = std::collections::HashSet::new();
+    keys.filter(|key| !seen.insert(key.clone())).collect()
+}

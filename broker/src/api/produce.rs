@@ -1,0 +1,222 @@
+//! Produce. Batches are validated on the connection's shard, and appended on their partitions'.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use penstock_engine::format::{Batch, BatchError, Compression, Rules};
+use penstock_wire::Head;
+
+use crate::config::TopicConfig;
+use crate::connection::{Charge, Closing, Connection, Reply, Slot};
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::mailbox::Ticket;
+use crate::partition::Stored;
+use crate::view::{PartitionId, Route};
+
+const FIRST_ZSTD_VERSION: i16 = 7;
+
+/// Starts the appends. The reply follows when the last of them is held.
+pub(super) async fn handle(
+    context: &Rc<Context>,
+    connection: &Rc<Connection>,
+    head: Head,
+    request: ProduceRequest,
+    charge: Charge,
+) {
+    let pending = Rc::new(Pending {
+        context: context.clone(),
+        connection: connection.clone(),
+        slot: Some(connection.reserve_reply()),
+        head,
+        acks: request.acks,
+        response: RefCell::default(),
+        _charge: charge,
+    });
+    let view = context.view();
+    for (topic_at, topic) in request.topic_data.into_iter().enumerate() {
+        let route = view.route(&topic.name);
+        pending.add_topic(&topic);
+        for (partition_at, data) in topic.partition_data.into_iter().enumerate() {
+            let (at, records) = ((topic_at, partition_at), data.records.unwrap_or_default());
+            let started = async { start(&pending, at, route.clone()?, data.index, records).await };
+            if let Err(failure) = started.await {
+                pending.fail(at, &failure);
+            }
+        }
+    }
+}
+
+async fn start(
+    pending: &Rc<Pending>,
+    at: (usize, usize),
+    route: &Route,
+    index: i32,
+    records: Bytes,
+) -> Result<(), Failure> {
+    let context = &pending.context;
+    let (owner, id) = route.locate(index)?;
+    let config = route.config.as_ref().map_err(|_| Failure::Storage)?;
+    let mut batch = only_batch(records, pending.head.version, config)?;
+    if !matches!(pending.acks, -1..=1) {
+        return Err(Failure::InvalidAcks(pending.acks));
+    }
+
+    let decompressing = (batch.compression()? != Compression::None).then(Instant::now);
+    let valid = batch.validate(
+        &rules(config, context.unix_ms()),
+        &mut context.scratch.borrow_mut(),
+    );
+    if let Some(since) = decompressing {
+        pending.connection.rest_after(since.elapsed()).await;
+    }
+    valid?;
+
+    let (waiting, stamped) = (pending.clone(), config.log_append_time);
+    let ticket = context.post.ticket(move |outcome| match outcome {
+        Ok(stored) => waiting.succeed(at, &stored, stamped),
+        Err(failure) => waiting.fail(at, &failure),
+    });
+    context
+        .post
+        .send(owner, move |owner| append(owner, id, batch, ticket));
+    Ok(())
+}
+
+fn append(
+    owner: &Rc<Context>,
+    id: PartitionId,
+    batch: Batch,
+    ticket: Ticket<Result<Stored, Failure>>,
+) {
+    match owner.partitions.get(id) {
+        Ok(partition) => {
+            let owner = owner.clone();
+            partition.append(
+                batch,
+                Box::new(move |outcome| owner.post.answer(ticket, outcome)),
+            );
+        }
+        Err(failure) => owner.post.answer(ticket, Err(failure)),
+    }
+}
+
+/// The one batch that a request has for a partition.
+fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<Batch, Failure> {
+    let not_one = BatchError::Invalid("a partition's records must be exactly one whole batch");
+    if records.len() > config.max_message_bytes {
+        return Err(Failure::BatchTooLarge {
+            size: records.len(),
+            limit: config.max_message_bytes,
+        });
+    }
+    let batch = Batch::split(&mut records)?
+        .filter(|_| records.is_empty())
+        .ok_or(not_one)?;
+    if batch.compression()? == Compression::Zstd && version < FIRST_ZSTD_VERSION {
+        Err(Failure::ZstdTooEarly)
+    } else if batch.is_transactional() {
+        Err(Failure::Transactional)
+    } else {
+        Ok(batch)
+    }
+}
+
+fn rules(config: &TopicConfig, now_ms: i64) -> Rules {
+    if config.log_append_time {
+        return Rules::LogAppendTime(now_ms);
+    }
+    let earliest = now_ms.saturating_sub(config.timestamp_before_max_ms);
+    Rules::CreateTime(earliest..=now_ms.saturating_add(config.timestamp_after_max_ms))
+}
+
+/// A request whose appends are under way. Each holds a reference, and the last to go replies.
+struct Pending {
+    context: Rc<Context>,
+    connection: Rc<Connection>,
+    slot: Option<Slot>,
+    head: Head,
+    acks: i16,
+    response: RefCell<ProduceResponse>,
+    _charge: Charge,
+}
+
+impl Pending {
+    fn add_topic(&self, topic: &kafka_protocol::messages::produce_request::TopicProduceData) {
+        let blank = |index| {
+            PartitionProduceResponse::default()
+                .with_index(index)
+                .with_base_offset(-1)
+        };
+        let partitions = topic
+            .partition_data
+            .iter()
+            .map(|data| blank(data.index))
+            .collect();
+        let topic = TopicProduceResponse::default().with_name(topic.name.clone());
+        self.response
+            .borrow_mut()
+            .responses
+            .push(topic.with_partition_responses(partitions));
+    }
+
+    fn succeed(&self, (topic, partition): (usize, usize), stored: &Stored, stamped: bool) {
+        let entry = &mut self.response.borrow_mut().responses[topic].partition_responses[partition];
+        entry.base_offset = stored.place.base_offset.0;
+        entry.log_start_offset = stored.log_start.0;
+        entry.log_append_time_ms = if stamped {
+            stored.place.max_timestamp
+        } else {
+            -1
+        };
+    }
+
+    fn fail(&self, (topic, partition): (usize, usize), failure: &Failure) {
+        let topic = &mut self.response.borrow_mut().responses[topic];
+        let entry = &mut topic.partition_responses[partition];
+        entry.error_code = failure.code();
+        entry.error_message = failure.message();
+        if let Failure::Batch(BatchError::Timestamp { index, .. }) = failure {
+            let culprit = BatchIndexAndErrorMessage::default().with_batch_index(*index);
+            entry
+                .record_errors
+                .push(culprit.with_batch_index_error_message(failure.message()));
+        }
+        let (peer, name, index) = (self.connection.peer, topic.name.as_str(), entry.index);
+        self.context.complain(format_args!(
+            "refused a batch from {peer} for {name:.249?} partition {index}: {failure}"
+        ));
+    }
+
+    fn reply(&self) -> Reply {
+        let response = self.response.borrow();
+        if self.acks != 0 {
+            return super::encode(&self.head, &*response);
+        }
+        // Closing is the only way to tell such a producer that something is wrong.
+        let mut partitions = response
+            .responses
+            .iter()
+            .flat_map(|topic| &topic.partition_responses);
+        match partitions.find_map(|partition| partition.error_message.as_ref()) {
+            Some(cause) => Reply::Close(Closing::BadRequest(format!(
+                "a produce with acks=0 failed: {cause}"
+            ))),
+            None => Reply::None,
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Some(slot) = self.slot.take() {
+            slot.fill(self.reply());
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Reads request frames from the socket.
+//!
+//! Small requests share a buffer, many to a read. A large one gets a buffer of its own as soon as
+//! its size is known, and the kernel fills that directly. Frames are views of these buffers, which
+//! go on to the disk as they are.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes, BytesMut};
+use compio::BufResult;
+use compio::buf::{IntoInner, IoBuf};
+use compio::driver::op::{BufResultExt, Recv, RecvFlags};
+use futures_util::future::select;
+
+use super::{Charge, Closing, Connection};
+
+const PREFIX_BYTES: usize = 4;
+/// The size of the shared buffer, and so of the largest request that counts as small.
+const SHARED_BYTES: usize = 32 << 10;
+/// With less room than this left in the shared buffer, the next request starts a new one.
+const LEAST_ROOM_BYTES: usize = 4 << 10;
+/// The most that one read takes, and so can overshoot the budget by.
+const READ_BYTES: usize = 512 << 10;
+
+pub(crate) struct Receiver<'a> {
+    connection: &'a Connection,
+    buffer: BytesMut,
+    /// For the bytes in `buffer`.
+    charge: Charge,
+    max_request_bytes: usize,
+    timeout: Duration,
+    /// Whether the last request was large, and so the next is likely to be.
+    expects_large: bool,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn new(connection: &'a Connection, max_request_bytes: usize, timeout: Duration) -> Self {
+        let (buffer, charge) = (BytesMut::new(), Charge::none(connection.budget.clone()));
+        Receiver {
+            connection,
+            buffer,
+            charge,
+            max_request_bytes,
+            timeout,
+            expects_large: false,
+        }
+    }
+
+    /// The next request without its size prefix, and its share of the budget.
+    pub async fn next(&mut self) -> Result<(Bytes, Charge), Closing> {
+        if !self.connection.replies.room().await {
+            return Err(Closing::Gone);
+        }
+        // Only time spent waiting for the client counts against it.
+        let mut time_left = self.timeout;
+        loop {
+            let size = self.frame_size()?;
+            if let Some(size) = size.filter(|size| *size <= self.buffer.len()) {
+                return Ok(self.take_frame(size));
+            }
+            self.admit(size).await;
+            self.make_room(size);
+
+            let started = (!self.buffer.is_empty()).then(Instant::now);
+            self.connection
+                .receive_deadline
+                .set(started.and_then(|at| at.checked_add(time_left)));
+            let received = self.receive().await;
+            self.connection.receive_deadline.set(None);
+            if received == 0 {
+                return Err(if started.is_some() {
+                    Closing::CutShort
+                } else {
+                    Closing::Gone
+                });
+            }
+            let now = Instant::now();
+            time_left = time_left.saturating_sub(now - started.unwrap_or(now));
+            self.connection.active_at.set(now);
+            self.charge.add(received);
+        }
+    }
+
+    /// The size of the frame at the start of the buffer, prefix included, once it is known.
+    fn frame_size(&self) -> Result<Option<usize>, Closing> {
+        let Some(prefix) = self.buffer.first_chunk() else {
+            return Ok(None);
+        };
+        let (size, limit) = (i32::from_be_bytes(*prefix), self.max_request_bytes);
+        match usize::try_from(size) {
+            Ok(size) if size <= limit => Ok(Some(PREFIX_BYTES + size)),
+            _ => Err(Closing::RequestSize { size, limit }),
+        }
+    }
+
+    fn take_frame(&mut self, size: usize) -> (Bytes, Charge) {
+        let mut frame = self.buffer.split_to(size).freeze();
+        frame.advance(PREFIX_BYTES);
+        self.expects_large = size > SHARED_BYTES;
+        if self.expects_large {
+            // Let go of the large buffer, and read no more than a prefix before the next one.
+            let next_prefix =
+                std::mem::replace(&mut self.buffer, BytesMut::with_capacity(PREFIX_BYTES));
+            self.buffer.extend_from_slice(&next_prefix);
+        }
+        (frame, self.charge.split(size))
+    }
+
+    /// Waits until the budget allows another read.
+    async fn admit(&mut self, size: Option<usize>) {
+        let Connection {
+            budget,
+            replies,
+            held_back,
+            ..
+        } = self.connection;
+        let is_small = size.is_none_or(|size| size <= SHARED_BYTES);
+        while !(budget.has_room()
+            || replies.is_sealed()
+            || if is_small {
+                replies.all_ready()
+            } else {
+                self.charge.overdraw()
+            })
+        {
+            held_back.set(true);
+            select(Box::pin(budget.released()), Box::pin(replies.progress())).await;
+            held_back.set(false);
+        }
+    }
+
+    fn make_room(&mut self, size: Option<usize>) {
+        let (needed, fresh) = match size {
+            // The next request's prefix comes with the last read of this one.
+            Some(size) if size > SHARED_BYTES => (size + PREFIX_BYTES, size + PREFIX_BYTES),
+            Some(size) => (size, SHARED_BYTES),
+            None if self.expects_large => return,
+            None => (LEAST_ROOM_BYTES, SHARED_BYTES),
+        };
+        let missing = fresh.saturating_sub(self.buffer.len());
+        if self.buffer.capacity() < needed && !self.buffer.try_reclaim(missing) {
+            let partial = std::mem::replace(&mut self.buffer, BytesMut::with_capacity(fresh));
+            self.buffer.extend_from_slice(&partial);
+        }
+    }
+
+    /// Reads into the buffer's spare room. Gives 0 if the stream has ended or broken.
+    #[allow(unsafe_code)]
+    async fn receive(&mut self) -> usize {
+        let buffer = std::mem::take(&mut self.buffer);
+        let room = buffer.len()..buffer.capacity().min(buffer.len() + READ_BYTES);
+        let receive = Recv::new(
+            self.connection.socket.clone(),
+            buffer.slice(room),
+            RecvFlags::empty(),
+        );
+        let done = compio::runtime::submit(receive).await.into_inner();
+        // SAFETY: the kernel has filled as many bytes of the room as it reports.
+        let BufResult(received, room) = unsafe { done.map_advanced() };
+        self.buffer = room.into_inner();
+        received.unwrap_or(0)
+    }
+}

@@ -1,0 +1,152 @@
+//! Writes replies to the socket, which never blocks: bytes by `sendmsg`, records by `sendfile`.
+//!
+//! `sendfile` would wait for the disk if a page weren't cached. So each stretch is probed first,
+//! and a cold one is read through the ring, which caches it without holding up the shard.
+
+use std::io::{self, IoSlice, IoSliceMut};
+
+use bytes::Bytes;
+use compio::driver::op::{Interest, PollOnce};
+use penstock_engine::Slice;
+use penstock_engine::disk::{CompioDisk, CompioFile, Disk};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg, sockopt};
+
+use super::{Closing, Connection, Part, Reply};
+
+/// How much is probed and sent before other tasks get a turn.
+const STRETCH_BYTES: u64 = 1 << 20;
+/// The kernel reads ahead and evicts in runs of pages, so a sample this far apart finds the gaps.
+const PROBE_STRIDE_BYTES: usize = 64 << 10;
+/// A stalled reply with less than this in memory isn't counted against the budget.
+const UNCOUNTED_BYTES: usize = 64 << 10;
+
+impl Connection {
+    /// Sends replies as they become ready, until the connection ends.
+    pub async fn send_replies(&self, disk: &CompioDisk) {
+        let (mut ready, mut run) = (Vec::new(), Vec::new());
+        loop {
+            self.replies.next(&mut ready).await;
+            let sent = if ready.is_empty() {
+                Err(Closing::Gone)
+            } else {
+                self.send(&mut ready, &mut run, disk).await
+            };
+            if let Err(cause) = sent {
+                return self.abort(cause);
+            }
+            self.active_at.set(std::time::Instant::now());
+        }
+    }
+
+    /// Sends replies in order. Consecutive bytes gather in `run`, and go in one call.
+    async fn send(
+        &self,
+        ready: &mut Vec<Reply>,
+        run: &mut Vec<Bytes>,
+        disk: &CompioDisk,
+    ) -> Result<(), Closing> {
+        for reply in ready.drain(..) {
+            match reply {
+                Reply::None => {}
+                Reply::Bytes(bytes) => run.push(bytes),
+                Reply::Parts(parts) => Box::pin(self.send_parts(parts, run, disk)).await?,
+                Reply::Close(cause) => return self.send_bytes(run).await.and(Err(cause)),
+            }
+        }
+        self.send_bytes(run).await
+    }
+
+    async fn send_parts(
+        &self,
+        parts: Vec<Part>,
+        run: &mut Vec<Bytes>,
+        disk: &CompioDisk,
+    ) -> Result<(), Closing> {
+        // Otherwise each part would end a packet.
+        let _ = sockopt::set_tcp_cork(&self.socket, true);
+        for part in parts {
+            match part {
+                Part::Bytes(bytes) => run.push(bytes),
+                Part::Stored(slice) => {
+                    self.send_bytes(run).await?;
+                    self.send_stored(&slice, disk).await?;
+                }
+            }
+        }
+        self.send_bytes(run).await?;
+        let _ = sockopt::set_tcp_cork(&self.socket, false);
+        Ok(())
+    }
+
+    async fn send_bytes(&self, run: &mut Vec<Bytes>) -> Result<(), Closing> {
+        let mut slices: Vec<IoSlice<'_>> = run.iter().map(|bytes| IoSlice::new(bytes)).collect();
+        let mut rest = &mut slices[..];
+        IoSlice::advance_slices(&mut rest, 0);
+        while !rest.is_empty() {
+            match sendmsg(
+                &self.socket,
+                rest,
+                &mut SendAncillaryBuffer::default(),
+                SendFlags::NOSIGNAL,
+            ) {
+                Ok(sent) => IoSlice::advance_slices(&mut rest, sent),
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    let held = run
+                        .iter()
+                        .map(Bytes::len)
+                        .sum::<usize>()
+                        .saturating_sub(UNCOUNTED_BYTES);
+                    if !self.budget.with_unread(held, self.writable()).await {
+                        return Err(Closing::Unread);
+                    }
+                }
+                Err(_) => return Err(Closing::Gone),
+            }
+        }
+        run.clear();
+        Ok(())
+    }
+
+    async fn send_stored(
+        &self,
+        slice: &Slice<CompioFile>,
+        disk: &CompioDisk,
+    ) -> Result<(), Closing> {
+        let (mut position, end) = (slice.position, slice.position + u64::from(slice.length));
+        while position < end {
+            let length = (end - position).min(STRETCH_BYTES) as usize;
+            if !is_cached(&slice.file, position, length) {
+                disk.read(&slice.file, position, length)
+                    .await
+                    .map_err(Closing::Segment)?;
+            }
+            let started = std::time::Instant::now();
+            match rustix::fs::sendfile(&self.socket, &slice.file, Some(&mut position), length) {
+                Ok(0) => return Err(Closing::Segment(io::ErrorKind::UnexpectedEof.into())),
+                Ok(sent) if sent == length => self.rest_after(started.elapsed()).await,
+                Ok(_) | Err(Errno::AGAIN | Errno::INTR) => self.writable().await,
+                Err(Errno::PIPE | Errno::CONNRESET | Errno::TIMEDOUT) => return Err(Closing::Gone),
+                Err(other) => return Err(Closing::Segment(other.into())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for room in the socket. An error shows in the send that follows.
+    async fn writable(&self) {
+        self.active_at.set(std::time::Instant::now());
+        let _ =
+            compio::runtime::submit(PollOnce::new(self.socket.clone(), Interest::Writable)).await;
+    }
+}
+
+/// Whether a stretch can be read without waiting. False where the file system can't say.
+fn is_cached(file: &CompioFile, position: u64, length: usize) -> bool {
+    let mut probes = (0..length).step_by(PROBE_STRIDE_BYTES).chain([length - 1]);
+    probes.all(|at| {
+        let mut byte = [0];
+        let buffers = &mut [IoSliceMut::new(&mut byte)];
+        preadv2(file, buffers, position + at as u64, ReadWriteFlags::NOWAIT).is_ok()
+    })
+}

@@ -1,0 +1,153 @@
+//! What a request can reach from the shard that it arrived on.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Arguments;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use event_listener::Event;
+use penstock_engine::disk::Clock;
+use penstock_engine::format::Scratch;
+use rustc_hash::FxHashMap;
+
+use crate::bell::Bell;
+use crate::config::Config;
+use crate::connection::{Budget, Connection};
+use crate::controller::ControllerHandle;
+use crate::failure::Failure;
+use crate::mailbox::{Post, ShardId};
+use crate::metadata::{Command, NodeId, Outcome};
+use crate::partition::Partitions;
+use crate::view::View;
+
+/// Clients can cause log lines, so a shard writes at most this many of them a second.
+const COMPLAINTS_PER_SECOND: u32 = 200;
+
+/// What the shards of a node share. Producing and fetching change none of it.
+pub(crate) struct Node {
+    pub id: NodeId,
+    pub config: Config,
+    pub controller: ControllerHandle,
+    pub connections: AtomicUsize,
+    pub fetch_session_slots: AtomicUsize,
+}
+
+/// Names a wait that a fetch on one shard has asked of another.
+pub(crate) type WaitId = (ShardId, u64);
+
+/// One shard's state. Only its own thread touches it.
+pub(crate) struct Context {
+    pub node: Arc<Node>,
+    pub post: Post<Context>,
+    pub partitions: Partitions,
+    pub budget: Rc<Budget>,
+    pub scratch: RefCell<Scratch>,
+    pub connections: RefCell<slab::Slab<Rc<Connection>>>,
+    pub waits: RefCell<FxHashMap<WaitId, Rc<Bell>>>,
+    pub producer_ids: RefCell<Range<i64>>,
+    /// In an `Rc`, so that taking it for a request touches no counter that cores share.
+    view: RefCell<Rc<Arc<View>>>,
+    /// The version of the newest image that every shard has.
+    settled: Cell<u64>,
+    settling: Event,
+    last_wait: Cell<u64>,
+    complaints: Cell<(Instant, u32)>,
+}
+
+impl Context {
+    pub fn new(node: Arc<Node>, post: Post<Context>, partitions: Partitions) -> Context {
+        let share = node
+            .config
+            .queued_max_request_bytes
+            .div_ceil(post.mailboxes.shards().len());
+        Context {
+            budget: Rc::new(Budget::new(share)),
+            scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
+            node,
+            post,
+            partitions,
+            connections: RefCell::default(),
+            waits: RefCell::default(),
+            producer_ids: RefCell::default(),
+            view: RefCell::default(),
+            settled: Cell::default(),
+            settling: Event::new(),
+            last_wait: Cell::default(),
+            complaints: Cell::new((Instant::now(), 0)),
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.node.config
+    }
+
+    pub fn view(&self) -> Rc<Arc<View>> {
+        self.view.borrow().clone()
+    }
+
+    pub fn set_view(&self, view: Arc<View>) {
+        self.view.replace(Rc::new(view));
+    }
+
+    /// Notes that every shard has the image with this version.
+    pub fn settle(&self, version: u64) {
+        self.settled.set(version);
+        self.settling.notify(usize::MAX);
+    }
+
+    pub fn unix_ms(&self) -> i64 {
+        self.partitions.store.disk().unix_ms()
+    }
+
+    pub fn next_wait_id(&self) -> WaitId {
+        self.last_wait.update(|last| last + 1);
+        (self.post.here, self.last_wait.get())
+    }
+
+    /// Runs `work` as a task on a shard, and gives its result. It goes on if the future is dropped.
+    pub fn call<T: Send + 'static, F: Future<Output = T> + 'static, W>(
+        &self,
+        shard: ShardId,
+        work: W,
+    ) -> impl Future<Output = T> + Unpin + use<T, F, W>
+    where
+        W: FnOnce(Rc<Context>) -> F + Send + 'static,
+    {
+        let (ticket, answer) = self.post.expect();
+        self.post.send(shard, move |there| {
+            let (there, work) = (there.clone(), work(there.clone()));
+            compio::runtime::spawn(async move { there.post.answer(ticket, work.await) }).detach();
+        });
+        answer
+    }
+
+    /// Commits a command, and waits until a request on any shard would see its effect.
+    pub async fn commit(&self, command: Command) -> Result<Outcome, Failure> {
+        let ((ticket, answer), mailboxes) = (self.post.expect(), self.post.mailboxes.clone());
+        self.node
+            .controller
+            .submit(command, move |done| mailboxes.answer(ticket, done));
+        let (outcome, version) = answer.await?;
+        while self.settled.get() < version {
+            self.settling.listen().await;
+        }
+        Ok(outcome)
+    }
+
+    /// Logs something that a client did wrong.
+    pub fn complain(&self, complaint: Arguments<'_>) {
+        let (mut since, mut count) = self.complaints.get();
+        if since.elapsed() >= Duration::from_secs(1) {
+            (since, count) = (Instant::now(), 0);
+        }
+        self.complaints.set((since, count.saturating_add(1)));
+        if count < COMPLAINTS_PER_SECOND {
+            tracing::warn!("{complaint}");
+        } else if count == COMPLAINTS_PER_SECOND {
+            tracing::warn!("too many bad requests: logging no more of them for a second");
+        }
+    }
+}

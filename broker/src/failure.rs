@@ -1,0 +1,159 @@
+//! Why part of a request failed, and the one mapping from that to Kafka's error codes.
+//!
+//! Where a batch may be in the log, the code is one that producers retry.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+use penstock_engine::format::BatchError;
+use penstock_engine::{AppendError, ProducerError};
+
+use crate::controller::ControllerError;
+use crate::metadata::Refusal;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("This server does not host this topic-partition.")]
+    UnknownPartition,
+    #[error("This server does not host this topic ID.")]
+    UnknownTopicId,
+    #[error("this broker doesn't lead the partition")]
+    NotLeader,
+    #[error("the leader epoch is older than the broker's")]
+    FencedLeaderEpoch,
+    #[error("the leader epoch is newer than the broker's")]
+    UnknownLeaderEpoch,
+    #[error("the partition's log can't be used; the broker's log says why")]
+    Storage,
+    #[error("the offset is outside the log")]
+    OffsetOutOfRange,
+
+    #[error("acks is {0}, and must be 0, 1 or -1")]
+    InvalidAcks(i16),
+    #[error("the batch has {size} bytes, and max.message.bytes is {limit}")]
+    BatchTooLarge { size: usize, limit: usize },
+    #[error("zstd needs Produce version 7")]
+    ZstdTooEarly,
+    #[error("transactions are not supported")]
+    Transactional,
+    #[error("records decompress to more than message.max.decompressed.bytes, which is {0}")]
+    Inflated(usize),
+    #[error(transparent)]
+    Batch(BatchError),
+    #[error(transparent)]
+    Append(#[from] AppendError),
+
+    #[error("this connection has no fetch session with that id")]
+    UnknownFetchSession,
+    #[error("the fetch session is at another epoch")]
+    WrongFetchSessionEpoch,
+    #[error("a fetch session names its topics either by id or by name")]
+    MixedFetchSession,
+
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("{0}")]
+    InvalidConfig(String),
+    #[error("{0}")]
+    InvalidRequest(String),
+    #[error("Excessively large number of partitions per request.")]
+    TooMuchAtOnce,
+    #[error("Topic deletion is disabled.")]
+    DeletionDisabled,
+    #[error("{0}")]
+    Controller(String),
+    #[error("no producer id can be allocated now")]
+    NoProducerIds,
+    #[error("{0}")]
+    Unsupported(&'static str),
+    #[error(
+        "The request was sent to an endpoint of type BROKER, but we wanted an endpoint of type CONTROLLER"
+    )]
+    MismatchedEndpoint,
+    #[error("Unsupported endpoint type {0}")]
+    UnsupportedEndpoint(i8),
+}
+
+impl Failure {
+    pub fn code(&self) -> i16 {
+        let code = match self {
+            Failure::UnknownPartition => Code::UnknownTopicOrPartition,
+            Failure::UnknownTopicId => Code::UnknownTopicId,
+            Failure::NotLeader => Code::NotLeaderOrFollower,
+            Failure::FencedLeaderEpoch => Code::FencedLeaderEpoch,
+            Failure::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
+            Failure::Storage | Failure::Controller(_) => Code::KafkaStorageError,
+            Failure::OffsetOutOfRange => Code::OffsetOutOfRange,
+            Failure::InvalidAcks(_) => Code::InvalidRequiredAcks,
+            Failure::BatchTooLarge { .. } | Failure::Inflated(_) => Code::MessageTooLarge,
+            Failure::ZstdTooEarly => Code::UnsupportedCompressionType,
+            Failure::Transactional => Code::TransactionalIdAuthorizationFailed,
+            Failure::Batch(error) => batch_code(error),
+            Failure::Append(error) => append_code(error),
+            Failure::UnknownFetchSession => Code::FetchSessionIdNotFound,
+            Failure::WrongFetchSessionEpoch => Code::InvalidFetchSessionEpoch,
+            Failure::MixedFetchSession => Code::FetchSessionTopicIdError,
+            Failure::Refused(refusal) => refusal_code(refusal),
+            Failure::InvalidConfig(_) => Code::InvalidConfig,
+            Failure::InvalidRequest(_) => Code::InvalidRequest,
+            Failure::TooMuchAtOnce => Code::PolicyViolation,
+            Failure::DeletionDisabled => Code::TopicDeletionDisabled,
+            Failure::NoProducerIds => Code::CoordinatorLoadInProgress,
+            Failure::Unsupported(_) => Code::UnsupportedVersion,
+            Failure::MismatchedEndpoint => Code::MismatchedEndpointType,
+            Failure::UnsupportedEndpoint(_) => Code::UnsupportedEndpointType,
+        };
+        code.code()
+    }
+
+    /// The text for a reply, cut to a length that every version can carry.
+    pub fn message(&self) -> Option<StrBytes> {
+        let mut text = self.to_string();
+        text.truncate(text.floor_char_boundary(1024));
+        Some(text.into())
+    }
+}
+
+fn batch_code(error: &BatchError) -> Code {
+    match error {
+        BatchError::Length(_) | BatchError::Checksum { .. } => Code::CorruptMessage,
+        BatchError::Magic(..0 | 3..) => Code::CorruptMessage,
+        BatchError::Timestamp { .. } | BatchError::TimestampType => Code::InvalidTimestamp,
+        _ => Code::InvalidRecord,
+    }
+}
+
+fn append_code(error: &AppendError) -> Code {
+    match error {
+        AppendError::Producer(ProducerError::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
+        AppendError::Producer(_) => Code::OutOfOrderSequenceNumber,
+        AppendError::LargerThanSegment(_) => Code::RecordListTooLarge,
+        _ => Code::KafkaStorageError,
+    }
+}
+
+fn refusal_code(refusal: &Refusal) -> Code {
+    match refusal {
+        Refusal::TopicExists(_) => Code::TopicAlreadyExists,
+        Refusal::InvalidName(_) => Code::InvalidTopicException,
+        Refusal::InvalidPartitions(_) => Code::InvalidPartitions,
+        Refusal::InvalidReplicationFactor { .. } => Code::InvalidReplicationFactor,
+        Refusal::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+        Refusal::TooManyPartitions { .. } => Code::PolicyViolation,
+        Refusal::UnknownTopicId => Code::UnknownTopicId,
+    }
+}
+
+impl From<BatchError> for Failure {
+    fn from(error: BatchError) -> Failure {
+        match error {
+            BatchError::Inflated(limit) => Failure::Inflated(limit),
+            other => Failure::Batch(other),
+        }
+    }
+}
+
+impl From<ControllerError> for Failure {
+    fn from(error: ControllerError) -> Failure {
+        Failure::Controller(error.to_string())
+    }
+}

@@ -1,0 +1,154 @@
+//! Takes each metadata image to the shards, on a thread of its own.
+//!
+//! It goes in steps, each finished on every shard before the next begins:
+//!
+//! 1. Deleted partitions give up their folders, whose names a new topic may need.
+//! 2. Owners take on their new partitions, so that no request is routed to one in vain.
+//! 3. Requests are routed by the new image.
+//! 4. Requests that made the changes are answered, so that whatever follows them sees the changes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::{fs, io, thread};
+
+use crate::context::{Context, Node};
+use crate::mailbox::{Mailboxes, ShardId};
+use crate::metadata::Image;
+use crate::view::View;
+
+/// An image to publish, or `None` to stop.
+type Message = Option<Arc<Image>>;
+
+pub(super) struct Publisher {
+    node: Arc<Node>,
+    mailboxes: Mailboxes<Context>,
+    view: Arc<View>,
+}
+
+/// Dropping this waits for the images already sent to be published.
+pub(super) struct Running {
+    images: Sender<Message>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.images.send(None);
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
+}
+
+impl Publisher {
+    pub fn new(node: Arc<Node>, mailboxes: Mailboxes<Context>) -> Publisher {
+        Publisher {
+            node,
+            mailboxes,
+            view: Arc::default(),
+        }
+    }
+
+    /// Publishes the newest image in `inbox`, which must be caught up, and then goes on with later
+    /// ones in the background.
+    pub fn start(
+        mut self,
+        images: Sender<Message>,
+        inbox: Receiver<Message>,
+    ) -> io::Result<Running> {
+        let first = inbox
+            .try_iter()
+            .flatten()
+            .last()
+            .expect("the controller starts with an image");
+        self.sweep(first.clone())?;
+        self.publish(first);
+        let run = move || {
+            while let Ok(Some(mut image)) = inbox.recv() {
+                for later in inbox.try_iter() {
+                    let Some(later) = later else {
+                        return self.publish(image);
+                    };
+                    image = later;
+                }
+                self.publish(image);
+            }
+        };
+        let thread = thread::Builder::new().name("publisher".into()).spawn(run)?;
+        Ok(Running {
+            images,
+            thread: Some(thread),
+        })
+    }
+
+    fn sweep(&self, image: Arc<Image>) -> io::Result<()> {
+        let mut folders = Vec::new();
+        for entry in fs::read_dir(&self.node.config.log_dir)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                folders.extend(entry.file_name().into_string());
+            }
+        }
+        on_shards(&self.mailboxes, [ShardId(0)], async move |context| {
+            context.partitions.sweep(folders, &image).await
+        });
+        Ok(())
+    }
+
+    fn publish(&mut self, image: Arc<Image>) {
+        let version = image.version;
+        if self
+            .view
+            .image
+            .topics()
+            .any(|topic| image.topic_by_id(topic.id).is_none())
+        {
+            let image = image.clone();
+            on_every_shard(&self.mailboxes, async move |context| {
+                context.partitions.delete_missing(&image).await
+            });
+        }
+        self.view = Arc::new(self.view.advance(
+            image,
+            &self.node.config,
+            self.mailboxes.shards().len(),
+        ));
+
+        let view = self.view.clone();
+        on_every_shard(&self.mailboxes, async move |context| {
+            context
+                .partitions
+                .adopt(context.post.here, &view, &context.view());
+        });
+        let view = self.view.clone();
+        on_every_shard(&self.mailboxes, async move |context| context.set_view(view));
+        for shard in self.mailboxes.shards() {
+            self.mailboxes
+                .send(shard, move |context| context.settle(version));
+        }
+    }
+}
+
+/// Runs `work` on every shard, and blocks until all have finished.
+pub(super) fn on_every_shard<T: Send + 'static>(
+    mailboxes: &Mailboxes<Context>,
+    work: impl AsyncFnOnce(Rc<Context>) -> T + Clone + Send + 'static,
+) -> Vec<T> {
+    on_shards(mailboxes, mailboxes.shards(), work)
+}
+
+fn on_shards<T: Send + 'static>(
+    mailboxes: &Mailboxes<Context>,
+    shards: impl IntoIterator<Item = ShardId>,
+    work: impl AsyncFnOnce(Rc<Context>) -> T + Clone + Send + 'static,
+) -> Vec<T> {
+    let (done, results) = channel();
+    for shard in shards {
+        let (work, done) = (work.clone(), done.clone());
+        mailboxes.send(shard, move |context| {
+            let context = context.clone();
+            compio::runtime::spawn(async move { drop(done.send(work(context).await)) }).detach();
+        });
+    }
+    drop(done);
+    results.into_iter().collect()
+}

@@ -1,0 +1,69 @@
+//! Accepts connections, and deals them to the shards in turn.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use compio::driver::op::{Interest, PollOnce};
+
+use super::client;
+use crate::context::Context;
+use crate::mailbox::ShardId;
+
+/// How long to wait when the process is out of descriptors or memory.
+const BACK_OFF: Duration = Duration::from_millis(100);
+/// How many connections are accepted before other tasks get a turn.
+const TURN: usize = 64;
+
+/// Accepts on a non-blocking socket until that is shut down.
+pub(crate) async fn accept(context: Rc<Context>, name: String, socket: TcpListener) {
+    let socket = Rc::new(socket);
+    let mut turns = (0..context.post.mailboxes.shards().len())
+        .map(ShardId)
+        .cycle();
+    loop {
+        let _ = compio::runtime::submit(PollOnce::new(socket.clone(), Interest::Readable)).await;
+        for _ in 0..TURN {
+            match socket.accept() {
+                Ok((stream, peer)) => admit(&context, &name, stream, peer, &mut turns),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::InvalidInput => return,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    context.complain(format_args!("can't accept a connection on {name}: {error}"));
+                    compio::time::sleep(BACK_OFF).await;
+                }
+            }
+        }
+    }
+}
+
+fn admit(
+    context: &Context,
+    name: &str,
+    stream: TcpStream,
+    peer: SocketAddr,
+    turns: &mut impl Iterator<Item = ShardId>,
+) {
+    let limit = context.config().max_connections;
+    if context.node.connections.load(Relaxed) >= limit {
+        return context.complain(format_args!(
+            "closing connection from {peer}: max.connections is {limit}"
+        ));
+    }
+    if let (Ok(()), Some(shard)) = (prepare(&stream), turns.next()) {
+        context.node.connections.fetch_add(1, Relaxed);
+        let name = name.to_owned();
+        context
+            .post
+            .send(shard, move |shard| client::start(shard, stream, peer, name));
+    }
+}
+
+fn prepare(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nonblocking(true)?;
+    stream.set_nodelay(true)?;
+    Ok(rustix::net::sockopt::set_socket_keepalive(stream, true)?)
+}

@@ -1,0 +1,118 @@
+//! A shard: one thread, with its own ring, connections and partitions.
+//!
+//! A shard does nothing but what letters tell it to, from taking a connection to stopping.
+
+mod accept;
+mod client;
+mod runtime;
+
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{io, thread};
+
+use compio::runtime::spawn;
+use compio::time::sleep;
+use futures_channel::oneshot;
+use penstock_engine::StoreConfig;
+use penstock_engine::disk::CompioDisk;
+
+pub(crate) use self::accept::accept;
+pub(crate) use self::client::drain;
+pub(crate) use self::runtime::{Backend, Cores};
+use crate::context::{Context, Node};
+use crate::mailbox::{Mailboxes, Post, ShardId};
+use crate::partition::{Partitions, Store};
+
+/// A running shard. Dropping it ends the thread at once, whatever it is doing.
+pub(crate) struct Shard {
+    /// The one other thing that wakes a shard from outside, and only once.
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Shard {
+    /// Returns once the shard reads its mailbox.
+    pub fn start(
+        id: ShardId,
+        core: Option<usize>,
+        backend: Backend,
+        node: Arc<Node>,
+        mailboxes: Mailboxes<Context>,
+    ) -> io::Result<Shard> {
+        let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
+        let run = move || match backend.runtime(core) {
+            Err(error) => drop(report.send(Err(error))),
+            Ok(runtime) => runtime.block_on(async {
+                let _tasks = set_up(node, Post::new(id, mailboxes)).await;
+                let _ = report.send(Ok(()));
+                let _ = stopped.await;
+            }),
+        };
+        let thread = thread::Builder::new()
+            .name(format!("shard-{}", id.0))
+            .spawn(run)?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(Shard {
+            stop: Some(stop),
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        self.stop.take();
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
+}
+
+/// Makes the shard's context, and starts the tasks that run for as long as it does.
+async fn set_up(node: Arc<Node>, post: Post<Context>) -> [compio::runtime::JoinHandle<()>; 4] {
+    let (config, shards) = (&node.config, post.mailboxes.shards().len());
+    let mut limits = StoreConfig::default();
+    limits.max_open_segments = config.max_open_segments.div_ceil(shards);
+    limits.index_cache_bytes = config.index_cache_bytes / shards;
+    limits.checkpoint_interval = config.checkpoint_interval;
+    limits.reserved_bytes = config.disk_reserved_bytes;
+    limits.sharers = shards as u32;
+    let store = Store::new(
+        CompioDisk::for_current_runtime(),
+        config.log_dir.clone(),
+        limits,
+    )
+    .await;
+
+    let context = Rc::new(Context::new(node.clone(), post, Partitions::new(store)));
+    let (mail, store) = (context.clone(), context.partitions.store.clone());
+    [
+        spawn(async move { mail.post.deliver(&mail).await }),
+        spawn(async move { store.run().await }),
+        spawn(every(
+            config.retention_check_interval,
+            context.clone(),
+            |context| {
+                context
+                    .partitions
+                    .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
+            },
+        )),
+        spawn(every(
+            config.producer_id_expiration_check_interval,
+            context,
+            |context| {
+                let idle = context.config().producer_id_expiration;
+                context
+                    .partitions
+                    .for_each_log(|_, log| log.expire_producers(idle));
+            },
+        )),
+    ]
+}
+
+async fn every(interval: Duration, context: Rc<Context>, job: impl Fn(&Context)) {
+    loop {
+        sleep(interval.min(Duration::from_hours(24))).await;
+        job(&context);
+    }
+}

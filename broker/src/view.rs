@@ -1,0 +1,176 @@
+//! A metadata image, with what this node derives from it: each topic's settings, and the shard
+//! that owns each partition.
+//!
+//! Ownership lives only in memory, so a restart may deal partitions to any number of shards.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use crate::config::{Config, TopicConfig};
+use crate::failure::Failure;
+use crate::mailbox::ShardId;
+use crate::metadata::{Image, Topic};
+
+/// Names a partition for good: a topic that is created again has another id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PartitionId {
+    pub topic: Uuid,
+    pub index: i32,
+}
+
+pub(crate) struct Route {
+    pub topic: Arc<Topic>,
+    /// An error if this release can't honour the settings that the topic was created with.
+    pub config: Result<TopicConfig, String>,
+    /// Indexed by partition number.
+    pub owners: Vec<ShardId>,
+}
+
+impl Route {
+    pub fn locate(&self, index: i32) -> Result<(ShardId, PartitionId), Failure> {
+        let owner = usize::try_from(index)
+            .ok()
+            .and_then(|index| self.owners.get(index));
+        Ok((
+            *owner.ok_or(Failure::UnknownPartition)?,
+            PartitionId {
+                topic: self.topic.id,
+                index,
+            },
+        ))
+    }
+
+    /// The name of a partition's folder.
+    pub fn folder(&self, index: i32) -> String {
+        format!("{}-{index}", self.topic.name)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct View {
+    pub image: Arc<Image>,
+    by_name: HashMap<Arc<str>, Arc<Route>>,
+    by_id: HashMap<Uuid, Arc<Route>>,
+}
+
+impl View {
+    pub fn route(&self, name: &str) -> Result<&Route, Failure> {
+        self.by_name
+            .get(name)
+            .map(|route| &**route)
+            .ok_or(Failure::UnknownPartition)
+    }
+
+    pub fn route_by_id(&self, id: Uuid) -> Result<&Route, Failure> {
+        self.by_id
+            .get(&id)
+            .map(|route| &**route)
+            .ok_or(Failure::UnknownTopicId)
+    }
+
+    /// The routes that `earlier` lacks, or has otherwise.
+    pub fn changed_since<'a>(&'a self, earlier: &'a View) -> impl Iterator<Item = &'a Route> {
+        let is_same = |id, route| {
+            earlier
+                .by_id
+                .get(id)
+                .is_some_and(|old| Arc::ptr_eq(old, route))
+        };
+        self.by_id
+            .iter()
+            .filter(move |(id, route)| !is_same(*id, *route))
+            .map(|(_, route)| &**route)
+    }
+
+    /// The view of a later image. Partitions stay where they are, and each new one goes to the
+    /// shard that has fewest.
+    pub fn advance(&self, image: Arc<Image>, config: &Config, shards: usize) -> View {
+        let mut loads = vec![0usize; shards];
+        let surviving = image.topics().filter_map(|topic| self.by_id.get(&topic.id));
+        for owner in surviving.flat_map(|route| &route.owners) {
+            loads[owner.0] += 1;
+        }
+        let mut least_loaded = || {
+            let shard = (0..shards)
+                .min_by_key(|shard| loads[*shard])
+                .expect("there is a shard");
+            loads[shard] += 1;
+            ShardId(shard)
+        };
+
+        let mut next = View {
+            image: image.clone(),
+            ..View::default()
+        };
+        for topic in image.topics() {
+            let route = match self.by_id.get(&topic.id) {
+                Some(old) if Arc::ptr_eq(&old.topic, topic) => old.clone(),
+                old => {
+                    let mut owners = old.map(|old| old.owners.clone()).unwrap_or_default();
+                    owners.resize_with(topic.partitions.len(), &mut least_loaded);
+                    let config = config
+                        .topic(&topic.configs)
+                        .map_err(|error| error.to_string());
+                    Arc::new(Route {
+                        topic: topic.clone(),
+                        config,
+                        owners,
+                    })
+                }
+            };
+            next.by_name.insert(topic.name.clone(), route.clone());
+            next.by_id.insert(topic.id, route);
+        }
+        next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::{Command, Layout, NewTopic, NodeId};
+
+    #[test]
+    fn new_partitions_even_out_the_shards_and_old_ones_stay() {
+        let config = Config::load(None, [], &[]).unwrap();
+        let mut image = Image::default();
+        let (node, directory_id) = (NodeId(1), Uuid::new_v4());
+        image.apply(
+            1,
+            &Command::RegisterBroker {
+                node,
+                directory_id,
+                rack: None,
+                endpoints: vec![],
+            },
+        );
+        let mut view = View::default();
+        for (name, partitions) in [("z", 4), ("a", 5)] {
+            let layout = Layout::Spread {
+                partitions,
+                replication_factor: None,
+            };
+            let topic = NewTopic {
+                id: Uuid::new_v4(),
+                name: name.into(),
+                layout,
+                configs: [].into(),
+            };
+            image.apply(
+                2,
+                &Command::CreateTopics {
+                    topics: vec![topic],
+                    max_partitions: 100,
+                },
+            );
+            view = view.advance(Arc::new(image.clone()), &config, 3);
+        }
+        assert_eq!(view.route("z").unwrap().owners, [0, 1, 2, 0].map(ShardId));
+        assert_eq!(
+            view.route("a").unwrap().owners,
+            [1, 2, 0, 1, 2].map(ShardId)
+        );
+    }
+}

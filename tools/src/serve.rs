@@ -1,0 +1,69 @@
+//! `penstock serve`: runs a broker until a signal stops it.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use penstock_broker::{Config, Server};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Settings also come from PENSTOCK_* variables, such as PENSTOCK_LOG_DIRS for log.dirs.
+With none given, the broker serves 127.0.0.1:9092 from ./penstock-data.
+
+Examples:
+  penstock serve
+  penstock serve --config server.properties --override log.flush.interval.ms=100")]
+pub struct Options {
+    /// A Kafka server.properties file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A setting that takes precedence over the file and the environment
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
+    // A closed standard error is no reason to stop serving.
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    log.with_target(false).finish().with(only_ours()).init();
+    abort_on_panic();
+
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    let config = Config::load(options.config.as_deref(), environment, &options.overrides)?;
+    for warning in config.warnings() {
+        tracing::warn!("{warning}");
+    }
+
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let server = Server::start(config)?;
+    signals.forever().next();
+    tracing::info!("stopping; a second signal exits at once");
+    std::thread::spawn(move || {
+        signals.forever().next();
+        std::process::exit(1);
+    });
+    server.stop()?;
+    tracing::info!("stopped, with everything synced");
+    Ok(())
+}
+
+/// Libraries log their inner workings, which would bury what an operator needs.
+fn only_ours() -> Targets {
+    Targets::new().with_target("penstock", LevelFilter::INFO)
+}
+
+/// A panic is a broken invariant, and must not leave a dead shard behind a live port.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
