@@ -318,6 +318,7 @@ fn a_shortened_segment_takes_only_its_partition_offline() {
     let History {
         topic,
         acknowledged,
+        ..
     } = History::begin(&broker);
     broker.terminate();
     let mut damaged = segments(&broker, &topic, 0);
