@@ -11,14 +11,7 @@ use uuid::Uuid;
 use crate::config::{Config, TopicConfig};
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::metadata::{Image, Topic};
-
-/// Names a partition for good: a topic that is created again has another id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PartitionId {
-    pub topic: Uuid,
-    pub index: i32,
-}
+use crate::metadata::{Image, PartitionId, Topic};
 
 pub(crate) struct Route {
     pub topic: Arc<Topic>,
@@ -130,21 +123,15 @@ impl View {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{Command, Layout, NewTopic, NodeId};
+    use crate::metadata::{Command, Layout, NewTopic, NodeId, Registration};
 
     #[test]
     fn new_partitions_even_out_the_shards_and_old_ones_stay() {
         let config = Config::load(None, [], &[]).unwrap();
         let mut image = Image::default();
-        let (node, directory_id) = (NodeId(1), Uuid::new_v4());
         image.apply(
             1,
-            &Command::RegisterBroker {
-                node,
-                directory_id,
-                rack: None,
-                endpoints: vec![],
-            },
+            &Command::RegisterBroker(Registration::after(&image, NodeId(1))),
         );
         let mut view = View::default();
         for (name, partitions) in [("z", 4), ("a", 5)] {

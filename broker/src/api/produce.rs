@@ -17,8 +17,9 @@ use crate::connection::{Charge, Closing, Connection, Reply, Slot};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::Ticket;
+use crate::metadata::PartitionId;
 use crate::partition::Stored;
-use crate::view::{PartitionId, Route};
+use crate::view::Route;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
 

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
+use crate::metadata::PartitionId;
 use crate::partition::Partition;
-use crate::view::PartitionId;
 
 /// A partition, where it is, and what is asked of it.
 pub(super) type Question<Q> = Result<((ShardId, PartitionId), Q), Failure>;

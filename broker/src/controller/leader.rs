@@ -168,8 +168,8 @@ fn room_to_leave(command: &Command) -> u64 {
     match command {
         Command::CreateTopics { .. } => RESERVE_BYTES / 2,
         Command::AllocateProducerIds => RESERVE_BYTES / 4,
-        Command::DeleteTopics(_) => RESERVE_BYTES / 16,
-        Command::RegisterBroker { .. } => RESERVE_BYTES / 256,
+        Command::DeleteTopics(_) | Command::ChangePartitions { .. } => RESERVE_BYTES / 16,
+        _ => RESERVE_BYTES / 256,
     }
 }
 

@@ -5,19 +5,38 @@ use std::{collections::BTreeMap, ops::Range};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Endpoint, NodeId};
+use super::{Change, Endpoint, NodeId};
 
 /// A change to the metadata. It carries everything that is random or configured.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// Gives the broker a new epoch, and each partition it leads a new leader epoch: it may have
-    /// lost batches that others saw, and an epoch and offset must name one batch for ever.
-    RegisterBroker {
+    /// Gives the broker a new epoch, and takes it out of its in-sync sets, where only its earlier
+    /// incarnation belonged. A partition that it led gets a new leader epoch: it may have lost
+    /// batches that others saw, and an epoch and offset must name one batch for ever.
+    RegisterBroker(Registration),
+    /// Notes that a voter is not a broker.
+    RegisterController(NodeId),
+    Fence {
         node: NodeId,
-        directory_id: Uuid,
-        rack: Option<String>,
-        endpoints: Vec<Endpoint>,
+        epoch: i64,
     },
+    Unfence {
+        node: NodeId,
+        epoch: i64,
+    },
+    /// Moves leadership away from a broker that is about to stop.
+    ShutDown {
+        node: NodeId,
+        epoch: i64,
+    },
+    /// Requests from the replicas on one broker.
+    ChangePartitions {
+        node: NodeId,
+        epoch: i64,
+        changes: Vec<PartitionChange>,
+    },
+    /// Follows the rebuilding of the quorum from one survivor.
+    Recover,
     /// Creates or refuses each topic in turn.
     CreateTopics {
         topics: Vec<NewTopic>,
@@ -27,6 +46,51 @@ pub(crate) enum Command {
     DeleteTopics(Vec<Uuid>),
     /// Takes a block of producer ids that nobody has had.
     AllocateProducerIds,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub node: NodeId,
+    /// Random for each process, so that a registration can be repeated.
+    pub incarnation: Uuid,
+    /// The registration that this replaces, so that a delayed one can't undo a later.
+    pub previous_epoch: Option<i64>,
+    /// The epoch in which the broker last stopped with everything synced.
+    pub clean_epoch: Option<i64>,
+    pub directory_id: Uuid,
+    pub rack: Option<String>,
+    pub endpoints: Vec<Endpoint>,
+    pub peer_listener: String,
+    /// The broker's own setting. The greatest among the brokers is the cluster's default.
+    pub min_insync_replicas: Option<i32>,
+}
+
+#[cfg(test)]
+impl Registration {
+    /// A start of `node` that follows what `image` knows of it, on the same disk, after a crash.
+    pub(crate) fn after(image: &super::Image, node: NodeId) -> Registration {
+        let old = image.brokers.get(&node);
+        Registration {
+            node,
+            incarnation: Uuid::from_u128(old.map_or(0, |old| old.incarnation.as_u128() + 1)),
+            previous_epoch: old.map(|old| old.epoch),
+            clean_epoch: None,
+            directory_id: old.map_or(Uuid::from_u128(node.0 as u128), |old| old.directory_id),
+            rack: old.and_then(|old| old.rack.clone()),
+            endpoints: Vec::new(),
+            peer_listener: "PLAINTEXT".into(),
+            min_insync_replicas: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PartitionChange {
+    pub topic: Uuid,
+    pub index: i32,
+    /// The state that the request is based on. It is ignored in any other.
+    pub partition_epoch: i32,
+    pub change: Change,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +105,7 @@ pub(crate) struct NewTopic {
 /// Where a new topic's replicas go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Layout {
-    /// Round robin over the registered brokers.
+    /// Evenly over the registered brokers and their racks.
     Spread {
         partitions: i32,
         /// `None` is the smaller of 3 and the number of brokers.
@@ -57,6 +121,10 @@ pub(crate) enum Outcome {
     Registered {
         broker_epoch: i64,
     },
+    /// Another process has the node id, or has registered since `previous_epoch`.
+    NotRegistered,
+    /// The image shows what came of it.
+    Applied,
     /// One result for each topic to create or delete, in the command's order.
     Topics(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),

@@ -3,13 +3,16 @@
 //! Copies of an image share their topics, so a copy and a change to one topic each cost far less
 //! than the number of topics.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Broker, Command, NewTopic, NodeId, Outcome, Partition, Refusal, Topic};
+use super::{Broker, Command, NewTopic, NodeId, Outcome, Refusal, Standing, Topic};
 
 /// How many deleted topic ids are remembered, besides those of the latest deletion.
 pub(super) const DELETED_IDS_KEPT: usize = 16_384;
@@ -22,6 +25,10 @@ pub(crate) struct Image {
     pub version: u64,
     /// In Kafka's base64 form. Empty until the cluster has formed.
     pub cluster_id: String,
+    /// The voters that formed the cluster.
+    pub founders: BTreeSet<NodeId>,
+    /// Those of them that aren't brokers.
+    controllers: BTreeSet<NodeId>,
     pub brokers: BTreeMap<NodeId, Broker>,
     by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<Uuid, Arc<Topic>>,
@@ -29,10 +36,17 @@ pub(crate) struct Image {
     deleted: RedBlackTreeSetSync<Uuid>,
     deleted_oldest_first: QueueSync<Uuid>,
     pub(super) partition_count: usize,
-    next_producer_id: i64,
+    pub(super) next_producer_id: i64,
 }
 
 impl Image {
+    /// Whether every founder has registered, so that the brokers can be counted.
+    pub(crate) fn is_formed(&self) -> bool {
+        self.founders
+            .iter()
+            .all(|node| self.brokers.contains_key(node) || self.controllers.contains(node))
+    }
+
     pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         self.by_name.get(name)
     }
@@ -61,56 +75,37 @@ impl Image {
     pub(crate) fn apply(&mut self, index: u64, command: &Command) -> Outcome {
         self.version = index;
         match command {
-            Command::RegisterBroker {
-                node,
-                directory_id,
-                rack,
-                endpoints,
-            } => {
-                let broker_epoch = index.cast_signed();
-                let broker = Broker {
-                    epoch: broker_epoch,
-                    rack: rack.clone(),
-                    directory_id: *directory_id,
-                    endpoints: endpoints.clone(),
-                };
-                self.brokers.insert(*node, broker);
-                self.renew_leader_epochs(*node);
-                Outcome::Registered { broker_epoch }
+            Command::RegisterBroker(registration) => return self.register(index, registration),
+            Command::RegisterController(node) => drop(self.controllers.insert(*node)),
+            Command::Fence { node, epoch } => self.set_standing(*node, *epoch, Standing::Fenced),
+            Command::Unfence { node, epoch } => self.set_standing(*node, *epoch, Standing::Active),
+            Command::ShutDown { node, epoch } => {
+                self.set_standing(*node, *epoch, Standing::Stopping)
             }
+            Command::ChangePartitions {
+                node,
+                epoch,
+                changes,
+            } => self.change_partitions(*node, *epoch, changes),
+            Command::Recover => self.recover(),
             Command::CreateTopics {
                 topics,
                 max_partitions,
             } => {
                 let results = topics.iter().map(|new| self.create(new, *max_partitions));
-                Outcome::Topics(results.collect())
+                return Outcome::Topics(results.collect());
             }
             Command::DeleteTopics(ids) => {
                 self.forget_old_deletions();
-                Outcome::Topics(ids.iter().map(|id| self.delete(*id)).collect())
+                return Outcome::Topics(ids.iter().map(|id| self.delete(*id)).collect());
             }
             Command::AllocateProducerIds => {
                 let first = self.next_producer_id;
                 self.next_producer_id += PRODUCER_ID_BLOCK;
-                Outcome::ProducerIds(first..self.next_producer_id)
+                return Outcome::ProducerIds(first..self.next_producer_id);
             }
         }
-    }
-
-    fn renew_leader_epochs(&mut self, leader: NodeId) {
-        let leads = |partition: &Partition| partition.leader == Some(leader);
-        let before = self.by_name.clone();
-        for topic in before
-            .values()
-            .filter(|topic| topic.partitions.iter().any(leads))
-        {
-            let mut topic = Topic::clone(topic);
-            for partition in topic.partitions.iter_mut().filter(|p| leads(p)) {
-                partition.leader_epoch.0 += 1;
-                partition.partition_epoch += 1;
-            }
-            self.put(Arc::new(topic));
-        }
+        Outcome::Applied
     }
 
     fn create(&mut self, new: &NewTopic, max_partitions: usize) -> Result<(), Refusal> {
@@ -126,7 +121,7 @@ impl Image {
         self.put(topic);
     }
 
-    fn put(&mut self, topic: Arc<Topic>) {
+    pub(super) fn put(&mut self, topic: Arc<Topic>) {
         self.by_id.insert_mut(topic.id, topic.clone());
         self.by_name.insert_mut(topic.name.clone(), topic);
     }
@@ -167,6 +162,8 @@ fn collision_key(name: &str) -> String {
 struct StoredImage {
     version: u64,
     cluster_id: String,
+    founders: BTreeSet<NodeId>,
+    controllers: BTreeSet<NodeId>,
     brokers: BTreeMap<NodeId, Broker>,
     topics: Vec<Arc<Topic>>,
     /// Oldest first.
@@ -181,6 +178,8 @@ impl From<Image> for StoredImage {
             deleted: image.deleted_oldest_first.iter().copied().collect(),
             version: image.version,
             cluster_id: image.cluster_id,
+            founders: image.founders,
+            controllers: image.controllers,
             brokers: image.brokers,
             next_producer_id: image.next_producer_id,
         }
@@ -192,6 +191,8 @@ impl From<StoredImage> for Image {
         let mut image = Image {
             version: stored.version,
             cluster_id: stored.cluster_id,
+            founders: stored.founders,
+            controllers: stored.controllers,
             brokers: stored.brokers,
             next_producer_id: stored.next_producer_id,
             ..Image::default()

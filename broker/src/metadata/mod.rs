@@ -7,21 +7,32 @@
 //! These types are stored, as JSON, in the quorum's log and snapshots. Renaming a field or a
 //! variant changes that format, and changing what a command does changes what old logs mean.
 
+mod brokers;
 mod command;
 mod image;
+mod partition;
 mod plan;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use penstock_engine::LeaderEpoch;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub(crate) use command::{Command, Layout, NewTopic, Outcome, Refusal};
+pub(crate) use command::{
+    Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
+};
 pub(crate) use image::Image;
+pub(crate) use partition::{Change, LogEnd, Partition, Report, Trust};
 pub(crate) use plan::check_topic_name;
+
+/// Names a partition for good: a topic that is created again has another id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct PartitionId {
+    pub topic: Uuid,
+    pub index: i32,
+}
 
 /// A node's `node.id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -38,13 +49,35 @@ impl fmt::Display for NodeId {
 pub(crate) struct Broker {
     /// The log index of the registration, so it grows with every start.
     pub epoch: i64,
-    pub rack: Option<String>,
+    pub standing: Standing,
+    pub incarnation: Uuid,
     pub directory_id: Uuid,
+    pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
+    /// The listener on which it takes replication traffic.
+    pub peer_listener: String,
+    pub min_insync_replicas: Option<i32>,
+}
+
+impl Broker {
+    pub(crate) fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints
+            .iter()
+            .find(|endpoint| endpoint.listener == listener)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Standing {
+    Active,
+    /// It has asked to stop, and is given nothing new.
+    Stopping,
+    /// It isn't heard from. It leads nothing, and is in no in-sync set.
+    Fenced,
 }
 
 /// The address a broker advertises for one listener.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Endpoint {
     pub listener: String,
     pub host: String,
@@ -59,15 +92,4 @@ pub(crate) struct Topic {
     pub configs: BTreeMap<String, String>,
     /// Indexed by partition number.
     pub partitions: Vec<Partition>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Partition {
-    pub leader: Option<NodeId>,
-    pub leader_epoch: LeaderEpoch,
-    /// Counts every change to this partition.
-    pub partition_epoch: i32,
-    /// The preferred leader comes first.
-    pub replicas: Vec<NodeId>,
-    pub isr: Vec<NodeId>,
 }

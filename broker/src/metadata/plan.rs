@@ -1,10 +1,9 @@
 //! Checks a new topic and places its replicas. Nothing is allocated for a partition count until
 //! that count has been accepted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_engine::LeaderEpoch;
-
+use super::partition::is_active;
 use super::{Image, Layout, NewTopic, NodeId, Partition, Refusal, Topic};
 
 const MAX_NAME_LENGTH: usize = 249;
@@ -55,12 +54,9 @@ impl Image {
                     .map_err(Refusal::InvalidAssignment)?
             }
         };
-        let partitions = replicas.into_iter().map(|replicas| Partition {
-            leader: replicas.first().copied(),
-            leader_epoch: LeaderEpoch(0),
-            partition_epoch: 0,
-            isr: replicas.clone(),
-            replicas,
+        let partitions = replicas.into_iter().map(|replicas| {
+            let min_isr = self.min_isr(&new.configs, replicas.len());
+            Partition::new(replicas, min_isr, &self.brokers)
         });
         Ok(Topic {
             id: new.id,
@@ -68,6 +64,23 @@ impl Image {
             configs: new.configs.clone(),
             partitions: partitions.collect(),
         })
+    }
+
+    /// The minimum ISR of a partition with this many replicas, in a topic with these settings.
+    pub(super) fn min_isr(&self, configs: &BTreeMap<String, String>, replicas: usize) -> usize {
+        let own = configs
+            .get("min.insync.replicas")
+            .and_then(|value| value.trim().parse().ok());
+        let default = || {
+            self.brokers
+                .values()
+                .filter_map(|broker| broker.min_insync_replicas)
+                .max()
+        };
+        let wanted = own
+            .or_else(default)
+            .unwrap_or(if replicas >= DEFAULT_REPLICAS { 2 } else { 1 });
+        (wanted.max(1) as usize).min(replicas)
     }
 
     fn check_unused(&self, NewTopic { id, name, .. }: &NewTopic) -> Result<(), Refusal> {
@@ -103,21 +116,60 @@ impl Image {
         usize::try_from(wanted)
             .ok()
             .filter(|count| (1..=brokers).contains(count))
+            .filter(|_| {
+                self.brokers
+                    .keys()
+                    .any(|node| is_active(&self.brokers, *node))
+            })
             .ok_or(Refusal::InvalidReplicationFactor { wanted, brokers })
     }
 
-    /// Starts where the previous topic ended, so that small topics don't share one leader.
+    /// Leaders go round the active brokers, starting where the previous topic ended so that small
+    /// topics don't share one. Followers go to the racks that the partition has fewest replicas in,
+    /// then to the brokers that the topic has fewest replicas on. Their order turns with each lap,
+    /// so that a broker's partitions fail over to all the others.
     fn spread(&self, partitions: usize, replicas: usize) -> Vec<Vec<NodeId>> {
-        let brokers: Vec<NodeId> = self.brokers.keys().copied().collect();
-        let from = |first| {
-            (first..first + replicas)
-                .map(|n| brokers[n % brokers.len()])
-                .collect()
+        let active = |node: &NodeId| is_active(&self.brokers, *node);
+        let leaders: Vec<NodeId> = self.brokers.keys().copied().filter(active).collect();
+        let leader = |number: usize| leaders[number % leaders.len()];
+        let numbers = self.partition_count..self.partition_count + partitions;
+        let mut loads: BTreeMap<NodeId, usize> =
+            self.brokers.keys().map(|node| (*node, 0)).collect();
+        numbers
+            .clone()
+            .for_each(|number| *loads.entry(leader(number)).or_default() += 1);
+
+        let place = |number: usize| {
+            let mut chosen = vec![leader(number)];
+            let mut others: Vec<NodeId> = self.brokers.keys().copied().collect();
+            let after_leader = others.partition_point(|node| *node <= chosen[0]);
+            others.rotate_left(after_leader);
+            others.pop();
+            let lap = number / leaders.len() % others.len().max(1);
+            others.rotate_left(lap);
+            let order = others.clone();
+            while chosen.len() < replicas {
+                let rack = |node: &NodeId| self.brokers[node].rack.as_ref();
+                let rack_mates = |node: &NodeId| {
+                    chosen
+                        .iter()
+                        .filter(|other| rack(node).is_some() && rack(other) == rack(node))
+                        .count()
+                };
+                let costs = others
+                    .iter()
+                    .map(|node| (!active(node), rack_mates(node), loads[node]));
+                let (best, _) = costs
+                    .enumerate()
+                    .min_by_key(|(_, cost)| *cost)
+                    .expect("enough brokers");
+                *loads.entry(others[best]).or_default() += 1;
+                chosen.push(others.remove(best));
+            }
+            chosen[1..].sort_by_key(|node| order.iter().position(|other| other == node));
+            chosen
         };
-        (self.partition_count..)
-            .take(partitions)
-            .map(from)
-            .collect()
+        numbers.map(place).collect()
     }
 
     fn assigned(&self, assignment: &[(i32, Vec<NodeId>)]) -> Result<Vec<Vec<NodeId>>, String> {
@@ -144,6 +196,11 @@ impl Image {
                 if !seen.insert(node) {
                     return Err(format!("partition {partition} names broker {node} twice"));
                 }
+            }
+            if !replicas.iter().any(|node| is_active(&self.brokers, *node)) {
+                return Err(format!(
+                    "every broker of partition {partition} is fenced or stopping"
+                ));
             }
         }
         Ok(sorted

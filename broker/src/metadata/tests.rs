@@ -7,12 +7,7 @@ fn apply(image: &mut Image, command: Command) -> Outcome {
 }
 
 fn register(image: &mut Image, node: i32) -> Outcome {
-    let command = Command::RegisterBroker {
-        node: NodeId(node),
-        directory_id: Uuid::from_u128(7),
-        rack: None,
-        endpoints: Vec::new(),
-    };
+    let command = Command::RegisterBroker(Registration::after(image, NodeId(node)));
     apply(image, command)
 }
 
@@ -73,17 +68,60 @@ fn replicas(image: &Image, name: &str) -> Vec<Vec<i32>> {
 }
 
 #[test]
-fn replicas_go_round_robin_across_topics() {
+fn leaders_go_round_robin_across_topics() {
     let mut image = cluster(4);
-    create(&mut image, "b", spread(2, None)).unwrap();
-    create(&mut image, "a", spread(3, Some(2))).unwrap();
-    assert_eq!(replicas(&image, "b"), [[1, 2, 3], [2, 3, 4]]);
-    assert_eq!(replicas(&image, "a"), [[3, 4], [4, 1], [1, 2]]);
+    create(&mut image, "b", spread(2, Some(1))).unwrap();
+    create(&mut image, "a", spread(3, Some(1))).unwrap();
+    assert_eq!(replicas(&image, "b"), [[1], [2]]);
+    assert_eq!(replicas(&image, "a"), [[3], [4], [1]]);
     assert!(image.topics().map(|topic| &*topic.name).eq(["a", "b"]));
 
     let mut lone = cluster(1);
     create(&mut lone, "a", spread(1, None)).unwrap();
     assert_eq!(replicas(&lone, "a"), [[1]]);
+}
+
+#[test]
+fn replicas_are_even_and_a_brokers_partitions_fail_over_to_all_the_others() {
+    for brokers in 3..=7 {
+        let mut image = cluster(brokers);
+        create(&mut image, "t", spread(12 * brokers, None)).unwrap();
+        let placed = replicas(&image, "t");
+        for node in 1..=brokers {
+            let held = placed.iter().filter(|nodes| nodes.contains(&node)).count();
+            assert!((35..=37).contains(&held), "{held} on {node} of {brokers}");
+            let led: Vec<_> = placed.iter().filter(|nodes| nodes[0] == node).collect();
+            assert_eq!(led.len(), 12);
+            let heirs: std::collections::BTreeSet<_> = led.iter().map(|nodes| nodes[1]).collect();
+            assert!(
+                heirs.len() >= 2,
+                "{node} of {brokers} fails over to {heirs:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_partitions_replicas_are_in_different_racks() {
+    let mut image = Image::default();
+    for node in 1..=6 {
+        let rack = Some(["a", "a", "a", "b", "b", "c"][node as usize - 1].to_owned());
+        let registration = Registration {
+            rack,
+            ..Registration::after(&image, NodeId(node))
+        };
+        apply(&mut image, Command::RegisterBroker(registration));
+    }
+    create(&mut image, "t", spread(24, None)).unwrap();
+    for partition in &image.topic("t").unwrap().partitions {
+        let mut racks: Vec<_> = partition
+            .replicas
+            .iter()
+            .map(|node| image.brokers[node].rack.as_deref().unwrap())
+            .collect();
+        racks.sort_unstable();
+        assert_eq!(racks, ["a", "b", "c"]);
+    }
 }
 
 #[test]
@@ -102,7 +140,7 @@ fn registering_again_renews_the_epochs_of_what_the_broker_leads() {
             .map(|p| (p.leader_epoch.0, p.partition_epoch))
             .collect()
     };
-    assert_eq!(epochs(&image), [(1, 1), (0, 0)]);
+    assert_eq!(epochs(&image), [(1, 1), (0, 1)]);
     assert_eq!(epochs(&before), [(0, 0), (0, 0)]);
     assert_eq!(image.brokers[&NodeId(1)].epoch, 4);
 }

@@ -18,7 +18,7 @@ use penstock_engine::{Appended, Error, LeaderEpoch, Offset};
 
 use crate::bell::Bell;
 use crate::failure::Failure;
-use crate::view::PartitionId;
+use crate::metadata::PartitionId;
 
 pub(crate) use table::Partitions;
 

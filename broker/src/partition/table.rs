@@ -10,7 +10,8 @@ use super::{Fate, Log, Partition, Store, folders};
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::metadata::Image;
-use crate::view::{PartitionId, View};
+use crate::metadata::PartitionId;
+use crate::view::View;
 
 struct Owned {
     partition: Rc<Partition>,

@@ -102,7 +102,13 @@ impl Server {
         let publish = images.clone();
         let controller =
             Controller::start(&data_dir, move |image| drop(publish.send(Some(image))))?;
-        register(&controller, &data_dir, &config, &listeners)?;
+        let known = inbox
+            .try_iter()
+            .flatten()
+            .last()
+            .expect("the controller starts with an image");
+        let previous_epoch = known.brokers.get(&id).map(|broker| broker.epoch);
+        register(&controller, &data_dir, &config, &listeners, previous_epoch)?;
 
         let Cores(cores) = Cores::plan(config.num_shards);
         let mailboxes = Mailboxes::new(cores.len());
@@ -152,16 +158,22 @@ fn register(
     data_dir: &DataDir,
     config: &Config,
     listeners: &[Bound],
+    previous_epoch: Option<i64>,
 ) -> Result<(), ControllerError> {
-    let command = Command::RegisterBroker {
+    let command = Command::RegisterBroker(crate::metadata::Registration {
         node: data_dir.node_id(),
+        incarnation: uuid::Uuid::new_v4(),
+        previous_epoch,
+        clean_epoch: None,
         directory_id: data_dir.directory_id(),
         rack: config.rack.clone(),
         endpoints: listeners
             .iter()
             .map(|bound| bound.endpoint.clone())
             .collect(),
-    };
+        peer_listener: listeners[0].endpoint.listener.clone(),
+        min_insync_replicas: None,
+    });
     let (done, outcome) = mpsc::channel();
     controller
         .handle()

@@ -9,7 +9,7 @@ use super::Outcome;
 use super::session::Position;
 use crate::bell::Bell;
 use crate::context::{Context, WaitId};
-use crate::view::PartitionId;
+use crate::metadata::PartitionId;
 
 #[derive(Clone, Copy)]
 pub(super) struct Want {

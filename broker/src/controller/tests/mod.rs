@@ -69,12 +69,7 @@ impl Node {
     }
 
     fn register(&self) {
-        self.run(Command::RegisterBroker {
-            node: NODE,
-            directory_id: self.dir.directory_id(),
-            rack: None,
-            endpoints: Vec::new(),
-        });
+        self.run(Command::RegisterBroker(crate::metadata::Registration::after(&self.image(), NODE)));
     }
 }
 

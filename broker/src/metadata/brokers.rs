@@ -1,0 +1,146 @@
+//! What a broker's start, silence and stop do to the metadata.
+
+use std::sync::Arc;
+
+use super::{
+    Broker, Image, NodeId, Outcome, Partition, PartitionChange, Registration, Standing, Topic,
+    Trust,
+};
+
+/// How far epochs and producer ids jump when the quorum is rebuilt from a log that may be behind.
+const RECOVERY_EPOCHS: i32 = 100_000;
+const RECOVERY_PRODUCER_IDS: i64 = 1 << 32;
+
+impl Image {
+    pub(super) fn register(&mut self, index: u64, new: &Registration) -> Outcome {
+        let old = self.brokers.get(&new.node);
+        if let Some(same) = old.filter(|old| old.incarnation == new.incarnation) {
+            return Outcome::Registered {
+                broker_epoch: same.epoch,
+            };
+        }
+        // Two processes with one node id have different folders, since a folder has a lock.
+        let is_taken = old.is_some_and(|old| {
+            old.directory_id != new.directory_id && old.standing != Standing::Fenced
+        });
+        if is_taken || old.map(|old| old.epoch) != new.previous_epoch {
+            return Outcome::NotRegistered;
+        }
+        let trust = match old {
+            Some(old) if old.directory_id != new.directory_id => Trust::Suspect,
+            Some(old) if new.clean_epoch == Some(old.epoch) => Trust::Whole,
+            _ => Trust::IfSynced,
+        };
+        let broker_epoch = index.cast_signed();
+        let broker = Broker {
+            epoch: broker_epoch,
+            standing: Standing::Active,
+            incarnation: new.incarnation,
+            directory_id: new.directory_id,
+            rack: new.rack.clone(),
+            endpoints: new.endpoints.clone(),
+            peer_listener: new.peer_listener.clone(),
+            min_insync_replicas: new.min_insync_replicas,
+        };
+        self.brokers.insert(new.node, broker);
+        self.revise_all(|image, topic, partition| {
+            partition.min_isr = image.min_isr(&topic.configs, partition.replicas.len());
+            partition.withdraw(new.node, trust);
+        });
+        Outcome::Registered { broker_epoch }
+    }
+
+    /// Has no effect unless `epoch` is the broker's current one.
+    pub(super) fn set_standing(&mut self, node: NodeId, epoch: i64, standing: Standing) {
+        let Some(broker) = self
+            .brokers
+            .get_mut(&node)
+            .filter(|broker| broker.epoch == epoch)
+        else {
+            return;
+        };
+        match (broker.standing, standing) {
+            (Standing::Stopping, Standing::Active) | (Standing::Fenced, Standing::Stopping) => {
+                return;
+            }
+            _ => broker.standing = standing,
+        }
+        self.revise_all(|_, _, partition| match standing {
+            Standing::Active => {}
+            // With nobody to take over, it serves for as long as it can.
+            Standing::Stopping if partition.isr == [node] => {}
+            Standing::Stopping | Standing::Fenced => partition.withdraw(node, Trust::Whole),
+        });
+    }
+
+    pub(super) fn change_partitions(
+        &mut self,
+        from: NodeId,
+        epoch: i64,
+        changes: &[PartitionChange],
+    ) {
+        if self
+            .brokers
+            .get(&from)
+            .is_none_or(|broker| broker.epoch != epoch)
+        {
+            return;
+        }
+        let mut by_topic: Vec<_> = changes.iter().collect();
+        by_topic.sort_by_key(|asked| asked.topic);
+        for changes in by_topic.chunk_by(|one, next| one.topic == next.topic) {
+            let Some(mut topic) = self
+                .topic_by_id(changes[0].topic)
+                .map(|topic| Topic::clone(topic))
+            else {
+                continue;
+            };
+            for asked in changes {
+                if let Some(partition) = topic.partitions.get_mut(asked.index as usize)
+                    && partition.partition_epoch == asked.partition_epoch
+                    && partition.replicas.contains(&from)
+                {
+                    let change = |partition: &mut Partition| {
+                        partition.change(from, &asked.change, &self.brokers)
+                    };
+                    *partition = partition.revised(&self.brokers, change);
+                }
+            }
+            self.put(Arc::new(topic));
+        }
+    }
+
+    /// This image may lack changes that were committed, so nothing it says of who is in sync is
+    /// believed, and nothing that it would hand out next is known to be unused.
+    pub(super) fn recover(&mut self) {
+        for broker in self.brokers.values_mut() {
+            broker.standing = Standing::Fenced;
+        }
+        self.next_producer_id += RECOVERY_PRODUCER_IDS;
+        self.revise_all(|_, _, partition| {
+            for node in partition.replicas.clone() {
+                partition.withdraw(node, Trust::Suspect);
+            }
+            partition.leader_epoch.0 += RECOVERY_EPOCHS;
+            partition.partition_epoch += RECOVERY_EPOCHS;
+        });
+    }
+
+    /// Revises every partition. A topic in which none changes stays shared with earlier images.
+    fn revise_all(&mut self, edit: impl Fn(&Image, &Topic, &mut Partition)) {
+        for topic in self.topics().cloned().collect::<Vec<_>>() {
+            let revise =
+                |old: &Partition| old.revised(&self.brokers, |new| edit(self, &topic, new));
+            let partitions: Vec<_> = topic.partitions.iter().map(revise).collect();
+            if partitions != topic.partitions {
+                let (name, configs) = (topic.name.clone(), topic.configs.clone());
+                self.put(Arc::new(Topic {
+                    id: topic.id,
+                    name,
+                    configs,
+                    partitions,
+                }));
+            }
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Who leads a partition, who is in sync, and who may be elected.
+//!
+//! - Every member of the in-sync set (ISR) holds every committed record, in its current
+//!   incarnation. Only the leader adds members, by compare-and-swap on the partition epoch.
+//! - Below `min_isr` members nothing more is committed. So a replica whose removal leaves fewer
+//!   than that still has every committed record, and stays *eligible* until the minimum is regained.
+//! - A leader is replaced from the ISR. When that is empty, the replicas report their logs, and the
+//!   reports are compared.
+
+use std::collections::BTreeMap;
+
+use penstock_engine::{LeaderEpoch, Offset};
+use serde::{Deserialize, Serialize};
+
+use super::{Broker, NodeId, Standing};
+
+pub(super) type Brokers = BTreeMap<NodeId, Broker>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Partition {
+    pub leader: Option<NodeId>,
+    /// Moves whenever the leader changes or restarts, and when there ceases to be one.
+    pub leader_epoch: LeaderEpoch,
+    /// Moves at every change but a report.
+    pub partition_epoch: i32,
+    /// The preferred leader comes first.
+    pub replicas: Vec<NodeId>,
+    pub isr: Vec<NodeId>,
+    /// The smaller of `min.insync.replicas` and the number of replicas.
+    pub min_isr: usize,
+    pub eligible: BTreeMap<NodeId, Trust>,
+    /// Gathered while there is no leader.
+    pub reports: BTreeMap<NodeId, Report>,
+    /// Whether the leader was elected without proof that it has every committed record.
+    pub may_have_lost: bool,
+}
+
+/// How far a replica can be trusted to still have what it held, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Trust {
+    /// Its log was damaged or has gone.
+    Suspect,
+    /// It stopped without syncing, so it has only what was synced.
+    IfSynced,
+    Whole,
+}
+
+/// What a replica of a partition without a leader says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// `None` if the log can't be used.
+    pub log: Option<LogEnd>,
+    /// Whether its flush policy holds only what is synced.
+    pub syncs_all: bool,
+    /// Its `unclean.leader.election.enable`.
+    pub allows_unclean: bool,
+}
+
+/// The end of a log. Of two, the greater is the better leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LogEnd {
+    /// The epoch of the last batch, or `None` for a log without records.
+    pub epoch: Option<LeaderEpoch>,
+    pub offset: Offset,
+}
+
+/// What a replica asks of its partition. It asks again until the metadata moves on, and needs no
+/// other answer: a request made at the current partition epoch always moves that epoch, even when
+/// it is refused, so no delayed copy of it can take effect later.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    /// From the leader: the new ISR, each member with the broker epoch that it was known by.
+    Isr(Vec<(NodeId, i64)>),
+    /// From the leader: let this member of the ISR lead.
+    HandOver(NodeId),
+    /// Take the sender out of the ISR, and trust it no more than this.
+    Withdraw(Trust),
+    Report(Report),
+}
+
+impl Partition {
+    /// At least one of the replicas must be active.
+    pub(super) fn new(replicas: Vec<NodeId>, min_isr: usize, brokers: &Brokers) -> Partition {
+        let mut isr = replicas.clone();
+        isr.retain(|node| is_active(brokers, *node));
+        Partition {
+            leader: isr.first().copied(),
+            leader_epoch: LeaderEpoch(0),
+            partition_epoch: 0,
+            replicas,
+            isr,
+            min_isr,
+            eligible: BTreeMap::new(),
+            reports: BTreeMap::new(),
+            may_have_lost: false,
+        }
+    }
+
+    /// Whether `node` is out of the ISR and trusted no more than `trust`.
+    pub(crate) fn has_withdrawn(&self, node: NodeId, trust: Trust) -> bool {
+        !self.isr.contains(&node) && self.eligible.get(&node).is_none_or(|known| *known <= trust)
+    }
+
+    /// The partition after `edit`, with a leader if one can be had, and its epochs moved on.
+    pub(super) fn revised(
+        &self,
+        brokers: &Brokers,
+        edit: impl FnOnce(&mut Partition),
+    ) -> Partition {
+        let mut next = self.clone();
+        edit(&mut next);
+        let was_deposed = next.leader != self.leader;
+        if next.leader.is_none() {
+            next.elect(brokers);
+        }
+        if next.isr.len() >= next.min_isr {
+            next.eligible.clear();
+        }
+        if was_deposed || next.leader != self.leader {
+            next.leader_epoch.0 += 1;
+            next.reports.clear();
+        }
+        let essence =
+            |p: &Partition| (p.leader_epoch, p.isr.clone(), p.min_isr, p.eligible.clone());
+        if essence(&next) != essence(self) {
+            next.partition_epoch = next.partition_epoch.max(self.partition_epoch + 1);
+        }
+        next
+    }
+
+    /// Takes `node` out of the ISR and the leadership, and trusts it no more than `trust`.
+    pub(super) fn withdraw(&mut self, node: NodeId, trust: Trust) {
+        if self.isr.contains(&node) {
+            self.isr.retain(|member| *member != node);
+            self.eligible.insert(node, trust);
+        }
+        self.eligible
+            .entry(node)
+            .and_modify(|known| *known = trust.min(*known));
+        self.reports.remove(&node);
+        self.leader.take_if(|leader| *leader == node);
+    }
+
+    /// Applies a request that `from` made at the current partition epoch.
+    pub(super) fn change(&mut self, from: NodeId, change: &Change, brokers: &Brokers) {
+        let leads = self.leader == Some(from);
+        match change {
+            Change::Report(report) => {
+                if self.leader.is_none() {
+                    self.reports.insert(from, *report);
+                }
+                return;
+            }
+            Change::Isr(members) if leads => self.replace_isr(from, members, brokers),
+            Change::HandOver(to) if leads && self.isr.contains(to) && is_active(brokers, *to) => {
+                (self.leader, self.may_have_lost) = (Some(*to), false);
+            }
+            Change::Withdraw(trust) => self.withdraw(from, *trust),
+            Change::Isr(_) | Change::HandOver(_) => {}
+        }
+        self.partition_epoch += 1;
+    }
+
+    fn replace_isr(&mut self, leader: NodeId, members: &[(NodeId, i64)], brokers: &Brokers) {
+        // The leader's proof is about one incarnation of a replica. A later one may lack records.
+        let may_join = |node: &NodeId, epoch: &i64| {
+            self.replicas.contains(node)
+                && is_active(brokers, *node)
+                && brokers[node].epoch == *epoch
+        };
+        let is_named = |node: &NodeId| members.iter().any(|(member, _)| member == node);
+        if !is_named(&leader)
+            || !members
+                .iter()
+                .all(|(node, epoch)| self.isr.contains(node) || may_join(node, epoch))
+        {
+            return;
+        }
+        for leaving in self.isr.clone().into_iter().filter(|node| !is_named(node)) {
+            self.withdraw(leaving, Trust::Whole);
+        }
+        self.isr = self.replicas.iter().copied().filter(is_named).collect();
+        self.eligible.retain(|node, _| !is_named(node));
+    }
+
+    fn elect(&mut self, brokers: &Brokers) {
+        let in_sync = self
+            .replicas
+            .iter()
+            .copied()
+            .filter(|node| self.isr.contains(node));
+        if let Some(next) = in_sync.min_by_key(|node| !is_active(brokers, *node)) {
+            (self.leader, self.may_have_lost) = (Some(next), false);
+        } else if let Some((winner, is_safe)) = self.compare_logs(brokers) {
+            (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
+            // What the others have and the winner lacks is about to be truncated.
+            self.eligible.retain(|node, _| is_safe && *node != winner);
+        }
+    }
+
+    /// The replica to elect when the ISR is empty, and whether it surely has every committed record.
+    fn compare_logs(&self, brokers: &Brokers) -> Option<(NodeId, bool)> {
+        if let [only] = self.replicas[..] {
+            return is_active(brokers, only).then_some((only, true));
+        }
+        let report = |node: &NodeId| self.reports.get(node).filter(|_| is_active(brokers, *node));
+        let log = |node: &NodeId| report(node)?.log;
+        let is_awaited = |node: &NodeId| is_active(brokers, *node) && report(node).is_none();
+        // Of equal logs `max` takes the last, so go backwards to favour the preferred leader.
+        let best_of = |include: &dyn Fn(&NodeId) -> bool| {
+            let logs = self.replicas.iter().rev().filter(|node| include(node));
+            logs.filter_map(|node| Some((*node, log(node)?)))
+                .max_by_key(|(_, end)| *end)
+        };
+
+        // One eligible log that is whole proves the best eligible log. Even so every reachable one
+        // is heard, because recovery may have cut synced records that lay above a lagging mark.
+        let is_whole = |(node, trust): (&NodeId, &Trust)| {
+            report(node).is_some_and(|report| {
+                report.log.is_some()
+                    && (*trust == Trust::Whole || (*trust == Trust::IfSynced && report.syncs_all))
+            })
+        };
+        if self.eligible.keys().any(is_awaited) {
+            return None;
+        } else if self.eligible.iter().any(is_whole) {
+            return best_of(&|node| self.eligible.contains_key(node)).map(|(node, _)| (node, true));
+        }
+
+        // Without proof, wait for the last eligible replicas, and take the best log there is.
+        let (winner, end) = best_of(&|_| true).filter(|_| !self.replicas.iter().any(is_awaited))?;
+        let is_heard = |(node, trust): (&NodeId, &Trust)| {
+            log(node).is_some() || (*trust == Trust::Suspect && report(node).is_some())
+        };
+        let is_due = self.reports[&winner].allows_unclean || self.eligible.iter().all(is_heard);
+        // An empty disk never wins over one that may have data.
+        let has_standing =
+            end.offset > Offset(0) || self.replicas.iter().all(|node| log(node).is_some());
+        (is_due && has_standing).then_some((winner, false))
+    }
+}
+
+pub(super) fn is_active(brokers: &Brokers, node: NodeId) -> bool {
+    brokers
+        .get(&node)
+        .is_some_and(|broker| broker.standing == Standing::Active)
+}
