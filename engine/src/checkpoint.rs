@@ -65,6 +65,12 @@ impl Summary {
         after.checked_sub(1).map(|index| self.segments[index])
     }
 
+    /// Accounts for the deletion of the oldest segment, which must not be the active one.
+    pub fn forget_oldest(&mut self) {
+        self.segments.pop_front();
+        self.epochs.forget_before(self.start());
+    }
+
     /// Accounts for a batch added at the end. `index` is the active segment's.
     pub fn extend(&mut self, index: &mut Index, header: &Header, now_ms: i64) {
         self.segments

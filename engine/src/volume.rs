@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::StoreConfig;
 use crate::disk::{Disk, files};
+use crate::epochs::Epochs;
 use crate::error::Error;
 use crate::segment::{self, Caches, Index, IndexFile, Scan, Segment};
 use crate::side_file::SideFile;
@@ -43,29 +44,35 @@ impl<D: Disk> Volume<D> {
         }
     }
 
-    /// A synced segment's index from its file, if there is a usable one.
+    /// A synced segment's index from its file, if there is a usable one. `file_bytes` is the size
+    /// of the segment's own file.
     pub async fn load_index(
         &self,
         folder: &Path,
         topic_id: Uuid,
         segment: &Segment,
-    ) -> Result<Option<Index>, Error> {
+        file_bytes: u64,
+    ) -> Option<Index> {
         if !IndexFile::is_kept_for(segment) {
-            return Ok(None);
+            return None;
         }
-        let bytes = files::load(&self.disk, &segment::index_path(folder, segment.base)).await?;
-        Ok(bytes.and_then(|bytes| IndexFile::decode(&bytes).ok()?.index_of(topic_id, segment)))
+        let loaded = files::load(&self.disk, &segment::index_path(folder, segment.base)).await;
+        let bytes = loaded.inspect_err(|error| tracing::warn!("rebuilding an index: {error}"));
+        let file = IndexFile::decode(&bytes.ok()??).ok()?;
+        file.index_of(topic_id, segment, file_bytes)
     }
 
     /// A synced segment's index from its batches, each of which is verified on the way.
     pub async fn build_index(
         &self,
         mut scan: Scan<'_, D>,
+        epochs: &Epochs,
         interval_bytes: u32,
     ) -> Result<Index, Error> {
         let base = scan.at().segment;
         let (mut segment, mut index) = (Segment::empty(base), Index::new(base, interval_bytes));
         while let Some(header) = scan.peek().await? {
+            scan.check_epoch(&header, epochs)?;
             scan.batch(&header).await?;
             segment.extend(&mut index, &header, 0);
             scan.pass(&header);

@@ -1,12 +1,15 @@
 //! Everything that the engine asks of the machine: files, and the time.
 //!
 //! The engine assumes no more of a disk than POSIX gives. Written bytes and changed names may be
-//! lost, in any part and any order, until the file or its folder is synced. Reads and writes may
-//! be short. After a failed sync, what was unsynced may be gone from the disk and still show in
-//! reads until the cache is dropped.
+//! lost, in any part and any order, until the file or its folder is synced; a new file
+//! needs both. Reads and writes may be short. After a failed sync, what was unsynced may be gone
+//! from the disk and still show in reads until the cache is dropped.
 
 mod compio;
 pub(crate) mod files;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod sim;
 
 use std::io;
 use std::path::Path;

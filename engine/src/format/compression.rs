@@ -96,7 +96,7 @@ impl Scratch {
             Compression::None => return Ok(stored),
             Compression::Gzip => drain(flate2::bufread::MultiGzDecoder::new(stored), plain, *limit),
             Compression::Snappy => snappy(stored, plain, *limit),
-            Compression::Lz4 => drain(lz4_flex::frame::FrameDecoder::new(stored), plain, *limit),
+            Compression::Lz4 => lz4(stored, plain, *limit),
             Compression::Zstd => {
                 let context = zstd.get_or_insert_with(Default::default);
                 let decoder = zstd::stream::Decoder::with_context(stored, context);
@@ -114,13 +114,34 @@ fn undecodable(cause: impl ToString) -> BatchError {
 
 fn drain(decoder: impl Read, plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {
     decoder
-        .take(limit as u64 + 1)
+        .take((limit as u64).saturating_add(1))
         .read_to_end(plain)
         .map_err(undecodable)?;
     if plain.len() > limit {
         Err(BatchError::Inflated(limit))
     } else {
         Ok(())
+    }
+}
+
+/// Takes exactly one whole frame. The decoder alone takes one that lacks its end mark and ignores
+/// what follows one, and consumers can't read past either.
+fn lz4(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {
+    struct CutShort;
+
+    impl Read for CutShort {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::Error::other("the lz4 frame is cut short"))
+        }
+    }
+
+    let mut rest = stored;
+    let decoder = lz4_flex::frame::FrameDecoder::new(Read::chain(&mut rest, CutShort));
+    drain(decoder, plain, limit)?;
+    if rest.is_empty() {
+        Ok(())
+    } else {
+        Err(undecodable("bytes remain after the lz4 frame"))
     }
 }
 

@@ -24,12 +24,12 @@ use std::time::Duration;
 
 use futures_util::future::join3;
 
-use crate::checkpoint::Summary;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::format::Batch;
 use crate::producers::{Appended, ProducerError};
-use crate::segment::{self, Index, Point};
+use crate::recovery::Recovered;
+use crate::segment;
 use crate::signal::Signal;
 use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset};
@@ -85,15 +85,13 @@ pub struct Log<D: Disk> {
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// `summary` must be wholly synced, `index` is its active segment's, and `mark` is where the
-    /// checkpoint on disk ends.
     pub(crate) fn new(
         volume: Rc<Volume<D>>,
         (folder, serial): (PathBuf, u64),
         config: LogConfig,
-        (summary, index, mark): (Summary, Index, Point),
+        recovered: Recovered,
     ) -> Log<D> {
-        let state = RefCell::new(State::new(summary, index, mark));
+        let state = RefCell::new(State::new(recovered));
         let (signal, indexing) = Default::default();
         Log {
             volume,

@@ -87,7 +87,7 @@ impl<D: Disk + Clock> Log<D> {
         let until = until.min(self.ends().written);
         loop {
             match self.max_timestamp(until).await {
-                Ok(..0) => return Ok(None),
+                Ok(..0) => return self.stop_on_damage(Ok(None)),
                 Ok(newest) => return self.find_time(newest, until).await,
                 Err(Error::OutOfRange) => {}
                 Err(error) => return self.stop_on_damage(Err(error)),
@@ -161,7 +161,8 @@ impl<D: Disk + Clock> Log<D> {
 
     async fn first_since(&self, timestamp: i64, until: Offset) -> Result<Option<Found>, Error> {
         let candidate = {
-            let mut segments = self.state.borrow().summary.segments.clone().into_iter();
+            let state = self.state.borrow();
+            let mut segments = state.summary.segments.iter().copied();
             segments.find(|segment| segment.max_timestamp >= timestamp && segment.base < until)
         };
         let Some(candidate) = candidate else {
@@ -216,13 +217,22 @@ impl<D: Disk + Clock> Log<D> {
                 .with_index(&segment, |index| index.by_offset(until))
                 .await?;
             newest = newest.max(before);
-            let reached = |header: &Header| {
-                if header.base_offset() < until {
+            let passes_until = |header: &Header| {
+                if header.next_offset() <= until {
                     newest = newest.max(header.max_timestamp.get());
                 }
-                header.next_offset() >= until
+                header.next_offset() > until
             };
-            self.walk(&segment, floor, reached).await?;
+            let (mut scan, last) = self.walk(&segment, floor, passes_until).await?;
+            if let Some(split) = last.filter(|header| header.base_offset() < until) {
+                let batch = scan.batch(&split).await?;
+                let visited = batch.for_each_record(&mut Scratch::default(), |record| {
+                    if record.offset < until {
+                        newest = newest.max(record.timestamp);
+                    }
+                });
+                visited.map_err(|cause| scan.damaged(cause))?;
+            }
         }
         Ok(newest)
     }
@@ -248,6 +258,7 @@ impl<D: Disk + Clock> Log<D> {
     ) -> Result<(Scan<'_, D>, Option<Header>), Error> {
         let mut scan = self.scan(segment, from).await?;
         while let Some(header) = scan.peek().await? {
+            scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
             if wanted(&header) {
                 return Ok((scan, Some(header)));
             }
@@ -301,15 +312,16 @@ impl<D: Disk + Clock> Log<D> {
         );
         let loaded = self
             .volume
-            .load_index(&self.folder, topic_id, &segment)
-            .await?;
+            .load_index(&self.folder, topic_id, &segment, segment.size.into())
+            .await;
         let rebuilt = loaded.is_none();
         let index = Rc::new(match loaded {
             Some(index) => index,
             None => {
                 let scan = self.scan(&segment, segment.start()).await?;
+                let epochs = self.state.borrow().summary.epochs.clone();
                 self.volume
-                    .build_index(scan, self.config.index_interval_bytes)
+                    .build_index(scan, &epochs, self.config.index_interval_bytes)
                     .await?
             }
         });
@@ -327,13 +339,15 @@ impl<D: Disk + Clock> Log<D> {
         Ok(index)
     }
 
-    /// Damage stops the log, and [`Log::run`] reports it.
+    /// Damage stops the log, and [`Log::run`] reports it. A log that has stopped gives nothing, even
+    /// to a look-up that began before.
     fn stop_on_damage<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
         match outcome {
             Err(damage @ Error::Damaged { .. }) => {
                 self.fail(damage);
                 Err(Error::Stopped)
             }
+            _ if self.is_stopped() => Err(Error::Stopped),
             other => other,
         }
     }

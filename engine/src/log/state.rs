@@ -8,6 +8,7 @@ use super::millis;
 use crate::checkpoint::Summary;
 use crate::error::Error;
 use crate::format::Batch;
+use crate::recovery::Recovered;
 use crate::segment::{Index, Point, Segment};
 use crate::{FlushPolicy, LogConfig, Offset};
 
@@ -50,7 +51,7 @@ pub(super) struct State<F> {
     /// Where the checkpoint on disk ends.
     pub mark: Point,
 
-    /// The files written since the last sync began, oldest first, by base offset.
+    /// The files created or written since the last sync began, oldest first, by base offset.
     pub dirty_files: Vec<(Offset, F)>,
     /// Whether a segment was created since the last sync began.
     pub dirty_folder: bool,
@@ -64,7 +65,13 @@ pub(super) struct State<F> {
 }
 
 impl<F> State<F> {
-    pub fn new(summary: Summary, active_index: Index, mark: Point) -> State<F> {
+    pub fn new(recovered: Recovered) -> State<F> {
+        let Recovered {
+            summary,
+            active_index,
+            mark,
+            needs_checkpoint,
+        } = recovered;
         let end = summary.end();
         State {
             phase: Phase::Open,
@@ -82,7 +89,7 @@ impl<F> State<F> {
             dirty_folder: false,
             dirty_since: None,
             sync_wanted: end,
-            checkpoint_wanted: mark != end,
+            checkpoint_wanted: needs_checkpoint,
             retention_limit: None,
         }
     }

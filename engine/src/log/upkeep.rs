@@ -25,22 +25,25 @@ impl<D: Disk + Clock> Log<D> {
         };
         let (clock, interval) = (&self.volume.disk, self.volume.config.checkpoint_interval);
 
+        let mut due = None;
         while self.until(|state| is_asked(state) || lags(state)).await {
-            let due = clock.now().saturating_add(interval);
-            loop {
-                if !self
-                    .until_or(clock.sleep(due.saturating_sub(clock.now())), is_asked)
-                    .await
-                {
-                    return Ok(());
-                }
-                let Some(limit) = self.state.borrow_mut().retention_limit.take() else {
+            if lags(&self.state.borrow()) {
+                let due = *due.get_or_insert_with(|| clock.now().saturating_add(interval));
+                let timer = clock.sleep(due.saturating_sub(clock.now()));
+                if !self.until_or(timer, is_asked).await {
                     break;
-                };
+                }
+            }
+            let retention_limit = self.state.borrow_mut().retention_limit.take();
+            if let Some(limit) = retention_limit {
                 Box::pin(self.delete_expired(limit)).await?;
             }
             let closing = self.state.borrow().phase == Phase::Closing;
-            Box::pin(self.checkpoint()).await?;
+            let is_due = due.is_some_and(|due| clock.now() >= due);
+            if closing || is_due || self.state.borrow().checkpoint_wanted {
+                due = None;
+                Box::pin(self.checkpoint()).await?;
+            }
             if closing {
                 self.abandon();
             }
@@ -140,8 +143,7 @@ impl<D: Disk + Clock> Log<D> {
                 if state.phase != Phase::Open || state.mark.segment <= oldest.base || !unchanged {
                     break;
                 }
-                state.summary.segments.pop_front();
-                state.summary.epochs.forget_before(oldest.next);
+                state.summary.forget_oldest();
                 state.unsaved_indexes.remove(&oldest.base);
                 state.checkpoint_wanted = true;
             }

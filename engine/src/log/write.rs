@@ -86,8 +86,10 @@ impl<D: Disk + Clock> Log<D> {
         self.volume
             .caches
             .borrow_mut()
-            .keep_file((self.serial, base), file);
+            .keep_file((self.serial, base), file.clone());
         let mut state = self.state.borrow_mut();
+        // A checkpoint may name the segment while it is still empty, so it is synced even then.
+        state.dirty_files.push((base, file));
         state.written = Segment::empty(base).start();
         state.dirty_folder = true;
         Ok(())

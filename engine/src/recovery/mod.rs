@@ -16,7 +16,9 @@ use uuid::Uuid;
 use crate::checkpoint::{self, Summary};
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
-use crate::segment::{self, INDEX_EXTENSION, Index, LOG_EXTENSION, Point, Scan, Segment};
+use crate::segment::{
+    self, INDEX_EXTENSION, Index, IndexFile, LOG_EXTENSION, Point, Scan, Segment,
+};
 use crate::side_file::SideFile;
 use crate::volume::Volume;
 use crate::{LeaderEpoch, Offset};
@@ -33,9 +35,18 @@ pub(crate) struct Recovery<'a, D: Disk> {
     pub index_interval_bytes: u32,
 }
 
+/// A log that is wholly synced.
+pub(crate) struct Recovered {
+    pub summary: Summary,
+    pub active_index: Index,
+    /// Where the checkpoint on disk ends.
+    pub mark: Point,
+    /// Whether the side files fall short, so that the next opening would repeat this one's work.
+    pub needs_checkpoint: bool,
+}
+
 impl<D: Disk + Clock> Recovery<'_, D> {
-    /// Gives the log's summary, the index of its active segment, and the checkpoint's end.
-    pub async fn run(&self) -> Result<(Summary, Index, Point), Error> {
+    pub async fn run(&self) -> Result<Recovered, Error> {
         let stored = checkpoint::load(&self.volume.disk, self.folder).await?;
         if let Some(other) = stored
             .as_ref()
@@ -50,34 +61,42 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let Some(mut summary) = stored else {
             return self.run_without_checkpoint(&sizes).await;
         };
+        let start = summary.start();
         self.check_covered(&mut summary, &sizes)?;
 
         let mark = summary.end();
-        let mut index = self.index_of(summary.active()).await?;
-        if sizes.last_key_value() != Some((&mark.segment, &mark.position.into())) {
+        let (mut index, rebuilt) = self.active_index(&summary, sizes[&mark.segment]).await?;
+        let has_tail = sizes.last_key_value() != Some((&mark.segment, &mark.position.into()));
+        if has_tail {
             match self.replay(&mut summary, &mut index, &sizes).await {
                 Err(torn @ Error::Damaged { .. }) => self.cut_tail(&summary, &sizes, &torn).await?,
                 replayed => replayed?,
             }
+        } else {
+            // A process that was killed may have cut the file to this size, and not synced it.
+            self.synced_file(mark.segment).await?;
         }
         // A process that was killed may have left names unsynced, the checkpoint's among them.
         self.sync_folder().await?;
-        Ok((summary, index, mark))
+        Ok(Recovered {
+            needs_checkpoint: has_tail || rebuilt || summary.start() != start,
+            summary,
+            active_index: index,
+            mark,
+        })
     }
 
     /// Without a mark, a torn tail can't be told from damage. So nothing is cut, except a last
     /// batch that is incomplete in the last segment.
-    async fn run_without_checkpoint(
-        &self,
-        sizes: &Sizes,
-    ) -> Result<(Summary, Index, Point), Error> {
+    async fn run_without_checkpoint(&self, sizes: &Sizes) -> Result<Recovered, Error> {
         let disk = &self.volume.disk;
         let start = sizes.keys().next().copied().unwrap_or_default();
         let mut summary = Summary::empty(self.topic_id, start);
         let mut index = Index::new(start, self.index_interval_bytes);
         if sizes.is_empty() {
             let path = segment::log_path(self.folder, start);
-            disk.create(&path).await.at("create", &path)?;
+            let file = disk.create(&path).await.at("create", &path)?;
+            disk.sync(&file).await.synced(&path)?;
         } else if sizes.values().any(|size| *size > 0) {
             tracing::warn!(
                 "{} has no usable checkpoint: reading it all",
@@ -91,14 +110,21 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             replayed => replayed?,
         }
 
+        // Nothing says that the index was made from the bytes that are there now.
+        let active = *summary.active();
+        files::remove(disk, &segment::index_path(self.folder, active.base)).await?;
         // A checkpoint vouches for the names of its segments, and of its folder.
         self.sync_folder().await?;
         disk.sync_folder(&self.volume.root)
             .await
             .synced(&self.volume.root)?;
         self.save(&summary).await?;
-        let mark = summary.end();
-        Ok((summary, index, mark))
+        Ok(Recovered {
+            summary,
+            active_index: index,
+            mark: active.end(),
+            needs_checkpoint: IndexFile::is_kept_for(&active),
+        })
     }
 
     /// Lists the segments, making the folder if need be, and clears away what a crash left over.
@@ -142,7 +168,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 "{} is gone: taking it as deleted by retention",
                 path.display()
             );
-            summary.segments.pop_front();
+            summary.forget_oldest();
         }
         for segment in &summary.segments {
             let (synced, may_grow) = (u64::from(segment.size), segment == summary.active());
@@ -164,22 +190,26 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
-    /// The index of a segment that the checkpoint covers.
-    async fn index_of(&self, segment: &Segment) -> Result<Index, Error> {
-        if segment.size == 0 {
-            return Ok(Index::new(segment.base, self.index_interval_bytes));
+    /// The index of the active segment up to the mark, and whether its file has to be rewritten.
+    async fn active_index(
+        &self,
+        summary: &Summary,
+        file_bytes: u64,
+    ) -> Result<(Index, bool), Error> {
+        let (volume, segment) = (self.volume, summary.active());
+        let loaded = volume.load_index(self.folder, self.topic_id, segment, file_bytes);
+        if let Some(index) = loaded.await {
+            return Ok((index, false));
         }
-        if let Some(index) = self
-            .volume
-            .load_index(self.folder, self.topic_id, segment)
-            .await?
-        {
-            return Ok(index);
-        }
+        // A file that is ahead of the segment would pass for good once the segment had grown.
+        files::remove(
+            &volume.disk,
+            &segment::index_path(self.folder, segment.base),
+        )
+        .await?;
         let scan = self.scan(segment.start(), segment.size.into()).await?;
-        self.volume
-            .build_index(scan, self.index_interval_bytes)
-            .await
+        let index = volume.build_index(scan, &summary.epochs, self.index_interval_bytes);
+        Ok((index.await?, IndexFile::is_kept_for(segment)))
     }
 
     /// Adds every batch after the summary's end to it. Stops at the first bad one.
@@ -208,9 +238,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
 
             // After a failed sync the cache can show data that the disk lacks. So write back what
             // can be, drop the rest, and judge only what the disk returns.
-            let file = disk.open(&path).await.at("open", &path)?;
-            let from = summary.end();
-            disk.sync(&file).await.synced(&path)?;
+            let (file, from) = (self.synced_file(base).await?, summary.end());
             disk.drop_cache(&file, from.position.into())
                 .await
                 .at("drop the cache of", &path)?;
@@ -292,6 +320,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             .await
             .at("truncate", &path)?;
         disk.sync(&file).await.synced(&path)
+    }
+
+    async fn synced_file(&self, base: Offset) -> Result<D::File, Error> {
+        let (disk, path) = (&self.volume.disk, segment::log_path(self.folder, base));
+        let file = disk.open(&path).await.at("open", &path)?;
+        disk.sync(&file).await.synced(&path)?;
+        Ok(file)
     }
 
     async fn scan(&self, from: Point, end: u64) -> Result<Scan<'_, D>, Error> {

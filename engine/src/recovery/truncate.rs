@@ -13,7 +13,7 @@ use crate::segment::{Index, Segment};
 impl<D: Disk + Clock> Recovery<'_, D> {
     /// Durably removes the batch that holds `offset`, and all after it.
     pub async fn truncate(&self, offset: Offset) -> Result<(), Error> {
-        let (mut summary, ..) = self.run().await?;
+        let mut summary = self.run().await?.summary;
         if offset >= summary.end().offset {
             return Ok(());
         }

@@ -63,6 +63,12 @@ impl Index {
             });
             self.interval_bytes = segment.size / self.entries.len() as u32;
         }
+        // An index that was loaded has any capacity, so plain doubling would pass the bound.
+        let held = self.entries.len();
+        if held == self.entries.capacity() {
+            self.entries
+                .reserve_exact(held.max(4).min(MAX_ENTRIES - held));
+        }
         self.entries.push(Entry {
             offset: (segment.next - segment.base) as u32,
             position: segment.size,
@@ -133,13 +139,15 @@ impl IndexFile {
         }
     }
 
-    /// The index of `segment`, if this file covers it. Entries past its end are left out.
-    pub fn index_of(self, topic_id: Uuid, segment: &Segment) -> Option<Index> {
+    /// The index of `segment`, if this file covers it and no more than the `file_bytes` that
+    /// there are. Entries past the segment's end are left out.
+    pub fn index_of(self, topic_id: Uuid, segment: &Segment, file_bytes: u64) -> Option<Index> {
         let mut index = self.index;
         index.entries.retain(|entry| entry.position < segment.size);
         index.entries.shrink_to_fit();
         let ours = self.topic_id == topic_id && index.base == segment.base;
-        (ours && self.covered_bytes >= segment.size).then_some(index)
+        let fits = (segment.size.into()..=file_bytes).contains(&self.covered_bytes.into());
+        (ours && fits).then_some(index)
     }
 }
 
@@ -152,6 +160,10 @@ mod tests {
         let (mut segment, mut index) =
             (Segment::empty(Offset(1000)), Index::new(Offset(1000), 100));
         for batch in 0..batches {
+            if batch == 12_000 {
+                // As loading it from its file does.
+                index.entries.shrink_to_fit();
+            }
             index.note(&segment);
             segment.next = segment.next + 2;
             segment.size += 100;

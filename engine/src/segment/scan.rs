@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes};
 
 use super::Point;
 use crate::disk::{Disk, files};
+use crate::epochs::Epochs;
 use crate::error::{At, Error};
 use crate::format::{Batch, HEADER_BYTES, Header};
 
@@ -60,6 +61,17 @@ impl<'a, D: Disk> Scan<'a, D> {
             return Err(self.damaged("the file ends inside a batch"));
         }
         Ok(Some(header))
+    }
+
+    /// Checks a header's leader epoch, which its checksum leaves out, against the log's table.
+    pub fn check_epoch(&self, header: &Header, epochs: &Epochs) -> Result<(), Error> {
+        let found = header.leader_epoch();
+        match epochs.at(self.at.offset) {
+            Some(expected) if expected != found => Err(self.damaged(format!(
+                "found leader epoch {found} where {expected} belongs"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Reads and verifies the batch whose header [`Scan::peek`] gave, without passing it.

@@ -1,0 +1,143 @@
+//! A file's bytes: as reads see them, as the disk has them, and the changes in between.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+const SECTOR_BYTES: usize = 512;
+
+enum Change {
+    Write(usize, Bytes),
+    /// A write that a failed sync lost. Only the size that it gave the file is left.
+    Grow(usize),
+    Truncate(usize),
+}
+
+impl Change {
+    fn apply(&self, image: &mut Vec<u8>) {
+        match self {
+            Change::Write(position, bytes) => put(image, *position, bytes),
+            Change::Grow(end) => grow(image, *end, None),
+            Change::Truncate(length) => image.truncate(*length),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inode {
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+    /// Each change with the moment at which it completed, oldest first.
+    unsynced: VecDeque<(u64, Change)>,
+    pub was_ever_synced: bool,
+}
+
+impl Inode {
+    /// A file that is wholly on disk.
+    pub fn holding(bytes: Vec<u8>) -> Inode {
+        Inode {
+            cached: bytes.clone(),
+            durable: bytes,
+            unsynced: VecDeque::new(),
+            was_ever_synced: true,
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.cached
+    }
+
+    pub fn write(&mut self, moment: u64, position: usize, bytes: Bytes) {
+        self.change(moment, Change::Write(position, bytes));
+    }
+
+    pub fn truncate(&mut self, moment: u64, length: usize) {
+        self.change(moment, Change::Truncate(length));
+    }
+
+    /// Makes the changes that completed before `submitted` durable.
+    pub fn sync(&mut self, submitted: u64) {
+        self.was_ever_synced = true;
+        while let Some((_, change)) = self.unsynced.pop_front_if(|(at, _)| *at < submitted) {
+            change.apply(&mut self.durable);
+        }
+    }
+
+    pub fn fail_sync(&mut self) {
+        for (_, change) in &mut self.unsynced {
+            if let Change::Write(position, bytes) = change {
+                *change = Change::Grow(*position + bytes.len());
+            }
+        }
+    }
+
+    /// Forgets what only the cache has. Dirty bytes stay, as they do in the kernel.
+    pub fn drop_cache(&mut self, position: usize) {
+        let mut image = self.durable.clone();
+        for (_, change) in &self.unsynced {
+            change.apply(&mut image);
+        }
+        let from = position.min(image.len());
+        self.cached[from..].copy_from_slice(&image[from..]);
+    }
+
+    pub fn cut_power(&mut self, rng: &mut Rng) {
+        let mut image = std::mem::take(&mut self.durable);
+        // Mixing the odds from file to file reaches both long intact prefixes and bare files.
+        let odds = [0, 50, 90, 100][rng.usize(..4)];
+        let mut garbage = rng.bool().then(|| rng.fork());
+        let (mut size, mut sizes) = (image.len(), vec![image.len()]);
+        for (_, change) in &self.unsynced {
+            match change {
+                Change::Write(position, bytes) => {
+                    let (mut from, end) = (*position, position + bytes.len());
+                    while from < end {
+                        let to = (from + 1).next_multiple_of(SECTOR_BYTES).min(end);
+                        if rng.u8(..100) < odds {
+                            grow(&mut image, from, garbage.as_mut());
+                            put(&mut image, from, &bytes[from - position..to - position]);
+                        }
+                        sizes.push(size.max(to));
+                        from = to;
+                    }
+                    size = size.max(end);
+                }
+                Change::Grow(end) => size = size.max(*end),
+                Change::Truncate(length) => {
+                    size = size.min(*length);
+                    if rng.u8(..100) < odds {
+                        image.truncate(*length);
+                    }
+                }
+            }
+            sizes.push(size);
+        }
+        let size = [sizes[0], sizes[rng.usize(..sizes.len())], size][rng.usize(..3)];
+        grow(&mut image, size, garbage.as_mut());
+        image.truncate(size);
+        *self = Inode::holding(image);
+    }
+
+    fn change(&mut self, moment: u64, change: Change) {
+        change.apply(&mut self.cached);
+        self.unsynced.push_back((moment, change));
+    }
+}
+
+fn put(image: &mut Vec<u8>, position: usize, bytes: &[u8]) {
+    grow(image, position, None);
+    let (over, beyond) = bytes.split_at(bytes.len().min(image.len() - position));
+    image[position..position + over.len()].copy_from_slice(over);
+    image.extend_from_slice(beyond);
+}
+
+fn grow(image: &mut Vec<u8>, size: usize, garbage: Option<&mut Rng>) {
+    if size > image.len() {
+        let mut hole = vec![0; size - image.len()];
+        if let Some(rng) = garbage {
+            rng.fill(&mut hole);
+        }
+        image.append(&mut hole);
+    }
+}

@@ -1,0 +1,276 @@
+//! Crashes, and failed operations, at every I/O step of one workload under each flush policy.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join;
+use penstock_engine::disk::Clock;
+use penstock_engine::disk::sim::{Drive, Executor, Fault, SimDisk};
+use penstock_engine::{Error, FlushPolicy, Log, LogConfig, Store, StoreConfig};
+
+use crate::history::History;
+use crate::rig::{Case, END, NAME, TOPIC, config, each_seed, ms, read_log};
+
+/// A process's part in a run. It ends at the first error.
+#[derive(Clone, Copy)]
+enum Script {
+    /// Appends, rolls, checkpoints, retention, a close, a truncation, and more appends.
+    Workload,
+    /// Recovers, checks, and appends a little.
+    Resume,
+    /// Recovers and checks.
+    Check,
+}
+
+/// What outlives the processes of one run.
+struct Scene {
+    drive: Drive,
+    config: LogConfig,
+    record_bytes: usize,
+    rng: RefCell<Rng>,
+    history: RefCell<History>,
+    open: RefCell<Option<Rc<Log<SimDisk>>>>,
+}
+
+impl Scene {
+    async fn process(self: Rc<Self>, script: Script) -> Result<(), Error> {
+        let mut limits = StoreConfig::default();
+        (limits.checkpoint_interval, limits.max_open_segments) = (ms(30), 2);
+        let store = Store::new(self.drive.attach(), "/".into(), limits).await;
+        let disk = store.disk();
+        let resume = async |log: &Log<SimDisk>| {
+            self.traffic(disk, log, 4).await;
+            log.abandon();
+        };
+        match script {
+            Script::Check => self.with_log(&store, async |log| log.abandon()).await,
+            Script::Resume => self.with_log(&store, resume).await,
+            Script::Workload => {
+                self.with_log(&store, async |log| self.first_life(disk, log).await)
+                    .await?;
+                self.truncate(&store).await?;
+                self.with_log(&store, resume).await
+            }
+        }
+    }
+
+    async fn first_life(&self, disk: &SimDisk, log: &Log<SimDisk>) {
+        // This producer's only batch goes with the first segment.
+        self.history.borrow_mut().append(log, 9, self.record_bytes);
+        self.traffic(disk, log, 7).await;
+        disk.sleep(ms(20)).await;
+        log.apply_retention(END);
+        self.traffic(disk, log, 3).await;
+        disk.sleep(ms(45)).await;
+        log.apply_retention(END);
+        self.traffic(disk, log, 5).await;
+        log.close();
+    }
+
+    async fn traffic(&self, disk: &SimDisk, log: &Log<SimDisk>, batches: usize) {
+        for _ in 0..batches {
+            let mut rng = self.rng.borrow_mut().fork();
+            let size = rng.usize(self.record_bytes / 2..self.record_bytes);
+            self.history.borrow_mut().append(log, rng.i64(1..3), size);
+            disk.sleep(Duration::from_micros(rng.u64(..3) * 400)).await;
+        }
+    }
+
+    async fn truncate(&self, store: &Store<SimDisk>) -> Result<(), Error> {
+        let (kept, offset) = {
+            let mut history = self.history.borrow_mut();
+            let Some(kept) = history.entries.len().checked_sub(4) else {
+                return Ok(());
+            };
+            history.begin_truncation(kept);
+            (kept, history.entries[kept].place.next_offset + -1)
+        };
+        store.truncate(NAME, TOPIC, offset).await?;
+        self.history.borrow_mut().entries.truncate(kept);
+        Ok(())
+    }
+
+    /// Opens the log, checks all that it has against the history, and runs it beside `script`.
+    async fn with_log(
+        &self,
+        store: &Store<SimDisk>,
+        script: impl AsyncFnOnce(&Log<SimDisk>),
+    ) -> Result<(), Error> {
+        let (disk, epoch) = (store.disk(), self.history.borrow().epoch);
+        let log = Rc::new(store.open(NAME, TOPIC, epoch, self.config.clone()).await?);
+        self.history.borrow_mut().recovered(&log);
+        self.history.borrow_mut().epoch.0 += 1;
+        self.open.replace(Some(log.clone()));
+
+        let found = read_log(disk, &log).await?;
+        let expected = self.history.borrow().bytes_from(log.ends().start);
+        assert!(
+            found == expected,
+            "the log's bytes aren't those that were appended"
+        );
+
+        let on_held = || {
+            self.history
+                .borrow_mut()
+                .holds
+                .push((disk.now(), log.ends().held))
+        };
+        let run = async {
+            let outcome = log.run(on_held).await;
+            // A log that stopped did so no earlier than it last held something.
+            let last_hold = self.history.borrow().holds.last().map(|hold| hold.0);
+            self.note_stop(last_hold.unwrap_or_default());
+            outcome
+        };
+        join(run, script(&log)).await.0
+    }
+
+    fn note_stop(&self, now: Duration) {
+        if let Some(log) = self.open.take() {
+            self.history
+                .borrow_mut()
+                .stopped(log.ends(), self.config.flush, now);
+        }
+    }
+}
+
+struct Run {
+    scene: Rc<Scene>,
+    executor: Executor,
+    rng: Rng,
+}
+
+impl Run {
+    fn new(seed: u64, flush: FlushPolicy, record_bytes: usize) -> Run {
+        let (executor, mut config) = (Executor::default(), config(flush, 8 * record_bytes as u32));
+        config.retention_bytes = Some(record_bytes as u64 * 3);
+        config.index_interval_bytes = record_bytes as u32;
+        let scene = Rc::new(Scene {
+            drive: Drive::new(executor.clock(), seed),
+            config,
+            record_bytes,
+            rng: RefCell::new(Rng::with_seed(seed)),
+            history: RefCell::default(),
+            open: RefCell::default(),
+        });
+        Run {
+            scene,
+            executor,
+            rng: Rng::with_seed(!seed),
+        }
+    }
+
+    /// Runs a process until it has submitted `steps` operations, and kills it. Gives its outcome
+    /// if it ended before that.
+    fn play(&self, script: Script, steps: u64) -> Option<Result<(), Error>> {
+        let (drive, before) = (&self.scene.drive, self.scene.drive.counts());
+        let task = self.executor.spawn(self.scene.clone().process(script));
+        let is_over = || task.is_finished() || drive.counts().steps - before.steps >= steps;
+        self.executor.run_until(is_over);
+        self.scene.note_stop(self.executor.clock().now());
+        drive.kill();
+        if drive.counts().failed_syncs > before.failed_syncs {
+            self.scene.history.borrow_mut().lose_cache();
+        }
+        task.is_finished().then(|| self.executor.block_on(task))
+    }
+
+    fn cut_power(&self) {
+        self.scene.drive.cut_power();
+        self.scene.history.borrow_mut().lose_cache();
+    }
+
+    /// Crashes a process in its recovery or soon after, and checks what the next one finds.
+    fn crash_again_and_check(&mut self) {
+        let steps = self.rng.u64(1..45);
+        self.play(Script::Resume, steps).transpose().unwrap();
+        self.cut_power();
+        self.play(Script::Check, u64::MAX).unwrap().unwrap();
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Mishap {
+    PowerCut,
+    Kill,
+    Fault(Fault),
+}
+
+fn at_every_step(mishap: Mishap, flush: FlushPolicy, record_bytes: usize) {
+    each_seed(1, |seed| {
+        // Each test takes its own course through the workload.
+        let course = format!("{mishap:?}{flush:?}")
+            .bytes()
+            .map(u64::from)
+            .sum::<u64>();
+        let seed = seed.wrapping_mul(100_003).wrapping_add(course);
+        let whole = Run::new(seed, flush, record_bytes);
+        whole.play(Script::Workload, u64::MAX).unwrap().unwrap();
+        assert!(!whole.scene.drive.names("/events-0")[0].contains("00000000000000000000"));
+
+        for step in 1..=whole.scene.drive.counts().steps {
+            let _case = Case(format!("{mishap:?} at step {step}"));
+            let mut run = Run::new(seed, flush, record_bytes);
+            run.rng = Rng::with_seed(seed ^ step << 32);
+            if let Mishap::Fault(fault) = mishap {
+                run.scene.drive.fail_step(step, fault);
+                if let Err(error) = run.play(Script::Workload, u64::MAX).unwrap() {
+                    assert!(
+                        matches!(error, Error::Io { .. } | Error::Sync { .. }),
+                        "{error}"
+                    );
+                }
+            } else {
+                run.play(Script::Workload, step).transpose().unwrap();
+            }
+            if let Mishap::PowerCut = mishap {
+                run.cut_power();
+            }
+            run.crash_again_and_check();
+        }
+    });
+}
+
+macro_rules! under {
+    ($name:ident, $messages:expr, $interval:expr, $record_bytes:expr) => {
+        mod $name {
+            use super::*;
+
+            const FLUSH: FlushPolicy = FlushPolicy {
+                messages: $messages,
+                interval: $interval,
+            };
+
+            #[test]
+            fn a_power_cut_at_any_step_loses_no_more_than_the_policy_allows() {
+                at_every_step(Mishap::PowerCut, FLUSH, $record_bytes);
+            }
+
+            #[test]
+            fn a_kill_at_any_step_loses_nothing_held_until_the_power_is_cut_too() {
+                at_every_step(Mishap::Kill, FLUSH, $record_bytes);
+            }
+
+            #[test]
+            fn an_io_error_at_any_step_is_recovered_from() {
+                at_every_step(Mishap::Fault(Fault::Io), FLUSH, $record_bytes);
+            }
+
+            #[test]
+            fn lack_of_space_at_any_step_is_recovered_from() {
+                at_every_step(Mishap::Fault(Fault::NoSpace), FLUSH, $record_bytes);
+            }
+        }
+    };
+}
+
+under!(always, Some(1), None, 250);
+under!(zero_interval, None, Some(Duration::ZERO), 250);
+under!(by_count, Some(5), None, 250);
+under!(by_time, None, Some(ms(4)), 250);
+under!(by_count_and_time, Some(7), Some(ms(2)), 250);
+under!(never, None, None, 250);
+// Only segments of this size have index files.
+under!(by_count_with_index_files, Some(3), None, 11_000);

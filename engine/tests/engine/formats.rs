@@ -1,0 +1,79 @@
+//! The bytes of the side files. A change here needs a new format version.
+
+use penstock_engine::format::{BatchBuilder, Compression};
+use penstock_engine::{Error, FlushPolicy};
+
+use crate::rig::*;
+
+/// Two batches of two records and 40,083 bytes from producer 7, appended at a known time.
+fn written() -> Rig {
+    let mut config = roomy(FlushPolicy::ALWAYS);
+    config.index_interval_bytes = 100;
+    let rig = Rig::new(0);
+    let log = rig.open(&config);
+    rig.drive.configure(|disk| disk.short_chance = 0.0);
+    let now = penstock_engine::disk::Clock::now(rig.executor.clock());
+    rig.sleep(ms(1000) - now);
+    for (sequence, timestamp) in [(0, 50), (2, 60)] {
+        let mut builder = BatchBuilder::new(Compression::None);
+        builder.producer(7, 1, sequence).push(timestamp, None, None);
+        log.put(builder.push(timestamp, None, Some(&[0; 40_004])).finish());
+    }
+    rig.close(log);
+    rig
+}
+
+fn sealed(fields: &[&[u8]]) -> Vec<u8> {
+    let bytes = fields.concat();
+    [&bytes[..], &crc32c::crc32c(&bytes).to_be_bytes()].concat()
+}
+
+const TOPIC_ID: &[u8] = b"\x10\x01\x02\x03\x04\x05\x06\x07\x08\x09\x0a\x0b\x0c\x0d\x0e\x0f\x10";
+/// 1,800,000,001,000 as a zigzag varint.
+const APPENDED_MS: &[u8] = b"\xd0\xcf\xe2\x85\xe3\x68";
+/// 80,166 as a varint.
+const SEGMENT_BYTES: &[u8] = b"\xa6\xf2\x04";
+
+#[test]
+fn the_checkpoint_has_the_bytes_of_version_1() {
+    let expected = sealed(&[
+        b"PSCK\0\0\0\x01",
+        TOPIC_ID,
+        b"\x01\x00\x08", // one segment, from offset 0 to 4
+        SEGMENT_BYTES,
+        b"\x78", // its newest timestamp, 60
+        APPENDED_MS,
+        APPENDED_MS,
+        b"\x01\x06\x00",     // one leader epoch: 3, from offset 0
+        b"\x01\x0e\x02\x00", // one producer: id 7, epoch 1, first seen at offset 0
+        APPENDED_MS,
+        b"\x02",             // its two batches: sequence, offsets and newest timestamp
+        b"\x00\x00\x04\x64", // 0, 0 to 2, 50
+        b"\x04\x04\x08\x78", // 2, 2 to 4, 60
+    ]);
+    assert_eq!(written().drive.contents(CHECKPOINT), Some(expected));
+}
+
+#[test]
+fn the_index_has_the_bytes_of_version_1() {
+    let expected = sealed(&[
+        b"PSIX\0\0\0\x01",
+        TOPIC_ID,
+        SEGMENT_BYTES,
+        b"\x00\x64",                 // base offset 0, an entry every 100 bytes
+        b"\x01\x02\x93\xb9\x02\x64", // one entry: offset 2, byte 40,083, timestamps up to 50 before
+    ]);
+    let found = written()
+        .drive
+        .contents("/events-0/00000000000000000000.idx");
+    assert_eq!(found, Some(expected));
+}
+
+#[test]
+fn a_checkpoint_from_a_later_release_is_refused_and_left_alone() {
+    let (rig, later) = (written(), sealed(&[b"PSCK\0\0\0\x02", b"anything"]));
+    rig.drive.overwrite(CHECKPOINT, later.clone());
+    let opened = rig.try_open(NAME, &roomy(FlushPolicy::ALWAYS));
+    assert!(matches!(opened, Err(Error::NewerFormat { version: 2, .. })));
+    assert_eq!(rig.drive.contents(CHECKPOINT), Some(later));
+}

@@ -1,0 +1,18 @@
+//! The engine's behaviour through its public API, on the simulated disk and on real ones.
+//!
+//! Seeded tests print the seed that failed. `PENSTOCK_TEST_SEED=N` replays that one, and
+//! `PENSTOCK_TEST_SEEDS=N` runs each with at least N seeds.
+
+mod back_ends;
+mod batches;
+mod crashes;
+mod damage;
+mod durability;
+mod flushing;
+mod formats;
+mod history;
+mod producers;
+mod reading;
+mod resources;
+mod rig;
+mod simulation;

@@ -1,0 +1,156 @@
+//! Telling a retry from a new batch.
+
+use penstock_engine::format::{BatchBuilder, Compression};
+use penstock_engine::{AppendError, FlushPolicy, LogConfig, Offset, ProducerError};
+
+use crate::rig::*;
+
+fn always() -> LogConfig {
+    config(FlushPolicy::ALWAYS, 300)
+}
+
+/// Sends a batch, and gives its base offset.
+fn send(
+    log: &Running,
+    id: i64,
+    epoch: i16,
+    sequence: i32,
+    count: i32,
+) -> Result<i64, ProducerError> {
+    let mut builder = BatchBuilder::new(Compression::None);
+    builder.producer(id, epoch, sequence);
+    for _ in 0..count {
+        builder.push(0, None, None);
+    }
+    match log.append(parse(builder.finish()), EPOCH) {
+        Ok(place) => Ok(place.base_offset.0),
+        Err(AppendError::Producer(error)) => Err(error),
+        Err(other) => panic!("{other}"),
+    }
+}
+
+fn out_of_order(sent: i32, expected: i32) -> Result<i64, ProducerError> {
+    Err(ProducerError::OutOfOrder {
+        id: 1,
+        sent,
+        expected,
+    })
+}
+
+#[test]
+fn the_last_five_batches_are_recognised_while_still_in_flight() {
+    let rig = Rig::new(0);
+    let log = rig.open(&always());
+    for sequence in (0..12).step_by(2).chain((2..12).step_by(2)) {
+        assert_eq!(send(&log, 1, 0, sequence, 2), Ok(sequence.into()));
+    }
+    assert_eq!(
+        (log.ends().written, log.ends().assigned),
+        (Offset(0), Offset(12))
+    );
+    assert_eq!(send(&log, 1, 0, 0, 2), out_of_order(0, 12));
+    assert_eq!(send(&log, 1, 0, 10, 1), out_of_order(10, 12));
+    assert_eq!(send(&log, 1, 0, 13, 1), out_of_order(13, 12));
+}
+
+#[test]
+fn an_unknown_producer_must_start_at_zero_only_on_an_untouched_log() {
+    let rig = Rig::new(0);
+    let log = rig.open(&always());
+    assert_eq!(send(&log, 1, 0, 5, 1), out_of_order(5, 0));
+    assert_eq!(send(&log, -1, -1, -1, 1), Ok(0));
+    assert_eq!(send(&log, -1, -1, -1, 1), Ok(1));
+    assert_eq!(send(&log, 1, 0, 5, 1), Ok(2));
+}
+
+#[test]
+fn sequences_wrap_to_zero() {
+    let rig = Rig::new(0);
+    let log = rig.open(&always());
+    log.put(sized(200));
+    assert_eq!(send(&log, 1, 0, i32::MAX - 1, 3), Ok(1));
+    assert_eq!(send(&log, 1, 0, 0, 1), out_of_order(0, 1));
+    assert_eq!(send(&log, 1, 0, 1, 1), Ok(4));
+    assert_eq!(send(&log, 1, 0, i32::MAX - 1, 3), Ok(1));
+    assert_eq!(send(&log, 2, 0, i32::MAX, 1), Ok(5));
+    assert_eq!(send(&log, 2, 0, 0, 1), Ok(6));
+}
+
+#[test]
+fn a_new_epoch_starts_at_zero_and_fences_the_old() {
+    let rig = Rig::new(0);
+    let log = rig.open(&always());
+    assert_eq!(send(&log, 1, 0, 0, 1), Ok(0));
+    assert_eq!(send(&log, 1, 1, 1, 1), out_of_order(1, 0));
+    assert_eq!(send(&log, 1, 1, 0, 1), Ok(1));
+    assert_eq!(send(&log, 1, 1, 0, 1), Ok(1));
+    let stale = ProducerError::StaleEpoch {
+        id: 1,
+        sent: 0,
+        current: 1,
+    };
+    assert_eq!(send(&log, 1, 0, 0, 1), Err(stale));
+}
+
+#[test]
+fn only_idle_producers_expire() {
+    let rig = Rig::new(0);
+    let log = rig.open(&always());
+    assert_eq!(send(&log, 2, 0, 0, 1), Ok(0));
+    rig.sleep(ms(600));
+    assert_eq!(send(&log, 1, 0, 0, 1), Ok(1));
+    rig.sleep(ms(600));
+    log.expire_producers(ms(1000));
+    assert_eq!(send(&log, 1, 0, 7, 1), out_of_order(7, 1));
+    assert_eq!(send(&log, 2, 0, 7, 1), Ok(2));
+}
+
+#[test]
+fn a_producer_outlives_retention_and_a_power_cut() {
+    each_rig(10, |rig| {
+        let mut config = always();
+        config.retention_bytes = Some(0);
+        let log = rig.open(&config);
+        assert_eq!(send(&log, 1, 0, 0, 2), Ok(0));
+        rig.hold(&log);
+        log.apply_retention(END);
+        rig.until(|| rig.drive.contents(segment(0)).is_none());
+        assert_eq!(send(&log, 1, 0, 0, 2), Ok(0));
+        assert_eq!(send(&rig.cut_power().open(&config), 1, 0, 0, 2), Ok(0));
+    });
+}
+
+#[test]
+fn producers_go_back_with_a_truncation() {
+    each_rig(3, |rig| {
+        let log = rig.open(&always());
+        assert_eq!(send(&log, 2, 0, 0, 1), Ok(0));
+        for sequence in 0..12 {
+            assert_eq!(send(&log, 1, 0, sequence, 1), Ok((sequence + 1).into()));
+        }
+        assert_eq!(send(&log, 2, 1, 0, 1), Ok(13));
+        rig.close(log);
+
+        // All five batches that were remembered go, and so does the newer epoch.
+        rig.truncate(6);
+        let log = rig.open(&always());
+        assert_eq!(send(&log, 1, 0, 4, 1), Ok(5));
+        assert_eq!(send(&log, 1, 0, 11, 1), out_of_order(11, 5));
+        assert_eq!(send(&log, 2, 0, 0, 1), Ok(0));
+        assert_eq!(send(&log, 2, 1, 0, 1), Ok(6));
+        assert_eq!(send(&log, 1, 0, 5, 1), Ok(7));
+    });
+}
+
+#[test]
+fn at_the_cap_the_idler_half_of_the_producers_is_forgotten() {
+    let rig = Rig::new(0);
+    let log = rig.open(&roomy(FlushPolicy::NEVER));
+    for id in 0..100_000 {
+        assert_eq!(send(&log, id, 0, 0, 1), Ok(id));
+    }
+    assert_eq!(send(&log, 0, 0, 0, 1), Ok(0));
+    assert_eq!(send(&log, 100_000, 0, 0, 1), Ok(100_000));
+    assert_eq!(send(&log, 50_000, 0, 0, 1), Ok(50_000));
+    assert_eq!(send(&log, 49_999, 0, 0, 1), Ok(100_001));
+}
