@@ -199,7 +199,7 @@ enum Mishap {
 }
 
 fn at_every_step(mishap: Mishap, flush: FlushPolicy, record_bytes: usize) {
-    each_seed(1, |seed| {
+    each_seed(3, |seed| {
         // Each test takes its own course through the workload.
         let course = format!("{mishap:?}{flush:?}")
             .bytes()

@@ -13,6 +13,7 @@ const RESERVE: u64 = 20_000;
 fn fill_up(rig: &Rig, log: &Running) {
     let mut refusals = 0;
     while refusals < 3 {
+        assert!(log.ends().assigned < Offset(1000), "nothing is refused");
         match log.append(parse(sized(1000)), EPOCH) {
             Ok(_) => refusals = 0,
             Err(error) => {

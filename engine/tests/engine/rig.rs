@@ -1,10 +1,12 @@
 //! Seeds, batches, and a store on a simulated drive that a test can drive without `await`.
 
 use std::ops::Deref;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::{Either, select};
 use penstock_engine::disk::sim::{Drive, Executor, SimDisk, Task};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
@@ -20,6 +22,9 @@ pub const CHECKPOINT: &str = "/events-0/checkpoint";
 pub const TOPIC: Uuid = Uuid::from_u128(0x0102_0304_0506_0708_090a_0b0c_0d0e_0f10);
 pub const EPOCH: LeaderEpoch = LeaderEpoch(3);
 pub const END: Offset = Offset(i64::MAX);
+
+/// In virtual time. It ends a wait that a recurring timer would keep going for ever.
+const PATIENCE: Duration = Duration::from_secs(2 * 60 * 60);
 
 /// Names the case that was running when a test panicked.
 pub struct Case(pub String);
@@ -190,11 +195,22 @@ impl Rig {
     }
 
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
-        self.executor.block_on(future)
+        let deadline = pin!(self.executor.clock().sleep(PATIENCE));
+        match self.executor.block_on(select(pin!(future), deadline)) {
+            Either::Left((output, _)) => output,
+            Either::Right(_) => panic!("still waiting after {PATIENCE:?}"),
+        }
     }
 
-    pub fn until(&self, condition: impl FnMut() -> bool) {
-        self.executor.run_until(condition);
+    pub fn until(&self, mut condition: impl FnMut() -> bool) {
+        let (clock, since) = (self.executor.clock(), self.executor.clock().now());
+        self.executor.run_until(|| {
+            assert!(
+                clock.now() - since < PATIENCE,
+                "still waiting after {PATIENCE:?}"
+            );
+            condition()
+        });
     }
 
     pub fn sleep(&self, duration: Duration) {
