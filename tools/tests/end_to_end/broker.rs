@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 /// How long any condition may take. Only a failing test waits this long.
@@ -45,7 +45,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// Later `key=value` settings replace earlier ones and the harness's own.
+    /// Later `key=value` settings replace earlier ones and the harness's own. A bare `key` leaves
+    /// that setting to the broker's default.
     pub fn spawn(folder: &Path, settings: &[&str]) -> Process {
         let log_dirs = format!("log.dirs={}", folder.display());
         let defaults = [
@@ -64,7 +65,9 @@ impl Process {
             .stdin(Stdio::null())
             .stderr(Stdio::piped());
         for setting in by_key.collect::<BTreeMap<_, _>>().values() {
-            command.args(["--override", setting]);
+            if setting.contains('=') {
+                command.args(["--override", setting]);
+            }
         }
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"PENSTOCK_") {
@@ -137,7 +140,12 @@ pub struct Broker {
 
 impl Broker {
     pub fn start(settings: &[&str]) -> Broker {
-        let folder = TempDir::new().unwrap();
+        Broker::start_in(&std::env::temp_dir(), settings)
+    }
+
+    /// Starts a broker whose folder is a new one inside `parent`.
+    pub fn start_in(parent: &Path, settings: &[&str]) -> Broker {
+        let folder = TempDir::new_in(parent).unwrap();
         let mut process = Process::spawn(folder.path(), settings);
         let port = process.wait_for_port();
         let settings = settings.iter().map(|setting| setting.to_string()).collect();
@@ -162,7 +170,25 @@ impl Broker {
 
     /// Sends SIGTERM, which must end in exit status 0.
     pub fn terminate(&mut self) {
-        kill_process(Pid::from_child(&self.process.child), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
+        self.wait_for_clean_exit();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped. SIGCONT resumes them.
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+        waitpid(
+            Some(Pid::from_child(&self.process.child)),
+            WaitOptions::UNTRACED,
+        )
+        .unwrap();
+    }
+
+    pub fn wait_for_clean_exit(&mut self) {
         assert_eq!(self.process.wait().code(), Some(0));
     }
 
@@ -198,10 +224,13 @@ impl Broker {
         });
     }
 
+    pub fn proc_folder(&self) -> PathBuf {
+        format!("/proc/{}", self.process.child.id()).into()
+    }
+
     /// The most memory that the process has had resident.
     pub fn peak_memory_bytes(&self) -> u64 {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.child.id())).unwrap();
+        let status = std::fs::read_to_string(self.proc_folder().join("status")).unwrap();
         let (_, rest) = status.split_once("VmHWM:").unwrap();
         rest.split_whitespace()
             .next()

@@ -8,11 +8,14 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, InitProducerIdRequest,
-    ListOffsetsRequest, MetadataRequest, ProduceRequest, TopicName,
+    ListOffsetsRequest, MetadataRequest, OffsetForLeaderEpochRequest, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use penstock_wire::Client;
@@ -352,6 +355,27 @@ impl Driver {
             [EARLIEST, LATEST].map(|sentinel| self.look_up(topic, partition, sentinel));
         assert_eq!((low.error_code, high.error_code), (0, 0));
         (low.offset, high.offset)
+    }
+
+    /// The error code, leader epoch and end offset for `epoch` in partition 0.
+    pub fn end_of_epoch(
+        &mut self,
+        version: i16,
+        topic: &Topic,
+        current: i32,
+        epoch: i32,
+    ) -> (i16, i32, i64) {
+        let partition = OffsetForLeaderPartition::default()
+            .with_current_leader_epoch(current)
+            .with_leader_epoch(epoch);
+        let topic = OffsetForLeaderTopic::default()
+            .with_topic(topic.name.clone())
+            .with_partitions(vec![partition]);
+        let request = OffsetForLeaderEpochRequest::default()
+            .with_replica_id((-1).into())
+            .with_topics(vec![topic]);
+        let answer = &self.call(version, &request).topics[0].partitions[0];
+        (answer.error_code, answer.leader_epoch, answer.end_offset)
     }
 
     pub fn new_producer_id(&mut self) -> i64 {

@@ -59,7 +59,7 @@ impl History {
 }
 
 /// A partition's segment files, oldest first.
-fn segments(broker: &Broker, topic: &Topic, partition: i32) -> Vec<PathBuf> {
+pub fn segments(broker: &Broker, topic: &Topic, partition: i32) -> Vec<PathBuf> {
     let entries = fs::read_dir(broker.partition_folder(&topic.name, partition)).unwrap();
     let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
@@ -68,7 +68,7 @@ fn segments(broker: &Broker, topic: &Topic, partition: i32) -> Vec<PathBuf> {
 }
 
 #[track_caller]
-fn assert_start_refused(folder: &Path, settings: &[&str], cause: &[&str]) {
+pub fn assert_start_refused(folder: &Path, settings: &[&str], cause: &[&str]) {
     let mut process = Process::spawn(folder, settings);
     let status = process.wait();
     assert!(status.code().is_some_and(|code| code != 0), "{status}");
@@ -224,7 +224,7 @@ fn a_deleted_topics_folders_go_and_it_stays_deleted() {
 }
 
 #[test]
-fn segments_roll_by_size_and_hold_the_batches_verbatim() {
+pub fn segments_roll_by_size_and_hold_the_batches_verbatim() {
     let mut broker = Broker::start(&[]);
     let history = History::begin(&broker);
     broker.terminate();

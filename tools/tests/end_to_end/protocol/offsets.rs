@@ -1,10 +1,5 @@
 //! ListOffsets, OffsetForLeaderEpoch, and fencing by leader epoch.
 
-use kafka_protocol::messages::OffsetForLeaderEpochRequest;
-use kafka_protocol::messages::offset_for_leader_epoch_request::{
-    OffsetForLeaderPartition, OffsetForLeaderTopic,
-};
-
 use crate::batch::{Batch, Codec};
 use crate::driver::{Driver, EARLIEST, FETCH, LATEST, LIST_OFFSETS, MAX_TIMESTAMP, Topic, code};
 
@@ -17,27 +12,6 @@ fn find(driver: &mut Driver, topic: &Topic, timestamp: i64) -> (i64, i64, i32) {
     let answer = driver.look_up(topic, 0, timestamp);
     assert_eq!(answer.error_code, 0);
     (answer.offset, answer.timestamp, answer.leader_epoch)
-}
-
-/// The error code, leader epoch and end offset for `epoch` in partition 0.
-fn end_of_epoch(
-    driver: &mut Driver,
-    version: i16,
-    topic: &Topic,
-    current: i32,
-    epoch: i32,
-) -> (i16, i32, i64) {
-    let partition = OffsetForLeaderPartition::default()
-        .with_current_leader_epoch(current)
-        .with_leader_epoch(epoch);
-    let topic = OffsetForLeaderTopic::default()
-        .with_topic(topic.name.clone())
-        .with_partitions(vec![partition]);
-    let request = OffsetForLeaderEpochRequest::default()
-        .with_replica_id((-1).into())
-        .with_topics(vec![topic]);
-    let answer = &driver.call(version, &request).topics[0].partitions[0];
-    (answer.error_code, answer.leader_epoch, answer.end_offset)
 }
 
 #[test]
@@ -143,7 +117,7 @@ fn unknown_partitions_have_no_offsets() {
         );
     }
     assert_eq!(
-        end_of_epoch(&mut driver, 4, &Topic::unknown(), -1, 0),
+        driver.end_of_epoch(4, &Topic::unknown(), -1, 0),
         (code::UNKNOWN_TOPIC_OR_PARTITION, -1, -1)
     );
 }
@@ -163,10 +137,10 @@ fn a_partition_listed_twice_is_an_invalid_request() {
 fn every_version_ends_the_current_epoch_at_the_log_end() {
     let mut driver = Driver::start();
     let topic = driver.create(1, &[]);
-    assert_eq!(end_of_epoch(&mut driver, 4, &topic, -1, 0), (0, 0, 0));
+    assert_eq!(driver.end_of_epoch(4, &topic, -1, 0), (0, 0, 0));
     driver.produce(&topic, 0, &Batch::of(&["a", "b"])).unwrap();
     for version in 2..=4 {
-        let ends = [0, 1, -1].map(|epoch| end_of_epoch(&mut driver, version, &topic, 0, epoch));
+        let ends = [0, 1, -1].map(|epoch| driver.end_of_epoch(version, &topic, 0, epoch));
         assert_eq!(ends, [(0, 0, 2), (0, -1, -1), (0, -1, -1)]);
     }
 }
@@ -183,13 +157,13 @@ fn readers_with_another_leader_epoch_are_fenced() {
         let errors = [
             driver.fetch_one(FETCH, &fetch).error_code,
             driver.list_one(LIST_OFFSETS, &list).error_code,
-            end_of_epoch(&mut driver, 4, &topic, epoch, 0).0,
+            driver.end_of_epoch(4, &topic, epoch, 0).0,
         ];
         assert_eq!(errors, [error; 3], "epoch {epoch}");
     }
     // -1 asks for no check, so the only epochs older than a new topic's are below that.
     assert_eq!(
-        end_of_epoch(&mut driver, 4, &topic, -2, 0).0,
+        driver.end_of_epoch(4, &topic, -2, 0).0,
         code::FENCED_LEADER_EPOCH
     );
 }
