@@ -37,14 +37,31 @@ settings! {
         "This node's id.";
     RACK("broker.rack", Text):
         "The rack that clients are told this broker is in.";
-    ROLES("process.roles", Choices(&["broker", "controller"])).default("broker,controller")
-        .default_only("only a lone node, which has both roles, is supported"):
-        "What this node does.";
+    ROLES("process.roles", Choices(&["broker", "controller"])).default("broker,controller"):
+        "What this node does: a broker serves clients, and a controller votes in the quorum.";
     VOTERS("controller.quorum.voters", List):
-        "The metadata quorum, as `id@host:port`. It may name only this node.";
+        "The voters of the metadata quorum, as `id@host:port`, the same on every node.";
     QUORUM_BOOTSTRAP("controller.quorum.bootstrap.servers", List):
-        "Where the metadata quorum is, as `host:port`. It may name only this node's controller \
-         listener.";
+        "Where a running quorum is, as `host:port`, if the voters aren't listed. Naming only this \
+         node's controller listener starts one.";
+    HEARTBEAT("broker.heartbeat.interval.ms", int(10)).default("250"):
+        "How often a broker tells the quorum that it is alive.";
+    SESSION("broker.session.timeout.ms", int(100)).default("2000"):
+        "The silence after which the quorum's leader fences a broker. Unset, it is at least four \
+         heartbeats.";
+    CONTROLLED_SHUTDOWN("controlled.shutdown.enable", Bool).default("true"):
+        "Whether a stopping broker first hands over the partitions it leads.";
+    AUTO_REBALANCE("auto.leader.rebalance.enable", Bool).default("true"):
+        "Whether leadership returns to each partition's first replica.";
+    REBALANCE_CHECK("leader.imbalance.check.interval.seconds", Long(1)).default("10"):
+        "How often leadership is returned.";
+    REPLICA_LAG("replica.lag.time.max.ms", Long(1)).default("30000"):
+        "How long a follower may be behind before it leaves the in-sync set.";
+    ZERO_COPY_MIN("replica.zero.copy.min.bytes", int(0)).default("65536"):
+        "Live batches from this size go to followers by `sendfile`, and smaller ones from the \
+         buffer they arrived in.";
+    CATCH_UP_RATE("replica.catch.up.bytes.per.second", Long(1)).default(UNLIMITED):
+        "The most that this broker sends to followers that are catching up.";
 
     LISTENERS("listeners", List).default("PLAINTEXT://127.0.0.1:9092"):
         "The addresses to serve, as `NAME://host:port`. An empty host means every interface, and \
@@ -56,9 +73,11 @@ settings! {
         "Each listener's protocol, as `NAME:PLAINTEXT`. Not needed for controller listeners, or \
          for one named after its protocol.";
     INTER_BROKER("inter.broker.listener.name", Text):
-        "The listener for other brokers. It must be a client listener.";
+        "The listener for other brokers. It must be a client listener. Unset, it is `PLAINTEXT`, \
+         or else the first.";
     CONTROLLER_NAMES("controller.listener.names", List):
-        "The listeners that belong to the quorum. A lone node doesn't bind them.";
+        "The listeners that belong to the quorum. A voter binds the first. Unset, it is the one \
+         named `CONTROLLER`.";
 
     NUM_SHARDS("num.shards", Int(1, 1024)):
         "Shard threads. Unset, there is one per allowed core. They are pinned only when they \
@@ -73,7 +92,8 @@ settings! {
     NUM_PARTITIONS("num.partitions", int(1)).default("1"):
         "Partitions of a topic that doesn't give a count.";
     REPLICATION_FACTOR("default.replication.factor", Int(1, i16::MAX as i64)).default("1"):
-        "Replicas of a topic that doesn't give a count.";
+        "Replicas of a topic that doesn't give a count. Unset, it is the number of brokers, up \
+         to 3.";
     MAX_PARTITIONS("max.partitions", int(1)).default("100000"):
         "The most partitions in the cluster.";
 
@@ -154,7 +174,11 @@ settings! {
         .topic("message.timestamp.after.max.ms").default("3600000"):
         "How far a producer's timestamp may be ahead of the broker's clock.";
     MIN_INSYNC("min.insync.replicas", int(1)).topic("min.insync.replicas").default("1"):
-        "In-sync replicas that `acks=all` needs, up to the topic's replica count.";
+        "In-sync replicas that `acks=all` needs, up to the topic's replica count. Unset, it is 2 \
+         from three replicas up.";
+    UNCLEAN_ELECTION("unclean.leader.election.enable", Bool)
+        .topic("unclean.leader.election.enable").default("false"):
+        "Whether a replica that may lack acknowledged records leads when no other can.";
     CLEANUP_POLICY("log.cleanup.policy", Choices(&["compact", "delete"])).topic("cleanup.policy")
         .default("delete").default_only("compaction is not supported"):
         "How old records are removed.";
@@ -170,15 +194,12 @@ settings! {
         .default_only("the broker's message.max.decompressed.bytes limits every topic"):
         "A topic's own limit on decompressed size. The broker's limit always applies.";
 
-    UNCLEAN_ELECTION("unclean.leader.election.enable", Bool)
-        .topic("unclean.leader.election.enable").default("false").no_effect():
-        "No effect: a partition has no other replica to elect.";
     LEADER_THROTTLE("leader.replication.throttled.replicas", List).topic_only()
         .default("").no_effect():
-        "No effect: a lone node doesn't replicate.";
+        "No effect: `replica.catch.up.bytes.per.second` limits all catching up.";
     FOLLOWER_THROTTLE("follower.replication.throttled.replicas", List).topic_only()
         .default("").no_effect():
-        "No effect: a lone node doesn't replicate.";
+        "No effect: `replica.catch.up.bytes.per.second` limits all catching up.";
     INDEX_BYTES("log.index.size.max.bytes", int(4)).topic("segment.index.bytes")
         .default("10485760").no_effect():
         "No effect: an index grows with its segment.";

@@ -53,11 +53,6 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
         "",
         "the one data folder takes every new partition",
     ),
-    (
-        "controller.quorum.auto.join.enable",
-        "false",
-        "only a lone node is supported",
-    ),
 ];
 
 /// Keys that belong elsewhere: the key, what it is, the broker lines that were meant, and what
@@ -166,7 +161,7 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
         ));
     }
     if keys(NO_EFFECT).any(|known| known == scoped.unwrap_or(key)) {
-        return Verdict::Warn(no_effect(key, bare));
+        return Verdict::Warn(no_effect(key));
     }
     if scoped.is_some() {
         return Verdict::Stop(format!(
@@ -176,17 +171,21 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
     unknown(entry)
 }
 
-pub(super) fn no_effect(key: &str, value: &str) -> String {
-    let counts_replicas = key.ends_with(".replication.factor") || key.ends_with(".min.isr");
+pub(super) fn no_effect(key: &str) -> String {
     let note = match key {
-        "zookeeper.connect" => ": this node is a cluster of its own",
+        "zookeeper.connect" => ": controller.quorum.voters says where the quorum is",
+        "controller.quorum.auto.join.enable" => ": a controller always joins the voters",
         "metadata.log.dir" => ": metadata is kept in the data folder",
-        _ if counts_replicas && value.parse().is_ok_and(|count: i64| count > 1) => {
-            ", and exceeds this cluster's 1 broker"
-        }
         _ => "",
     };
     format!("{key} has no effect in Penstock{note}")
+}
+
+/// The number of replicas that an entry for one of Kafka's internal topics asks for.
+pub(super) fn replica_count(Entry { key, value, .. }: &Entry) -> Option<i64> {
+    let counts = key.ends_with(".replication.factor") || key.ends_with(".min.isr");
+    let count = value.split('#').next()?.trim().parse().ok();
+    count.filter(|_| counts && keys(NO_EFFECT).any(|known| known == key))
 }
 
 fn misplaced(key: &str, value: &str) -> Option<String> {

@@ -1,25 +1,23 @@
-//! Works out the addresses to bind and advertise, and checks that the quorum is this node alone.
+//! Works out the addresses to bind and advertise.
 //!
-//! A listener that asks for security is refused, never served in plaintext. Settings that name
-//! another node are refused, so that one cluster's files never start several lone clusters. No
-//! name is looked up: the outcome depends only on the settings and the machine's host name.
+//! A listener that asks for security is refused, never served in plaintext. No name is looked up:
+//! the outcome depends only on the settings and the machine's host name.
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::{
-    catalog::{
-        ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, LISTENERS, NODE_ID, PROTOCOL_MAP,
-        QUORUM_BOOTSTRAP, VOTERS,
-    },
+    catalog::{ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, LISTENERS, PROTOCOL_MAP},
     error::{ConfigError, quote},
+    quorum::has_role,
     setting::Setting,
     values::Values,
 };
 
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-const LONE: &str = "only a lone node is supported";
+/// The controller listener where `controller.listener.names` is unset.
+const CONTROLLER: &str = "CONTROLLER";
 
-/// An address on which clients are served.
+/// An address on which clients or the quorum are served.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listener {
     /// In upper case.
@@ -40,52 +38,72 @@ struct Endpoint {
     port: u16,
 }
 
-/// The client listeners.
-pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Vec<Listener>, ConfigError> {
+pub(super) struct Listeners {
+    pub clients: Vec<Listener>,
+    /// In the order of `controller.listener.names`.
+    pub controllers: Vec<Listener>,
+    /// The name of a client listener, unless there is none.
+    pub inter_broker: String,
+}
+
+pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Listeners, ConfigError> {
     let bound = endpoints(values, LISTENERS)?;
-    let controllers = values.list(CONTROLLER_NAMES);
-    let controllers: Vec<_> = controllers.iter().map(|name| name.to_uppercase()).collect();
-    check_protocols(values, &bound, &controllers)?;
+    let names = values.list(CONTROLLER_NAMES);
+    let mut names: Vec<_> = names.iter().map(|name| name.to_uppercase()).collect();
+    if names.is_empty() && bound.iter().any(|endpoint| endpoint.name == CONTROLLER) {
+        names.push(CONTROLLER.to_owned());
+    }
+    check_protocols(values, &bound, &names)?;
     check_ports(values, &bound)?;
-    let all = advertise(values, bound, host_name)?;
-    if let Some(name) = controllers
-        .iter()
-        .find(|&name| all.iter().all(|l| l.name != *name))
-    {
-        let text = format!("names {}, which is not in listeners", quote(name));
-        return Err(values.refuse(CONTROLLER_NAMES, text));
+    let mut clients = advertise(values, bound, host_name)?;
+    let mut controllers = Vec::new();
+    for name in &names {
+        match clients.iter().position(|listener| listener.name == *name) {
+            Some(index) => controllers.push(clients.remove(index)),
+            // A broker names the listener on which it reaches the voters.
+            None if !has_role(values, "controller") => {}
+            None => {
+                let text = format!("names {}, which is not in listeners", quote(name));
+                return Err(values.refuse(CONTROLLER_NAMES, text));
+            }
+        }
     }
-    let (quorum, clients): (Vec<_>, Vec<_>) = all
-        .into_iter()
-        .partition(|listener| controllers.contains(&listener.name));
-    if clients.is_empty() {
-        return Err(values.refuse(
-            LISTENERS,
-            "has only controller listeners; add one for clients",
-        ));
+    let inter_broker = match (has_role(values, "broker"), clients.first()) {
+        (true, Some(_)) => inter_broker(values, &clients)?,
+        (false, None) => String::new(),
+        (true, None) => {
+            let text = "has only controller listeners; add one for clients";
+            return Err(values.refuse(LISTENERS, text));
+        }
+        (false, Some(Listener { name, .. })) => {
+            let text = format!(
+                "has {name}, but a node that is only a controller serves no clients; \
+                 list only its controller listener, such as CONTROLLER://:9093"
+            );
+            return Err(values.refuse(LISTENERS, text));
+        }
+    };
+    Ok(Listeners {
+        clients,
+        controllers,
+        inter_broker,
+    })
+}
+
+fn inter_broker(values: &Values, clients: &[Listener]) -> Result<String, ConfigError> {
+    let given = values.text(INTER_BROKER);
+    let given = given.split('#').next().unwrap_or_default();
+    let given = given.trim().to_uppercase();
+    let names: Vec<_> = clients.iter().map(|client| client.name.as_str()).collect();
+    match given.as_str() {
+        "" if names.contains(&"PLAINTEXT") => Ok("PLAINTEXT".to_owned()),
+        "" => Ok(names[0].to_owned()),
+        name if names.contains(&name) => Ok(given),
+        name => {
+            let text = format!("must be {}, not {}", names.join(" or "), quote(name));
+            Err(values.refuse(INTER_BROKER, text))
+        }
     }
-    let inter_broker = values.text(INTER_BROKER);
-    let inter_broker = inter_broker
-        .split('#')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .to_uppercase();
-    if !inter_broker.is_empty() && clients.iter().all(|listener| listener.name != inter_broker) {
-        let names: Vec<_> = clients
-            .iter()
-            .map(|listener| listener.name.as_str())
-            .collect();
-        let text = format!(
-            "must be {}, not {}",
-            names.join(" or "),
-            quote(&inter_broker)
-        );
-        return Err(values.refuse(INTER_BROKER, text));
-    }
-    check_voters(values)?;
-    check_bootstrap(values, &quorum, &clients, host_name)?;
-    Ok(clients)
 }
 
 fn endpoints(values: &Values, setting: &Setting) -> Result<Vec<Endpoint>, ConfigError> {
@@ -116,7 +134,7 @@ fn endpoints(values: &Values, setting: &Setting) -> Result<Vec<Endpoint>, Config
 }
 
 /// Splits `host:port` or `[v6]:port`. The host may be empty.
-fn address(text: &str) -> Option<(String, u16)> {
+pub(super) fn address(text: &str) -> Option<(String, u16)> {
     let (host, port) = text.rsplit_once(':')?;
     let bare = host
         .strip_prefix('[')
@@ -133,11 +151,11 @@ fn is_name(text: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
-fn is_wildcard(host: &str) -> bool {
+pub(super) fn is_wildcard(host: &str) -> bool {
     host.is_empty() || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
 }
 
-fn is_localhost(host: &str) -> bool {
+pub(super) fn is_localhost(host: &str) -> bool {
     ["localhost", "127.0.0.1", "::1"]
         .iter()
         .any(|local| local.eq_ignore_ascii_case(host))
@@ -170,7 +188,8 @@ fn check_protocols(
         }
         map.push((name, protocol));
     }
-    for Endpoint { name, .. } in bound {
+    let bound = bound.iter().map(|endpoint| (&endpoint.name, LISTENERS));
+    for (name, setting) in bound.chain(controllers.iter().map(|name| (name, CONTROLLER_NAMES))) {
         let mapped = map.iter().find(|pair| pair.0 == *name).map(|pair| pair.1);
         let text = match mapped.or_else(|| known(name)) {
             Some("PLAINTEXT") => continue,
@@ -184,7 +203,7 @@ fn check_protocols(
                  add {name}:PLAINTEXT to listener.security.protocol.map"
             ),
         };
-        return Err(values.refuse(LISTENERS, text));
+        return Err(values.refuse(setting, text));
     }
     Ok(())
 }
@@ -234,59 +253,4 @@ fn advertise(
         }
     };
     Ok(bound.into_iter().map(listener).collect())
-}
-
-fn check_voters(values: &Values) -> Result<(), ConfigError> {
-    let (voters, node_id) = (values.list(VOTERS), values.number(NODE_ID));
-    for voter in &voters {
-        let id = voter
-            .split_once('@')
-            .filter(|(_, rest)| address(rest).is_some());
-        let text = match id.and_then(|(id, _)| id.parse::<i64>().ok()) {
-            None => format!("must list id@host:port, not {}", quote(voter)),
-            Some(_) if voters.len() > 1 => format!("lists {} voters, but {LONE}", voters.len()),
-            Some(id) if id != node_id => {
-                format!("names node {id}, but this is node {node_id} and {LONE}")
-            }
-            Some(_) => continue,
-        };
-        return Err(values.refuse(VOTERS, text));
-    }
-    Ok(())
-}
-
-fn check_bootstrap(
-    values: &Values,
-    quorum: &[Listener],
-    clients: &[Listener],
-    host_name: &str,
-) -> Result<(), ConfigError> {
-    for server in values.list(QUORUM_BOOTSTRAP) {
-        let (host, port) = address(&server).ok_or_else(|| {
-            values.refuse(
-                QUORUM_BOOTSTRAP,
-                format!("must list host:port, not {}", quote(&server)),
-            )
-        })?;
-        let is = |other: &str| {
-            other.eq_ignore_ascii_case(&host) || (is_localhost(other) && is_localhost(&host))
-        };
-        let names_machine = is("localhost")
-            || is(host_name)
-            || clients.iter().any(|client| is(&client.advertised_host));
-        let names_itself = quorum.iter().any(|own| {
-            let direct = is(&own.host) || (is_wildcard(&own.host) && names_machine);
-            (direct && port == own.port)
-                || (is(&own.advertised_host) && port == own.advertised_port.unwrap_or(own.port))
-        });
-        if !names_itself {
-            let text = format!(
-                "names {server}, which is not this node's controller listener, and {LONE}. \
-                 If it is this node, give the address that listeners or advertised.listeners \
-                 has for the listener in controller.listener.names"
-            );
-            return Err(values.refuse(QUORUM_BOOTSTRAP, text));
-        }
-    }
-    Ok(())
 }

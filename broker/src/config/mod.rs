@@ -11,6 +11,7 @@ mod error;
 mod foreign;
 mod listeners;
 mod properties;
+mod quorum;
 mod setting;
 mod sources;
 mod spelling;
@@ -26,8 +27,13 @@ use std::{
 };
 
 pub use self::error::ConfigError;
-pub(crate) use self::{describe::Described, listeners::Listener, topic::TopicConfig};
-use self::{foreign::Verdict, sources::Entry, topic::Layers, values::Values};
+pub(crate) use self::{
+    describe::Described,
+    listeners::Listener,
+    quorum::{Address, QuorumConfig},
+    topic::TopicConfig,
+};
+use self::{foreign::Verdict, listeners::Listeners, sources::Entry, topic::Layers, values::Values};
 
 /// How shards do their I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +50,23 @@ pub struct Config {
     pub(crate) node_id: i32,
     pub(crate) rack: Option<String>,
     pub(crate) log_dir: PathBuf,
-    /// The client listeners: at least one.
+    pub(crate) is_broker: bool,
+    /// Whether this node is the only voter and has no controller listener, so no peer can join.
+    pub(crate) is_lone: bool,
+    pub(crate) quorum: QuorumConfig,
+    /// The client listeners: at least one on a broker, and none on any other node.
     pub(crate) listeners: Vec<Listener>,
+    /// The name of one of `listeners`, if there are any.
+    pub(crate) inter_broker_listener: String,
+    /// Only if it was given.
+    pub(crate) min_insync_replicas: Option<i32>,
+    pub(crate) replica_lag_time_max: Duration,
+    /// How often leadership returns to preferred replicas, if it does.
+    pub(crate) auto_leader_rebalance: Option<Duration>,
+    pub(crate) replica_zero_copy_min_bytes: usize,
+    /// In bytes per second.
+    pub(crate) replica_catch_up_rate: Option<u64>,
+    pub(crate) controlled_shutdown: bool,
     pub(crate) num_shards: Option<usize>,
     pub(crate) io_backend: IoBackend,
     pub(crate) auto_create_topics: bool,
@@ -96,6 +117,7 @@ impl Config {
             mut warnings,
             mut errors,
             unsecured,
+            replica_counts,
         } = sorted;
         if !errors.is_empty() {
             errors.extend(unsecured);
@@ -106,8 +128,15 @@ impl Config {
         if !unsecured.is_empty() {
             return Err(ConfigError::new(unsecured.join("\n")));
         }
+        let quorum = quorum::resolve(&values, &listeners, &host_name())?;
+        for (index, count) in replica_counts {
+            if let Some(excess) = excess(count, &quorum) {
+                warnings[index] += &format!(", and {excess}");
+            }
+        }
         warnings.extend(surprises(&values));
-        Ok(Config::new(values, listeners, warnings))
+        warnings.extend(cluster_surprises(&values, &quorum));
+        Ok(Config::new(values, listeners, quorum, warnings))
     }
 
     /// What the operator should know about these settings, a line each.
@@ -115,14 +144,34 @@ impl Config {
         &self.warnings
     }
 
-    fn new(values: Values, listeners: Vec<Listener>, warnings: Vec<String>) -> Config {
+    fn new(
+        values: Values,
+        listeners: Listeners,
+        quorum: QuorumConfig,
+        warnings: Vec<String>,
+    ) -> Config {
         use catalog::*;
         // The declared bounds make every cast exact.
         Config {
             node_id: values.number(NODE_ID) as i32,
             rack: values.given(RACK),
             log_dir: values.list(LOG_DIRS).swap_remove(0).into(),
-            listeners,
+            is_broker: quorum::has_role(&values, "broker"),
+            is_lone: quorum.is_lone(),
+            quorum,
+            listeners: listeners.clients,
+            inter_broker_listener: listeners.inter_broker,
+            min_insync_replicas: values.given_number(MIN_INSYNC).map(|min| min as i32),
+            replica_lag_time_max: values.duration(REPLICA_LAG),
+            auto_leader_rebalance: (values.text(AUTO_REBALANCE) == "true").then(|| {
+                Duration::from_secs(values.number(REBALANCE_CHECK).min(i32::MAX.into()) as u64)
+            }),
+            replica_zero_copy_min_bytes: values.size(ZERO_COPY_MIN),
+            replica_catch_up_rate: match values.number(CATCH_UP_RATE) {
+                i64::MAX => None,
+                rate => Some(rate as u64),
+            },
+            controlled_shutdown: values.text(CONTROLLED_SHUTDOWN) == "true",
             num_shards: values.given_number(NUM_SHARDS).map(|count| count as usize),
             io_backend: match values.text(IO_BACKEND).as_str() {
                 "io_uring" => IoBackend::IoUring,
@@ -167,6 +216,8 @@ struct Sorted {
     errors: Vec<String>,
     /// Errors about keys that need a secured listener.
     unsecured: Vec<String>,
+    /// The warnings about keys that count replicas, by index, with each count.
+    replica_counts: Vec<(usize, i64)>,
 }
 
 impl Sorted {
@@ -181,6 +232,9 @@ impl Sorted {
                 },
                 None => foreign::judge(entry),
             };
+            if let (Verdict::Warn(_), Some(count)) = (&verdict, foreign::replica_count(entry)) {
+                sorted.replica_counts.push((sorted.warnings.len(), count));
+            }
             let (list, text) = match (verdict, entry.replaces) {
                 (Verdict::Accept, None) => continue,
                 (Verdict::Accept, Some(line)) => (
@@ -240,20 +294,52 @@ fn surprises(values: &Values) -> Vec<String> {
         );
         warnings.push(values.about(cause, text));
     }
+    warnings
+}
+
+fn cluster_surprises(values: &Values, quorum: &QuorumConfig) -> Vec<String> {
+    use catalog::*;
+    let mut warnings = Vec::new();
+    if quorum.voters.len() == 2 {
+        let text =
+            "lists two voters, which tolerate no failure: both must be up; three tolerate one";
+        warnings.push(values.about(VOTERS, text));
+    }
+    if !quorum.voters.is_empty() && values.given(QUORUM_BOOTSTRAP).is_some() {
+        let text = "is used instead of controller.quorum.bootstrap.servers";
+        warnings.push(values.about(VOTERS, text));
+    }
     for (setting, outcome) in [
         (
             REPLICATION_FACTOR,
             "a topic that doesn't give its own count can't be created",
         ),
-        (MIN_INSYNC, "acks=all is answered with one replica"),
+        (
+            MIN_INSYNC,
+            "acks=all waits for no more replicas than a topic has",
+        ),
     ] {
         let count = values.number(setting);
-        if count > 1 {
-            let text = format!("is {count}, which exceeds this cluster's 1 broker: {outcome}");
-            warnings.push(values.about(setting, text));
+        if let Some(excess) = excess(count, quorum) {
+            warnings.push(values.about(setting, format!("is {count}, which {excess}: {outcome}")));
         }
     }
     warnings
+}
+
+/// Says so if `count` replicas are more than the brokers that the settings show.
+fn excess(count: i64, quorum: &QuorumConfig) -> Option<String> {
+    let voters = quorum.voters.len().max(1);
+    if quorum.is_lone() {
+        (count > 1).then(|| "exceeds this cluster's 1 broker".to_owned())
+    } else if quorum.votes && quorum.seeds.len() < voters && count > voters as i64 {
+        let plural = if voters == 1 { "" } else { "s" };
+        Some(format!(
+            "exceeds this cluster's {voters} voter{plural}, unless more brokers join"
+        ))
+    } else {
+        None
+    }
 }
 
 fn host_name() -> String {

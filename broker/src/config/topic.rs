@@ -28,8 +28,7 @@ pub(crate) struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    /// `None` when it is set nowhere, and so follows from the replica count.
-    pub min_insync_replicas: Option<i32>,
+    pub unclean_election: bool,
 }
 
 impl TopicConfig {
@@ -132,9 +131,7 @@ impl<'a> Layers<'a> {
             log_append_time: text(catalog::TIMESTAMP_TYPE) == "LogAppendTime",
             timestamp_before_max_ms: value(catalog::TIMESTAMP_BEFORE),
             timestamp_after_max_ms: value(catalog::TIMESTAMP_AFTER),
-            min_insync_replicas: self
-                .given(catalog::MIN_INSYNC)
-                .map(|min| number(&min) as i32),
+            unclean_election: text(catalog::UNCLEAN_ELECTION) == "true",
         }
     }
 }

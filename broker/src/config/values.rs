@@ -39,7 +39,7 @@ impl Values {
             };
         }
         let warning = if setting.support == Support::NoEffect {
-            Some(foreign::no_effect(key, &value))
+            Some(foreign::no_effect(key))
         } else if !matches!(setting.kind, Kind::Paths | Kind::Text) {
             None
         } else if value.contains(" #") || value.contains("\t#") {

@@ -54,10 +54,6 @@ fn what_is_not_built_is_refused_with_the_reason() {
         &["must be delete", "compaction"],
     );
     assert_refused("compression.type=zstd", &["must be producer"]);
-    assert_refused(
-        "process.roles=broker",
-        &["must be broker,controller", "lone node"],
-    );
     assert_refused("remote.log.storage.system.enable=true", &["tiered storage"]);
     let harmless = "process.roles=Controller, broker # both\nauthorizer.class.name=\n\
                     remote.log.storage.system.enable=FALSE\nlog.cleanup.policy=Delete";

@@ -1,4 +1,4 @@
-//! Addresses, protocols and the quorum.
+//! Addresses and protocols.
 
 use super::*;
 use crate::config::listeners::resolve;
@@ -16,7 +16,7 @@ fn a_wildcard_is_never_advertised() {
         ("localhost", "localhost", "localhost"),
     ] {
         let config = load(&format!("listeners=plaintext://{given}:0"));
-        let listener = resolve(&config.values, "box").unwrap().remove(0);
+        let listener = resolve(&config.values, "box").unwrap().clients.remove(0);
         assert_eq!(
             (&*listener.host, &*listener.advertised_host),
             (bound, advertised)
@@ -36,7 +36,8 @@ fn named_listeners_are_advertised_by_name() {
          listener.security.protocol.map=IN:PLAINTEXT, out:plaintext\n\
          inter.broker.listener.name=in",
     );
-    let listeners = resolve(&config.values, "box").unwrap();
+    let listeners = resolve(&config.values, "box").unwrap().clients;
+    assert_eq!(config.inter_broker_listener, "IN");
     let told: Vec<_> = listeners
         .iter()
         .map(|l| (&*l.advertised_host, l.advertised_port))
@@ -77,46 +78,5 @@ fn listeners_that_cannot_work_are_refused() {
         ("listener.security.protocol.map=A:PLAINTEXT,a:SSL", "twice"),
     ] {
         assert_refused(text, &[":1: ", cause]);
-    }
-}
-
-#[test]
-fn the_quorum_may_name_only_this_node() {
-    for quorum in [
-        "voters=1@kafka:9093",
-        "bootstrap.servers=127.0.0.1:9093",
-        "bootstrap.servers=kafka:9093\nadvertised.listeners=PLAINTEXT://kafka:9092",
-    ] {
-        assert_eq!(
-            load(&format!("{NODE}controller.quorum.{quorum}"))
-                .listeners
-                .len(),
-            1
-        );
-    }
-    for (quorum, cause) in [
-        ("voters=1@a:9093,2@b:9093", "lists 2 voters"),
-        (
-            "voters=2@localhost:9093",
-            "names node 2, but this is node 1",
-        ),
-        ("voters=localhost:9093", "id@host:port"),
-        (
-            "bootstrap.servers=other.example:9093",
-            "names other.example:9093",
-        ),
-        (
-            "bootstrap.servers=localhost:9093,localhost:9094",
-            "names localhost:9094",
-        ),
-        (
-            "bootstrap.servers=localhost:9092",
-            "not this node's controller listener",
-        ),
-    ] {
-        assert_refused(
-            &format!("{NODE}controller.quorum.{quorum}"),
-            &[":3: ", cause],
-        );
     }
 }

@@ -4,6 +4,7 @@ mod files;
 mod kafka;
 mod keys;
 mod listeners;
+mod quorum;
 mod topics;
 
 use super::{Config, ConfigError};

@@ -99,7 +99,7 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
     );
     let topic = own(
         "segment.bytes=1024 retention.bytes=7 message.timestamp.type=LogAppendTime \
-                     message.timestamp.before.max.ms=8 min.insync.replicas=2 preallocate=true",
+                     message.timestamp.before.max.ms=8 unclean.leader.election.enable=true preallocate=true",
     );
     let expected = TopicConfig {
         flush_messages: Some(1),
@@ -113,12 +113,12 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
         log_append_time: true,
         timestamp_before_max_ms: 8,
         timestamp_after_max_ms: 3_600_000,
-        min_insync_replicas: Some(2),
+        unclean_election: true,
     };
     assert_eq!(broker.topic(&topic).unwrap(), expected);
     let kept = load("log.retention.hours=-1").topic(&own("")).unwrap();
     assert_eq!((kept.retention_age, kept.retention_bytes), (None, None));
-    assert_eq!(kept.min_insync_replicas, None);
+    assert!(!kept.unclean_election);
 }
 
 #[test]

@@ -1,0 +1,186 @@
+//! Works out this node's part in the metadata quorum, and where the other nodes are.
+//!
+//! A node starts a cluster by itself only when no setting names another node, so one cluster's
+//! files never start several lone clusters. No name is looked up.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    catalog::{HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS},
+    error::{ConfigError, quote},
+    listeners::{Listener, Listeners, address, is_localhost, is_wildcard},
+    setting::Setting,
+    values::Values,
+};
+
+/// Where a controller listener is reached.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct QuorumConfig {
+    /// Whether this node has the controller role, and so votes.
+    pub votes: bool,
+    /// `None` on a lone node, and on one that doesn't vote.
+    pub listener: Option<Listener>,
+    /// `controller.quorum.voters`, by node id.
+    pub voters: BTreeMap<i32, Address>,
+    /// The other nodes that the settings name. With none, this node starts a cluster by itself.
+    pub seeds: Vec<Address>,
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+}
+
+impl QuorumConfig {
+    /// Whether no peer can ever join.
+    pub(crate) fn is_lone(&self) -> bool {
+        self.votes && self.listener.is_none()
+    }
+}
+
+pub(super) fn has_role(values: &Values, role: &str) -> bool {
+    values.list(ROLES).iter().any(|given| given == role)
+}
+
+pub(super) fn resolve(
+    values: &Values,
+    listeners: &Listeners,
+    host_name: &str,
+) -> Result<QuorumConfig, ConfigError> {
+    let (votes, node) = (
+        has_role(values, "controller"),
+        values.number(NODE_ID) as i32,
+    );
+    let voters = voters(values)?;
+    if !voters.is_empty() && votes != voters.contains_key(&node) {
+        let text = if votes {
+            format!(
+                "doesn't list this node, {node}, which has the controller role; \
+                 list it, or set process.roles=broker"
+            )
+        } else {
+            format!("lists this node, {node}, but process.roles doesn't include controller")
+        };
+        return Err(values.refuse(VOTERS, text));
+    }
+    let mut servers = Vec::new();
+    for server in values.list(QUORUM_BOOTSTRAP) {
+        servers.push(reachable(values, QUORUM_BOOTSTRAP, &server, &server)?);
+    }
+    let seeds: Vec<_> = if voters.is_empty() {
+        servers.retain(|server| !(votes && names_itself(server, listeners, host_name)));
+        servers
+    } else {
+        let others = voters.iter().filter(|(id, _)| **id != node);
+        others.map(|(_, address)| address.clone()).collect()
+    };
+    let listener = listeners.controllers.first().filter(|_| votes).cloned();
+    if !votes && seeds.is_empty() {
+        let text = "is broker, so controller.quorum.voters or \
+                    controller.quorum.bootstrap.servers must say where the quorum is";
+        return Err(values.refuse(ROLES, text));
+    }
+    if votes && listener.is_none() && !seeds.is_empty() {
+        let text = format!(
+            "names {}, but this node has no controller listener. Add one to listeners, such as \
+             CONTROLLER://:9093, or set process.roles=broker",
+            seeds[0]
+        );
+        let setting = if voters.is_empty() {
+            QUORUM_BOOTSTRAP
+        } else {
+            VOTERS
+        };
+        return Err(values.refuse(setting, text));
+    }
+    let (heartbeat_interval, session_timeout) = session(values)?;
+    Ok(QuorumConfig {
+        votes,
+        listener,
+        voters,
+        seeds,
+        heartbeat_interval,
+        session_timeout,
+    })
+}
+
+fn voters(values: &Values) -> Result<BTreeMap<i32, Address>, ConfigError> {
+    let mut voters = BTreeMap::new();
+    for voter in values.list(VOTERS) {
+        let split = voter.split_once('@');
+        let split =
+            split.and_then(|(id, rest)| Some((id.parse().ok().filter(|id| *id >= 0)?, rest)));
+        let (id, rest) = split.ok_or_else(|| {
+            let text = format!("must list id@host:port, not {}", quote(&voter));
+            values.refuse(VOTERS, text)
+        })?;
+        let address = reachable(values, VOTERS, rest, &voter)?;
+        if voters.values().any(|earlier| *earlier == address) {
+            return Err(values.refuse(VOTERS, format!("has {address} twice")));
+        }
+        if voters.insert(id, address).is_some() {
+            return Err(values.refuse(VOTERS, format!("has node {id} twice")));
+        }
+    }
+    Ok(voters)
+}
+
+/// Reads the `host:port` in one `item` of a list.
+fn reachable(
+    values: &Values,
+    setting: &Setting,
+    text: &str,
+    item: &str,
+) -> Result<Address, ConfigError> {
+    match address(text) {
+        Some((host, port)) if !host.is_empty() && port != 0 => Ok(Address { host, port }),
+        _ => {
+            let id = if text == item { "" } else { "id@" };
+            let text = format!("must list {id}host:port, not {}", quote(item));
+            Err(values.refuse(setting, text))
+        }
+    }
+}
+
+fn names_itself(Address { host, port }: &Address, listeners: &Listeners, host_name: &str) -> bool {
+    let is = |other: &str| {
+        other.eq_ignore_ascii_case(host) || (is_localhost(other) && is_localhost(host))
+    };
+    let names_machine = is("localhost")
+        || is(host_name)
+        || (listeners.clients.iter()).any(|client| is(&client.advertised_host));
+    listeners.controllers.iter().any(|own| {
+        let direct = is(&own.host) || (is_wildcard(&own.host) && names_machine);
+        (direct && *port == own.port)
+            || (is(&own.advertised_host) && *port == own.advertised_port.unwrap_or(own.port))
+    })
+}
+
+/// The heartbeat interval and the session timeout. One that is given alone moves the other.
+fn session(values: &Values) -> Result<(Duration, Duration), ConfigError> {
+    let (interval, timeout) = (values.duration(HEARTBEAT), values.duration(SESSION));
+    match (values.given(HEARTBEAT), values.given(SESSION)) {
+        (_, None) => Ok((interval, timeout.max(interval * 4))),
+        (None, _) => Ok((interval.min(timeout / 4), timeout)),
+        _ if timeout >= interval * 2 => Ok((interval, timeout)),
+        _ => Err(values.refuse(
+            SESSION,
+            "must be at least twice broker.heartbeat.interval.ms, or healthy brokers are fenced",
+        )),
+    }
+}
