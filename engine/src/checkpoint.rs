@@ -27,6 +27,8 @@ pub(crate) struct Summary {
     pub segments: VecDeque<Segment>,
     pub epochs: Epochs,
     pub producers: Producers,
+    /// The partition's high watermark as this replica last knew it, or 0.
+    pub committed: Offset,
 }
 
 impl SideFile for Summary {
@@ -42,6 +44,7 @@ impl Summary {
             segments,
             epochs: Epochs::default(),
             producers: Producers::default(),
+            committed: Offset(0),
         }
     }
 

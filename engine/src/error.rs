@@ -51,8 +51,12 @@ impl Error {
         matches!(
             source.kind(),
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-        ) || matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+        ) || lacks_descriptors(source)
     }
+}
+
+fn lacks_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 /// Names the file in an I/O error.
@@ -71,6 +75,10 @@ impl<T> At<T> for io::Result<T> {
     }
 
     fn synced(self, path: &Path) -> Result<T, Error> {
+        // A folder is opened in order to be synced, and then no sync has failed.
+        if self.as_ref().is_err_and(lacks_descriptors) {
+            return self.at("open", path);
+        }
         self.map_err(|source| Error::Sync {
             path: path.to_owned(),
             source,

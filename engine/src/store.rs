@@ -96,6 +96,19 @@ impl<D: Disk + Clock> Store<D> {
         recovery.truncate(offset).await
     }
 
+    /// Durably empties a log that isn't open, and has it begin at `start`. A crash meanwhile leaves
+    /// a prefix of the old log, or the new one.
+    pub async fn reset(&self, name: &str, topic_id: Uuid, start: Offset) -> Result<(), Error> {
+        let folder = self.volume.root.join(name);
+        let recovery = self.recovery(
+            &folder,
+            topic_id,
+            LeaderEpoch(i32::MAX),
+            &LogConfig::default(),
+        );
+        recovery.reset(start).await
+    }
+
     /// The topic that a subfolder belongs to, unless its checkpoint is missing or damaged.
     pub async fn topic_id(&self, name: &str) -> Result<Option<Uuid>, Error> {
         let stored = checkpoint::load(self.disk(), &self.volume.root.join(name)).await?;

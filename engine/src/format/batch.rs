@@ -1,11 +1,12 @@
 //! A whole batch whose checksum has been verified.
 
 use bytes::{Buf, Bytes};
+use zerocopy::IntoBytes;
 
 use super::header::{HEADER_BYTES, Header, LOG_APPEND_TIME, TRANSACTIONAL};
 use super::record::{self, Record};
 use super::{BatchError, Compression, Scratch};
-use crate::Offset;
+use crate::{LeaderEpoch, Offset};
 
 /// A record batch.
 ///
@@ -45,6 +46,23 @@ impl Batch {
     /// The offset after the last record.
     pub fn next_offset(&self) -> Offset {
         self.header.next_offset()
+    }
+
+    /// The epoch of the leader that appended it.
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.header.leader_epoch()
+    }
+
+    /// The batch as a log stores it at `base_offset`. The checksum covers neither field.
+    pub fn placed(mut self, base_offset: Offset, epoch: LeaderEpoch) -> Batch {
+        self.header.base_offset.set(base_offset.0);
+        self.header.leader_epoch.set(epoch.0);
+        self
+    }
+
+    /// The header and the records, which together are the batch's bytes.
+    pub fn parts(&self) -> (&[u8], &Bytes) {
+        (self.header.as_bytes(), &self.records)
     }
 
     /// The stored size in bytes, header included.

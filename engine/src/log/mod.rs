@@ -63,6 +63,9 @@ pub enum AppendError {
     /// The batch is larger than a segment of this many bytes.
     #[error("the batch is larger than a segment of {0} bytes")]
     LargerThanSegment(u32),
+    /// A copied batch doesn't start at the log's end, or is from an older epoch than that.
+    #[error("the batch doesn't follow the log's last")]
+    Misplaced,
     /// Only the reserved space is left on the disk.
     #[error("the disk is nearly full")]
     DiskFull,
@@ -135,7 +138,7 @@ impl<D: Disk + Clock> Log<D> {
     /// # Panics
     ///
     /// If `epoch` is older than the log's last batch's.
-    pub fn append(&self, mut batch: Batch, epoch: LeaderEpoch) -> Result<Appended, AppendError> {
+    pub fn append(&self, batch: Batch, epoch: LeaderEpoch) -> Result<Appended, AppendError> {
         let mut state = self.state.borrow_mut();
         if state.phase != Phase::Open {
             return Err(AppendError::Stopped);
@@ -151,15 +154,42 @@ impl<D: Disk + Clock> Log<D> {
         if let Some(original) = state.summary.producers.check(&batch.header, end)? {
             return Ok(original);
         }
-        if !self.volume.space.take(batch.size()) {
-            return Err(AppendError::DiskFull);
-        }
-        batch.header.base_offset.set(end.0);
-        batch.header.leader_epoch.set(epoch.0);
+        let batch = batch.placed(end, epoch);
         let appended = Appended::of(&batch.header);
-        state.enqueue(batch, &self.config, self.volume.disk.unix_ms());
-        self.signal.notify();
-        Ok(appended)
+        self.enqueue(&mut state, batch).map(|()| appended)
+    }
+
+    /// Queues a batch from another replica's log, with the offsets and epoch that it has there.
+    /// The leader has applied the rules for producers and sizes, so they aren't applied again.
+    pub fn append_copy(&self, batch: Batch) -> Result<(), AppendError> {
+        let mut state = self.state.borrow_mut();
+        let follows = batch.base_offset() == state.summary.end().offset
+            && batch.next_offset() > batch.base_offset()
+            && batch.leader_epoch() >= state.summary.epochs.latest();
+        if state.phase != Phase::Open {
+            Err(AppendError::Stopped)
+        } else if follows {
+            self.enqueue(&mut state, batch)
+        } else {
+            Err(AppendError::Misplaced)
+        }
+    }
+
+    /// Whether the log takes appends: it has not failed, and isn't closing.
+    pub fn is_open(&self) -> bool {
+        self.state.borrow().phase == Phase::Open
+    }
+
+    /// The last offset given to [`Log::note_committed`], or an earlier one after a crash.
+    pub fn committed(&self) -> Offset {
+        self.state.borrow().summary.committed
+    }
+
+    /// Has later checkpoints record that the records below `end` are on enough replicas.
+    pub fn note_committed(&self, end: Offset) {
+        let mut state = self.state.borrow_mut();
+        state.summary.committed = end.min(state.held);
+        state.is_committed_saved = false;
     }
 
     /// The log's ends.
@@ -206,6 +236,15 @@ impl<D: Disk + Clock> Log<D> {
     /// left as a crash would leave it.
     pub fn abandon(&self) {
         self.update(|state| state.phase = Phase::Stopped);
+    }
+
+    fn enqueue(&self, state: &mut State<D::File>, batch: Batch) -> Result<(), AppendError> {
+        if !self.volume.space.take(batch.size()) {
+            return Err(AppendError::DiskFull);
+        }
+        state.enqueue(batch, &self.config, self.volume.disk.unix_ms());
+        self.signal.notify();
+        Ok(())
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State<D::File>) -> T) -> T {

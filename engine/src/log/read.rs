@@ -21,6 +21,8 @@ pub enum ReadLimit {
     Strict(u32),
     /// At most this many bytes, or the first batch alone if that is larger.
     AtLeastOneBatch(u32),
+    /// The same, and never part of a batch.
+    WholeBatches(u32),
 }
 
 /// Stored batches. The first is whole, and holds the offset that was asked for. The last may be
@@ -34,6 +36,10 @@ pub struct Slice<F> {
     pub position: u64,
     /// The size in bytes.
     pub length: u32,
+    /// The base offset of the first batch.
+    pub base_offset: Offset,
+    /// The batches below this are whole. With [`ReadLimit::WholeBatches`], the slice ends here.
+    pub next_offset: Offset,
     /// Whether nothing follows before the end that the read was given.
     pub reaches_end: bool,
 }
@@ -66,6 +72,29 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(None);
         }
         self.stop_on_damage(self.slice(from, until, limit).await)
+    }
+
+    /// Reads and checks about `bytes` of batches, from the one that holds `from`. Damage stops the
+    /// log, and [`Log::run`] reports it.
+    pub async fn verify(&self, from: Offset, bytes: u32) {
+        let checked = async {
+            let segment = self.written_segment(from)?;
+            let start = self.locate(&segment, from).await?;
+            let mut scan = self.scan(&segment, start).await?;
+            while scan.at().position - start.position <= bytes
+                && let Some(header) = scan.peek().await?
+            {
+                scan.batch(&header).await?;
+                if Some(header.leader_epoch()) != self.epoch_at(header.base_offset()) {
+                    return Err(scan.damaged("the leader epoch has changed"));
+                }
+                scan.pass(&header);
+            }
+            Ok(())
+        };
+        if from < self.ends().written {
+            let _ = self.stop_on_damage(checked.await);
+        }
     }
 
     /// The first record below `until` whose timestamp is at least `timestamp`.
@@ -108,24 +137,31 @@ impl<D: Disk + Clock> Log<D> {
         } else {
             segment.end()
         };
-        let (ReadLimit::Strict(bytes) | ReadLimit::AtLeastOneBatch(bytes)) = limit;
+        let (ReadLimit::Strict(bytes)
+        | ReadLimit::AtLeastOneBatch(bytes)
+        | ReadLimit::WholeBatches(bytes)) = limit;
         let furthest = start.position.saturating_add(bytes);
 
-        let end = if available.position <= furthest {
-            available.position
+        let (end, next_offset) = if available.position <= furthest {
+            (available.position, available.offset)
         } else {
             let boundary = self
                 .with_index(&segment, |index| index.by_position(furthest))
                 .await?;
             if boundary > start {
-                boundary.position
+                (boundary.position, boundary.offset)
             } else {
                 let (_, first) = self.walk(&segment, start, |_| true).await?;
                 let first_end = start.position + first.map_or(0, |header| header.size() as u32);
-                match limit {
+                let end = match limit {
                     ReadLimit::Strict(_) if first_end > furthest => start.position,
+                    ReadLimit::WholeBatches(_) => first_end,
                     _ => first_end.max(furthest),
-                }
+                };
+                (
+                    end,
+                    first.map_or(start.offset, |header| header.next_offset()),
+                )
             }
         };
         if end == start.position {
@@ -135,6 +171,8 @@ impl<D: Disk + Clock> Log<D> {
             file: self.file(segment.base).await?,
             position: start.position.into(),
             length: end - start.position,
+            base_offset: start.offset,
+            next_offset,
             reaches_end: end == available.position && until <= segment.next,
         }))
     }

@@ -61,6 +61,7 @@ pub(super) struct State<F> {
     /// Sync up to here whatever the policy says.
     pub sync_wanted: Point,
     pub checkpoint_wanted: bool,
+    pub is_committed_saved: bool,
     pub retention_limit: Option<Offset>,
 }
 
@@ -90,6 +91,7 @@ impl<F> State<F> {
             dirty_since: None,
             sync_wanted: end,
             checkpoint_wanted: needs_checkpoint,
+            is_committed_saved: true,
             retention_limit: None,
         }
     }

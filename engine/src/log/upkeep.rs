@@ -55,14 +55,17 @@ impl<D: Disk + Clock> Log<D> {
     async fn checkpoint(&self) -> Result<(), Error> {
         let (wanted, behind) = self.update(|state| {
             state.sync_wanted = state.summary.end();
-            (state.checkpoint_wanted, state.mark != state.summary.end())
+            (
+                state.checkpoint_wanted || !state.is_committed_saved,
+                state.mark != state.summary.end(),
+            )
         });
         if !wanted && !behind {
             return Ok(());
         }
         let _turn = self.volume.checkpoints.acquire().await;
         let (end, summary, active_index, rolled) = self.update(|state| {
-            state.checkpoint_wanted = false;
+            (state.checkpoint_wanted, state.is_committed_saved) = (false, true);
             state.sync_wanted = state.summary.end();
             let active = self.encode_index(state, state.summary.active().base, &state.active_index);
             (

@@ -6,9 +6,9 @@
 use super::Recovery;
 use crate::Offset;
 use crate::checkpoint::Summary;
-use crate::disk::{Clock, Disk};
-use crate::error::Error;
-use crate::segment::{Index, Segment};
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::segment::{Index, Segment, log_path};
 
 impl<D: Disk + Clock> Recovery<'_, D> {
     /// Durably removes the batch that holds `offset`, and all after it.
@@ -26,6 +26,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             ..kept
         });
         summary.epochs.forget_from(kept.next);
+        summary.committed = summary.committed.min(kept.next);
         let replay_from = summary.producers.forget_from(kept.next);
         let mut holding = Vec::from(summary.segments.clone());
         holding.retain(|segment| segment.next > replay_from);
@@ -37,6 +38,23 @@ impl<D: Disk + Clock> Recovery<'_, D> {
 
         self.save(&summary).await?;
         self.cut(summary.end(), &self.list_segments().await?).await
+    }
+
+    /// Durably empties the log, producers and epochs included, and has it begin at `start`.
+    pub async fn reset(&self, start: Offset) -> Result<(), Error> {
+        let (disk, old_start) = (&self.volume.disk, self.run().await?.summary.start());
+        self.truncate(old_start).await?;
+        // Until the checkpoint names it, recovery takes the new segment for a torn tail, or
+        // passes it over.
+        let path = log_path(self.folder, start);
+        disk.create(&path).await.at("create", &path)?;
+        self.synced_file(start).await?;
+        self.sync_folder().await?;
+        self.save(&Summary::empty(self.topic_id, start)).await?;
+        if start != old_start {
+            files::remove(disk, &log_path(self.folder, old_start)).await?;
+        }
+        self.sync_folder().await
     }
 
     /// A summary of consecutive segments alone, up to `until`.

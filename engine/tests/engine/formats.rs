@@ -50,6 +50,7 @@ fn the_checkpoint_has_the_bytes_of_version_1() {
         b"\x02",             // its two batches: sequence, offsets and newest timestamp
         b"\x00\x00\x04\x64", // 0, 0 to 2, 50
         b"\x04\x04\x08\x78", // 2, 2 to 4, 60
+        b"\x00",             // nothing noted as committed
     ]);
     assert_eq!(written().drive.contents(CHECKPOINT), Some(expected));
 }
