@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! identity.json    {"version":1,"node_id":1,"directory_id":"<uuid>","cluster_id":"<base64>"}
+//! clean-stop.json  {"version":1,"broker_epoch":7}, once the broker has stopped cleanly
 //! quorum/          the metadata log and snapshot
 //! <topic>-<n>/     a partition
 //! ```
@@ -31,6 +32,7 @@ use crate::metadata::{NodeId, check_topic_name};
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY: &str = "identity.json";
+const CLEAN_STOP: &str = "clean-stop.json";
 const QUORUM: &str = "quorum";
 const METADATA_LOG: &str = "quorum/log";
 const METADATA_SNAPSHOT: &str = "quorum/snapshot";
@@ -81,6 +83,12 @@ struct Identity {
     cluster_id: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct CleanStop {
+    version: u32,
+    broker_epoch: i64,
+}
+
 /// A data folder that is checked, and locked for as long as this value lives.
 #[derive(Debug)]
 pub(crate) struct DataDir {
@@ -98,6 +106,11 @@ impl DataDir {
             path: path.to_owned(),
             problem,
         })
+    }
+
+    /// Whether a node has ever used the folder at `path`.
+    pub(crate) fn exists(path: &Path) -> bool {
+        path.join(IDENTITY).exists()
     }
 
     fn claim(path: &Path, node_id: NodeId) -> Result<DataDir, Problem> {
@@ -163,6 +176,25 @@ impl DataDir {
 
     pub(crate) fn metadata_snapshot(&self) -> PathBuf {
         self.path.join(METADATA_SNAPSHOT)
+    }
+
+    /// The broker epoch of the last stop with everything synced. Every start gets a new epoch, so
+    /// an old mark vouches for nothing and needn't be removed. One that can't be read is none.
+    pub(crate) fn clean_epoch(&self) -> Option<i64> {
+        let bytes = fs::read(self.path.join(CLEAN_STOP)).ok()?;
+        let stop: CleanStop = serde_json::from_slice(&bytes).ok()?;
+        (stop.version == FORMAT_VERSION).then_some(stop.broker_epoch)
+    }
+
+    /// Durably notes that every log was synced and closed in `broker_epoch`.
+    pub(crate) fn mark_clean(&self, broker_epoch: i64) -> io::Result<()> {
+        let stop = CleanStop {
+            version: FORMAT_VERSION,
+            broker_epoch,
+        };
+        let text = serde_json::to_string(&stop)? + "\n";
+        let fill = |mut file: &File| file.write_all(text.as_bytes());
+        replace_file(&self.path.join(CLEAN_STOP), fill).map(drop)
     }
 
     /// Ties a folder that has no cluster yet to the one its metadata log has committed.
@@ -278,7 +310,7 @@ fn find_partition(folder: &Path) -> io::Result<Option<String>> {
 }
 
 /// Creates a folder and its missing parents, each durably.
-fn create_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     let Some(parent) = path.parent() else {
         return Ok(());
     };

@@ -30,4 +30,5 @@ mod config;
 mod mailbox;
 
 pub use config::{Config, ConfigError};
+pub use controller::{Recovery, RecoveryError};
 pub use server::{Server, ServerError};

@@ -1,6 +1,7 @@
 //! The `penstock` command.
 
 mod bench;
+mod recover;
 mod serve;
 
 use std::process::ExitCode;
@@ -15,6 +16,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a broker
     Serve(serve::Options),
+    /// Rebuild the metadata quorum from one voter, after most voters lost their disks
+    Recover(recover::Options),
     /// Measure this or any other Kafka-compatible broker
     #[command(subcommand)]
     Bench(bench::Command),
@@ -23,6 +26,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Serve(options) => serve::run(&options),
+        Command::Recover(options) => recover::run(&options),
         Command::Bench(command) => bench::run(command),
     };
     match outcome {

@@ -216,6 +216,10 @@ impl Appender {
             .map_err(failed("write", path))
     }
 
+    pub(super) fn spare_bytes(&self) -> u64 {
+        self.allocated.saturating_sub(self.end)
+    }
+
     /// Tops up the reserve if the disk allows, and says whether `bytes` more would fit.
     pub(super) fn make_room(&mut self, bytes: u64) -> io::Result<bool> {
         if self.end + bytes + RESERVE_BYTES / 2 <= self.allocated {

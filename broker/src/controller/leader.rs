@@ -1,165 +1,188 @@
-//! What the controller's thread does: win the election, then commit submissions in batches.
+//! What the quorum's leader does for other nodes: commit commands, admit voters, and feed the
+//! brokers that don't vote.
 //!
 //! A command enters the log only when room for it is allocated, so a full disk refuses commands
 //! and never fails a write. As the reserve runs down, topic creation is refused first and
 //! registration last, which leaves room to start and to delete.
+//!
+//! A controller becomes a learner first, and a voter once it has caught up. It then takes the
+//! place of any earlier voter with its node id, unless that one still answers.
 
-use std::{collections::BTreeSet, error::Error, io, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::StreamExt;
-use openraft::{Config, Raft, ServerState, SnapshotPolicy};
-use tokio::sync::{mpsc::UnboundedReceiver, watch};
+use openraft::{ChangeMembers, RaftLogReader, ReadPolicy, errors::ClientWriteError};
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{
-    ControllerError, Message, Reply,
     file::RESERVE_BYTES,
-    log::Log,
-    machine::Machine,
-    network::NoPeers,
-    storage::Storage,
-    types::{Proposal, Quorum},
+    link::Holdings,
+    node::Node,
+    types::{Proposal, VoterId},
+    voter::Voter,
+    wire::{self, Answer, Fate, Refusal},
 };
-use crate::metadata::{Command, Image};
+use crate::{config::Address, metadata::Command};
 
-pub(super) const ENTRIES_PER_SNAPSHOT: u64 = 1000;
-const MAX_BATCH: usize = 256;
 /// More than a record adds to its command's JSON.
 const RECORD_OVERHEAD_BYTES: u64 = 256;
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+const ENTRIES_PER_FETCH: u64 = 256;
 
-pub(super) struct Leader<F> {
-    raft: Raft<Quorum, Machine>,
-    log: Log,
-    images: watch::Receiver<Arc<Image>>,
-    on_image: F,
+/// Room in the log, given back when the commands are written or given up.
+struct Promise<'a> {
+    total: &'a AtomicU64,
+    bytes: u64,
 }
 
-impl<F: Fn(Arc<Image>)> Leader<F> {
-    /// Returns once this node leads a cluster that has an id, and has applied its whole log.
-    pub(super) async fn elect(storage: Storage, on_image: F) -> Result<Self, ControllerError> {
-        let Storage {
-            voter,
-            log,
-            machine,
-        } = storage;
-        let images = machine.image.subscribe();
-        let config = Config {
-            // A lone voter has nobody to time out or to send heartbeats to.
-            enable_tick: false,
-            // A new term for each start, so that the id of an entry that was cut isn't used again.
-            enable_leader_restore: Some(false),
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
-            max_in_snapshot_log_to_keep: 0,
-            ..Config::default()
-        };
-        let config = Arc::new(config.validate().map_err(failed)?);
-        let raft = Raft::new(voter, config, NoPeers, log.clone(), machine)
-            .await
-            .map_err(failed)?;
-        if !raft.is_initialized().await.map_err(failed)? {
-            raft.initialize(BTreeSet::from([voter]))
-                .await
-                .map_err(failed)?;
-        }
-        raft.trigger().elect(false).await.map_err(failed)?;
-        raft.wait(None)
-            .metrics(
-                |now| {
-                    let caught_up = now
-                        .last_applied
-                        .is_some_and(|id| id.leader_id.term == now.current_term);
-                    now.running_state.is_err() || (now.state == ServerState::Leader && caught_up)
-                },
-                "lead and catch up",
-            )
-            .await
-            .map_err(failed)?
-            .running_state
-            .map_err(failed)?;
-        if images.borrow().cluster_id.is_empty() {
-            raft.client_write(Proposal::FormCluster(new_cluster_id()))
-                .await
-                .map_err(failed)?;
-        }
-        Ok(Leader {
-            raft,
-            log,
-            images,
-            on_image,
-        })
+impl Drop for Promise<'_> {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }
+}
 
-    /// Hands the latest image to `on_image`, and returns it.
-    pub(super) fn publish(&self) -> Arc<Image> {
-        let image = self.images.borrow().clone();
-        (self.on_image)(image.clone());
-        image
-    }
-
-    /// Commits submissions until told to stop.
-    pub(super) async fn serve(self, mut inbox: UnboundedReceiver<Message>) {
-        // A snapshot or a purge can fail while no submission is waiting.
-        let wait = self.raft.wait(None);
-        let watchdog = tokio::spawn(async move {
-            match wait.metrics(|now| now.running_state.is_err(), "fail").await {
-                Ok(metrics) => metrics
-                    .running_state
-                    .unwrap_or_else(|error| exit(failed(error))),
-                Err(error) => exit(failed(error)),
-            }
-        });
-        let mut messages = Vec::new();
-        while inbox.recv_many(&mut messages, MAX_BATCH).await > 0 {
-            let mut batch = Vec::new();
-            for message in messages.drain(..) {
-                match message {
-                    Message::Submit(command, reply) => batch.push((command, reply)),
-                    Message::Stop => inbox.close(),
-                }
-            }
-            self.commit(batch).await.unwrap_or_else(|error| exit(error));
-        }
-        watchdog.abort();
-        self.raft
-            .shutdown()
-            .await
-            .unwrap_or_else(|error| exit(failed(error)));
-    }
-
-    async fn commit(&self, batch: Vec<(Command, Reply)>) -> Result<(), ControllerError> {
-        let (mut proposals, mut replies) = (Vec::new(), Vec::new());
-        let mut batch_bytes = 0;
-        for (command, reply) in batch {
-            let json = serde_json::to_vec(&command).map_err(io::Error::from)?;
-            let bytes = batch_bytes + json.len() as u64 + RECORD_OVERHEAD_BYTES;
-            if self.log.make_room(bytes + room_to_leave(&command))? {
-                batch_bytes = bytes;
+impl Voter {
+    /// Proposes each command once, in order. Without a majority this may never return.
+    pub(super) async fn commit(&self, commands: Vec<Command>) -> Vec<Fate> {
+        let mut fates = vec![Fate::DiskFull; commands.len()];
+        let (mut proposals, mut places) = (Vec::new(), Vec::new());
+        let total = &self.promised_bytes;
+        let mut promise = Promise { total, bytes: 0 };
+        for (place, command) in commands.into_iter().enumerate() {
+            let bytes = wire::json_bytes(&command) + RECORD_OVERHEAD_BYTES;
+            let wanted = total.load(Ordering::Relaxed) + bytes + room_to_leave(&command);
+            if self.log.make_room(wanted).await.unwrap_or(true) {
+                total.fetch_add(bytes, Ordering::Relaxed);
+                promise.bytes += bytes;
                 proposals.push(Proposal::Command(command));
-                replies.push(reply);
-            } else {
-                reply.send(Err(ControllerError::DiskFull));
+                places.push(place);
+                fates[place] = Fate::Unknown;
             }
         }
         if proposals.is_empty() {
+            return fates;
+        }
+        if let Ok(mut results) = self.raft.client_write_many(proposals).await {
+            for place in places {
+                fates[place] = match results.next().await {
+                    Some(Ok(Ok(written))) => {
+                        let outcome = written.response.expect("a command has an outcome");
+                        Fate::Applied(outcome, written.log_id.index)
+                    }
+                    Some(Ok(Err(ClientWriteError::ForwardToLeader(_)))) => Fate::NotLogged,
+                    // An entry that was cut here may still be committed by another leader.
+                    Some(Ok(Err(_))) => Fate::Unknown,
+                    Some(Err(_)) | None => break,
+                };
+            }
+        }
+        fates
+    }
+
+    /// Confirms with a majority that this node leads, and returns a version that includes all
+    /// that is committed. The first call gives the cluster its id.
+    pub(super) async fn barrier(&self, holdings: &Holdings) -> Result<u64, Refusal> {
+        let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+        confirmed.map_err(|_| Refusal::NotLeader)?;
+        if holdings.image().cluster_id.is_empty() {
+            let form = Proposal::FormCluster {
+                id: new_cluster_id(),
+                founders: self.voters().keys().map(|id| id.node).collect(),
+            };
+            let written = self.raft.client_write(form).await;
+            written.map_err(|_| Refusal::NotLeader)?;
+        }
+        Ok(holdings.image().version)
+    }
+
+    /// What is committed after `version`: the entries if the log still has them, or else the image.
+    pub(super) async fn fetch(&self, holdings: &Holdings, version: Option<u64>) -> Answer {
+        let Some(next) = version.map(|version| version.saturating_add(1)) else {
+            return Answer::Image(holdings.image());
+        };
+        if timeout(FETCH_WAIT, holdings.reach(next)).await.is_err() {
+            return Answer::Entries(Vec::new());
+        }
+        let image = holdings.image();
+        let end = (image.version + 1).min(next + ENTRIES_PER_FETCH);
+        match self.log.clone().limited_get_log_entries(next, end).await {
+            Ok(entries)
+                if entries
+                    .first()
+                    .is_some_and(|first| first.log_id.index == next) =>
+            {
+                Answer::Entries(entries)
+            }
+            _ => Answer::Image(image),
+        }
+    }
+
+    /// Takes `id` a step towards being a voter at `address`, and succeeds once it is one.
+    pub(super) async fn admit(
+        &self,
+        node: &Node,
+        id: VoterId,
+        address: Address,
+    ) -> Result<(), Refusal> {
+        let _one_at_a_time = self.admitting.lock().await;
+        let now = self.metrics();
+        let members = now.membership_config.membership();
+        if let [_, goal] = &members.get_joint_config()[..] {
+            // An earlier leader stopped halfway through a change.
+            self.change(ChangeMembers::ReplaceAllVoters(goal.clone()))
+                .await?;
+            return Err(Refusal::CatchingUp);
+        }
+        let is_rival = |other: &VoterId| other.node == id.node && *other != id;
+        for (rival, there) in self.voters().into_iter().filter(|(id, _)| is_rival(id)) {
+            if node
+                .link(&there)
+                .status()
+                .await
+                .is_ok_and(|status| status.id == rival)
+            {
+                return Err(Refusal::IdTaken(there));
+            }
+        }
+        let stale: BTreeSet<_> = members.learner_ids().filter(is_rival).collect();
+        if !stale.is_empty() {
+            self.change(ChangeMembers::RemoveNodes(stale)).await?;
+        }
+        if members.get_node(&id) != Some(&address) {
+            self.change(ChangeMembers::SetNodes(BTreeMap::from([(id, address)])))
+                .await?;
+        }
+        if members.voter_ids().any(|voter| voter == id) {
             return Ok(());
         }
-
-        let mut results = self
-            .raft
-            .client_write_many(proposals)
-            .await
-            .map_err(failed)?;
-        let mut outcomes = Vec::new();
-        while let Some(result) = results.next().await {
-            let written = result.map_err(failed)?.map_err(failed)?;
-            outcomes.push(written.response.expect("a command has an outcome"));
+        let matched = now.replication.as_ref().and_then(|all| *all.get(&id)?);
+        if matched < *now.membership_config.log_id() {
+            return Err(Refusal::CatchingUp);
         }
-        let version = self.publish().version;
-        for (reply, outcome) in replies.into_iter().zip(outcomes) {
-            reply.send(Ok((outcome, version)));
-        }
+        let kept = members.voter_ids().filter(|other| !is_rival(other));
+        self.change(ChangeMembers::ReplaceAllVoters(kept.chain([id]).collect()))
+            .await?;
+        tracing::info!("node {} has become a voter", id.node);
         Ok(())
+    }
+
+    async fn change(&self, change: ChangeMembers<VoterId, Address>) -> Result<(), Refusal> {
+        if !self
+            .log
+            .make_room(RESERVE_BYTES / 256)
+            .await
+            .unwrap_or(true)
+        {
+            return Err(Refusal::DiskFull);
+        }
+        let changed = self.raft.change_membership(change, false).await;
+        changed.map(drop).map_err(|_| Refusal::CatchingUp)
     }
 }
 
@@ -181,14 +204,4 @@ fn new_cluster_id() -> String {
             return id;
         }
     }
-}
-
-fn failed(error: impl Error + Send + Sync + 'static) -> ControllerError {
-    ControllerError::Quorum(Box::new(error))
-}
-
-/// What reached the disk is unknown after a storage error, and only a new start can find out.
-fn exit(error: ControllerError) -> ! {
-    tracing::error!("stopping: {error}");
-    std::process::exit(1)
 }

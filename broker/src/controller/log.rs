@@ -1,8 +1,8 @@
 //! The quorum's log and this node's vote.
 //!
 //! Both are [`Record`]s in one file (see [`file`]), so they reach the disk in the order Raft made
-//! them, and a start needs no new file. A change is synced before it shows in memory. After a
-//! failed write or sync nothing more is written: a second sync could succeed without the data.
+//! them, and a start needs no new file. A change shows in memory at once, and is synced by the
+//! [`Writer`] while the controller's thread goes on.
 //!
 //! Purging rewrites the file without its old entries. On a full disk that waits for a later purge.
 
@@ -20,16 +20,18 @@ use openraft::{
     storage::{IOFlushed, RaftLogStorage},
 };
 use serde::{Deserialize, Serialize};
+use tokio::sync::{oneshot, watch};
 
 use super::{
     file::{self, Appender, Magic, RESERVE_BYTES},
     types::{Entry, LogId, Quorum, Vote},
+    wire,
+    writer::{Disk, Writer},
 };
-use crate::data_dir::is_disk_full;
 
-const MAGIC: Magic = b"PNSTKLOG";
+pub(super) const MAGIC: Magic = b"PNSTKLOG";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Record {
     Vote(Vote),
     Entry(Entry),
@@ -37,6 +39,8 @@ pub(super) enum Record {
     TruncateAfter(Option<LogId>),
     /// Removes the entries up to and including this one.
     Purge(LogId),
+    /// The folder joined this cluster without voting, so an empty log has lost nothing.
+    Observes(String),
 }
 
 /// What the records so far add up to.
@@ -44,6 +48,7 @@ pub(super) enum Record {
 pub(super) struct State {
     pub vote: Option<Vote>,
     pub purged: Option<LogId>,
+    pub observes: Option<String>,
     /// In index order.
     pub entries: VecDeque<Entry>,
 }
@@ -52,6 +57,7 @@ impl State {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Vote(vote) => self.vote = Some(vote),
+            Record::Observes(cluster) => self.observes = Some(cluster),
             Record::Entry(entry) => {
                 self.entries.truncate(self.count_below(entry.log_id.index));
                 self.entries.push_back(entry);
@@ -109,74 +115,111 @@ impl StoredLog {
             None => file::replace::<Record>(&path, MAGIC, &[], 0)?,
         };
         appender.make_room(RESERVE_BYTES / 2)?;
-        let writer = Writer {
+        let writer = Writer::start(Disk {
+            path: path.clone(),
+            appender,
+            progress: watch::Sender::default(),
+        })?;
+        let state = Mutex::new(state);
+        Ok(Log(Arc::new(Shared {
             state,
             path,
-            appender: Some(appender),
-        };
-        Ok(Log(Arc::new(Mutex::new(writer))))
+            writer,
+        })))
     }
 }
 
-struct Writer {
-    state: State,
+struct Shared {
+    state: Mutex<State>,
     path: PathBuf,
-    /// `None` after an error.
-    appender: Option<Appender>,
+    writer: Writer,
 }
 
-/// A handle to the open log. Its calls block the controller's thread while the disk works.
+/// A handle to the open log. Dropping the last one waits for the disk.
 #[derive(Clone)]
-pub(super) struct Log(Arc<Mutex<Writer>>);
+pub(super) struct Log(Arc<Shared>);
 
 impl Log {
-    fn lock(&self) -> MutexGuard<'_, Writer> {
-        self.0.lock().expect("the log's writer doesn't panic")
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().expect("no holder panics")
     }
 
-    /// Runs `action`, and gives up the file for good if it fails.
-    fn with_file<T>(
-        &self,
-        action: impl FnOnce(&mut Appender, &mut Writer) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let mut writer = self.lock();
-        let Some(mut appender) = writer.appender.take() else {
-            let path = writer.path.display();
-            return Err(io::Error::other(format!(
-                "{path} is closed after an earlier error"
-            )));
-        };
-        let value = action(&mut appender, &mut writer)?;
-        writer.appender = Some(appender);
-        Ok(value)
+    /// Calls `done` once `records` are synced.
+    fn submit(&self, records: Vec<Record>, done: impl FnOnce(io::Result<()>) + Send + 'static) {
+        let mut state = self.state();
+        records
+            .iter()
+            .for_each(|record| state.apply(record.clone()));
+        self.0.writer.run(move |disk| disk.append(&records), done);
     }
 
+    /// Blocks until `records` are synced.
     pub(super) fn write(&self, records: Vec<Record>) -> io::Result<()> {
-        self.with_file(|appender, writer| {
-            appender.append(&records)?;
-            for record in records {
-                writer.state.apply(record);
-            }
-            Ok(())
-        })
+        let (done, result) = std::sync::mpsc::channel();
+        self.submit(records, move |result| drop(done.send(result)));
+        result.recv().map_err(io::Error::other)?
+    }
+
+    pub(super) async fn save(&self, record: Record) -> io::Result<()> {
+        let (done, result) = oneshot::channel();
+        self.submit(vec![record], move |result| drop(done.send(result)));
+        result.await.map_err(io::Error::other)?
     }
 
     /// Whether `bytes` more are sure to fit on the disk.
-    pub(super) fn make_room(&self, bytes: u64) -> io::Result<bool> {
-        self.with_file(|appender, _| appender.make_room(bytes))
+    pub(super) async fn make_room(&self, bytes: u64) -> io::Result<bool> {
+        let writer = &self.0.writer;
+        if bytes + RESERVE_BYTES / 2 <= writer.progress.borrow().spare_bytes {
+            return Ok(true);
+        }
+        let (done, result) = oneshot::channel();
+        writer.run(
+            move |disk| disk.appender.make_room(bytes),
+            move |result| drop(done.send(result)),
+        );
+        result.await.map_err(io::Error::other)?
     }
 
-    fn rewrite(&self) -> io::Result<()> {
-        self.with_file(|appender, writer| {
-            match file::replace(&writer.path, MAGIC, &writer.state.records(), RESERVE_BYTES) {
-                Ok(new) => *appender = new,
-                Err(error) if is_disk_full(&error) => {
-                    tracing::warn!("keeping old metadata records for now: {error}")
-                }
-                Err(error) => return Err(error),
-            }
-            Ok(())
-        })
+    /// Whether the disk seems to have room for another file of `bytes`.
+    pub(super) fn disk_has(&self, bytes: u64) -> bool {
+        let disk = rustix::fs::statvfs(&self.0.path).ok();
+        disk.is_none_or(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= bytes)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let state = self.state();
+        state.entries.is_empty() && state.purged.is_none() && state.observes.is_none()
+    }
+
+    /// Whether this node still follows `vote`, and has synced that leader's log up to `last`.
+    pub(super) fn has_synced(&self, vote: Vote, last: Option<LogId>) -> bool {
+        // An entry that this leader made shows that the log before it is the leader's too.
+        let synced = self.0.writer.progress.borrow().synced;
+        self.state().vote == Some(vote)
+            && synced.is_some_and(|synced| synced.leader_id == vote.leader_id)
+            && last.next_index() <= synced.next_index()
+    }
+
+    /// Returns when a write has failed, even one that nobody waits for.
+    pub(super) async fn failure(&self) -> io::Error {
+        let mut progress = self.0.writer.progress.clone();
+        let failed = progress
+            .wait_for(|progress| progress.failure.is_some())
+            .await;
+        io::Error::other(
+            failed
+                .ok()
+                .and_then(|progress| progress.failure.clone())
+                .unwrap_or_default(),
+        )
+    }
+
+    /// Holds up the writer, as a slow disk does, until the result is dropped.
+    #[cfg(test)]
+    pub(super) fn stall(&self) -> std::sync::mpsc::Sender<()> {
+        let (hold, released) = std::sync::mpsc::channel();
+        self.0.writer.run(move |_| Ok(released.recv()), drop);
+        hold
     }
 }
 
@@ -185,16 +228,22 @@ impl RaftLogReader<Quorum> for Log {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let writer = self.lock();
-        let entries = writer.state.entries.iter();
+        let state = self.state();
+        let entries = state.entries.iter();
         Ok(entries
             .filter(|entry| range.contains(&entry.log_id.index))
             .cloned()
             .collect())
     }
 
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut entries = self.try_get_log_entries(start..end).await?;
+        entries.truncate(wire::batch_len(&entries));
+        Ok(entries)
+    }
+
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.lock().state.vote)
+        Ok(self.state().vote)
     }
 }
 
@@ -202,7 +251,7 @@ impl RaftLogStorage<Quorum> for Log {
     type LogReader = Log;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Quorum>> {
-        let state = &self.lock().state;
+        let state = self.state();
         Ok(LogState {
             last_purged_log_id: state.purged,
             last_log_id: state
@@ -218,24 +267,27 @@ impl RaftLogStorage<Quorum> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write(vec![Record::Vote(*vote)])
+        self.save(Record::Vote(*vote)).await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Quorum>) -> io::Result<()>
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        self.write(entries.into_iter().map(Record::Entry).collect())?;
-        callback.io_completed(Ok(()));
+        let records = entries.into_iter().map(Record::Entry).collect();
+        self.submit(records, move |result| callback.io_completed(result));
         Ok(())
     }
 
+    /// Waits for the disk, since a snapshot that contradicts the removed entries may be next.
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.write(vec![Record::TruncateAfter(last)])
+        self.save(Record::TruncateAfter(last)).await
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.write(vec![Record::Purge(last)])?;
-        self.rewrite()
+        self.submit(vec![Record::Purge(last)], drop);
+        let records = self.state().records();
+        self.0.writer.run(move |disk| disk.rewrite(&records), drop);
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ use openraft::{
     type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::{sync::watch, task::spawn_blocking};
 
 use super::{
     file::{self, HEADER_BYTES, Magic},
@@ -32,7 +32,7 @@ const MAGIC: Magic = b"PNSTKSNP";
 
 pub(super) type SnapshotData = Arc<Image>;
 pub(super) type Snapshot = SnapshotOf<Quorum, SnapshotData>;
-type Meta = SnapshotMetaOf<Quorum>;
+pub(super) type Meta = SnapshotMetaOf<Quorum>;
 
 #[derive(Serialize, Deserialize)]
 struct StoredSnapshot {
@@ -74,44 +74,49 @@ impl Machine {
         self.saved = Some(snapshot);
     }
 
-    fn save(&mut self, meta: Meta, image: Arc<Image>) -> io::Result<Snapshot> {
-        let stored = StoredSnapshot {
+    async fn save(&mut self, meta: Meta, image: Arc<Image>) -> io::Result<Snapshot> {
+        let snapshot = Snapshot {
             meta: meta.clone(),
-            image: image.clone(),
+            snapshot: image.clone(),
         };
-        file::replace(&self.path, MAGIC, &[stored], 0)?;
-        Ok(self
-            .saved
-            .insert(Snapshot {
-                meta,
-                snapshot: image,
-            })
-            .clone())
+        let path = self.path.clone();
+        spawn_blocking(move || write_snapshot(&path, meta, image)).await??;
+        Ok(self.saved.insert(snapshot).clone())
     }
 
-    fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> Option<Outcome> {
-        self.applied.last_log_id = Some(log_id);
+    pub(super) fn apply_entry(&mut self, entry: &Entry) -> Option<Outcome> {
+        self.applied.last_log_id = Some(entry.log_id);
+        if let EntryPayload::Membership(members) = &entry.payload {
+            self.applied.last_membership =
+                StoredMembership::new(Some(entry.log_id), members.clone());
+        }
         let mut outcome = None;
-        self.image.send_modify(|image| {
-            let image = Arc::make_mut(image);
-            image.version = log_id.index;
-            match payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Membership(membership) => {
-                    self.applied.last_membership = StoredMembership::new(Some(log_id), membership);
-                }
-                EntryPayload::Normal(Proposal::FormCluster(id)) => {
-                    if image.cluster_id.is_empty() {
-                        image.cluster_id = id;
-                    }
-                }
-                EntryPayload::Normal(Proposal::Command(command)) => {
-                    outcome = Some(image.apply(log_id.index, &command));
-                }
-            }
-        });
+        self.image
+            .send_modify(|image| outcome = advance(Arc::make_mut(image), entry));
         outcome
     }
+}
+
+/// Applies the next committed entry.
+pub(super) fn advance(image: &mut Image, Entry { log_id, payload }: &Entry) -> Option<Outcome> {
+    image.version = log_id.index;
+    match payload {
+        EntryPayload::Normal(Proposal::Command(command)) => {
+            return Some(image.apply(log_id.index, command));
+        }
+        EntryPayload::Normal(Proposal::FormCluster { id, founders })
+            if image.cluster_id.is_empty() =>
+        {
+            image.cluster_id = id.clone();
+            image.founders = founders.clone();
+        }
+        _ => {}
+    }
+    None
+}
+
+pub(super) fn write_snapshot(path: &Path, meta: Meta, image: Arc<Image>) -> io::Result<()> {
+    file::replace(path, MAGIC, &[StoredSnapshot { meta, image }], 0).map(drop)
 }
 
 impl RaftStateMachine<Quorum> for Machine {
@@ -130,10 +135,12 @@ impl RaftStateMachine<Quorum> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Quorum>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let outcome = self.apply_entry(entry);
+            let outcome = self.apply_entry(&entry);
             if let Some(responder) = responder {
                 responder.send(outcome);
             }
+            // Replaying a long log must leave time for heartbeats.
+            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -150,11 +157,15 @@ impl RaftStateMachine<Quorum> for Machine {
 
     async fn get_snapshot_builder(&mut self) -> SavedSnapshot {
         let image = self.image.borrow().clone();
-        SavedSnapshot(self.save(self.applied.clone(), image).map_err(Arc::new))
+        SavedSnapshot(
+            self.save(self.applied.clone(), image)
+                .await
+                .map_err(Arc::new),
+        )
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, image: Arc<Image>) -> io::Result<()> {
-        let snapshot = self.save(meta.clone(), image)?;
+        let snapshot = self.save(meta.clone(), image).await?;
         self.restore(snapshot);
         Ok(())
     }

@@ -1,43 +1,75 @@
-//! The metadata quorum: Raft with one voter, on a thread and in files of its own.
+//! The metadata quorum: Raft, on a thread, files and connections of its own.
 //!
-//! A [`Command`] is answered only when it is synced, applied, and in an image that has been
-//! published, so a crash loses no command that was answered. A storage error after the start ends
-//! the process. A full disk is no such error: see [`leader`].
+//! A [`Command`] is answered only when a majority of the voters have synced it, and it is in an
+//! image that this node has published, so a crash loses no command that was answered. A storage
+//! error after the start ends the process. A full disk is no such error: see [`leader`].
+//!
+//! The controller's thread never waits for the disk, so a slow one causes no election or fencing.
+//! `docs/quorum.md` describes what an operator sees.
 
-mod file;
+// What the thread does.
+mod heartbeat;
+mod join;
 mod leader;
+pub(crate) mod liveness;
+mod node;
+mod route;
+mod run;
+mod submit;
+mod voter;
+
+// Connections.
+mod link;
+mod listen;
+mod network;
+mod wire;
+
+// Files.
+mod file;
 mod log;
 mod machine;
-mod network;
+mod recover;
 mod storage;
+mod types;
+mod writer;
+
 #[cfg(test)]
 mod tests;
-mod types;
 
 use std::{
     error::Error,
     io,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use self::{leader::Leader, storage::Storage};
+pub use self::recover::{Recovery, RecoveryError};
+use self::{heartbeat::Heartbeats, run::Parts, storage::Storage};
 use crate::{
+    config::{Config, Listener},
     data_dir::{DataDir, DataDirError},
-    metadata::{Command, Image, Outcome},
+    metadata::{Command, Image, NodeId, Outcome},
 };
 
-/// Why the controller didn't start, or didn't take a command. A submission fails only with
-/// `DiskFull` or `Stopped`.
+/// Why the controller didn't start, or didn't take a command. A submission fails only with one of
+/// the first four, and only after `Unavailable` can it still take effect.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ControllerError {
     #[error("the disk that holds the metadata is full; delete topics or free some space")]
     DiskFull,
     #[error("the controller has stopped")]
     Stopped,
+    #[error("the metadata quorum didn't answer in time; the change may still take effect")]
+    Unavailable,
+    #[error("the change is too large for the metadata log; make it in parts")]
+    TooLarge,
+    #[error("can't listen on {listener}: {source}")]
+    Listen { listener: String, source: io::Error },
+    #[error("cannot be part of the metadata quorum: {0}")]
+    Refused(String),
     #[error("cannot use the data folder {}: {reason}", folder.display())]
     Mismatch { folder: PathBuf, reason: String },
     #[error(transparent)]
@@ -56,28 +88,27 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
-    /// Returns once this node leads and has applied its whole log. An empty folder gets a new
-    /// cluster. `on_image` is called on the controller's thread with the caught-up image, before
-    /// this returns, and again after each batch of commands.
+    /// Returns once this node has all that the quorum has committed, however long that takes.
+    /// `on_image` is called on the controller's thread, where it must not block: with the caught-up
+    /// image before this returns, and then with later ones, though not with every version.
     pub(crate) fn start(
         dir: &DataDir,
+        config: &Config,
         on_image: impl Fn(Arc<Image>) + Send + Sync + 'static,
     ) -> Result<Controller, ControllerError> {
-        let storage = Storage::open(dir)?;
+        let listener = config.quorum.listener.as_ref().map(bind).transpose()?;
+        let parts = Parts {
+            storage: Storage::open(dir, &config.quorum)?,
+            settings: config.quorum.clone(),
+            listener,
+            folder_cluster: dir.cluster_id().map(str::to_owned),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
+            .enable_all()
             .build()?;
         let (sender, inbox) = unbounded_channel();
-        let (report, started) = std::sync::mpsc::channel();
-        let run = async move {
-            match Leader::elect(storage, on_image).await {
-                Ok(leader) => {
-                    let _ = report.send(Ok(leader.publish()));
-                    leader.serve(inbox).await;
-                }
-                Err(error) => drop(report.send(Err(error))),
-            }
-        };
+        let (report, started) = mpsc::channel();
+        let run = run::run(parts, on_image, report, inbox);
         let thread = thread::Builder::new()
             .name("controller".to_owned())
             .spawn(move || runtime.block_on(run))?;
@@ -90,17 +121,46 @@ impl Controller {
         if dir.cluster_id().is_none() {
             dir.join_cluster(&image.cluster_id)?;
         }
+        let node = dir.node_id();
+        if !config.is_broker && image.founders.contains(&node) && !image.is_formed() {
+            controller.register(node)?;
+        }
         Ok(controller)
+    }
+
+    /// Tells the brokers not to wait for this founder to become one of them.
+    fn register(&self, node: NodeId) -> Result<(), ControllerError> {
+        loop {
+            let (done, answer) = mpsc::channel();
+            let command = Command::RegisterController(node);
+            self.handle
+                .submit(command, move |answer| drop(done.send(answer)));
+            match answer.recv().map_err(|_| ControllerError::Stopped)? {
+                Err(ControllerError::Unavailable) => {}
+                answer => return answer.map(drop),
+            }
+        }
     }
 
     pub(crate) fn handle(&self) -> ControllerHandle {
         self.handle.clone()
     }
 
-    /// Finishes the commands already submitted, and waits for the thread to end.
+    /// Finishes the commands already submitted, hands over the lead of the quorum, and waits for
+    /// the thread to end.
     pub(crate) fn stop(self) {
         drop(self);
     }
+}
+
+fn bind(listener: &Listener) -> Result<std::net::TcpListener, ControllerError> {
+    let Listener {
+        name, host, port, ..
+    } = listener;
+    listen::bind(listener).map_err(|source| ControllerError::Listen {
+        listener: format!("{name}://{host}:{port}"),
+        source,
+    })
 }
 
 impl Drop for Controller {
@@ -120,7 +180,8 @@ impl ControllerHandle {
     ///
     /// `done` is called exactly once, with the outcome and the version of an image that includes
     /// it and that `on_image` has already had. It runs on the controller's thread, or inside this
-    /// call if the controller has stopped.
+    /// call if the controller has stopped. Except on a lone node, it is called within about five
+    /// seconds. The command is applied at most once.
     pub(crate) fn submit(
         &self,
         command: Command,
@@ -131,9 +192,28 @@ impl ControllerHandle {
             .0
             .send(Message::Submit(command, Reply(Some(Box::new(done)))));
     }
+
+    /// Sends this registration's heartbeats, in place of any earlier one's, whenever `healthy`
+    /// holds. That runs on the controller's thread and must not block. A lone node sends none, and
+    /// is never fenced.
+    pub(crate) fn start_heartbeats(
+        &self,
+        node: NodeId,
+        broker_epoch: i64,
+        healthy: impl Fn() -> bool + Send + 'static,
+    ) {
+        let _ = self.0.send(Message::Heartbeats(Heartbeats {
+            node,
+            epoch: broker_epoch,
+            healthy: Box::new(healthy),
+        }));
+    }
 }
 
 enum Message {
+    Heartbeats(Heartbeats),
+    #[cfg(test)]
+    Visit(tests::Visit),
     Submit(Command, Reply),
     Stop,
 }

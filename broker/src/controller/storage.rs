@@ -1,80 +1,132 @@
-//! Opens the quorum's files, once they prove to belong with each other and with the data folder.
+//! Opens the quorum's files, once they prove to belong with each other, with the data folder and
+//! with the node's settings.
+
+use std::collections::BTreeSet;
 
 use openraft::EntryPayload;
 
 use super::{
     ControllerError,
-    log::{Log, State, StoredLog},
+    log::{Log, StoredLog},
     machine::Machine,
-    types::{Proposal, VoterId},
+    types::{Entry, Proposal, VoterId},
 };
-use crate::data_dir::DataDir;
+use crate::{config::QuorumConfig, data_dir::DataDir};
 
 pub(super) struct Storage {
-    pub voter: VoterId,
+    pub id: VoterId,
     pub log: Log,
     pub machine: Machine,
 }
 
 impl Storage {
     /// A refusal leaves every file as it was.
-    pub(super) fn open(dir: &DataDir) -> Result<Storage, ControllerError> {
-        let voter = VoterId {
-            node: dir.node_id(),
-            directory: dir.directory_id(),
-        };
-        let log = StoredLog::read(&dir.metadata_log())?;
-        let machine = Machine::load(&dir.metadata_snapshot())?;
-        check(dir, voter, &log.state, &machine).map_err(|reason| ControllerError::Mismatch {
-            folder: dir.path().to_owned(),
-            reason,
-        })?;
+    pub(super) fn open(dir: &DataDir, settings: &QuorumConfig) -> Result<Storage, ControllerError> {
+        let stored = Stored::read(dir)?;
+        stored
+            .check_role(settings)
+            .map_err(|reason| mismatch(dir, reason))?;
         Ok(Storage {
-            voter,
-            log: log.open()?,
-            machine,
+            id: stored.id,
+            log: stored.log.open()?,
+            machine: stored.machine,
         })
     }
 }
 
-fn check(dir: &DataDir, voter: VoterId, log: &State, machine: &Machine) -> Result<(), String> {
-    if let Some(purged) = log.purged
-        && machine.applied.last_log_id < Some(purged)
-    {
-        return Err(format!(
-            "{} is missing or too old: the metadata log begins after entry {}",
-            dir.metadata_snapshot().display(),
-            purged.index
-        ));
+/// The files, read and not yet written to.
+pub(super) struct Stored {
+    pub id: VoterId,
+    pub log: StoredLog,
+    pub machine: Machine,
+}
+
+impl Stored {
+    pub(super) fn read(dir: &DataDir) -> Result<Stored, ControllerError> {
+        let stored = Stored {
+            id: VoterId {
+                node: dir.node_id(),
+                directory: dir.directory_id(),
+            },
+            log: StoredLog::read(&dir.metadata_log())?,
+            machine: Machine::load(&dir.metadata_snapshot())?,
+        };
+        stored.check(dir).map_err(|reason| mismatch(dir, reason))?;
+        Ok(stored)
     }
 
-    let image = machine.image.borrow();
-    let mut cluster = Some(image.cluster_id.as_str()).filter(|id| !id.is_empty());
-    let mut membership = machine.applied.last_membership.membership();
-    for entry in &log.entries {
-        match &entry.payload {
-            EntryPayload::Normal(Proposal::FormCluster(id)) => {
-                cluster = cluster.or(Some(id.as_str()))
-            }
-            EntryPayload::Membership(later) => membership = later,
-            _ => {}
+    fn after_snapshot(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        let entries = self.log.state.entries.iter();
+        entries.filter(|entry| Some(entry.log_id) > self.machine.applied.last_log_id)
+    }
+
+    fn check(&self, dir: &DataDir) -> Result<(), String> {
+        let (log, applied) = (&self.log.state, self.machine.applied.last_log_id);
+        if let Some(purged) = log.purged
+            && applied < Some(purged)
+        {
+            return Err(format!(
+                "{} is missing or too old: the metadata log begins after entry {}",
+                dir.metadata_snapshot().display(),
+                purged.index
+            ));
+        }
+        if applied.is_some() && log.vote.is_none() {
+            return Err("it has a metadata snapshot, but its metadata log is empty".to_owned());
+        }
+
+        let image = self.machine.image.borrow();
+        let formed = self
+            .after_snapshot()
+            .find_map(|entry| match &entry.payload {
+                EntryPayload::Normal(Proposal::FormCluster { id, .. }) => Some(id),
+                _ => None,
+            });
+        let cluster = Some(&image.cluster_id).filter(|id| !id.is_empty());
+        match (
+            dir.cluster_id(),
+            cluster.or(formed).or(log.observes.as_ref()),
+        ) {
+            (Some(expected), None) => Err(format!(
+                "it belongs to cluster {expected}, but its metadata log is empty"
+            )),
+            (Some(expected), Some(found)) if found != expected => Err(format!(
+                "it belongs to cluster {expected}, but its metadata log is that of cluster {found}"
+            )),
+            _ => Ok(()),
         }
     }
 
-    if let Some(expected) = dir.cluster_id()
-        && cluster != Some(expected)
-    {
-        let found = cluster.map_or("is empty".to_owned(), |id| {
-            format!("is that of cluster {id}")
-        });
-        return Err(format!(
-            "it belongs to cluster {expected}, but its metadata log {found}"
-        ));
+    fn check_role(&self, settings: &QuorumConfig) -> Result<(), String> {
+        let logged = self
+            .after_snapshot()
+            .rev()
+            .find_map(|entry| match &entry.payload {
+                EntryPayload::Membership(members) => Some(members),
+                _ => None,
+            });
+        let members = logged.unwrap_or(self.machine.applied.last_membership.membership());
+        let (id, voters) = (self.id, members.voter_ids().collect::<BTreeSet<_>>());
+        let is_stranded = settings.seeds.is_empty() && !voters.contains(&id);
+        match voters.iter().find(|other| **other != id) {
+            _ if !settings.votes && !voters.is_empty() => {
+                Err("it is a controller's, but process.roles doesn't include controller".to_owned())
+            }
+            Some(other) if is_stranded || settings.is_lone() => Err(format!(
+                "it belongs to voter {id}, but its metadata log names voter {other}, and the \
+                 settings describe a cluster of one; give controller.quorum.voters and a \
+                 controller listener"
+            )),
+            None if is_stranded && self.log.state.observes.is_some() => Err(
+                "it is that of a broker whose quorum is elsewhere; give controller.quorum.voters"
+                    .to_owned(),
+            ),
+            _ => Ok(()),
+        }
     }
-    match membership.voter_ids().find(|id| *id != voter) {
-        Some(other) => Err(format!(
-            "it belongs to voter {voter}, but its metadata log names voter {other}"
-        )),
-        None => Ok(()),
-    }
+}
+
+fn mismatch(dir: &DataDir, reason: String) -> ControllerError {
+    let folder = dir.path().to_owned();
+    ControllerError::Mismatch { folder, reason }
 }

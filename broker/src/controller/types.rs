@@ -1,19 +1,31 @@
 //! The types that `openraft` is built with here. Their JSON is part of the stored format.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::metadata::{Command, NodeId, Outcome};
+use crate::{
+    config::Address,
+    metadata::{Command, NodeId, Outcome},
+};
+
+/// More indexes and terms than a quorum uses in its life. A recovery skips to the next multiple.
+pub(super) const GENERATION_INDEXES: u64 = 1_000_000_000_000;
+pub(super) const GENERATION_TERMS: u64 = 1_000_000_000;
+
+/// How many times the quorum had been rebuilt when it logged the entry at `index`.
+pub(super) fn generation(index: u64) -> u64 {
+    index / GENERATION_INDEXES
+}
 
 openraft::declare_raft_types!(
     pub(super) Quorum:
         D = Proposal,
         R = Option<Outcome>,
         NodeId = VoterId,
-        Node = openraft::EmptyNode,
+        Node = Address,
 );
 
 pub(super) type Entry = alias::EntryOf<Quorum>;
@@ -24,7 +36,10 @@ pub(super) type Vote = alias::VoteOf<Quorum>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Proposal {
     /// Sets the cluster id. Only the first has any effect.
-    FormCluster(String),
+    FormCluster {
+        id: String,
+        founders: BTreeSet<NodeId>,
+    },
     Command(Command),
 }
 

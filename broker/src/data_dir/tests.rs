@@ -133,3 +133,16 @@ fn an_unwritable_folder_is_refused() {
     });
     set_mode(0o755).unwrap();
 }
+
+#[test]
+fn a_clean_stop_is_remembered_unless_its_mark_cannot_be_read() {
+    let folder = set_up();
+    let open = || DataDir::open(folder.path(), NODE).unwrap();
+    assert_eq!(open().clean_epoch(), None);
+    open().mark_clean(7).unwrap();
+    assert_eq!(open().clean_epoch(), Some(7));
+    for text in [r#"{"version":2,"broker_epoch":7}"#, "{"] {
+        fs::write(folder.path().join(CLEAN_STOP), text).unwrap();
+        assert_eq!(open().clean_epoch(), None);
+    }
+}

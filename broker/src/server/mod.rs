@@ -101,7 +101,7 @@ impl Server {
         let (images, inbox) = mpsc::channel();
         let publish = images.clone();
         let controller =
-            Controller::start(&data_dir, move |image| drop(publish.send(Some(image))))?;
+            Controller::start(&data_dir, &config, move |image| drop(publish.send(Some(image))))?;
         let known = inbox
             .try_iter()
             .flatten()

@@ -3,8 +3,8 @@
 use std::{fs, io};
 
 use openraft::{
-    StorageError,
-    storage::RaftLogStorage,
+    StorageError, StorageHelper,
+    storage::{RaftLogStorage, RaftStateMachine},
     testing::log::{StoreBuilder, Suite},
 };
 use tempfile::{TempDir, tempdir};
@@ -13,7 +13,7 @@ use super::*;
 use crate::controller::{
     file::{self, HEADER_BYTES},
     log::{Log, Record, StoredLog},
-    machine::Machine,
+    machine::{Machine, Meta},
     types::{Entry, LogId, Proposal, Quorum, Vote, VoterId},
 };
 
@@ -164,6 +164,110 @@ fn any_damage_to_synced_bytes_is_reported_with_its_place() {
     }
 }
 
+/// An entry from the leader of term 2.
+fn rival(index: u64) -> Record {
+    let log_id = LogId::new(*Vote::new(2, 2.into()).leader_id(), index);
+    let payload = openraft::EntryPayload::Blank;
+    Record::Entry(Entry { log_id, payload })
+}
+
+#[test]
+fn a_crash_while_entries_are_replaced_never_mixes_the_two_logs() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("log");
+    let mut log = open(&path);
+    log.write((0..4).map(entry).collect()).unwrap();
+    let before = fs::read(&path).unwrap();
+    block_on(log.truncate_after(Some(log_id(1)))).unwrap();
+    assert_eq!(
+        indexes(&path).unwrap(),
+        [0, 1],
+        "the truncation is written when it returns"
+    );
+    log.write(vec![rival(2), rival(3)]).unwrap();
+    drop(log);
+
+    let whole = with_header_of(&before, &fs::read(&path).unwrap());
+    let mut seen = Vec::new();
+    for length in before.len()..=whole.len() {
+        fs::write(&path, &whole[..length]).unwrap();
+        let entries = StoredLog::read(&path).unwrap().state.entries;
+        seen.push(Vec::from_iter(
+            entries.iter().map(|entry| entry.log_id.leader_id.term),
+        ));
+    }
+    seen.dedup();
+    assert_eq!(
+        seen,
+        [&[1, 1, 1, 1][..], &[1, 1], &[1, 1, 2], &[1, 1, 2, 2]]
+    );
+}
+
+#[test]
+fn a_crash_at_any_step_of_installing_a_snapshot_leaves_the_old_state_or_the_new() {
+    let vote = Vote::new_committed(2, 2.into());
+    // The snapshot ends inside the entries that it contradicts, or beyond them.
+    for (index, steps) in [2, 9]
+        .into_iter()
+        .flat_map(|index| (0..=5).map(move |n| (index, n)))
+    {
+        let folder = tempdir().unwrap();
+        let (path, snapshot) = (folder.path().join("log"), folder.path().join("snapshot"));
+        let (mut log, mut machine) = (open(&path), Machine::load(&snapshot).unwrap());
+        log.write((0..4).map(entry).collect()).unwrap();
+        let last = LogId::new(vote.leader_id, index);
+        let meta = Meta {
+            last_log_id: Some(last),
+            ..Meta::default()
+        };
+        let mut image = Image::default();
+        image.version = index;
+        log.write(vec![Record::Vote(vote)]).unwrap();
+        for step in 0..steps {
+            match step {
+                0 => block_on(log.truncate_after(Some(log_id(0)))),
+                1 => fs::write(folder.path().join("snapshot.new"), "torn"),
+                2 => block_on(machine.install_snapshot(&meta, Arc::new(image.clone()))),
+                3 => log.write(vec![Record::Purge(last)]),
+                _ => block_on(log.purge(last)),
+            }
+            .unwrap();
+        }
+        drop((log, machine));
+
+        let (mut log, mut machine) = (open(&path), Machine::load(&snapshot).unwrap());
+        block_on(StorageHelper::new(&mut log, &mut machine).get_initial_state()).unwrap();
+        let found = (
+            machine.image.borrow().version,
+            block_on(log.get_log_state()).unwrap().last_log_id,
+        );
+        let expected = match steps {
+            0 => (0, Some(log_id(3))),
+            1 | 2 => (0, Some(log_id(0))),
+            _ => (index, Some(last)),
+        };
+        assert_eq!(found, expected, "after {steps} steps towards entry {index}");
+    }
+}
+
+#[test]
+fn only_synced_entries_of_the_current_leader_are_vouched_for() {
+    let folder = tempdir().unwrap();
+    let log = open(&folder.path().join("log"));
+    let (old, new) = (
+        Vote::new_committed(1, 1.into()),
+        Vote::new_committed(2, 2.into()),
+    );
+    log.write(vec![Record::Vote(old), entry(0)]).unwrap();
+    assert!(log.has_synced(old, Some(log_id(0))));
+    let _slow = log.stall();
+    let begin = |record| assert!(futures_util::FutureExt::now_or_never(log.save(record)).is_none());
+    begin(entry(1));
+    assert!(log.has_synced(old, Some(log_id(0))) && !log.has_synced(old, Some(log_id(1))));
+    begin(Record::Vote(new));
+    assert!(!log.has_synced(old, Some(log_id(0))) && !log.has_synced(new, Some(log_id(0))));
+}
+
 #[test]
 fn nothing_is_written_after_an_error() {
     let folder = tempdir().unwrap();
@@ -172,7 +276,8 @@ fn nothing_is_written_after_an_error() {
     log.write(vec![entry(0), entry(1)]).unwrap();
     let obstacle = folder.path().join("log.new");
     fs::create_dir(&obstacle).unwrap();
-    block_on(log.purge(log_id(0))).unwrap_err();
+    block_on(log.purge(log_id(0))).unwrap();
+    assert!(block_on(log.failure()).to_string().contains("cannot write"));
     fs::remove_dir(obstacle).unwrap();
     log.write(vec![entry(2)]).unwrap_err();
     assert_eq!(indexes(&path).unwrap(), [1]);

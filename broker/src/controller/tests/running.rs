@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::controller::{ControllerError, file::RESERVE_BYTES, leader::ENTRIES_PER_SNAPSHOT};
+use crate::controller::{ControllerError, file::RESERVE_BYTES, voter::ENTRIES_PER_SNAPSHOT};
 
 fn with_topic() -> TempDir {
     let folder = tempdir().unwrap();

@@ -1,0 +1,180 @@
+//! The controller listener: takes connections, and decides which requests are acted on.
+//!
+//! Bytes that break the protocol end their connection and nothing else. Connections, requests in
+//! progress and the memory of large frames are all bounded.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+};
+
+use openraft::LogIdOptionExt;
+use socket2::{Domain, Socket, Type};
+use tokio::{
+    io::BufReader,
+    net::{TcpListener, TcpStream, tcp::OwnedReadHalf},
+    sync::{Semaphore, mpsc},
+    time::{sleep, timeout},
+};
+
+use super::{
+    liveness::Event,
+    node::Node,
+    wire::{self, Answer, Question, RaftMessage, Refusal, Request, Response},
+};
+use crate::{config::Listener, metadata::NodeId};
+
+const MAX_CONNECTIONS: usize = 1024;
+const REQUESTS_PER_CONNECTION: usize = 64;
+/// How long a greeting or a frame has to arrive.
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) fn bind(Listener { host, port, .. }: &Listener) -> io::Result<std::net::TcpListener> {
+    let address: SocketAddr = if !host.is_empty() {
+        let addresses = (host.as_str(), *port).to_socket_addrs()?;
+        let first = addresses.min_by_key(SocketAddr::is_ipv6);
+        first.ok_or_else(|| io::Error::other("the host has no address"))?
+    } else if Socket::new(Domain::IPV6, Type::STREAM, None).is_ok() {
+        (Ipv6Addr::UNSPECIFIED, *port).into()
+    } else {
+        (Ipv4Addr::UNSPECIFIED, *port).into()
+    };
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(!host.is_empty())?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(MAX_CONNECTIONS as i32)?;
+    Ok(socket.into())
+}
+
+pub(super) async fn accept(node: Arc<Node>, listener: TcpListener) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let budget = Arc::new(Semaphore::new(2 * wire::MAX_FRAME_BYTES as usize));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, peer)) = listener.accept().await else {
+            // Most likely the process is out of descriptors for now.
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let mut connection = Connection {
+            node: node.clone(),
+            budget: budget.clone(),
+            broker: None,
+        };
+        tokio::spawn(async move {
+            if let Err(error) = connection.serve(stream).await
+                && error.kind() == io::ErrorKind::InvalidData
+            {
+                tracing::warn!("closing the quorum connection from {peer}: {error}");
+            }
+            if let Some(broker) = connection.broker {
+                connection.node.observe(Event::Disconnected(broker));
+            }
+            drop(place);
+        });
+    }
+}
+
+struct Connection {
+    node: Arc<Node>,
+    /// Bytes of large frames, over all connections.
+    budget: Arc<Semaphore>,
+    /// The broker whose heartbeats come this way.
+    broker: Option<NodeId>,
+}
+
+impl Connection {
+    async fn serve(&mut self, mut stream: TcpStream) -> io::Result<()> {
+        timeout(RECEIVE_TIMEOUT, wire::greet(&mut stream)).await??;
+        let (reader, writer) = stream.into_split();
+        let (frames, queue) = mpsc::channel(REQUESTS_PER_CONNECTION);
+        tokio::select! {
+            ended = wire::write_frames(writer, queue) => ended,
+            ended = self.read_requests(reader, frames) => ended,
+        }
+    }
+
+    async fn read_requests(
+        &mut self,
+        reader: OwnedReadHalf,
+        frames: mpsc::Sender<Vec<u8>>,
+    ) -> io::Result<()> {
+        let mut reader = BufReader::new(reader);
+        while let Ok(slot) = frames.clone().reserve_owned().await {
+            let length = wire::read_length(&mut reader).await?;
+            let charge = length.saturating_sub(wire::LARGE_FRAME_BYTES);
+            let memory = self.budget.clone().acquire_many_owned(charge).await;
+            let read = timeout(RECEIVE_TIMEOUT, wire::read_message(&mut reader, length));
+            let request: Request = read.await??;
+            check_form(&request.body)?;
+            let refusal = screen(&self.node, &request);
+            if let (None, Question::Heartbeat { node, .. }) = (&refusal, &request.body) {
+                self.broker = Some(*node);
+            }
+            let node = self.node.clone();
+            tokio::spawn(async move {
+                let body = match refusal {
+                    Some(refusal) => Answer::Refused(refusal),
+                    None => node.answer(request.body, length.into()).await,
+                };
+                drop(memory);
+                let (id, is_large) = (request.id, matches!(body, Answer::Image(_)));
+                match wire::encode(Response { id, body }, is_large).await {
+                    Ok(frame) => drop(slot.send(frame)),
+                    Err(error) => tracing::error!("can't answer another node: {error}"),
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Raft asserts what is checked here.
+fn check_form(question: &Question) -> io::Result<()> {
+    let is_sound = match question {
+        Question::Raft(_, RaftMessage::Append(append)) => {
+            let mut last = append.prev_log_id;
+            let mut ids = append.entries.iter().map(|entry| entry.log_id);
+            append.vote.committed
+                && last.is_none_or(|last| last.index <= i64::MAX as u64)
+                && ids.all(|id| id.index == last.next_index() && last.replace(id) < Some(id))
+                && last
+                    .is_none_or(|last| last.index == 0 || last.leader_id <= append.vote.leader_id)
+        }
+        Question::Raft(_, RaftMessage::Snapshot(vote, meta, _)) => {
+            vote.committed
+                && meta
+                    .last_log_id
+                    .is_some_and(|id| id.leader_id <= vote.leader_id)
+        }
+        Question::Raft(_, RaftMessage::Vote(ask) | RaftMessage::PreVote(ask)) => {
+            !ask.vote.committed
+        }
+        _ => true,
+    };
+    let unsound = || wire::invalid("a Raft message contradicts itself");
+    is_sound.then_some(()).ok_or_else(unsound)
+}
+
+fn screen(node: &Node, Request { sender, body, .. }: &Request) -> Option<Refusal> {
+    let own = node.holdings.lineage();
+    if let (Some(ours), Some(theirs)) = (own.cluster, &sender.cluster)
+        && ours != *theirs
+    {
+        return Some(Refusal::OtherCluster(ours));
+    }
+    // Voters that a recovery left behind may neither lead the new quorum nor serve its nodes.
+    match body {
+        Question::Raft(to, _) if *to != node.id => Some(Refusal::OtherVoter(node.id)),
+        Question::Raft(..) => {
+            (sender.generation < own.generation).then_some(Refusal::OtherGeneration)
+        }
+        _ => (sender.generation > own.generation).then_some(Refusal::OtherGeneration),
+    }
+}

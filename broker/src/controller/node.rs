@@ -1,0 +1,139 @@
+//! What the tasks on the controller's thread share, and how a node answers a question.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
+
+use super::{
+    link::{CallError, Holdings, Link},
+    liveness::Event,
+    route::{Leader, Route},
+    types::VoterId,
+    voter::Voter,
+    wire::{Answer, Fate, Question, Refusal, Status},
+};
+use crate::config::{Address, QuorumConfig};
+
+/// How long a request waits for the quorum.
+pub(super) const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Node {
+    pub id: VoterId,
+    /// Where other voters reach this one.
+    pub address: Address,
+    pub settings: QuorumConfig,
+    pub holdings: Holdings,
+    /// `None` on a broker that doesn't vote.
+    pub voter: Option<Arc<Voter>>,
+    pub route: watch::Sender<Route>,
+    /// To every controller that this node has heard of.
+    pub links: Mutex<BTreeMap<Address, Arc<Link>>>,
+    pub events: mpsc::Sender<Event>,
+    /// The version of the last image that `on_image` has had.
+    pub published: watch::Sender<u64>,
+}
+
+impl Node {
+    pub(super) fn link(&self, address: &Address) -> Arc<Link> {
+        let mut links = self.links.lock().expect("no holder panics");
+        let new = || Arc::new(Link::new(address.clone(), self.holdings.clone()));
+        links.entry(address.clone()).or_insert_with(new).clone()
+    }
+
+    /// Tells the task that judges liveness. Each kind of event recurs, or has a timeout behind it.
+    pub(super) fn observe(&self, event: Event) {
+        let _ = self.events.try_send(event);
+    }
+
+    pub(super) async fn ask(
+        &self,
+        leader: &Leader,
+        question: Question,
+        limit: Duration,
+    ) -> Result<Answer, CallError> {
+        match leader {
+            Leader::Here => Ok(self.answer(question, 0).await),
+            Leader::There(link) => link.call(question, limit).await,
+        }
+    }
+
+    /// Gives up on `work` once the quorum has had its time. A lone node waits only for its own
+    /// disk, and does so for as long as that takes.
+    pub(super) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        if self.settings.is_lone() {
+            Some(work.await)
+        } else {
+            timeout(QUORUM_TIMEOUT, work).await.ok()
+        }
+    }
+
+    /// Answers a question that took `bytes` on the wire.
+    pub(super) async fn answer(&self, question: Question, bytes: u64) -> Answer {
+        let not_leader = Answer::Refused(Refusal::NotLeader);
+        let Some(voter) = &self.voter else {
+            return not_leader;
+        };
+        match question {
+            Question::Status => Answer::Status(self.status(voter)),
+            Question::Raft(_, message) => voter.receive(message, bytes).await.unwrap_or(not_leader),
+            _ if !voter.raft.is_leader() => not_leader,
+            Question::Join(controller) => match self.in_time(self.welcome(voter, controller)).await
+            {
+                Some(Ok(version)) => Answer::Joined(version),
+                Some(Err(refusal)) => Answer::Refused(refusal),
+                None => not_leader,
+            },
+            Question::Fetch(version) => voter.fetch(&self.holdings, version).await,
+            Question::Submit(commands) => {
+                let unknown = vec![Fate::Unknown; commands.len()];
+                Answer::Submitted(
+                    self.in_time(voter.commit(commands))
+                        .await
+                        .unwrap_or(unknown),
+                )
+            }
+            Question::Heartbeat {
+                node,
+                epoch,
+                version,
+            } => {
+                self.observe(Event::Heartbeat {
+                    node,
+                    epoch,
+                    version,
+                });
+                Answer::Heard(self.settings.session_timeout)
+            }
+        }
+    }
+
+    async fn welcome(
+        &self,
+        voter: &Voter,
+        controller: Option<(VoterId, Address)>,
+    ) -> Result<u64, Refusal> {
+        voter.barrier(&self.holdings).await?;
+        if let Some((id, address)) = controller {
+            voter.admit(self, id, address).await?;
+        }
+        Ok(self.holdings.image().version)
+    }
+
+    pub(super) fn status(&self, voter: &Voter) -> Status {
+        let voters = voter.voters().into_iter();
+        Status {
+            id: self.id,
+            leads: voter.leads(),
+            is_empty: voter.log.is_empty() && self.holdings.lineage().cluster.is_none(),
+            listed: self.settings.voters.keys().copied().collect(),
+            voters: voters.map(|(id, address)| (id.node, address)).collect(),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What the controller listener refuses.
+
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+};
+
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
+
+use super::{cluster::*, *};
+use crate::controller::{
+    Recovery,
+    types::{Entry, LogId, Vote, VoterId},
+    wire::{self, Lineage, Question, RaftMessage, Refusal, Request, Response},
+};
+
+/// A cluster of node 1 alone, which listens for others.
+fn listening() -> Cluster {
+    let mut cluster = Cluster::new(&["controller.quorum.voters="]);
+    cluster.start(&[1]);
+    cluster
+}
+
+fn greeting(version: u32) -> Vec<u8> {
+    [&wire::MAGIC[..], &version.to_be_bytes()].concat()
+}
+
+fn framed(json: &[u8]) -> Vec<u8> {
+    let length = (json.len() as u32).to_be_bytes();
+    [&greeting(wire::PROTOCOL_VERSION), &length[..], json].concat()
+}
+
+fn request(cluster: Option<&str>, body: Question) -> Vec<u8> {
+    let sender = Lineage {
+        cluster: cluster.map(str::to_owned),
+        generation: 0,
+    };
+    framed(
+        &serde_json::to_vec(&Request {
+            id: 1,
+            sender,
+            body,
+        })
+        .unwrap(),
+    )
+}
+
+/// The answer, or `None` if the node closes the connection.
+fn send(cluster: &Cluster, bytes: &[u8]) -> Option<wire::Answer> {
+    let mut stream = TcpStream::connect(cluster.address(1)).unwrap();
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    stream.write_all(bytes).unwrap();
+    let mut head = [0; 16];
+    if let Err(error) = stream.read_exact(&mut head) {
+        assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock);
+        return None;
+    }
+    let mut json = vec![0; u32::from_be_bytes(*head.last_chunk().unwrap()) as usize];
+    stream.read_exact(&mut json).unwrap();
+    Some(serde_json::from_slice::<Response>(&json).unwrap().body)
+}
+
+fn ask_for_vote(to: VoterId) -> Question {
+    let vote = Vote::new(u64::from(u32::MAX), 2.into());
+    Question::Raft(to, RaftMessage::Vote(VoteRequest::new(vote, None)))
+}
+
+#[test]
+fn bad_bytes_cost_only_their_connection() {
+    let cluster = listening();
+    let vote = Vote::new_committed(9, 2.into());
+    let (log_id, payload) = (
+        LogId::new(vote.leader_id, 77),
+        openraft::EntryPayload::Blank,
+    );
+    let gap = RaftMessage::Append(AppendEntriesRequest {
+        vote,
+        prev_log_id: None,
+        entries: vec![Entry { log_id, payload }],
+        leader_commit: None,
+    });
+    for bytes in [
+        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+        greeting(wire::PROTOCOL_VERSION + 1),
+        [greeting(wire::PROTOCOL_VERSION), vec![0xff; 4]].concat(),
+        framed(b""),
+        framed(b"{\"id\":1}"),
+        framed(&[b'['; 10_000]),
+        request(None, Question::Raft(cluster.status(1).id, gap)),
+    ] {
+        assert!(send(&cluster, &bytes).is_none());
+        let status = send(&cluster, &request(None, Question::Status));
+        assert!(matches!(status, Some(wire::Answer::Status(status)) if status.leads));
+    }
+}
+
+#[test]
+fn messages_for_another_voter_cluster_or_generation_are_refused() {
+    let mut cluster = listening();
+    let id = cluster.status(1).id;
+    let refusal = |cluster: &Cluster, bytes: Vec<u8>| match send(cluster, &bytes) {
+        Some(wire::Answer::Refused(refusal)) => Some(refusal),
+        _ => None,
+    };
+    let lost_disk = VoterId {
+        directory: Uuid::new_v4(),
+        ..id
+    };
+    let answer = refusal(&cluster, request(None, ask_for_vote(lost_disk)));
+    assert!(matches!(answer, Some(Refusal::OtherVoter(_))));
+    let answer = refusal(&cluster, request(Some("other"), ask_for_vote(id)));
+    assert!(matches!(answer, Some(Refusal::OtherCluster(_))));
+    assert!(refusal(&cluster, request(None, ask_for_vote(id))).is_none());
+
+    cluster.kill(1);
+    Recovery::plan(&cluster.config(1))
+        .unwrap()
+        .carry_out()
+        .unwrap();
+    cluster.start(&[1]);
+    let answer = refusal(&cluster, request(None, ask_for_vote(id)));
+    assert!(matches!(answer, Some(Refusal::OtherGeneration)));
+}
+
+#[test]
+fn a_folder_of_another_cluster_does_not_start() {
+    let mut cluster = Cluster::running(&[]);
+    cluster.wipe(3);
+    drop(Node::try_start_with(&settings(&cluster.folder(3), &["node.id=3".into()])).unwrap());
+    assert_start_refused(cluster.config(3), "but the quorum at 127.0.0.1:");
+    cluster.nodes[&1].insist(create("second"));
+}
+
+#[test]
+fn a_voters_folder_is_refused_to_a_node_that_does_not_vote() {
+    let cluster = Cluster::new(&[]);
+    drop(Node::try_start_with(&settings(&cluster.folder(4), &["node.id=4".into()])).unwrap());
+    assert_start_refused(
+        cluster.config(4),
+        "process.roles doesn't include controller",
+    );
+}
+
+#[test]
+fn a_taken_controller_port_stops_the_start() {
+    let cluster = Cluster::new(&[]);
+    let _taken = TcpListener::bind(cluster.address(1)).unwrap();
+    let reason = format!("can't listen on CONTROLLER://{}: ", cluster.address(1));
+    assert_start_refused(cluster.config(1), &reason);
+}

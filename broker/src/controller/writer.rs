@@ -1,0 +1,111 @@
+//! The one thread that writes the quorum's log, in the order in which it is given work.
+//!
+//! After a failed write or sync nothing more is written: a second sync could succeed without the
+//! data. Dropping the writer waits for the work that it has been given.
+
+use std::{
+    io,
+    path::PathBuf,
+    sync::mpsc,
+    thread::{self, JoinHandle},
+};
+
+use tokio::sync::watch;
+
+use super::{
+    file::{self, Appender, RESERVE_BYTES},
+    log::{MAGIC, Record},
+    types::LogId,
+};
+use crate::data_dir::is_disk_full;
+
+/// What the writer has done so far.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The entry that was synced last.
+    pub synced: Option<LogId>,
+    /// Allocated past the end of the file.
+    pub spare_bytes: u64,
+    pub failure: Option<String>,
+}
+
+pub(super) struct Disk {
+    pub path: PathBuf,
+    pub appender: Appender,
+    pub progress: watch::Sender<Progress>,
+}
+
+type Job = Box<dyn FnOnce(&mut Disk) + Send>;
+
+pub(super) struct Writer {
+    jobs: Option<mpsc::Sender<Job>>,
+    thread: Option<JoinHandle<()>>,
+    pub progress: watch::Receiver<Progress>,
+}
+
+impl Writer {
+    pub(super) fn start(mut disk: Disk) -> io::Result<Writer> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let progress = disk.progress.subscribe();
+        let work = move || queue.into_iter().for_each(|job| job(&mut disk));
+        let thread = thread::Builder::new().name("quorum-log".to_owned());
+        Ok(Writer {
+            jobs: Some(jobs),
+            thread: Some(thread.spawn(work)?),
+            progress,
+        })
+    }
+
+    /// Queues `action`, and has the writer's thread call `done` with its result.
+    pub(super) fn run<T>(
+        &self,
+        action: impl FnOnce(&mut Disk) -> io::Result<T> + Send + 'static,
+        done: impl FnOnce(io::Result<T>) + Send + 'static,
+    ) {
+        let job = move |disk: &mut Disk| {
+            let failure = disk.progress.borrow().failure.clone();
+            let result =
+                failure.map_or_else(|| action(disk), |earlier| Err(io::Error::other(earlier)));
+            disk.progress.send_modify(|progress| {
+                progress.spare_bytes = disk.appender.spare_bytes();
+                progress.failure = result.as_ref().err().map(ToString::to_string);
+            });
+            done(result);
+        };
+        let sent = self.jobs.as_ref().map(|jobs| jobs.send(Box::new(job)));
+        assert!(
+            matches!(sent, Some(Ok(()))),
+            "the log's writer doesn't panic"
+        );
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.jobs = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Disk {
+    pub(super) fn append(&mut self, records: &[Record]) -> io::Result<()> {
+        self.appender.append(records)?;
+        if let Some(Record::Entry(last)) = records.last() {
+            self.progress
+                .send_modify(|progress| progress.synced = Some(last.log_id));
+        }
+        Ok(())
+    }
+
+    /// Replaces the file with a shorter one that means the same, unless the disk is full.
+    pub(super) fn rewrite(&mut self, records: &[Record]) -> io::Result<()> {
+        match file::replace(&self.path, MAGIC, records, RESERVE_BYTES) {
+            Ok(new) => self.appender = new,
+            Err(error) if is_disk_full(&error) => {
+                tracing::warn!("keeping old metadata records for now: {error}")
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
