@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Context, Poll};
 
 use local_waker::LocalWaker;
 
@@ -28,6 +28,11 @@ impl Bell {
             Poll::Pending
         })
         .await;
+    }
+
+    /// Has the next ring wake `task`, for a future that looks at everything whenever it is polled.
+    pub fn listen(&self, task: &Context<'_>) {
+        self.waker.register(task.waker());
     }
 
     /// Waits until `condition` holds. Whoever changes it must ring.

@@ -5,11 +5,12 @@ use std::fmt::Arguments;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use event_listener::Event;
-use penstock_engine::disk::Clock;
+use penstock_engine::disk::{Clock, CompioDisk};
 use penstock_engine::format::Scratch;
 use rustc_hash::FxHashMap;
 
@@ -21,35 +22,78 @@ use crate::failure::Failure;
 use crate::mailbox::{Post, ShardId};
 use crate::metadata::{Command, NodeId, Outcome};
 use crate::partition::Partitions;
+use crate::peer::Links;
 use crate::view::View;
 
 /// Clients can cause log lines, so a shard writes at most this many of them a second.
 const COMPLAINTS_PER_SECOND: u32 = 200;
 
+const STUCK_AFTER_SECONDS: u64 = 5;
+
 /// What the shards of a node share. Producing and fetching change none of it.
 pub(crate) struct Node {
     pub id: NodeId,
+    /// This incarnation's broker epoch.
+    pub epoch: i64,
     pub config: Config,
     pub controller: ControllerHandle,
     pub connections: AtomicUsize,
     pub fetch_session_slots: AtomicUsize,
+    started: Instant,
+    /// When each shard last showed that it runs, in seconds from `started`.
+    pulses: Vec<AtomicU64>,
+}
+
+impl Node {
+    pub fn new(config: Config, epoch: i64, controller: ControllerHandle, shards: usize) -> Node {
+        let (id, pulses) = (
+            NodeId(config.node_id),
+            (0..shards).map(|_| AtomicU64::new(0)).collect(),
+        );
+        let (connections, fetch_session_slots) = Default::default();
+        Node {
+            id,
+            epoch,
+            config,
+            controller,
+            connections,
+            fetch_session_slots,
+            started: Instant::now(),
+            pulses,
+        }
+    }
+
+    pub fn pulse(&self, shard: ShardId) {
+        self.pulses[shard.0].store(self.started.elapsed().as_secs(), Relaxed);
+    }
+
+    /// A broker with a stuck shard stops its heartbeats, so that others take its partitions over.
+    pub fn is_healthy(&self) -> bool {
+        let now = self.started.elapsed().as_secs();
+        self.pulses
+            .iter()
+            .all(|pulse| now <= pulse.load(Relaxed) + STUCK_AFTER_SECONDS)
+    }
 }
 
 /// Names a wait that a fetch on one shard has asked of another.
 pub(crate) type WaitId = (ShardId, u64);
 
+/// In an `Rc`, so that taking it for a request touches no counter that cores share.
+type LocalView = Rc<Arc<View>>;
+
 /// One shard's state. Only its own thread touches it.
 pub(crate) struct Context {
     pub node: Arc<Node>,
     pub post: Post<Context>,
-    pub partitions: Partitions,
+    pub partitions: Partitions<CompioDisk>,
+    pub links: Rc<Links>,
     pub budget: Rc<Budget>,
     pub scratch: RefCell<Scratch>,
     pub connections: RefCell<slab::Slab<Rc<Connection>>>,
     pub waits: RefCell<FxHashMap<WaitId, Rc<Bell>>>,
     pub producer_ids: RefCell<Range<i64>>,
-    /// In an `Rc`, so that taking it for a request touches no counter that cores share.
-    view: RefCell<Rc<Arc<View>>>,
+    view: RefCell<LocalView>,
     /// The version of the newest image that every shard has.
     settled: Cell<u64>,
     settling: Event,
@@ -58,7 +102,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(node: Arc<Node>, post: Post<Context>, partitions: Partitions) -> Context {
+    pub fn new(
+        node: Arc<Node>,
+        post: Post<Context>,
+        partitions: Partitions<CompioDisk>,
+        links: Rc<Links>,
+    ) -> Context {
         let share = node
             .config
             .queued_max_request_bytes
@@ -69,6 +118,7 @@ impl Context {
             node,
             post,
             partitions,
+            links,
             connections: RefCell::default(),
             waits: RefCell::default(),
             producer_ids: RefCell::default(),
@@ -84,7 +134,7 @@ impl Context {
         &self.node.config
     }
 
-    pub fn view(&self) -> Rc<Arc<View>> {
+    pub fn view(&self) -> LocalView {
         self.view.borrow().clone()
     }
 
@@ -99,7 +149,7 @@ impl Context {
     }
 
     pub fn unix_ms(&self) -> i64 {
-        self.partitions.store.disk().unix_ms()
+        self.partitions.site.store.disk().unix_ms()
     }
 
     pub fn next_wait_id(&self) -> WaitId {
@@ -131,7 +181,8 @@ impl Context {
             .controller
             .submit(command, move |done| mailboxes.answer(ticket, done));
         let (outcome, version) = answer.await?;
-        while self.settled.get() < version {
+        // Producer ids need nothing of the shards.
+        while self.settled.get() < version && !matches!(outcome, Outcome::ProducerIds(_)) {
             self.settling.listen().await;
         }
         Ok(outcome)

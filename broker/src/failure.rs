@@ -18,6 +18,16 @@ pub(crate) enum Failure {
     UnknownTopicId,
     #[error("this broker doesn't lead the partition")]
     NotLeader,
+    #[error("the partition has no leader")]
+    NoLeader,
+    #[error("the new leader doesn't know the high watermark yet")]
+    Unsettled,
+    #[error("fewer replicas are in sync than min.insync.replicas")]
+    NotEnoughReplicas,
+    #[error("the batch was appended, but fewer replicas are in sync than min.insync.replicas")]
+    NotEnoughReplicasAfterAppend,
+    #[error("the request timed out, and may still take effect")]
+    TimedOut,
     #[error("the leader epoch is older than the broker's")]
     FencedLeaderEpoch,
     #[error("the leader epoch is newer than the broker's")]
@@ -79,6 +89,11 @@ impl Failure {
             Failure::UnknownPartition => Code::UnknownTopicOrPartition,
             Failure::UnknownTopicId => Code::UnknownTopicId,
             Failure::NotLeader => Code::NotLeaderOrFollower,
+            Failure::NoLeader => Code::LeaderNotAvailable,
+            Failure::Unsettled => Code::OffsetNotAvailable,
+            Failure::NotEnoughReplicas => Code::NotEnoughReplicas,
+            Failure::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
+            Failure::TimedOut => Code::RequestTimedOut,
             Failure::FencedLeaderEpoch => Code::FencedLeaderEpoch,
             Failure::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
             Failure::Storage | Failure::Controller(_) => Code::KafkaStorageError,
@@ -103,6 +118,17 @@ impl Failure {
             Failure::UnsupportedEndpoint(_) => Code::UnsupportedEndpointType,
         };
         code.code()
+    }
+
+    /// Whether this is the ordinary news of a change of leader, rather than a client's fault.
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Failure::NotLeader
+                | Failure::NotEnoughReplicas
+                | Failure::NotEnoughReplicasAfterAppend
+                | Failure::TimedOut
+        )
     }
 
     /// The text for a reply, cut to a length that every version can carry.
@@ -154,6 +180,9 @@ impl From<BatchError> for Failure {
 
 impl From<ControllerError> for Failure {
     fn from(error: ControllerError) -> Failure {
-        Failure::Controller(error.to_string())
+        match error {
+            ControllerError::Unavailable => Failure::TimedOut,
+            other => Failure::Controller(other.to_string()),
+        }
     }
 }

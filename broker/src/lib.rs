@@ -12,8 +12,11 @@ mod api;
 
 mod context;
 
-mod connection;
 mod partition;
+mod peer;
+
+mod connection;
+mod replication;
 
 mod view;
 

@@ -6,19 +6,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use crate::config::{Config, TopicConfig};
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::metadata::{Image, PartitionId, Topic};
+use crate::metadata::{Image, NodeId, PartitionId, Topic};
 
 pub(crate) struct Route {
     pub topic: Arc<Topic>,
     /// An error if this release can't honour the settings that the topic was created with.
     pub config: Result<TopicConfig, String>,
-    /// Indexed by partition number.
-    pub owners: Vec<ShardId>,
+    /// Indexed by partition number. `None` where this node has no replica.
+    pub owners: Vec<Option<ShardId>>,
 }
 
 impl Route {
@@ -27,7 +28,9 @@ impl Route {
             .ok()
             .and_then(|index| self.owners.get(index));
         Ok((
-            *owner.ok_or(Failure::UnknownPartition)?,
+            owner
+                .ok_or(Failure::UnknownPartition)?
+                .ok_or(Failure::NotLeader)?,
             PartitionId {
                 topic: self.topic.id,
                 index,
@@ -45,7 +48,7 @@ impl Route {
 pub(crate) struct View {
     pub image: Arc<Image>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
-    by_id: HashMap<Uuid, Arc<Route>>,
+    by_id: FxHashMap<Uuid, Arc<Route>>,
 }
 
 impl View {
@@ -63,13 +66,15 @@ impl View {
             .ok_or(Failure::UnknownTopicId)
     }
 
-    /// The routes that `earlier` lacks, or has otherwise.
+    /// The routes that `earlier` lacks or has otherwise, or all if a broker has changed.
     pub fn changed_since<'a>(&'a self, earlier: &'a View) -> impl Iterator<Item = &'a Route> {
-        let is_same = |id, route| {
-            earlier
-                .by_id
-                .get(id)
-                .is_some_and(|old| Arc::ptr_eq(old, route))
+        let same_brokers = self.image.brokers == earlier.image.brokers;
+        let is_same = move |id, route| {
+            same_brokers
+                && earlier
+                    .by_id
+                    .get(id)
+                    .is_some_and(|old| Arc::ptr_eq(old, route))
         };
         self.by_id
             .iter()
@@ -82,7 +87,7 @@ impl View {
     pub fn advance(&self, image: Arc<Image>, config: &Config, shards: usize) -> View {
         let mut loads = vec![0usize; shards];
         let surviving = image.topics().filter_map(|topic| self.by_id.get(&topic.id));
-        for owner in surviving.flat_map(|route| &route.owners) {
+        for owner in surviving.flat_map(|route| route.owners.iter().flatten()) {
             loads[owner.0] += 1;
         }
         let mut least_loaded = || {
@@ -102,7 +107,13 @@ impl View {
                 Some(old) if Arc::ptr_eq(&old.topic, topic) => old.clone(),
                 old => {
                     let mut owners = old.map(|old| old.owners.clone()).unwrap_or_default();
-                    owners.resize_with(topic.partitions.len(), &mut least_loaded);
+                    let added = topic.partitions[owners.len()..].iter();
+                    owners.extend(added.map(|partition| {
+                        partition
+                            .replicas
+                            .contains(&NodeId(config.node_id))
+                            .then(&mut least_loaded)
+                    }));
                     let config = config
                         .topic(&topic.configs)
                         .map_err(|error| error.to_string());
@@ -123,7 +134,7 @@ impl View {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metadata::{Command, Layout, NewTopic, NodeId, Registration};
+    use crate::metadata::{Command, Layout, NewTopic, Registration};
 
     #[test]
     fn new_partitions_even_out_the_shards_and_old_ones_stay() {
@@ -154,10 +165,13 @@ mod tests {
             );
             view = view.advance(Arc::new(image.clone()), &config, 3);
         }
-        assert_eq!(view.route("z").unwrap().owners, [0, 1, 2, 0].map(ShardId));
+        assert_eq!(
+            view.route("z").unwrap().owners,
+            [0, 1, 2, 0].map(ShardId).map(Some)
+        );
         assert_eq!(
             view.route("a").unwrap().owners,
-            [1, 2, 0, 1, 2].map(ShardId)
+            [1, 2, 0, 1, 2].map(ShardId).map(Some)
         );
     }
 }

@@ -2,6 +2,9 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use penstock_broker::{Config, Server};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -41,17 +44,33 @@ pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
         tracing::warn!("{warning}");
     }
 
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let (stop, stopping) = mpsc::sync_channel(0);
+    let is_serving = Arc::new(AtomicBool::new(false));
+    let (signals, has_started) = (Signals::new([SIGTERM, SIGINT])?, is_serving.clone());
+    std::thread::spawn(move || relay(signals, &has_started, &stop));
     let server = Server::start(config)?;
-    signals.forever().next();
+    is_serving.store(true, Relaxed);
+    stopping.recv()?;
     tracing::info!("stopping; a second signal exits at once");
-    std::thread::spawn(move || {
-        signals.forever().next();
-        std::process::exit(1);
-    });
     server.stop()?;
     tracing::info!("stopped, with everything synced");
     Ok(())
+}
+
+/// Passes the first signal on. A node that is still waiting for its quorum has nothing to drain.
+fn relay(mut signals: Signals, is_serving: &AtomicBool, stop: &mpsc::SyncSender<()>) {
+    signals.forever().next();
+    // The start may be in its last moments, with clients already connecting.
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while !is_serving.load(Relaxed) {
+        if Instant::now() > deadline {
+            std::process::exit(0);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let _ = stop.send(());
+    signals.forever().next();
+    std::process::exit(1);
 }
 
 /// Libraries log their inner workings, which would bury what an operator needs.

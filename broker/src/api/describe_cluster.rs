@@ -7,7 +7,7 @@ use super::text;
 use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::metadata::Image;
+use crate::metadata::{Image, Standing};
 
 /// Create, alter, describe, cluster action, describe and alter configs, and idempotent write.
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
@@ -35,18 +35,39 @@ pub(super) fn handle(
     let image = &context.view().image;
     response
         .with_cluster_id(text(&image.cluster_id))
-        .with_controller_id(BrokerId(context.node.id.0))
-        .with_brokers(brokers(image, &connection.listener))
+        .with_controller_id(controller(context, image))
+        .with_brokers(brokers(
+            image,
+            &connection.listener,
+            request.include_fenced_brokers,
+        ))
+}
+
+/// Where a client should send admin requests. Any broker passes them on to the quorum.
+pub(super) fn controller(context: &Context, image: &Image) -> BrokerId {
+    let active = image
+        .brokers
+        .iter()
+        .filter(|(_, broker)| broker.standing == Standing::Active);
+    let nearest = active
+        .map(|(id, _)| *id)
+        .min_by_key(|id| *id != context.node.id);
+    BrokerId(nearest.unwrap_or(context.node.id).0)
 }
 
 /// The brokers that have this listener, each with the address it advertises for it.
-pub(super) fn brokers(image: &Image, listener: &str) -> Vec<DescribeClusterBroker> {
+pub(super) fn brokers(
+    image: &Image,
+    listener: &str,
+    fenced_too: bool,
+) -> Vec<DescribeClusterBroker> {
     let reachable = image.brokers.iter().filter_map(|(id, broker)| {
+        let is_fenced = broker.standing == Standing::Fenced;
         let endpoint = broker
-            .endpoints
-            .iter()
-            .find(|endpoint| endpoint.listener == listener)?;
+            .endpoint(listener)
+            .filter(|_| fenced_too || !is_fenced)?;
         let entry = DescribeClusterBroker::default()
+            .with_is_fenced(is_fenced)
             .with_broker_id(BrokerId(id.0))
             .with_host(text(&endpoint.host))
             .with_port(endpoint.port.into())

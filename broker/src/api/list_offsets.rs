@@ -8,15 +8,16 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use penstock_engine::{LeaderEpoch, Offset};
 
+use super::Partition;
 use super::{repeated, scatter};
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::partition::Partition;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const FIRST_LEADER_EPOCH_VERSION: i16 = 4;
+const FIRST_UNSETTLED_VERSION: i16 = 5;
 const FIRST_MAX_TIMESTAMP_VERSION: i16 = 7;
 
 /// An offset, its timestamp or −1, and its epoch.
@@ -76,6 +77,9 @@ pub(super) async fn handle(
                             .with_leader_epoch(epoch)
                     }
                     Ok(None) => entry,
+                    Err(Failure::Unsettled) if version < FIRST_UNSETTLED_VERSION => {
+                        entry.with_error_code(Failure::NoLeader.code())
+                    }
                     Err(failure) => entry.with_error_code(failure.code()),
                 }
             });
@@ -92,7 +96,10 @@ async fn look_up(
 ) -> Result<Answer, Failure> {
     let log = partition.log(leader_epoch).await?;
     let (high_watermark, epoch) = (partition.high_watermark(), partition.leader_epoch());
+    // A new leader's high watermark may be behind one that a client has been given.
+    let is_unsettled = partition.is_unsettled();
     let found = match timestamp {
+        LATEST | MAX_TIMESTAMP if is_unsettled => return Err(Failure::Unsettled),
         LATEST => return Ok(Some((high_watermark, -1, epoch))),
         EARLIEST => {
             let start = log.ends().start;
@@ -103,5 +110,8 @@ async fn look_up(
         _ => log.find_time(timestamp, high_watermark).await,
     };
     let found = found.map_err(|error| partition.read_failure(error))?;
+    if found.is_none() && is_unsettled {
+        return Err(Failure::Unsettled);
+    }
     Ok(found.map(|found| (found.offset, found.timestamp, found.leader_epoch)))
 }

@@ -15,7 +15,9 @@ use super::text;
 use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::metadata::{Image, Layout, NewTopic, NodeId, Refusal, Topic, check_topic_name};
+use crate::metadata::{
+    Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name,
+};
 
 /// Read, write, create, delete, alter, describe, and describe and alter configs: all that apply.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -54,7 +56,7 @@ pub(super) async fn handle(
 
     let image = &context.view().image;
     let mut topics: Vec<_> = match asked {
-        None => image.topics().map(|topic| describe(topic)).collect(),
+        None => image.topics().map(|topic| describe(image, topic)).collect(),
         Some(asked) => asked
             .into_iter()
             .map(|asked| look_up(image, asked, version, &refusals))
@@ -65,7 +67,7 @@ pub(super) async fn handle(
             .iter_mut()
             .for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
-    let brokers = describe_cluster::brokers(image, &connection.listener)
+    let brokers = describe_cluster::brokers(image, &connection.listener, false)
         .into_iter()
         .map(|broker| {
             let entry = MetadataResponseBroker::default().with_node_id(broker.broker_id);
@@ -77,7 +79,7 @@ pub(super) async fn handle(
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(&image.cluster_id)))
-        .with_controller_id(BrokerId(context.node.id.0))
+        .with_controller_id(describe_cluster::controller(context, image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -132,19 +134,23 @@ fn look_up(
             "topic ids need Metadata version 12".into(),
         )),
         Asked::Id(id) => match image.topic_by_id(id) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(image, topic),
             None => failed(Failure::UnknownTopicId)
                 .with_name(None)
                 .with_topic_id(id),
         },
         Asked::Name(name) => match image.topic(&name) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(image, topic),
             None => {
                 let failure = match (check_topic_name(&name), refusals.get(name.as_str())) {
                     (Err(refusal), _) => refusal.into(),
                     (
                         _,
-                        Some(Failure::Refused(Refusal::TopicExists(_)) | Failure::Controller(_))
+                        Some(
+                            Failure::Refused(Refusal::TopicExists(_))
+                            | Failure::Controller(_)
+                            | Failure::TimedOut,
+                        )
                         | None,
                     ) => Failure::UnknownPartition,
                     (_, Some(failure)) => failure.clone(),
@@ -155,10 +161,23 @@ fn look_up(
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
+        let is_fenced = |node: &&NodeId| {
+            image
+                .brokers
+                .get(node)
+                .is_none_or(|broker| broker.standing == Standing::Fenced)
+        };
+        let offline = partition
+            .replicas
+            .iter()
+            .filter(is_fenced)
+            .map(|node| BrokerId(node.0));
         MetadataResponsePartition::default()
+            .with_error_code(partition.leader.map_or(Failure::NoLeader.code(), |_| 0))
+            .with_offline_replicas(offline.collect())
             .with_partition_index(index)
             .with_leader_id(BrokerId(partition.leader.map_or(-1, |leader| leader.0)))
             .with_leader_epoch(partition.leader_epoch.0)

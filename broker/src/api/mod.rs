@@ -20,12 +20,17 @@ mod scatter;
 use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{
+    ApiKey, FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest, TopicName,
+};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use penstock_wire::{GuardError, Head, encode_response, guard};
 
 use crate::connection::{Charge, Closing, Connection, Reply};
 use crate::context::Context;
+use crate::metadata::MAX_NAME_LENGTH;
+
+type Partition = crate::partition::Partition<penstock_engine::disk::CompioDisk>;
 
 /// The requests of one connection, and what they remember from one to the next.
 pub(crate) struct Requests {
@@ -77,15 +82,15 @@ impl Requests {
             .await;
             return Ok(());
         }
-        if !self.connection.replies_sent().await {
-            return Err(Closing::Gone);
-        }
+        self.connection.replies_ready().await;
         let slot = self.connection.reserve_reply();
         slot.fill(
             Box::pin(self.answer(&head, body, charge))
                 .await
                 .unwrap_or_else(Reply::Close),
         );
+        // Such a reply can be large, so a connection has one at a time.
+        self.connection.replies_sent().await;
         Ok(())
     }
 
@@ -93,21 +98,44 @@ impl Requests {
         let (context, connection, version) = (&*self.context, &*self.connection, head.version);
         Ok(match head.api {
             ApiKey::Fetch => {
-                let request = (decode(head, body)?, charge);
-                fetch::handle(context, connection, &mut self.fetch_session, head, request).await
+                let request: FetchRequest = decode(head, body)?;
+                let forgotten = request
+                    .forgotten_topics_data
+                    .iter()
+                    .map(|topic| &topic.topic);
+                check_names(
+                    request
+                        .topics
+                        .iter()
+                        .map(|topic| &topic.topic)
+                        .chain(forgotten),
+                )?;
+                fetch::handle(
+                    context,
+                    connection,
+                    &mut self.fetch_session,
+                    head,
+                    (request, charge),
+                )
+                .await
             }
-            ApiKey::ListOffsets => encode(
-                head,
-                &list_offsets::handle(context, version, decode(head, body)?).await,
-            ),
+            ApiKey::ListOffsets => {
+                let request: ListOffsetsRequest = decode(head, body)?;
+                check_names(request.topics.iter().map(|topic| &topic.name))?;
+                encode(head, &list_offsets::handle(context, version, request).await)
+            }
             ApiKey::Metadata => encode(
                 head,
                 &metadata::handle(context, connection, version, decode(head, body)?).await,
             ),
-            ApiKey::OffsetForLeaderEpoch => encode(
-                head,
-                &offset_for_leader_epoch::handle(context, decode(head, body)?).await,
-            ),
+            ApiKey::OffsetForLeaderEpoch => {
+                let request: OffsetForLeaderEpochRequest = decode(head, body)?;
+                check_names(request.topics.iter().map(|topic| &topic.topic))?;
+                encode(
+                    head,
+                    &offset_for_leader_epoch::handle(context, request).await,
+                )
+            }
             ApiKey::ApiVersions => {
                 encode(head, &api_versions::handle(version, &decode(head, body)?))
             }
@@ -133,6 +161,17 @@ impl Requests {
             ),
             other => unreachable!("the guard lets {other:?} through, and nothing handles it"),
         })
+    }
+}
+
+/// Refuses a name that no topic can have, before it is hashed once for each partition.
+fn check_names<'a>(mut names: impl Iterator<Item = &'a TopicName>) -> Result<(), Closing> {
+    match names.find(|name| name.len() > MAX_NAME_LENGTH) {
+        Some(name) => Err(Closing::BadRequest(format!(
+            "a topic name has {} bytes",
+            name.len()
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -9,10 +9,10 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use penstock_engine::{LeaderEpoch, Offset};
 
+use super::Partition;
 use super::scatter;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::partition::Partition;
 
 pub(super) async fn handle(
     context: &Context,

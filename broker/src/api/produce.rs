@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::messages::produce_response::{
@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::Ticket;
 use crate::metadata::PartitionId;
-use crate::partition::Stored;
+use crate::partition::{Acks, Stored};
 use crate::view::Route;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
@@ -37,6 +37,7 @@ pub(super) async fn handle(
         slot: Some(connection.reserve_reply()),
         head,
         acks: request.acks,
+        timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
         response: RefCell::default(),
         _charge: charge,
     });
@@ -46,15 +47,19 @@ pub(super) async fn handle(
         pending.add_topic(&topic);
         for (partition_at, data) in topic.partition_data.into_iter().enumerate() {
             let (at, records) = ((topic_at, partition_at), data.records.unwrap_or_default());
-            let started = async { start(&pending, at, route.clone()?, data.index, records).await };
-            if let Err(failure) = started.await {
+            let since = Instant::now();
+            if let Err(failure) = route
+                .clone()
+                .and_then(|route| start(&pending, at, route, data.index, records))
+            {
                 pending.fail(at, &failure);
             }
+            connection.rest_after(since.elapsed()).await;
         }
     }
 }
 
-async fn start(
+fn start(
     pending: &Rc<Pending>,
     at: (usize, usize),
     route: &Route,
@@ -65,19 +70,18 @@ async fn start(
     let (owner, id) = route.locate(index)?;
     let config = route.config.as_ref().map_err(|_| Failure::Storage)?;
     let mut batch = only_batch(records, pending.head.version, config)?;
-    if !matches!(pending.acks, -1..=1) {
-        return Err(Failure::InvalidAcks(pending.acks));
-    }
+    let acks = match pending.acks {
+        0 | 1 => Acks::Leader,
+        -1 => Acks::All {
+            timeout: pending.timeout,
+        },
+        other => return Err(Failure::InvalidAcks(other)),
+    };
 
-    let decompressing = (batch.compression()? != Compression::None).then(Instant::now);
-    let valid = batch.validate(
+    batch.validate(
         &rules(config, context.unix_ms()),
         &mut context.scratch.borrow_mut(),
-    );
-    if let Some(since) = decompressing {
-        pending.connection.rest_after(since.elapsed()).await;
-    }
-    valid?;
+    )?;
 
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
     let ticket = context.post.ticket(move |outcome| match outcome {
@@ -86,14 +90,14 @@ async fn start(
     });
     context
         .post
-        .send(owner, move |owner| append(owner, id, batch, ticket));
+        .send(owner, move |owner| append(owner, id, (batch, acks), ticket));
     Ok(())
 }
 
 fn append(
     owner: &Rc<Context>,
     id: PartitionId,
-    batch: Batch,
+    (batch, acks): (Batch, Acks),
     ticket: Ticket<Result<Stored, Failure>>,
 ) {
     match owner.partitions.get(id) {
@@ -101,6 +105,7 @@ fn append(
             let owner = owner.clone();
             partition.append(
                 batch,
+                acks,
                 Box::new(move |outcome| owner.post.answer(ticket, outcome)),
             );
         }
@@ -144,6 +149,7 @@ struct Pending {
     slot: Option<Slot>,
     head: Head,
     acks: i16,
+    timeout: Duration,
     response: RefCell<ProduceResponse>,
     _charge: Charge,
 }
@@ -188,6 +194,9 @@ impl Pending {
             entry
                 .record_errors
                 .push(culprit.with_batch_index_error_message(failure.message()));
+        }
+        if failure.is_routine() {
+            return;
         }
         let (peer, name, index) = (self.connection.peer, topic.name.as_str(), entry.index);
         self.context.complain(format_args!(

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
+use super::Partition;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::metadata::PartitionId;
-use crate::partition::Partition;
 
 /// A partition, where it is, and what is asked of it.
 pub(super) type Question<Q> = Result<((ShardId, PartitionId), Q), Failure>;

@@ -6,29 +6,32 @@
 //! requests could wait on one another for ever. And a connection that holds nothing may always
 //! read one small request.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use event_listener::Event;
+
+use super::{Closing, Connection};
 
 pub(crate) struct Budget {
     limit: usize,
     used: Cell<usize>,
     overdrawn: Cell<bool>,
     released: Event,
-    /// Reply bytes in memory for sockets that are full. They have the same limit, separately.
-    unread: Cell<usize>,
+    /// The connections whose sockets are full, longest first, with their replies' size in memory.
+    /// Those bytes have the same limit, separately.
+    stalled: RefCell<Vec<(Rc<Connection>, usize)>>,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Budget {
-        let (used, overdrawn, unread) = Default::default();
+        let (used, overdrawn, stalled) = Default::default();
         Budget {
             limit,
             used,
             overdrawn,
             released: Event::new(),
-            unread,
+            stalled,
         }
     }
 
@@ -41,21 +44,29 @@ impl Budget {
         self.released.listen().await;
     }
 
-    /// Runs `wait` with `bytes` counted as unread, unless others' unread bytes leave no room.
-    pub(super) async fn with_unread(&self, bytes: usize, wait: impl Future<Output = ()>) -> bool {
-        if bytes > 0 && self.unread.get() >= self.limit {
-            return false;
+    /// Notes that a client isn't reading, and closes those that haven't for longest if the replies
+    /// that wait for them all are over the limit.
+    pub(super) fn stall(&self, connection: &Rc<Connection>, bytes: usize) {
+        let mut stalled = self.stalled.borrow_mut();
+        let mut total = bytes + stalled.iter().map(|(_, bytes)| bytes).sum::<usize>();
+        while total > self.limit && !stalled.is_empty() {
+            let (longest, bytes) = stalled.remove(0);
+            longest.abort(Closing::Unread);
+            total -= bytes;
         }
-        self.unread.update(|unread| unread + bytes);
-        wait.await;
-        self.unread.update(|unread| unread - bytes);
-        true
+        stalled.push((connection.clone(), bytes));
+    }
+
+    pub(super) fn resume(&self, connection: &Rc<Connection>) {
+        self.stalled
+            .borrow_mut()
+            .retain(|(other, _)| !Rc::ptr_eq(other, connection));
     }
 }
 
 /// Part of a budget, which goes back when this is dropped.
 pub(crate) struct Charge {
-    budget: Rc<Budget>,
+    pub(super) budget: Rc<Budget>,
     bytes: usize,
     has_overdraft: bool,
 }
@@ -67,6 +78,21 @@ impl Charge {
             bytes: 0,
             has_overdraft: false,
         }
+    }
+
+    pub fn is_overdrawn(&self) -> bool {
+        self.has_overdraft
+    }
+
+    /// Gives back all but `bytes`.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        let surplus = self.bytes.saturating_sub(bytes);
+        self.bytes -= surplus;
+        drop(Charge {
+            budget: self.budget.clone(),
+            bytes: surplus,
+            has_overdraft: false,
+        });
     }
 
     pub(super) fn add(&mut self, bytes: usize) {

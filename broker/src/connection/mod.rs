@@ -44,6 +44,13 @@ pub(crate) enum Closing {
     BadRequest(String),
 }
 
+/// Sets a socket up as a [`Connection`] needs it.
+pub(crate) fn prepare(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    socket.set_nodelay(true)?;
+    Ok(rustix::net::sockopt::set_socket_keepalive(socket, true)?)
+}
+
 pub(crate) struct Connection {
     socket: Rc<TcpStream>,
     pub peer: SocketAddr,
@@ -51,6 +58,8 @@ pub(crate) struct Connection {
     pub listener: String,
     budget: Rc<Budget>,
     replies: Replies,
+    /// The size in memory of the replies that are being sent.
+    sending_bytes: Cell<usize>,
     closing: RefCell<Option<Closing>>,
     /// When bytes last moved, in either direction.
     active_at: Cell<Instant>,
@@ -75,6 +84,7 @@ impl Connection {
             listener,
             budget,
             replies: Replies::default(),
+            sending_bytes: Cell::default(),
             closing: RefCell::default(),
             active_at: Cell::new(Instant::now()),
             receive_deadline: Cell::default(),

@@ -4,21 +4,26 @@
 //! its size is known, and the kernel fills that directly. Frames are views of these buffers, which
 //! go on to the disk as they are.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use compio::BufResult;
 use compio::buf::{IntoInner, IoBuf};
-use compio::driver::op::{BufResultExt, Recv, RecvFlags};
+use compio::driver::op::{BufResultExt, Interest, PollOnce, Recv, RecvFlags};
 use futures_util::future::select;
+use rustix::io::Errno;
+use rustix::net::recv;
 
-use super::{Charge, Closing, Connection};
+use super::{Budget, Charge, Closing, Connection};
 
 const PREFIX_BYTES: usize = 4;
 /// The size of the shared buffer, and so of the largest request that counts as small.
 const SHARED_BYTES: usize = 32 << 10;
 /// With less room than this left in the shared buffer, the next request starts a new one.
 const LEAST_ROOM_BYTES: usize = 4 << 10;
+/// A larger request gets its whole buffer only when this much of it has arrived.
+const BELIEVED_BYTES: usize = 4 << 20;
 /// The most that one read takes, and so can overshoot the budget by.
 const READ_BYTES: usize = 512 << 10;
 
@@ -46,6 +51,16 @@ impl<'a> Receiver<'a> {
         }
     }
 
+    /// Reads from here on whatever the budget says, as a peer's credits bound what it sends, and
+    /// allows for a push of the largest batch.
+    pub fn trust_as_peer(&mut self) {
+        const PUSH_MARGIN_BYTES: usize = 2 << 20;
+        self.max_request_bytes += PUSH_MARGIN_BYTES;
+        let unread = self.buffer.len();
+        self.charge = Charge::none(Rc::new(Budget::new(usize::MAX)));
+        self.charge.add(unread);
+    }
+
     /// The next request without its size prefix, and its share of the budget.
     pub async fn next(&mut self) -> Result<(Bytes, Charge), Closing> {
         if !self.connection.replies.room().await {
@@ -65,9 +80,14 @@ impl<'a> Receiver<'a> {
             self.connection
                 .receive_deadline
                 .set(started.and_then(|at| at.checked_add(time_left)));
-            let received = self.receive().await;
+            let is_large = size.is_some_and(|size| size > SHARED_BYTES);
+            let received = if is_large {
+                self.receive_what_is_there().await
+            } else {
+                Some(self.receive().await)
+            };
             self.connection.receive_deadline.set(None);
-            if received == 0 {
+            if received == Some(0) {
                 return Err(if started.is_some() {
                     Closing::CutShort
                 } else {
@@ -77,7 +97,7 @@ impl<'a> Receiver<'a> {
             let now = Instant::now();
             time_left = time_left.saturating_sub(now - started.unwrap_or(now));
             self.connection.active_at.set(now);
-            self.charge.add(received);
+            self.charge.add(received.unwrap_or(0));
         }
     }
 
@@ -109,30 +129,42 @@ impl<'a> Receiver<'a> {
     /// Waits until the budget allows another read.
     async fn admit(&mut self, size: Option<usize>) {
         let Connection {
-            budget,
-            replies,
-            held_back,
-            ..
+            replies, held_back, ..
         } = self.connection;
         let is_small = size.is_none_or(|size| size <= SHARED_BYTES);
-        while !(budget.has_room()
-            || replies.is_sealed()
-            || if is_small {
-                replies.all_ready()
-            } else {
-                self.charge.overdraw()
-            })
-        {
+        loop {
+            let is_excused = |charge: &mut Charge| {
+                if is_small {
+                    replies.all_ready()
+                } else {
+                    charge.overdraw()
+                }
+            };
+            if self.charge.budget.has_room() || replies.is_sealed() || is_excused(&mut self.charge)
+            {
+                return held_back.set(false);
+            }
             held_back.set(true);
-            select(Box::pin(budget.released()), Box::pin(replies.progress())).await;
-            held_back.set(false);
+            select(
+                Box::pin(self.charge.budget.released()),
+                Box::pin(replies.progress()),
+            )
+            .await;
         }
     }
 
     fn make_room(&mut self, size: Option<usize>) {
         let (needed, fresh) = match size {
             // The next request's prefix comes with the last read of this one.
-            Some(size) if size > SHARED_BYTES => (size + PREFIX_BYTES, size + PREFIX_BYTES),
+            Some(size) if size > SHARED_BYTES => {
+                let whole = size + PREFIX_BYTES;
+                let believed = if self.buffer.len() < BELIEVED_BYTES {
+                    BELIEVED_BYTES
+                } else {
+                    whole
+                };
+                (whole.min(believed), whole.min(believed))
+            }
             Some(size) => (size, SHARED_BYTES),
             None if self.expects_large => return,
             None => (LEAST_ROOM_BYTES, SHARED_BYTES),
@@ -141,6 +173,29 @@ impl<'a> Receiver<'a> {
         if self.buffer.capacity() < needed && !self.buffer.try_reclaim(missing) {
             let partial = std::mem::replace(&mut self.buffer, BytesMut::with_capacity(fresh));
             self.buffer.extend_from_slice(&partial);
+        }
+    }
+
+    /// Reads what has arrived, or else waits for more and gives `None`. Unlike a read left with the
+    /// ring, this can't deliver a large amount long after the budget allowed it.
+    #[allow(unsafe_code)]
+    async fn receive_what_is_there(&mut self) -> Option<usize> {
+        let (socket, started) = (&self.connection.socket, Instant::now());
+        let room = self.buffer.spare_capacity_mut();
+        let length = room.len().min(READ_BYTES);
+        match recv(socket, &mut room[..length], RecvFlags::empty()) {
+            Ok((_, received)) => {
+                // SAFETY: the kernel has filled as many bytes of the room as it reports.
+                unsafe { self.buffer.set_len(self.buffer.len() + received) };
+                self.connection.rest_after(started.elapsed()).await;
+                Some(received)
+            }
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = compio::runtime::submit(PollOnce::new(socket.clone(), Interest::Readable))
+                    .await;
+                None
+            }
+            Err(_) => Some(0),
         }
     }
 

@@ -14,10 +14,36 @@ use crate::bell::Bell;
 /// A connection's requests aren't read while this many have replies outstanding.
 const MAX_OUTSTANDING: usize = 256;
 
+impl Reply {
+    pub(super) fn memory_bytes(&self) -> usize {
+        let part = |part: &Part| {
+            if let Part::Bytes(bytes) = part {
+                bytes.len()
+            } else {
+                0
+            }
+        };
+        match self {
+            Reply::Bytes(bytes) => bytes.len(),
+            Reply::Parts(parts) => parts.iter().map(part).sum(),
+            Reply::None | Reply::Close(_) => 0,
+        }
+    }
+}
+
 /// A piece of a reply.
 pub(crate) enum Part {
     Bytes(Bytes),
     Stored(Slice<CompioFile>),
+}
+
+impl Part {
+    pub(super) fn into_bytes(self) -> Option<Bytes> {
+        match self {
+            Part::Bytes(bytes) => Some(bytes),
+            Part::Stored(_) => None,
+        }
+    }
 }
 
 pub(crate) enum Reply {
@@ -56,6 +82,10 @@ impl Slot {
         replies.queue.borrow_mut()[(self.number - replies.first.get()) as usize] = Some(reply);
         replies.unready.update(|unready| unready - 1);
         replies.sender.ring();
+        // Otherwise the sender tells the receiver, when it has sent this.
+        if replies.sending.get() || replies.discarded.get() {
+            replies.receiver.ring();
+        }
     }
 }
 
@@ -72,15 +102,27 @@ impl Connection {
         }
     }
 
-    /// Waits until every reply so far has been sent. Gives false if the connection ends first.
-    pub async fn replies_sent(&self) -> bool {
+    /// How many replies the sender has yet to take.
+    pub fn backlog(&self) -> usize {
+        self.replies.queue.borrow().len()
+    }
+
+    /// Waits until every request so far has been handled, whether or not the client reads.
+    pub async fn replies_ready(&self) {
+        self.replies
+            .receiver
+            .until(|| self.replies.all_ready())
+            .await;
+    }
+
+    /// Waits until every reply so far has been sent, or the connection ends.
+    pub async fn replies_sent(&self) {
         let replies = &self.replies;
         let is_idle = || replies.queue.borrow().is_empty() && !replies.sending.get();
         replies
             .receiver
             .until(|| is_idle() || replies.is_sealed())
             .await;
-        !replies.is_sealed()
     }
 }
 
@@ -121,6 +163,12 @@ impl Replies {
     pub fn discard(&self) {
         self.discarded.set(true);
         self.sender.ring();
+        self.receiver.ring();
+    }
+
+    /// Notes that the socket is full, so that the receiver doesn't wait for the sender.
+    pub fn stall(&self) {
+        self.receiver.ring();
     }
 
     /// Moves the replies that are ready and next into `ready`, waiting for one if need be. Leaves

@@ -4,6 +4,7 @@
 //! and a cold one is read through the ring, which caches it without holding up the shard.
 
 use std::io::{self, IoSlice, IoSliceMut};
+use std::rc::Rc;
 
 use bytes::Bytes;
 use compio::driver::op::{Interest, PollOnce};
@@ -18,12 +19,14 @@ use super::{Closing, Connection, Part, Reply};
 const STRETCH_BYTES: u64 = 1 << 20;
 /// The kernel reads ahead and evicts in runs of pages, so a sample this far apart finds the gaps.
 const PROBE_STRIDE_BYTES: usize = 64 << 10;
+/// The most that the kernel takes in one call.
+const MAX_BUFFERS: usize = 1024;
 /// A stalled reply with less than this in memory isn't counted against the budget.
 const UNCOUNTED_BYTES: usize = 64 << 10;
 
 impl Connection {
     /// Sends replies as they become ready, until the connection ends.
-    pub async fn send_replies(&self, disk: &CompioDisk) {
+    pub async fn send_replies(self: &Rc<Self>, disk: &CompioDisk) {
         let (mut ready, mut run) = (Vec::new(), Vec::new());
         loop {
             self.replies.next(&mut ready).await;
@@ -41,15 +44,20 @@ impl Connection {
 
     /// Sends replies in order. Consecutive bytes gather in `run`, and go in one call.
     async fn send(
-        &self,
+        self: &Rc<Self>,
         ready: &mut Vec<Reply>,
         run: &mut Vec<Bytes>,
         disk: &CompioDisk,
     ) -> Result<(), Closing> {
+        self.sending_bytes
+            .set(ready.iter().map(Reply::memory_bytes).sum());
         for reply in ready.drain(..) {
             match reply {
                 Reply::None => {}
                 Reply::Bytes(bytes) => run.push(bytes),
+                Reply::Parts(parts) if parts.iter().all(|part| matches!(part, Part::Bytes(_))) => {
+                    run.extend(parts.into_iter().filter_map(Part::into_bytes));
+                }
                 Reply::Parts(parts) => Box::pin(self.send_parts(parts, run, disk)).await?,
                 Reply::Close(cause) => return self.send_bytes(run).await.and(Err(cause)),
             }
@@ -58,7 +66,7 @@ impl Connection {
     }
 
     async fn send_parts(
-        &self,
+        self: &Rc<Self>,
         parts: Vec<Part>,
         run: &mut Vec<Bytes>,
         disk: &CompioDisk,
@@ -79,28 +87,19 @@ impl Connection {
         Ok(())
     }
 
-    async fn send_bytes(&self, run: &mut Vec<Bytes>) -> Result<(), Closing> {
+    async fn send_bytes(self: &Rc<Self>, run: &mut Vec<Bytes>) -> Result<(), Closing> {
         let mut slices: Vec<IoSlice<'_>> = run.iter().map(|bytes| IoSlice::new(bytes)).collect();
         let mut rest = &mut slices[..];
         IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
             match sendmsg(
                 &self.socket,
-                rest,
+                &rest[..rest.len().min(MAX_BUFFERS)],
                 &mut SendAncillaryBuffer::default(),
                 SendFlags::NOSIGNAL,
             ) {
                 Ok(sent) => IoSlice::advance_slices(&mut rest, sent),
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    let held = run
-                        .iter()
-                        .map(Bytes::len)
-                        .sum::<usize>()
-                        .saturating_sub(UNCOUNTED_BYTES);
-                    if !self.budget.with_unread(held, self.writable()).await {
-                        return Err(Closing::Unread);
-                    }
-                }
+                Err(Errno::AGAIN | Errno::INTR) => self.writable().await,
                 Err(_) => return Err(Closing::Gone),
             }
         }
@@ -109,7 +108,7 @@ impl Connection {
     }
 
     async fn send_stored(
-        &self,
+        self: &Rc<Self>,
         slice: &Slice<CompioFile>,
         disk: &CompioDisk,
     ) -> Result<(), Closing> {
@@ -134,10 +133,18 @@ impl Connection {
     }
 
     /// Waits for room in the socket. An error shows in the send that follows.
-    async fn writable(&self) {
+    async fn writable(self: &Rc<Self>) {
         self.active_at.set(std::time::Instant::now());
+        self.replies.stall();
+        let is_counted = self.sending_bytes.get() > UNCOUNTED_BYTES;
+        if is_counted {
+            self.budget.stall(self, self.sending_bytes.get());
+        }
         let _ =
             compio::runtime::submit(PollOnce::new(self.socket.clone(), Interest::Writable)).await;
+        if is_counted {
+            self.budget.resume(self);
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) use command::{
 };
 pub(crate) use image::Image;
 pub(crate) use partition::{Change, LogEnd, Partition, Report, Trust};
-pub(crate) use plan::check_topic_name;
+pub(crate) use plan::{MAX_NAME_LENGTH, check_topic_name};
 
 /// Names a partition for good: a topic that is created again has another id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

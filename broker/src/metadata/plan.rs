@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::partition::is_active;
 use super::{Image, Layout, NewTopic, NodeId, Partition, Refusal, Topic};
 
-const MAX_NAME_LENGTH: usize = 249;
+pub(crate) const MAX_NAME_LENGTH: usize = 249;
 const DEFAULT_REPLICAS: usize = 3;
 
 /// Applies Kafka's rules for a topic's name, which also make it safe as part of a folder's name.

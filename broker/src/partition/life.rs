@@ -1,132 +1,227 @@
-//! A partition's task: it opens the log, runs it, and closes or deletes it.
+//! A partition's task: it opens the log, runs it, mends it where it can, and closes or deletes it.
 //!
-//! A log that fails takes its partition offline until the broker restarts, and the others go on.
-//! The exception is a lack of disk space or descriptors, which loses nothing and may pass.
+//! | What goes wrong | The only replica | One of several |
+//! |---|---|---|
+//! | No disk space or descriptors | opens again when there are | withdraws, then the same |
+//! | A write or sync fails | offline until a restart | withdraws, then the same |
+//! | Damage | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
+//! | Its folder is gone | starts empty | withdraws, and is rebuilt |
+//!
+//! Withdrawing is committed in the quorum before the folder is touched, so a crash can't make a
+//! replica that has lost records look whole.
 
-use std::pin::pin;
+use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::select;
-use penstock_engine::{Error, FlushPolicy, LogConfig};
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{Error, FlushPolicy, Log, LogConfig};
 
-use super::{Fate, Log, Partition, Status, Store, folders};
+use super::drive::Alarm;
+use super::{Fate, Partition, State, Status, folders};
 use crate::config::TopicConfig;
 use crate::failure::Failure;
-use crate::metadata::Image;
+use crate::metadata::{Change, Trust};
+use crate::replication::{Surgery, earlier};
 
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
-impl Partition {
-    /// Serves until told to end. Gives false if the log couldn't be closed cleanly.
+/// Whether a wait is over, or else when to look again if nothing happens first.
+type Progress = std::ops::ControlFlow<(), Option<Duration>>;
+
+impl<D: Disk + Clock> Partition<D> {
+    /// Serves until told to end. `existed` says that the partition is older than this process.
+    /// Gives false if the log couldn't be closed cleanly.
     pub(super) async fn live(
         self: Rc<Self>,
-        store: Rc<Store>,
         config: Result<TopicConfig, String>,
-        image: Arc<Image>,
+        existed: bool,
     ) -> bool {
         let clean = match config {
-            Ok(config) => {
-                self.serve_until_ended(&store, log_config(&config), image)
-                    .await
-            }
+            Ok(config) => self.serve_until_ended(&config, existed).await,
             Err(cause) => {
                 tracing::error!("partition {} is offline: {cause}", self.name);
                 self.set_status(Status::Offline(Failure::Storage));
+                self.withdraw(Trust::IfSynced, false).await;
                 true
             }
         };
-        self.ended().await;
+        self.wait(|_| Progress::Continue(None)).await;
         self.set_status(Status::Offline(Failure::NotLeader));
-        if self.fate.get() == Fate::Delete {
-            folders::delete(&store, &self.name, self.id.topic).await;
+        if self.fate() == Fate::Delete {
+            folders::delete(&self.site, &self.name, self.id.topic).await;
         }
         clean
     }
 
     /// Has the task finish. It takes effect even while the log is being opened.
     pub(super) fn end(&self, fate: Fate) {
-        self.fate.set(fate);
-        self.changed.notify(usize::MAX);
+        self.state.borrow_mut().fate = fate;
+        self.bell.ring();
         if let Some(log) = self.open_log() {
             self.apply_fate(&log);
         }
     }
 
-    async fn serve_until_ended(
-        &self,
-        store: &Rc<Store>,
-        config: LogConfig,
-        image: Arc<Image>,
-    ) -> bool {
-        let (mut image, mut reported) = (Some(image), None);
-        loop {
-            let Err(error) = self.serve(store, &config, &mut image).await else {
-                return true;
+    async fn serve_until_ended(&self, config: &TopicConfig, existed: bool) -> bool {
+        let is_replicated = self.state.borrow().metadata.replicas.len() > 1;
+        if existed
+            && is_replicated
+            && !matches!(self.site.store.topic_id(&self.name).await, Ok(Some(id)) if id == self.id.topic)
+        {
+            self.withdraw(Trust::Suspect, false).await;
+        }
+        let mut reported = None;
+        while self.fate() == Fate::Serve {
+            let Err(error) = self.serve(config).await else {
+                continue;
             };
             let was_online = self.open_log().is_some();
-            self.set_status(Status::Offline(self.offline_failure()));
             let cause = error.to_string();
             if was_online || reported.as_ref() != Some(&cause) {
                 tracing::error!("partition {} is offline: {cause}", self.name);
                 reported = Some(cause);
             }
-            if self.fate.get() != Fate::Serve {
+            self.go_offline();
+            if self.fate() != Fate::Serve {
                 return !was_online;
-            } else if !error.is_shortage() {
-                return true;
             }
-            select(pin!(compio::time::sleep(REOPEN_AFTER)), pin!(self.ended())).await;
+            Box::pin(self.mend(&error, config, is_replicated)).await;
         }
+        true
     }
 
-    /// `image` is needed only until the folder is known to be this partition's.
-    async fn serve(
-        &self,
-        store: &Rc<Store>,
-        config: &LogConfig,
-        image: &mut Option<Arc<Image>>,
-    ) -> Result<(), Error> {
+    /// Opens the log and runs it until it closes, or needs surgery and has had it.
+    async fn serve(&self, config: &TopicConfig) -> Result<(), Error> {
+        let store = &self.site.store;
         let open = || {
             store.open(
                 &self.name,
                 self.id.topic,
                 self.leader_epoch(),
-                config.clone(),
+                log_config(config),
             )
         };
-        let log = match (open().await, &*image) {
-            (Err(Error::OtherTopic { topic_id, .. }), Some(image)) => {
-                Box::pin(folders::clear_away(
-                    store,
-                    &self.name,
-                    Some(topic_id),
-                    image,
-                ))
-                .await?;
+        let log = Rc::new(match open().await {
+            Err(Error::OtherTopic { topic_id, .. }) => {
+                Box::pin(folders::clear_away(&self.site, &self.name, Some(topic_id))).await?;
                 open().await?
             }
-            (opened, _) => opened?,
-        };
-        *image = None;
-        let log = Rc::new(log);
+            opened => opened?,
+        });
         self.set_status(Status::Online(log.clone()));
         self.apply_fate(&log);
-        log.run(|| self.on_held(&log)).await
-    }
+        self.drive(&log, config).await?;
 
-    fn apply_fate(&self, log: &Log) {
-        match self.fate.get() {
-            Fate::Serve => {}
-            Fate::Close => log.close(),
-            Fate::Delete => log.abandon(),
+        let surgery = self.state.borrow_mut().surgery.take();
+        let (name, end) = (&self.name, log.ends().assigned);
+        match surgery {
+            None => Ok(()),
+            Some(Surgery::Truncate(offset)) => {
+                tracing::info!(
+                    "truncating {name} from offset {end} to {offset}, where it parts from its leader's log"
+                );
+                Box::pin(store.truncate(name, self.id.topic, offset)).await
+            }
+            Some(Surgery::Reset(start)) => {
+                tracing::info!(
+                    "starting {name} again at offset {start}: its leader has nothing that follows offset {end}"
+                );
+                self.state.borrow_mut().high_watermark = start;
+                Box::pin(store.reset(name, self.id.topic, start)).await
+            }
         }
     }
 
-    async fn ended(&self) {
-        while self.fate.get() == Fate::Serve {
-            self.changed.listen().await;
+    fn go_offline(&self) {
+        self.site.has_failed.set(true);
+        let failure = {
+            let state = &mut *self.state.borrow_mut();
+            state.follower.give_up(None);
+            state.surgery = None;
+            state.offline_failure()
+        };
+        self.set_status(Status::Offline(failure));
+    }
+
+    /// Returns when the log is worth opening again, or the partition has ended.
+    async fn mend(&self, error: &Error, config: &TopicConfig, is_replicated: bool) {
+        let is_damaged = matches!(error, Error::Damaged { .. });
+        self.withdraw(
+            if is_damaged {
+                Trust::Suspect
+            } else {
+                Trust::IfSynced
+            },
+            true,
+        )
+        .await;
+        let reopen_at = error.is_shortage().then(|| self.site.now() + REOPEN_AFTER);
+        let rebuilds = is_damaged && is_replicated;
+        let is_time = |state: &mut State<D>| {
+            if reopen_at.is_some_and(|at| at <= self.site.now())
+                || (rebuilds && state.metadata.leader.is_some())
+            {
+                return Progress::Break(());
+            }
+            Progress::Continue(earlier(reopen_at, self.report(state, None, config)))
+        };
+        self.wait(is_time).await;
+        if rebuilds && self.fate() == Fate::Serve {
+            self.state.borrow_mut().high_watermark = Default::default();
+            if let Err(error) = folders::keep_damaged(&self.site, &self.name).await {
+                tracing::error!("can't rebuild partition {}: {error}", self.name);
+                self.site.store.disk().sleep(REOPEN_AFTER).await;
+            }
+        }
+    }
+
+    /// Waits until the quorum has this replica out of the ISR, and trusts it no more than `trust`.
+    ///
+    /// If it `may_have_acknowledged` anything, the leader could be proposing it on the strength of
+    /// that. So the partition epoch has to move too, which voids the proposal and the proof.
+    async fn withdraw(&self, trust: Trust, may_have_acknowledged: bool) {
+        let (me, failed_at) = (self.site.node, self.state.borrow().metadata.partition_epoch);
+        self.state.borrow_mut().petition = None;
+        let is_done = |state: &mut State<D>| {
+            let has_moved = !may_have_acknowledged || state.metadata.partition_epoch > failed_at;
+            if state.metadata.replicas.len() == 1
+                || (has_moved && state.metadata.has_withdrawn(me, trust))
+            {
+                return Progress::Break(());
+            }
+            Progress::Continue(Some(self.petition(state, Change::Withdraw(trust))))
+        };
+        self.wait(is_done).await;
+    }
+
+    /// Calls `look` whenever the bell rings or its deadline comes, until it or the partition ends.
+    async fn wait(&self, mut look: impl FnMut(&mut State<D>) -> Progress) {
+        let mut alarm = Alarm::default();
+        poll_fn(|task| {
+            self.bell.listen(task);
+            while self.fate() == Fate::Serve
+                && let Progress::Continue(deadline) = look(&mut self.state.borrow_mut())
+            {
+                if !alarm.has_rung(deadline, self.site.store.disk(), task) {
+                    return Poll::Pending;
+                }
+            }
+            Poll::Ready(())
+        })
+        .await;
+    }
+
+    fn fate(&self) -> Fate {
+        self.state.borrow().fate
+    }
+
+    fn apply_fate(&self, log: &Log<D>) {
+        match self.fate() {
+            Fate::Serve => {}
+            Fate::Close => log.close(),
+            Fate::Delete => log.abandon(),
         }
     }
 }

@@ -1,42 +1,72 @@
-//! A partition on the shard that owns it: its log, and the requests that wait for it.
+//! A replica on the shard that owns it: its log, its role, and the requests that wait for it.
 //!
-//! This broker is each partition's only replica, so the high watermark is what its log holds, and
-//! `acks=1` and `acks=all` are answered at the same moment.
+//! This is the runtime of the `replication` state machines. It is generic over the disk and
+//! reaches the world through [`Outside`], so the simulator runs it as it is.
+//!
+//! Calls from outside change the state at once and ring the replica's task, which does all that
+//! follows from them. A produce that waits belongs to one leader epoch, and fails when that ends.
 
+mod drive;
 mod folders;
 mod life;
+mod site;
 mod table;
+mod waiting;
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::RefCell;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
+use bytes::Bytes;
 use event_listener::Event;
-use penstock_engine::disk::CompioDisk;
+use futures_util::future::select;
+use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Batch;
-use penstock_engine::{Appended, Error, LeaderEpoch, Offset};
+use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
+pub(crate) use self::site::{Outside, Site};
+pub(crate) use self::table::Partitions;
+use self::waiting::Waiting;
+pub(crate) use self::waiting::{Acknowledge, Stored};
 use crate::bell::Bell;
 use crate::failure::Failure;
-use crate::metadata::PartitionId;
+use crate::metadata::{self, NodeId, PartitionId};
+use crate::replication::{Action, Envelope, Follower, Leader, Step, Surgery};
 
-pub(crate) use table::Partitions;
-
-pub(crate) type Log = penstock_engine::Log<CompioDisk>;
-pub(crate) type Store = penstock_engine::Store<CompioDisk>;
-
-/// A batch that may be acknowledged.
-pub(crate) struct Stored {
-    pub place: Appended,
-    pub log_start: Offset,
+/// When a producer wants its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acks {
+    /// When the leader holds the batch.
+    Leader,
+    /// When every in-sync replica does, or else after this long.
+    All { timeout: Duration },
 }
 
-pub(crate) type Acknowledge = Box<dyn FnOnce(Result<Stored, Failure>)>;
+/// Requests wait for a log that is opening, within these bounds. Beyond them they are told to try
+/// again, so that one long recovery holds up neither the budget nor a fetch's other partitions.
+const MAX_BACKLOG_BYTES: usize = 16 << 20;
+const MAX_OPENING_WAIT: Duration = Duration::from_secs(3);
 
-enum Status {
-    /// Being recovered or created. Appends wait here, in order.
-    Opening(Vec<(Batch, Acknowledge)>),
-    Online(Rc<Log>),
+struct Backlog {
+    appends: Vec<(Batch, Acks, Acknowledge)>,
+    bytes: usize,
+    readers_wait_until: Duration,
+}
+
+impl Backlog {
+    fn new(now: Duration) -> Backlog {
+        Backlog {
+            appends: Vec::new(),
+            bytes: 0,
+            readers_wait_until: now + MAX_OPENING_WAIT,
+        }
+    }
+}
+
+enum Status<D: Disk> {
+    /// Being created, recovered or truncated. Appends wait here, in order.
+    Opening(Backlog),
+    Online(Rc<Log<D>>),
     Offline(Failure),
 }
 
@@ -48,107 +78,167 @@ enum Fate {
     Delete,
 }
 
-pub(crate) struct Partition {
+pub(crate) struct Partition<D: Disk> {
     id: PartitionId,
     /// `<topic>-<number>`, which is also the name of the folder.
     name: String,
-    leader_epoch: Cell<LeaderEpoch>,
-    status: RefCell<Status>,
-    /// Tells of a change of `status` or `fate`.
-    changed: Event,
-    fate: Cell<Fate>,
-    /// Appends that the log doesn't hold yet, in offset order.
-    unheld: RefCell<VecDeque<(Appended, Acknowledge)>>,
-    /// Fetches to ring, once, when the high watermark moves or the partition goes offline.
-    watchers: RefCell<Vec<Weak<Bell>>>,
+    site: Rc<Site<D>>,
+    state: RefCell<State<D>>,
+    /// Rings the partition's task.
+    bell: Rc<Bell>,
+    /// Tells readers that the status has changed.
+    opened: Event,
 }
 
-impl Partition {
-    fn new(id: PartitionId, name: String, leader_epoch: LeaderEpoch) -> Partition {
+struct State<D: Disk> {
+    metadata: metadata::Partition,
+    status: Status<D>,
+    fate: Fate,
+    /// There is one while the log is open and the metadata names this broker.
+    leader: Option<Leader>,
+    follower: Follower,
+    /// Asked for by the leader, and not yet begun.
+    surgery: Option<Surgery>,
+    actions: Vec<Action>,
+    high_watermark: Offset,
+    awaiting_held: Waiting,
+    awaiting_commit: Waiting,
+    /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
+    watchers: Vec<Weak<Bell>>,
+    /// The partition epoch at which this replica last asked something of the quorum, other than as
+    /// its leader, and when it may ask again.
+    petition: Option<(i32, Duration)>,
+}
+
+impl<D: Disk + Clock> Partition<D> {
+    fn new(
+        id: PartitionId,
+        name: String,
+        site: Rc<Site<D>>,
+        metadata: metadata::Partition,
+    ) -> Partition<D> {
+        let state = State {
+            metadata,
+            status: Status::Opening(Backlog::new(site.now())),
+            fate: Fate::Serve,
+            leader: None,
+            follower: Follower::default(),
+            surgery: None,
+            actions: Vec::new(),
+            high_watermark: Offset(0),
+            awaiting_held: Waiting::default(),
+            awaiting_commit: Waiting::default(),
+            watchers: Vec::new(),
+            petition: None,
+        };
         Partition {
             id,
             name,
-            leader_epoch: Cell::new(leader_epoch),
-            status: RefCell::new(Status::Opening(Vec::new())),
-            changed: Event::new(),
-            fate: Cell::new(Fate::Serve),
-            unheld: RefCell::default(),
-            watchers: RefCell::default(),
+            site,
+            state: RefCell::new(state),
+            bell: Rc::default(),
+            opened: Event::new(),
         }
     }
 
     pub fn leader_epoch(&self) -> LeaderEpoch {
-        self.leader_epoch.get()
+        self.state.borrow().metadata.leader_epoch
     }
 
-    /// Appends a validated batch, and calls `acknowledge` once it is held or has failed. A retry
-    /// is acknowledged when its original is held.
-    pub fn append(&self, batch: Batch, acknowledge: Acknowledge) {
-        let log = match &mut *self.status.borrow_mut() {
-            Status::Opening(backlog) => return backlog.push((batch, acknowledge)),
-            Status::Offline(failure) => return acknowledge(Err(failure.clone())),
-            Status::Online(log) => log.clone(),
-        };
-        let ends = log.ends();
-        match log.append(batch, self.leader_epoch()) {
-            Err(error) => acknowledge(Err(error.into())),
-            Ok(place) if place.next_offset <= ends.held => {
-                acknowledge(Ok(Stored {
-                    place,
-                    log_start: ends.start,
-                }));
-            }
-            Ok(place) => {
-                let mut unheld = self.unheld.borrow_mut();
-                let at =
-                    unheld.partition_point(|(other, _)| other.next_offset <= place.next_offset);
-                unheld.insert(at, (place, acknowledge));
-            }
-        }
-    }
-
-    /// The log once it is open, for a client that believes in `leader_epoch` (−1 for any).
-    pub async fn log(&self, leader_epoch: i32) -> Result<Rc<Log>, Failure> {
-        let (theirs, ours) = (LeaderEpoch(leader_epoch), self.leader_epoch());
-        if leader_epoch != -1 && theirs != ours {
-            return Err(if theirs < ours {
-                Failure::FencedLeaderEpoch
-            } else {
-                Failure::UnknownLeaderEpoch
-            });
-        }
-        loop {
-            match &*self.status.borrow() {
-                Status::Opening(_) => {}
-                Status::Online(log) => return Ok(log.clone()),
-                Status::Offline(failure) => return Err(failure.clone()),
-            }
-            self.changed.listen().await;
-        }
-    }
-
-    /// Consumers see the records below this. It is −1 unless the log is open.
+    /// Consumers see the records below this.
     pub fn high_watermark(&self) -> Offset {
-        self.open_log().map_or(Offset(-1), |log| log.ends().held)
+        self.state.borrow().high_watermark
     }
 
-    /// Rings `bell` when the high watermark is no longer `seen`.
+    /// Whether this leader's high watermark may be below one that an earlier leader showed.
+    pub fn is_unsettled(&self) -> bool {
+        self.state
+            .borrow()
+            .leader
+            .as_ref()
+            .is_some_and(|leader| !leader.is_settled())
+    }
+
+    pub fn has_min_isr(&self) -> bool {
+        self.state
+            .borrow()
+            .leader
+            .as_ref()
+            .is_some_and(Leader::has_min_isr)
+    }
+
+    /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
+    /// retry is acknowledged when its original satisfies the retry's `acks`. `acknowledge` must
+    /// not call this partition.
+    pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
+        let state = &mut *self.state.borrow_mut();
+        if let Status::Opening(backlog) = &mut state.status
+            && state.metadata.leader == Some(self.site.node)
+            && backlog.bytes < MAX_BACKLOG_BYTES
+        {
+            backlog.bytes += batch.size();
+            return backlog.appends.push((batch, acks, acknowledge));
+        }
+        match (self.assign(state, batch, acks), acks) {
+            (Err(failure), _) => return acknowledge(Err(failure)),
+            (Ok(place), Acks::Leader) => state.awaiting_held.add(place, None, acknowledge),
+            (Ok(place), Acks::All { timeout }) => {
+                let has_followers = state.metadata.replicas.len() > 1;
+                let deadline = has_followers.then(|| self.site.now() + timeout);
+                state.awaiting_commit.add(place, deadline, acknowledge);
+            }
+        }
+        self.bell.ring();
+    }
+
+    /// The leader's log once it is open, for a client that believes in `leader_epoch` (−1 for any).
+    pub async fn log(&self, leader_epoch: i32) -> Result<Rc<Log<D>>, Failure> {
+        loop {
+            let (theirs, ours) = (LeaderEpoch(leader_epoch), self.leader_epoch());
+            if leader_epoch != -1 && theirs != ours {
+                return Err(if theirs < ours {
+                    Failure::FencedLeaderEpoch
+                } else {
+                    Failure::UnknownLeaderEpoch
+                });
+            }
+            if let Some(outcome) = self.state.borrow().leading_log(self.site.node) {
+                return outcome.cloned();
+            }
+            let patience = match &self.state.borrow().status {
+                Status::Opening(backlog) => {
+                    backlog.readers_wait_until.saturating_sub(self.site.now())
+                }
+                _ => Duration::ZERO,
+            };
+            if patience.is_zero() {
+                return Err(Failure::NotLeader);
+            }
+            select(
+                self.opened.listen(),
+                Box::pin(self.site.store.disk().sleep(patience)),
+            )
+            .await;
+        }
+    }
+
+    /// Rings `bell` when this is no longer a leader whose high watermark is `seen`.
     pub fn watch(&self, seen: Offset, bell: &Rc<Bell>) {
-        if self.high_watermark() != seen {
+        let state = &mut *self.state.borrow_mut();
+        if state.leader.is_none() || state.high_watermark != seen {
             return bell.ring();
         }
-        let mut watchers = self.watchers.borrow_mut();
-        if watchers.len() == watchers.capacity() {
-            watchers.retain(|watcher| watcher.strong_count() > 0);
+        if state.watchers.len() == state.watchers.capacity() {
+            state.watchers.retain(|watcher| watcher.strong_count() > 0);
         }
-        watchers.push(Rc::downgrade(bell));
+        state.watchers.push(Rc::downgrade(bell));
     }
 
     /// What a client is told of a failed read.
     pub fn read_failure(&self, error: Error) -> Failure {
         match error {
             Error::OutOfRange => Failure::OffsetOutOfRange,
-            Error::Stopped => self.offline_failure(),
+            Error::Stopped => self.state.borrow().offline_failure(),
             other => {
                 tracing::error!("can't read partition {}: {other}", self.name);
                 Failure::Storage
@@ -156,51 +246,210 @@ impl Partition {
         }
     }
 
-    fn open_log(&self) -> Option<Rc<Log>> {
-        match &*self.status.borrow() {
-            Status::Online(log) => Some(log.clone()),
+    /// Takes a message from another replica. One that isn't for this incarnation in this leader
+    /// epoch is dropped, as is any while the log is closed: the leader repeats what matters.
+    pub fn receive(&self, envelope: &Envelope, records: Bytes) {
+        let state = &mut *self.state.borrow_mut();
+        let is_current = envelope.leader_epoch == state.metadata.leader_epoch
+            && envelope.to_epoch == self.site.broker_epoch;
+        let Some(log) = state.log().filter(|_| is_current).cloned() else {
+            return;
+        };
+        if let Some(leader) = &mut state.leader {
+            state
+                .actions
+                .extend(leader.receive(envelope, &*log, self.site.now()));
+        } else if state.metadata.leader == Some(envelope.from) {
+            let message = (envelope.stream, envelope.message, records);
+            match state
+                .follower
+                .receive(message, &*log, state.metadata.partition_epoch)
+            {
+                Step::Nothing => {}
+                Step::Append(batches) => {
+                    if batches
+                        .into_iter()
+                        .try_for_each(|batch| log.append_copy(batch))
+                        .is_err()
+                    {
+                        state.follower.give_up(None);
+                    }
+                }
+                Step::Operate(surgery) => {
+                    (state.surgery, state.status) = (
+                        Some(surgery),
+                        Status::Opening(Backlog::new(self.site.now())),
+                    );
+                    log.abandon();
+                }
+            }
+        }
+        self.bell.ring();
+    }
+
+    /// The log, if it is open, whatever this replica's role.
+    pub fn open_log(&self) -> Option<Rc<Log<D>>> {
+        self.state.borrow().log().cloned()
+    }
+
+    fn assign(
+        &self,
+        state: &mut State<D>,
+        batch: Batch,
+        acks: Acks,
+    ) -> Result<penstock_engine::Appended, Failure> {
+        let log = state
+            .leading_log(self.site.node)
+            .unwrap_or(Err(Failure::NotLeader))?
+            .clone();
+        let is_leaving = self.site.is_leaving.get() && state.metadata.isr.len() > 1;
+        let leader = state
+            .leader
+            .as_mut()
+            .filter(|leader| !is_leaving && !leader.is_handing_over());
+        let leader = leader.ok_or(Failure::NotLeader)?;
+        if acks != Acks::Leader && !leader.has_min_isr() {
+            return Err(Failure::NotEnoughReplicas);
+        }
+        let (end, copy) = (
+            log.ends().assigned,
+            leader
+                .pushes_from_memory(batch.size())
+                .then(|| batch.clone()),
+        );
+        let place = log.append(batch, leader.epoch())?;
+        if let Some(copy) = copy.filter(|_| place.base_offset == end) {
+            leader.appended(copy.placed(end, leader.epoch()));
+        }
+        Ok(place)
+    }
+
+    /// Takes later metadata. The site has the image that it is from.
+    fn update(&self, metadata: &metadata::Partition) {
+        {
+            let state = &mut *self.state.borrow_mut();
+            if metadata.leader_epoch != state.metadata.leader_epoch {
+                state.step_down(&Failure::NotLeader);
+                state.follower = Follower::default();
+                self.opened.notify(usize::MAX);
+            }
+            self.report_change(&state.metadata, metadata);
+            state.metadata = metadata.clone();
+            match &mut state.leader {
+                Some(leader) => leader.update(metadata, &self.site.image.borrow()),
+                None => self.lead_if_named(state),
+            }
+        }
+        self.bell.ring();
+    }
+
+    fn report_change(&self, old: &metadata::Partition, new: &metadata::Partition) {
+        if new.leader != Some(self.site.node) {
+            return;
+        }
+        let (name, epoch) = (&self.name, new.leader_epoch);
+        let isr = || new.isr.iter().map(|node| node.0).collect::<Vec<_>>();
+        if epoch != old.leader_epoch && new.may_have_lost {
+            tracing::error!(
+                "unclean election: leading {name} from epoch {epoch} without proof of having every committed record, so some may be lost"
+            );
+        } else if epoch != old.leader_epoch {
+            tracing::info!("leading {name} from epoch {epoch}, with ISR {:?}", isr());
+        } else if new.isr != old.isr {
+            tracing::info!("the ISR of {name} is now {:?}", isr());
+        }
+    }
+
+    fn lead_if_named(&self, state: &mut State<D>) {
+        let (site, image) = (&self.site, self.site.image.borrow());
+        // The metadata may name a later incarnation, which has taken this node id over.
+        let is_current = image
+            .brokers
+            .get(&site.node)
+            .is_some_and(|broker| broker.epoch == site.broker_epoch);
+        if let Some(log) = state
+            .log()
+            .filter(|_| is_current && state.metadata.leader == Some(site.node))
+        {
+            let leader = Leader::new(
+                site.node,
+                site.limits.clone(),
+                (&state.metadata, &image),
+                &**log,
+                state.high_watermark,
+            );
+            state.leader = Some(leader);
+        }
+    }
+
+    fn set_status(&self, status: Status<D>) {
+        let previous = {
+            let state = &mut *self.state.borrow_mut();
+            match &status {
+                Status::Online(log) if state.metadata.replicas.len() == 1 => {
+                    state.high_watermark = log.ends().held
+                }
+                Status::Online(log) => {
+                    state.high_watermark = state
+                        .high_watermark
+                        .max(log.committed())
+                        .min(log.ends().held)
+                }
+                Status::Offline(failure) => state.step_down(failure),
+                Status::Opening(_) => {}
+            }
+            let previous = std::mem::replace(&mut state.status, status);
+            self.lead_if_named(state);
+            previous
+        };
+        if let Status::Opening(backlog) = previous {
+            for (batch, acks, acknowledge) in backlog.appends {
+                self.append(batch, acks, acknowledge);
+            }
+        }
+        self.opened.notify(usize::MAX);
+    }
+}
+
+impl<D: Disk> State<D> {
+    fn log(&self) -> Option<&Rc<Log<D>>> {
+        match &self.status {
+            Status::Online(log) => Some(log),
             _ => None,
         }
     }
 
+    /// The log if `me` leads, why not if it doesn't, and `None` while the leader's log opens.
+    fn leading_log(&self, me: NodeId) -> Option<Result<&Rc<Log<D>>, Failure>> {
+        match &self.status {
+            _ if self.metadata.leader != Some(me) => Some(Err(Failure::NotLeader)),
+            Status::Opening(_) => None,
+            Status::Online(log) => {
+                Some(self.leader.as_ref().map(|_| log).ok_or(Failure::NotLeader))
+            }
+            Status::Offline(failure) => Some(Err(failure.clone())),
+        }
+    }
+
     fn offline_failure(&self) -> Failure {
-        match self.fate.get() {
-            Fate::Serve => Failure::Storage,
-            Fate::Close | Fate::Delete => Failure::NotLeader,
+        if self.fate == Fate::Serve && self.surgery.is_none() {
+            Failure::Storage
+        } else {
+            Failure::NotLeader
         }
     }
 
-    fn on_held(&self, log: &Log) {
-        let ends = log.ends();
-        let is_held = |(place, _): &mut (Appended, _)| place.next_offset <= ends.held;
-        while let Some((place, acknowledge)) = self.unheld.borrow_mut().pop_front_if(is_held) {
-            acknowledge(Ok(Stored {
-                place,
-                log_start: ends.start,
-            }));
-        }
+    fn step_down(&mut self, failure: &Failure) {
+        self.leader = None;
+        self.actions.clear();
+        self.awaiting_held.fail(failure);
+        self.awaiting_commit.fail(failure);
         self.ring_watchers();
     }
 
-    fn set_status(&self, status: Status) {
-        if let Status::Offline(failure) = &status {
-            for (_, acknowledge) in self.unheld.take() {
-                acknowledge(Err(failure.clone()));
-            }
-        }
-        if let Status::Opening(backlog) = self.status.replace(status) {
-            for (batch, acknowledge) in backlog {
-                self.append(batch, acknowledge);
-            }
-        }
-        self.changed.notify(usize::MAX);
-        self.ring_watchers();
-    }
-
-    fn ring_watchers(&self) {
+    fn ring_watchers(&mut self) {
         for bell in self
             .watchers
-            .borrow_mut()
             .drain(..)
             .filter_map(|watcher| watcher.upgrade())
         {

@@ -1,37 +1,42 @@
-//! The partitions that one shard owns, kept in step with the metadata.
+//! The replicas that one shard owns, kept in step with the metadata.
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use compio::runtime::{JoinHandle, spawn};
+use bytes::Bytes;
+use futures_channel::oneshot;
+use penstock_engine::Log;
+use penstock_engine::disk::{Clock, Disk};
 use rustc_hash::FxHashMap;
 
-use super::{Fate, Log, Partition, Store, folders};
+use super::{Fate, Partition, Site, folders};
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::metadata::Image;
-use crate::metadata::PartitionId;
-use crate::view::View;
+use crate::metadata::{Image, NodeId, PartitionId};
+use crate::replication::Envelope;
+use crate::view::{Route, View};
 
-struct Owned {
-    partition: Rc<Partition>,
-    task: JoinHandle<bool>,
+struct Owned<D: Disk> {
+    partition: Rc<Partition<D>>,
+    /// Whether its task ended cleanly.
+    ended: oneshot::Receiver<bool>,
 }
 
-pub(crate) struct Partitions {
-    pub store: Rc<Store>,
-    owned: RefCell<FxHashMap<PartitionId, Owned>>,
+pub(crate) struct Partitions<D: Disk> {
+    pub site: Rc<Site<D>>,
+    owned: RefCell<FxHashMap<PartitionId, Owned<D>>>,
 }
 
-impl Partitions {
-    pub fn new(store: Store) -> Partitions {
+impl<D: Disk + Clock> Partitions<D> {
+    pub fn new(site: Site<D>) -> Partitions<D> {
         Partitions {
-            store: Rc::new(store),
+            site: Rc::new(site),
             owned: RefCell::default(),
         }
     }
 
-    pub fn get(&self, id: PartitionId) -> Result<Rc<Partition>, Failure> {
+    pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<D>>, Failure> {
         let owned = self.owned.borrow();
         owned
             .get(&id)
@@ -39,26 +44,57 @@ impl Partitions {
             .ok_or(Failure::UnknownPartition)
     }
 
-    /// Takes on the partitions that `view` gives to this shard. Their logs open in the background.
+    /// Takes on the replicas that `view` gives to this shard, whose logs open in the background,
+    /// and tells the others what has changed since `earlier`, which is empty the first time.
     pub fn adopt(&self, here: ShardId, view: &View, earlier: &View) {
-        let mut owned = self.owned.borrow_mut();
+        self.site.image.replace(view.image.clone());
+        let is_first = earlier.image.version == 0;
         for route in view.changed_since(earlier) {
             let partitions = (0..).zip(&route.owners).zip(&route.topic.partitions);
-            for ((index, _), state) in partitions.filter(|((_, owner), _)| **owner == here) {
+            for ((index, _), metadata) in partitions.filter(|((_, owner), _)| **owner == Some(here))
+            {
                 let id = PartitionId {
                     topic: route.topic.id,
                     index,
                 };
-                let entry = owned.entry(id).or_insert_with(|| {
-                    let partition =
-                        Rc::new(Partition::new(id, route.folder(index), state.leader_epoch));
-                    let (store, config) = (self.store.clone(), route.config.clone());
-                    let task = spawn(partition.clone().live(store, config, view.image.clone()));
-                    Owned { partition, task }
-                });
-                entry.partition.leader_epoch.set(state.leader_epoch);
+                let mut owned = self.owned.borrow_mut();
+                owned
+                    .entry(id)
+                    .or_insert_with(|| self.start(id, route, is_first))
+                    .partition
+                    .update(metadata);
             }
         }
+    }
+
+    pub fn receive(&self, envelope: &Envelope, records: Bytes) {
+        if let Ok(partition) = self.get(envelope.partition) {
+            partition.receive(envelope, records);
+        }
+    }
+
+    /// Notes that messages to `node` may have been lost.
+    pub fn link_broke(&self, node: NodeId) {
+        for Owned { partition, .. } in self.owned.borrow().values() {
+            if let Some(leader) = &mut partition.state.borrow_mut().leader {
+                leader.link_broke(node);
+                partition.bell.ring();
+            }
+        }
+    }
+
+    /// Refuses writes to the partitions that another replica can take over, and says whether those
+    /// already accepted have all been committed.
+    pub fn prepare_to_leave(&self) -> bool {
+        self.site.is_leaving.set(true);
+        self.owned.borrow().values().all(|Owned { partition, .. }| {
+            let state = partition.state.borrow();
+            let has_heir = state.leader.is_some() && state.metadata.isr.len() > 1;
+            !has_heir
+                || state
+                    .log()
+                    .is_none_or(|log| log.ends().assigned == state.high_watermark)
+        })
     }
 
     /// Deletes the partitions whose topics `image` no longer has. Their names are free on return.
@@ -72,17 +108,41 @@ impl Partitions {
         self.end(Fate::Close, |_| true).await
     }
 
-    /// Clears away those of the data folder's subfolders that belong to no partition in `image`.
-    pub async fn sweep(&self, folders: Vec<String>, image: &Image) {
-        folders::sweep(&self.store, folders, image).await;
+    /// Whether no log has failed since the start.
+    pub fn is_unblemished(&self) -> bool {
+        !self.site.has_failed.get()
     }
 
-    pub fn for_each_log(&self, mut visit: impl FnMut(&Partition, &Log)) {
+    /// Clears away those of the data folder's subfolders that belong to no replica in `image`.
+    pub async fn sweep(&self, folders: Vec<String>, image: Arc<Image>) {
+        self.site.image.replace(image);
+        folders::sweep(&self.site, folders).await;
+    }
+
+    pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
         for Owned { partition, .. } in self.owned.borrow().values() {
             if let Some(log) = partition.open_log() {
                 visit(partition, &log);
             }
         }
+    }
+
+    fn start(&self, id: PartitionId, route: &Route, existed: bool) -> Owned<D> {
+        let metadata = route.topic.partitions[id.index as usize].clone();
+        let partition = Rc::new(Partition::new(
+            id,
+            route.folder(id.index),
+            self.site.clone(),
+            metadata,
+        ));
+        let ((report, ended), life) = (
+            oneshot::channel(),
+            partition.clone().live(route.config.clone(), existed),
+        );
+        self.site.outside.spawn(Box::pin(async move {
+            let _ = report.send(life.await);
+        }));
+        Owned { partition, ended }
     }
 
     async fn end(&self, fate: Fate, applies: impl Fn(&PartitionId) -> bool) -> bool {
@@ -96,7 +156,7 @@ impl Partitions {
         }
         let mut clean = true;
         for (_, owned) in ending {
-            clean &= owned.task.await.unwrap_or(false);
+            clean &= owned.ended.await.unwrap_or(false);
         }
         clean
     }

@@ -18,7 +18,7 @@ use crate::metadata::Image;
 use crate::view::View;
 
 /// An image to publish, or `None` to stop.
-type Message = Option<Arc<Image>>;
+pub(super) type Message = Option<Arc<Image>>;
 
 pub(super) struct Publisher {
     node: Arc<Node>,
@@ -48,18 +48,14 @@ impl Publisher {
         }
     }
 
-    /// Publishes the newest image in `inbox`, which must be caught up, and then goes on with later
-    /// ones in the background.
+    /// Publishes `first`, which must have this broker's registration, and then the images in
+    /// `inbox` in the background.
     pub fn start(
         mut self,
+        first: Arc<Image>,
         images: Sender<Message>,
         inbox: Receiver<Message>,
     ) -> io::Result<Running> {
-        let first = inbox
-            .try_iter()
-            .flatten()
-            .last()
-            .expect("the controller starts with an image");
         self.sweep(first.clone())?;
         self.publish(first);
         let run = move || {
@@ -89,13 +85,21 @@ impl Publisher {
             }
         }
         on_shards(&self.mailboxes, [ShardId(0)], async move |context| {
-            context.partitions.sweep(folders, &image).await
+            context.partitions.sweep(folders, image).await
         });
         Ok(())
     }
 
     fn publish(&mut self, image: Arc<Image>) {
-        let version = image.version;
+        let (version, id) = (image.version, self.node.id);
+        if image
+            .brokers
+            .get(&id)
+            .is_none_or(|broker| broker.epoch != self.node.epoch)
+        {
+            tracing::error!("stopping: another process has registered as node {id}");
+            std::process::exit(1);
+        }
         if self
             .view
             .image
@@ -115,6 +119,7 @@ impl Publisher {
 
         let view = self.view.clone();
         on_every_shard(&self.mailboxes, async move |context| {
+            context.links.update(view.image.clone());
             context
                 .partitions
                 .adopt(context.post.here, &view, &context.view());

@@ -1,6 +1,6 @@
 //! Accepts connections, and deals them to the shards in turn.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use compio::driver::op::{Interest, PollOnce};
 
 use super::client;
+use crate::connection::prepare;
 use crate::context::Context;
 use crate::mailbox::ShardId;
 
@@ -60,10 +61,4 @@ fn admit(
             .post
             .send(shard, move |shard| client::start(shard, stream, peer, name));
     }
-}
-
-fn prepare(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nonblocking(true)?;
-    stream.set_nodelay(true)?;
-    Ok(rustix::net::sockopt::set_socket_keepalive(stream, true)?)
 }

@@ -1,15 +1,17 @@
 //! Serves a connection from its first request to its last reply.
 
+use std::convert::Infallible;
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use compio::runtime::spawn;
+use compio::runtime::{JoinHandle, spawn};
 
 use crate::api::Requests;
 use crate::connection::{Closing, Connection, Receiver};
 use crate::context::Context;
+use crate::peer::{self, Hello};
 
 /// When the broker stops, how long it goes on reading from clients that keep sending.
 const READ_GRACE: Duration = Duration::from_millis(500);
@@ -39,38 +41,71 @@ pub(super) fn start(context: &Rc<Context>, stream: TcpStream, peer: SocketAddr, 
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
 async fn serve(context: &Rc<Context>, connection: &Rc<Connection>) -> Closing {
+    let (sending, site) = (connection.clone(), context.partitions.site.clone());
+    let sender = spawn(async move { sending.send_replies(site.store.disk()).await });
     let config = context.config();
-    let (max_idle, receive_timeout) = (config.connections_max_idle, config.request_receive_timeout);
-    let (watched, sending, store) = (
-        connection.clone(),
-        connection.clone(),
-        context.partitions.store.clone(),
+    let mut watchdog = watch(context, connection, config.connections_max_idle);
+    let receiver = Receiver::new(
+        connection,
+        config.socket_request_max_bytes,
+        config.request_receive_timeout,
     );
-    let _watchdog =
-        spawn(async move { watched.enforce_deadlines(max_idle, receive_timeout).await });
-    let sender = spawn(async move { sending.send_replies(store.disk()).await });
-
-    let mut receiver = Receiver::new(connection, config.socket_request_max_bytes, receive_timeout);
-    let mut requests = Requests::new(context.clone(), connection.clone());
-    let cause = loop {
-        let handled = match receiver.next().await {
-            Ok((frame, charge)) => requests.handle(frame, charge).await,
-            Err(cause) => Err(cause),
-        };
-        if let Err(cause) = handled {
-            break cause;
-        }
-    };
-    drop((receiver, requests));
+    let Err(cause) = receive(context, connection, receiver, &mut watchdog).await;
     connection.finish(cause);
     let _ = sender.await;
     connection.take_cause()
 }
 
+fn watch(context: &Context, connection: &Rc<Connection>, max_idle: Duration) -> JoinHandle<()> {
+    let (watched, receive_timeout) = (connection.clone(), context.config().request_receive_timeout);
+    spawn(async move { watched.enforce_deadlines(max_idle, receive_timeout).await })
+}
+
+/// The first frame tells a client from a peer.
+async fn receive(
+    context: &Rc<Context>,
+    connection: &Rc<Connection>,
+    mut receiver: Receiver<'_>,
+    watchdog: &mut JoinHandle<()>,
+) -> Result<Infallible, Closing> {
+    let (frame, charge) = receiver.next().await?;
+    let takes_peers = connection.listener == context.config().inter_broker_listener;
+    let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
+        let mut requests = Requests::new(context.clone(), connection.clone());
+        requests.handle(frame, charge).await?;
+        loop {
+            let (frame, charge) = receiver.next().await?;
+            requests.handle(frame, charge).await?;
+        }
+    };
+    hello?.check(context.node.id, &context.view().image)?;
+    drop((frame, charge));
+    receiver.trust_as_peer();
+    *watchdog = watch(context, connection, Duration::MAX);
+    loop {
+        let (envelope, records) = peer::decode(&receiver.next().await?.0)?;
+        let (id, view) = (envelope.partition, context.view());
+        // A message that comes before its partition's metadata is dropped, and sent again.
+        match view
+            .route_by_id(id.topic)
+            .and_then(|route| route.locate(id.index))
+        {
+            Ok((owner, _)) if owner == context.post.here => {
+                context.partitions.receive(&envelope, records)
+            }
+            Ok((owner, _)) => context.post.send(owner, move |owner| {
+                owner.partitions.receive(&envelope, records)
+            }),
+            Err(_) => {}
+        }
+    }
+}
+
 /// Handles the requests that have already arrived, sends their replies, and closes the shard's
 /// connections. A client that won't let that finish is cut off.
 pub(crate) async fn drain(context: Rc<Context>) {
-    let stages: [(fn(&Connection), Duration); 3] = [
+    type Stage = (fn(&Connection), Duration);
+    let stages: [Stage; 3] = [
         (Connection::stop_waiting_for_requests, READ_GRACE),
         (|connection| connection.finish(Closing::Gone), REPLY_GRACE),
         (|connection| connection.abort(Closing::Gone), Duration::ZERO),

@@ -4,6 +4,7 @@
 
 mod accept;
 mod client;
+mod outside;
 mod runtime;
 
 use std::rc::Rc;
@@ -14,15 +15,17 @@ use std::{io, thread};
 use compio::runtime::spawn;
 use compio::time::sleep;
 use futures_channel::oneshot;
-use penstock_engine::StoreConfig;
 use penstock_engine::disk::CompioDisk;
+use penstock_engine::{Store, StoreConfig};
 
 pub(crate) use self::accept::accept;
 pub(crate) use self::client::drain;
+use self::outside::{Proposals, World};
 pub(crate) use self::runtime::{Backend, Cores};
 use crate::context::{Context, Node};
 use crate::mailbox::{Mailboxes, Post, ShardId};
-use crate::partition::{Partitions, Store};
+use crate::partition::{Partitions, Site};
+use crate::peer::Links;
 
 /// A running shard. Dropping it ends the thread at once, whatever it is doing.
 pub(crate) struct Shard {
@@ -68,7 +71,7 @@ impl Drop for Shard {
 }
 
 /// Makes the shard's context, and starts the tasks that run for as long as it does.
-async fn set_up(node: Arc<Node>, post: Post<Context>) -> [compio::runtime::JoinHandle<()>; 4] {
+async fn set_up(node: Arc<Node>, post: Post<Context>) -> Vec<compio::runtime::JoinHandle<()>> {
     let (config, shards) = (&node.config, post.mailboxes.shards().len());
     let mut limits = StoreConfig::default();
     limits.max_open_segments = config.max_open_segments.div_ceil(shards);
@@ -83,31 +86,44 @@ async fn set_up(node: Arc<Node>, post: Post<Context>) -> [compio::runtime::JoinH
     )
     .await;
 
-    let context = Rc::new(Context::new(node.clone(), post, Partitions::new(store)));
-    let (mail, store) = (context.clone(), context.partitions.store.clone());
-    [
+    let (here, mailboxes) = (post.here, post.mailboxes.clone());
+    let on_break =
+        move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));
+    let (links, proposals) = (
+        Rc::new(Links::new(node.id, on_break)),
+        Rc::new(Proposals::default()),
+    );
+    let world = Box::new(World {
+        links: links.clone(),
+        proposals: proposals.clone(),
+    });
+    let partitions = Partitions::new(Site::new(store, world, (config, shards), node.epoch));
+    let context = Rc::new(Context::new(node.clone(), post, partitions, links));
+
+    let (mail, site) = (context.clone(), context.partitions.site.clone());
+    let repeat = |interval, job: fn(&Context)| spawn(every(interval, context.clone(), job));
+    let mut tasks = vec![
         spawn(async move { mail.post.deliver(&mail).await }),
-        spawn(async move { store.run().await }),
-        spawn(every(
-            config.retention_check_interval,
-            context.clone(),
-            |context| {
-                context
-                    .partitions
-                    .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
-            },
-        )),
-        spawn(every(
-            config.producer_id_expiration_check_interval,
-            context,
-            |context| {
-                let idle = context.config().producer_id_expiration;
-                context
-                    .partitions
-                    .for_each_log(|_, log| log.expire_producers(idle));
-            },
-        )),
-    ]
+        spawn(async move { site.store.run().await }),
+        spawn(proposals.submit(context.clone())),
+        repeat(config.retention_check_interval, |context| {
+            context
+                .partitions
+                .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
+        }),
+        repeat(config.producer_id_expiration_check_interval, |context| {
+            let idle = context.config().producer_id_expiration;
+            context
+                .partitions
+                .for_each_log(|_, log| log.expire_producers(idle));
+        }),
+    ];
+    if !config.is_lone {
+        tasks.push(repeat(Duration::from_secs(1), |context| {
+            context.node.pulse(context.post.here)
+        }));
+    }
+    tasks
 }
 
 async fn every(interval: Duration, context: Rc<Context>, job: impl Fn(&Context)) {

@@ -3,7 +3,6 @@
 //! `kafka-protocol` would need the records in memory, and would copy them.
 
 use bytes::{BufMut, BytesMut};
-use kafka_protocol::ResponseError;
 use penstock_wire::Head;
 
 use super::Outcome;
@@ -91,7 +90,10 @@ impl<'a> Writer<'a> {
         let (error, high_watermark, log_start) = match outcome {
             Ok(found) => (0, found.high_watermark.0, found.log_start.0),
             Err(Failure::Storage) if version < FIRST_STORAGE_ERROR_VERSION => {
-                (ResponseError::NotLeaderOrFollower.code(), -1, -1)
+                (Failure::NotLeader.code(), -1, -1)
+            }
+            Err(Failure::Unsettled) if version < FIRST_PREFERRED_REPLICA_VERSION => {
+                (Failure::NotLeader.code(), -1, -1)
             }
             Err(failure) => (failure.code(), -1, -1),
         };

@@ -25,8 +25,8 @@ use crate::mailbox::ShardId;
 
 /// How often a long wait looks whether its client is still there.
 const HANG_UP_CHECK: Duration = Duration::from_millis(500);
-/// A waiting fetch keeps its share of the budget unless it asks about fewer partitions than this.
-const UNCHARGED_PARTITIONS: usize = 1000;
+/// A waiting fetch keeps this much of the budget for each partition, unless a session covers them.
+const BYTES_A_PARTITION: usize = 16;
 const READ_COMMITTED: i8 = 1;
 
 type Outcome = Result<Found, Failure>;
@@ -36,7 +36,7 @@ pub(super) async fn handle(
     connection: &Connection,
     session: &mut Option<Session>,
     head: &Head,
-    (request, charge): (FetchRequest, Charge),
+    (request, mut charge): (FetchRequest, Charge),
 ) -> Reply {
     let config = context.config();
     let max_wait =
@@ -48,8 +48,17 @@ pub(super) async fn handle(
         Ok(round) => round,
         Err(failure) => return encode::failure(head, &failure),
     };
-    let _charge =
-        (round.entries.len() >= UNCHARGED_PARTITIONS && !round.is_remembered()).then_some(charge);
+    // The overdraft is for finishing, so a fetch that needed it doesn't wait.
+    let max_wait = if charge.is_overdrawn() {
+        Duration::ZERO
+    } else {
+        max_wait
+    };
+    charge.shrink_to(if round.is_remembered() {
+        0
+    } else {
+        round.entries.len() * BYTES_A_PARTITION
+    });
 
     let mut gathering = Gathering::new(context, &round.entries, max_bytes);
     gathering.read().await;

@@ -9,6 +9,7 @@ use super::Outcome;
 use super::session::Position;
 use crate::bell::Bell;
 use crate::context::{Context, WaitId};
+use crate::failure::Failure;
 use crate::metadata::PartitionId;
 
 #[derive(Clone, Copy)]
@@ -87,6 +88,10 @@ pub(super) fn cancel(owner: &Context, wait: WaitId) {
 pub(super) async fn one(owner: &Context, Want { id, position }: Want, limit: ReadLimit) -> Outcome {
     let partition = owner.partitions.get(id)?;
     let log = partition.log(position.leader_epoch).await?;
+    // Below the minimum ISR a new leader can't settle, and serves what it knows to be committed.
+    if partition.is_unsettled() && partition.has_min_isr() {
+        return Err(Failure::Unsettled);
+    }
     let (high_watermark, log_start) = (partition.high_watermark(), log.ends().start);
     let records = log.read(position.offset, high_watermark, limit).await;
     let records = records.map_err(|error| partition.read_failure(error))?;

@@ -21,8 +21,6 @@ const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 /// A session takes one of the node's slots for each this many partitions, which bounds them all.
 const PARTITIONS_PER_SLOT: usize = 1000;
-/// A longer name is no topic's, and isn't worth keeping.
-const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum TopicKey {
@@ -78,9 +76,7 @@ impl Lease {
             return false;
         }
         self.slots += more;
-        !entries
-            .keys()
-            .any(|(topic, _)| matches!(topic, TopicKey::Name(name) if name.len() > MAX_NAME_BYTES))
+        true
     }
 }
 
@@ -150,6 +146,7 @@ pub(super) fn begin(
             entries.swap_remove(&(key.clone(), *index));
         }
     }
+    entries.shrink_to(entries.len() * 2);
     if !lease.cover(&entries) {
         return Err(Failure::UnknownFetchSession);
     }

@@ -1,0 +1,255 @@
+//! Runs an open log, and after each event does what its leader or follower wants done.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{Error, LeaderEpoch, Log, ReadLimit, Slice};
+
+use super::{Partition, State};
+use crate::config::TopicConfig;
+use crate::failure::Failure;
+use crate::metadata::{Change, LogEnd, PartitionChange, Report};
+use crate::replication::{Action, Envelope, Lane, Message, Peer, Read, Records, Shape, earlier};
+
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+
+/// The reads and checks that are under way.
+type Errands<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
+
+/// Wakes its task no later than the deadline it was last given. Most deadlines move on before they
+/// come, so the timer is replaced only by an earlier one.
+#[derive(Default)]
+pub(super) struct Alarm<'a>(Option<(Duration, LocalBoxFuture<'a, ()>)>);
+
+impl<'a> Alarm<'a> {
+    pub fn has_rung(
+        &mut self,
+        deadline: Option<Duration>,
+        clock: &'a impl Clock,
+        task: &mut Context<'_>,
+    ) -> bool {
+        if let Some(deadline) =
+            deadline.filter(|deadline| self.0.as_ref().is_none_or(|(set, _)| deadline < set))
+        {
+            self.0 = Some((
+                deadline,
+                clock
+                    .sleep(deadline.saturating_sub(clock.now()))
+                    .boxed_local(),
+            ));
+        }
+        self.0
+            .take_if(|(_, timer)| timer.poll_unpin(task).is_ready())
+            .is_some()
+    }
+}
+
+impl<D: Disk + Clock> Partition<D> {
+    /// Returns when the log has been closed or has failed.
+    pub(super) async fn drive(&self, log: &Log<D>, config: &TopicConfig) -> Result<(), Error> {
+        // The log moves only while it is polled, so looking afterwards misses nothing.
+        let mut running = pin!(log.run(|| ()));
+        let (mut errands, mut alarm) = (Errands::new(), Alarm::default());
+        poll_fn(|task| {
+            self.bell.listen(task);
+            if let Poll::Ready(outcome) = running.as_mut().poll(task) {
+                self.state
+                    .borrow_mut()
+                    .awaiting_held
+                    .release(log.ends().held, log.ends().start);
+                return Poll::Ready(outcome);
+            }
+            loop {
+                let deadline = self.step(log, config, &mut errands);
+                let has_news = errands.poll_next_unpin(task) == Poll::Ready(Some(()));
+                if !has_news && !alarm.has_rung(deadline, self.site.store.disk(), task) {
+                    return Poll::Pending;
+                }
+            }
+        })
+        .await
+    }
+
+    fn step<'a>(
+        &'a self,
+        log: &'a Log<D>,
+        config: &TopicConfig,
+        errands: &mut Errands<'a>,
+    ) -> Option<Duration> {
+        let state = &mut *self.state.borrow_mut();
+        // A log that is stopping can hold no more, so it must not be vouched for.
+        if !log.is_open() && state.leader.is_none() {
+            return None;
+        }
+        let (ends, now) = (log.ends(), self.site.now());
+        let Some(leader) = &mut state.leader else {
+            return self.follow(state, log, config);
+        };
+        let deadline = leader.poll(
+            now,
+            log,
+            (&self.site.credits, &self.bell),
+            &mut state.actions,
+        );
+        let (epoch, high_watermark, has_min_isr) = (
+            leader.epoch(),
+            leader.high_watermark(),
+            leader.has_min_isr(),
+        );
+        let mut actions = std::mem::take(&mut state.actions);
+        for action in actions.drain(..) {
+            match action {
+                Action::Send {
+                    to,
+                    lane,
+                    stream,
+                    message,
+                    batches,
+                } => {
+                    self.send(
+                        (to, lane),
+                        (epoch, stream),
+                        message,
+                        Records::Memory(batches),
+                    );
+                }
+                Action::Read(read) => {
+                    errands.push(self.push_stored(log, epoch, read).boxed_local())
+                }
+                Action::Verify(from) => {
+                    errands.push(log.verify(from, self.site.limits.push_bytes).boxed_local())
+                }
+                Action::Propose(change) => self.propose(state, change),
+            }
+        }
+        state.actions = actions;
+
+        if high_watermark > state.high_watermark {
+            state.high_watermark = high_watermark;
+            state.ring_watchers();
+            if state.metadata.replicas.len() > 1 {
+                log.note_committed(high_watermark);
+            }
+        }
+        state.awaiting_held.release(ends.held, ends.start);
+        state.awaiting_commit.release(high_watermark, ends.start);
+        if !has_min_isr {
+            state
+                .awaiting_commit
+                .fail(&Failure::NotEnoughReplicasAfterAppend);
+        }
+        earlier(deadline, state.awaiting_commit.expire(now))
+    }
+
+    fn follow(&self, state: &mut State<D>, log: &Log<D>, config: &TopicConfig) -> Option<Duration> {
+        let Some(leader) = state.metadata.leader else {
+            return self.report(state, Some(log.end()), config);
+        };
+        if let Some(message) = state.follower.poll(log) {
+            let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
+            let on = (state.metadata.leader_epoch, state.follower.stream());
+            self.send(to, on, message, Records::Memory(Vec::new()));
+        }
+        let committed = state.follower.high_watermark().min(log.ends().held);
+        if committed > state.high_watermark {
+            state.high_watermark = committed;
+            log.note_committed(committed);
+        }
+        None
+    }
+
+    async fn push_stored(&self, log: &Log<D>, epoch: LeaderEpoch, read: Read) {
+        let limit = ReadLimit::WholeBatches(self.site.limits.push_bytes);
+        let slice = log.read(read.from, read.until, limit).await.ok().flatten();
+        if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
+            self.site.pace(slice.length).await;
+        }
+        let extent =
+            |slice: &Slice<_>| (slice.base_offset, slice.next_offset, slice.length as usize);
+        let mut state = self.state.borrow_mut();
+        let Some(leader) = state
+            .leader
+            .as_mut()
+            .filter(|leader| leader.epoch() == epoch)
+        else {
+            return;
+        };
+        if let Some(((to, push), slice)) = leader
+            .found(&read, slice.as_ref().map(extent), log, self.site.now())
+            .zip(slice)
+        {
+            self.send(
+                (to, read.lane),
+                (epoch, read.stream),
+                Message::Push(push),
+                Records::Stored(slice),
+            );
+        }
+    }
+
+    /// While there is no leader, sees to it that the quorum knows where this log ends.
+    pub(super) fn report(
+        &self,
+        state: &mut State<D>,
+        log: Option<LogEnd>,
+        config: &TopicConfig,
+    ) -> Option<Duration> {
+        let report = Report {
+            log,
+            syncs_all: !config.is_lazy(),
+            allows_unclean: config.unclean_election,
+        };
+        let is_known = state.metadata.reports.get(&self.site.node) == Some(&report);
+        (state.metadata.leader.is_none() && !is_known)
+            .then(|| self.petition(state, Change::Report(report)))
+    }
+
+    /// Proposes a change unless that was just done, and gives the time at which to try again.
+    pub(super) fn petition(&self, state: &mut State<D>, change: Change) -> Duration {
+        let (now, epoch) = (self.site.now(), state.metadata.partition_epoch);
+        match state.petition {
+            Some((asked_at, again)) if asked_at == epoch && now < again => again,
+            _ => {
+                self.propose(state, change);
+                state.petition.insert((epoch, now + ASK_AGAIN)).1
+            }
+        }
+    }
+
+    fn propose(&self, state: &State<D>, change: Change) {
+        let (topic, index, partition_epoch) =
+            (self.id.topic, self.id.index, state.metadata.partition_epoch);
+        self.site.outside.propose(PartitionChange {
+            topic,
+            index,
+            partition_epoch,
+            change,
+        });
+    }
+
+    fn send(
+        &self,
+        (to, lane): (Peer, Lane),
+        (leader_epoch, stream): (LeaderEpoch, u64),
+        message: Message,
+        records: Records<D::File>,
+    ) {
+        let (partition, from, from_epoch) = (self.id, self.site.node, self.site.broker_epoch);
+        let envelope = Envelope {
+            partition,
+            leader_epoch,
+            from,
+            from_epoch,
+            to_epoch: to.epoch,
+            stream,
+            message,
+        };
+        self.site.outside.send(to.node, lane, envelope, records);
+    }
+}

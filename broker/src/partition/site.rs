@@ -1,0 +1,90 @@
+//! What the partitions of one shard share, and their way to the world outside.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use penstock_engine::Store;
+use penstock_engine::disk::{Clock, Disk};
+
+use crate::config::Config;
+use crate::metadata::{Image, NodeId, PartitionChange};
+use crate::replication::{Credits, Envelope, Lane, Limits, Records};
+
+/// The network, the quorum and the executor. None of these calls waits, or calls back.
+pub(crate) trait Outside<F> {
+    /// Messages on one lane to one node arrive in order, or are lost.
+    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<F>);
+    /// Passes a request to the quorum. It may be lost.
+    fn propose(&self, change: PartitionChange);
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>);
+}
+
+pub(crate) struct Site<D: Disk> {
+    pub store: Store<D>,
+    pub node: NodeId,
+    pub broker_epoch: i64,
+    pub limits: Limits,
+    pub credits: Credits,
+    /// This shard's share of `replica.catch.up.bytes.per.second`.
+    pub catch_up_rate: Option<u64>,
+    pub(super) outside: Box<dyn Outside<D::File>>,
+    pub(super) image: RefCell<Arc<Image>>,
+    /// When the catch-up traffic let through so far will have had its time.
+    paced_until: Cell<Duration>,
+    /// Whether a log has failed, so that this run's end can't be called clean.
+    pub(super) has_failed: Cell<bool>,
+    /// Whether the broker is about to give up its leaderships.
+    pub(super) is_leaving: Cell<bool>,
+    pub(super) renamings: Cell<u64>,
+}
+
+impl<D: Disk + Clock> Site<D> {
+    pub fn new(
+        store: Store<D>,
+        outside: Box<dyn Outside<D::File>>,
+        (config, shards): (&Config, usize),
+        broker_epoch: i64,
+    ) -> Site<D> {
+        let catch_up_rate = config
+            .replica_catch_up_rate
+            .map(|rate| (rate / shards as u64).max(1));
+        Site {
+            store,
+            node: NodeId(config.node_id),
+            broker_epoch,
+            limits: Limits {
+                max_lag: config.replica_lag_time_max,
+                rebalance_after: config.auto_leader_rebalance,
+                zero_copy_min_bytes: config.replica_zero_copy_min_bytes,
+                push_bytes: 1 << 20,
+                window_bytes: 8 << 20,
+            },
+            credits: Credits::new(32 << 20, 4 << 20),
+            catch_up_rate,
+            outside,
+            image: RefCell::default(),
+            paced_until: Cell::default(),
+            has_failed: Cell::default(),
+            is_leaving: Cell::default(),
+            renamings: Cell::default(),
+        }
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.store.disk().now()
+    }
+
+    /// Waits until the throttle lets this many catch-up bytes go.
+    pub(super) async fn pace(&self, bytes: u32) {
+        let Some(rate) = self.catch_up_rate else {
+            return;
+        };
+        let now = self.now();
+        let turn = self.paced_until.get().max(now);
+        self.paced_until
+            .set(turn + Duration::from_secs(bytes.into()).div_f64(rate as f64));
+        self.store.disk().sleep(turn - now).await;
+    }
+}

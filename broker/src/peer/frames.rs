@@ -1,0 +1,164 @@
+//! The bytes of the replication protocol, version 1.
+//!
+//! Like Kafka's requests, frames have a four-byte size before them. The first is the hello:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 6 | `FF FF` where a request has its API key, then `PSRP` |
+//! | 2 | protocol version, big-endian |
+//! | … | [`Hello`], in postcard's encoding |
+//!
+//! Every other is an [`Envelope`] in postcard's encoding, and then any record batches verbatim.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use penstock_engine::disk::CompioFile;
+use serde::{Deserialize, Serialize};
+
+use crate::connection::{Closing, Part, Reply};
+use crate::metadata::{Image, NodeId};
+use crate::replication::{Envelope, Records};
+
+const MAGIC: &[u8] = b"\xff\xffPSRP";
+const VERSION: u16 = 1;
+const SIZE_BYTES: usize = 4;
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub cluster_id: String,
+    pub from: NodeId,
+    pub to: NodeId,
+}
+
+impl Hello {
+    /// `None` if the frame is no hello, and so may be a client's request.
+    pub fn decode(frame: &[u8]) -> Option<Result<Hello, Closing>> {
+        let (version, rest) = frame.strip_prefix(MAGIC)?.split_first_chunk()?;
+        Some(match u16::from_be_bytes(*version) {
+            VERSION => postcard::from_bytes(rest).map_err(malformed),
+            other => Err(Closing::BadRequest(format!(
+                "a peer speaks replication protocol {other}, and this node {VERSION}"
+            ))),
+        })
+    }
+
+    /// Refuses a connection that isn't from another broker of this cluster to `me`.
+    pub fn check(&self, me: NodeId, image: &Image) -> Result<(), Closing> {
+        let Hello {
+            cluster_id,
+            from,
+            to,
+        } = self;
+        let problem = if *cluster_id != image.cluster_id {
+            format!("node {from} is in another cluster, {cluster_id:.30?}")
+        } else if *to != me {
+            format!("node {from} took this node for node {to}: check advertised.listeners")
+        } else if *from == me || !image.brokers.contains_key(from) {
+            format!("node {from} is not a known peer")
+        } else {
+            return Ok(());
+        };
+        Err(Closing::BadRequest(problem))
+    }
+
+    pub(super) fn encode(&self) -> Reply {
+        let mut frame = BytesMut::zeroed(SIZE_BYTES);
+        frame.put_slice(MAGIC);
+        frame.put_u16(VERSION);
+        Reply::Bytes(finish(frame, self, 0).freeze())
+    }
+}
+
+/// The records aren't copied: only the batches' headers are.
+pub(super) fn encode(envelope: &Envelope, records: Records<CompioFile>) -> Reply {
+    let mut frame = BytesMut::with_capacity(256);
+    frame.put_i32(0);
+    let mut frame = finish(frame, envelope, records.size());
+    match records {
+        Records::Memory(batches) if batches.is_empty() => Reply::Bytes(frame.freeze()),
+        Records::Memory(batches) => {
+            let parts = batches.iter().flat_map(|batch| {
+                let (header, records) = batch.parts();
+                frame.put_slice(header);
+                [
+                    Part::Bytes(frame.split().freeze()),
+                    Part::Bytes(records.clone()),
+                ]
+            });
+            Reply::Parts(parts.collect())
+        }
+        Records::Stored(slice) => {
+            Reply::Parts(vec![Part::Bytes(frame.freeze()), Part::Stored(slice)])
+        }
+    }
+}
+
+/// Splits a frame into its envelope and its records.
+pub(crate) fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
+    let (envelope, records) = postcard::take_from_bytes(frame).map_err(malformed)?;
+    Ok((envelope, frame.slice_ref(records)))
+}
+
+/// Adds `value` to a frame that `more` bytes will follow, and sets its size.
+fn finish(frame: BytesMut, value: &impl Serialize, more: usize) -> BytesMut {
+    let mut frame = postcard::to_extend(value, frame).expect("plain data serializes");
+    let size = (frame.len() - SIZE_BYTES + more) as u32;
+    frame[..SIZE_BYTES].copy_from_slice(&size.to_be_bytes());
+    frame
+}
+
+fn malformed(cause: postcard::Error) -> Closing {
+    Closing::BadRequest(format!("malformed replication frame: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_engine::{LeaderEpoch, Offset};
+
+    use super::*;
+    use crate::metadata::PartitionId;
+    use crate::replication::Message;
+
+    fn bytes(reply: Reply) -> Bytes {
+        let Reply::Bytes(bytes) = reply else {
+            panic!("expected plain bytes")
+        };
+        bytes
+    }
+
+    #[test]
+    fn frames_have_the_bytes_of_version_1() {
+        let hello = Hello {
+            cluster_id: "c".into(),
+            from: NodeId(1),
+            to: NodeId(2),
+        };
+        let frame = bytes(hello.encode());
+        assert_eq!(&frame[..], b"\0\0\0\x0c\xff\xffPSRP\0\x01\x01c\x02\x04");
+        assert_eq!(Hello::decode(&frame[4..]).unwrap().unwrap(), hello);
+
+        let envelope = Envelope {
+            partition: PartitionId {
+                topic: uuid::Uuid::from_bytes(*b"0123456789abcdef"),
+                index: 1,
+            },
+            leader_epoch: LeaderEpoch(2),
+            from: NodeId(3),
+            from_epoch: 4,
+            to_epoch: 5,
+            stream: 6,
+            message: Message::Ack { held: Offset(7) },
+        };
+        let frame = bytes(encode(&envelope, Records::Memory(Vec::new())));
+        assert_eq!(
+            &frame[..],
+            b"\0\0\0\x19\x100123456789abcdef\x02\x04\x06\x08\x0a\x06\x05\x0e"
+        );
+        assert_eq!(decode(&frame.slice(4..)).unwrap(), (envelope, Bytes::new()));
+    }
+
+    #[test]
+    fn a_later_protocol_is_refused_by_number() {
+        let refusal = Hello::decode(b"\xff\xffPSRP\0\x02").unwrap().unwrap_err();
+        assert!(refusal.to_string().contains("protocol 2"), "{refusal}");
+    }
+}

@@ -1,0 +1,186 @@
+//! One shard's connections to its peers.
+//!
+//! A connection is opened by the first message that needs it. Nothing is ever sent again here:
+//! what can't go out is dropped, and the leader's streams recover from that.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use compio::runtime::{spawn, spawn_blocking};
+use futures_util::future::join;
+use penstock_engine::disk::{CompioDisk, CompioFile};
+use rustc_hash::FxHashMap;
+
+use super::frames::{self, Hello};
+use crate::connection::{Budget, Closing, Connection, Receiver, Reply};
+use crate::metadata::{Endpoint, Image, NodeId, Standing};
+use crate::replication::{Envelope, Lane, Records};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const RECONNECT_AFTER: Duration = Duration::from_millis(100);
+/// Credits bound the records on a connection. This bounds the small messages that pile up for a
+/// peer that has stopped reading.
+const MAX_QUEUED_MESSAGES: usize = 200_000;
+
+/// Record bytes pushed to followers, by the way they went.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sent {
+    pub from_memory: u64,
+    pub by_sendfile: u64,
+}
+
+enum Link {
+    Connecting(Vec<Reply>),
+    Up(Rc<Connection>),
+    /// Until it is time to try again.
+    Down,
+}
+
+/// A peer, its broker epoch, and a lane.
+type Key = (NodeId, i64, Lane);
+
+pub(crate) struct Links {
+    me: NodeId,
+    disk: CompioDisk,
+    image: RefCell<Arc<Image>>,
+    links: RefCell<FxHashMap<Key, Link>>,
+    sent: Cell<Sent>,
+    on_break: Box<dyn Fn(NodeId)>,
+}
+
+impl Links {
+    /// `on_break` is told of each peer to which messages may have been lost.
+    pub fn new(me: NodeId, on_break: impl Fn(NodeId) + 'static) -> Links {
+        let (image, links, sent) = Default::default();
+        Links {
+            me,
+            disk: CompioDisk::for_current_runtime(),
+            image,
+            links,
+            sent,
+            on_break: Box::new(on_break),
+        }
+    }
+
+    pub fn sent(&self) -> Sent {
+        self.sent.get()
+    }
+
+    /// Takes later metadata, and closes the connections to peers that have restarted or are fenced.
+    pub fn update(&self, image: Arc<Image>) {
+        self.image.replace(image);
+        for (key, link) in self.links.borrow().iter() {
+            if let (Link::Up(connection), None) = (link, self.endpoint(*key)) {
+                connection.abort(Closing::Gone);
+            }
+        }
+    }
+
+    pub fn send(
+        self: &Rc<Self>,
+        to: NodeId,
+        lane: Lane,
+        envelope: &Envelope,
+        records: Records<CompioFile>,
+    ) {
+        let (key, mut links) = ((to, envelope.to_epoch, lane), self.links.borrow_mut());
+        let link = links.entry(key).or_insert_with(|| {
+            spawn(self.clone().maintain(key)).detach();
+            Link::Connecting(Vec::new())
+        });
+        let mut sent = self.sent.get();
+        match &records {
+            Records::Memory(_) => sent.from_memory += records.size() as u64,
+            Records::Stored(_) => sent.by_sendfile += records.size() as u64,
+        }
+        match link {
+            Link::Down => return,
+            Link::Connecting(queue) => queue.push(frames::encode(envelope, records)),
+            Link::Up(connection) if connection.backlog() >= MAX_QUEUED_MESSAGES => {
+                return connection.abort(Closing::Gone);
+            }
+            Link::Up(connection) => connection
+                .reserve_reply()
+                .fill(frames::encode(envelope, records)),
+        }
+        self.sent.set(sent);
+    }
+
+    /// Where an incarnation of a peer listens, unless it has gone.
+    fn endpoint(&self, (node, epoch, _): Key) -> Option<Endpoint> {
+        let image = self.image.borrow();
+        let broker = image
+            .brokers
+            .get(&node)
+            .filter(|broker| broker.epoch == epoch && broker.standing != Standing::Fenced)?;
+        broker.endpoint(&broker.peer_listener).cloned()
+    }
+
+    /// Runs one connection from its opening to its end.
+    async fn maintain(self: Rc<Self>, key: Key) {
+        let mut was_up = false;
+        if let Some(endpoint) = self.endpoint(key)
+            && let Ok(Ok(connection)) = spawn_blocking(move || connect(&endpoint)).await
+        {
+            was_up = true;
+            self.carry(key, connection).await;
+        }
+        self.links.borrow_mut().insert(key, Link::Down);
+        compio::time::sleep(RECONNECT_AFTER).await;
+        self.links.borrow_mut().remove(&key);
+        if was_up && key.2 != Lane::Answers {
+            (self.on_break)(key.0);
+        }
+    }
+
+    async fn carry(&self, key: Key, (socket, address): (TcpStream, std::net::SocketAddr)) {
+        let connection = Rc::new(Connection::new(
+            socket,
+            address,
+            String::new(),
+            Rc::new(Budget::new(usize::MAX)),
+        ));
+        let hello = Hello {
+            cluster_id: self.image.borrow().cluster_id.clone(),
+            from: self.me,
+            to: key.0,
+        };
+        connection.reserve_reply().fill(hello.encode());
+        if let Some(Link::Connecting(queue)) = self
+            .links
+            .borrow_mut()
+            .insert(key, Link::Up(connection.clone()))
+        {
+            queue
+                .into_iter()
+                .for_each(|frame| connection.reserve_reply().fill(frame));
+        }
+        // The peer sends nothing, so a read ends only when the connection does.
+        let watch = async {
+            let _ = Receiver::new(&connection, 0, Duration::MAX).next().await;
+            connection.abort(Closing::Gone);
+        };
+        join(pin!(connection.send_replies(&self.disk)), pin!(watch)).await;
+    }
+}
+
+/// Resolving a name blocks, so this runs in the runtime's pool.
+fn connect(endpoint: &Endpoint) -> io::Result<(TcpStream, std::net::SocketAddr)> {
+    let mut outcome: io::Result<_> = Err(io::ErrorKind::NotFound.into());
+    for address in (endpoint.host.as_str(), endpoint.port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| {
+            Ok((
+                TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?,
+                address,
+            ))
+        });
+    }
+    let (socket, address) = outcome?;
+    crate::connection::prepare(&socket)?;
+    Ok((socket, address))
+}

@@ -1,0 +1,162 @@
+//! A follower's end of the stream from its leader, for one leader epoch.
+//!
+//! It cuts its log only where the leader's epochs say that the two differ, never to its own high
+//! watermark. It acknowledges only what a push has shown to match, never simply its log's end.
+
+use bytes::Bytes;
+use penstock_engine::format::Batch;
+use penstock_engine::{LeaderEpoch, Offset};
+
+use super::{Message, Push, Shape};
+
+/// A change to the log that needs it closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Surgery {
+    Truncate(Offset),
+    Reset(Offset),
+}
+
+/// What a message calls for, besides the answer that [`Follower::poll`] gives.
+pub(crate) enum Step {
+    Nothing,
+    Append(Vec<Batch>),
+    /// No message may be received, nor `poll` called, until this is durable.
+    Operate(Surgery),
+}
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    /// There is no stream to go on with.
+    #[default]
+    Adrift,
+    /// The log is as the last handshake message left it.
+    Positioned,
+    Matched {
+        end: Offset,
+        acked: Option<Offset>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Follower {
+    /// The newest stream of this epoch. It only rises, so a late handshake can't cut the log.
+    stream: u64,
+    phase: Phase,
+    owes_position: bool,
+    complaint: Option<Message>,
+    /// The leader's, as far as this log matches.
+    high_watermark: Offset,
+}
+
+impl Follower {
+    pub fn stream(&self) -> u64 {
+        self.stream
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    /// Takes a message from the leader. `partition_epoch` is the newest that this broker knows.
+    pub fn receive(
+        &mut self,
+        (stream, message, records): (u64, Message, Bytes),
+        log: &impl Shape,
+        partition_epoch: i32,
+    ) -> Step {
+        let surgery = match message {
+            Message::Push(push) if stream == self.stream => return self.take(push, records, log),
+            Message::Probe {
+                partition_epoch: theirs,
+            } if theirs <= partition_epoch => None,
+            Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
+            Message::Reset { start } => Some(Surgery::Reset(start)),
+            _ => return Step::Nothing,
+        };
+        if stream > self.stream {
+            *self = Follower {
+                stream,
+                phase: Phase::Positioned,
+                owes_position: true,
+                ..Follower::default()
+            };
+            return surgery.map_or(Step::Nothing, Step::Operate);
+        }
+        // The leader repeats a handshake until it has the answer.
+        if stream == self.stream {
+            match self.phase {
+                Phase::Positioned => self.owes_position = true,
+                Phase::Adrift => self.give_up(None),
+                Phase::Matched { .. } => {}
+            }
+        }
+        Step::Nothing
+    }
+
+    /// Ends the stream, and has the leader told.
+    pub fn give_up(&mut self, corrupt: Option<Offset>) {
+        (self.phase, self.owes_position) = (Phase::Adrift, false);
+        self.complaint = Some(Message::Broken { corrupt });
+    }
+
+    /// The message that is due to the leader. Call it after any event, and when the log's ends move.
+    pub fn poll(&mut self, log: &impl Shape) -> Option<Message> {
+        if std::mem::take(&mut self.owes_position) {
+            return Some(Message::Position(log.end()));
+        }
+        let Phase::Matched { end, acked } = &mut self.phase else {
+            return self.complaint.take();
+        };
+        let held = log.ends().held.min(*end);
+        (acked.replace(held) < Some(held)).then_some(Message::Ack { held })
+    }
+
+    fn take(&mut self, push: Push, records: Bytes, log: &impl Shape) -> Step {
+        let acked = match self.phase {
+            Phase::Adrift => return Step::Nothing,
+            Phase::Positioned => None,
+            Phase::Matched { acked, .. } => acked,
+        };
+        if push.base != log.ends().assigned {
+            self.give_up(None);
+            return Step::Nothing;
+        }
+        let Some(batches) = verified(&push, records) else {
+            self.give_up(Some(push.base));
+            return Step::Nothing;
+        };
+        self.phase = Phase::Matched {
+            end: push.next,
+            acked,
+        };
+        self.high_watermark = push.high_watermark.min(push.next);
+        Step::Append(batches)
+    }
+}
+
+/// Cuts at the earlier of the two ends of the newest epoch that the logs may share.
+fn truncation(epoch: LeaderEpoch, leaders_end: Offset, log: &impl Shape) -> Surgery {
+    let end = leaders_end.min(log.end_of_epoch(epoch).1);
+    if end < log.ends().start {
+        Surgery::Reset(Offset(0))
+    } else {
+        Surgery::Truncate(end)
+    }
+}
+
+/// The batches, if they are intact and are exactly what the push says.
+fn verified(push: &Push, mut records: Bytes) -> Option<Vec<Batch>> {
+    let (mut batches, mut next) = (Vec::new(), push.base);
+    while !records.is_empty() {
+        let batch = Batch::split(&mut records).ok()??;
+        if batch.base_offset() != next
+            || batch.next_offset() <= next
+            || batch.leader_epoch() != push.epoch
+        {
+            return None;
+        }
+        next = batch.next_offset();
+        batches.push(batch);
+    }
+    (next == push.next).then_some(batches)
+}

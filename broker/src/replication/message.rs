@@ -1,0 +1,87 @@
+//! What replicas say to one another. Changing these types changes the protocol's version.
+
+use penstock_engine::format::Batch;
+use penstock_engine::{LeaderEpoch, Offset, Slice};
+use serde::{Deserialize, Serialize};
+
+use crate::metadata::{LogEnd, NodeId, PartitionId};
+
+/// Each kind of traffic has connections of its own, so that none queues behind another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Lane {
+    /// Handshakes, and pushes to followers that are at or near the end.
+    Live,
+    CatchUp,
+    /// All that followers send.
+    Answers,
+}
+
+/// A message, with all that tells whether it is still meant for its receiver.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    pub from: NodeId,
+    /// The broker epochs of the sender and of the receiver.
+    pub from_epoch: i64,
+    pub to_epoch: i64,
+    pub stream: u64,
+    pub message: Message,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Message {
+    /// Where does your log end? Answer only once you know of this partition epoch.
+    Probe {
+        partition_epoch: i32,
+    },
+    /// The leader's newest epoch that the follower may share, and where it ends.
+    Truncate {
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
+    /// Nothing in your log is of use. Begin again here.
+    Reset {
+        start: Offset,
+    },
+    Push(Push),
+
+    /// The answer to each of the three handshake messages.
+    Position(LogEnd),
+    /// The follower holds the leader's records below this.
+    Ack {
+        held: Offset,
+    },
+    /// The stream can't go on. `corrupt` is where records stopped being what they should.
+    Broken {
+        corrupt: Option<Offset>,
+    },
+}
+
+/// The head of zero or more batches of one epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Push {
+    /// Where the stream's previous push, or its handshake, ended.
+    pub base: Offset,
+    pub next: Offset,
+    /// A batch's checksum doesn't cover its epoch. With this, a follower also refuses pages that
+    /// were truncated and written again while `sendfile` still referred to them.
+    pub epoch: LeaderEpoch,
+    pub high_watermark: Offset,
+}
+
+/// The batches that follow a message.
+pub(crate) enum Records<F> {
+    /// Still in the buffers that they arrived in.
+    Memory(Vec<Batch>),
+    Stored(Slice<F>),
+}
+
+impl<F> Records<F> {
+    pub fn size(&self) -> usize {
+        match self {
+            Records::Memory(batches) => batches.iter().map(Batch::size).sum(),
+            Records::Stored(slice) => slice.length as usize,
+        }
+    }
+}

@@ -1,0 +1,356 @@
+//! A leader's end of the stream to one follower: the handshake, then what to push and from where.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use penstock_engine::format::Batch;
+use penstock_engine::{LeaderEpoch, Offset};
+
+use super::credit::Credit;
+use super::lag::Lag;
+use super::{Action, Credits, Lane, Limits, Message, Peer, Push, Read, Shape, earlier};
+use crate::bell::Bell;
+use crate::metadata::LogEnd;
+
+/// A follower that isn't ready drops a handshake, so the first repeats come quickly.
+const FIRST_REPEAT: Duration = Duration::from_millis(5);
+const LAST_REPEAT: Duration = Duration::from_millis(500);
+/// A stream with nothing acknowledged for this long is taken to have lost a message.
+const STALL: Duration = Duration::from_secs(1);
+/// The high watermark rides on the next push, if there is one within this time.
+const TELL_AFTER: Duration = Duration::from_millis(100);
+const MAX_BATCHES_A_PUSH: usize = 256;
+
+/// What a stream needs from its leader in order to act.
+pub(super) struct Turn<'a, L> {
+    pub now: Duration,
+    pub log: &'a L,
+    /// Small batches that the leader doesn't hold yet, in order but not always adjacent.
+    pub tail: &'a VecDeque<Batch>,
+    pub high_watermark: Offset,
+    pub partition_epoch: i32,
+    pub limits: &'a Limits,
+    pub credits: &'a Credits,
+    pub bell: &'a Rc<Bell>,
+    pub actions: &'a mut Vec<Action>,
+}
+
+enum Phase {
+    /// `None` stands for a probe.
+    Handshake {
+        question: Option<Message>,
+        send_at: Duration,
+    },
+    Flowing(Flow),
+}
+
+struct Flow {
+    /// Where the next push starts.
+    next: Offset,
+    lane: Lane,
+    /// Whether the last read reached the written end.
+    is_near_end: bool,
+    /// Set aside for a read that is under way.
+    reading: Option<Credit>,
+    /// The high watermark that was last sent. `None` before the first push.
+    told: Option<Offset>,
+    tell_at: Option<Duration>,
+    stalls_at: Option<Duration>,
+}
+
+pub(super) struct Stream {
+    pub peer: Peer,
+    /// What the follower has acknowledged on this stream.
+    pub acked: Option<Offset>,
+    pub lag: Lag,
+    number: u64,
+    phase: Phase,
+    repeat_after: Duration,
+    /// The end and the credit of each push that isn't acknowledged.
+    in_flight: VecDeque<(Offset, Credit)>,
+}
+
+impl Stream {
+    pub fn new(peer: Peer) -> Stream {
+        Stream {
+            peer,
+            acked: None,
+            lag: Lag::default(),
+            number: 1,
+            phase: Phase::Handshake {
+                question: None,
+                send_at: Duration::ZERO,
+            },
+            repeat_after: FIRST_REPEAT,
+            in_flight: VecDeque::new(),
+        }
+    }
+
+    /// Starts a new stream at once, forgetting what the follower has acknowledged.
+    pub fn restart(&mut self) {
+        self.repeat_after = FIRST_REPEAT;
+        self.ask(None, Duration::ZERO);
+    }
+
+    pub fn receive(
+        &mut self,
+        number: u64,
+        message: Message,
+        log: &impl Shape,
+        now: Duration,
+    ) -> Option<Action> {
+        if number != self.number {
+            return None;
+        }
+        match (message, &mut self.phase) {
+            (Message::Position(end), Phase::Handshake { .. }) => match correction(end, log) {
+                Some(question) => self.ask(Some(question), now),
+                None => self.start_flow(end.offset, log),
+            },
+            (Message::Ack { held }, Phase::Flowing(flow))
+                if held <= flow.next && Some(held) > self.acked =>
+            {
+                (self.acked, flow.stalls_at) = (Some(held), None);
+                while self
+                    .in_flight
+                    .pop_front_if(|(end, _)| *end <= held)
+                    .is_some()
+                {
+                    self.repeat_after = FIRST_REPEAT;
+                }
+            }
+            (Message::Broken { corrupt }, _) => {
+                self.ask(None, now + self.repeat_after);
+                return corrupt.map(Action::Verify);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Takes the outcome of a read: the offsets and size of what it found. Gives the push to send
+    /// with those records, if they are still wanted.
+    pub fn found(
+        &mut self,
+        read: &Read,
+        found: Option<(Offset, Offset, usize)>,
+        (log, high_watermark): (&impl Shape, Offset),
+        now: Duration,
+    ) -> Option<Push> {
+        let Phase::Flowing(flow) = &mut self.phase else {
+            return None;
+        };
+        let mut credit = flow.reading.take_if(|_| read.stream == self.number)?;
+        match found.zip(log.epoch_at(read.from)) {
+            Some(((base, next, bytes), epoch)) if base == flow.next => {
+                credit.resize(bytes);
+                flow.is_near_end = next >= log.ends().written
+                    || (next == read.until && log.epoch_at(next) == Some(epoch));
+                self.in_flight.push_back((next, credit));
+                return Some(flow.push(next, epoch, high_watermark));
+            }
+            // The follower's empty log starts inside one of our batches.
+            Some(_) => self.ask(
+                Some(Message::Reset {
+                    start: log.ends().start,
+                }),
+                now,
+            ),
+            None => self.ask(None, now + self.repeat_after),
+        }
+        None
+    }
+
+    /// Does what is due, and gives the time at which more will be.
+    pub fn poll(&mut self, turn: &mut Turn<'_, impl Shape>, is_in_sync: bool) -> Option<Duration> {
+        if !self.peer.is_reachable {
+            self.in_flight.clear();
+            return None;
+        }
+        if matches!(&self.phase, Phase::Flowing(flow) if flow.stalls_at.is_some_and(|at| at <= turn.now))
+        {
+            self.ask(None, turn.now);
+        }
+        match &mut self.phase {
+            Phase::Handshake { question, send_at } => {
+                if *send_at <= turn.now {
+                    let message = question.unwrap_or(Message::Probe {
+                        partition_epoch: turn.partition_epoch,
+                    });
+                    turn.send(self.peer, Lane::Live, self.number, message, Vec::new());
+                    *send_at = turn.now + self.repeat_after;
+                    self.repeat_after = (self.repeat_after * 2).min(LAST_REPEAT);
+                }
+                Some(*send_at)
+            }
+            Phase::Flowing(flow) => {
+                // The lanes don't keep order between them, so a stream changes lane only when empty.
+                let belongs_live = is_in_sync || flow.is_near_end;
+                if belongs_live && self.in_flight.is_empty() && flow.reading.is_none() {
+                    flow.lane = Lane::Live;
+                }
+                let to = (self.peer, self.number);
+                if !belongs_live || flow.lane == Lane::Live {
+                    while flow.send_more(to, &mut self.in_flight, turn) {}
+                }
+                flow.tell(to, turn);
+                if self.acked < Some(flow.next) {
+                    flow.stalls_at.get_or_insert(turn.now + STALL);
+                }
+                earlier(flow.stalls_at, flow.tell_at)
+            }
+        }
+    }
+
+    fn ask(&mut self, question: Option<Message>, send_at: Duration) {
+        self.number += 1;
+        self.acked = None;
+        self.phase = Phase::Handshake { question, send_at };
+    }
+
+    fn start_flow(&mut self, next: Offset, log: &impl Shape) {
+        // Earlier pushes that did arrive still take up the follower's memory.
+        self.in_flight.retain(|(end, _)| *end <= next);
+        let is_near_end = next >= log.ends().written;
+        let lane = if is_near_end {
+            Lane::Live
+        } else {
+            Lane::CatchUp
+        };
+        let (reading, told, tell_at, stalls_at) = Default::default();
+        self.phase = Phase::Flowing(Flow {
+            next,
+            lane,
+            is_near_end,
+            reading,
+            told,
+            tell_at,
+            stalls_at,
+        });
+    }
+}
+
+impl Flow {
+    /// Pushes from memory, or starts a read. Says whether more might be sent at once.
+    fn send_more(
+        &mut self,
+        (peer, stream): (Peer, u64),
+        in_flight: &mut VecDeque<(Offset, Credit)>,
+        turn: &mut Turn<'_, impl Shape>,
+    ) -> bool {
+        let (ends, lane, from) = (turn.log.ends(), self.lane, self.next);
+        let later = turn.tail.range(
+            turn.tail
+                .partition_point(|batch| batch.base_offset() < from)..,
+        );
+        let next_in_memory = later
+            .clone()
+            .next()
+            .map_or(ends.assigned, Batch::base_offset);
+        let is_in_memory = next_in_memory == from && from < ends.assigned;
+        if self.reading.is_some() || (!is_in_memory && from >= ends.written) {
+            return false;
+        }
+        if in_flight
+            .iter()
+            .map(|(_, credit)| credit.bytes())
+            .sum::<usize>()
+            >= turn.limits.window_bytes
+        {
+            return false;
+        }
+        let Some(mut credit) = turn.credits.ask(peer.node, lane, turn.bell) else {
+            return false;
+        };
+        let epoch = turn.log.epoch_at(from).unwrap_or_default();
+
+        if !is_in_memory {
+            let until = ends
+                .written
+                .min(next_in_memory)
+                .min(turn.log.end_of_epoch(epoch).1);
+            credit.resize(turn.limits.push_bytes as usize);
+            self.reading = Some(credit);
+            turn.actions.push(Action::Read(Read {
+                node: peer.node,
+                stream,
+                lane,
+                from,
+                until,
+            }));
+            return false;
+        }
+        let (mut batches, mut next, mut bytes) = (Vec::new(), from, 0);
+        for batch in later.take(MAX_BATCHES_A_PUSH) {
+            if batch.base_offset() != next || bytes >= turn.limits.push_bytes as usize {
+                break;
+            }
+            (next, bytes) = (batch.next_offset(), bytes + batch.size());
+            batches.push(batch.clone());
+        }
+        credit.resize(bytes);
+        in_flight.push_back((next, credit));
+        self.is_near_end = true;
+        let push = self.push(next, epoch, turn.high_watermark);
+        turn.send(peer, lane, stream, Message::Push(push), batches);
+        true
+    }
+
+    /// Sends an empty push if the follower hasn't heard that it matches, or of the high watermark.
+    fn tell(&mut self, (peer, stream): (Peer, u64), turn: &mut Turn<'_, impl Shape>) {
+        let is_due = match self.told {
+            None => true,
+            Some(told) => {
+                told < turn.high_watermark
+                    && *self.tell_at.get_or_insert(turn.now + TELL_AFTER) <= turn.now
+            }
+        };
+        if is_due {
+            let push = self.push(self.next, LeaderEpoch::default(), turn.high_watermark);
+            turn.send(peer, self.lane, stream, Message::Push(push), Vec::new());
+        }
+    }
+
+    fn push(&mut self, next: Offset, epoch: LeaderEpoch, high_watermark: Offset) -> Push {
+        (self.told, self.tell_at) = (Some(high_watermark), None);
+        Push {
+            base: std::mem::replace(&mut self.next, next),
+            next,
+            epoch,
+            high_watermark,
+        }
+    }
+}
+
+impl<L> Turn<'_, L> {
+    fn send(&mut self, to: Peer, lane: Lane, stream: u64, message: Message, batches: Vec<Batch>) {
+        self.actions.push(Action::Send {
+            to,
+            lane,
+            stream,
+            message,
+            batches,
+        });
+    }
+}
+
+/// What a follower whose log ends at `theirs` must do, or `None` if it is a prefix of ours.
+///
+/// An epoch and an offset name one batch for ever, so logs that share a last batch share all
+/// before it.
+fn correction(theirs: LogEnd, log: &impl Shape) -> Option<Message> {
+    let ends = log.ends();
+    let reset = Some(Message::Reset { start: ends.start });
+    let Some(their_epoch) = theirs.epoch else {
+        return reset.filter(|_| !(ends.start..=ends.assigned).contains(&theirs.offset));
+    };
+    let (epoch, end) = log.end_of_epoch(their_epoch);
+    if log.epoch_at(end + -1).is_none() || end.min(theirs.offset) < ends.start {
+        reset
+    } else if epoch == their_epoch && theirs.offset <= end {
+        None
+    } else {
+        Some(Message::Truncate { epoch, end })
+    }
+}

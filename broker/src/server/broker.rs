@@ -1,0 +1,169 @@
+//! The broker's role in a node: its listeners and shards.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use super::Cause;
+use super::listen::Bound;
+use super::publish::{self, Message, Publisher, on_every_shard};
+use super::register::{commit, register};
+use crate::config::Config;
+use crate::context::{Context, Node};
+use crate::controller::{ControllerError, ControllerHandle};
+use crate::data_dir::DataDir;
+use crate::mailbox::{Mailboxes, ShardId};
+use crate::metadata::Command;
+use crate::peer::Sent;
+use crate::shard::{self, Backend, Cores, Shard};
+
+/// How long a stopping broker lets its followers take its last writes.
+const DRAIN: Duration = Duration::from_millis(150);
+/// And how long it then waits for the quorum to move its leaderships.
+const HAND_OVER: Duration = Duration::from_secs(2);
+
+pub(super) struct Broker {
+    pub listeners: Vec<Bound>,
+    node: Arc<Node>,
+    mailboxes: Mailboxes<Context>,
+    // These stop in this order.
+    publisher: publish::Running,
+    shards: Vec<Shard>,
+}
+
+impl Broker {
+    pub fn start(
+        (config, listeners, backend): (Config, Vec<Bound>, Backend),
+        data_dir: &DataDir,
+        controller: ControllerHandle,
+        (images, inbox): (Sender<Message>, Receiver<Message>),
+    ) -> Result<Broker, Cause> {
+        let (epoch, mut image) = register(&controller, &inbox, (data_dir, &config, &listeners))?;
+        let Cores(cores) = Cores::plan(config.num_shards);
+        let node = Arc::new(Node::new(config, epoch, controller, cores.len()));
+        let mailboxes = Mailboxes::<Context>::new(cores.len());
+        let start =
+            |(shard, core)| Shard::start(shard, core, backend, node.clone(), mailboxes.clone());
+        let shards = mailboxes
+            .shards()
+            .zip(cores.iter().copied())
+            .map(start)
+            .collect::<io::Result<_>>();
+        let shards = shards.map_err(|error| Cause::System("start a shard", error))?;
+        if !node.config.is_lone {
+            let watched = node.clone();
+            node.controller
+                .start_heartbeats(node.id, epoch, move || watched.is_healthy());
+        }
+
+        // The default number of replicas depends on how many brokers there are.
+        while !image.is_formed() {
+            image = inbox
+                .recv()
+                .ok()
+                .flatten()
+                .ok_or(ControllerError::Stopped)?;
+        }
+        let publisher = Publisher::new(node.clone(), mailboxes.clone()).start(image, images, inbox);
+        let publisher =
+            publisher.map_err(|error| Cause::System("take stock of the data folder", error))?;
+        for bound in &listeners {
+            let (name, socket) = (bound.endpoint.listener.clone(), bound.socket()?);
+            let accept = |context: &Rc<Context>| {
+                compio::runtime::spawn(shard::accept(context.clone(), name, socket)).detach()
+            };
+            mailboxes.send(ShardId(0), accept);
+        }
+        announce(&node.config, &cores, backend, &listeners);
+        Ok(Broker {
+            listeners,
+            node,
+            mailboxes,
+            publisher,
+            shards,
+        })
+    }
+
+    /// Hands leadership over, answers the requests that have arrived, and closes every log.
+    pub fn stop(self, data_dir: &DataDir) -> Result<(), Cause> {
+        if !self.node.config.is_lone && self.node.config.controlled_shutdown {
+            self.hand_over();
+        }
+        self.listeners.iter().for_each(Bound::close);
+        // Through the accepting shard, so that every connection it dealt out has arrived.
+        on_every_shard(&self.mailboxes, async |context| {
+            context.call(ShardId(0), async |_| ()).await;
+            shard::drain(context).await;
+        });
+        drop(self.publisher);
+        let closed = on_every_shard(&self.mailboxes, async |context| {
+            (
+                context.partitions.close().await,
+                context.partitions.is_unblemished(),
+                context.links.sent(),
+            )
+        });
+        drop(self.shards);
+
+        let total = |way: fn(&Sent) -> u64| closed.iter().map(|(.., sent)| way(sent)).sum::<u64>();
+        if !self.node.config.is_lone {
+            let (from_memory, by_sendfile) = (
+                total(|sent| sent.from_memory),
+                total(|sent| sent.by_sendfile),
+            );
+            tracing::info!(
+                "pushed to followers: {from_memory} bytes from memory, {by_sendfile} bytes by sendfile"
+            );
+        }
+        if !closed.iter().all(|(is_closed, ..)| *is_closed) {
+            return Err(Cause::Unclean);
+        }
+        if closed.iter().all(|(_, is_unblemished, _)| *is_unblemished)
+            && let Err(error) = data_dir.mark_clean(self.node.epoch)
+        {
+            tracing::warn!(
+                "can't note the clean stop, so the next start counts as after a crash: {error}"
+            );
+        }
+        Ok(())
+    }
+
+    fn hand_over(&self) {
+        let deadline = Instant::now() + DRAIN;
+        while on_every_shard(&self.mailboxes, async |context| {
+            context.partitions.prepare_to_leave()
+        })
+        .contains(&false)
+            && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_millis(2));
+        }
+        let command = Command::ShutDown {
+            node: self.node.id,
+            epoch: self.node.epoch,
+        };
+        if let Err(error) = commit(&self.node.controller, command, HAND_OVER) {
+            tracing::warn!("stopping without handing leadership over: {error}");
+        }
+    }
+}
+
+fn announce(config: &Config, cores: &[Option<usize>], backend: Backend, listeners: &[Bound]) {
+    let pinning = if cores[0].is_some() {
+        "pinned"
+    } else {
+        "not pinned"
+    };
+    tracing::info!(
+        "I/O back end: {backend}; shards: {}, {pinning}",
+        cores.len()
+    );
+    if let Ok(defaults) = config.topic(&Default::default()) {
+        tracing::info!("a power cut can lose: {}", defaults.power_cut_loss());
+    }
+    for bound in listeners {
+        tracing::info!("{bound}");
+    }
+}
