@@ -1,25 +1,27 @@
 //! Turns an ack level into passes, and gives each pass a clean start and a clean end.
 //!
-//! Every pass has a new topic and, where the lab starts the broker, a new broker. So no pass pays
+//! Every pass has a new topic and, where the lab starts the brokers, new brokers. So no pass pays
 //! for another's data, and the disk holds one pass at a time.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::cluster::{Launch, OwnBroker, Topic};
+use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::Error;
 use crate::load::{Outcome, Pace, Pass};
 use crate::measure::{FileSystem, cpu_seconds};
 use crate::report::{Report, Row};
 use crate::workload::{Acks, Workload};
 
+/// Of what the brokers warn of in one pass, this much goes in the report.
+const BROKER_WARNINGS: usize = 20;
+
 /// The broker to measure.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Target {
-    /// A Penstock broker that the lab starts and stops.
+    /// A Penstock broker or cluster that the lab starts and stops.
     Own(Launch),
     /// Any Kafka broker or cluster that is already running.
     Running {
@@ -43,7 +45,7 @@ impl Lab {
         workload.validate()?;
         let mut report = Report::new(workload);
         match &target {
-            Target::Own(launch) => examine_folder(launch, &mut report)?,
+            Target::Own(launch) => examine(launch, &mut report)?,
             Target::Running { bootstrap, pids } => {
                 for &pid in pids {
                     cpu_seconds(pid)?;
@@ -99,15 +101,16 @@ impl Lab {
         }
         match &self.target {
             Target::Own(launch) => {
-                let patience = pass.workload.timeout.max(Duration::from_secs(30));
-                let mut broker = OwnBroker::start(launch, patience, stop)?;
-                self.report.target.io_backend = broker.io_backend.take();
-                for warning in broker.warnings.drain(..) {
-                    self.report.warn(warning);
+                let mut cluster = Cluster::start(launch, stop)?;
+                self.report.target.io_backend = cluster.io_backend();
+                let (addresses, pids): (Vec<_>, Vec<_>) = cluster.brokers().into_iter().unzip();
+                // The topic goes with the brokers' folder.
+                let mut topic = Topic::new(&addresses[0].to_string());
+                let outcome = on_topic(pass, &mut topic, &pids, stop);
+                for warning in cluster.warnings().take(BROKER_WARNINGS) {
+                    self.report.warn(format!("broker: {warning}"));
                 }
-                // The topic goes with the broker's folder.
-                let mut topic = Topic::new(&broker.address);
-                on_topic(pass, &mut topic, &[broker.pid()], stop).map_err(|e| broker.explain(e))
+                outcome.map_err(|error| cluster.explain(error))
             }
             Target::Running { bootstrap, pids } => {
                 let mut topic = Topic::new(bootstrap);
@@ -137,8 +140,18 @@ fn on_topic(
     .run(topic, stop)
 }
 
-fn examine_folder(launch: &Launch, report: &mut Report) -> Result<(), Error> {
+fn examine(launch: &Launch, report: &mut Report) -> Result<(), Error> {
     launch.validate()?;
+    let (brokers, replicas) = (launch.brokers, report.workload.replicas);
+    if replicas > brokers {
+        let text = format!("--replicas {replicas} is more than --brokers {brokers}");
+        return Err(Error::Options(text));
+    }
+    if launch.keep_data {
+        let text = "the lab starts each pass afresh, so it cannot keep its brokers' data";
+        return Err(Error::Options(text.to_owned()));
+    }
+    report.target.brokers = Some(brokers);
     let file_system = FileSystem::under(&launch.dir)?;
     let dir = launch.dir.display().to_string();
     if file_system.is_memory() {

@@ -1,7 +1,8 @@
 //! The Penstock lab: load and measurement for any Kafka broker.
 //!
 //! A [`Lab`] offers a [`Workload`] to a [`Target`] at each level of [`Acks`], reads every record
-//! back, and gathers a [`Report`]. It reaches brokers over TCP only.
+//! back, and gathers a [`Report`]. It reaches brokers over TCP only. A [`Cluster`] runs Penstock
+//! brokers on loopback, for the lab or for anyone else.
 
 mod cluster;
 mod error;
@@ -12,7 +13,7 @@ mod report;
 mod sys;
 mod workload;
 
-pub use cluster::Launch;
+pub use cluster::{Cluster, Launch};
 pub use error::Error;
 pub use lab::{Lab, Target};
 pub use report::Report;

@@ -4,20 +4,19 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use bytesize::ByteSize;
 use clap::{Args, Subcommand, value_parser};
 use humantime::Duration;
-use penstock_bench::{Acks, Lab, Launch, Report, Target, Workload};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use penstock_bench::{Acks, Lab, Report, Target, Workload};
+
+use crate::cluster::{launch_in, setting, stop_flag};
 
 /// What the lab can do.
 #[derive(Subcommand)]
 pub enum Command {
     /// Measure throughput and latency at each ack level, and read every record back
-    Run(Run),
+    Run(Box<Run>),
 }
 
 /// The options of `penstock bench run`.
@@ -97,9 +96,9 @@ struct TopicOptions {
     /// Number of partitions
     #[arg(long, value_name = "N", default_value_t = defaults().partitions)]
     partitions: u32,
-    /// Replication factor
-    #[arg(long, value_name = "N", default_value_t = defaults().replicas)]
-    replicas: u16,
+    /// Replication factor [default: the smaller of 3 and --brokers]
+    #[arg(long, value_name = "N")]
+    replicas: Option<u16>,
     /// Sync after this many records; `never` is Kafka's default [default: the broker's policy]
     #[arg(long, value_name = "N", value_parser = flush_messages)]
     flush_messages: Option<i64>,
@@ -116,18 +115,21 @@ struct TopicOptions {
 struct BrokerOptions {
     /// Measure this running Kafka-compatible broker [default: start a Penstock broker]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    #[arg(conflicts_with_all = ["dir", "config", "overrides"])]
+    #[arg(conflicts_with_all = ["brokers", "dir", "config", "overrides"])]
     bootstrap: Option<String>,
     /// Report the CPU time and memory of this process of the running broker; may be repeated
     #[arg(long, value_name = "PID", requires = "bootstrap")]
     broker_pid: Vec<u32>,
-    /// Folder in which the started broker gets a temporary one [default: the current folder]
+    /// Start a cluster of this many brokers, and add up their cost
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    brokers: u16,
+    /// Folder in which the started brokers get a temporary one [default: the current folder]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// server.properties for the started broker; its listeners, quorum and folders are not used
+    /// server.properties for the started brokers, but for its node id, listeners, quorum and folders
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A setting for the started broker; may be repeated
+    /// A setting for the started brokers; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE", value_parser = setting)]
     overrides: Vec<(String, String)>,
 }
@@ -144,13 +146,6 @@ fn flush_messages(text: &str) -> Result<i64, &'static str> {
     }
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
-        _ => Err("expected KEY=VALUE"),
-    }
-}
-
 fn address(text: &str) -> Result<String, &'static str> {
     let is_host = |host: &str| !host.is_empty() && !host.contains([',', '/']);
     match text.rsplit_once(':') {
@@ -159,7 +154,7 @@ fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn workload(load: LoadOptions, topic: TopicOptions) -> Workload {
+fn workload(load: LoadOptions, topic: TopicOptions, brokers: u16) -> Workload {
     let mut workload = defaults();
     workload.rate = load.rate;
     workload.latency_at = load.latency_at;
@@ -176,7 +171,7 @@ fn workload(load: LoadOptions, topic: TopicOptions) -> Workload {
     workload.max_disk = load.max_disk.0;
     workload.timeout = load.timeout.into();
     workload.partitions = topic.partitions;
-    workload.replicas = topic.replicas;
+    workload.replicas = topic.replicas.unwrap_or(brokers.clamp(1, 3));
     workload.topic_config = topic.topic_config;
     let flush = [
         ("flush.messages", topic.flush_messages),
@@ -194,10 +189,8 @@ fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
         pids.dedup();
         return Ok(Target::Running { bootstrap, pids });
     }
-    // Not the system's temporary folder, which is often in memory.
-    let dir = std::path::absolute(broker.dir.unwrap_or_else(|| ".".into()))?;
-    fs::create_dir_all(&dir).map_err(|e| format!("cannot use --dir {}: {e}", dir.display()))?;
-    let mut launch = Launch::new(std::env::current_exe()?, dir);
+    let mut launch = launch_in(broker.dir)?;
+    launch.brokers = broker.brokers;
     launch.config = broker.config;
     launch.overrides = broker.overrides;
     Ok(Target::Own(launch))
@@ -206,18 +199,13 @@ fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
 /// Runs a `penstock bench` subcommand.
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     let Command::Run(options) = command;
-    let mut lab = Lab::new(
-        target(options.broker)?,
-        workload(options.load, options.topic),
-    )?;
+    let workload = workload(options.load, options.topic, options.broker.brokers);
+    let mut lab = Lab::new(target(options.broker)?, workload)?;
     let unwritable = |path: &Path, cause| format!("cannot write {}: {cause}", path.display());
     if let Some(path) = &options.json {
         probe(path).map_err(|cause| unwritable(path, cause))?;
     }
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&stop))?;
-    }
+    let stop = stop_flag()?;
     let measured = (options.acks.iter()).try_for_each(|&acks| lab.measure(acks, &stop));
     // The levels that finished are worth having even if a later one did not.
     let report = lab.report();

@@ -2,6 +2,8 @@
 
 #[path = "bench/mock.rs"]
 mod mock;
+#[path = "bench/several.rs"]
+mod several;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -65,16 +67,16 @@ impl Bench {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// The process id of the broker that it started, once that is under load.
-    fn broker(&self) -> i32 {
+    /// The process ids of the brokers that it started, once they are under load.
+    fn brokers(&self) -> Vec<i32> {
         wait_for("the load", || {
             self.output("stderr").contains("measuring").then_some(())
         });
         let lab = self.child.id().to_string();
         let entries = fs::read_dir("/proc").unwrap().flatten();
-        let mut pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.find(|&pid| stat(pid).is_some_and(|fields| fields[1] == lab))
-            .unwrap()
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter(|&pid| stat(pid).is_some_and(|fields| fields[1] == lab))
+            .collect()
     }
 
     fn finish(mut self) -> Finished {
@@ -249,7 +251,7 @@ fn own_broker_that_cannot_start_is_quoted() {
 #[test]
 fn own_broker_and_its_folder_go_on_ctrl_c() {
     let bench = Bench::start(ENDLESS);
-    let broker = bench.broker();
+    let broker = bench.brokers()[0];
     bench.signal(Signal::INT);
     let run = bench.finish();
     run.assert_failed_with("interrupted");
@@ -260,7 +262,7 @@ fn own_broker_and_its_folder_go_on_ctrl_c() {
 #[test]
 fn own_broker_does_not_outlive_a_killed_lab() {
     let bench = Bench::start(ENDLESS);
-    let broker = bench.broker();
+    let broker = bench.brokers()[0];
     assert!(is_running(broker));
     bench.signal(Signal::KILL);
     wait_for("the broker to end", || (!is_running(broker)).then_some(()));
@@ -269,7 +271,7 @@ fn own_broker_does_not_outlive_a_killed_lab() {
 #[test]
 fn own_broker_dying_fails_the_run() {
     let bench = Bench::start(ENDLESS);
-    kill_process(Pid::from_raw(bench.broker()).unwrap(), Signal::KILL).unwrap();
+    kill_process(Pid::from_raw(bench.brokers()[0]).unwrap(), Signal::KILL).unwrap();
     let run = bench.finish();
     run.assert_failed_with("SIGKILL");
     assert_eq!(run.litter, Vec::<PathBuf>::new());
@@ -444,6 +446,9 @@ fn bad_options_are_named_before_anything_starts() {
         ("--broker-pid 1", "--bootstrap"),
         ("--override shards", "KEY=VALUE"),
         ("--override log.dirs=mine", "cannot set log.dirs"),
+        ("--brokers 0", "--brokers must be from 1"),
+        ("--brokers 2 --replicas 3", "more than --brokers 2"),
+        (&running("--brokers 3"), "cannot be used with"),
         ("--config absent", "cannot read absent"),
         ("--dir ../stdout/data", "cannot use --dir"),
         ("--dir ../one,two", "without commas"),

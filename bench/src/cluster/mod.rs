@@ -1,8 +1,10 @@
-//! What a pass runs against: a broker that the lab may have started, and a topic that it made.
+//! What a pass runs against: brokers that the lab may have started, and a topic that it made.
 
-mod broker;
+mod launch;
+mod node;
+mod running;
 mod topic;
 
-pub use broker::Launch;
-pub(crate) use broker::OwnBroker;
+pub use launch::Launch;
+pub use running::Cluster;
 pub(crate) use topic::Topic;

@@ -54,7 +54,7 @@ impl Topic {
         }
     }
 
-    /// Makes the topic and waits until every partition's leader serves it.
+    /// Makes the topic and waits until every partition is served, with all its replicas in sync.
     pub(crate) fn create(&mut self, workload: &Workload, stop: &AtomicBool) -> Result<(), Error> {
         self.request_creation(workload)?;
         let deadline = Instant::now() + workload.timeout;
@@ -106,7 +106,9 @@ impl Topic {
         let mut led = BTreeMap::<String, Vec<i32>>::new();
         let mut found = Vec::new();
         for partition in metadata.topics.iter().flat_map(|topic| &topic.partitions) {
-            if let Some(address) = address_of(&metadata, partition.leader_id) {
+            if let Some(address) = address_of(&metadata, partition.leader_id)
+                && partition.isr_nodes.len() >= partition.replica_nodes.len()
+            {
                 let index = partition.partition_index;
                 led.entry(address).or_default().push(index);
                 found.push(index);
@@ -115,7 +117,7 @@ impl Topic {
         found.sort_unstable();
         if !found.iter().copied().eq(0..partitions as i32) {
             return Err(Error::Broker(format!(
-                "{} of the topic's {partitions} partitions have a leader",
+                "{} of the topic's {partitions} partitions have a leader and every replica in sync",
                 found.len()
             )));
         }

@@ -28,6 +28,7 @@ pub struct Report {
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct TargetFacts {
     pub(crate) bootstrap: Option<String>,
+    pub(crate) brokers: Option<u16>,
     pub(crate) dir: Option<String>,
     pub(crate) file_system: Option<String>,
     pub(crate) io_backend: Option<String>,

@@ -24,7 +24,8 @@ impl Report {
             Some(address) => writeln!(f, "Broker:  {address}")?,
             None => writeln!(
                 f,
-                "Broker:  started by the lab in {} ({}), I/O back end {}",
+                "Broker:  {} started by the lab in {} ({}), I/O back end {}",
+                target.brokers.unwrap_or(1),
                 known(&target.dir),
                 known(&target.file_system),
                 known(&target.io_backend)

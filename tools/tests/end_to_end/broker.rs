@@ -48,6 +48,11 @@ impl Process {
     /// Later `key=value` settings replace earlier ones and the harness's own. A bare `key` leaves
     /// that setting to the broker's default.
     pub fn spawn(folder: &Path, settings: &[&str]) -> Process {
+        Process::run(&["serve"], folder, settings)
+    }
+
+    /// Any subcommand that takes settings as `serve` does.
+    pub fn run(words: &[&str], folder: &Path, settings: &[&str]) -> Process {
         let log_dirs = format!("log.dirs={}", folder.display());
         let defaults = [
             &log_dirs,
@@ -60,10 +65,9 @@ impl Process {
             .chain(settings)
             .map(|setting| (setting.split('=').next(), setting));
         let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-        command
-            .arg("serve")
-            .stdin(Stdio::null())
-            .stderr(Stdio::piped());
+        let (output, pipe) = std::io::pipe().unwrap();
+        command.args(words).stdin(Stdio::null());
+        command.stdout(pipe.try_clone().unwrap()).stderr(pipe);
         for setting in by_key.collect::<BTreeMap<_, _>>().values() {
             if setting.contains('=') {
                 command.args(["--override", setting]);
@@ -74,12 +78,12 @@ impl Process {
                 command.env_remove(name);
             }
         }
-        let mut child = command.spawn().unwrap();
-        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let child = command.spawn().unwrap();
+        let output = BufReader::new(output);
         let log = Arc::new(Mutex::new(String::new()));
         let sink = Arc::clone(&log);
         let log_reader = thread::spawn(move || {
-            for line in stderr.split(b'\n').map_while(Result::ok) {
+            for line in output.split(b'\n').map_while(Result::ok) {
                 let mut log = sink.lock().unwrap();
                 log.push_str(&String::from_utf8_lossy(&line));
                 log.push('\n');
@@ -132,6 +136,8 @@ impl Drop for Process {
 
 /// A serving broker with its folder, which lasts across restarts.
 pub struct Broker {
+    /// Kept for their logs.
+    earlier_runs: Vec<Process>,
     process: Process,
     folder: TempDir,
     port: u16,
@@ -150,7 +156,21 @@ impl Broker {
         let port = process.wait_for_port();
         let settings = settings.iter().map(|setting| setting.to_string()).collect();
         Broker {
+            earlier_runs: Vec::new(),
             process,
+            folder,
+            port,
+            settings,
+        }
+    }
+
+    /// Starts a node whose settings name `port`, and doesn't wait for it.
+    pub fn spawn(port: u16, settings: Vec<String>) -> Broker {
+        let folder = TempDir::new().unwrap();
+        let borrowed = Vec::from_iter(settings.iter().map(String::as_str));
+        Broker {
+            earlier_runs: Vec::new(),
+            process: Process::spawn(folder.path(), &borrowed),
             folder,
             port,
             settings,
@@ -161,11 +181,36 @@ impl Broker {
     pub fn restart(&mut self, changes: &[&str]) {
         self.settings
             .push(format!("listeners=PLAINTEXT://{}", self.address()));
+        self.respawn(changes);
+        assert_eq!(self.process.wait_for_port(), self.port);
+    }
+
+    /// Starts a stopped node again with these settings changed, and doesn't wait for it.
+    pub fn respawn(&mut self, changes: &[&str]) {
         self.settings
             .extend(changes.iter().map(|setting| setting.to_string()));
-        let settings: Vec<&str> = self.settings.iter().map(String::as_str).collect();
-        self.process = Process::spawn(self.folder.path(), &settings);
-        assert_eq!(self.process.wait_for_port(), self.port);
+        let process = self.run(&["serve"]);
+        (self.earlier_runs).push(std::mem::replace(&mut self.process, process));
+    }
+
+    /// Runs a subcommand with this node's folder and settings.
+    pub fn run(&self, words: &[&str]) -> Process {
+        let settings = Vec::from_iter(self.settings.iter().map(String::as_str));
+        Process::run(words, self.folder.path(), &settings)
+    }
+
+    /// Waits until the node serves, as a broker or as a controller only.
+    pub fn wait_until_started(&self) {
+        wait_until("the node to start", || {
+            assert!(!self.process.log_reader.is_finished(), "the node exited");
+            let log = self.log();
+            log.contains(LISTENING) || log.contains("serving as a controller only")
+        });
+    }
+
+    /// This run's log.
+    pub fn log(&self) -> String {
+        self.process.log()
     }
 
     /// Sends SIGTERM, which must end in exit status 0.

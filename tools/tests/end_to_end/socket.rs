@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::protocol::Request;
 use penstock_wire::{decode_response, encode_request, split_frame};
 
-use crate::broker::PATIENCE;
+use crate::broker::{PATIENCE, wait_until};
 
 pub const CORRELATION_ID: i32 = 77;
 
@@ -56,6 +56,14 @@ impl Socket {
         }
     }
 
+    /// Another handle to this connection, for sending from another thread.
+    pub fn duplicate(&self) -> Socket {
+        Socket {
+            stream: self.stream.try_clone().unwrap(),
+            received: BytesMut::new(),
+        }
+    }
+
     /// A broker that hangs up meanwhile is noticed by the next read.
     pub fn send(&mut self, bytes: &[u8]) -> &mut Socket {
         match self.stream.write_all(bytes) {
@@ -67,6 +75,17 @@ impl Socket {
     /// Waits until the broker has begun to answer, and reads none of it.
     pub fn wait_for_bytes(&self) {
         assert_eq!(self.stream.peek(&mut [0]).unwrap(), 1);
+    }
+
+    /// Waits until the broker has begun to answer and no more arrives, and reads none of it.
+    pub fn wait_until_full(&self) {
+        const STILL_POLLS: usize = 50;
+        self.wait_for_bytes();
+        let mut unread = Vec::new();
+        wait_until("the socket to fill", || {
+            unread.push(rustix::io::ioctl_fionread(&self.stream).unwrap());
+            unread.iter().rev().nth(STILL_POLLS) == unread.last()
+        });
     }
 
     /// The next frame, or `None` once the broker has closed the connection.

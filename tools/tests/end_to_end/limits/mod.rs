@@ -1,17 +1,17 @@
 //! Each limit costs the client that breaks it one connection or one batch, and nobody else anything.
 
-use std::thread;
+mod unread;
 
-use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, FetchRequest, InitProducerIdRequest, ProduceRequest,
-};
+use std::{fs, thread};
+
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, InitProducerIdRequest, ProduceRequest};
 use penstock_wire::guard;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::batch::{Batch, Codec};
 use crate::broker::{Broker, eventually, wait_until};
-use crate::driver::{Driver, FETCH, LATEST, PRODUCE, Topic, batches, code};
+use crate::driver::{Driver, FETCH, LATEST, PRODUCE, Topic, code};
 use crate::socket::{Socket, frame, raw_frame, resized};
 
 const CLOSING: &str = "closing connection";
@@ -284,37 +284,19 @@ fn a_small_request_budget_delays_requests_and_drops_none() {
 }
 
 #[test]
-fn a_consumer_that_stops_reading_holds_up_nobody_else() {
-    const FETCHES: usize = 32;
-    for backend in ["io.backend=io_uring", "io.backend=epoll"] {
-        let mut scene = Scene::new(&[backend, "num.shards=1"]);
-        let large = Batch::sized(1_000_000);
-        scene.bystander.produce(&scene.topic, 0, &large).unwrap();
-        // Far more in replies than the sockets' buffers hold.
-        let fetches = frame(FETCH, &scene.topic.fetch(&[(0, 0)])).repeat(FETCHES);
-        let [mut resuming, _stuck] = [(); 2].map(|()| {
-            let mut socket = scene.socket();
-            socket.send(&fetches).wait_for_bytes();
-            socket
-        });
-
-        for offset in 1..=20 {
-            assert_eq!(
-                scene.bystander.produce(&scene.topic, 0, &Batch::of(&["v"])),
-                Ok(offset)
-            );
-            assert_eq!(
-                scene.bystander.read_all(&scene.topic, 0).len() as i64,
-                offset + 1
-            );
-        }
-        let stored = large.stored_at(0);
-        for _ in 0..FETCHES {
-            let response = resuming.receive::<FetchRequest>(FETCH);
-            assert!(batches(&response.responses[0].partitions[0])[0] == stored);
-        }
-        scene.broker.terminate();
-    }
+fn a_start_finishes_its_own_deletions_and_leaves_an_operators_folder() {
+    let mut broker = Broker::start(&[]);
+    broker.terminate();
+    let [operators, own] = ["x-0.deleted", "x-0.1700000000000.0.deleted"].map(|name| {
+        let folder = broker.folder().join(name);
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("00000000000000000000.log"), "records").unwrap();
+        folder.join("00000000000000000000.log")
+    });
+    broker.restart(&[]);
+    wait_until("the unfinished deletion", || !own.exists());
+    broker.terminate();
+    assert_eq!(fs::read_to_string(operators).unwrap(), "records");
 }
 
 #[test]
