@@ -1,6 +1,7 @@
 //! What a cluster puts right without an operator.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use rustix::process::Signal;
 
@@ -79,6 +80,23 @@ fn a_damaged_segment_and_a_deleted_folder_are_rebuilt_from_peers() {
         all.iter().all(|one| one.leader == 1)
     });
     assert!([0, 1].map(|partition| cluster.values(&topic, partition)) == originals);
+}
+
+#[test]
+fn a_leader_whose_damage_shows_while_a_follower_catches_up_resigns_and_is_rebuilt() {
+    let mut cluster = Cluster::start(&[PATIENT]);
+    let topic = cluster.create(&[&[1, 2, 3]], &[]);
+    cluster.terminate(3);
+    fill(&cluster, (&topic, 0), 0..10, 800);
+    let original = cluster.values(&topic, 0);
+    let segment = cluster.segments(1, &topic, 0).remove(0);
+    let segment = fs::File::options().write(true).open(segment).unwrap();
+    segment.write_all_at(b"flipped", 3000).unwrap();
+
+    cluster.restart(&[3]);
+    cluster[1].wait_for_log(&[&format!("rebuilding {}-0", *topic.name)]);
+    cluster.wait_until_identical(&topic);
+    assert!(cluster.values(&topic, 0) == original);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Clusters of real processes. One runs at a time, so that they don't starve one another into
 //! fencing.
 
-mod nodes;
+pub mod nodes;
 mod writer;
 
 mod command;

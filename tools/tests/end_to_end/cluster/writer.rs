@@ -55,7 +55,9 @@ impl ProducerContext for Reports {
             Ok(record) if record.offset() == number as i64 => {
                 ledger.acknowledged[record.partition() as usize] += 1;
             }
-            Ok(record) => ledger.faults.push(format!("{number} became {record:?}")),
+            Ok(record) => ledger
+                .faults
+                .push(format!("{number} got offset {}", record.offset())),
             Err((error, _)) => ledger.faults.push(format!("{number} failed: {error}")),
         }
     }
