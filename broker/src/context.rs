@@ -6,18 +6,20 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use event_listener::Event;
 use penstock_engine::disk::{Clock, CompioDisk};
 use penstock_engine::format::Scratch;
 use rustc_hash::FxHashMap;
+use uuid::Uuid;
 
 use crate::bell::Bell;
 use crate::config::Config;
 use crate::connection::{Budget, Connection};
 use crate::controller::ControllerHandle;
+use crate::coordinator::Coordinators;
 use crate::failure::Failure;
 use crate::mailbox::{Post, ShardId};
 use crate::metadata::{Command, NodeId, Outcome};
@@ -39,6 +41,8 @@ pub(crate) struct Node {
     pub controller: ControllerHandle,
     pub connections: AtomicUsize,
     pub fetch_session_slots: AtomicUsize,
+    /// Set once leadership has been handed over, so that no heartbeat makes the broker active again.
+    pub is_stopping: AtomicBool,
     started: Instant,
     /// When each shard last showed that it runs, in seconds from `started`.
     pulses: Vec<AtomicU64>,
@@ -58,6 +62,7 @@ impl Node {
             controller,
             connections,
             fetch_session_slots,
+            is_stopping: AtomicBool::new(false),
             started: Instant::now(),
             pulses,
         }
@@ -70,9 +75,11 @@ impl Node {
     /// A broker with a stuck shard stops its heartbeats, so that others take its partitions over.
     pub fn is_healthy(&self) -> bool {
         let now = self.started.elapsed().as_secs();
-        self.pulses
-            .iter()
-            .all(|pulse| now <= pulse.load(Relaxed) + STUCK_AFTER_SECONDS)
+        !self.is_stopping.load(Relaxed)
+            && self
+                .pulses
+                .iter()
+                .all(|pulse| now <= pulse.load(Relaxed) + STUCK_AFTER_SECONDS)
     }
 }
 
@@ -87,6 +94,7 @@ pub(crate) struct Context {
     pub node: Arc<Node>,
     pub post: Post<Context>,
     pub partitions: Partitions<CompioDisk>,
+    pub coordinators: Coordinators<CompioDisk>,
     pub links: Rc<Links>,
     pub budget: Rc<Budget>,
     pub scratch: RefCell<Scratch>,
@@ -115,6 +123,10 @@ impl Context {
         Context {
             budget: Rc::new(Budget::new(share)),
             scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
+            coordinators: Coordinators::new(
+                node.config.groups.clone(),
+                Uuid::new_v4().as_u64_pair().0,
+            ),
             node,
             post,
             partitions,

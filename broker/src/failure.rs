@@ -59,6 +59,15 @@ pub(crate) enum Failure {
     #[error("a fetch session names its topics either by id or by name")]
     MixedFetchSession,
 
+    #[error("this broker doesn't coordinate the group")]
+    NotCoordinator,
+    #[error("the group's coordinator is loading")]
+    CoordinatorLoading,
+    #[error("The coordinator is not available.")]
+    NoCoordinator,
+    #[error("clients may not write to an internal topic")]
+    InternalTopic,
+
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("{0}")]
@@ -107,6 +116,10 @@ impl Failure {
             Failure::UnknownFetchSession => Code::FetchSessionIdNotFound,
             Failure::WrongFetchSessionEpoch => Code::InvalidFetchSessionEpoch,
             Failure::MixedFetchSession => Code::FetchSessionTopicIdError,
+            Failure::NotCoordinator => Code::NotCoordinator,
+            Failure::CoordinatorLoading => Code::CoordinatorLoadInProgress,
+            Failure::NoCoordinator => Code::CoordinatorNotAvailable,
+            Failure::InternalTopic => Code::InvalidTopicException,
             Failure::Refused(refusal) => refusal_code(refusal),
             Failure::InvalidConfig(_) => Code::InvalidConfig,
             Failure::InvalidRequest(_) => Code::InvalidRequest,

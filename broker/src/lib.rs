@@ -4,6 +4,9 @@
 //! modules are listed from the top down: each uses only those after it. `docs/architecture.md`
 //! follows a produce and a fetch through them.
 
+#[cfg(test)]
+mod simulation;
+
 mod server;
 
 mod shard;
@@ -12,12 +15,15 @@ mod api;
 
 mod context;
 
+mod coordinator;
+
 mod partition;
 mod peer;
 
 mod connection;
 mod replication;
 
+mod group;
 mod view;
 
 mod failure;

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use crate::config::{Config, TopicConfig};
 use crate::failure::Failure;
+use crate::group::OFFSETS_TOPIC;
 use crate::mailbox::ShardId;
 use crate::metadata::{Image, NodeId, PartitionId, Topic};
 
@@ -116,6 +117,7 @@ impl View {
                     }));
                     let config = config
                         .topic(&topic.configs)
+                        .map(|config| safeguard(topic, config))
                         .map_err(|error| error.to_string());
                     Arc::new(Route {
                         topic: topic.clone(),
@@ -128,6 +130,20 @@ impl View {
             next.by_id.insert(topic.id, route);
         }
         next
+    }
+}
+
+/// Coordinators' records are synced and kept, however their topic was created.
+fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
+    if &*topic.name != OFFSETS_TOPIC {
+        return config;
+    }
+    TopicConfig {
+        flush_messages: Some(1),
+        retention_bytes: None,
+        retention_age: None,
+        unclean_election: false,
+        ..config
     }
 }
 

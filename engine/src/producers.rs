@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Offset;
 use crate::format::Header;
+use crate::side_file::SideFile;
 
 /// Clients keep at most five batches in flight for a partition.
 const REMEMBERED_BATCHES: usize = 5;
@@ -77,6 +78,11 @@ impl Producer {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Producers(BTreeMap<i64, Producer>);
+
+impl SideFile for Producers {
+    const KIND: [u8; 4] = *b"PSPR";
+    const VERSION: u32 = 1;
+}
 
 impl Producers {
     /// Gives the original's place if the batch is a retry, and `None` if it should be appended.

@@ -9,7 +9,9 @@ use uuid::Uuid;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::log::Log;
+use crate::producers::Producers;
 use crate::recovery::Recovery;
+use crate::side_file::SideFile;
 use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset, StoreConfig, checkpoint};
 
@@ -97,8 +99,16 @@ impl<D: Disk + Clock> Store<D> {
     }
 
     /// Durably empties a log that isn't open, and has it begin at `start`. A crash meanwhile leaves
-    /// a prefix of the old log, or the new one.
-    pub async fn reset(&self, name: &str, topic_id: Uuid, start: Offset) -> Result<(), Error> {
+    /// the new log, or a prefix of the old one with every batch that ends at or before `start`.
+    ///
+    /// `producers` is from [`Log::producers_before`]. Any other bytes stand for none.
+    pub async fn reset(
+        &self,
+        name: &str,
+        topic_id: Uuid,
+        start: Offset,
+        producers: &[u8],
+    ) -> Result<(), Error> {
         let folder = self.volume.root.join(name);
         let recovery = self.recovery(
             &folder,
@@ -106,7 +116,9 @@ impl<D: Disk + Clock> Store<D> {
             LeaderEpoch(i32::MAX),
             &LogConfig::default(),
         );
-        recovery.reset(start).await
+        recovery
+            .reset(start, Producers::decode(producers).unwrap_or_default())
+            .await
     }
 
     /// The topic that a subfolder belongs to, unless its checkpoint is missing or damaged.

@@ -47,7 +47,7 @@ FAULTS = {
     "SIGTERM": (signal.SIGTERM, 0.5),
 }
 EVENTS = {
-    "quorum elections": r"node \d+ leads the metadata quorum",
+    "quorum elections": r"won the quorum's election",
     "fencings": r"is not heard from, and is fenced",
     "leader changes": r"leading \S+ from epoch [1-9]",
     "ISR changes": r"the ISR of \S+ is now",

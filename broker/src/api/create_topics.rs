@@ -149,8 +149,7 @@ fn layout(config: &Config, asked: &CreatableTopic) -> Result<Layout, Failure> {
 }
 
 fn success(config: &Config, topic: &Topic) -> CreatableTopicResult {
-    let configs = config
-        .describe_topic(&topic.configs)
+    let configs = super::describe_configs::topic_settings(config, topic)
         .into_iter()
         .map(|setting| {
             CreatableTopicConfigs::default()

@@ -9,10 +9,10 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::config::Described;
+use crate::config::{Config, Described};
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::metadata::check_topic_name;
+use crate::metadata::{Topic, check_topic_name};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -63,7 +63,7 @@ fn settings(
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;
-            Ok(config.describe_topic(&context.view().route(name)?.topic.configs))
+            Ok(topic_settings(config, &context.view().route(name)?.topic))
         }
         // The empty name asks for the cluster's live defaults, and there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
@@ -75,6 +75,18 @@ fn settings(
             "Resource type {other} is not supported."
         ))),
     }
+}
+
+/// A topic's settings. Its default minimum ISR depends on the cluster and on its replicas.
+pub(super) fn topic_settings(config: &Config, topic: &Topic) -> Vec<Described> {
+    const MIN_ISR: &str = "min.insync.replicas";
+    let mut settings = config.describe_topic(&topic.configs);
+    let is_default_min_isr =
+        |setting: &&mut Described| setting.name == MIN_ISR && !topic.configs.contains_key(MIN_ISR);
+    if let Some(setting) = settings.iter_mut().find(is_default_min_isr) {
+        setting.value = Some(topic.partitions[0].min_isr.to_string());
+    }
+    settings
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {

@@ -15,6 +15,7 @@ use super::text;
 use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{
     Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name,
 };
@@ -104,14 +105,17 @@ async fn create_missing(
     let names: Vec<String> = names
         .take((MAX_PARTITIONS_AT_ONCE / partitions as usize).max(1))
         .collect();
-    let topics = names.iter().map(|name| NewTopic {
-        id: Uuid::new_v4(),
-        name: name.clone(),
-        layout: Layout::Spread {
-            partitions,
-            replication_factor,
+    let topics = names.iter().map(|name| match name.as_str() {
+        OFFSETS_TOPIC => super::find_coordinator::offsets_topic(config),
+        _ => NewTopic {
+            id: Uuid::new_v4(),
+            name: name.clone(),
+            layout: Layout::Spread {
+                partitions,
+                replication_factor,
+            },
+            configs: BTreeMap::new(),
         },
-        configs: BTreeMap::new(),
     });
     let outcomes = create_topics::create(context, topics.collect()).await;
     names
@@ -187,5 +191,6 @@ fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(&topic.name))))
         .with_topic_id(topic.id)
+        .with_is_internal(&*topic.name == OFFSETS_TOPIC)
         .with_partitions(partitions.collect())
 }

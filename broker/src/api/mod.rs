@@ -10,6 +10,8 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod fetch;
+mod find_coordinator;
+mod groups;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
@@ -28,6 +30,7 @@ use penstock_wire::{GuardError, Head, encode_response, guard};
 
 use crate::connection::{Charge, Closing, Connection, Reply};
 use crate::context::Context;
+use crate::group::Client;
 use crate::metadata::MAX_NAME_LENGTH;
 
 type Partition = crate::partition::Partition<penstock_engine::disk::CompioDisk>;
@@ -49,7 +52,7 @@ impl Requests {
     }
 
     /// Handles one frame as far as it must be before the next is read.
-    pub async fn handle(&mut self, mut frame: Bytes, charge: Charge) -> Result<(), Closing> {
+    pub async fn handle(&mut self, frame: Bytes, charge: Charge) -> Result<(), Closing> {
         let head = match guard(&frame, self.context.config().request_max_elements) {
             Ok(head) => head,
             Err(GuardError::UnsupportedVersion {
@@ -69,9 +72,9 @@ impl Requests {
             }
             Err(error) => return Err(Closing::BadRequest(error.to_string())),
         };
-        let body = frame.split_off(head.body_start);
-        drop(frame);
         if head.api == ApiKey::Produce {
+            let body = frame.slice(head.body_start..);
+            drop(frame);
             produce::handle(
                 &self.context,
                 &self.connection,
@@ -85,7 +88,7 @@ impl Requests {
         self.connection.replies_ready().await;
         let slot = self.connection.reserve_reply();
         slot.fill(
-            Box::pin(self.answer(&head, body, charge))
+            Box::pin(self.answer(&head, frame, charge))
                 .await
                 .unwrap_or_else(Reply::Close),
         );
@@ -94,7 +97,17 @@ impl Requests {
         Ok(())
     }
 
-    async fn answer(&mut self, head: &Head, body: Bytes, charge: Charge) -> Result<Reply, Closing> {
+    async fn answer(
+        &mut self,
+        head: &Head,
+        frame: Bytes,
+        charge: Charge,
+    ) -> Result<Reply, Closing> {
+        let (client_id, body) = (
+            head.client_id(&frame).into_owned(),
+            frame.slice(head.body_start..),
+        );
+        drop(frame);
         let (context, connection, version) = (&*self.context, &*self.connection, head.version);
         Ok(match head.api {
             ApiKey::Fetch => {
@@ -159,7 +172,28 @@ impl Requests {
                 head,
                 &describe_cluster::handle(context, connection, &decode(head, body)?),
             ),
-            other => unreachable!("the guard lets {other:?} through, and nothing handles it"),
+            ApiKey::FindCoordinator => encode(
+                head,
+                &find_coordinator::handle(context, connection, version, decode(head, body)?).await,
+            ),
+            // The rest, from JoinGroup to DeleteGroups, are for a group's coordinator.
+            _ => {
+                let client = Client {
+                    id: client_id,
+                    host: format!("/{}", connection.peer.ip().to_canonical()),
+                };
+                groups::handle(
+                    &groups::Asker {
+                        context,
+                        client,
+                        version,
+                    },
+                    connection,
+                    head,
+                    (body, charge),
+                )
+                .await?
+            }
         })
     }
 }

@@ -16,6 +16,7 @@ use crate::config::TopicConfig;
 use crate::connection::{Charge, Closing, Connection, Reply, Slot};
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::group::OFFSETS_TOPIC;
 use crate::mailbox::Ticket;
 use crate::metadata::PartitionId;
 use crate::partition::{Acks, Stored};
@@ -67,6 +68,9 @@ fn start(
     records: Bytes,
 ) -> Result<(), Failure> {
     let context = &pending.context;
+    if &*route.topic.name == OFFSETS_TOPIC {
+        return Err(Failure::InternalTopic);
+    }
     let (owner, id) = route.locate(index)?;
     let config = route.config.as_ref().map_err(|_| Failure::Storage)?;
     let mut batch = only_batch(records, pending.head.version, config)?;

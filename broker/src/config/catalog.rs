@@ -5,7 +5,7 @@
 //! changes while the broker runs, and none holds a secret.
 
 use super::setting::{
-    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Text},
+    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Short, Text},
     Name, Setting,
 };
 
@@ -96,6 +96,64 @@ settings! {
          to 3.";
     MAX_PARTITIONS("max.partitions", int(1)).default("100000"):
         "The most partitions in the cluster.";
+
+    OFFSETS_PARTITIONS("offsets.topic.num.partitions", int(1)).default("50"):
+        "Partitions of `__consumer_offsets`, when it is created. Each has a group coordinator.";
+    OFFSETS_REPLICAS("offsets.topic.replication.factor", Short(1)).default("3"):
+        "Replicas of `__consumer_offsets`. Unset, it is the number of brokers, up to 3.";
+    OFFSETS_SEGMENT_BYTES("offsets.topic.segment.bytes", int(1024)).default("104857600"):
+        "The segment size of `__consumer_offsets`, when it is created.";
+    OFFSETS_COMMIT_TIMEOUT("offsets.commit.timeout.ms", int(1)).default("5000"):
+        "How long a coordinator waits for its records to be replicated.";
+    OFFSET_METADATA("offset.metadata.max.bytes", int(0)).default("4096"):
+        "The longest text that a commit may attach to an offset, in characters.";
+    OFFSETS_RETENTION("offsets.retention.minutes", int(1)).default("10080"):
+        "How long an offset is kept that no member subscribes to.";
+    OFFSETS_RETENTION_CHECK("offsets.retention.check.interval.ms", Long(1)).default("600000"):
+        "How often expired offsets and unused groups are removed.";
+    MAX_GROUPS("group.coordinator.max.groups", int(1)).default("10000"):
+        "The most groups in each partition of `__consumer_offsets`.";
+    MEMBER_BYTES("group.member.metadata.max.bytes", int(1)).default("1048576"):
+        "The most that one member's names and subscription may take.";
+    GROUP_BYTES("group.metadata.max.bytes", int(1)).default("8388608"):
+        "The most that a group's members may take together. A classic group's assignments may \
+         take as much again.";
+    GROUP_MIN_SESSION("group.min.session.timeout.ms", int(0)).default("6000"):
+        "The shortest session that a member of a classic group may ask for.";
+    GROUP_MAX_SESSION("group.max.session.timeout.ms", int(0)).default("1800000"):
+        "The longest session that a member of a classic group may ask for.";
+    GROUP_INITIAL_DELAY("group.initial.rebalance.delay.ms", int(0)).default("3000"):
+        "How long an empty classic group waits for more members after one joins.";
+    GROUP_MAX_SIZE("group.max.size", int(1)).default("10000"):
+        "The most members of a classic group.";
+    GROUP_MAX_PENDING("group.max.pending.members", int(1)).default("10000"):
+        "The most member ids that a classic group has given out and not yet seen again.";
+    CONSUMER_MAX_SIZE("group.consumer.max.size", int(1)).default("10000"):
+        "The most members of a group that uses the consumer protocol.";
+    CONSUMER_ASSIGNORS("group.consumer.assignors", List).default("uniform,range"):
+        "The assignors that members may ask for, of `uniform` and `range`. The first is the \
+         default.";
+    CONSUMER_MIGRATION("group.consumer.migration.policy", Choice(&["disabled"]))
+        .default("disabled").default_only("a group changes protocol only while it is empty"):
+        "Whether a group with members can change protocol.";
+    CONSUMER_SESSION("group.consumer.session.timeout.ms", int(1)).default("45000"):
+        "The silence after which a member is removed, under the consumer protocol.";
+    CONSUMER_MIN_SESSION("group.consumer.min.session.timeout.ms", int(1)).default("45000"):
+        "The least that `group.consumer.session.timeout.ms` may be.";
+    CONSUMER_MAX_SESSION("group.consumer.max.session.timeout.ms", int(1)).default("60000"):
+        "The most that `group.consumer.session.timeout.ms` may be.";
+    CONSUMER_HEARTBEAT("group.consumer.heartbeat.interval.ms", int(1)).default("5000"):
+        "How often members are told to send a heartbeat, under the consumer protocol.";
+    CONSUMER_MIN_HEARTBEAT("group.consumer.min.heartbeat.interval.ms", int(1)).default("5000"):
+        "The least that `group.consumer.heartbeat.interval.ms` may be.";
+    CONSUMER_MAX_HEARTBEAT("group.consumer.max.heartbeat.interval.ms", int(1)).default("15000"):
+        "The most that `group.consumer.heartbeat.interval.ms` may be.";
+    CONSUMER_ASSIGNMENT("group.consumer.assignment.interval.ms", int(0)).default("1000"):
+        "The least time between two runs of a group's assignor.";
+    CONSUMER_MIN_ASSIGNMENT("group.consumer.min.assignment.interval.ms", int(0)).default("0"):
+        "The least that `group.consumer.assignment.interval.ms` may be.";
+    CONSUMER_MAX_ASSIGNMENT("group.consumer.max.assignment.interval.ms", int(0)).default("15000"):
+        "The most that `group.consumer.assignment.interval.ms` may be.";
 
     REQUEST_MAX_BYTES("socket.request.max.bytes", int(1)).default("104857600"):
         "The largest request.";

@@ -9,6 +9,7 @@ mod catalog;
 mod describe;
 mod error;
 mod foreign;
+mod group;
 mod listeners;
 mod properties;
 mod quorum;
@@ -29,6 +30,7 @@ use std::{
 pub use self::error::ConfigError;
 pub(crate) use self::{
     describe::Described,
+    group::{Assignor, GroupSettings},
     listeners::Listener,
     quorum::{Address, QuorumConfig},
     topic::TopicConfig,
@@ -94,6 +96,7 @@ pub struct Config {
     pub(crate) disk_reserved_bytes: u64,
     pub(crate) max_open_segments: usize,
     pub(crate) index_cache_bytes: usize,
+    pub(crate) groups: GroupSettings,
     values: Values,
     warnings: Vec<String>,
 }
@@ -136,7 +139,8 @@ impl Config {
         }
         warnings.extend(surprises(&values));
         warnings.extend(cluster_surprises(&values, &quorum));
-        Ok(Config::new(values, listeners, quorum, warnings))
+        let groups = group::resolve(&values)?;
+        Ok(Config::new(values, listeners, quorum, groups, warnings))
     }
 
     /// What the operator should know about these settings, a line each.
@@ -148,6 +152,7 @@ impl Config {
         values: Values,
         listeners: Listeners,
         quorum: QuorumConfig,
+        groups: GroupSettings,
         warnings: Vec<String>,
     ) -> Config {
         use catalog::*;
@@ -202,6 +207,7 @@ impl Config {
             disk_reserved_bytes: values.number(RESERVED_BYTES) as u64,
             max_open_segments: values.size(OPEN_SEGMENTS),
             index_cache_bytes: values.size(INDEX_CACHE),
+            groups,
             values,
             warnings,
         }
@@ -314,12 +320,13 @@ fn cluster_surprises(values: &Values, quorum: &QuorumConfig) -> Vec<String> {
             REPLICATION_FACTOR,
             "a topic that doesn't give its own count can't be created",
         ),
+        (OFFSETS_REPLICAS, "consumer groups can't be used"),
         (
             MIN_INSYNC,
             "acks=all waits for no more replicas than a topic has",
         ),
     ] {
-        let count = values.number(setting);
+        let count = values.given_number(setting).unwrap_or(1);
         if let Some(excess) = excess(count, quorum) {
             warnings.push(values.about(setting, format!("is {count}, which {excess}: {outcome}")));
         }

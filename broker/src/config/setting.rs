@@ -6,6 +6,8 @@ use super::error::quote;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
     Bool,
+    /// A 16-bit number, from this minimum.
+    Short(i64),
     /// A 32-bit number, within these bounds.
     Int(i64, i64),
     /// A 64-bit number, from this minimum.
@@ -31,6 +33,7 @@ impl Kind {
             Kind::Bool => 1,
             Kind::Choice(_) | Kind::Text => 2,
             Kind::Int(..) => 3,
+            Kind::Short(_) => 4,
             Kind::Long(_) => 5,
             Kind::Ratio => 6,
             Kind::Choices(_) | Kind::List | Kind::Paths => 7,
@@ -39,6 +42,7 @@ impl Kind {
 
     fn bounds(self) -> Option<(i64, i64)> {
         match self {
+            Kind::Short(min) => Some((min, i16::MAX.into())),
             Kind::Int(min, max) => Some((min, max)),
             Kind::Long(min) => Some((min, i64::MAX)),
             _ => None,
@@ -77,7 +81,7 @@ impl Kind {
         };
         match self {
             Kind::Bool => word(&["true", "false"], value).map(str::to_owned),
-            Kind::Int(..) | Kind::Long(_) => {
+            Kind::Short(_) | Kind::Int(..) | Kind::Long(_) => {
                 let (number, (min, max)) = (value.parse::<i64>().ok()?, self.bounds()?);
                 (min..=max).contains(&number).then(|| number.to_string())
             }

@@ -117,8 +117,18 @@ impl Connection {
         self.closing.take().unwrap_or(Closing::Gone)
     }
 
-    /// Whether no more requests can arrive, so that a long wait has lost its point.
-    pub fn is_hung_up(&self) -> bool {
+    /// Completes soon after no more requests can arrive, when a long wait has lost its point.
+    pub async fn hung_up(&self) {
+        const CHECK_EVERY: Duration = Duration::from_millis(500);
+        loop {
+            compio::time::sleep(CHECK_EVERY).await;
+            if self.is_hung_up() {
+                return;
+            }
+        }
+    }
+
+    fn is_hung_up(&self) -> bool {
         let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
         poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     config::Address,
-    metadata::{Command, NodeId},
+    metadata::{Command, NodeId, Standing},
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -55,12 +55,16 @@ impl Node {
     }
 
     pub(super) async fn supervise(self: Arc<Self>, voter: Arc<Voter>, mut events: Receiver<Event>) {
-        let wait = voter.raft.wait(None);
+        let (wait, mut last_won) = (voter.raft.wait(None), None);
         while wait
             .metrics(|now| now.state.is_leader(), "lead")
             .await
             .is_ok()
         {
+            let won = voter.metrics().current_term;
+            if last_won.replace(won) != Some(won) {
+                tracing::info!("won the quorum's election for term {won}");
+            }
             sleep_until(Instant::now() + MAJORITY_CHECK).await;
             while events.try_recv().is_ok() {}
             let (start, term) = (Instant::now(), voter.metrics().current_term);
@@ -82,10 +86,17 @@ impl Node {
     }
 
     async fn decree(self: Arc<Self>, voter: Arc<Voter>, commands: Vec<Command>) {
+        let before = self.holdings.image();
+        let was_stopping = |node| {
+            before
+                .brokers
+                .get(node)
+                .is_some_and(|broker| broker.standing == Standing::Stopping)
+        };
         let fates = self.in_time(voter.commit(commands.clone())).await;
         for pair in commands.iter().zip(fates.unwrap_or_default()) {
             match pair {
-                (Command::Fence { node, .. }, Fate::Applied(..)) => {
+                (Command::Fence { node, .. }, Fate::Applied(..)) if !was_stopping(node) => {
                     tracing::warn!("broker {node} is not heard from, and is fenced");
                 }
                 (Command::Unfence { node, .. }, Fate::Applied(..)) => {

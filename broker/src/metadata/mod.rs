@@ -9,6 +9,8 @@
 
 mod brokers;
 mod command;
+#[cfg(test)]
+mod election_tests;
 mod image;
 mod partition;
 mod plan;

@@ -193,8 +193,16 @@ impl Partition {
             (self.leader, self.may_have_lost) = (Some(next), false);
         } else if let Some((winner, is_safe)) = self.compare_logs(brokers) {
             (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
-            // What the others have and the winner lacks is about to be truncated.
-            self.eligible.retain(|node, _| is_safe && *node != winner);
+            self.eligible.remove(&winner);
+            if !is_safe {
+                // Until the minimum is regained, those that were compared are still worth waiting
+                // for, should the winner's disk fail. What the others have is given up.
+                let was_compared = |node: &NodeId| {
+                    is_active(brokers, *node) && self.reports.get(node).is_some_and(|report| report.log.is_some())
+                };
+                self.eligible.retain(|node, _| was_compared(node));
+                self.eligible.values_mut().for_each(|trust| *trust = Trust::Suspect);
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
@@ -12,43 +12,16 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, LeaderEpoch, Log, ReadLimit, Slice};
 
 use super::{Partition, State};
+use crate::bell::Alarm;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{Change, LogEnd, PartitionChange, Report};
-use crate::replication::{Action, Envelope, Lane, Message, Peer, Read, Records, Shape, earlier};
+use crate::replication::{Action, Envelope, Lane, Message, Peer, Read, Records, earlier};
 
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// The reads and checks that are under way.
 type Errands<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
-
-/// Wakes its task no later than the deadline it was last given. Most deadlines move on before they
-/// come, so the timer is replaced only by an earlier one.
-#[derive(Default)]
-pub(super) struct Alarm<'a>(Option<(Duration, LocalBoxFuture<'a, ()>)>);
-
-impl<'a> Alarm<'a> {
-    pub fn has_rung(
-        &mut self,
-        deadline: Option<Duration>,
-        clock: &'a impl Clock,
-        task: &mut Context<'_>,
-    ) -> bool {
-        if let Some(deadline) =
-            deadline.filter(|deadline| self.0.as_ref().is_none_or(|(set, _)| deadline < set))
-        {
-            self.0 = Some((
-                deadline,
-                clock
-                    .sleep(deadline.saturating_sub(clock.now()))
-                    .boxed_local(),
-            ));
-        }
-        self.0
-            .take_if(|(_, timer)| timer.poll_unpin(task).is_ready())
-            .is_some()
-    }
-}
 
 impl<D: Disk + Clock> Partition<D> {
     /// Returns when the log has been closed or has failed.
@@ -149,7 +122,10 @@ impl<D: Disk + Clock> Partition<D> {
 
     fn follow(&self, state: &mut State<D>, log: &Log<D>, config: &TopicConfig) -> Option<Duration> {
         let Some(leader) = state.metadata.leader else {
-            return self.report(state, Some(log.end()), config);
+            // Only what is held counts: the rest could be lost by a replica that is then trusted.
+            let offset = log.ends().held;
+            let end = LogEnd { epoch: log.epoch_at(offset + -1), offset };
+            return self.report(state, Some(end), Some(config));
         };
         if let Some(message) = state.follower.poll(log) {
             let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
@@ -162,6 +138,15 @@ impl<D: Disk + Clock> Partition<D> {
             log.note_committed(committed);
         }
         None
+    }
+
+    /// Tells the leader that this replica's log is offline.
+    pub(super) fn refuse(&self, state: &State<D>, envelope: &Envelope) {
+        if state.metadata.leader == Some(envelope.from) {
+            let to = (Peer::of(envelope.from, &self.site.image.borrow()), Lane::Answers);
+            let (on, message) = ((envelope.leader_epoch, envelope.stream), Message::Broken { corrupt: None });
+            self.send(to, on, message, Records::Memory(Vec::new()));
+        }
     }
 
     async fn push_stored(&self, log: &Log<D>, epoch: LeaderEpoch, read: Read) {
@@ -198,12 +183,12 @@ impl<D: Disk + Clock> Partition<D> {
         &self,
         state: &mut State<D>,
         log: Option<LogEnd>,
-        config: &TopicConfig,
+ config: Option<&TopicConfig>,
     ) -> Option<Duration> {
         let report = Report {
             log,
-            syncs_all: !config.is_lazy(),
-            allows_unclean: config.unclean_election,
+            syncs_all: config.is_some_and(|config| !config.is_lazy()),
+ allows_unclean: config.is_some_and(|config| config.unclean_election),
         };
         let is_known = state.metadata.reports.get(&self.site.node) == Some(&report);
         (state.metadata.leader.is_none() && !is_known)

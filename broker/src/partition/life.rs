@@ -11,6 +11,7 @@
 //! replica that has lost records look whole.
 
 use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
@@ -18,8 +19,8 @@ use std::time::Duration;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig};
 
-use super::drive::Alarm;
 use super::{Fate, Partition, State, Status, folders};
+use crate::bell::Alarm;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{Change, Trust};
@@ -44,7 +45,8 @@ impl<D: Disk + Clock> Partition<D> {
                 tracing::error!("partition {} is offline: {cause}", self.name);
                 self.set_status(Status::Offline(Failure::Storage));
                 self.withdraw(Trust::IfSynced, false).await;
-                true
+ self.wait(|state| Progress::Continue(self.report(state, None, None))).await;
+ true
             }
         };
         self.wait(|_| Progress::Continue(None)).await;
@@ -66,15 +68,13 @@ impl<D: Disk + Clock> Partition<D> {
 
     async fn serve_until_ended(&self, config: &TopicConfig, existed: bool) -> bool {
         let is_replicated = self.state.borrow().metadata.replicas.len() > 1;
-        if existed
-            && is_replicated
-            && !matches!(self.site.store.topic_id(&self.name).await, Ok(Some(id)) if id == self.id.topic)
-        {
-            self.withdraw(Trust::Suspect, false).await;
-        }
-        let mut reported = None;
+        let (mut expects_folder, mut reported) = (existed && is_replicated, None);
         while self.fate() == Fate::Serve {
-            let Err(error) = self.serve(config).await else {
+            let served = {
+                let serving = pin!(self.serve(config, &mut expects_folder));
+                self.with_vigil(serving).await
+            };
+            let Err(error) = served else {
                 continue;
             };
             let was_online = self.open_log().is_some();
@@ -93,8 +93,16 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Opens the log and runs it until it closes, or needs surgery and has had it.
-    async fn serve(&self, config: &TopicConfig) -> Result<(), Error> {
+    async fn serve(&self, config: &TopicConfig, expects_folder: &mut bool) -> Result<(), Error> {
         let store = &self.site.store;
+        // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
+        if *expects_folder && store.topic_id(&self.name).await? != Some(self.id.topic) {
+            self.withdraw(Trust::Suspect, false).await;
+            if self.fate() != Fate::Serve {
+                return Ok(());
+            }
+        }
+        *expects_folder = false;
         let open = || {
             store.open(
                 &self.name,
@@ -124,14 +132,42 @@ impl<D: Disk + Clock> Partition<D> {
                 );
                 Box::pin(store.truncate(name, self.id.topic, offset)).await
             }
-            Some(Surgery::Reset(start)) => {
+            Some(Surgery::Reset(start, producers)) => {
                 tracing::info!(
                     "starting {name} again at offset {start}: its leader has nothing that follows offset {end}"
                 );
                 self.state.borrow_mut().high_watermark = start;
-                Box::pin(store.reset(name, self.id.topic, start)).await
+                Box::pin(store.reset(name, self.id.topic, start, &producers)).await
             }
         }
+    }
+
+    /// Does `work`, and resigns if this replica is named leader and its log stays closed: its disk
+    /// may be stuck, and there is no `Leader` yet to notice.
+    async fn with_vigil<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
+        let (mut alarm, mut resigns_at) = (Alarm::default(), None);
+        let mut look = |state: &mut State<D>| {
+            let is_awaited = matches!(state.status, Status::Opening(_))
+                && state.metadata.leader == Some(self.site.node)
+                && state.metadata.isr.len() > 1;
+            if !is_awaited {
+                resigns_at = None;
+                return None;
+            }
+            let (now, patience) = (self.site.now(), self.site.limits.max_lag / 2);
+            match *resigns_at.get_or_insert(now.saturating_add(patience)) {
+                at if now < at => Some(at),
+                _ => Some(self.petition(state, Change::Withdraw(Trust::Whole))),
+            }
+        };
+        poll_fn(|task| {
+            self.bell.listen(task);
+            let outcome = work.as_mut().poll(task);
+            let disk = self.site.store.disk();
+            while outcome.is_pending() && alarm.has_rung(look(&mut self.state.borrow_mut()), disk, task) {}
+            outcome
+        })
+        .await
     }
 
     fn go_offline(&self) {
@@ -165,7 +201,7 @@ impl<D: Disk + Clock> Partition<D> {
             {
                 return Progress::Break(());
             }
-            Progress::Continue(earlier(reopen_at, self.report(state, None, config)))
+            Progress::Continue(earlier(reopen_at, self.report(state, None, Some(config))))
         };
         self.wait(is_time).await;
         if rebuilds && self.fate() == Fate::Serve {

@@ -247,12 +247,15 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Takes a message from another replica. One that isn't for this incarnation in this leader
-    /// epoch is dropped, as is any while the log is closed: the leader repeats what matters.
+    /// epoch is dropped, as is any while the log is opening: the leader repeats what matters.
     pub fn receive(&self, envelope: &Envelope, records: Bytes) {
         let state = &mut *self.state.borrow_mut();
         let is_current = envelope.leader_epoch == state.metadata.leader_epoch
             && envelope.to_epoch == self.site.broker_epoch;
         let Some(log) = state.log().filter(|_| is_current).cloned() else {
+            if is_current && matches!(state.status, Status::Offline(_)) {
+                self.refuse(state, envelope);
+            }
             return;
         };
         if let Some(leader) = &mut state.leader {
@@ -306,7 +309,7 @@ impl<D: Disk + Clock> Partition<D> {
         let leader = state
             .leader
             .as_mut()
-            .filter(|leader| !is_leaving && !leader.is_handing_over());
+            .filter(|leader| !is_leaving && !leader.is_handing_over(self.site.now()));
         let leader = leader.ok_or(Failure::NotLeader)?;
         if acks != Acks::Leader && !leader.has_min_isr() {
             return Err(Failure::NotEnoughReplicas);
@@ -393,6 +396,7 @@ impl<D: Disk + Clock> Partition<D> {
                     state.high_watermark = state
                         .high_watermark
                         .max(log.committed())
+                        .max(log.ends().start)
                         .min(log.ends().held)
                 }
                 Status::Offline(failure) => state.step_down(failure),
@@ -442,6 +446,12 @@ impl<D: Disk> State<D> {
     fn step_down(&mut self, failure: &Failure) {
         self.leader = None;
         self.actions.clear();
+        if let Status::Opening(backlog) = &mut self.status {
+            backlog.bytes = 0;
+            for (_, _, acknowledge) in backlog.appends.drain(..) {
+                acknowledge(Err(failure.clone()));
+            }
+        }
         self.awaiting_held.fail(failure);
         self.awaiting_commit.fail(failure);
         self.ring_watchers();

@@ -72,6 +72,15 @@ impl<D: Disk + Clock> Site<D> {
         }
     }
 
+    /// The metadata that the shard's partitions have.
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.outside.spawn(Box::pin(task));
+    }
+
     pub(super) fn now(&self) -> Duration {
         self.store.disk().now()
     }

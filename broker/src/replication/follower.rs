@@ -7,13 +7,15 @@ use bytes::Bytes;
 use penstock_engine::format::Batch;
 use penstock_engine::{LeaderEpoch, Offset};
 
+use super::message::unwrap_producers;
 use super::{Message, Push, Shape};
 
 /// A change to the log that needs it closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Surgery {
     Truncate(Offset),
-    Reset(Offset),
+    /// With what the leader knows of the producers that wrote below the new start.
+    Reset(Offset, Bytes),
 }
 
 /// What a message calls for, besides the answer that [`Follower::poll`] gives.
@@ -70,7 +72,7 @@ impl Follower {
                 partition_epoch: theirs,
             } if theirs <= partition_epoch => None,
             Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
-            Message::Reset { start } => Some(Surgery::Reset(start)),
+            Message::Reset { start } => Some(Surgery::Reset(start, unwrap_producers(records))),
             _ => return Step::Nothing,
         };
         if stream > self.stream {
@@ -115,6 +117,8 @@ impl Follower {
         let acked = match self.phase {
             Phase::Adrift => return Step::Nothing,
             Phase::Positioned => None,
+            // An empty push can be overtaken when the stream changes lane.
+            Phase::Matched { end, .. } if push.base == push.next && push.next < end => return Step::Nothing,
             Phase::Matched { acked, .. } => acked,
         };
         if push.base != log.ends().assigned {
@@ -138,7 +142,7 @@ impl Follower {
 fn truncation(epoch: LeaderEpoch, leaders_end: Offset, log: &impl Shape) -> Surgery {
     let end = leaders_end.min(log.end_of_epoch(epoch).1);
     if end < log.ends().start {
-        Surgery::Reset(Offset(0))
+        Surgery::Reset(Offset(0), Bytes::new())
     } else {
         Surgery::Truncate(end)
     }

@@ -23,6 +23,8 @@ use crate::metadata::{Change, Image, NodeId, Partition, Standing, Trust};
 const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
 /// How long writes are refused while the next leader takes the last of them.
 const DRAIN: Duration = Duration::from_millis(200);
+/// And how much longer while the quorum makes it the leader. The quorum may be down.
+const HANDING_OVER: Duration = Duration::from_millis(500);
 /// A deadline that is missed by this much shows that the leader itself wasn't running.
 const OVERSLEPT: Duration = Duration::from_secs(1);
 
@@ -112,8 +114,8 @@ impl Leader {
         self.partition.isr.len() >= self.partition.min_isr
     }
 
-    pub fn is_handing_over(&self) -> bool {
-        self.hand_over.is_some_and(|(_, has_begun)| has_begun)
+    pub fn is_handing_over(&self, now: Duration) -> bool {
+        self.hand_over.is_some_and(|(begins_at, has_begun)| has_begun && now < begins_at + DRAIN + HANDING_OVER)
     }
 
     /// Whether a batch of this size should be passed to [`Leader::appended`].
@@ -210,6 +212,10 @@ impl Leader {
             lag.observe(reached, ends.assigned, now);
         }
 
+        if overslept {
+            self.streams.iter_mut().filter_map(Stream::reading_since).for_each(|since| *since = now);
+        }
+
         let mut deadline = self.govern(now, ends.assigned, actions);
         let (high_watermark, partition_epoch) =
             (self.high_watermark, self.partition.partition_epoch);
@@ -228,6 +234,9 @@ impl Leader {
         for stream in &mut self.streams {
             let is_in_sync = is_counted(&self.partition, &self.proposal, stream.peer.node);
             deadline = earlier(deadline, stream.poll(&mut turn, is_in_sync));
+        }
+        if self.proposal.is_none() {
+            deadline = earlier(deadline, self.resigns_at());
         }
         // A follower that still lacks these gets them from the file.
         while self
@@ -258,6 +267,15 @@ impl Leader {
         }
     }
 
+    /// A leader whose own disk is stuck, in a write or a read, goes before its followers can seem
+    /// to lag.
+    fn resigns_at(&mut self) -> Option<Duration> {
+        let patience = self.limits.max_lag / 2;
+        let oldest_read = self.streams.iter_mut().filter_map(Stream::reading_since).min();
+        let by_read = oldest_read.map(|since| since.saturating_add(patience));
+        earlier(by_read, self.own_lag.due(patience)).filter(|_| self.partition.isr.len() > 1)
+    }
+
     /// Proposes the change that is due, if any, and gives the time at which one will be.
     fn govern(
         &mut self,
@@ -271,13 +289,7 @@ impl Leader {
                 deadline = earlier(deadline, due);
                 due.is_some_and(|due| due <= now)
             };
-            // A leader whose own disk is stuck goes before its followers can seem to lag.
-            let has_heir = self.partition.isr.len() > 1;
-            let change = if has_passed(
-                self.own_lag
-                    .due(self.limits.max_lag / 2)
-                    .filter(|_| has_heir),
-            ) {
+            let change = if has_passed(self.resigns_at()) {
                 Some(Change::Withdraw(Trust::Whole))
             } else {
                 self.isr_change(&mut has_passed)

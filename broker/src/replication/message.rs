@@ -1,6 +1,7 @@
 //! What replicas say to one another. Changing these types changes the protocol's version.
 
-use penstock_engine::format::Batch;
+use bytes::Bytes;
+use penstock_engine::format::{Batch, BatchBuilder, Compression, Scratch};
 use penstock_engine::{LeaderEpoch, Offset, Slice};
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +41,7 @@ pub(crate) enum Message {
         epoch: LeaderEpoch,
         end: Offset,
     },
-    /// Nothing in your log is of use. Begin again here.
+    /// Nothing in your log is of use. Begin again here. A batch from [`wrap_producers`] follows.
     Reset {
         start: Offset,
     },
@@ -84,4 +85,23 @@ impl<F> Records<F> {
             Records::Stored(slice) => slice.length as usize,
         }
     }
+}
+
+/// Puts the state of a log's producers in a batch of one record, which is never stored. Without it
+/// a replica that began after retention had deleted a batch would take its retry for a new one.
+pub(super) fn wrap_producers(producers: &[u8]) -> Vec<Batch> {
+    let mut bytes = BatchBuilder::new(Compression::None).push(0, None, Some(producers)).finish();
+    Vec::from_iter(Batch::split(&mut bytes).ok().flatten())
+}
+
+pub(super) fn unwrap_producers(mut records: Bytes) -> Bytes {
+    let mut producers = Bytes::new();
+    if let Ok(Some(batch)) = Batch::split(&mut records)
+        && batch.compression() == Ok(Compression::None)
+    {
+        let _ = batch.for_each_record(&mut Scratch::default(), |record| {
+            producers = Bytes::copy_from_slice(record.value.unwrap_or_default());
+        });
+    }
+    producers
 }

@@ -18,6 +18,7 @@ mod stream;
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Batch;
 use penstock_engine::{Ends, LeaderEpoch, Log, Offset};
@@ -74,6 +75,7 @@ pub(crate) trait Shape {
     fn ends(&self) -> Ends;
     fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch>;
     fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset);
+    fn producers_before(&self, start: Offset) -> Bytes;
 
     fn end(&self) -> LogEnd {
         let offset = self.ends().assigned;
@@ -95,6 +97,10 @@ impl<D: Disk + Clock> Shape for Log<D> {
 
     fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
         Log::end_of_epoch(self, epoch)
+    }
+
+    fn producers_before(&self, start: Offset) -> Bytes {
+        Log::producers_before(self, start)
     }
 }
 

@@ -9,6 +9,7 @@ use penstock_engine::{LeaderEpoch, Offset};
 
 use super::credit::Credit;
 use super::lag::Lag;
+use super::message::wrap_producers;
 use super::{Action, Credits, Lane, Limits, Message, Peer, Push, Read, Shape, earlier};
 use crate::bell::Bell;
 use crate::metadata::LogEnd;
@@ -51,8 +52,8 @@ struct Flow {
     lane: Lane,
     /// Whether the last read reached the written end.
     is_near_end: bool,
-    /// Set aside for a read that is under way.
-    reading: Option<Credit>,
+    /// Set aside for a read that is under way, with the time at which that began.
+    reading: Option<(Credit, Duration)>,
     /// The high watermark that was last sent. `None` before the first push.
     told: Option<Offset>,
     tell_at: Option<Duration>,
@@ -93,9 +94,15 @@ impl Stream {
         self.ask(None, Duration::ZERO);
     }
 
-    pub fn receive(
-        &mut self,
-        number: u64,
+    /// When the read that is under way began, unless it is one that the throttle may hold up.
+    pub fn reading_since(&mut self) -> Option<&mut Duration> {
+        match &mut self.phase {
+            Phase::Flowing(Flow { lane: Lane::Live, reading: Some((_, since)), .. }) => Some(since),
+            _ => None,
+        }
+    }
+
+    pub fn receive(&mut self, number: u64,
         message: Message,
         log: &impl Shape,
         now: Duration,
@@ -120,7 +127,12 @@ impl Stream {
                     self.repeat_after = FIRST_REPEAT;
                 }
             }
-            (Message::Broken { corrupt }, _) => {
+            (Message::Broken { corrupt }, phase) => {
+                // A follower that refuses a handshake has no open log for earlier pushes to wait
+                // in. Their credit must not be kept from other partitions while it is offline.
+                if matches!(phase, Phase::Handshake { .. }) {
+                    self.in_flight.clear();
+                }
                 self.ask(None, now + self.repeat_after);
                 return corrupt.map(Action::Verify);
             }
@@ -141,7 +153,7 @@ impl Stream {
         let Phase::Flowing(flow) = &mut self.phase else {
             return None;
         };
-        let mut credit = flow.reading.take_if(|_| read.stream == self.number)?;
+        let (mut credit, _) = flow.reading.take_if(|_| read.stream == self.number)?;
         match found.zip(log.epoch_at(read.from)) {
             Some(((base, next, bytes), epoch)) if base == flow.next => {
                 credit.resize(bytes);
@@ -178,7 +190,11 @@ impl Stream {
                     let message = question.unwrap_or(Message::Probe {
                         partition_epoch: turn.partition_epoch,
                     });
-                    turn.send(self.peer, Lane::Live, self.number, message, Vec::new());
+                    let batches = match message {
+                        Message::Reset { start } => wrap_producers(&turn.log.producers_before(start)),
+                        _ => Vec::new(),
+                    };
+                    turn.send(self.peer, Lane::Live, self.number, message, batches);
                     *send_at = turn.now + self.repeat_after;
                     self.repeat_after = (self.repeat_after * 2).min(LAST_REPEAT);
                 }
@@ -271,7 +287,7 @@ impl Flow {
                 .min(next_in_memory)
                 .min(turn.log.end_of_epoch(epoch).1);
             credit.resize(turn.limits.push_bytes as usize);
-            self.reading = Some(credit);
+            self.reading = Some((credit, turn.now));
             turn.actions.push(Action::Read(Read {
                 node: peer.node,
                 stream,

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -91,10 +92,12 @@ impl Broker {
         if !self.node.config.is_lone && self.node.config.controlled_shutdown {
             self.hand_over();
         }
+        self.node.is_stopping.store(true, Relaxed);
         self.listeners.iter().for_each(Bound::close);
         // Through the accepting shard, so that every connection it dealt out has arrived.
         on_every_shard(&self.mailboxes, async |context| {
             context.call(ShardId(0), async |_| ()).await;
+            context.coordinators.resign();
             shard::drain(context).await;
         });
         drop(self.publisher);

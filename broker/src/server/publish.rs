@@ -123,6 +123,9 @@ impl Publisher {
             context
                 .partitions
                 .adopt(context.post.here, &view, &context.view());
+            context
+                .coordinators
+                .update(&context.partitions, &view.image);
         });
         let view = self.view.clone();
         on_every_shard(&self.mailboxes, async move |context| context.set_view(view));

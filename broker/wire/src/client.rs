@@ -171,6 +171,12 @@ impl Client {
             })
     }
 
+    pub(crate) fn set_read_timeout(&self, timeout: Duration) -> Result<(), ClientError> {
+        self.stream
+            .set_read_timeout(Some(timeout))
+            .map_err(socket_error)
+    }
+
     fn read_frame(&mut self) -> Result<Bytes, ClientError> {
         let mut chunk = [0; 16 * 1024];
         loop {

@@ -5,6 +5,7 @@
 //! elements than the caller allowed. The guard itself allocates nothing, never panics, and
 //! recurses only as deep as the layout.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
@@ -13,6 +14,8 @@ use crate::layout::{Field, Kind, REQUESTS};
 
 /// Kafka's limit, which the compact encoding alone would not impose.
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// The client id follows the key, the version and the correlation id.
+const CLIENT_ID_START: usize = 8;
 const TAGGED_FIELDS: &str = "tagged fields";
 
 /// What the header of a well-formed request says.
@@ -28,6 +31,21 @@ pub struct Head {
     pub body_start: usize,
     /// Whether this version has compact lengths and tagged fields.
     pub flexible: bool,
+}
+
+impl Head {
+    /// The client id in `frame`, the request that this head came from.
+    ///
+    /// A null id reads as empty, and bytes that are not UTF-8 as replacement characters.
+    pub fn client_id<'a>(&self, frame: &'a [u8]) -> Cow<'a, str> {
+        let id = frame
+            .get(CLIENT_ID_START..self.body_start)
+            .and_then(<[u8]>::split_first_chunk)
+            .and_then(|(length, rest)| {
+                rest.get(..usize::try_from(i16::from_be_bytes(*length)).ok()?)
+            });
+        String::from_utf8_lossy(id.unwrap_or_default())
+    }
 }
 
 /// Why a frame must not be decoded.
@@ -159,10 +177,14 @@ impl<'a> Walk<'a> {
             Kind::Fixed(bytes) => return self.take(field, *bytes).map(drop),
             Kind::Struct(fields) => return self.structure(fields),
             Kind::String | Kind::NullableString => self.string_length(field)?,
-            Kind::NullableBytes | Kind::Array(_) | Kind::NullableArray(_) => self.length(field)?,
+            Kind::Bytes | Kind::NullableBytes | Kind::Array(_) | Kind::NullableArray(_) => {
+                self.length(field)?
+            }
         };
         match (kind, length) {
-            (Kind::String | Kind::Array(_), None) => Err(malformed(field, "must not be null")),
+            (Kind::String | Kind::Bytes | Kind::Array(_), None) => {
+                Err(malformed(field, "must not be null"))
+            }
             (_, None) => Ok(()),
             (Kind::String | Kind::NullableString, Some(bytes)) => self.text(field, bytes),
             (Kind::Array(element) | Kind::NullableArray(element), Some(count)) => {

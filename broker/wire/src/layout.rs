@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
 
-use Kind::{Array, Fixed, NullableArray, NullableBytes, NullableString, String, Struct};
+use Kind::{Array, Bytes, Fixed, NullableArray, NullableBytes, NullableString, String, Struct};
 
 pub(crate) struct Layout {
     pub(crate) api: ApiKey,
@@ -24,6 +24,7 @@ pub(crate) enum Kind {
     Fixed(usize),
     String,
     NullableString,
+    Bytes,
     NullableBytes,
     Array(&'static Kind),
     NullableArray(&'static Kind),
@@ -76,6 +77,7 @@ const I16: Kind = Fixed(2);
 const I32: Kind = Fixed(4);
 const I64: Kind = Fixed(8);
 const UUID: Kind = Fixed(16);
+const TOPIC_PARTITIONS: Kind = Struct(&[field("name", String), field("partitions", Array(&I32))]);
 
 /// Produce and Fetch come first, since the guard searches in order.
 #[rustfmt::skip]
@@ -208,5 +210,112 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("include_cluster_authorized_operations", BOOL),
         field("endpoint_type", I8).since(1),
         field("include_fenced_brokers", BOOL).since(2),
+    ] },
+    Layout { api: ApiKey::FindCoordinator, versions: 0..=4, body: &[
+        field("key", String).until(3),
+        field("key_type", I8).since(1),
+        field("coordinator_keys", Array(&String)).since(4),
+    ] },
+    Layout { api: ApiKey::JoinGroup, versions: 0..=9, body: &[
+        field("group_id", String),
+        field("session_timeout_ms", I32),
+        field("rebalance_timeout_ms", I32).since(1),
+        field("member_id", String),
+        field("group_instance_id", NullableString).since(5),
+        field("protocol_type", String),
+        field("protocols", Array(&Struct(&[
+            field("name", String),
+            field("metadata", Bytes),
+        ]))),
+        field("reason", NullableString).since(8),
+    ] },
+    Layout { api: ApiKey::SyncGroup, versions: 0..=5, body: &[
+        field("group_id", String),
+        field("generation_id", I32),
+        field("member_id", String),
+        field("group_instance_id", NullableString).since(3),
+        field("protocol_type", NullableString).since(5),
+        field("protocol_name", NullableString).since(5),
+        field("assignments", Array(&Struct(&[
+            field("member_id", String),
+            field("assignment", Bytes),
+        ]))),
+    ] },
+    Layout { api: ApiKey::Heartbeat, versions: 0..=4, body: &[
+        field("group_id", String),
+        field("generation_id", I32),
+        field("member_id", String),
+        field("group_instance_id", NullableString).since(3),
+    ] },
+    Layout { api: ApiKey::LeaveGroup, versions: 0..=5, body: &[
+        field("group_id", String),
+        field("member_id", String).until(2),
+        field("members", Array(&Struct(&[
+            field("member_id", String),
+            field("group_instance_id", NullableString),
+            field("reason", NullableString).since(5),
+        ]))).since(3),
+    ] },
+    Layout { api: ApiKey::OffsetCommit, versions: 2..=9, body: &[
+        field("group_id", String),
+        field("generation_id_or_member_epoch", I32),
+        field("member_id", String),
+        field("group_instance_id", NullableString).since(7),
+        field("retention_time_ms", I64).until(4),
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", I32),
+                field("committed_offset", I64),
+                field("committed_leader_epoch", I32).since(6),
+                field("committed_metadata", NullableString),
+            ]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::OffsetFetch, versions: 1..=9, body: &[
+        field("group_id", String).until(7),
+        field("topics", Array(&TOPIC_PARTITIONS)).until(1),
+        field("topics", NullableArray(&TOPIC_PARTITIONS)).since(2).until(7),
+        field("groups", Array(&Struct(&[
+            field("group_id", String),
+            field("member_id", NullableString).since(9),
+            field("member_epoch", I32).since(9),
+            field("topics", NullableArray(&TOPIC_PARTITIONS)),
+        ]))).since(8),
+        field("require_stable", BOOL).since(7),
+    ] },
+    Layout { api: ApiKey::OffsetDelete, versions: 0..=0, body: &[
+        field("group_id", String),
+        field("topics", Array(&TOPIC_PARTITIONS)),
+    ] },
+    Layout { api: ApiKey::DescribeGroups, versions: 0..=6, body: &[
+        field("groups", Array(&String)),
+        field("include_authorized_operations", BOOL).since(3),
+    ] },
+    Layout { api: ApiKey::ListGroups, versions: 0..=5, body: &[
+        field("states_filter", Array(&String)).since(4),
+        field("types_filter", Array(&String)).since(5),
+    ] },
+    Layout { api: ApiKey::DeleteGroups, versions: 0..=2, body: &[
+        field("groups_names", Array(&String)),
+    ] },
+    Layout { api: ApiKey::ConsumerGroupHeartbeat, versions: 0..=1, body: &[
+        field("group_id", String),
+        field("member_id", String),
+        field("member_epoch", I32),
+        field("instance_id", NullableString),
+        field("rack_id", NullableString),
+        field("rebalance_timeout_ms", I32),
+        field("subscribed_topic_names", NullableArray(&String)),
+        field("subscribed_topic_regex", NullableString).since(1),
+        field("server_assignor", NullableString),
+        field("topic_partitions", NullableArray(&Struct(&[
+            field("topic_id", UUID),
+            field("partitions", Array(&I32)),
+        ]))),
+    ] },
+    Layout { api: ApiKey::ConsumerGroupDescribe, versions: 0..=1, body: &[
+        field("group_ids", Array(&String)),
+        field("include_authorized_operations", BOOL),
     ] },
 ];

@@ -3,12 +3,15 @@
 //! A server passes each request through [`guard()`] before it decodes the body with
 //! `kafka-protocol`, and answers with [`encode_response`]. A client uses the blocking [`Client`],
 //! or drives its own sockets with [`encode_request`], [`split_frame`] and [`decode_response`].
+//! [`Group`] joins a consumer group and commits offsets.
 
 mod client;
 mod frame;
+mod group;
 mod guard;
 mod layout;
 
 pub use client::{Client, ClientError, Pending};
 pub use frame::{FrameError, decode_response, encode_request, encode_response, split_frame};
+pub use group::{Group, GroupError};
 pub use guard::{GuardError, Head, guard, served};

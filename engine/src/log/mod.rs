@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join3;
 
 use crate::disk::{Clock, Disk};
@@ -30,6 +31,7 @@ use crate::format::Batch;
 use crate::producers::{Appended, ProducerError};
 use crate::recovery::Recovered;
 use crate::segment;
+use crate::side_file::SideFile;
 use crate::signal::Signal;
 use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset};
@@ -83,8 +85,8 @@ pub struct Log<D: Disk> {
     config: LogConfig,
     state: RefCell<State<D::File>>,
     signal: Signal,
-    /// Keeps several readers from rebuilding the same index.
-    indexing: async_lock::Mutex<()>,
+    /// Keeps several readers from rebuilding the same index. A mutex would read the real clock.
+    indexing: async_lock::Semaphore,
 }
 
 impl<D: Disk + Clock> Log<D> {
@@ -95,7 +97,7 @@ impl<D: Disk + Clock> Log<D> {
         recovered: Recovered,
     ) -> Log<D> {
         let state = RefCell::new(State::new(recovered));
-        let (signal, indexing) = Default::default();
+        let (signal, indexing) = (Signal::default(), async_lock::Semaphore::new(1));
         Log {
             volume,
             folder,
@@ -190,6 +192,14 @@ impl<D: Disk + Clock> Log<D> {
         let mut state = self.state.borrow_mut();
         state.summary.committed = end.min(state.held);
         state.is_committed_saved = false;
+    }
+
+    /// What is known of the producers' batches below `start`, for
+    /// [`Store::reset`](crate::Store::reset) to begin another replica there.
+    pub fn producers_before(&self, start: Offset) -> Bytes {
+        let mut producers = self.state.borrow().summary.producers.clone();
+        producers.forget_from(start);
+        producers.encode()
     }
 
     /// The log's ends.

@@ -44,6 +44,13 @@ pub struct Slice<F> {
     pub reaches_end: bool,
 }
 
+impl<F> Slice<F> {
+    /// Reads the batches into memory.
+    pub async fn bytes<D: Disk<File = F>>(&self, disk: &D) -> std::io::Result<bytes::Bytes> {
+        crate::disk::files::read_all(disk, &self.file, self.position, self.length as usize).await
+    }
+}
+
 /// A record that was found by its timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -340,7 +347,7 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Loads or rebuilds the index of a rolled segment, which is synced since it isn't unsaved.
     async fn fetch_index(&self, base: Offset) -> Result<Rc<Index>, Error> {
-        let _turn = self.indexing.lock().await;
+        let _turn = self.indexing.acquire().await;
         if let Some(index) = self.resident_index(base) {
             return Ok(index);
         }

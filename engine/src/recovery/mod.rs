@@ -63,6 +63,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         };
         let start = summary.start();
         self.check_covered(&mut summary, &sizes)?;
+        self.remove_before(start, &sizes).await?;
 
         let mark = summary.end();
         let (mut index, rebuilt) = self.active_index(&summary, sizes[&mark.segment]).await?;
@@ -190,6 +191,23 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
+    /// Removes the segments that a reset has left below the checkpoint's start.
+    async fn remove_before(&self, start: Offset, sizes: &Sizes) -> Result<(), Error> {
+        if sizes.range(..start).next().is_some() {
+            // A process that was killed may not have synced the checkpoint's name.
+            self.sync_folder().await?;
+        }
+        for (&base, _) in sizes.range(..start) {
+            self.remove_segment(base).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_segment(&self, base: Offset) -> Result<(), Error> {
+        files::remove(&self.volume.disk, &segment::index_path(self.folder, base)).await?;
+        files::remove(&self.volume.disk, &segment::log_path(self.folder, base)).await
+    }
+
     /// The index of the active segment up to the mark, and whether its file has to be rewritten.
     async fn active_index(
         &self,
@@ -308,8 +326,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             .rev()
             .take_while(|(base, _)| **base > end.segment)
         {
-            files::remove(disk, &segment::index_path(self.folder, base)).await?;
-            files::remove(disk, &segment::log_path(self.folder, base)).await?;
+            self.remove_segment(base).await?;
         }
         // The index may cover bytes that are about to be replaced by others.
         files::remove(disk, &segment::index_path(self.folder, end.segment)).await?;

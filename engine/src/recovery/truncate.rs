@@ -6,8 +6,9 @@
 use super::Recovery;
 use crate::Offset;
 use crate::checkpoint::Summary;
-use crate::disk::{Clock, Disk, files};
+use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
+use crate::producers::Producers;
 use crate::segment::{Index, Segment, log_path};
 
 impl<D: Disk + Clock> Recovery<'_, D> {
@@ -40,21 +41,25 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.cut(summary.end(), &self.list_segments().await?).await
     }
 
-    /// Durably empties the log, producers and epochs included, and has it begin at `start`.
-    pub async fn reset(&self, start: Offset) -> Result<(), Error> {
-        let (disk, old_start) = (&self.volume.disk, self.run().await?.summary.start());
-        self.truncate(old_start).await?;
-        // Until the checkpoint names it, recovery takes the new segment for a torn tail, or
-        // passes it over.
+    /// Durably empties the log, and has it begin at `start` knowing only these producers.
+    ///
+    /// What is below `start` goes last. Were it cut first, a crash would leave a log whose end has
+    /// gone back, and which could give out committed offsets again.
+    pub async fn reset(&self, start: Offset, producers: Producers) -> Result<(), Error> {
+        let old_start = self.run().await?.summary.start();
+        self.truncate(start.max(old_start)).await?;
+        // Until the checkpoint names it, recovery removes the new segment, or takes it for a roll.
         let path = log_path(self.folder, start);
-        disk.create(&path).await.at("create", &path)?;
+        self.volume.disk.create(&path).await.at("create", &path)?;
         self.synced_file(start).await?;
         self.sync_folder().await?;
-        self.save(&Summary::empty(self.topic_id, start)).await?;
-        if start != old_start {
-            files::remove(disk, &log_path(self.folder, old_start)).await?;
-        }
-        self.sync_folder().await
+        let summary = Summary {
+            producers,
+            ..Summary::empty(self.topic_id, start)
+        };
+        self.save(&summary).await?;
+        // Recovery removes every other segment.
+        self.run().await.map(drop)
     }
 
     /// A summary of consecutive segments alone, up to `until`.

@@ -13,6 +13,7 @@ mod formats;
 mod history;
 mod producers;
 mod reading;
+mod replicas;
 mod resources;
 mod rig;
 mod simulation;

@@ -4,7 +4,6 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_executor::block_on;
-use kafka_protocol::messages::FindCoordinatorRequest;
 use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication,
 };
@@ -150,17 +149,9 @@ fn gzip_snappy_and_zstd_are_really_used() {
 
 /// librdkafka takes FindCoordinator 0 as the sign that a broker knows lz4.
 #[test]
-fn lz4_is_used_exactly_when_find_coordinator_is_advertised() {
-    let mut driver = Driver::start();
-    let advertised = driver
-        .client
-        .negotiate::<FindCoordinatorRequest>(0..=0)
-        .is_ok();
-    let stored = round_trip(&mut driver, &[("compression.type", "lz4")]);
-    assert_eq!(
-        stored.iter().any(|batch| batch.codec == Codec::Lz4),
-        advertised
-    );
+fn lz4_is_used_when_asked_for() {
+    let stored = round_trip(&mut Driver::start(), &[("compression.type", "lz4")]);
+    assert!(stored.iter().any(|batch| batch.codec == Codec::Lz4));
 }
 
 #[test]

@@ -23,8 +23,6 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 
-/// How often a long wait looks whether its client is still there.
-const HANG_UP_CHECK: Duration = Duration::from_millis(500);
 /// A waiting fetch keeps this much of the budget for each partition, unless a session covers them.
 const BYTES_A_PARTITION: usize = 16;
 const READ_COMMITTED: i8 = 1;
@@ -155,7 +153,11 @@ impl<'a> Gathering<'a> {
             })
         };
         let news = select_all(self.owners.iter().map(ask));
-        let first = match select(news, pin!(give_up(connection, deadline))).await {
+        let (time_up, hung_up) = (
+            pin!(compio::time::sleep_until(deadline)),
+            pin!(connection.hung_up()),
+        );
+        let first = match select(news, select(time_up, hung_up)).await {
             Either::Left(((outcomes, owner, _), _)) => Some((owner, outcomes)),
             Either::Right(_) => None,
         };
@@ -227,14 +229,5 @@ impl<'a> Gathering<'a> {
             }
         }
         bytes >= min_bytes || self.outcomes.is_empty()
-    }
-}
-
-async fn give_up(connection: &Connection, deadline: Instant) {
-    loop {
-        compio::time::sleep_until(deadline.min(Instant::now() + HANG_UP_CHECK)).await;
-        if Instant::now() >= deadline || connection.is_hung_up() {
-            return;
-        }
     }
 }

@@ -40,6 +40,9 @@ fn every_broker_key_of_kafka_is_known_and_its_default_accepted() {
                 );
             }
             Err(error) if secures => assert!(error.to_string().contains("no listener is secured")),
+            Err(error) if key == "group.consumer.migration.policy" => {
+                assert!(error.to_string().contains("only while it is empty"));
+            }
             Err(error) => assert!(!given && by_broker_key(key).is_some(), "{error}"),
         }
     }

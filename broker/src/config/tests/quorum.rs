@@ -92,7 +92,9 @@ fn warnings_fit_the_size_of_the_cluster() {
     let replicas = |count| format!("{NODE}{THREE}default.replication.factor={count}");
     assert_eq!(load(&replicas(3)).warnings(), [""; 0]);
     assert_one_warning(&replicas(4), &["exceeds this cluster's 3 voters"]);
-    let internal = load(&format!("{NODE}{THREE}offsets.topic.replication.factor=3"));
+    let internal = load(&format!(
+        "{NODE}{THREE}transaction.state.log.replication.factor=3"
+    ));
     assert!(internal.warnings()[0].ends_with("no effect in Penstock"));
 }
 

@@ -120,3 +120,28 @@ fn the_client_id_may_be_any_bytes() {
         Ok(request.len())
     );
 }
+
+#[test]
+fn the_client_id_is_read_as_text_whatever_was_sent() {
+    let cases: [(&[u8], &str); 4] = [
+        (&[0xff, 0xff], ""),
+        (&[0, 0], ""),
+        (&[0, 2, b'i', b'd'], "id"),
+        (&[0, 2, b'i', 0xff], "i\u{fffd}"),
+    ];
+    for (sent, expected) in cases {
+        // ApiVersions 3, whose header ends in tagged fields.
+        let request = [&[0, 18, 0, 3, 0, 0, 0, 7], sent, &[0, 1, 1, 0]].concat();
+        assert_eq!(guard(&request, 0).unwrap().client_id(&request), expected);
+    }
+}
+
+#[test]
+fn member_metadata_must_not_be_null() {
+    // A group, a timeout, a member and a type, then one nameless protocol.
+    let body = [&[0; 10][..], &[0, 0, 0, 1, 0, 0], &[0xff; 4]].concat();
+    assert_eq!(
+        cause(ApiKey::JoinGroup, 0, &body),
+        "`metadata` must not be null"
+    );
+}

@@ -42,6 +42,19 @@ pub fn sample(api: ApiKey, version: i16, seed: u64) -> Sample {
         ApiKey::InitProducerId => source.encode(init_producer_id),
         ApiKey::DescribeConfigs => source.encode(describe_configs),
         ApiKey::DescribeCluster => source.encode(describe_cluster),
+        ApiKey::FindCoordinator => source.encode(groups::find_coordinator),
+        ApiKey::JoinGroup => source.encode(groups::join_group),
+        ApiKey::SyncGroup => source.encode(groups::sync_group),
+        ApiKey::Heartbeat => source.encode(groups::heartbeat),
+        ApiKey::LeaveGroup => source.encode(groups::leave_group),
+        ApiKey::OffsetCommit => source.encode(groups::offset_commit),
+        ApiKey::OffsetFetch => source.encode(groups::offset_fetch),
+        ApiKey::OffsetDelete => source.encode(groups::offset_delete),
+        ApiKey::DescribeGroups => source.encode(groups::describe_groups),
+        ApiKey::ListGroups => source.encode(groups::list_groups),
+        ApiKey::DeleteGroups => source.encode(groups::delete_groups),
+        ApiKey::ConsumerGroupHeartbeat => source.encode(groups::consumer_group_heartbeat),
+        ApiKey::ConsumerGroupDescribe => source.encode(groups::consumer_group_describe),
         _ => panic!("{api:?} is served, so it needs a sample"),
     }
 }
@@ -64,6 +77,9 @@ macro_rules! message {
         message
     }};
 }
+
+// After the macro, which it uses.
+mod groups;
 
 impl Source {
     fn encode<R: Request>(mut self, build: fn(&mut Source) -> R) -> Sample {

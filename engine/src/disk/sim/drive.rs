@@ -218,6 +218,11 @@ impl Drive {
         faults.push((Target::Next(operation), fault));
     }
 
+    /// Calls off the faults that haven't struck yet.
+    pub fn forget_faults(&self) {
+        self.state.borrow_mut().faults.clear();
+    }
+
     /// Kills the process. Its operations never complete, and its tasks are the caller's to drop.
     pub fn kill(&self) {
         let state = &mut *self.state.borrow_mut();

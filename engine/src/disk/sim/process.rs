@@ -31,6 +31,17 @@ pub struct SimDisk {
 #[derive(Clone)]
 pub struct SimFile(Rc<Shared<Inode>>);
 
+impl SimFile {
+    /// What a socket that refers to these bytes would send now. Those that were cut off are zeros.
+    pub fn pages(&self, position: u64, length: u32) -> Vec<u8> {
+        let (inode, length) = (self.0.borrow(), length as usize);
+        let rest = inode.bytes().get(position as usize..).unwrap_or_default();
+        let mut bytes = rest[..length.min(rest.len())].to_vec();
+        bytes.resize(length, 0);
+        bytes
+    }
+}
+
 impl std::fmt::Debug for SimFile {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "SimFile({} bytes)", self.0.borrow().bytes().len())

@@ -26,6 +26,19 @@ fn every_version_of_api_versions_advertises_the_ranges_that_clients_need() {
         (ApiKey::InitProducerId, 0, 4),
         (ApiKey::DescribeConfigs, 1, 4),
         (ApiKey::DescribeCluster, 0, 2),
+        (ApiKey::FindCoordinator, 0, 4),
+        (ApiKey::JoinGroup, 0, 9),
+        (ApiKey::SyncGroup, 0, 5),
+        (ApiKey::Heartbeat, 0, 4),
+        (ApiKey::LeaveGroup, 0, 5),
+        (ApiKey::OffsetCommit, 2, 9),
+        (ApiKey::OffsetFetch, 1, 9),
+        (ApiKey::OffsetDelete, 0, 0),
+        (ApiKey::DescribeGroups, 0, 6),
+        (ApiKey::ListGroups, 0, 5),
+        (ApiKey::DeleteGroups, 0, 2),
+        (ApiKey::ConsumerGroupHeartbeat, 0, 1),
+        (ApiKey::ConsumerGroupDescribe, 0, 1),
     ];
     let mut driver = Driver::start();
     for version in 0..=4 {

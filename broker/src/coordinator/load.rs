@@ -1,0 +1,100 @@
+//! Rebuilds a coordinator from its partition's log.
+
+use std::rc::Rc;
+
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::format::{Batch, Scratch};
+use penstock_engine::{Error, LeaderEpoch, Log, Offset, ReadLimit};
+
+use crate::bell::Bell;
+use crate::group::Coordinator;
+use crate::partition::Partition;
+
+const READ_BYTES: u32 = 256 << 10;
+
+pub(super) enum LoadError {
+    /// The partition isn't being led here just now.
+    NotLeading,
+    Unreadable(String),
+}
+
+impl From<Error> for LoadError {
+    fn from(error: Error) -> LoadError {
+        match error {
+            Error::Stopped => LoadError::NotLeading,
+            other => LoadError::Unreadable(other.to_string()),
+        }
+    }
+}
+
+/// Replays the whole log once all of it is committed, the tail that an earlier leader or a failed
+/// write left included.
+pub(super) async fn load<D: Disk + Clock>(
+    coordinator: &mut Coordinator,
+    (partition, epoch): (&Partition<D>, LeaderEpoch),
+    disk: &D,
+) -> Result<(), LoadError> {
+    let bell = Rc::new(Bell::default());
+    let log = loop {
+        let log = partition
+            .log(epoch.0)
+            .await
+            .map_err(|_| LoadError::NotLeading)?;
+        if partition.high_watermark() >= log.ends().assigned {
+            break log;
+        }
+        partition.watch(partition.high_watermark(), &bell);
+        bell.heard().await;
+    };
+    let (mut next, end) = (log.ends().start, log.ends().assigned);
+    while next < end {
+        next = replay_some(coordinator, &log, disk, next, end).await?;
+    }
+    Ok(())
+}
+
+/// Replays the batches of one read, and gives the offset after them.
+async fn replay_some<D: Disk + Clock>(
+    coordinator: &mut Coordinator,
+    log: &Log<D>,
+    disk: &D,
+    mut next: Offset,
+    end: Offset,
+) -> Result<Offset, LoadError> {
+    let unreadable = |at: Offset, cause: &dyn ToString| {
+        LoadError::Unreadable(format!("at offset {at}: {}", cause.to_string()))
+    };
+    let slice = log
+        .read(next, end, ReadLimit::WholeBatches(READ_BYTES))
+        .await?
+        .ok_or(LoadError::NotLeading)?;
+    let mut bytes = slice
+        .bytes(disk)
+        .await
+        .map_err(|cause| unreadable(next, &cause))?;
+    let mut scratch = Scratch::default();
+    while next < slice.next_offset {
+        let Some(batch) = Batch::split(&mut bytes)
+            .ok()
+            .flatten()
+            .filter(|batch| batch.base_offset() == next)
+        else {
+            // If the damage is on the disk, this takes the replica out, and another leads.
+            log.verify(next, READ_BYTES).await;
+            return Err(unreadable(next, &"the batch is damaged"));
+        };
+        let mut outcome = Ok(());
+        let replay = |record: penstock_engine::format::Record<'_>| {
+            if outcome.is_ok() {
+                let replayed = coordinator.replay(record.key.unwrap_or_default(), record.value);
+                outcome = replayed.map_err(|cause| unreadable(record.offset, &cause));
+            }
+        };
+        batch
+            .for_each_record(&mut scratch, replay)
+            .map_err(|cause| unreadable(next, &cause))?;
+        outcome?;
+        next = batch.next_offset();
+    }
+    Ok(next)
+}

@@ -1,0 +1,170 @@
+//! The coordinator's entry points: each finds the groups that it concerns, and keeps their
+//! deadlines in order.
+
+use std::{
+    hash::{Hash, Hasher},
+    time::Duration,
+};
+
+use kafka_protocol::ResponseError as Code;
+use rand::{SeedableRng, rngs::StdRng};
+use rustc_hash::FxHasher;
+
+use super::{
+    Client, GroupSettings, Name, RecordError, Request, Token, Turn,
+    groups::{Group, Groups},
+    step::Step,
+    timers::Timers,
+};
+
+/// The groups of one partition of the offsets topic.
+pub(crate) struct Coordinator {
+    settings: GroupSettings,
+    random: StdRng,
+    pub(super) groups: Groups,
+    /// Each group's earliest deadline.
+    timers: Timers<Name>,
+    /// The version of the image that every group has seen, and a hash of its topics.
+    seen: Option<(u64, u64)>,
+}
+
+impl Coordinator {
+    /// Member ids come from `seed`, so no two coordinators of a partition may share one.
+    pub(crate) fn new(settings: GroupSettings, seed: u64) -> Coordinator {
+        Coordinator {
+            settings,
+            random: StdRng::seed_from_u64(seed),
+            groups: Groups::default(),
+            timers: Timers::default(),
+            seen: None,
+        }
+    }
+
+    /// Applies a stored record. After an error the coordinator must not be started.
+    pub(crate) fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        self.groups.replay(key, value)
+    }
+
+    /// Ends the replay, and starts every group's timers.
+    pub(crate) fn start(&mut self, turn: &mut Turn) {
+        self.each_group(turn, Group::start);
+        self.topics_changed(turn);
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        self.timers.next()
+    }
+
+    pub(crate) fn tick(&mut self, turn: &mut Turn) {
+        while let Some(id) = self.timers.pop(turn.now) {
+            self.with_group(&id, turn, Groups::tick);
+        }
+    }
+
+    /// Takes note of a new image. Unless topics came, went or grew, no group is visited.
+    pub(crate) fn topics_changed(&mut self, turn: &mut Turn) {
+        let before = self.seen.take();
+        if self.groups.0.is_empty() {
+            return;
+        }
+        let mut hasher = FxHasher::default();
+        for topic in turn.image.topics() {
+            (topic.id, topic.partitions.len()).hash(&mut hasher);
+        }
+        self.seen = Some((turn.image.version, hasher.finish()));
+        if before.is_none_or(|(_, hash)| hash != hasher.finish()) {
+            self.each_group(turn, Group::topics_changed);
+        }
+    }
+
+    pub(crate) fn handle(
+        &mut self,
+        token: Token,
+        client: &Client,
+        version: i16,
+        request: Request,
+        turn: &mut Turn,
+    ) {
+        // A request may use a topic that is gone again by the next image that is announced.
+        self.seen.take_if(|seen| seen.0 != turn.image.version);
+        let id = request.group_id().unwrap_or_default();
+        self.with_group(id, turn, |groups, step| {
+            if let Err(code) = serve(groups, (token, version), client, &request, step) {
+                step.reply(token, request.failure(version, code.code()));
+            }
+        });
+    }
+
+    fn with_group(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Groups, &mut Step)) {
+        let mut step = Step {
+            group_id: id,
+            settings: &self.settings,
+            random: &mut self.random,
+            turn,
+        };
+        act(&mut self.groups, &mut step);
+        match self.groups.0.get_key_value(id) {
+            Some((id, group)) => self.timers.set(id.clone(), group.deadline()),
+            None => self.timers.clear(id),
+        }
+    }
+
+    fn each_group(&mut self, turn: &mut Turn, act: fn(&mut Group, &mut Step)) {
+        for (id, group) in &mut self.groups.0 {
+            let mut step = Step {
+                group_id: id,
+                settings: &self.settings,
+                random: &mut self.random,
+                turn,
+            };
+            act(group, &mut step);
+            self.timers.set(id.clone(), group.deadline());
+        }
+    }
+}
+
+/// Answers or parks a request, unless it fails whole.
+fn serve(
+    groups: &mut Groups,
+    (token, version): (Token, i16),
+    client: &Client,
+    request: &Request,
+    step: &mut Step,
+) -> Result<(), Code> {
+    use Request::*;
+    let id = step.group_id;
+    let response = match request {
+        // Old consumers commit under the empty id, so the other requests take it.
+        Join(_) | Sync(_) | Heartbeat(_) | Leave(_) | DeleteOffsets(_) | DescribeConsumer(_)
+            if id.is_empty() =>
+        {
+            return Err(Code::InvalidGroupId);
+        }
+        Join(join) => return groups.join((token, version), client, join, step),
+        Sync(sync) => {
+            if version >= 5 && (sync.protocol_type.is_none() || sync.protocol_name.is_none()) {
+                return Err(Code::InconsistentGroupProtocol);
+            }
+            return groups.classic(id)?.sync(token, sync, step);
+        }
+        Heartbeat(heartbeat) => {
+            groups.classic(id)?.heartbeat(heartbeat, step)?;
+            request.success(version)
+        }
+        Leave(leave) => groups.leave(leave, version, step)?,
+        ConsumerHeartbeat(beat) => groups.consumer_heartbeat(beat, version, client, step),
+        Commit(commit) => groups.commit(commit, version, step),
+        DeleteOffsets(delete) => groups.delete_offsets(delete, step)?,
+        FetchOffsets(fetch) => groups.fetch_offsets(fetch)?,
+        Describe(_) => groups.describe(id, version),
+        DescribeConsumer(_) => groups.describe_consumers(step),
+        Delete(_) => {
+            groups.delete(step)?;
+            request.success(version)
+        }
+        List(list) => groups.list(list),
+    };
+    step.reply(token, response);
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! A group's committed offsets and their records. `requests` commits, fetches and deletes them.
+//!
+//! The value is Kafka's `OffsetCommitValue`. Version 4 holds the offset, leader epoch, metadata,
+//! commit time and, tagged, the topic's id. A commit with a retention of its own needs version 1:
+//! the offset, metadata, commit time and expiry time.
+
+mod requests;
+
+use std::collections::BTreeMap;
+
+use uuid::Uuid;
+
+use super::{
+    Name,
+    record::{Key, Reader, RecordError, Writer},
+    step::Step,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Committed {
+    offset: i64,
+    leader_epoch: i32,
+    metadata: Box<str>,
+    commit_ms: i64,
+    expire_ms: Option<i64>,
+    /// Nil after the replay of a version that lacks it, until the topic is next looked up.
+    topic_id: Uuid,
+}
+
+impl Committed {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = match self.expire_ms {
+            Some(_) => Writer::new(1, false),
+            None => Writer::new(4, true),
+        };
+        out.i64(self.offset);
+        if self.expire_ms.is_none() {
+            out.i32(self.leader_epoch);
+        }
+        out.string(&self.metadata);
+        out.i64(self.commit_ms);
+        match self.expire_ms {
+            Some(expire_ms) => out.i64(expire_ms),
+            None => out.end_with_tag(|out| out.uuid(self.topic_id)),
+        }
+        out.finish()
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Committed, RecordError> {
+        let (mut input, version) = Reader::value(value, 0..=4, 4)?;
+        Ok(Committed {
+            offset: input.i64()?,
+            leader_epoch: if version >= 3 { input.i32()? } else { -1 },
+            metadata: input.string()?.into(),
+            commit_ms: input.i64()?,
+            expire_ms: (version == 1).then(|| input.i64()).transpose()?,
+            topic_id: (input.end()?).map_or(Ok(Uuid::nil()), |mut tagged| tagged.uuid())?,
+        })
+    }
+}
+
+/// By topic and partition. Holds no topic without an offset.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Offsets(pub BTreeMap<Name, BTreeMap<i32, Committed>>);
+
+impl Offsets {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn set(&mut self, topic: &str, partition: i32, committed: Committed) {
+        match self.0.get_mut(topic) {
+            Some(partitions) => drop(partitions.insert(partition, committed)),
+            None => drop(self.0.insert(topic.into(), [(partition, committed)].into())),
+        }
+    }
+
+    /// Returns whether there was one.
+    pub fn remove(&mut self, topic: &str, partition: i32) -> bool {
+        let Some(partitions) = self.0.get_mut(topic) else {
+            return false;
+        };
+        let removed = partitions.remove(&partition).is_some();
+        if partitions.is_empty() {
+            self.0.remove(topic);
+        }
+        removed
+    }
+
+    /// Deletes the chosen offsets, and writes their deletion.
+    pub fn erase(&mut self, step: &mut Step, mut chosen: impl FnMut(&str, &mut Committed) -> bool) {
+        self.0.retain(|topic, partitions| {
+            for (partition, _) in partitions.extract_if(.., |_, one| chosen(topic, one)) {
+                step.write(Key::Offset(topic, partition), None);
+            }
+            !partitions.is_empty()
+        });
+    }
+
+    /// A topic that is merely missing keeps its offsets: this broker may not have heard of it yet.
+    pub fn erase_deleted_topics(&mut self, step: &mut Step) {
+        let image = step.turn.image;
+        self.erase(step, |name, committed| {
+            if committed.topic_id.is_nil()
+                && let Some(topic) = image.topic(name)
+            {
+                committed.topic_id = topic.id;
+            }
+            image.was_deleted(committed.topic_id)
+        });
+    }
+
+    /// Deletes the offsets of unused topics whose retention has passed, counted from their
+    /// commit or from `idle_since_ms`, whichever is later.
+    pub fn erase_expired(
+        &mut self,
+        idle_since_ms: Option<i64>,
+        is_used: impl Fn(&str) -> bool,
+        step: &mut Step,
+    ) {
+        let (now_ms, retention_ms) = (step.turn.unix_ms, step.settings.offsets_retention_ms);
+        self.erase(step, |topic, committed| {
+            let since_ms = committed.commit_ms.max(idle_since_ms.unwrap_or(i64::MIN));
+            let expire_ms = (committed.expire_ms).unwrap_or(since_ms.saturating_add(retention_ms));
+            now_ms >= expire_ms && !is_used(topic)
+        });
+    }
+}

@@ -1,0 +1,206 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::{
+    ResponseError as Code,
+    messages::{
+        GroupId, OffsetCommitRequest, OffsetDeleteRequest, OffsetDeleteResponse, TopicName,
+        offset_commit_request::OffsetCommitRequestPartition,
+        offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic},
+        offset_fetch_request::OffsetFetchRequestGroup,
+        offset_fetch_response::{
+            OffsetFetchResponseGroup, OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
+        },
+    },
+};
+
+use super::{Committed, Offsets};
+use crate::{
+    group::{
+        GroupSettings, Response,
+        classic::State,
+        groups::{Groups, Membership},
+        message::{commit_response, no_offset, text},
+        record::Key,
+        step::Step,
+    },
+    metadata::{Image, PartitionId},
+};
+
+/// The most that one commit may write. Each of its records repeats the group and the topic.
+const MAX_COMMIT_BYTES: usize = 8 << 20;
+/// About what a commit's record takes besides its strings.
+const RECORD_BYTES: usize = 64;
+
+fn find(image: &Image, topic: &str, index: i32) -> Option<PartitionId> {
+    let topic = image.topic(topic)?;
+    topic.partitions.get(usize::try_from(index).ok()?)?;
+    let topic = topic.id;
+    Some(PartitionId { topic, index })
+}
+
+fn metadata(partition: &OffsetCommitRequestPartition) -> &str {
+    partition.committed_metadata.as_deref().unwrap_or_default()
+}
+
+/// Kafka's limit counts Java's characters, whatever its name says.
+fn fits(metadata: &str, settings: &GroupSettings) -> bool {
+    metadata.len() <= i16::MAX as usize
+        && metadata.encode_utf16().count() <= settings.offset_metadata_max_bytes
+}
+
+impl Groups {
+    pub fn commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        version: i16,
+        step: &mut Step,
+    ) -> Response {
+        let (image, settings) = (step.turn.image, step.settings);
+        let mut known = Vec::new();
+        for topic in &request.topics {
+            for partition in &topic.partitions {
+                let id = find(image, &topic.name, partition.partition_index);
+                known.extend(id.map(|id| (topic.name.as_str(), id, partition)));
+            }
+        }
+        known.retain(|(_, _, partition)| fits(metadata(partition), settings));
+        let sizes = known.iter().map(|(topic, _, partition)| {
+            RECORD_BYTES + step.group_id.len() + topic.len() + metadata(partition).len()
+        });
+        let mut verdict = self.check_commit(request, version, known.iter().map(|one| one.1), step);
+        if verdict.is_ok() && sizes.sum::<usize>() > MAX_COMMIT_BYTES {
+            verdict = Err(Code::InvalidCommitOffsetSize);
+        }
+        if verdict.is_ok() && !known.is_empty() {
+            let group = self.get_or_create(step);
+            if let Membership::Classic(classic) = &mut group.membership {
+                classic.renew(&request.member_id, step);
+            }
+            let commit_ms = step.turn.unix_ms;
+            let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms != -1);
+            for (topic, id, partition) in known {
+                let committed = Committed {
+                    offset: partition.committed_offset,
+                    leader_epoch: partition.committed_leader_epoch,
+                    metadata: metadata(partition).into(),
+                    commit_ms,
+                    expire_ms: retention_ms.map(|ms| commit_ms.saturating_add(ms)),
+                    topic_id: id.topic,
+                };
+                step.write(Key::Offset(topic, id.index), Some(committed.encode()));
+                group.offsets.set(topic, id.index, committed);
+            }
+        }
+        commit_response(request, |topic, partition| match verdict {
+            _ if find(image, topic, partition.partition_index).is_none() => {
+                Code::UnknownTopicOrPartition.code()
+            }
+            Err(code) => code.code(),
+            Ok(()) if fits(metadata(partition), settings) => 0,
+            Ok(()) => Code::OffsetMetadataTooLarge.code(),
+        })
+    }
+
+    fn check_commit(
+        &self,
+        request: &OffsetCommitRequest,
+        version: i16,
+        partitions: impl Iterator<Item = PartitionId>,
+        step: &Step,
+    ) -> Result<(), Code> {
+        match self.membership(step.group_id) {
+            Some(Membership::Classic(group)) => group.check_commit(request),
+            Some(Membership::Consumer(group)) => group.check_commit(request, version, partitions),
+            None if request.generation_id_or_member_epoch < 0 => self.check_room(step),
+            None if version >= 9 => Err(Code::GroupIdNotFound),
+            None => Err(Code::IllegalGeneration),
+        }
+    }
+
+    pub fn fetch_offsets(&self, request: &OffsetFetchRequestGroup) -> Result<Response, Code> {
+        let id = request.group_id.as_str();
+        if let Some(Membership::Consumer(group)) = self.membership(id) {
+            let member_id = request.member_id.as_deref().unwrap_or_default();
+            group.check_fetch(member_id, request.member_epoch)?;
+        }
+        let none = Offsets::default();
+        let offsets = self.0.get(id).map_or(&none, |group| &group.offsets);
+        Ok(Response::FetchOffsets(
+            OffsetFetchResponseGroup::default()
+                .with_group_id(GroupId(text(id)))
+                .with_topics(offsets.fetch(request)),
+        ))
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        request: &OffsetDeleteRequest,
+        step: &mut Step,
+    ) -> Result<Response, Code> {
+        let group = self.0.get_mut(step.group_id).ok_or(Code::GroupIdNotFound)?;
+        if let Membership::Classic(classic) = &group.membership
+            && classic.state != State::Empty
+            && !classic.is_of_consumers()
+        {
+            return Err(Code::NonEmptyGroup);
+        }
+        let mut response = OffsetDeleteResponse::default();
+        for topic in &request.topics {
+            let name = topic.name.as_str();
+            let mut answer = OffsetDeleteResponseTopic::default().with_name(TopicName(text(name)));
+            for index in topic.partitions.iter().map(|one| one.partition_index) {
+                let mut outcome = OffsetDeleteResponsePartition::default();
+                if find(step.turn.image, name, index).is_none() {
+                    outcome.error_code = Code::UnknownTopicOrPartition.code();
+                } else if group.membership.subscribes_to(name) {
+                    outcome.error_code = Code::GroupSubscribedToTopic.code();
+                } else if group.offsets.remove(name, index) {
+                    step.write(Key::Offset(name, index), None);
+                }
+                answer.partitions.push(outcome.with_partition_index(index));
+            }
+            response.topics.push(answer);
+        }
+        Ok(Response::DeleteOffsets(response))
+    }
+}
+
+impl Offsets {
+    /// An offset that is asked for twice is sent once, or its metadata would multiply.
+    fn fetch(&self, request: &OffsetFetchRequestGroup) -> Vec<OffsetFetchResponseTopics> {
+        let answer = |name: &str, partitions| {
+            OffsetFetchResponseTopics::default()
+                .with_name(TopicName(text(name)))
+                .with_partitions(partitions)
+        };
+        let Some(topics) = &request.topics else {
+            let all = self.0.iter().map(|(name, partitions)| {
+                answer(name, partitions.iter().map(fetched).collect::<Vec<_>>())
+            });
+            return all.collect();
+        };
+        let mut sent = BTreeSet::new();
+        let named = topics.iter().map(|topic| {
+            let name = topic.name.as_str();
+            let stored = self.0.get(name);
+            let partitions = topic.partition_indexes.iter().filter_map(|&index| {
+                match stored.and_then(|stored| stored.get_key_value(&index)) {
+                    Some(found) => sent.insert((name, index)).then(|| fetched(found)),
+                    None => Some(no_offset(index)),
+                }
+            });
+            answer(name, partitions.collect())
+        });
+        named.collect()
+    }
+}
+
+fn fetched((&index, committed): (&i32, &Committed)) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions::default()
+        .with_partition_index(index)
+        .with_committed_offset(committed.offset)
+        .with_committed_leader_epoch(committed.leader_epoch)
+        .with_metadata(Some(text(&committed.metadata)))
+}

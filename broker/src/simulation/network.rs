@@ -1,0 +1,125 @@
+//! The links between nodes, and between each node and the quorum.
+//!
+//! A lane keeps its order, as a connection does. A link is cut one way at a time, and then either
+//! holds its messages back or drops them. In bad weather single messages are lost, hold their lane
+//! up, or come a second time long after.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use penstock_engine::disk::sim::SimFile;
+
+use super::cluster::Cluster;
+use super::ms;
+use super::plan::topic_of;
+use crate::metadata::NodeId;
+use crate::replication::{Envelope, Lane, Message, Records};
+
+/// The quorum's end of a link.
+pub(super) const QUORUM: NodeId = NodeId(0);
+
+#[derive(Clone, Copy, Debug)]
+struct Cut { until: Duration, drops: bool }
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// The chance of each kind of mishap to one message.
+    pub weather: Cell<f64>,
+    /// By sender and receiver.
+    cuts: RefCell<BTreeMap<(NodeId, NodeId), Cut>>,
+    /// Record bytes sent to each node.
+    pub pushed: RefCell<BTreeMap<NodeId, usize>>,
+    last_arrivals: RefCell<BTreeMap<(NodeId, NodeId, Lane), Duration>>,
+}
+
+impl Network {
+    /// Ends every cut. What a link has held back comes late, or never.
+    pub fn mend(&self) {
+        self.cuts.take();
+        self.last_arrivals.take();
+    }
+}
+
+impl Cluster {
+    pub fn cut(&self, link: (NodeId, NodeId), lasts: Duration, drops: bool) {
+        let until = self.now() + lasts;
+        self.network.cuts.borrow_mut().insert(link, Cut { until, drops });
+    }
+
+    /// How long a message sent now takes, and whether it arrives.
+    pub fn transit(&self, from: NodeId, to: NodeId, lane: Lane) -> (Duration, bool) {
+        let (now, weather) = (self.now(), self.network.weather.get());
+        let cut = self.network.cuts.borrow().get(&(from, to)).copied();
+        let cut = cut.filter(|cut| now < cut.until);
+        let mut arrival = cut.map_or(now, |cut| cut.until) + self.some_millis(0..=2);
+        if cut.is_some_and(|cut| cut.drops) || self.chance(weather) {
+            self.count("messages lost", 1);
+            return (arrival - now, false);
+        } else if self.chance(weather) {
+            self.count("messages delayed", 1);
+            arrival += self.some_millis(10..=400);
+        }
+        let mut last_arrivals = self.network.last_arrivals.borrow_mut();
+        let last = last_arrivals.entry((from, to, lane)).or_default();
+        *last = arrival.max(*last);
+        (*last - now, true)
+    }
+
+    /// When a second copy of a message arrives, if one does.
+    pub fn echo(&self) -> Option<Duration> {
+        self.chance(self.network.weather.get()).then(|| {
+            self.count("messages repeated", 1);
+            self.some_millis(1..=2500)
+        })
+    }
+
+    pub fn send(self: &Rc<Self>, to: NodeId, lane: Lane, envelope: Envelope, records: Records<SimFile>) {
+        let (from, size) = (envelope.from, records.size());
+        *self.network.pushed.borrow_mut().entry(to).or_default() += size;
+        self.count("messages sent", 1);
+ match (&records, envelope.message) {
+            (_, Message::Truncate { .. }) => self.count("truncations asked", 1),
+            (_, Message::Reset { .. }) => self.count("resets asked", 1),
+            (Records::Memory(_), _) => self.count("bytes pushed from memory", size),
+            (Records::Stored(_), _) => self.count("bytes pushed from files", size),
+        }
+        let (delay, arrives) = self.transit(from, to, lane);
+        if !arrives && lane != Lane::Answers && self.chance(0.3) {
+            self.after(ms(100), move |cluster| {
+                cluster.on_node(from, move |_, partitions| partitions.link_broke(to));
+            });
+        }
+        let message = Rc::new((envelope, records));
+        for delay in arrives.then_some(delay).into_iter().chain(self.echo()) {
+            let message = message.clone();
+            self.after(delay, move |cluster| {
+                cluster.on_node(to, move |cluster, partitions| {
+                    let (envelope, records) = &*message;
+                    let topic = topic_of(envelope.partition);
+                    let Envelope { leader_epoch, stream, message, .. } = envelope;
+                    cluster.note(format_args!("t{topic} {from}>{to} epoch {leader_epoch} stream {stream} {message:?}"));
+                    cluster.sample(topic, to);
+                    partitions.receive(envelope, bytes_now(records));
+                });
+            });
+        }
+    }
+}
+
+/// A socket refers to a file's pages, so the receiver gets what they hold when it reads.
+fn bytes_now(records: &Records<SimFile>) -> Bytes {
+    let mut bytes = Vec::new();
+    match records {
+        Records::Memory(batches) => {
+            for (header, records) in batches.iter().map(|batch| batch.parts()) {
+                bytes.extend_from_slice(header);
+                bytes.extend_from_slice(records);
+            }
+        }
+        Records::Stored(slice) => bytes = slice.file.pages(slice.position, slice.length),
+    }
+    bytes.into()
+}

@@ -1,0 +1,348 @@
+//! A machine, and the broker's process on it, which starts and stops as `server` has it do.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::future::poll_fn;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use futures_util::future::LocalBoxFuture;
+use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, SimFile, Task};
+use penstock_engine::{Store, StoreConfig};
+use uuid::Uuid;
+
+use super::cluster::Cluster;
+use super::ms;
+use super::plan::partition_id;
+use super::quorum::HEARTBEAT_INTERVAL;
+use crate::bell::Bell;
+use crate::controller::liveness::Event;
+use crate::mailbox::ShardId;
+use crate::metadata::{Command, Image, NodeId, Outcome, PartitionChange, Registration};
+use crate::partition::{Outside, Partition, Partitions, Site};
+use crate::replication::{Credits, Envelope, Lane, Records};
+use crate::view::View;
+
+pub(super) struct Node {
+    pub drive: Drive,
+    /// How many processes it has had, which is also the latest one's incarnation.
+    pub starts: Cell<u64>,
+    /// Whether the disk has been told to give errors.
+    pub has_failing_disk: Cell<bool>,
+    /// What the data folder says.
+    directory_id: Cell<u128>,
+    clean_epoch: Cell<Option<i64>>,
+    failed_syncs_seen: Cell<u64>,
+    has_power: Cell<bool>,
+    process: RefCell<Option<Rc<Process>>>,
+}
+
+#[derive(Default)]
+struct Process {
+    /// The latest that has reached it.
+    image: RefCell<Arc<Image>>,
+    image_bell: Bell,
+    view: RefCell<View>,
+    partitions: OnceCell<Partitions<SimDisk>>,
+    is_stopping: Cell<bool>,
+    is_closing: Cell<bool>,
+    tasks: RefCell<Vec<Task<()>>>,
+    /// `Some` while it is paused.
+    held_up: RefCell<Option<HeldUp>>,
+}
+
+#[derive(Default)]
+struct HeldUp {
+    tasks: Vec<Waker>,
+    arrivals: Vec<Box<dyn FnOnce()>>,
+}
+
+impl Node {
+    pub fn new(id: NodeId, clock: &SimClock, seed: u64) -> Node {
+        Node {
+            drive: Drive::new(clock, seed),
+            starts: Cell::new(0),
+            has_failing_disk: Cell::new(false),
+            directory_id: Cell::new((id.0 as u128) << 32),
+            clean_epoch: Cell::new(None),
+            failed_syncs_seen: Cell::new(0),
+            has_power: Cell::new(true),
+            process: RefCell::default(),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.borrow().is_some()
+    }
+
+    pub fn refuses_connections(&self) -> bool {
+        self.has_power.get() && !self.is_running()
+    }
+
+    /// The metadata that it would give a client.
+    pub fn image(&self) -> Option<Arc<Image>> {
+        Some(self.process()?.view.borrow().image.clone())
+    }
+
+    pub fn forget_process(&self) {
+        if let Some(process) = self.process.take() {
+            drop((process.tasks.take(), process.held_up.take()));
+        }
+    }
+
+    /// Gives it a disk with nothing on it. It must not be running.
+    pub fn empty_disk(&self) {
+        self.drive.names("/").iter().for_each(|name| self.drive.delete(format!("/{name}")));
+        self.directory_id.update(|id| id + 1);
+        self.clean_epoch.set(None);
+    }
+
+    fn process(&self) -> Option<Rc<Process>> {
+        self.process.borrow().clone()
+    }
+}
+
+/// A process that takes requests.
+pub(super) struct Serving(Rc<Process>);
+
+impl std::ops::Deref for Serving {
+    type Target = Partitions<SimDisk>;
+
+    fn deref(&self) -> &Partitions<SimDisk> {
+        self.0.partitions.get().expect("it serves")
+    }
+}
+
+impl Cluster {
+    pub fn partitions(&self, node: NodeId) -> Option<Serving> {
+        let process = self.node(node).process()?;
+        (process.partitions.get().is_some() && !process.is_closing.get()).then_some(Serving(process))
+    }
+
+    pub fn replica(&self, topic: usize, node: NodeId) -> Option<Rc<Partition<SimDisk>>> {
+        self.partitions(node)?.get(partition_id(topic)).ok()
+    }
+
+    /// Has a node handle something that has arrived, as soon as it isn't paused.
+    pub fn on_node(self: &Rc<Self>, node: NodeId, handle: impl FnOnce(&Rc<Cluster>, &Partitions<SimDisk>) + 'static) {
+        let Some(serving) = self.partitions(node) else {
+            return;
+        };
+        if let Some(held_up) = &mut *serving.0.held_up.borrow_mut() {
+            let cluster = self.clone();
+            return held_up.arrivals.push(Box::new(move || cluster.on_node(node, handle)));
+        }
+        handle(self, &serving);
+    }
+
+    /// Starts a task that is paused and killed with the node's process.
+    pub fn spawn_on(&self, node: NodeId, mut work: LocalBoxFuture<'static, ()>) {
+        let Some(process) = self.node(node).process() else {
+            return;
+        };
+        let gate = process.clone();
+        let task = self.task(poll_fn(move |task| {
+            if let Some(held_up) = &mut *gate.held_up.borrow_mut() {
+                held_up.tasks.push(task.waker().clone());
+                return Poll::Pending;
+            }
+            work.as_mut().poll(task)
+        }));
+        let mut tasks = process.tasks.borrow_mut();
+        tasks.retain(|task| !task.is_finished());
+        tasks.push(task);
+    }
+
+    pub fn take_image(&self, node: NodeId, image: Arc<Image>) {
+        let process = self.node(node).process();
+        if let Some(process) = process.filter(|process| process.image.borrow().version <= image.version) {
+            process.image.replace(image);
+            process.image_bell.ring();
+        }
+    }
+
+    /// Does nothing to a node that is running.
+    pub fn start(self: &Rc<Self>, id: NodeId) {
+        let node = self.node(id);
+        if node.is_running() {
+            return;
+        }
+        self.note(format_args!("node {id} starts"));
+        let process = Rc::new(Process::default());
+        node.process.replace(Some(process.clone()));
+        node.starts.update(|starts| starts + 1);
+        node.has_power.set(true);
+        self.publish(id);
+        self.spawn_on(id, Box::pin(self.clone().live(id, process)));
+    }
+
+    pub fn kill(self: &Rc<Self>, id: NodeId) {
+        if self.node(id).is_running() {
+            self.end_process(id);
+            self.after(ms(1), move |cluster| cluster.observe(Event::Disconnected(id)));
+        }
+    }
+
+    pub fn cut_power(&self, id: NodeId) {
+        self.end_process(id);
+        self.node(id).has_power.set(false);
+        self.node(id).drive.cut_power();
+        self.lose_unsynced(id);
+    }
+
+    pub fn pause(&self, id: NodeId) {
+        if let Some(process) = self.node(id).process() {
+            process.held_up.borrow_mut().get_or_insert_default();
+        }
+    }
+
+    pub fn resume(self: &Rc<Self>, id: NodeId) {
+        let Some(held_up) = self.node(id).process().and_then(|process| process.held_up.take()) else {
+            return;
+        };
+        held_up.tasks.into_iter().for_each(Waker::wake);
+        let arrive = || held_up.arrivals.into_iter().for_each(|arrival| arrival());
+        if self.chance(0.5) {
+            arrive();
+        } else {
+            self.after(ms(0), |_| arrive());
+        }
+    }
+
+    /// As SIGTERM does. The process ends by itself, unless its disk is stuck.
+    pub fn stop(self: &Rc<Self>, id: NodeId) {
+        let Some(serving) = self.partitions(id).filter(|serving| !serving.0.is_stopping.replace(true)) else {
+            return;
+        };
+        let cluster = self.clone();
+        let stop = async move {
+            let (deadline, epoch) = (cluster.now() + ms(150), serving.site.broker_epoch);
+            while !serving.prepare_to_leave() && cluster.now() < deadline {
+                cluster.sleep(ms(10)).await;
+            }
+            let handed_over = cluster.propose(id, Command::ShutDown { node: id, epoch });
+            cluster.within(ms(500), handed_over).await;
+            cluster.sleep(cluster.some_millis(0..=20)).await;
+            cluster.topics().for_each(|topic| cluster.sample(topic, id));
+            serving.0.is_closing.set(true);
+            if serving.close().await && serving.is_unblemished() {
+                cluster.count("clean stops finished", 1);
+                cluster.node(id).clean_epoch.set(Some(epoch));
+            }
+            cluster.kill(id);
+        };
+        self.spawn_on(id, Box::pin(stop));
+    }
+
+    pub fn is_stopping(&self, id: NodeId) -> bool {
+        self.node(id).process().is_some_and(|process| process.is_stopping.get())
+    }
+
+    fn end_process(&self, id: NodeId) {
+        self.note(format_args!("node {id} is down"));
+        let node = self.node(id);
+        self.topics().for_each(|topic| self.sample(topic, id));
+        node.forget_process();
+        node.drive.kill();
+        let failed_syncs = node.drive.counts().failed_syncs;
+        if node.failed_syncs_seen.replace(failed_syncs) < failed_syncs {
+            self.count("processes with a failed sync", 1);
+            self.lose_unsynced(id);
+        }
+    }
+
+    async fn live(self: Rc<Self>, id: NodeId, process: Rc<Process>) {
+        let epoch = self.register(id, &process).await;
+        let mut config = self.plan.config.clone();
+        config.node_id = id.0;
+        let beating = (self.clone(), process.clone());
+        self.spawn_on(id, Box::pin(async move {
+            loop {
+                beating.0.heartbeat(id, epoch, beating.1.image.borrow().version);
+                beating.0.sleep(HEARTBEAT_INTERVAL).await;
+            }
+        }));
+
+        let mut limits = StoreConfig::default();
+        limits.max_open_segments = config.max_open_segments;
+        limits.index_cache_bytes = config.index_cache_bytes;
+        limits.checkpoint_interval = config.checkpoint_interval;
+        limits.reserved_bytes = config.disk_reserved_bytes;
+        let drive = &self.node(id).drive;
+        let store = Store::new(drive.attach(), "/".into(), limits).await;
+        let wires = Box::new(Wires { cluster: Rc::downgrade(&self), node: id, epoch });
+        let mut site = Site::new(store, wires, (&config, 1), epoch);
+        (site.limits.push_bytes, site.limits.window_bytes) = (self.plan.push_bytes, self.plan.window_bytes);
+        site.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
+        let partitions = Partitions::new(site);
+        let (site, image) = (partitions.site.clone(), process.image.borrow().clone());
+        self.spawn_on(id, Box::pin(async move { site.store.run().await }));
+        partitions.sweep(drive.names("/"), image).await;
+
+        let partitions = process.partitions.get_or_init(|| partitions);
+        self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
+        while !process.is_closing.get() {
+            let view = process.view.borrow().advance(process.image.borrow().clone(), &config, 1);
+            self.note(format_args!("node {id} has image {}", view.image.version));
+            partitions.adopt(ShardId(0), &view, &process.view.borrow());
+            let version = view.image.version;
+            process.view.replace(view);
+            process.image_bell.until(|| process.image.borrow().version > version).await;
+        }
+    }
+
+    async fn register(self: &Rc<Self>, id: NodeId, process: &Process) -> i64 {
+        let node = self.node(id);
+        process.image_bell.heard().await;
+        loop {
+            let registration = Registration {
+                incarnation: Uuid::from_u128(node.starts.get().into()),
+                clean_epoch: node.clean_epoch.get(),
+                directory_id: Uuid::from_u128(node.directory_id.get()),
+                ..Registration::after(&process.image.borrow(), id)
+            };
+            let outcome = self.propose(id, Command::RegisterBroker(registration));
+            if let Some(Ok(Outcome::Registered { broker_epoch })) = self.within(ms(500), outcome).await {
+                process.image_bell.until(|| process.image.borrow().version >= broker_epoch as u64).await;
+                return broker_epoch;
+            }
+            self.sleep(ms(100)).await;
+        }
+    }
+
+    async fn apply_retention(self: Rc<Self>, id: NodeId) {
+        while self.plan.topics.iter().any(|topic| topic.retention_bytes.is_some()) {
+            self.sleep(self.plan.config.retention_check_interval).await;
+            if let Some(partitions) = self.partitions(id) {
+                partitions.for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
+            }
+        }
+    }
+}
+
+struct Wires {
+    cluster: Weak<Cluster>,
+    node: NodeId,
+    epoch: i64,
+}
+
+impl Wires {
+    fn cluster(&self) -> Rc<Cluster> {
+        self.cluster.upgrade().expect("the run isn't over")
+    }
+}
+
+impl Outside<SimFile> for Wires {
+    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<SimFile>) {
+        self.cluster().send(to, lane, envelope, records);
+    }
+
+    fn propose(&self, change: PartitionChange) {
+        let (node, epoch, changes) = (self.node, self.epoch, vec![change]);
+        drop(self.cluster().propose(node, Command::ChangePartitions { node, epoch, changes }));
+    }
+
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+        self.cluster().spawn_on(self.node, task);
+    }
+}
