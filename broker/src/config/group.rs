@@ -72,11 +72,11 @@ pub(super) fn resolve(values: &Values) -> Result<GroupSettings, ConfigError> {
         (CONSUMER_ASSIGNMENT, CONSUMER_MAX_ASSIGNMENT),
     ] {
         if values.number(lower) > values.number(upper) {
-            return Err(out_of_order(values, lower, "at most", upper));
+            return Err(out_of_order(values, lower, false, upper));
         }
     }
     if values.number(CONSUMER_HEARTBEAT) >= values.number(CONSUMER_SESSION) {
-        let error = out_of_order(values, CONSUMER_HEARTBEAT, "less than", CONSUMER_SESSION);
+        let error = out_of_order(values, CONSUMER_HEARTBEAT, true, CONSUMER_SESSION);
         return Err(error);
     }
     // The declared bounds make every cast exact.
@@ -104,13 +104,18 @@ pub(super) fn resolve(values: &Values) -> Result<GroupSettings, ConfigError> {
     })
 }
 
-fn out_of_order(values: &Values, lower: &Setting, relation: &str, upper: &Setting) -> ConfigError {
-    let (low, high) = (values.number(lower), values.number(upper));
-    let limit = values.about(upper, format!("is {high}"));
-    values.refuse(
-        lower,
-        format!("is {low}, and must be {relation} another setting: {limit}"),
-    )
+/// Blames the setting that was given, or the lower one if both were.
+fn out_of_order(values: &Values, lower: &Setting, strictly: bool, upper: &Setting) -> ConfigError {
+    let (blamed, relation, other) = match (values.given(lower), strictly) {
+        (Some(_), false) => (lower, "at most", upper),
+        (Some(_), true) => (lower, "less than", upper),
+        (None, false) => (upper, "at least", lower),
+        (None, true) => (upper, "more than", lower),
+    };
+    let (key, limit) = (other.broker.unwrap_or_default(), values.number(other));
+    let value = values.number(blamed);
+    let text = format!("is {value}, and must be {relation} {key}, which is {limit}");
+    values.refuse(blamed, text)
 }
 
 fn assignors(values: &Values) -> Result<Vec<Assignor>, ConfigError> {

@@ -32,15 +32,13 @@ fn write(step: &mut Step, key: ConsumerKey<'_>, fields: impl FnOnce(&mut Writer)
 impl ConsumerGroup {
     pub fn store_epoch(&self, step: &mut Step) {
         write(step, ConsumerKey::Epoch, |out| {
-            out.i32(self.epoch);
-            out.end_with_tag(|out| out.i64(self.topics_hash));
+            write_epoch(out, self.epoch, self.topics_hash);
         });
     }
 
     pub(super) fn store_target_epoch(&self, step: &mut Step) {
         write(step, ConsumerKey::TargetEpoch, |out| {
-            out.i32(self.target_epoch);
-            out.end_with_tag(|out| out.i64(self.target_ms));
+            write_epoch(out, self.target_epoch, self.target_ms);
         });
     }
 
@@ -54,7 +52,8 @@ impl ConsumerGroup {
             out.string(profile.pattern.as_deref().unwrap_or_default());
             out.i32(profile.rebalance_timeout_ms);
             out.nullable(profile.assignor.as_deref());
-            out.end();
+            // Without this null, Kafka would take it for a member of the classic protocol.
+            out.end_with_tag(|out| out.nullable(None));
         });
         self.set_profile(id, profile);
     }
@@ -202,6 +201,14 @@ fn read_partitions(input: &mut Reader<'_>, epoch: i32) -> Result<Holdings, Recor
             Ok(())
         })
         .map(|()| holdings)
+}
+
+fn write_epoch(out: &mut Writer, epoch: i32, tagged: i64) {
+    out.i32(epoch);
+    match tagged {
+        0 => out.end(),
+        _ => out.end_with_tag(|out| out.i64(tagged)),
+    }
 }
 
 fn read_epoch(input: &mut Reader<'_>) -> Result<(i32, i64), RecordError> {

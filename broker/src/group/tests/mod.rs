@@ -267,7 +267,7 @@ fn settings_that_cant_be_honoured_are_refused() {
         ),
         (
             "group.max.session.timeout.ms=5",
-            "group.min.session.timeout.ms is 6000",
+            "group.min.session.timeout.ms, which is 6000",
         ),
     ] {
         let error = Config::load(None, [], &[line.into()]).unwrap_err();
