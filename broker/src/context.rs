@@ -43,6 +43,8 @@ pub(crate) struct Node {
     pub fetch_session_slots: AtomicUsize,
     /// Set once leadership has been handed over, so that no heartbeat makes the broker active again.
     pub is_stopping: AtomicBool,
+    /// When the image that is being published came, in seconds from `started`, or `u64::MAX`.
+    publishing_since: AtomicU64,
     started: Instant,
     /// When each shard last showed that it runs, in seconds from `started`.
     pulses: Vec<AtomicU64>,
@@ -63,6 +65,7 @@ impl Node {
             connections,
             fetch_session_slots,
             is_stopping: AtomicBool::new(false),
+            publishing_since: AtomicU64::new(u64::MAX),
             started: Instant::now(),
             pulses,
         }
@@ -72,14 +75,28 @@ impl Node {
         self.pulses[shard.0].store(self.started.elapsed().as_secs(), Relaxed);
     }
 
-    /// A broker with a stuck shard stops its heartbeats, so that others take its partitions over.
+    /// Notes that an image is on its way to the shards, or has got there.
+    pub fn set_publishing(&self, is_publishing: bool) {
+        let since = if is_publishing {
+            self.started.elapsed().as_secs()
+        } else {
+            u64::MAX
+        };
+        self.publishing_since.store(since, Relaxed);
+    }
+
+    /// A broker that has a stuck shard, or can't get its metadata to one, stops its heartbeats, so
+    /// that others take its partitions over.
     pub fn is_healthy(&self) -> bool {
         let now = self.started.elapsed().as_secs();
+        let is_recent =
+            |moment: &AtomicU64| now.saturating_sub(moment.load(Relaxed)) <= STUCK_AFTER_SECONDS;
         !self.is_stopping.load(Relaxed)
             && self
                 .pulses
                 .iter()
-                .all(|pulse| now <= pulse.load(Relaxed) + STUCK_AFTER_SECONDS)
+                .chain([&self.publishing_since])
+                .all(is_recent)
     }
 }
 

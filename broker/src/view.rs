@@ -133,7 +133,7 @@ impl View {
     }
 }
 
-/// Coordinators' records are synced and kept, however their topic was created.
+/// Coordinators' records are synced, kept and given room, however their topic was created.
 fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
     if &*topic.name != OFFSETS_TOPIC {
         return config;
@@ -143,6 +143,7 @@ fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
         retention_bytes: None,
         retention_age: None,
         unclean_election: false,
+        uses_reserve: true,
         ..config
     }
 }

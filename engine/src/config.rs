@@ -50,6 +50,8 @@ pub struct LogConfig {
     pub retention_age: Option<Duration>,
     /// The least distance between index entries.
     pub index_interval_bytes: u32,
+    /// Whether appends may go on into the upper half of [`StoreConfig::reserved_bytes`].
+    pub uses_reserve: bool,
 }
 
 impl Default for LogConfig {
@@ -61,6 +63,7 @@ impl Default for LogConfig {
             retention_bytes: None,
             retention_age: None,
             index_interval_bytes: 4096,
+            uses_reserve: false,
         }
     }
 }

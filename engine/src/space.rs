@@ -17,6 +17,8 @@ const TRUSTED_FOR: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(crate) struct Space {
     granted: Cell<u64>,
+    /// The same for logs that may use part of the reserve.
+    granted_with_reserve: Cell<u64>,
     spent: Cell<u64>,
     /// Bytes that were accepted and aren't written yet, which the file system doesn't know of.
     unwritten: Cell<u64>,
@@ -26,9 +28,14 @@ pub(crate) struct Space {
 
 impl Space {
     /// Takes room for an append, or says that there is none.
-    pub fn take(&self, bytes: usize) -> bool {
+    pub fn take(&self, bytes: usize, uses_reserve: bool) -> bool {
         let spent = self.spent.get() + bytes as u64;
-        let fits = spent <= self.granted.get();
+        let granted = if uses_reserve {
+            &self.granted_with_reserve
+        } else {
+            &self.granted
+        };
+        let fits = spent <= granted.get();
         if fits {
             self.spent.set(spent);
             self.unwritten.update(|unwritten| unwritten + bytes as u64);
@@ -54,9 +61,13 @@ impl Space {
             );
             0
         });
-        let share = free.saturating_sub(config.reserved_bytes) / u64::from(config.sharers.max(1));
-        self.granted
-            .set(share.saturating_sub(unwritten + self.spent.get() - spent_before));
+        let taken = unwritten + self.spent.get() - spent_before;
+        let grant = |reserve| {
+            (free.saturating_sub(reserve) / u64::from(config.sharers.max(1))).saturating_sub(taken)
+        };
+        self.granted.set(grant(config.reserved_bytes));
+        self.granted_with_reserve
+            .set(grant(config.reserved_bytes / 2));
         self.spent.set(0);
     }
 

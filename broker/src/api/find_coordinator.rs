@@ -30,7 +30,8 @@ pub(super) async fn handle(
             .await
             .remove(0)
         {
-            Ok(()) | Err(Failure::Refused(Refusal::TopicExists(_))) => {}
+            Ok(()) => warn_if_fragile(context),
+            Err(Failure::Refused(Refusal::TopicExists(_))) => {}
             Err(failure) => {
                 context.complain(format_args!("can't create {OFFSETS_TOPIC}: {failure}"))
             }
@@ -82,6 +83,22 @@ pub(super) async fn handle(
     response
         .with_error_code(error_code)
         .with_error_message(error_message)
+}
+
+fn warn_if_fragile(context: &Context) {
+    let (config, view) = (context.config(), context.view());
+    let replicas = view
+        .image
+        .topic(OFFSETS_TOPIC)
+        .map(|topic| topic.partitions[0].replicas.len());
+    if let Some(replicas @ ..3) =
+        replicas.filter(|_| !config.is_lone && config.groups.offsets_replication_factor.is_none())
+    {
+        tracing::warn!(
+            "{OFFSETS_TOPIC} was created with {replicas} replica(s), as no more brokers have registered; \
+             offsets.topic.replication.factor makes it wait for more"
+        );
+    }
 }
 
 /// Nothing compacts this topic, so nothing may be deleted from it either.

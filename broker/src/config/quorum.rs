@@ -82,6 +82,17 @@ pub(super) fn resolve(
     for server in values.list(QUORUM_BOOTSTRAP) {
         servers.push(reachable(values, QUORUM_BOOTSTRAP, &server, &server)?);
     }
+    // Ignoring such a server would let this node, once wiped, form a second cluster.
+    let is_voter = |server: &&Address| voters.values().any(|voter| voter == *server);
+    if let Some(other) = servers
+        .iter()
+        .find(|server| !voters.is_empty() && !is_voter(server))
+    {
+        let text = format!(
+            "names {other}, which controller.quorum.voters doesn't; set only one of the two"
+        );
+        return Err(values.refuse(QUORUM_BOOTSTRAP, text));
+    }
     let seeds: Vec<_> = if voters.is_empty() {
         servers.retain(|server| !(votes && names_itself(server, listeners, host_name)));
         servers

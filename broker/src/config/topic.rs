@@ -29,6 +29,8 @@ pub(crate) struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub unclean_election: bool,
+    /// Whether its writes go on when clients' are refused for lack of room. No setting gives this.
+    pub uses_reserve: bool,
 }
 
 impl TopicConfig {
@@ -131,6 +133,7 @@ impl<'a> Layers<'a> {
             log_append_time: text(catalog::TIMESTAMP_TYPE) == "LogAppendTime",
             timestamp_before_max_ms: value(catalog::TIMESTAMP_BEFORE),
             timestamp_after_max_ms: value(catalog::TIMESTAMP_AFTER),
+            uses_reserve: false,
             unclean_election: text(catalog::UNCLEAN_ELECTION) == "true",
         }
     }

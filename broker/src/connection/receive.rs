@@ -54,8 +54,10 @@ impl<'a> Receiver<'a> {
     /// Reads from here on whatever the budget says, as a peer's credits bound what it sends, and
     /// allows for a push of the largest batch.
     pub fn trust_as_peer(&mut self) {
+        // Another node may allow larger requests, and a coordinator's batches come from none.
+        const LEAST_BATCH_LIMIT: usize = 100 << 20;
         const PUSH_MARGIN_BYTES: usize = 2 << 20;
-        self.max_request_bytes += PUSH_MARGIN_BYTES;
+        self.max_request_bytes = self.max_request_bytes.max(LEAST_BATCH_LIMIT) + PUSH_MARGIN_BYTES;
         let unread = self.buffer.len();
         self.charge = Charge::none(Rc::new(Budget::new(usize::MAX)));
         self.charge.add(unread);

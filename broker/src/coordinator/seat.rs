@@ -35,6 +35,8 @@ pub(super) struct Seat<D: Disk> {
     partition: Rc<Partition<D>>,
     /// `None` while loading.
     loaded: RefCell<Option<Loaded>>,
+    /// A load that lasts beyond this may be waiting for followers that it can't reach.
+    load_deadline: Cell<Duration>,
     has_ended: Cell<bool>,
     bell: Rc<Bell>,
 }
@@ -65,6 +67,7 @@ impl<D: Disk + Clock> Seat<D> {
             site,
             partition,
             loaded,
+            load_deadline: Cell::new(Duration::MAX),
             has_ended,
             bell,
         }
@@ -76,6 +79,7 @@ impl<D: Disk + Clock> Seat<D> {
         for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
             // No two loads may hand out the same member ids.
             let seed = FxBuildHasher.hash_one((seed, index, self.epoch, attempt));
+            self.load_deadline.set(disk.now() + settings.commit_timeout);
             let mut coordinator = Coordinator::new(settings.clone(), seed);
             match load(&mut coordinator, (&self.partition, self.epoch), disk).await {
                 Ok(()) if !self.has_ended.get() => {
@@ -112,7 +116,12 @@ impl<D: Disk + Clock> Seat<D> {
             _ if !self.partition.has_min_isr() && self.partition.open_log().is_some() => {
                 Err(Failure::NoCoordinator)
             }
-            loaded => loaded.ok_or(Failure::CoordinatorLoading),
+            Some(loaded) => Ok(loaded),
+            // Clients retry the one error here, and look for their coordinator after the other.
+            None if self.site.store.disk().now() < self.load_deadline.get() => {
+                Err(Failure::CoordinatorLoading)
+            }
+            None => Err(Failure::NoCoordinator),
         };
         match loaded {
             Err(failure) => respond(request.failure(version, failure.code())),
@@ -164,6 +173,7 @@ impl<D: Disk + Clock> Seat<D> {
             Poll::Ready(())
         })
         .await;
+        self.load_deadline.set(Duration::MAX);
         self.unload();
     }
 

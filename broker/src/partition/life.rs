@@ -45,8 +45,9 @@ impl<D: Disk + Clock> Partition<D> {
                 tracing::error!("partition {} is offline: {cause}", self.name);
                 self.set_status(Status::Offline(Failure::Storage));
                 self.withdraw(Trust::IfSynced, false).await;
- self.wait(|state| Progress::Continue(self.report(state, None, None))).await;
- true
+                self.wait(|state| Progress::Continue(self.report(state, None, None)))
+                    .await;
+                true
             }
         };
         self.wait(|_| Progress::Continue(None)).await;
@@ -164,7 +165,9 @@ impl<D: Disk + Clock> Partition<D> {
             self.bell.listen(task);
             let outcome = work.as_mut().poll(task);
             let disk = self.site.store.disk();
-            while outcome.is_pending() && alarm.has_rung(look(&mut self.state.borrow_mut()), disk, task) {}
+            while outcome.is_pending()
+                && alarm.has_rung(look(&mut self.state.borrow_mut()), disk, task)
+            {}
             outcome
         })
         .await
@@ -272,6 +275,7 @@ fn log_config(topic: &TopicConfig) -> LogConfig {
     config.segment_age = topic.segment_age;
     config.retention_bytes = topic.retention_bytes;
     config.retention_age = topic.retention_age;
+    config.uses_reserve = topic.uses_reserve;
     config.index_interval_bytes = topic.index_interval_bytes;
     config
 }

@@ -22,6 +22,8 @@ use crate::metadata::{Endpoint, Image, NodeId, Standing};
 use crate::replication::{Envelope, Lane, Records};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// After a long cut, TCP would wait up to two minutes between tries. A new connection doesn't.
+const UNACKNOWLEDGED_MS: u32 = 8000;
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 /// Credits bound the records on a connection. This bounds the small messages that pile up for a
 /// peer that has stopped reading.
@@ -182,5 +184,6 @@ fn connect(endpoint: &Endpoint) -> io::Result<(TcpStream, std::net::SocketAddr)>
     }
     let (socket, address) = outcome?;
     crate::connection::prepare(&socket)?;
+    rustix::net::sockopt::set_tcp_user_timeout(&socket, UNACKNOWLEDGED_MS)?;
     Ok((socket, address))
 }

@@ -13,13 +13,15 @@ use super::publish::{self, Message, Publisher, on_every_shard};
 use super::register::{commit, register};
 use crate::config::Config;
 use crate::context::{Context, Node};
-use crate::controller::{ControllerError, ControllerHandle};
+use crate::controller::ControllerHandle;
 use crate::data_dir::DataDir;
 use crate::mailbox::{Mailboxes, ShardId};
 use crate::metadata::Command;
 use crate::peer::Sent;
 use crate::shard::{self, Backend, Cores, Shard};
 
+/// How long a start waits for the cluster's other founders to register.
+const FORMING: Duration = Duration::from_secs(10);
 /// How long a stopping broker lets its followers take its last writes.
 const DRAIN: Duration = Duration::from_millis(150);
 /// And how long it then waits for the quorum to move its leaderships.
@@ -60,12 +62,15 @@ impl Broker {
         }
 
         // The default number of replicas depends on how many brokers there are.
+        let deadline = Instant::now() + FORMING;
         while !image.is_formed() {
-            image = inbox
-                .recv()
-                .ok()
-                .flatten()
-                .ok_or(ControllerError::Stopped)?;
+            let Ok(Some(later)) = inbox.recv_timeout(deadline - Instant::now()) else {
+                tracing::warn!(
+                    "a voter that founded the cluster has never registered, so new topics may get fewer replicas than they should"
+                );
+                break;
+            };
+            image = later;
         }
         let publisher = Publisher::new(node.clone(), mailboxes.clone()).start(image, images, inbox);
         let publisher =

@@ -100,6 +100,7 @@ impl Publisher {
             tracing::error!("stopping: another process has registered as node {id}");
             std::process::exit(1);
         }
+        self.node.set_publishing(true);
         if self
             .view
             .image
@@ -129,6 +130,7 @@ impl Publisher {
         });
         let view = self.view.clone();
         on_every_shard(&self.mailboxes, async move |context| context.set_view(view));
+        self.node.set_publishing(false);
         for shard in self.mailboxes.shards() {
             self.mailboxes
                 .send(shard, move |context| context.settle(version));

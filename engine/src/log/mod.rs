@@ -249,7 +249,11 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     fn enqueue(&self, state: &mut State<D::File>, batch: Batch) -> Result<(), AppendError> {
-        if !self.volume.space.take(batch.size()) {
+        if !self
+            .volume
+            .space
+            .take(batch.size(), self.config.uses_reserve)
+        {
             return Err(AppendError::DiskFull);
         }
         state.enqueue(batch, &self.config, self.volume.disk.unix_ms());

@@ -74,6 +74,23 @@ fn a_full_disk_still_starts_reads_and_deletes_and_then_writes_resume() {
 }
 
 #[test]
+fn a_log_that_uses_the_reserve_writes_when_others_are_refused_and_leaves_some() {
+    each_seed(5, |seed| {
+        let (rig, mut config) = (small_disk(seed), config(FlushPolicy::ALWAYS, 10_000));
+        let log = rig.open(&config);
+        fill_up(&rig, &log);
+        let held = log.ends().held;
+        rig.close(log);
+
+        config.uses_reserve = true;
+        let log = rig.open(&config);
+        fill_up(&rig, &log);
+        assert!(log.ends().held > held + 2);
+        assert!(rig.drive.used_bytes() < CAPACITY - 2000);
+    });
+}
+
+#[test]
 fn a_disk_that_fills_unforeseen_stops_the_log_until_it_is_opened_again() {
     each_rig(5, |rig| {
         let config = roomy(FlushPolicy::ALWAYS);

@@ -125,3 +125,12 @@ fn replication_settings_are_unset_until_given() {
                  auto.leader.rebalance.enable=false";
     assert_eq!(read(load(given)), (Some(1), Some(5), None));
 }
+
+#[test]
+fn a_bootstrap_server_that_is_no_listed_voter_is_refused() {
+    let servers = |list: &str| format!("{NODE}{THREE}controller.quorum.bootstrap.servers={list}");
+    assert_eq!(seeds(&servers("b:9093")), ["b:9093", "[::1]:9093"]);
+    let lines: Vec<String> = servers("b:9093,d:9093").lines().map(Into::into).collect();
+    let refusal = Config::load(None, [], &lines).unwrap_err().to_string();
+    assert!(refusal.contains("names d:9093"), "{refusal}");
+}

@@ -102,6 +102,7 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
                      message.timestamp.before.max.ms=8 unclean.leader.election.enable=true preallocate=true",
     );
     let expected = TopicConfig {
+        uses_reserve: false,
         flush_messages: Some(1),
         flush_interval: None,
         segment_bytes: 1024,
