@@ -23,8 +23,10 @@
 //! assert_eq!(history.check(0, &[]).lost(), 1);
 //! ```
 
+mod group;
 mod history;
 mod verdict;
 
+pub use group::{Commit, CommitOutcome, GroupHistory, GroupViolation, Tenure};
 pub use history::{Acks, History, Place, RecordId};
 pub use verdict::{Verdict, Violation};

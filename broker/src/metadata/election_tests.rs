@@ -14,8 +14,16 @@ impl Cluster {
         let mut cluster = Cluster(Image::default());
         (1..=3).for_each(|node| drop(cluster.register(node, |_| {})));
         let layout = Layout::Assigned(vec![(0, nodes(&[1, 2, 3]))]);
-        let topics = vec![NewTopic { id: TOPIC, name: "t".into(), layout, configs: BTreeMap::new() }];
-        cluster.apply(Command::CreateTopics { topics, max_partitions: 1 });
+        let topics = vec![NewTopic {
+            id: TOPIC,
+            name: "t".into(),
+            layout,
+            configs: BTreeMap::new(),
+        }];
+        cluster.apply(Command::CreateTopics {
+            topics,
+            max_partitions: 1,
+        });
         cluster
     }
 
@@ -54,13 +62,25 @@ impl Cluster {
     }
 
     fn fence(&mut self, node: i32) {
-        self.apply(Command::Fence { node: NodeId(node), epoch: self.epoch(node) });
+        self.apply(Command::Fence {
+            node: NodeId(node),
+            epoch: self.epoch(node),
+        });
     }
 
     fn request(&self, node: i32, change: Change) -> Command {
         let partition_epoch = self.partition().partition_epoch;
-        let changes = vec![PartitionChange { topic: TOPIC, index: 0, partition_epoch, change }];
-        Command::ChangePartitions { node: NodeId(node), epoch: self.epoch(node), changes }
+        let changes = vec![PartitionChange {
+            topic: TOPIC,
+            index: 0,
+            partition_epoch,
+            change,
+        }];
+        Command::ChangePartitions {
+            node: NodeId(node),
+            epoch: self.epoch(node),
+            changes,
+        }
     }
 
     fn ask(&mut self, node: i32, change: Change) {
@@ -68,12 +88,27 @@ impl Cluster {
     }
 
     fn isr(&self, members: &[i32]) -> Change {
-        Change::Isr(members.iter().map(|node| (NodeId(*node), self.epoch(*node))).collect())
+        Change::Isr(
+            members
+                .iter()
+                .map(|node| (NodeId(*node), self.epoch(*node)))
+                .collect(),
+        )
     }
 
     fn report(&mut self, node: i32, (epoch, offset): (i32, i64), syncs_all: bool) {
-        let log = Some(LogEnd { epoch: Some(LeaderEpoch(epoch)), offset: Offset(offset) });
-        self.ask(node, Change::Report(Report { log, syncs_all, allows_unclean: false }));
+        let log = Some(LogEnd {
+            epoch: Some(LeaderEpoch(epoch)),
+            offset: Offset(offset),
+        });
+        self.ask(
+            node,
+            Change::Report(Report {
+                log,
+                syncs_all,
+                allows_unclean: false,
+            }),
+        );
     }
 }
 
@@ -87,8 +122,14 @@ fn a_repeated_registration_changes_nothing_and_a_delayed_one_is_refused() {
     let first = Command::RegisterBroker(Registration::after(&cluster.0, NodeId(1)));
     let outcome = cluster.apply(first.clone());
     let partition = cluster.partition().clone();
-    assert_eq!((partition.leader, partition.leader_epoch), (Some(NodeId(2)), LeaderEpoch(1)));
-    assert_eq!((cluster.apply(first.clone()), cluster.partition()), (outcome, &partition));
+    assert_eq!(
+        (partition.leader, partition.leader_epoch),
+        (Some(NodeId(2)), LeaderEpoch(1))
+    );
+    assert_eq!(
+        (cluster.apply(first.clone()), cluster.partition()),
+        (outcome, &partition)
+    );
 
     cluster.register(1, |_| {});
     assert_eq!(cluster.apply(first), Outcome::NotRegistered);
@@ -100,14 +141,20 @@ fn another_folder_takes_a_node_id_only_once_its_holder_is_fenced() {
     let elsewhere = |new: &mut Registration| new.directory_id = Uuid::max();
     assert_eq!(cluster.register(1, elsewhere), Outcome::NotRegistered);
     cluster.fence(1);
-    assert!(matches!(cluster.register(1, elsewhere), Outcome::Registered { .. }));
+    assert!(matches!(
+        cluster.register(1, elsewhere),
+        Outcome::Registered { .. }
+    ));
 }
 
 #[test]
 fn trust_follows_how_a_broker_stopped_and_never_rises() {
     let mut cluster = Cluster::new();
     [3, 2].into_iter().for_each(|node| cluster.fence(node));
-    assert_eq!((cluster.trust(3), cluster.trust(2)), (None, Some(Trust::Whole)));
+    assert_eq!(
+        (cluster.trust(3), cluster.trust(2)),
+        (None, Some(Trust::Whole))
+    );
     let clean = |new: &mut Registration| new.clean_epoch = new.previous_epoch;
     let first = cluster.epoch(2);
     cluster.register(2, clean);
@@ -129,7 +176,10 @@ fn only_the_leader_changes_the_isr_and_a_refused_request_is_spent() {
     cluster.fence(3);
     let growth = cluster.request(1, cluster.isr(&[1, 2, 3]));
     cluster.apply(growth.clone());
-    cluster.apply(Command::Unfence { node: NodeId(3), epoch: cluster.epoch(3) });
+    cluster.apply(Command::Unfence {
+        node: NodeId(3),
+        epoch: cluster.epoch(3),
+    });
     cluster.apply(growth);
     assert_eq!(cluster.partition().isr, nodes(&[1, 2]));
     cluster.ask(1, cluster.isr(&[1, 2, 3]));

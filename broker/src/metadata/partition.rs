@@ -5,7 +5,7 @@
 //! - Below `min_isr` members nothing more is committed. So a replica whose removal leaves fewer
 //!   than that still has every committed record, and stays *eligible* until the minimum is regained.
 //! - A leader is replaced from the ISR. When that is empty, the replicas report their logs, and the
-//!   reports are compared.
+//!   reports are compared. A report gives only what its replica holds.
 
 use std::collections::BTreeMap;
 
@@ -198,10 +198,16 @@ impl Partition {
                 // Until the minimum is regained, those that were compared are still worth waiting
                 // for, should the winner's disk fail. What the others have is given up.
                 let was_compared = |node: &NodeId| {
-                    is_active(brokers, *node) && self.reports.get(node).is_some_and(|report| report.log.is_some())
+                    is_active(brokers, *node)
+                        && self
+                            .reports
+                            .get(node)
+                            .is_some_and(|report| report.log.is_some())
                 };
                 self.eligible.retain(|node, _| was_compared(node));
-                self.eligible.values_mut().for_each(|trust| *trust = Trust::Suspect);
+                self.eligible
+                    .values_mut()
+                    .for_each(|trust| *trust = Trust::Suspect);
             }
         }
     }

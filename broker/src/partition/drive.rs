@@ -124,7 +124,10 @@ impl<D: Disk + Clock> Partition<D> {
         let Some(leader) = state.metadata.leader else {
             // Only what is held counts: the rest could be lost by a replica that is then trusted.
             let offset = log.ends().held;
-            let end = LogEnd { epoch: log.epoch_at(offset + -1), offset };
+            let end = LogEnd {
+                epoch: log.epoch_at(offset + -1),
+                offset,
+            };
             return self.report(state, Some(end), Some(config));
         };
         if let Some(message) = state.follower.poll(log) {
@@ -143,8 +146,14 @@ impl<D: Disk + Clock> Partition<D> {
     /// Tells the leader that this replica's log is offline.
     pub(super) fn refuse(&self, state: &State<D>, envelope: &Envelope) {
         if state.metadata.leader == Some(envelope.from) {
-            let to = (Peer::of(envelope.from, &self.site.image.borrow()), Lane::Answers);
-            let (on, message) = ((envelope.leader_epoch, envelope.stream), Message::Broken { corrupt: None });
+            let to = (
+                Peer::of(envelope.from, &self.site.image.borrow()),
+                Lane::Answers,
+            );
+            let (on, message) = (
+                (envelope.leader_epoch, envelope.stream),
+                Message::Broken { corrupt: None },
+            );
             self.send(to, on, message, Records::Memory(Vec::new()));
         }
     }
@@ -183,12 +192,12 @@ impl<D: Disk + Clock> Partition<D> {
         &self,
         state: &mut State<D>,
         log: Option<LogEnd>,
- config: Option<&TopicConfig>,
+        config: Option<&TopicConfig>,
     ) -> Option<Duration> {
         let report = Report {
             log,
             syncs_all: config.is_some_and(|config| !config.is_lazy()),
- allows_unclean: config.is_some_and(|config| config.unclean_election),
+            allows_unclean: config.is_some_and(|config| config.unclean_election),
         };
         let is_known = state.metadata.reports.get(&self.site.node) == Some(&report);
         (state.metadata.leader.is_none() && !is_known)

@@ -10,11 +10,12 @@ mod drive;
 mod folders;
 mod life;
 mod site;
+mod state;
 mod table;
 mod waiting;
 
 use std::cell::RefCell;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,13 +26,13 @@ use penstock_engine::format::Batch;
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
 pub(crate) use self::site::{Outside, Site};
+use self::state::{Backlog, Fate, MAX_BACKLOG_BYTES, State, Status};
 pub(crate) use self::table::Partitions;
-use self::waiting::Waiting;
 pub(crate) use self::waiting::{Acknowledge, Stored};
 use crate::bell::Bell;
 use crate::failure::Failure;
-use crate::metadata::{self, NodeId, PartitionId};
-use crate::replication::{Action, Envelope, Follower, Leader, Step, Surgery};
+use crate::metadata::{self, PartitionId};
+use crate::replication::{Envelope, Follower, Leader, Step};
 
 /// When a producer wants its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,42 +41,6 @@ pub(crate) enum Acks {
     Leader,
     /// When every in-sync replica does, or else after this long.
     All { timeout: Duration },
-}
-
-/// Requests wait for a log that is opening, within these bounds. Beyond them they are told to try
-/// again, so that one long recovery holds up neither the budget nor a fetch's other partitions.
-const MAX_BACKLOG_BYTES: usize = 16 << 20;
-const MAX_OPENING_WAIT: Duration = Duration::from_secs(3);
-
-struct Backlog {
-    appends: Vec<(Batch, Acks, Acknowledge)>,
-    bytes: usize,
-    readers_wait_until: Duration,
-}
-
-impl Backlog {
-    fn new(now: Duration) -> Backlog {
-        Backlog {
-            appends: Vec::new(),
-            bytes: 0,
-            readers_wait_until: now + MAX_OPENING_WAIT,
-        }
-    }
-}
-
-enum Status<D: Disk> {
-    /// Being created, recovered or truncated. Appends wait here, in order.
-    Opening(Backlog),
-    Online(Rc<Log<D>>),
-    Offline(Failure),
-}
-
-/// What the shard wants of a partition's task.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Serve,
-    Close,
-    Delete,
 }
 
 pub(crate) struct Partition<D: Disk> {
@@ -90,26 +55,6 @@ pub(crate) struct Partition<D: Disk> {
     opened: Event,
 }
 
-struct State<D: Disk> {
-    metadata: metadata::Partition,
-    status: Status<D>,
-    fate: Fate,
-    /// There is one while the log is open and the metadata names this broker.
-    leader: Option<Leader>,
-    follower: Follower,
-    /// Asked for by the leader, and not yet begun.
-    surgery: Option<Surgery>,
-    actions: Vec<Action>,
-    high_watermark: Offset,
-    awaiting_held: Waiting,
-    awaiting_commit: Waiting,
-    /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
-    watchers: Vec<Weak<Bell>>,
-    /// The partition epoch at which this replica last asked something of the quorum, other than as
-    /// its leader, and when it may ask again.
-    petition: Option<(i32, Duration)>,
-}
-
 impl<D: Disk + Clock> Partition<D> {
     fn new(
         id: PartitionId,
@@ -117,20 +62,7 @@ impl<D: Disk + Clock> Partition<D> {
         site: Rc<Site<D>>,
         metadata: metadata::Partition,
     ) -> Partition<D> {
-        let state = State {
-            metadata,
-            status: Status::Opening(Backlog::new(site.now())),
-            fate: Fate::Serve,
-            leader: None,
-            follower: Follower::default(),
-            surgery: None,
-            actions: Vec::new(),
-            high_watermark: Offset(0),
-            awaiting_held: Waiting::default(),
-            awaiting_commit: Waiting::default(),
-            watchers: Vec::new(),
-            petition: None,
-        };
+        let state = State::new(metadata, site.now());
         Partition {
             id,
             name,
@@ -412,58 +344,5 @@ impl<D: Disk + Clock> Partition<D> {
             }
         }
         self.opened.notify(usize::MAX);
-    }
-}
-
-impl<D: Disk> State<D> {
-    fn log(&self) -> Option<&Rc<Log<D>>> {
-        match &self.status {
-            Status::Online(log) => Some(log),
-            _ => None,
-        }
-    }
-
-    /// The log if `me` leads, why not if it doesn't, and `None` while the leader's log opens.
-    fn leading_log(&self, me: NodeId) -> Option<Result<&Rc<Log<D>>, Failure>> {
-        match &self.status {
-            _ if self.metadata.leader != Some(me) => Some(Err(Failure::NotLeader)),
-            Status::Opening(_) => None,
-            Status::Online(log) => {
-                Some(self.leader.as_ref().map(|_| log).ok_or(Failure::NotLeader))
-            }
-            Status::Offline(failure) => Some(Err(failure.clone())),
-        }
-    }
-
-    fn offline_failure(&self) -> Failure {
-        if self.fate == Fate::Serve && self.surgery.is_none() {
-            Failure::Storage
-        } else {
-            Failure::NotLeader
-        }
-    }
-
-    fn step_down(&mut self, failure: &Failure) {
-        self.leader = None;
-        self.actions.clear();
-        if let Status::Opening(backlog) = &mut self.status {
-            backlog.bytes = 0;
-            for (_, _, acknowledge) in backlog.appends.drain(..) {
-                acknowledge(Err(failure.clone()));
-            }
-        }
-        self.awaiting_held.fail(failure);
-        self.awaiting_commit.fail(failure);
-        self.ring_watchers();
-    }
-
-    fn ring_watchers(&mut self) {
-        for bell in self
-            .watchers
-            .drain(..)
-            .filter_map(|watcher| watcher.upgrade())
-        {
-            bell.ring();
-        }
     }
 }

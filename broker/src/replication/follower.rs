@@ -118,7 +118,9 @@ impl Follower {
             Phase::Adrift => return Step::Nothing,
             Phase::Positioned => None,
             // An empty push can be overtaken when the stream changes lane.
-            Phase::Matched { end, .. } if push.base == push.next && push.next < end => return Step::Nothing,
+            Phase::Matched { end, .. } if push.base == push.next && push.next < end => {
+                return Step::Nothing;
+            }
             Phase::Matched { acked, .. } => acked,
         };
         if push.base != log.ends().assigned {

@@ -115,7 +115,9 @@ impl Leader {
     }
 
     pub fn is_handing_over(&self, now: Duration) -> bool {
-        self.hand_over.is_some_and(|(begins_at, has_begun)| has_begun && now < begins_at + DRAIN + HANDING_OVER)
+        self.hand_over.is_some_and(|(begins_at, has_begun)| {
+            has_begun && now < begins_at + DRAIN + HANDING_OVER
+        })
     }
 
     /// Whether a batch of this size should be passed to [`Leader::appended`].
@@ -213,7 +215,10 @@ impl Leader {
         }
 
         if overslept {
-            self.streams.iter_mut().filter_map(Stream::reading_since).for_each(|since| *since = now);
+            self.streams
+                .iter_mut()
+                .filter_map(Stream::reading_since)
+                .for_each(|since| *since = now);
         }
 
         let mut deadline = self.govern(now, ends.assigned, actions);
@@ -271,7 +276,11 @@ impl Leader {
     /// to lag.
     fn resigns_at(&mut self) -> Option<Duration> {
         let patience = self.limits.max_lag / 2;
-        let oldest_read = self.streams.iter_mut().filter_map(Stream::reading_since).min();
+        let oldest_read = self
+            .streams
+            .iter_mut()
+            .filter_map(Stream::reading_since)
+            .min();
         let by_read = oldest_read.map(|since| since.saturating_add(patience));
         earlier(by_read, self.own_lag.due(patience)).filter(|_| self.partition.isr.len() > 1)
     }

@@ -90,7 +90,9 @@ impl<F> Records<F> {
 /// Puts the state of a log's producers in a batch of one record, which is never stored. Without it
 /// a replica that began after retention had deleted a batch would take its retry for a new one.
 pub(super) fn wrap_producers(producers: &[u8]) -> Vec<Batch> {
-    let mut bytes = BatchBuilder::new(Compression::None).push(0, None, Some(producers)).finish();
+    let mut bytes = BatchBuilder::new(Compression::None)
+        .push(0, None, Some(producers))
+        .finish();
     Vec::from_iter(Batch::split(&mut bytes).ok().flatten())
 }
 

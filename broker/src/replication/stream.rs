@@ -97,12 +97,18 @@ impl Stream {
     /// When the read that is under way began, unless it is one that the throttle may hold up.
     pub fn reading_since(&mut self) -> Option<&mut Duration> {
         match &mut self.phase {
-            Phase::Flowing(Flow { lane: Lane::Live, reading: Some((_, since)), .. }) => Some(since),
+            Phase::Flowing(Flow {
+                lane: Lane::Live,
+                reading: Some((_, since)),
+                ..
+            }) => Some(since),
             _ => None,
         }
     }
 
-    pub fn receive(&mut self, number: u64,
+    pub fn receive(
+        &mut self,
+        number: u64,
         message: Message,
         log: &impl Shape,
         now: Duration,
@@ -191,7 +197,9 @@ impl Stream {
                         partition_epoch: turn.partition_epoch,
                     });
                     let batches = match message {
-                        Message::Reset { start } => wrap_producers(&turn.log.producers_before(start)),
+                        Message::Reset { start } => {
+                            wrap_producers(&turn.log.producers_before(start))
+                        }
                         _ => Vec::new(),
                     };
                     turn.send(self.peer, Lane::Live, self.number, message, batches);

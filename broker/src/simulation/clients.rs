@@ -40,7 +40,8 @@ impl Belief {
         if self.leader.is_none() {
             let asked = cluster.rng().usize(..cluster.nodes.len());
             let image = cluster.nodes[asked].image()?;
-            let partition = partition_in(&image, topic).filter(|partition| partition.leader_epoch >= self.epoch)?;
+            let partition = partition_in(&image, topic)
+                .filter(|partition| partition.leader_epoch >= self.epoch)?;
             (self.leader, self.epoch) = (partition.leader, partition.leader_epoch);
         }
         self.leader
@@ -67,7 +68,18 @@ pub(super) struct Producer {
 impl Producer {
     pub fn new(cluster: &Rc<Cluster>, topic: usize, id: u32, acks: Acks) -> Producer {
         let (belief, epoch, sequence, numbered, acknowledged_in, in_flight) = Default::default();
-        Producer { cluster: cluster.clone(), topic, id, acks, belief, epoch, sequence, numbered, acknowledged_in, in_flight }
+        Producer {
+            cluster: cluster.clone(),
+            topic,
+            id,
+            acks,
+            belief,
+            epoch,
+            sequence,
+            numbered,
+            acknowledged_in,
+            in_flight,
+        }
     }
 
     /// Produces until the faults are over, and then until nothing is in flight.
@@ -84,7 +96,12 @@ impl Producer {
     pub async fn write(&mut self, mut batches: usize) {
         let deadline = self.cluster.now() + Duration::from_secs(60);
         while batches > 0 || !self.in_flight.is_empty() {
-            assert!(self.cluster.now() < deadline, "t{} takes no writes:\n{}", self.topic, self.cluster.describe());
+            assert!(
+                self.cluster.now() < deadline,
+                "t{} takes no writes:\n{}",
+                self.topic,
+                self.cluster.describe()
+            );
             batches -= self.round(batches).await;
             if !self.in_flight.is_empty() {
                 self.cluster.sleep(ms(100)).await;
@@ -95,7 +112,11 @@ impl Producer {
     /// Sends all that is in flight and up to `fresh` new batches, whose number it gives.
     pub async fn round(&mut self, fresh: usize) -> usize {
         // A leader that knows nothing of a producer takes any sequence, so the first goes alone.
-        let window = if self.acknowledged_in.is_some() { MAX_IN_FLIGHT } else { 1 };
+        let window = if self.acknowledged_in.is_some() {
+            MAX_IN_FLIGHT
+        } else {
+            1
+        };
         let fresh = fresh.min(window - self.in_flight.len());
         self.cluster.count("batches retried", self.in_flight.len());
         (0..fresh).for_each(|_| self.add_batch());
@@ -111,9 +132,14 @@ impl Producer {
         }
         let (deadline, mut is_oldest) = (cluster.now() + REQUEST_TIMEOUT, true);
         for (answer, numbers) in requests {
-            let answer = cluster.within(deadline.saturating_sub(cluster.now()), answer).await;
+            let answer = cluster
+                .within(deadline.saturating_sub(cluster.now()), answer)
+                .await;
             let answer = answer.and_then(Result::ok);
-            cluster.note(format_args!("t{} producer {} {numbers:?} at {leader}: {answer:?}", self.topic, self.id));
+            cluster.note(format_args!(
+                "t{} producer {} {numbers:?} at {leader}: {answer:?}",
+                self.topic, self.id
+            ));
             is_oldest &= self.take(answer, numbers, is_oldest);
         }
         fresh
@@ -122,11 +148,22 @@ impl Producer {
     pub fn add_batch(&mut self) {
         let mut builder = BatchBuilder::new(Compression::None);
         builder.producer(self.id.into(), self.epoch, self.sequence);
-        let (count, padding) = pick(&mut self.cluster.rng(), [(1, 0), (1, 200), (2, 20), (3, 90)]);
+        let (count, padding) = pick(
+            &mut self.cluster.rng(),
+            [(1, 0), (1, 200), (2, 20), (3, 90)],
+        );
         let numbers = self.numbered..self.numbered + count;
         for number in numbers.clone() {
-            self.cluster.ledger(self.topic).history.sent(RecordId { producer: self.id, number });
-            let value = [&self.id.to_be_bytes()[..], &number.to_be_bytes(), &[b'.'; 200][..padding]].concat();
+            self.cluster.ledger(self.topic).history.sent(RecordId {
+                producer: self.id,
+                number,
+            });
+            let value = [
+                &self.id.to_be_bytes()[..],
+                &number.to_be_bytes(),
+                &[b'.'; 200][..padding],
+            ]
+            .concat();
             builder.push(self.cluster.clock.unix_ms(), None, Some(&value));
         }
         (self.numbered, self.sequence) = (numbers.end, self.sequence + count as i32);
@@ -147,7 +184,13 @@ impl Producer {
                 cluster.after(Duration::ZERO, move |cluster| {
                     cluster.sample(topic, node);
                     if let (Ok(stored), Acks::All { .. }) = (&stored, acks) {
-                        cluster.judge_commit(topic, Place { leader_epoch, offset: stored.place.next_offset.0 });
+                        cluster.judge_commit(
+                            topic,
+                            Place {
+                                leader_epoch,
+                                offset: stored.place.next_offset.0,
+                            },
+                        );
                     }
                     let answer = (leader_epoch, stored.map(|stored| stored.place.base_offset));
                     cluster.after(cluster.client_delay(), |_| drop(reply.send(answer)));
@@ -155,7 +198,9 @@ impl Producer {
             };
             partition.append(batch, acks, Box::new(acknowledge));
         };
-        self.cluster.after(delay, move |cluster| cluster.on_node(node, |cluster, _| append(cluster)));
+        self.cluster.after(delay, move |cluster| {
+            cluster.on_node(node, |cluster, _| append(cluster))
+        });
         answer
     }
 
@@ -170,8 +215,17 @@ impl Producer {
                     _ => penstock_check::Acks::All,
                 };
                 for (offset, number) in (base.0..).zip(numbers) {
-                    let (record, place) = (RecordId { producer, number }, Place { leader_epoch, offset });
-                    self.cluster.ledger(topic).history.acknowledged(record, place, acks);
+                    let (record, place) = (
+                        RecordId { producer, number },
+                        Place {
+                            leader_epoch,
+                            offset,
+                        },
+                    );
+                    self.cluster
+                        .ledger(topic)
+                        .history
+                        .acknowledged(record, place, acks);
                 }
                 if is_oldest {
                     self.in_flight.pop_front();
@@ -179,11 +233,16 @@ impl Producer {
                 }
                 return true;
             }
-            Some((leader_epoch, Err(Failure::Append(AppendError::Producer(error))))) if is_oldest => {
+            Some((leader_epoch, Err(Failure::Append(AppendError::Producer(error)))))
+                if is_oldest =>
+            {
                 let is_excused = self.acks == Acks::Leader
                     || self.cluster.ledger(topic).has_allowance
                     || Some(leader_epoch) < self.acknowledged_in;
-                assert!(is_excused, "t{topic} has lost its place in a sequence: {error}");
+                assert!(
+                    is_excused,
+                    "t{topic} has lost its place in a sequence: {error}"
+                );
                 self.cluster.count("sequences given up", 1);
                 self.in_flight.clear();
                 (self.epoch, self.sequence, self.acknowledged_in) = (self.epoch + 1, 0, None);
@@ -206,7 +265,9 @@ impl Cluster {
             };
             let ((reply, answer), cluster) = (oneshot::channel(), self.clone());
             if let Some(partition) = self.replica(topic, node) {
-                let fetch = async move { let _ = reply.send(cluster.fetch(topic, &partition, position).await); };
+                let fetch = async move {
+                    let _ = reply.send(cluster.fetch(topic, &partition, position).await);
+                };
                 self.spawn_on(node, Box::pin(fetch));
             }
             match self.within(REQUEST_TIMEOUT, answer).await {
@@ -218,18 +279,33 @@ impl Cluster {
     }
 
     /// Serves a fetch as the API does, and gives the offset to go on from.
-    async fn fetch(&self, topic: usize, partition: &Partition<SimDisk>, from: Offset) -> Option<Offset> {
+    async fn fetch(
+        &self,
+        topic: usize,
+        partition: &Partition<SimDisk>,
+        from: Offset,
+    ) -> Option<Offset> {
         let log = partition.log(-1).await.ok()?;
-        let (leader_epoch, high_watermark) = (partition.leader_epoch().0, partition.high_watermark());
-        let end = Place { leader_epoch, offset: high_watermark.0 };
-        assert!(log.ends().start <= high_watermark, "t{topic} starts after its high watermark, {end}");
+        let (leader_epoch, high_watermark) =
+            (partition.leader_epoch().0, partition.high_watermark());
+        let end = Place {
+            leader_epoch,
+            offset: high_watermark.0,
+        };
+        assert!(
+            log.ends().start <= high_watermark,
+            "t{topic} starts after its high watermark, {end}"
+        );
         if !partition.is_unsettled() {
             self.ledger(topic).history.shown(end);
             self.judge_commit(topic, end);
         } else if partition.has_min_isr() {
             return None;
         }
-        let slice = match log.read(from, high_watermark, ReadLimit::AtLeastOneBatch(1500)).await {
+        let slice = match log
+            .read(from, high_watermark, ReadLimit::AtLeastOneBatch(1500))
+            .await
+        {
             Ok(Some(slice)) => slice,
             Ok(None) => return Some(from),
             Err(Error::OutOfRange) => return Some(log.ends().start),
@@ -237,12 +313,26 @@ impl Cluster {
         };
         let bytes = slice.file.pages(slice.position, slice.length).into();
         let (records, mut ledger) = (records_in(bytes, slice.base_offset), self.ledger(topic));
-        self.note(format_args!("t{topic} read {} from {from} below {end}", records.len()));
-        let next = records.last().map_or(from, |(offset, _)| Offset(offset + 1));
-        assert!(next >= slice.next_offset || ledger.damaged.is_some(), "t{topic} gave bad bytes at offset {next}");
+        self.note(format_args!(
+            "t{topic} read {} from {from} below {end}",
+            records.len()
+        ));
+        let next = records
+            .last()
+            .map_or(from, |(offset, _)| Offset(offset + 1));
+        assert!(
+            next >= slice.next_offset || ledger.damaged.is_some(),
+            "t{topic} gave bad bytes at offset {next}"
+        );
         self.count("records read", records.len());
         for (offset, record) in records {
-            ledger.history.read(record, Place { leader_epoch, offset });
+            ledger.history.read(
+                record,
+                Place {
+                    leader_epoch,
+                    offset,
+                },
+            );
         }
         Some(next)
     }
@@ -262,7 +352,10 @@ pub(super) fn records_in(mut bytes: Bytes, mut base: Offset) -> Vec<(i64, Record
         base = batch.next_offset();
         let visited = batch.for_each_record(&mut scratch, |record| {
             let (producer, rest) = record.value.unwrap().split_first_chunk().unwrap();
-            let (producer, number) = (u32::from_be_bytes(*producer), u64::from_be_bytes(*rest.first_chunk().unwrap()));
+            let (producer, number) = (
+                u32::from_be_bytes(*producer),
+                u64::from_be_bytes(*rest.first_chunk().unwrap()),
+            );
             records.push((record.offset.0, RecordId { producer, number }));
         });
         visited.unwrap();

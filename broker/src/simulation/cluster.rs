@@ -61,11 +61,18 @@ pub(super) struct Cluster {
 
 impl Cluster {
     /// Starts the nodes, creates the topics, and plays `script` once all is in sync.
-    pub fn run(plan: Plan, mut rng: Rng, trace: Trace, script: impl AsyncFnOnce(&Rc<Cluster>) + 'static) -> Record {
+    pub fn run(
+        plan: Plan,
+        mut rng: Rng,
+        trace: Trace,
+        script: impl AsyncFnOnce(&Rc<Cluster>) + 'static,
+    ) -> Record {
         let executor = Rc::new(Executor::default());
         let clock = executor.clock().clone();
         let cluster = Rc::new(Cluster {
-            nodes: (1..=plan.nodes).map(|id| Node::new(NodeId(id), &clock, rng.u64(..))).collect(),
+            nodes: (1..=plan.nodes)
+                .map(|id| Node::new(NodeId(id), &clock, rng.u64(..)))
+                .collect(),
             network: Network::default(),
             quorum: Quorum::default(),
             ledgers: plan.topics.iter().map(|_| RefCell::default()).collect(),
@@ -85,7 +92,11 @@ impl Cluster {
         });
         let mut steps = 0..MAX_STEPS;
         executor.run_until(|| {
-            assert!(steps.next().is_some(), "the run spins:\n{}", cluster.describe());
+            assert!(
+                steps.next().is_some(),
+                "the run spins:\n{}",
+                cluster.describe()
+            );
             story.is_finished()
         });
 
@@ -100,11 +111,20 @@ impl Cluster {
         self.note(format_args!("{:?}", self.plan.topics));
         self.spawn(self.clone().supervise());
         self.ids().for_each(|node| self.start(node));
-        self.until("every node serves", || self.ids().all(|node| self.partitions(node).is_some())).await;
+        self.until("every node serves", || {
+            self.ids().all(|node| self.partitions(node).is_some())
+        })
+        .await;
         let topics = self.plan.topics.iter().enumerate();
-        let topics = topics.map(|(number, topic)| topic.new_topic(number)).collect();
-        self.commit(&Command::CreateTopics { topics, max_partitions: usize::MAX });
-        self.until("the new topics are in sync", || self.is_whole()).await;
+        let topics = topics
+            .map(|(number, topic)| topic.new_topic(number))
+            .collect();
+        self.commit(&Command::CreateTopics {
+            topics,
+            max_partitions: usize::MAX,
+        });
+        self.until("the new topics are in sync", || self.is_whole())
+            .await;
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
@@ -153,7 +173,11 @@ impl Cluster {
     pub async fn until(&self, what: &str, mut condition: impl FnMut() -> bool) {
         let (since, mut pause) = (self.now(), ms(2));
         while !condition() {
-            assert!(self.now() < since + PATIENCE, "still waiting until {what}:\n{}", self.describe());
+            assert!(
+                self.now() < since + PATIENCE,
+                "still waiting until {what}:\n{}",
+                self.describe()
+            );
             self.sleep(pause).await;
             pause = (pause * 2).min(ms(100));
         }
@@ -171,7 +195,10 @@ impl Cluster {
     }
 
     pub fn task(&self, work: impl Future<Output = ()> + 'static) -> Task<()> {
-        self.executor.upgrade().expect("the run isn't over").spawn(work)
+        self.executor
+            .upgrade()
+            .expect("the run isn't over")
+            .spawn(work)
     }
 
     pub fn count(&self, what: &'static str, amount: usize) {

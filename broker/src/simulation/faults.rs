@@ -11,9 +11,10 @@ use super::network::QUORUM;
 use super::plan::{Flush, folder, pick};
 use crate::metadata::NodeId;
 
-/// Strikes a node, or a topic's replica there, for about this long. Gives false if it can't.
+/// Gives false if it can't strike.
 type Fault = fn(&Rc<Cluster>, Target) -> bool;
 
+/// A node, or a topic's replica there, and for about how long.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Target {
     topic: usize,
@@ -22,7 +23,7 @@ pub(super) struct Target {
 }
 
 /// Each with its weight.
-pub(super) const FAULTS: [(&str, usize, Fault); 18] = [
+pub(super) const FAULTS: [(&str, usize, Fault); 19] = [
     ("kill", 4, kill),
     ("kill of all", 1, kill_all),
     ("power cut", 3, power_cut),
@@ -33,6 +34,9 @@ pub(super) const FAULTS: [(&str, usize, Fault); 18] = [
     ("cut from the quorum", 4, cut_from_quorum),
     ("isolation", 2, isolation),
     ("bad weather", 2, bad_weather),
+    ("stranded messages", 3, |cluster, _| {
+        cluster.release_stranded()
+    }),
     ("quorum outage", 1, quorum_outage),
     ("slow disk", 2, slow_disk),
     ("stuck disk", 2, stuck_disk),
@@ -47,12 +51,19 @@ impl Cluster {
     /// Each run leaves some kinds of fault out, so that the others meet more often.
     pub async fn inflict_faults(self: &Rc<Self>, duration: Duration) {
         let kinds = FAULTS.iter().filter(|_| self.chance(0.6));
-        let mut deck: Vec<_> = kinds.flat_map(|fault| std::iter::repeat_n(fault, fault.1)).collect();
+        let mut deck: Vec<_> = kinds
+            .flat_map(|fault| std::iter::repeat_n(fault, fault.1))
+            .collect();
         deck.push(&FAULTS[0]);
         let weather = pick(&mut self.rng(), [0.0, 0.0, 0.005, 0.02]);
         self.network.weather.set(weather);
-        self.quorum.image_lag.set(pick(&mut self.rng(), [2, 30, 400]));
-        let (end, pace) = (self.now() + duration, pick(&mut self.rng(), [400, 800, 1600]));
+        self.quorum
+            .image_lag
+            .set(pick(&mut self.rng(), [2, 30, 400]));
+        let (end, pace) = (
+            self.now() + duration,
+            pick(&mut self.rng(), [400, 800, 1600]),
+        );
         while self.now() < end {
             self.sleep(self.some_millis(0..=pace)).await;
             let (name, _, strike) = deck[self.rng().usize(..deck.len())];
@@ -72,7 +83,11 @@ impl Cluster {
         let any = partition.replicas[self.rng().usize(..partition.replicas.len())];
         let node = partition.leader.filter(|_| self.chance(0.4)).unwrap_or(any);
         let longest = pick(&mut self.rng(), [100, 1200, 2500]);
-        Target { topic, node, lasts: self.some_millis(5..=longest) }
+        Target {
+            topic,
+            node,
+            lasts: self.some_millis(5..=longest),
+        }
     }
 
     fn may_lose(&self, topics: impl IntoIterator<Item = usize>, nodes: &[NodeId]) -> bool {
@@ -96,7 +111,9 @@ impl Cluster {
     }
 
     pub fn calm_disk(&self, node: NodeId) {
-        self.node(node).drive.configure(|disk| *disk = Behaviour::default());
+        self.node(node)
+            .drive
+            .configure(|disk| *disk = Behaviour::default());
     }
 
     pub fn wipe(self: &Rc<Self>, node: NodeId) {
@@ -117,15 +134,26 @@ impl Cluster {
         if !drive.names("/").iter().any(|name| *name == folder[1..]) {
             return Vec::new();
         }
-        let segment = |name: String| Some((name.strip_suffix(".log")?.parse().ok()?, format!("{folder}/{name}")));
-        drive.names(&folder).into_iter().filter_map(segment).collect()
+        let segment = |name: String| {
+            Some((
+                name.strip_suffix(".log")?.parse().ok()?,
+                format!("{folder}/{name}"),
+            ))
+        };
+        drive
+            .names(&folder)
+            .into_iter()
+            .filter_map(segment)
+            .collect()
     }
 
     /// Inverts a byte of a segment, or cuts it short while the node is down.
     pub fn damage(&self, topic: usize, node: NodeId) -> bool {
         let (drive, mut segments) = (&self.node(node).drive, self.segments(topic, node));
         self.rng().shuffle(&mut segments);
-        let mut contents = segments.iter().filter_map(|(_, path)| Some((path, drive.contents(path)?)));
+        let mut contents = segments
+            .iter()
+            .filter_map(|(_, path)| Some((path, drive.contents(path)?)));
         let Some((path, mut bytes)) = contents.find(|(_, bytes)| !bytes.is_empty()) else {
             return false;
         };
@@ -149,7 +177,17 @@ fn kill(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
 
 fn kill_all(cluster: &Rc<Cluster>, target: Target) -> bool {
     let lasts = || cluster.some_millis(5..=1500);
-    quorum_outage(cluster, target) && cluster.ids().all(|node| kill(cluster, Target { node, lasts: lasts(), ..target }))
+    quorum_outage(cluster, target)
+        && cluster.ids().all(|node| {
+            kill(
+                cluster,
+                Target {
+                    node,
+                    lasts: lasts(),
+                    ..target
+                },
+            )
+        })
 }
 
 fn power_cut(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
@@ -171,7 +209,9 @@ fn clean_stop(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool
     cluster.stop(node);
     let waiting = cluster.clone();
     cluster.spawn(async move {
-        waiting.until("a node has stopped", || !waiting.is_stopping(node)).await;
+        waiting
+            .until("a node has stopped", || !waiting.is_stopping(node))
+            .await;
         waiting.start_after(lasts, node);
     });
     true
@@ -208,7 +248,9 @@ fn isolation(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool 
 
 fn bad_weather(cluster: &Rc<Cluster>, target: Target) -> bool {
     let usual = cluster.network.weather.replace(0.15).min(0.02);
-    cluster.after(target.lasts, move |cluster| cluster.network.weather.update(|now| now.min(usual)));
+    cluster.after(target.lasts, move |cluster| {
+        cluster.network.weather.update(|now| now.min(usual))
+    });
     true
 }
 
@@ -218,7 +260,9 @@ fn quorum_outage(cluster: &Rc<Cluster>, target: Target) -> bool {
 }
 
 fn slow_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
-    cluster.upset_disk(target, |disk| (disk.delay, disk.sync_delay) = (ms(0)..=ms(30), ms(20)..=ms(400)))
+    cluster.upset_disk(target, |disk| {
+        (disk.delay, disk.sync_delay) = (ms(0)..=ms(30), ms(20)..=ms(400))
+    })
 }
 
 fn stuck_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
@@ -240,7 +284,15 @@ fn failing_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
         }
         let odds = pick(&mut cluster.rng(), [0.03, 0.3]);
         cluster.after(target.lasts / 2, move |cluster| {
-            let _ = !cluster.is_healing.get() && kill(cluster, Target { lasts: ms(10), ..target });
+            if !cluster.is_healing.get() {
+                kill(
+                    cluster,
+                    Target {
+                        lasts: ms(10),
+                        ..target
+                    },
+                );
+            }
         });
         cluster.upset_disk(target, |disk| disk.error_chance = odds)
     }
@@ -262,9 +314,12 @@ fn deleted_folder(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) 
 
 /// Once for a topic, since damage needs an intact peer to be mended from.
 fn damaged_segment(cluster: &Rc<Cluster>, target @ Target { topic, node, .. }: Target) -> bool {
-    let can_be_mended = cluster.plan.topics[topic].replicas.len() > 1 && cluster.ledger(topic).damaged.is_none();
+    let can_be_mended =
+        cluster.plan.topics[topic].replicas.len() > 1 && cluster.ledger(topic).damaged.is_none();
     can_be_mended && cluster.may_lose([topic], &[node]) && {
-        let _ = cluster.chance(0.5) && kill(cluster, target);
+        if cluster.chance(0.5) {
+            kill(cluster, target);
+        }
         cluster.damage(topic, node)
     }
 }

@@ -53,7 +53,10 @@ impl Ledger {
 impl Cluster {
     /// Call this before a replica can come to hold more.
     pub fn sample(&self, topic: usize, node: NodeId) {
-        if let Some(log) = self.replica(topic, node).and_then(|replica| replica.open_log()) {
+        if let Some(log) = self
+            .replica(topic, node)
+            .and_then(|replica| replica.open_log())
+        {
             self.ledger(topic).logs.insert(node, log);
         }
     }
@@ -86,7 +89,8 @@ impl Cluster {
     pub fn can_spare(&self, topic: usize, nodes: &[NodeId]) -> bool {
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
         let is_at_risk = |node: &&NodeId| {
-            let may_fail_sync = plan.flush != Flush::Always && self.node(**node).has_failing_disk.get();
+            let may_fail_sync =
+                plan.flush != Flush::Always && self.node(**node).has_failing_disk.get();
             nodes.contains(node) || ledger.lost_from(**node).is_some() || may_fail_sync
         };
         plan.replicas.iter().filter(is_at_risk).count() < plan.min_isr
@@ -98,26 +102,53 @@ impl Cluster {
         if partition.leader_epoch.0 != end.leader_epoch || end.offset == 0 {
             return;
         }
-        partition.isr.iter().for_each(|node| self.sample(topic, *node));
+        partition
+            .isr
+            .iter()
+            .for_each(|node| self.sample(topic, *node));
         let (ledger, last) = (self.ledger(topic), Offset(end.offset - 1));
         let mut epoch = None;
         // The quorum may not know yet of a disk that was wiped after it acknowledged.
-        for node in partition.isr.iter().filter(|node| !ledger.wounds.contains_key(node)) {
- let log = ledger.logs.get(node).filter(|log| log.ends().held > last);
-            let log = log.unwrap_or_else(|| panic!("t{topic} is committed up to {end}, which node {node} of its ISR doesn't hold"));
+        for node in partition
+            .isr
+            .iter()
+            .filter(|node| !ledger.wounds.contains_key(node))
+        {
+            let log = ledger.logs.get(node).filter(|log| log.ends().held > last);
+            let log = log.unwrap_or_else(|| {
+                panic!(
+                    "t{topic} is committed up to {end}, which node {node} of its ISR doesn't hold"
+                )
+            });
             if log.ends().start <= last {
                 let theirs = log.epoch_at(last);
-                assert_eq!(theirs, *epoch.get_or_insert(theirs), "the ISR of t{topic} disagrees below {end}");
+                assert_eq!(
+                    theirs,
+                    *epoch.get_or_insert(theirs),
+                    "the ISR of t{topic} disagrees below {end}"
+                );
             }
         }
     }
 
     pub fn judge_change(&self, topic: usize, old: &Partition, new: &Partition) {
-        self.count("ISR members gained", new.isr.len().saturating_sub(old.isr.len()));
+        self.count(
+            "ISR members gained",
+            new.isr.len().saturating_sub(old.isr.len()),
+        );
         if let Some(winner) = new.leader.filter(|_| new.leader_epoch != old.leader_epoch) {
-            new.replicas.iter().for_each(|node| self.sample(topic, *node));
+            new.replicas
+                .iter()
+                .for_each(|node| self.sample(topic, *node));
             let allowance = self.allowance(topic, old, new);
-            self.count(if old.isr.contains(&winner) { "elections from the ISR" } else { "elections by comparing logs" }, 1);
+            self.count(
+                if old.isr.contains(&winner) {
+                    "elections from the ISR"
+                } else {
+                    "elections by comparing logs"
+                },
+                1,
+            );
             if new.may_have_lost {
                 self.judge_doubtful_election(topic, winner, allowance);
             }
@@ -126,18 +157,25 @@ impl Cluster {
             }
             let mut ledger = self.ledger(topic);
             ledger.has_allowance |= allowance.is_some();
-            ledger.history.elected(new.leader_epoch.0, allowance.map(|from| from.0));
+            ledger
+                .history
+                .elected(new.leader_epoch.0, allowance.map(|from| from.0));
         }
         let image = self.image();
         self.ledger(topic).wounds.retain(|node, wound| {
-            !new.isr.contains(node) || image.brokers[node].incarnation.as_u128() <= wound.incarnation
+            !new.isr.contains(node)
+                || image.brokers[node].incarnation.as_u128() <= wound.incarnation
         });
     }
 
     /// The offset from which an election may lose committed records.
     fn allowance(&self, topic: usize, old: &Partition, new: &Partition) -> Option<Offset> {
         let (plan, ledger, image) = (&self.plan.topics[topic], self.ledger(topic), self.image());
-        let mut losses: Vec<_> = plan.replicas.iter().filter_map(|node| ledger.lost_from(*node)).collect();
+        let mut losses: Vec<_> = plan
+            .replicas
+            .iter()
+            .filter_map(|node| ledger.lost_from(*node))
+            .collect();
         losses.sort();
         let by_faults = losses.get(plan.min_isr - 1).copied();
         if plan.replicas.len() == 1 {
@@ -148,12 +186,21 @@ impl Cluster {
         }
         let is_unheard = |node: &NodeId| {
             image.brokers[node].standing != Standing::Active
-                || (new.leader != Some(*node) && old.reports.get(node).is_some_and(|report| report.log.is_none()))
+                || (new.leader != Some(*node)
+                    && old
+                        .reports
+                        .get(node)
+                        .is_some_and(|report| report.log.is_none()))
         };
         // Damage above the mark of what is synced passes for a torn tail, and is cut. Only a peer
         // that can be reached shows that, and the election doesn't wait for one that can't.
-        let is_unchecked = ledger.damaged.is_some_and(|node| old.eligible.contains_key(&node))
-            && old.eligible.keys().all(|node| is_unheard(node) || ledger.lost_from(*node).is_some());
+        let is_unchecked = ledger
+            .damaged
+            .is_some_and(|node| old.eligible.contains_key(&node))
+            && old
+                .eligible
+                .keys()
+                .all(|node| is_unheard(node) || ledger.lost_from(*node).is_some());
         let is_unclean = plan.allows_unclean && old.eligible.keys().any(is_unheard);
         if (is_unchecked && !new.may_have_lost) || (is_unclean && new.may_have_lost) {
             Some(Offset(0))
@@ -169,15 +216,24 @@ impl Cluster {
             "t{topic} syncs everything and has had no faults that lose it, yet reports possible loss"
         );
         let ledger = self.ledger(topic);
-        let is_empty = ledger.logs.get(&winner).is_none_or(|log| log.ends().assigned == Offset(0));
+        let is_empty = ledger
+            .logs
+            .get(&winner)
+            .is_none_or(|log| log.ends().assigned == Offset(0));
         for (node, log) in ledger.logs.iter().filter(|_| is_empty) {
-            assert!(log.committed() == Offset(0), "the empty node {winner} leads t{topic}, of which node {node} has records");
+            assert!(
+                log.committed() == Offset(0),
+                "the empty node {winner} leads t{topic}, of which node {node} has records"
+            );
         }
     }
 
     fn wound(&self, topic: usize, node: NodeId, from: Offset) {
         let (mut ledger, incarnation) = (self.ledger(topic), self.node(node).starts.get().into());
-        let from = ledger.wounds.get(&node).map_or(from, |wound| wound.from.min(from));
+        let from = ledger
+            .wounds
+            .get(&node)
+            .map_or(from, |wound| wound.from.min(from));
         ledger.wounds.insert(node, Wound { from, incarnation });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A lane keeps its order, as a connection does. A link is cut one way at a time, and then either
 //! holds its messages back or drops them. In bad weather single messages are lost, hold their lane
-//! up, or come a second time long after.
+//! up, or come a second time: within seconds, or after being stranded for any number of epochs.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -22,7 +22,16 @@ use crate::replication::{Envelope, Lane, Message, Records};
 pub(super) const QUORUM: NodeId = NodeId(0);
 
 #[derive(Clone, Copy, Debug)]
-struct Cut { until: Duration, drops: bool }
+struct Cut {
+    until: Duration,
+    drops: bool,
+}
+
+struct Letter {
+    to: NodeId,
+    envelope: Envelope,
+    records: Records<SimFile>,
+}
 
 #[derive(Default)]
 pub(super) struct Network {
@@ -32,6 +41,7 @@ pub(super) struct Network {
     cuts: RefCell<BTreeMap<(NodeId, NodeId), Cut>>,
     /// Record bytes sent to each node.
     pub pushed: RefCell<BTreeMap<NodeId, usize>>,
+    stranded: RefCell<Vec<Rc<Letter>>>,
     last_arrivals: RefCell<BTreeMap<(NodeId, NodeId, Lane), Duration>>,
 }
 
@@ -46,7 +56,10 @@ impl Network {
 impl Cluster {
     pub fn cut(&self, link: (NodeId, NodeId), lasts: Duration, drops: bool) {
         let until = self.now() + lasts;
-        self.network.cuts.borrow_mut().insert(link, Cut { until, drops });
+        self.network
+            .cuts
+            .borrow_mut()
+            .insert(link, Cut { until, drops });
     }
 
     /// How long a message sent now takes, and whether it arrives.
@@ -76,11 +89,17 @@ impl Cluster {
         })
     }
 
-    pub fn send(self: &Rc<Self>, to: NodeId, lane: Lane, envelope: Envelope, records: Records<SimFile>) {
+    pub fn send(
+        self: &Rc<Self>,
+        to: NodeId,
+        lane: Lane,
+        envelope: Envelope,
+        records: Records<SimFile>,
+    ) {
         let (from, size) = (envelope.from, records.size());
         *self.network.pushed.borrow_mut().entry(to).or_default() += size;
         self.count("messages sent", 1);
- match (&records, envelope.message) {
+        match (&records, envelope.message) {
             (_, Message::Truncate { .. }) => self.count("truncations asked", 1),
             (_, Message::Reset { .. }) => self.count("resets asked", 1),
             (Records::Memory(_), _) => self.count("bytes pushed from memory", size),
@@ -92,20 +111,51 @@ impl Cluster {
                 cluster.on_node(from, move |_, partitions| partitions.link_broke(to));
             });
         }
-        let message = Rc::new((envelope, records));
+        let letter = Rc::new(Letter {
+            to,
+            envelope,
+            records,
+        });
         for delay in arrives.then_some(delay).into_iter().chain(self.echo()) {
-            let message = message.clone();
-            self.after(delay, move |cluster| {
-                cluster.on_node(to, move |cluster, partitions| {
-                    let (envelope, records) = &*message;
-                    let topic = topic_of(envelope.partition);
-                    let Envelope { leader_epoch, stream, message, .. } = envelope;
-                    cluster.note(format_args!("t{topic} {from}>{to} epoch {leader_epoch} stream {stream} {message:?}"));
-                    cluster.sample(topic, to);
-                    partitions.receive(envelope, bytes_now(records));
-                });
-            });
+            self.deliver(delay, letter.clone());
         }
+        if self.chance(self.network.weather.get() * 5.0) {
+            self.network.stranded.borrow_mut().push(letter);
+        }
+    }
+
+    /// Delivers the copies that were stranded, however many epochs ago. Says whether there were any.
+    pub fn release_stranded(self: &Rc<Self>) -> bool {
+        let stranded = self.network.stranded.take();
+        for letter in &stranded {
+            self.deliver(self.some_millis(0..=50), letter.clone());
+        }
+        !stranded.is_empty()
+    }
+
+    fn deliver(self: &Rc<Self>, delay: Duration, letter: Rc<Letter>) {
+        self.after(delay, move |cluster| {
+            cluster.on_node(letter.to, move |cluster, partitions| {
+                let Letter {
+                    to,
+                    envelope,
+                    records,
+                } = &*letter;
+                let topic = topic_of(envelope.partition);
+                let Envelope {
+                    from,
+                    leader_epoch,
+                    stream,
+                    message,
+                    ..
+                } = envelope;
+                cluster.note(format_args!(
+                    "t{topic} {from}>{to} epoch {leader_epoch} stream {stream} {message:?}"
+                ));
+                cluster.sample(topic, *to);
+                partitions.receive(envelope, bytes_now(records));
+            });
+        });
     }
 }
 

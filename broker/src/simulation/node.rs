@@ -92,7 +92,10 @@ impl Node {
 
     /// Gives it a disk with nothing on it. It must not be running.
     pub fn empty_disk(&self) {
-        self.drive.names("/").iter().for_each(|name| self.drive.delete(format!("/{name}")));
+        self.drive
+            .names("/")
+            .iter()
+            .for_each(|name| self.drive.delete(format!("/{name}")));
         self.directory_id.update(|id| id + 1);
         self.clean_epoch.set(None);
     }
@@ -116,7 +119,8 @@ impl std::ops::Deref for Serving {
 impl Cluster {
     pub fn partitions(&self, node: NodeId) -> Option<Serving> {
         let process = self.node(node).process()?;
-        (process.partitions.get().is_some() && !process.is_closing.get()).then_some(Serving(process))
+        (process.partitions.get().is_some() && !process.is_closing.get())
+            .then_some(Serving(process))
     }
 
     pub fn replica(&self, topic: usize, node: NodeId) -> Option<Rc<Partition<SimDisk>>> {
@@ -124,13 +128,19 @@ impl Cluster {
     }
 
     /// Has a node handle something that has arrived, as soon as it isn't paused.
-    pub fn on_node(self: &Rc<Self>, node: NodeId, handle: impl FnOnce(&Rc<Cluster>, &Partitions<SimDisk>) + 'static) {
+    pub fn on_node(
+        self: &Rc<Self>,
+        node: NodeId,
+        handle: impl FnOnce(&Rc<Cluster>, &Partitions<SimDisk>) + 'static,
+    ) {
         let Some(serving) = self.partitions(node) else {
             return;
         };
         if let Some(held_up) = &mut *serving.0.held_up.borrow_mut() {
             let cluster = self.clone();
-            return held_up.arrivals.push(Box::new(move || cluster.on_node(node, handle)));
+            return held_up
+                .arrivals
+                .push(Box::new(move || cluster.on_node(node, handle)));
         }
         handle(self, &serving);
     }
@@ -155,7 +165,9 @@ impl Cluster {
 
     pub fn take_image(&self, node: NodeId, image: Arc<Image>) {
         let process = self.node(node).process();
-        if let Some(process) = process.filter(|process| process.image.borrow().version <= image.version) {
+        if let Some(process) =
+            process.filter(|process| process.image.borrow().version <= image.version)
+        {
             process.image.replace(image);
             process.image_bell.ring();
         }
@@ -179,7 +191,9 @@ impl Cluster {
     pub fn kill(self: &Rc<Self>, id: NodeId) {
         if self.node(id).is_running() {
             self.end_process(id);
-            self.after(ms(1), move |cluster| cluster.observe(Event::Disconnected(id)));
+            self.after(ms(1), move |cluster| {
+                cluster.observe(Event::Disconnected(id))
+            });
         }
     }
 
@@ -197,7 +211,11 @@ impl Cluster {
     }
 
     pub fn resume(self: &Rc<Self>, id: NodeId) {
-        let Some(held_up) = self.node(id).process().and_then(|process| process.held_up.take()) else {
+        let Some(held_up) = self
+            .node(id)
+            .process()
+            .and_then(|process| process.held_up.take())
+        else {
             return;
         };
         held_up.tasks.into_iter().for_each(Waker::wake);
@@ -211,7 +229,10 @@ impl Cluster {
 
     /// As SIGTERM does. The process ends by itself, unless its disk is stuck.
     pub fn stop(self: &Rc<Self>, id: NodeId) {
-        let Some(serving) = self.partitions(id).filter(|serving| !serving.0.is_stopping.replace(true)) else {
+        let Some(serving) = self
+            .partitions(id)
+            .filter(|serving| !serving.0.is_stopping.replace(true))
+        else {
             return;
         };
         let cluster = self.clone();
@@ -235,7 +256,9 @@ impl Cluster {
     }
 
     pub fn is_stopping(&self, id: NodeId) -> bool {
-        self.node(id).process().is_some_and(|process| process.is_stopping.get())
+        self.node(id)
+            .process()
+            .is_some_and(|process| process.is_stopping.get())
     }
 
     fn end_process(&self, id: NodeId) {
@@ -256,12 +279,17 @@ impl Cluster {
         let mut config = self.plan.config.clone();
         config.node_id = id.0;
         let beating = (self.clone(), process.clone());
-        self.spawn_on(id, Box::pin(async move {
-            loop {
-                beating.0.heartbeat(id, epoch, beating.1.image.borrow().version);
-                beating.0.sleep(HEARTBEAT_INTERVAL).await;
-            }
-        }));
+        self.spawn_on(
+            id,
+            Box::pin(async move {
+                loop {
+                    beating
+                        .0
+                        .heartbeat(id, epoch, beating.1.image.borrow().version);
+                    beating.0.sleep(HEARTBEAT_INTERVAL).await;
+                }
+            }),
+        );
 
         let mut limits = StoreConfig::default();
         limits.max_open_segments = config.max_open_segments;
@@ -270,9 +298,14 @@ impl Cluster {
         limits.reserved_bytes = config.disk_reserved_bytes;
         let drive = &self.node(id).drive;
         let store = Store::new(drive.attach(), "/".into(), limits).await;
-        let wires = Box::new(Wires { cluster: Rc::downgrade(&self), node: id, epoch });
+        let wires = Box::new(Wires {
+            cluster: Rc::downgrade(&self),
+            node: id,
+            epoch,
+        });
         let mut site = Site::new(store, wires, (&config, 1), epoch);
-        (site.limits.push_bytes, site.limits.window_bytes) = (self.plan.push_bytes, self.plan.window_bytes);
+        (site.limits.push_bytes, site.limits.window_bytes) =
+            (self.plan.push_bytes, self.plan.window_bytes);
         site.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
         let partitions = Partitions::new(site);
         let (site, image) = (partitions.site.clone(), process.image.borrow().clone());
@@ -282,12 +315,18 @@ impl Cluster {
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
         while !process.is_closing.get() {
-            let view = process.view.borrow().advance(process.image.borrow().clone(), &config, 1);
+            let view = process
+                .view
+                .borrow()
+                .advance(process.image.borrow().clone(), &config, 1);
             self.note(format_args!("node {id} has image {}", view.image.version));
             partitions.adopt(ShardId(0), &view, &process.view.borrow());
             let version = view.image.version;
             process.view.replace(view);
-            process.image_bell.until(|| process.image.borrow().version > version).await;
+            process
+                .image_bell
+                .until(|| process.image.borrow().version > version)
+                .await;
         }
     }
 
@@ -302,8 +341,13 @@ impl Cluster {
                 ..Registration::after(&process.image.borrow(), id)
             };
             let outcome = self.propose(id, Command::RegisterBroker(registration));
-            if let Some(Ok(Outcome::Registered { broker_epoch })) = self.within(ms(500), outcome).await {
-                process.image_bell.until(|| process.image.borrow().version >= broker_epoch as u64).await;
+            if let Some(Ok(Outcome::Registered { broker_epoch })) =
+                self.within(ms(500), outcome).await
+            {
+                process
+                    .image_bell
+                    .until(|| process.image.borrow().version >= broker_epoch as u64)
+                    .await;
                 return broker_epoch;
             }
             self.sleep(ms(100)).await;
@@ -311,10 +355,16 @@ impl Cluster {
     }
 
     async fn apply_retention(self: Rc<Self>, id: NodeId) {
-        while self.plan.topics.iter().any(|topic| topic.retention_bytes.is_some()) {
+        while self
+            .plan
+            .topics
+            .iter()
+            .any(|topic| topic.retention_bytes.is_some())
+        {
             self.sleep(self.plan.config.retention_check_interval).await;
             if let Some(partitions) = self.partitions(id) {
-                partitions.for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
+                partitions
+                    .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
             }
         }
     }
@@ -339,7 +389,14 @@ impl Outside<SimFile> for Wires {
 
     fn propose(&self, change: PartitionChange) {
         let (node, epoch, changes) = (self.node, self.epoch, vec![change]);
-        drop(self.cluster().propose(node, Command::ChangePartitions { node, epoch, changes }));
+        drop(self.cluster().propose(
+            node,
+            Command::ChangePartitions {
+                node,
+                epoch,
+                changes,
+            },
+        ));
     }
 
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {

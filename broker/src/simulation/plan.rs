@@ -105,11 +105,20 @@ impl TopicPlan {
         let mut replicas: Vec<_> = (1..=nodes).map(NodeId).collect();
         rng.shuffle(&mut replicas);
         replicas.truncate(pick(rng, [1, 2, 2, 3, 3, 3, 3, 3, 3, 3, 4, 5]));
-        let flushes = [Flush::Always, Flush::Messages(8), Flush::Millis(200), Flush::Never];
+        let flushes = [
+            Flush::Always,
+            Flush::Messages(8),
+            Flush::Millis(200),
+            Flush::Never,
+        ];
         TopicPlan {
             min_isr: pick(rng, [1, 2, 2, 2, 2, 3]).min(replicas.len()),
             replicas,
-            flush: if may_be_lazy { pick(rng, flushes) } else { Flush::Always },
+            flush: if may_be_lazy {
+                pick(rng, flushes)
+            } else {
+                Flush::Always
+            },
             segment_bytes: pick(rng, [1024, 3000, 1 << 20]),
             retention_bytes: pick(rng, [None, None, None, Some(0), Some(2000)]),
             allows_unclean: is_reckless && rng.u8(..3) == 0,
@@ -123,12 +132,17 @@ impl TopicPlan {
             Flush::Millis(interval) => Some(("flush.ms", interval.to_string())),
             Flush::Never => Some(("flush.messages", i64::MAX.to_string())),
         };
-        let retention = self.retention_bytes.map(|bytes| ("retention.bytes", bytes.to_string()));
+        let retention = self
+            .retention_bytes
+            .map(|bytes| ("retention.bytes", bytes.to_string()));
         let configs = [
             ("min.insync.replicas", self.min_isr.to_string()),
             ("segment.bytes", self.segment_bytes.to_string()),
             ("index.interval.bytes", "300".to_owned()),
-            ("unclean.leader.election.enable", self.allows_unclean.to_string()),
+            (
+                "unclean.leader.election.enable",
+                self.allows_unclean.to_string(),
+            ),
         ];
         let configs = configs.into_iter().chain(flush).chain(retention);
         NewTopic {
@@ -141,7 +155,10 @@ impl TopicPlan {
 }
 
 pub(super) fn partition_id(topic: usize) -> PartitionId {
-    PartitionId { topic: Uuid::from_u128(topic as u128 + 1), index: 0 }
+    PartitionId {
+        topic: Uuid::from_u128(topic as u128 + 1),
+        index: 0,
+    }
 }
 
 pub(super) fn topic_of(id: PartitionId) -> usize {

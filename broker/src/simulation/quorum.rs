@@ -31,7 +31,10 @@ pub(super) struct Quorum {
 }
 
 pub(super) fn partition_in(image: &Image, topic: usize) -> Option<&Partition> {
-    image.topic_by_id(partition_id(topic).topic)?.partitions.first()
+    image
+        .topic_by_id(partition_id(topic).topic)?
+        .partitions
+        .first()
 }
 
 impl Cluster {
@@ -41,7 +44,9 @@ impl Cluster {
 
     /// A topic's partition, as committed.
     pub fn committed(&self, topic: usize) -> Partition {
-        partition_in(&self.image(), topic).expect("the topic exists").clone()
+        partition_in(&self.image(), topic)
+            .expect("the topic exists")
+            .clone()
     }
 
     /// The answer is dropped if the command or its outcome is lost.
@@ -94,7 +99,13 @@ impl Cluster {
 
     pub fn heartbeat(self: &Rc<Self>, node: NodeId, epoch: i64, version: u64) {
         if let (delay, true) = self.transit(node, QUORUM, Lane::Answers) {
-            self.after(delay, move |cluster| cluster.observe(Event::Heartbeat { node, epoch, version }));
+            self.after(delay, move |cluster| {
+                cluster.observe(Event::Heartbeat {
+                    node,
+                    epoch,
+                    version,
+                })
+            });
         }
     }
 
@@ -120,11 +131,15 @@ impl Cluster {
         let actions = liveness.step(now, &image, event);
         for command in actions.commands {
             self.count("fencings and unfencings", 1);
-            self.after(self.some_millis(0..=10), move |cluster| drop(cluster.commit(&command)));
+            self.after(self.some_millis(0..=10), move |cluster| {
+                drop(cluster.commit(&command))
+            });
         }
         for (node, epoch) in actions.probes {
             if self.node(node).refuses_connections() {
-                self.after(ms(1), move |cluster| cluster.observe(Event::Refused { node, epoch }));
+                self.after(ms(1), move |cluster| {
+                    cluster.observe(Event::Refused { node, epoch })
+                });
             }
         }
         actions.deadline

@@ -23,14 +23,22 @@ const THREE: NodeId = NodeId(3);
 const LONG: Duration = Duration::from_secs(1000);
 
 /// Plays a story with a producer for the first topic, then heals the cluster and judges it.
-fn play(change: impl FnOnce(&mut Plan), story: impl AsyncFnOnce(&Rc<Cluster>, &mut Producer) + 'static) {
+fn play(
+    change: impl FnOnce(&mut Plan),
+    story: impl AsyncFnOnce(&Rc<Cluster>, &mut Producer) + 'static,
+) {
     let mut plan = Plan::plain();
     change(&mut plan);
-    Cluster::run(plan, Rng::with_seed(1), Trace::Off, async |cluster: &Rc<Cluster>| {
-        story(cluster, &mut Producer::new(cluster, 0, 0, ACKS_ALL)).await;
-        cluster.heal().await;
-        cluster.judge().await;
-    });
+    Cluster::run(
+        plan,
+        Rng::with_seed(1),
+        Trace::Off,
+        async |cluster: &Rc<Cluster>| {
+            story(cluster, &mut Producer::new(cluster, 0, 0, ACKS_ALL)).await;
+            cluster.heal().await;
+            cluster.judge().await;
+        },
+    );
 }
 
 impl Cluster {
@@ -47,7 +55,12 @@ impl Cluster {
     }
 
     fn pushed_to(&self, node: NodeId) -> usize {
-        self.network.pushed.borrow().get(&node).copied().unwrap_or(0)
+        self.network
+            .pushed
+            .borrow()
+            .get(&node)
+            .copied()
+            .unwrap_or(0)
     }
 
     /// The node is heard, but learns of no more changes.
@@ -56,7 +69,8 @@ impl Cluster {
     }
 
     async fn until_isr(&self, isr: &[NodeId]) {
-        self.until("the ISR has changed", || self.committed(0).isr == isr).await;
+        self.until("the ISR has changed", || self.committed(0).isr == isr)
+            .await;
     }
 
     async fn take_down(self: &Rc<Self>, node: NodeId) {

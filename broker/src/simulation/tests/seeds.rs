@@ -42,18 +42,27 @@ const EVENTS: [&str; 19] = [
 
 fn run(seed: u64, trace: Trace) -> Record {
     let mut rng = Rng::with_seed(seed);
-    Cluster::run(Plan::random(&mut rng), rng, trace, async |cluster: &Rc<Cluster>| {
-        let mut producers = Vec::new();
-        for topic in cluster.topics() {
-            cluster.spawn(cluster.clone().consume(topic));
-            producers.push(cluster.task(Producer::new(cluster, topic, 0, ACKS_ALL).run()));
-            let acks = if cluster.chance(0.7) { Acks::Leader } else { ACKS_ALL };
-            producers.push(cluster.task(Producer::new(cluster, topic, 1, acks).run()));
-        }
-        cluster.inflict_faults(ms(4000)).await;
-        join(cluster.heal(), join_all(producers)).await;
-        cluster.judge().await;
-    })
+    Cluster::run(
+        Plan::random(&mut rng),
+        rng,
+        trace,
+        async |cluster: &Rc<Cluster>| {
+            let mut producers = Vec::new();
+            for topic in cluster.topics() {
+                cluster.spawn(cluster.clone().consume(topic));
+                producers.push(cluster.task(Producer::new(cluster, topic, 0, ACKS_ALL).run()));
+                let acks = if cluster.chance(0.7) {
+                    Acks::Leader
+                } else {
+                    ACKS_ALL
+                };
+                producers.push(cluster.task(Producer::new(cluster, topic, 1, acks).run()));
+            }
+            cluster.inflict_faults(ms(4000)).await;
+            join(cluster.heal(), join_all(producers)).await;
+            cluster.judge().await;
+        },
+    )
 }
 
 fn number(name: &str) -> Option<u64> {
@@ -68,7 +77,10 @@ fn seeds() -> Range<u64> {
 
 /// With the brokers' own log lines among the simulator's.
 fn run_aloud(seed: u64) -> Record {
-    let lines = tracing_subscriber::fmt().without_time().with_target(false).with_test_writer();
+    let lines = tracing_subscriber::fmt()
+        .without_time()
+        .with_target(false)
+        .with_test_writer();
     tracing::subscriber::with_default(lines.finish(), || run(seed, Trace::Print))
 }
 
@@ -77,8 +89,17 @@ fn the_cluster_keeps_its_promises_under_random_faults() {
     let is_traced = std::env::var_os("PENSTOCK_TEST_TRACE").is_some();
     let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds() {
-        match catch_unwind(|| if is_traced { run_aloud(seed) } else { run(seed, Trace::Off) }) {
-            Ok(record) => record.tally.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count),
+        match catch_unwind(|| {
+            if is_traced {
+                run_aloud(seed)
+            } else {
+                run(seed, Trace::Off)
+            }
+        }) {
+            Ok(record) => record
+                .tally
+                .into_iter()
+                .for_each(|(what, count)| *totals.entry(what).or_default() += count),
             Err(_) => {
                 eprintln!("failed with PENSTOCK_TEST_SEED={seed}");
                 failed.push(seed);
@@ -88,7 +109,9 @@ fn the_cluster_keeps_its_promises_under_random_faults() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     eprintln!("seeds {:?}: {totals:#?}", seeds());
 
-    let (runs, total) = (seeds().end - seeds().start, |what| totals.get(what).copied().unwrap_or(0));
+    let (runs, total) = (seeds().end - seeds().start, |what| {
+        totals.get(what).copied().unwrap_or(0)
+    });
     if runs >= DEFAULT_SEEDS {
         for what in FAULTS.iter().map(|fault| fault.0).chain(EVENTS) {
             assert!(total(what) >= runs / 50, "too few: {what}");

@@ -1,0 +1,141 @@
+//! All that changes in a replica, which its task and its callers share.
+
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use penstock_engine::disk::Disk;
+use penstock_engine::format::Batch;
+use penstock_engine::{Log, Offset};
+
+use super::waiting::Waiting;
+use super::{Acknowledge, Acks};
+use crate::bell::Bell;
+use crate::failure::Failure;
+use crate::metadata::{self, NodeId};
+use crate::replication::{Action, Follower, Leader, Surgery};
+
+/// Requests wait for a log that is opening, within these bounds. Beyond them they are told to try
+/// again, so that one long recovery holds up neither the budget nor a fetch's other partitions.
+pub(super) const MAX_BACKLOG_BYTES: usize = 16 << 20;
+const MAX_OPENING_WAIT: Duration = Duration::from_secs(3);
+
+pub(super) struct Backlog {
+    pub appends: Vec<(Batch, Acks, Acknowledge)>,
+    pub bytes: usize,
+    pub readers_wait_until: Duration,
+}
+
+impl Backlog {
+    pub fn new(now: Duration) -> Backlog {
+        Backlog {
+            appends: Vec::new(),
+            bytes: 0,
+            readers_wait_until: now + MAX_OPENING_WAIT,
+        }
+    }
+}
+
+pub(super) enum Status<D: Disk> {
+    /// Being created, recovered or truncated. Appends wait here, in order.
+    Opening(Backlog),
+    Online(Rc<Log<D>>),
+    Offline(Failure),
+}
+
+/// What the shard wants of a partition's task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Serve,
+    Close,
+    Delete,
+}
+
+pub(super) struct State<D: Disk> {
+    pub metadata: metadata::Partition,
+    pub status: Status<D>,
+    pub fate: Fate,
+    /// There is one while the log is open and the metadata names this broker.
+    pub leader: Option<Leader>,
+    pub follower: Follower,
+    /// Asked for by the leader, and not yet begun.
+    pub surgery: Option<Surgery>,
+    pub actions: Vec<Action>,
+    pub high_watermark: Offset,
+    pub awaiting_held: Waiting,
+    pub awaiting_commit: Waiting,
+    /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
+    pub watchers: Vec<Weak<Bell>>,
+    /// The partition epoch at which this replica last asked something of the quorum, other than as
+    /// its leader, and when it may ask again.
+    pub petition: Option<(i32, Duration)>,
+}
+
+impl<D: Disk> State<D> {
+    pub fn new(metadata: metadata::Partition, now: Duration) -> State<D> {
+        State {
+            metadata,
+            status: Status::Opening(Backlog::new(now)),
+            fate: Fate::Serve,
+            leader: None,
+            follower: Follower::default(),
+            surgery: None,
+            actions: Vec::new(),
+            high_watermark: Offset(0),
+            awaiting_held: Waiting::default(),
+            awaiting_commit: Waiting::default(),
+            watchers: Vec::new(),
+            petition: None,
+        }
+    }
+
+    pub fn log(&self) -> Option<&Rc<Log<D>>> {
+        match &self.status {
+            Status::Online(log) => Some(log),
+            _ => None,
+        }
+    }
+
+    /// The log if `me` leads, why not if it doesn't, and `None` while the leader's log opens.
+    pub fn leading_log(&self, me: NodeId) -> Option<Result<&Rc<Log<D>>, Failure>> {
+        match &self.status {
+            _ if self.metadata.leader != Some(me) => Some(Err(Failure::NotLeader)),
+            Status::Opening(_) => None,
+            Status::Online(log) => {
+                Some(self.leader.as_ref().map(|_| log).ok_or(Failure::NotLeader))
+            }
+            Status::Offline(failure) => Some(Err(failure.clone())),
+        }
+    }
+
+    pub fn offline_failure(&self) -> Failure {
+        if self.fate == Fate::Serve && self.surgery.is_none() {
+            Failure::Storage
+        } else {
+            Failure::NotLeader
+        }
+    }
+
+    pub fn step_down(&mut self, failure: &Failure) {
+        self.leader = None;
+        self.actions.clear();
+        if let Status::Opening(backlog) = &mut self.status {
+            backlog.bytes = 0;
+            for (_, _, acknowledge) in backlog.appends.drain(..) {
+                acknowledge(Err(failure.clone()));
+            }
+        }
+        self.awaiting_held.fail(failure);
+        self.awaiting_commit.fail(failure);
+        self.ring_watchers();
+    }
+
+    pub fn ring_watchers(&mut self) {
+        for bell in self
+            .watchers
+            .drain(..)
+            .filter_map(|watcher| watcher.upgrade())
+        {
+            bell.ring();
+        }
+    }
+}
