@@ -222,7 +222,11 @@ mod tests {
         let (offset, member, heir) = (11, 1, 2);
         assert_eq!(
             judge(|it| commit(it, 1, 11, Acknowledged(at(12)))),
-            [GroupViolation::FencedCommit { offset, member, heir }]
+            [GroupViolation::FencedCommit {
+                offset,
+                member,
+                heir
+            }]
         );
     }
 
@@ -233,7 +237,11 @@ mod tests {
             let (acknowledged, at) = (5, at(8));
             assert_eq!(
                 judge(|history| history.fetched(0, at, fetched)),
-                [GroupViolation::Rewound { acknowledged, fetched, at }]
+                [GroupViolation::Rewound {
+                    acknowledged,
+                    fetched,
+                    at
+                }]
             );
         }
     }

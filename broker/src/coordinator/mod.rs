@@ -4,6 +4,9 @@
 //! records to the partition, and holds each reply until all records before it are committed, so a
 //! client never learns of state that a failover could take back. If a write fails, memory may be
 //! ahead of the log: it is thrown away, and loaded again.
+//!
+//! A leader may have been deposed without knowing it, and its offsets be old. So where there are
+//! other replicas, a fetch of offsets also waits for a batch that was written after it arrived.
 
 mod load;
 mod seat;

@@ -49,6 +49,8 @@ struct Loaded {
     /// Replies, each with the number of batches that must be committed before it.
     held: VecDeque<(u64, Token, Response)>,
     written: u64,
+    /// How many batches must be committed to show that this still led at the latest fetch.
+    barrier: u64,
     commits: Rc<Commits>,
 }
 
@@ -126,6 +128,9 @@ impl<D: Disk + Clock> Seat<D> {
         match loaded {
             Err(failure) => respond(request.failure(version, failure.code())),
             Ok(loaded) => {
+                if matches!(request, Request::FetchOffsets(_)) && self.can_be_deposed() {
+                    loaded.barrier = loaded.written + 1;
+                }
                 let if_lost = request.failure(version, Failure::NotCoordinator.code());
                 let token = Token(loaded.requests.insert((respond, if_lost)));
                 self.turn(loaded, |coordinator, turn| {
@@ -133,6 +138,12 @@ impl<D: Disk + Clock> Seat<D> {
                 });
             }
         }
+    }
+
+    fn can_be_deposed(&self) -> bool {
+        let image = self.site.image();
+        let topic = image.topic(OFFSETS_TOPIC);
+        topic.is_none_or(|topic| topic.partitions.iter().any(|it| it.replicas.len() > 1))
     }
 
     /// Returns when a write has failed or the seat has ended.
@@ -144,6 +155,7 @@ impl<D: Disk + Clock> Seat<D> {
             requests,
             held,
             written,
+            barrier: 0,
             commits,
         };
         self.turn(&mut loaded, Coordinator::start);
@@ -159,6 +171,10 @@ impl<D: Disk + Clock> Seat<D> {
                 .filter(|loaded| !loaded.commits.has_failed.get())
             {
                 loaded.release();
+                // Fetches share a barrier, and need none if another batch comes first.
+                if loaded.barrier > loaded.written && loaded.commits.count.get() == loaded.written {
+                    self.turn(loaded, Coordinator::write_barrier);
+                }
                 if loaded
                     .coordinator
                     .deadline()
@@ -201,7 +217,7 @@ impl<D: Disk + Clock> Seat<D> {
         for batch in batches(&turn.records, turn.unix_ms) {
             self.write(loaded, batch);
         }
-        let after = loaded.written;
+        let after = loaded.written.max(loaded.barrier);
         loaded.held.extend(
             turn.replies
                 .into_iter()

@@ -13,6 +13,7 @@ use rustc_hash::FxHasher;
 use super::{
     Client, GroupSettings, Name, RecordError, Request, Token, Turn,
     groups::{Group, Groups},
+    record::Key,
     step::Step,
     timers::Timers,
 };
@@ -60,6 +61,11 @@ impl Coordinator {
         while let Some(id) = self.timers.pop(turn.now) {
             self.with_group(&id, turn, Groups::tick);
         }
+    }
+
+    /// Leaves a record that changes nothing: the tombstone of an offset that can't exist.
+    pub(crate) fn write_barrier(&mut self, turn: &mut Turn) {
+        self.with_group("", turn, |_, step| step.write(Key::Offset("", 0), None));
     }
 
     /// Takes note of a new image. Unless topics came, went or grew, no group is visited.

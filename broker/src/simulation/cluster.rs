@@ -117,7 +117,7 @@ impl Cluster {
         .await;
         let topics = self.plan.topics.iter().enumerate();
         let topics = topics
-            .map(|(number, topic)| topic.new_topic(number))
+            .map(|(number, topic)| topic.new_topic(number, self.plan.name(number)))
             .collect();
         self.commit(&Command::CreateTopics {
             topics,

@@ -8,7 +8,7 @@ use penstock_engine::disk::sim::{self, Behaviour, Operation};
 use super::cluster::Cluster;
 use super::ms;
 use super::network::QUORUM;
-use super::plan::{Flush, folder, pick};
+use super::plan::{Flush, pick};
 use crate::metadata::NodeId;
 
 /// Gives false if it can't strike.
@@ -124,13 +124,13 @@ impl Cluster {
 
     pub fn delete_folder(self: &Rc<Self>, topic: usize, node: NodeId) {
         self.kill(node);
-        self.node(node).drive.delete(folder(topic));
+        self.node(node).drive.delete(self.plan.folder(topic));
         self.lose_all(topic, node);
     }
 
     /// The base offset and path of each of a replica's segments, in order.
     pub fn segments(&self, topic: usize, node: NodeId) -> Vec<(i64, String)> {
-        let (drive, folder) = (&self.node(node).drive, folder(topic));
+        let (drive, folder) = (&self.node(node).drive, self.plan.folder(topic));
         if !drive.names("/").iter().any(|name| *name == folder[1..]) {
             return Vec::new();
         }

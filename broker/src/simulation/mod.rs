@@ -9,6 +9,7 @@
 mod clients;
 mod cluster;
 mod faults;
+mod groups;
 mod healing;
 mod ledger;
 mod network;

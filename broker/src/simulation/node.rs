@@ -17,6 +17,7 @@ use super::plan::partition_id;
 use super::quorum::HEARTBEAT_INTERVAL;
 use crate::bell::Bell;
 use crate::controller::liveness::Event;
+use crate::coordinator::Coordinators;
 use crate::mailbox::ShardId;
 use crate::metadata::{Command, Image, NodeId, Outcome, PartitionChange, Registration};
 use crate::partition::{Outside, Partition, Partitions, Site};
@@ -44,6 +45,7 @@ struct Process {
     image_bell: Bell,
     view: RefCell<View>,
     partitions: OnceCell<Partitions<SimDisk>>,
+    coordinators: OnceCell<Coordinators<SimDisk>>,
     is_stopping: Cell<bool>,
     is_closing: Cell<bool>,
     tasks: RefCell<Vec<Task<()>>>,
@@ -107,6 +109,12 @@ impl Node {
 
 /// A process that takes requests.
 pub(super) struct Serving(Rc<Process>);
+
+impl Serving {
+    pub fn coordinators(&self) -> Option<&Coordinators<SimDisk>> {
+        self.0.coordinators.get()
+    }
+}
 
 impl std::ops::Deref for Serving {
     type Target = Partitions<SimDisk>;
@@ -246,6 +254,9 @@ impl Cluster {
             cluster.sleep(cluster.some_millis(0..=20)).await;
             cluster.topics().for_each(|topic| cluster.sample(topic, id));
             serving.0.is_closing.set(true);
+            if let Some(coordinators) = serving.coordinators() {
+                coordinators.resign();
+            }
             if serving.close().await && serving.is_unblemished() {
                 cluster.count("clean stops finished", 1);
                 cluster.node(id).clean_epoch.set(Some(epoch));
@@ -321,6 +332,11 @@ impl Cluster {
                 .advance(process.image.borrow().clone(), &config, 1);
             self.note(format_args!("node {id} has image {}", view.image.version));
             partitions.adopt(ShardId(0), &view, &process.view.borrow());
+            if self.plan.has_groups {
+                let new = || Coordinators::new(config.groups.clone(), self.rng().u64(..));
+                let coordinators = process.coordinators.get_or_init(new);
+                coordinators.update(partitions, &view.image);
+            }
             let version = view.image.version;
             process.view.replace(view);
             process

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::ms;
 use crate::config::Config;
+use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Layout, NewTopic, NodeId, PartitionId};
 
 /// Times are short, so that a few seconds see many elections.
@@ -31,6 +32,8 @@ pub(super) struct Plan {
     pub credit_bytes: usize,
     /// Whether faults may go beyond what the settings promise to survive.
     pub is_reckless: bool,
+    /// Whether the first topic is the offsets topic, and nodes coordinate groups.
+    pub has_groups: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +74,7 @@ impl Plan {
             window_bytes: 4096,
             credit_bytes: 8192,
             is_reckless: false,
+            has_groups: false,
         }
     }
 
@@ -96,7 +100,19 @@ impl Plan {
             window_bytes: pick(rng, [400, 4096, 8 << 20]),
             credit_bytes: pick(rng, [600, 8192, 32 << 20]),
             is_reckless,
+            has_groups: false,
         }
+    }
+
+    pub fn name(&self, topic: usize) -> String {
+        match topic {
+            0 if self.has_groups => OFFSETS_TOPIC.into(),
+            _ => format!("t{topic}"),
+        }
+    }
+
+    pub fn folder(&self, topic: usize) -> String {
+        format!("/{}-0", self.name(topic))
     }
 }
 
@@ -125,7 +141,7 @@ impl TopicPlan {
         }
     }
 
-    pub fn new_topic(&self, topic: usize) -> NewTopic {
+    pub fn new_topic(&self, topic: usize, name: String) -> NewTopic {
         let flush = match self.flush {
             Flush::Always => None,
             Flush::Messages(count) => Some(("flush.messages", count.to_string())),
@@ -147,7 +163,7 @@ impl TopicPlan {
         let configs = configs.into_iter().chain(flush).chain(retention);
         NewTopic {
             id: partition_id(topic).topic,
-            name: format!("t{topic}"),
+            name,
             layout: Layout::Assigned(vec![(0, self.replicas.clone())]),
             configs: BTreeMap::from_iter(configs.map(|(key, value)| (key.to_owned(), value))),
         }
@@ -163,10 +179,6 @@ pub(super) fn partition_id(topic: usize) -> PartitionId {
 
 pub(super) fn topic_of(id: PartitionId) -> usize {
     id.topic.as_u128() as usize - 1
-}
-
-pub(super) fn folder(topic: usize) -> String {
-    format!("/t{topic}-0")
 }
 
 pub(super) fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
