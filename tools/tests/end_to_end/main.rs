@@ -15,6 +15,7 @@ mod socket;
 
 mod cluster;
 mod full_disk;
+mod groups;
 mod kernel;
 mod librdkafka;
 mod lifecycle;
