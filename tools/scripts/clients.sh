@@ -12,6 +12,8 @@ readonly binary=${1:-${CARGO_TARGET_DIR:-$scripts/../../target}/debug/penstock}
 readonly python=${PYTHON:-python3}
 readonly patience_s=120
 readonly java_records=2000
+# Where Kafka keeps the group "kcat" in __consumer_offsets.
+readonly kcat_partition=49
 
 fail() {
     echo "clients.sh: $*" >&2
@@ -43,11 +45,11 @@ kafka_tool() {
 }
 
 clean_up() {
-    local status=$?
-    if [[ -n $broker ]]; then
-        kill -KILL "$broker" 2>/dev/null || true
-        wait "$broker" 2>/dev/null || true
-    fi
+    local status=$? child
+    for child in "${members[@]}" ${broker:+"$broker"}; do
+        kill -KILL "$child" 2>/dev/null || true
+        wait "$child" 2>/dev/null || true
+    done
     if ((status != 0)); then
         echo "---- the broker's log ----" >&2
         cat "$work/log" >&2
@@ -114,11 +116,128 @@ check_java_tools() {
     java_values=$output
 }
 
+# usage: await WHAT COMMAND...
+await() {
+    local deadline=$((SECONDS + patience_s))
+    until "${@:2}"; do
+        ((SECONDS < deadline)) || fail "gave up waiting for $1"
+        sleep 0.2
+    done
+}
+
+consumer_groups() {
+    kafka_tool org.apache.kafka.tools.consumer.group.ConsumerGroupCommand \
+        --bootstrap-server "$address" "$@"
+}
+
+console_consumer() {
+    kafka_tool org.apache.kafka.tools.consumer.ConsoleConsumer --bootstrap-server "$address" "$@"
+}
+
+check_kcat_group() {
+    local output
+    output=$(run_kcat -G kcat -o beginning -e -q lines)
+    expect "kcat -G reads a topic" "$(seq 1000)" "$output"
+    seq 1001 1010 | run_kcat -P -t lines
+    output=$(run_kcat -G kcat -e -q lines)
+    expect "kcat -G resumes" "$(seq 1001 1010)" "$output"
+}
+
+# usage: count_partitions EVENT LOG
+count_partitions() {
+    grep "\"$1\"" "$2" | grep -o '"partition":' | wc -l
+}
+
+own_one_each() {
+    local log
+    for log in "$@"; do
+        (($(count_partitions partitions_assigned "$log") ==
+            $(count_partitions partitions_revoked "$log") + 1)) || return 1
+    done
+}
+
+have_committed_all() {
+    local log
+    for log in "$@"; do
+        grep '"offsets_committed"' "$log" | grep '"offset":10}' | grep -q '"success":true' || return 1
+    done
+}
+
+# Two Java consumers share a topic and commit, and a third goes on from where they stopped.
+check_java_group() {
+    local protocol=$1 name=java-$1 log output
+    local logs=("$work/$name.1" "$work/$name.2")
+    kafka_tool org.apache.kafka.tools.TopicCommand --bootstrap-server "$address" \
+        --create --topic "$name" --partitions 2 >/dev/null
+    for log in "${logs[@]}"; do
+        : >"$log"
+        "$scripts/kafka.sh" tool org.apache.kafka.tools.VerifiableConsumer \
+            --bootstrap-server "$address" --topic "$name" --group-id "$name" \
+            --group-protocol "$protocol" >>"$log" &
+        members+=($!)
+    done
+    await "Java consumers ($protocol) to share a topic" own_one_each "${logs[@]}"
+    seq 10 | run_kcat -P -t "$name" -p 0
+    seq 10 | run_kcat -P -t "$name" -p 1
+    await "Java consumers ($protocol) to commit" have_committed_all "${logs[@]}"
+    output=$(consumer_groups --describe --group "$name")
+    expect "kafka-consumer-groups --describe ($protocol) gives offsets, lag and owners" \
+        $'0 10 10 0 /127.0.0.1\n1 10 10 0 /127.0.0.1' \
+        "$(awk -v group="$name" '$1 == group { print $3, $4, $5, $6, $8 }' <<<"$output" | sort)"
+    output=$(consumer_groups --describe --group "$name" --state)
+    expect_match "kafka-consumer-groups --state ($protocol)" "^$name .* Stable +2 *\$" "$output"
+    kill -TERM "${members[@]}"
+    wait "${members[@]}" || true
+    members=()
+
+    seq 11 15 | run_kcat -P -t "$name" -p 0
+    output=$(console_consumer --topic "$name" --group "$name" --max-messages 5 \
+        --command-property "group.protocol=$protocol")
+    expect "a Java consumer ($protocol) resumes" "$(seq 11 15)" "$output"
+}
+
+check_group_tools() {
+    local output
+    output=$(console_consumer --topic lines --from-beginning --max-messages 1010)
+    expect "kafka-console-consumer" "$(seq 1010)" "$output"
+    output=$(consumer_groups --list)
+    expect "kafka-consumer-groups --list" $'java-classic\njava-consumer\nkcat\npython' \
+        "$(grep -v '^console-consumer-' <<<"$output" | sort)"
+    output=$(consumer_groups --reset-offsets --group kcat --topic lines --to-offset 1007 --execute)
+    expect_match "kafka-consumer-groups --reset-offsets" '^kcat +lines +0 +1007' "$output"
+    output=$(run_kcat -G kcat -e -q lines)
+    expect "kcat -G starts from the offset that was set" "$(seq 1008 1010)" "$output"
+    output=$(consumer_groups --delete-offsets --group java-classic --topic java-classic:1)
+    expect_match "kafka-consumer-groups --delete-offsets" '^java-classic +1 +Successful' "$output"
+    output=$(consumer_groups --delete --group kcat --group java-consumer)
+    expect_match "kafka-consumer-groups --delete" 'Deletion of .* was successful' "$output"
+    output=$(consumer_groups --list)
+    expect "deleted groups are not listed" $'java-classic\npython' \
+        "$(grep -v '^console-consumer-' <<<"$output" | sort)"
+}
+
+# usage: format_offsets_topic FORMATTER RECORDS
+format_offsets_topic() {
+    console_consumer --topic __consumer_offsets --partition $kcat_partition --offset earliest \
+        --max-messages "$2" --formatter "org.apache.kafka.tools.consumer.$1"
+}
+
+check_offsets_topic() {
+    local output records key='"group":"kcat","topic":"lines","partition":0}},"value":'
+    records=$(run_kcat -C -t __consumer_offsets -p $kcat_partition -e -q -f '.\n' | wc -l)
+    output=$(format_offsets_topic OffsetsMessageFormatter "$records")
+    expect_match "the offsets formatter reads a commit" "$key"'[^}]*"offset":1007,' "$output"
+    expect_match "the offsets formatter reads a deletion" "${key}null" "$output"
+    output=$(format_offsets_topic GroupMetadataMessageFormatter "$records")
+    expect_match "the group formatter reads a generation" \
+        '"group":"kcat"}},"value":[^}]*"protocol":"range"[^}]*"clientId":"rdkafka"' "$output"
+}
+
 check_segments() {
     local output files=("$work"/data/lines-0/*.log "$work"/data/java-[012]/*.log)
     output=$(kafka_tool org.apache.kafka.tools.DumpLogSegments --print-data-log \
         --files "$(IFS=,; echo "${files[*]}")")
-    expect "kafka-dump-log reads every record" "$( (seq 1000; echo "$java_values") | sort)" \
+    expect "kafka-dump-log reads every record" "$( (seq 1010; echo "$java_values") | sort)" \
         "$(sed -n 's/.* payload: //p' <<<"$output" | sort)"
     expect "kafka-dump-log finds nothing invalid" "" \
         "$(grep -Ev '^(Dumping |Log starting offset: |\| offset: )|isvalid: true$' <<<"$output")"
@@ -131,11 +250,17 @@ command -v kcat >/dev/null || fail "kcat is needed"
 "$scripts/kafka.sh" fetch
 
 broker=
+members=()
 work=$(mktemp -d)
 trap clean_up EXIT
 start_broker
 check_kcat
 bounded "$python" "$scripts/python_client.py" "$address"
 check_java_tools
+check_kcat_group
+check_java_group classic
+check_java_group consumer
+check_group_tools
+check_offsets_topic
 stop_broker
 check_segments

@@ -12,6 +12,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.admin import NewTopic
 
 TOPIC = "python"
+GROUP = "python"
 PARTITIONS = 3
 RECORDS = 300
 
@@ -54,6 +55,18 @@ def check_consumer(address: str, sent: list[Record]) -> None:
         expect("finds the ends", ends, consumer.end_offsets(partitions))
 
 
+def check_group(address: str, sent: list[Record]) -> None:
+    """One member reads a third and commits as it closes, and the next reads the rest."""
+    read: list[tuple[int, int]] = []
+    for count in (RECORDS // 3, RECORDS - RECORDS // 3):
+        member = KafkaConsumer(
+            TOPIC, bootstrap_servers=address, group_id=GROUP, auto_offset_reset="earliest"
+        )
+        with closing(member):
+            read += [(record.partition, record.offset) for record in islice(member, count)]
+    expect("joins a group, commits and resumes", sorted(r[:2] for r in sent), sorted(read))
+
+
 def main(address: str) -> None:
     logging.basicConfig(level=logging.WARNING)
     with closing(KafkaAdminClient(bootstrap_servers=address)) as admin:
@@ -63,7 +76,9 @@ def main(address: str) -> None:
         expect("describes the topic", PARTITIONS, len(partitions))
         brokers = admin.describe_cluster()["brokers"]
         expect("describes the cluster", [address], [f"{b['host']}:{b['port']}" for b in brokers])
-        check_consumer(address, produce(address))
+        sent = produce(address)
+        check_consumer(address, sent)
+        check_group(address, sent)
         admin.delete_topics([TOPIC])
         expect("deletes the topic", False, TOPIC in admin.list_topics())
 
