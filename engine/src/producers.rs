@@ -173,6 +173,37 @@ impl Producers {
         replay_from
     }
 
+    /// Each producer as one that is about to send its oldest remembered batch to a log that begins
+    /// at `start`. That is all there is to go by once those batches are cut off and retention has
+    /// the earlier ones. An unknown producer could skip a batch, or repeat one.
+    pub fn rewound(&self, start: Offset) -> Producers {
+        // A batch of no records matches no retry, and no truncation reaches it.
+        let before = start + -1;
+        let nothing = Appended {
+            base_offset: before,
+            next_offset: before,
+            max_timestamp: -1,
+        };
+        let rewind = |(id, producer): (&i64, &Producer)| {
+            let batches = VecDeque::from([(producer.batches[0].0, nothing)]);
+            (
+                *id,
+                Producer {
+                    first_offset: before,
+                    batches,
+                    ..*producer
+                },
+            )
+        };
+        Producers(
+            self.0
+                .iter()
+                .filter(|_| start > Offset(0))
+                .map(rewind)
+                .collect(),
+        )
+    }
+
     /// Adds the producers of `other` that aren't known here.
     pub fn fill_from(&mut self, other: Producers) {
         for (id, producer) in other.0 {

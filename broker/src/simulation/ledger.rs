@@ -7,6 +7,7 @@
 //! |---|---|
 //! | A power cut, or a failed sync | what its flush policy let it hold unsynced |
 //! | A wiped disk, or a deleted folder | everything |
+//! | An unclean election that passes it over | everything |
 //! | A damaged segment | everything, for the rest of the run, since nothing need notice it |
 //! | Any other | nothing |
 //!
@@ -99,7 +100,9 @@ impl Cluster {
     /// Checks that enough replicas hold what a leader has just said is committed.
     pub fn judge_commit(&self, topic: usize, end: Place) {
         let partition = self.committed(topic);
-        if partition.leader_epoch.0 != end.leader_epoch || end.offset == 0 {
+        // A log that opened as its node was stopping can't have been sampled.
+        let is_unseen = matches!(partition.replicas[..], [only] if self.partitions(only).is_none());
+        if partition.leader_epoch.0 != end.leader_epoch || end.offset == 0 || is_unseen {
             return;
         }
         partition
@@ -152,6 +155,23 @@ impl Cluster {
             if new.may_have_lost {
                 self.judge_doubtful_election(topic, winner, allowance);
             }
+            if new.may_have_lost && self.plan.topics[topic].allows_unclean {
+                for node in old
+                    .eligible
+                    .keys()
+                    .filter(|node| self.is_unheard(topic, **node, old, new))
+                {
+                    let given_up = Wound {
+                        from: Offset(0),
+                        incarnation: 0,
+                    };
+                    self.ledger(topic)
+                        .wounds
+                        .entry(*node)
+                        .or_insert(given_up)
+                        .from = Offset(0);
+                }
+            }
             if let Some(from) = allowance {
                 self.note(format_args!("t{topic} may lose from offset {from}"));
             }
@@ -170,7 +190,7 @@ impl Cluster {
 
     /// The offset from which an election may lose committed records.
     fn allowance(&self, topic: usize, old: &Partition, new: &Partition) -> Option<Offset> {
-        let (plan, ledger, image) = (&self.plan.topics[topic], self.ledger(topic), self.image());
+        let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
         let mut losses: Vec<_> = plan
             .replicas
             .iter()
@@ -184,14 +204,7 @@ impl Cluster {
         } else if old.leader.is_some() {
             return None;
         }
-        let is_unheard = |node: &NodeId| {
-            image.brokers[node].standing != Standing::Active
-                || (new.leader != Some(*node)
-                    && old
-                        .reports
-                        .get(node)
-                        .is_some_and(|report| report.log.is_none()))
-        };
+        let is_unheard = |node: &NodeId| self.is_unheard(topic, *node, old, new);
         // Damage above the mark of what is synced passes for a torn tail, and is cut. Only a peer
         // that can be reached shows that, and the election doesn't wait for one that can't.
         let is_unchecked = ledger
@@ -209,6 +222,19 @@ impl Cluster {
         }
     }
 
+    /// Whether an election went ahead without this replica's log.
+    fn is_unheard(&self, topic: usize, node: NodeId, old: &Partition, new: &Partition) -> bool {
+        // The report that brought the election about is in neither state.
+        let has_log = match old.reports.get(&node) {
+            Some(report) => report.log.is_some(),
+            None => self
+                .replica(topic, node)
+                .is_some_and(|replica| replica.open_log().is_some()),
+        };
+        let is_active = self.image().brokers[&node].standing == Standing::Active;
+        new.leader != Some(node) && !(is_active && has_log)
+    }
+
     fn judge_doubtful_election(&self, topic: usize, winner: NodeId, allowance: Option<Offset>) {
         self.count("elections that reported possible loss", 1);
         assert!(
@@ -219,7 +245,7 @@ impl Cluster {
         let is_empty = ledger
             .logs
             .get(&winner)
-            .is_none_or(|log| log.ends().assigned == Offset(0));
+            .is_some_and(|log| log.ends().assigned == Offset(0));
         for (node, log) in ledger.logs.iter().filter(|_| is_empty) {
             assert!(
                 log.committed() == Offset(0),

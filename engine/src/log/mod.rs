@@ -198,7 +198,9 @@ impl<D: Disk + Clock> Log<D> {
     /// [`Store::reset`](crate::Store::reset) to begin another replica there.
     pub fn producers_before(&self, start: Offset) -> Bytes {
         let mut producers = self.state.borrow().summary.producers.clone();
+        let rewound = producers.rewound(start);
         producers.forget_from(start);
+        producers.fill_from(rewound);
         producers.encode()
     }
 

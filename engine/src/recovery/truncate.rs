@@ -28,6 +28,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         });
         summary.epochs.forget_from(kept.next);
         summary.committed = summary.committed.min(kept.next);
+        let rewound = summary.producers.rewound(summary.start());
         let replay_from = summary.producers.forget_from(kept.next);
         let mut holding = Vec::from(summary.segments.clone());
         holding.retain(|segment| segment.next > replay_from);
@@ -36,6 +37,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 .producers
                 .fill_from(self.reread(&holding, kept.next).await?.producers);
         }
+        summary.producers.fill_from(rewound);
 
         self.save(&summary).await?;
         self.cut(summary.end(), &self.list_segments().await?).await

@@ -177,6 +177,42 @@ fn a_reset_log_knows_only_the_producers_that_it_is_given() {
 }
 
 #[test]
+fn a_producer_keeps_its_place_when_retention_has_its_old_batches_and_the_rest_are_cut() {
+    for is_reset in [false, true] {
+        let (rig, mut config) = (Rig::new(1), small());
+        config.retention_bytes = Some(0);
+        let log = rig.open(&config);
+        log.append(idempotent(7, 0), EPOCH).unwrap();
+        rig.hold(&log);
+        log.apply_retention(END);
+        rig.until(|| log.ends().start == Offset(1));
+        for sequence in 1..=5 {
+            log.append(idempotent(7, sequence), EPOCH).unwrap();
+        }
+        let producers = log.producers_before(Offset(1));
+        rig.close(log);
+        if is_reset {
+            rig.wait(rig.store.reset(NAME, TOPIC, Offset(1), &producers))
+                .unwrap();
+        } else {
+            rig.truncate(1);
+        }
+
+        let log = rig.open(&config);
+        for sequence in [0, 2, 5] {
+            assert!(matches!(
+                log.append(idempotent(7, sequence), EPOCH),
+                Err(AppendError::Producer(_))
+            ));
+        }
+        assert_eq!(
+            log.append(idempotent(7, 1), EPOCH).unwrap().next_offset,
+            Offset(2)
+        );
+    }
+}
+
+#[test]
 fn a_reset_that_is_cut_short_at_any_step_leaves_the_new_log_or_all_below_its_start() {
     // Below the old log, at its start, inside a segment, at a segment, at its end, and beyond.
     each_seed(2, |seed| {
