@@ -1,4 +1,4 @@
-//! `penstock bench`: the lab's options, its signals and its output.
+//! `penstock bench run`: one workload at each ack level.
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -6,22 +6,15 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, value_parser};
 use humantime::Duration;
 use penstock_bench::{Acks, Lab, Report, Target, Workload};
 
 use crate::cluster::{launch_in, setting, stop_flag};
 
-/// What the lab can do.
-#[derive(Subcommand)]
-pub enum Command {
-    /// Measure throughput and latency at each ack level, and read every record back
-    Run(Box<Run>),
-}
-
 /// The options of `penstock bench run`.
 #[derive(Args)]
-pub struct Run {
+pub struct Options {
     /// Ack levels to measure, in turn
     #[arg(
         long,
@@ -196,9 +189,7 @@ fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
     Ok(Target::Own(launch))
 }
 
-/// Runs a `penstock bench` subcommand.
-pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
-    let Command::Run(options) = command;
+pub fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let workload = workload(options.load, options.topic, options.broker.brokers);
     let mut lab = Lab::new(target(options.broker)?, workload)?;
     let unwritable = |path: &Path, cause| format!("cannot write {}: {cause}", path.display());

@@ -1,0 +1,21 @@
+//! `penstock bench`: the lab's options, its signals and its output, in a file per subcommand.
+
+mod run;
+
+use std::error::Error;
+
+use clap::Subcommand;
+
+/// What the lab can do.
+#[derive(Subcommand)]
+pub enum Command {
+    /// Measure throughput and latency at each ack level, and read every record back
+    Run(Box<run::Options>),
+}
+
+/// Runs a `penstock bench` subcommand.
+pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
+    match command {
+        Command::Run(options) => run::run(*options),
+    }
+}
