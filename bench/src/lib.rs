@@ -10,6 +10,7 @@ mod lab;
 mod load;
 mod measure;
 mod report;
+mod storage;
 mod sys;
 mod workload;
 
