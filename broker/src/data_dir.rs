@@ -3,6 +3,7 @@
 //! ```text
 //! identity.json    {"version":1,"node_id":1,"directory_id":"<uuid>","cluster_id":"<base64>"}
 //! clean-stop.json  {"version":1,"broker_epoch":7}, once the broker has stopped cleanly
+//! journal/         appends that may be durable nowhere else yet
 //! quorum/          the metadata log and snapshot
 //! <topic>-<n>/     a partition
 //! ```

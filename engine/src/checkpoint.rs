@@ -14,19 +14,23 @@ use crate::Offset;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
-use crate::format::Header;
+use crate::format::Batch;
 use crate::producers::Producers;
 use crate::segment::{Index, Point, Segment};
 use crate::side_file::{SideFile, Unreadable};
+use crate::transactions::Transactions;
 
 /// A summary of a log. An open log keeps one current, and a checkpoint is a copy of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub topic_id: Uuid,
+    /// New for each folder, and after each cut. The journal's entries for any other are void.
+    pub incarnation: Uuid,
     /// Oldest first, and never empty. The last is the active segment.
     pub segments: VecDeque<Segment>,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub transactions: Transactions,
     /// The partition's high watermark as this replica last knew it, or 0.
     pub committed: Offset,
 }
@@ -41,9 +45,11 @@ impl Summary {
         let segments = VecDeque::from([Segment::empty(start)]);
         Summary {
             topic_id,
+            incarnation: Uuid::new_v4(),
             segments,
             epochs: Epochs::default(),
             producers: Producers::default(),
+            transactions: Transactions::default(),
             committed: Offset(0),
         }
     }
@@ -72,17 +78,16 @@ impl Summary {
     pub fn forget_oldest(&mut self) {
         self.segments.pop_front();
         self.epochs.forget_before(self.start());
+        self.transactions.forget_before(self.start());
     }
 
     /// Accounts for a batch added at the end. `index` is the active segment's.
-    pub fn extend(&mut self, index: &mut Index, header: &Header, now_ms: i64) {
-        self.segments
-            .back_mut()
-            .expect("a log has a segment")
-            .extend(index, header, now_ms);
+    pub fn extend(&mut self, index: &mut Index, batch: &Batch, now_ms: i64) {
+        let active = self.segments.back_mut().expect("a log has a segment");
+        active.extend(index, batch, &mut self.transactions, now_ms);
         self.epochs
-            .record(header.leader_epoch(), header.base_offset());
-        self.producers.record(header, now_ms);
+            .record(batch.leader_epoch(), batch.base_offset());
+        self.producers.record(batch, now_ms, &self.transactions);
     }
 }
 

@@ -50,7 +50,8 @@ pub struct LogConfig {
     pub retention_age: Option<Duration>,
     /// The least distance between index entries.
     pub index_interval_bytes: u32,
-    /// Whether appends may go on into the upper half of [`StoreConfig::reserved_bytes`].
+    /// Whether appends may go on into the upper half of [`StoreConfig::reserved_bytes`], as markers
+    /// always may.
     pub uses_reserve: bool,
 }
 
@@ -83,6 +84,8 @@ pub struct StoreConfig {
     pub reserved_bytes: u64,
     /// How many stores write to the same file system. Each counts on its share of the room.
     pub sharers: u32,
+    /// How large the store's journal may grow. With 0, the default, each log syncs by itself.
+    pub journal_bytes: u64,
 }
 
 impl Default for StoreConfig {
@@ -93,6 +96,7 @@ impl Default for StoreConfig {
             checkpoint_interval: Duration::from_secs(60),
             reserved_bytes: 128 << 20,
             sharers: 1,
+            journal_bytes: 0,
         }
     }
 }

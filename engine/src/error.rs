@@ -33,6 +33,9 @@ pub enum Error {
     /// The folder holds a partition of another topic with the same name.
     #[error("{} belongs to another topic, with id {topic_id}", path.display())]
     OtherTopic { path: PathBuf, topic_id: Uuid },
+    /// The log may have records in a journal that can't be replayed before the next start.
+    #[error("the journal in {} can't be replayed: {cause}", path.display())]
+    Journal { path: PathBuf, cause: String },
     /// The offset is below the log's start or above its end.
     #[error("the offset is outside the log")]
     OutOfRange,

@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::Offset;
-use crate::format::Header;
+use crate::format::{Batch, Header};
 use crate::side_file::SideFile;
+use crate::transactions::Transactions;
 
 /// Clients keep at most five batches in flight for a partition.
 const REMEMBERED_BATCHES: usize = 5;
@@ -52,6 +53,32 @@ pub enum ProducerError {
     /// A batch is missing before this one, or this one is too old to recognise.
     #[error("producer {id} sent sequence {sent} where {expected} comes next")]
     OutOfOrder { id: i64, sent: i32, expected: i32 },
+    /// A later coordinator has since ended one of the producer's transactions.
+    #[error("a marker for producer {id} has coordinator epoch {sent}, and the last had {current}")]
+    StaleCoordinator { id: i64, sent: i32, current: i32 },
+    /// The batch isn't transactional.
+    #[error("producer {id} wrote outside the transaction that it has open")]
+    InTransaction { id: i64 },
+}
+
+/// What a log knows of one producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProducerState {
+    /// Its id.
+    pub id: i64,
+    /// The epoch of its last batch or marker.
+    pub epoch: i16,
+    /// The sequence of its last record in that epoch, or −1.
+    pub last_sequence: i32,
+    /// The newest timestamp of its last batch.
+    pub last_timestamp: i64,
+    /// The newest coordinator epoch in its markers, or −1.
+    pub coordinator_epoch: i32,
+    /// The first offset of its open transaction.
+    pub transaction_start: Option<Offset>,
+    /// Where its last marker is.
+    pub last_marker: Option<Offset>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,13 +87,30 @@ struct Producer {
     /// Where the producer's first known batch is, in any epoch.
     first_offset: Offset,
     last_append_ms: i64,
-    /// Base sequences and places, oldest first. Never empty.
+    /// Base sequences and places, oldest first. Never empty: where an epoch begins without a
+    /// sequence, as at a marker, a batch of no records stands for it.
     batches: VecDeque<(i32, Appended)>,
+    coordinator_epoch: i32,
+    last_marker: Option<Offset>,
 }
 
 impl Producer {
     fn last(&self) -> &(i32, Appended) {
         self.batches.back().expect("a producer is known by a batch")
+    }
+
+    fn check_epochs(&self, id: i64, sent: i16, batch: &Batch) -> Result<(), ProducerError> {
+        if sent < self.epoch {
+            let current = self.epoch;
+            return Err(ProducerError::StaleEpoch { id, sent, current });
+        }
+        let current = self.coordinator_epoch;
+        match batch.marker().map(|marker| marker.coordinator_epoch) {
+            Some(sent) if (0..current).contains(&sent) => {
+                Err(ProducerError::StaleCoordinator { id, sent, current })
+            }
+            _ => Ok(()),
+        }
     }
 
     fn next_sequence(&self) -> i32 {
@@ -88,26 +132,24 @@ impl Producers {
     /// Gives the original's place if the batch is a retry, and `None` if it should be appended.
     pub fn check(
         &self,
-        header: &Header,
+        batch: &Batch,
         log_end: Offset,
+        transactions: &Transactions,
     ) -> Result<Option<Appended>, ProducerError> {
-        let id = header.producer_id.get();
-        let (epoch, sent) = (header.producer_epoch.get(), header.base_sequence.get());
-        let expected = match self.0.get(&id) {
-            _ if id < 0 => return Ok(None),
+        let Some((id, epoch)) = batch.producer() else {
+            return Ok(None);
+        };
+        let (known, sent) = (self.0.get(&id), batch.base_sequence());
+        if let Some(known) = known {
+            known.check_epochs(id, epoch, batch)?;
+        }
+        let expected = match known {
+            // Coordinators number neither their markers nor their offsets.
+            _ if sent < 0 => return Ok(None),
             // The producer's state may have expired, unless nothing was ever written.
-            None if log_end > Offset(0) => return Ok(None),
-            None => 0,
-            Some(known) if epoch < known.epoch => {
-                return Err(ProducerError::StaleEpoch {
-                    id,
-                    sent: epoch,
-                    current: known.epoch,
-                });
-            }
-            Some(known) if epoch > known.epoch => 0,
-            Some(known) => {
-                let count = header.next_offset() - header.base_offset();
+            None if log_end > Offset(0) => sent,
+            Some(known) if epoch == known.epoch => {
+                let count = batch.next_offset() - batch.base_offset();
                 let original = known.batches.iter().find(|(sequence, place)| {
                     *sequence == sent && place.next_offset - place.base_offset == count
                 });
@@ -116,45 +158,80 @@ impl Producers {
                 }
                 known.next_sequence()
             }
+            _ => 0,
         };
-        if sent == expected {
-            Ok(None)
-        } else {
+        if sent != expected {
             Err(ProducerError::OutOfOrder { id, sent, expected })
+        } else if !batch.is_transactional() && transactions.start_of(id).is_some() {
+            Err(ProducerError::InTransaction { id })
+        } else {
+            Ok(None)
         }
     }
 
     /// Remembers a batch that has its offsets.
-    pub fn record(&mut self, header: &Header, now_ms: i64) {
-        let (id, epoch) = (header.producer_id.get(), header.producer_epoch.get());
-        if id < 0 {
+    pub fn record(&mut self, batch: &Batch, now_ms: i64, transactions: &Transactions) {
+        let Some((id, epoch)) = batch.producer() else {
             return;
-        }
+        };
         if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&id) {
-            self.forget_idle_half();
+            self.forget_idle_half(transactions);
         }
         let producer = self.0.entry(id).or_insert_with(|| Producer {
             epoch,
-            first_offset: header.base_offset(),
+            first_offset: batch.base_offset(),
             last_append_ms: now_ms,
             batches: VecDeque::with_capacity(REMEMBERED_BATCHES),
+            coordinator_epoch: -1,
+            last_marker: None,
         });
         if producer.epoch != epoch {
             producer.batches.clear();
-        } else if producer.batches.len() == REMEMBERED_BATCHES {
-            producer.batches.pop_front();
         }
         producer.epoch = epoch;
         producer.last_append_ms = now_ms;
-        producer
-            .batches
-            .push_back((header.base_sequence.get(), Appended::of(header)));
+        let mut place = Appended::of(&batch.header);
+        if batch.base_sequence() >= 0 {
+            if producer.batches.len() == REMEMBERED_BATCHES {
+                producer.batches.pop_front();
+            }
+            producer.batches.push_back((batch.base_sequence(), place));
+        } else if producer.batches.is_empty() {
+            place.next_offset = place.base_offset;
+            producer.batches.push_back((0, place));
+        }
+        if let Some(marker) = batch.marker() {
+            producer.coordinator_epoch = producer.coordinator_epoch.max(marker.coordinator_epoch);
+            producer.last_marker = Some(batch.base_offset());
+        }
     }
 
-    /// Forgets the producers that last appended before `idle_since_ms`.
-    pub fn expire(&mut self, idle_since_ms: i64) {
-        self.0
-            .retain(|_, producer| producer.last_append_ms >= idle_since_ms);
+    pub fn ids(&self) -> impl Iterator<Item = i64> {
+        self.0.keys().copied()
+    }
+
+    pub fn describe(&self, id: i64, transactions: &Transactions) -> Option<ProducerState> {
+        let producer = self.0.get(&id)?;
+        let (sequence, place) = producer.last();
+        Some(ProducerState {
+            id,
+            epoch: producer.epoch,
+            last_sequence: match producer.next_sequence() {
+                0 if *sequence > 0 => i32::MAX,
+                next => next - 1,
+            },
+            last_timestamp: place.max_timestamp,
+            coordinator_epoch: producer.coordinator_epoch,
+            transaction_start: transactions.start_of(id),
+            last_marker: producer.last_marker,
+        })
+    }
+
+    /// Forgets the producers that last appended before `idle_since_ms`, outside a transaction.
+    pub fn expire(&mut self, idle_since_ms: i64, transactions: &Transactions) {
+        self.0.retain(|id, producer| {
+            producer.last_append_ms >= idle_since_ms || transactions.start_of(*id).is_some()
+        });
     }
 
     /// Forgets every producer that wrote at or after `end`. Gives the offset from which the log
@@ -165,6 +242,7 @@ impl Producers {
             producer
                 .batches
                 .retain(|(_, place)| place.base_offset < end);
+            producer.last_marker.take_if(|marker| *marker >= end);
             if producer.batches.is_empty() {
                 replay_from = replay_from.min(producer.first_offset);
             }
@@ -191,6 +269,7 @@ impl Producers {
                 Producer {
                     first_offset: before,
                     batches,
+                    last_marker: None,
                     ..*producer
                 },
             )
@@ -211,11 +290,13 @@ impl Producers {
         }
     }
 
-    fn forget_idle_half(&mut self) {
+    fn forget_idle_half(&mut self, transactions: &Transactions) {
         let last_offset = |producer: &Producer| producer.last().1.base_offset;
         let mut offsets: Vec<Offset> = self.0.values().map(last_offset).collect();
         let median = *offsets.select_nth_unstable(self.0.len() / 2).1;
-        self.0.retain(|_, producer| last_offset(producer) >= median);
+        self.0.retain(|id, producer| {
+            last_offset(producer) >= median || transactions.start_of(*id).is_some()
+        });
         tracing::warn!("a partition has {MAX_PRODUCERS} producer ids: the idler half expires now");
     }
 }

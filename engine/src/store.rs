@@ -3,11 +3,14 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
+use futures_util::future::join;
 use uuid::Uuid;
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
+use crate::journal::Leftovers;
 use crate::log::Log;
 use crate::producers::Producers;
 use crate::recovery::Recovery;
@@ -17,17 +20,50 @@ use crate::{LeaderEpoch, LogConfig, Offset, StoreConfig, checkpoint};
 
 /// Opens logs in the subfolders of one data folder.
 ///
-/// Stores on several threads may share a data folder. The caller sees to it that each subfolder
-/// has one user at a time: a running [`Log`], or one of the calls here.
+/// Stores on several threads may share a data folder: see [`Store::share`]. The caller sees to it
+/// that each subfolder has one user at a time: a running [`Log`], or one of the calls here.
 pub struct Store<D: Disk> {
     volume: Rc<Volume<D>>,
     openings: Cell<u64>,
 }
 
+/// A data folder whose journals have been replayed, for [`Store::join`] on another thread.
+#[derive(Clone, Debug)]
+pub struct SharedFolder {
+    root: PathBuf,
+    config: StoreConfig,
+    leftovers: Arc<Leftovers>,
+}
+
+/// What a store has done to make records durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Syncs of segments.
+    pub syncs: u64,
+    /// Durable writes to the journal.
+    pub journal_writes: u64,
+}
+
 impl<D: Disk + Clock> Store<D> {
-    /// A store in the existing folder `root`. Keep [`Store::run`] going beside its logs.
+    /// The first store in the existing folder `root`. It replays the journals that a crash has
+    /// left there, whoever wrote them. Keep [`Store::run`] going beside its logs.
     pub async fn new(disk: D, root: PathBuf, config: StoreConfig) -> Store<D> {
-        let volume = Volume::new(disk, root, config);
+        let leftovers = Arc::new(Leftovers::replay(&disk, &root).await);
+        Store::join(
+            disk,
+            SharedFolder {
+                root,
+                config,
+                leftovers,
+            },
+        )
+        .await
+    }
+
+    /// Another store in the same folder, with the same limits, and a journal of its own.
+    pub async fn join(disk: D, folder: SharedFolder) -> Store<D> {
+        let volume = Volume::new(disk, folder.root, folder.config, folder.leftovers);
         volume
             .space
             .measure(&volume.disk, &volume.root, &volume.config)
@@ -38,18 +74,41 @@ impl<D: Disk + Clock> Store<D> {
         }
     }
 
-    /// Watches the free space, for ever. It may be dropped at any time.
+    /// What further stores in this folder must be made from.
+    pub fn share(&self) -> SharedFolder {
+        SharedFolder {
+            root: self.volume.root.clone(),
+            config: self.volume.config.clone(),
+            leftovers: self.volume.leftovers.clone(),
+        }
+    }
+
+    /// Writes the journal and watches the free space, for ever. Call it once. It may be dropped at
+    /// any time, and the logs then sync by themselves.
     pub async fn run(&self) {
-        let Volume {
-            disk,
-            root,
-            config,
-            space,
-            ..
-        } = &*self.volume;
-        loop {
-            space.outdated(disk).await;
-            space.measure(disk, root, config).await;
+        let volume = &*self.volume;
+        let watch = async {
+            loop {
+                volume.space.outdated(&volume.disk).await;
+                let measured = volume
+                    .space
+                    .measure(&volume.disk, &volume.root, &volume.config);
+                measured.await;
+            }
+        };
+        join(volume.journal.run(volume), watch).await;
+    }
+
+    /// Stops using the journal and removes its files, so that the next start has none to replay.
+    pub async fn close_journal(&self) {
+        self.volume.journal.close().await;
+    }
+
+    /// The totals since the store was made.
+    pub fn counters(&self) -> Counters {
+        Counters {
+            syncs: self.volume.syncs.get(),
+            journal_writes: self.volume.journal.writes.get(),
         }
     }
 

@@ -1,7 +1,8 @@
-//! What the logs of one store share: the disk, the caches and the limits.
+//! What the logs of one store share: the disk, the journal, the caches and the limits.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_lock::Semaphore;
 use uuid::Uuid;
@@ -10,9 +11,11 @@ use crate::StoreConfig;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
+use crate::journal::{Journal, Leftovers};
 use crate::segment::{self, Caches, Index, IndexFile, Scan, Segment};
 use crate::side_file::SideFile;
 use crate::space::Space;
+use crate::transactions::Transactions;
 
 /// How many logs may recover, and how many may write a checkpoint, at once. This keeps both from
 /// crowding out live traffic.
@@ -24,12 +27,23 @@ pub(crate) struct Volume<D: Disk> {
     pub config: StoreConfig,
     pub caches: RefCell<Caches<D::File>>,
     pub space: Space,
+    pub journal: Journal,
+    pub leftovers: Arc<Leftovers>,
+    /// The incarnations whose segments failed to sync while the journal had records of theirs.
+    pub stranded: RefCell<Vec<Uuid>>,
+    /// How many times a segment has been synced.
+    pub syncs: Cell<u64>,
     pub recoveries: Semaphore,
     pub checkpoints: Semaphore,
 }
 
 impl<D: Disk> Volume<D> {
-    pub fn new(disk: D, root: PathBuf, config: StoreConfig) -> Volume<D> {
+    pub fn new(
+        disk: D,
+        root: PathBuf,
+        config: StoreConfig,
+        leftovers: Arc<Leftovers>,
+    ) -> Volume<D> {
         Volume {
             disk,
             root,
@@ -37,6 +51,10 @@ impl<D: Disk> Volume<D> {
                 config.max_open_segments,
                 config.index_cache_bytes,
             )),
+            journal: Journal::new(config.journal_bytes),
+            leftovers,
+            stranded: RefCell::default(),
+            syncs: Cell::default(),
             config,
             space: Space::default(),
             recoveries: Semaphore::new(BACKGROUND_JOBS),
@@ -71,10 +89,12 @@ impl<D: Disk> Volume<D> {
     ) -> Result<Index, Error> {
         let base = scan.at().segment;
         let (mut segment, mut index) = (Segment::empty(base), Index::new(base, interval_bytes));
+        let mut transactions = Transactions::default();
         while let Some(header) = scan.peek().await? {
             scan.check_epoch(&header, epochs)?;
-            scan.batch(&header).await?;
-            segment.extend(&mut index, &header, 0);
+            let batch = scan.batch(&header).await?;
+            segment.extend(&mut index, &batch, &mut transactions, 0);
+            transactions.settle(segment.next);
             scan.pass(&header);
         }
         Ok(index)

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use penstock_broker::{Config, Server};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -16,6 +16,7 @@ use tracing_subscriber::prelude::*;
 #[command(after_help = "\
 Settings also come from PENSTOCK_* variables, such as PENSTOCK_LOG_DIRS for log.dirs.
 With none given, the broker serves 127.0.0.1:9092 from ./penstock-data.
+SIGTERM stops it cleanly, and SIGUSR1 has it log its counts of syncs.
 
 Examples:
   penstock serve
@@ -44,22 +45,30 @@ pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
         tracing::warn!("{warning}");
     }
 
-    let (stop, stopping) = mpsc::sync_channel(0);
+    let (relayed, heard) = mpsc::channel();
     let is_serving = Arc::new(AtomicBool::new(false));
-    let (signals, has_started) = (Signals::new([SIGTERM, SIGINT])?, is_serving.clone());
-    std::thread::spawn(move || relay(signals, &has_started, &stop));
+    let (signals, has_started) = (
+        Signals::new([SIGTERM, SIGINT, SIGUSR1])?,
+        is_serving.clone(),
+    );
+    std::thread::spawn(move || relay(signals, &has_started, &relayed));
     let server = Server::start(config)?;
     is_serving.store(true, Relaxed);
-    stopping.recv()?;
+    while heard.recv()? == SIGUSR1 {
+        server.log_counters();
+    }
     tracing::info!("stopping; a second signal exits at once");
     server.stop()?;
     tracing::info!("stopped, with everything synced");
     Ok(())
 }
 
-/// Passes the first signal on. A node that is still waiting for its quorum has nothing to drain.
-fn relay(mut signals: Signals, is_serving: &AtomicBool, stop: &mpsc::SyncSender<()>) {
-    signals.forever().next();
+/// Passes signals on, up to the first that stops the node. One that is still waiting for its quorum
+/// has nothing to drain.
+fn relay(mut signals: Signals, is_serving: &AtomicBool, relayed: &mpsc::Sender<i32>) {
+    for signal in signals.forever().take_while(|signal| *signal == SIGUSR1) {
+        let _ = relayed.send(signal);
+    }
     // The start may be in its last moments, with clients already connecting.
     let deadline = Instant::now() + Duration::from_secs(1);
     while !is_serving.load(Relaxed) {
@@ -68,8 +77,8 @@ fn relay(mut signals: Signals, is_serving: &AtomicBool, stop: &mpsc::SyncSender<
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    let _ = stop.send(());
-    signals.forever().next();
+    let _ = relayed.send(SIGTERM);
+    signals.forever().find(|signal| *signal != SIGUSR1);
     std::process::exit(1);
 }
 

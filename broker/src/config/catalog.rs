@@ -192,6 +192,12 @@ settings! {
         "Memory for cached segment indexes, in the whole broker.";
     RETENTION_CHECK("log.retention.check.interval.ms", Long(1)).default("300000"):
         "How often retention is applied.";
+    JOURNAL("log.journal.enable", Bool).default("true"):
+        "Whether small appends to many partitions are made durable with one write to their shard's \
+         journal. Turning it off loses nothing, and costs a sync for each partition.";
+    JOURNAL_BYTES("log.journal.bytes", Int(64 << 10, 1 << 30)).default("67108864"):
+        "How large each shard's journal may grow. A larger one syncs segments less often, and \
+         takes longer to replay after a crash.";
     CHECKPOINT("log.flush.offset.checkpoint.interval.ms", int(1)).default("60000"):
         "How often the synced position is recorded, which bounds what recovery rescans.";
     FLUSH_SCHEDULER("log.flush.scheduler.interval.ms", Long(0)).default(UNLIMITED):

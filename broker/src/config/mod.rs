@@ -91,6 +91,8 @@ pub struct Config {
     pub(crate) fetch_session_slots: usize,
     pub(crate) retention_check_interval: Duration,
     pub(crate) checkpoint_interval: Duration,
+    /// For each shard, and 0 without a journal.
+    pub(crate) journal_bytes: u64,
     pub(crate) producer_id_expiration: Duration,
     pub(crate) producer_id_expiration_check_interval: Duration,
     pub(crate) disk_reserved_bytes: u64,
@@ -202,6 +204,11 @@ impl Config {
             fetch_session_slots: values.size(FETCH_SESSIONS),
             retention_check_interval: values.duration(RETENTION_CHECK),
             checkpoint_interval: values.duration(CHECKPOINT),
+            journal_bytes: if values.text(JOURNAL) == "true" {
+                values.number(JOURNAL_BYTES) as u64
+            } else {
+                0
+            },
             producer_id_expiration: values.duration(PRODUCER_EXPIRATION),
             producer_id_expiration_check_interval: values.duration(PRODUCER_CHECK),
             disk_reserved_bytes: values.number(RESERVED_BYTES) as u64,

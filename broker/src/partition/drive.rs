@@ -106,9 +106,7 @@ impl<D: Disk + Clock> Partition<D> {
         if high_watermark > state.high_watermark {
             state.high_watermark = high_watermark;
             state.ring_watchers();
-            if state.metadata.replicas.len() > 1 {
-                log.note_committed(high_watermark);
-            }
+            log.note_committed(high_watermark);
         }
         state.awaiting_held.release(ends.held, ends.start);
         state.awaiting_commit.release(high_watermark, ends.start);

@@ -47,8 +47,17 @@ impl Broker {
         let Cores(cores) = Cores::plan(config.num_shards);
         let node = Arc::new(Node::new(config, epoch, controller, cores.len()));
         let mailboxes = Mailboxes::<Context>::new(cores.len());
-        let start =
-            |(shard, core)| Shard::start(shard, core, backend, node.clone(), mailboxes.clone());
+        let folder = Arc::default();
+        let start = |(shard, core)| {
+            Shard::start(
+                shard,
+                core,
+                backend,
+                node.clone(),
+                mailboxes.clone(),
+                Arc::clone(&folder),
+            )
+        };
         let shards = mailboxes
             .shards()
             .zip(cores.iter().copied())
@@ -107,8 +116,10 @@ impl Broker {
         });
         drop(self.publisher);
         let closed = on_every_shard(&self.mailboxes, async |context| {
+            let is_closed = context.partitions.close().await;
+            context.partitions.site.store.close_journal().await;
             (
-                context.partitions.close().await,
+                is_closed,
                 context.partitions.is_unblemished(),
                 context.links.sent(),
             )
@@ -136,6 +147,15 @@ impl Broker {
             );
         }
         Ok(())
+    }
+
+    pub fn log_counters(&self) {
+        let counters = on_every_shard(&self.mailboxes, async |context| {
+            context.partitions.site.store.counters()
+        });
+        let journal_writes: u64 = counters.iter().map(|it| it.journal_writes).sum();
+        let syncs = journal_writes + counters.iter().map(|it| it.syncs).sum::<u64>();
+        tracing::info!("counters: syncs={syncs} journal_writes={journal_writes}");
     }
 
     fn hand_over(&self) {

@@ -64,6 +64,11 @@ impl Server {
         listeners.map(|bound| bound.address).collect()
     }
 
+    /// Logs how many syncs the partitions have cost so far, and how many were journal writes.
+    pub fn log_counters(&self) {
+        self.broker.iter().for_each(Broker::log_counters);
+    }
+
     /// Hands leadership over, answers the requests that have arrived, then syncs and closes every
     /// log.
     pub fn stop(self) -> Result<(), ServerError> {

@@ -8,7 +8,7 @@ mod outside;
 mod runtime;
 
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -16,12 +16,13 @@ use compio::runtime::spawn;
 use compio::time::sleep;
 use futures_channel::oneshot;
 use penstock_engine::disk::CompioDisk;
-use penstock_engine::{Store, StoreConfig};
+use penstock_engine::{SharedFolder, Store, StoreConfig};
 
 pub(crate) use self::accept::accept;
 pub(crate) use self::client::drain;
 use self::outside::{Proposals, World};
 pub(crate) use self::runtime::{Backend, Cores};
+use crate::config::Config;
 use crate::context::{Context, Node};
 use crate::mailbox::{Mailboxes, Post, ShardId};
 use crate::partition::{Partitions, Site};
@@ -35,19 +36,22 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    /// Returns once the shard reads its mailbox.
+    /// Returns once the shard reads its mailbox. The first to start replays the journals and fills
+    /// in `folder`, so shards start one after another.
     pub fn start(
         id: ShardId,
         core: Option<usize>,
         backend: Backend,
         node: Arc<Node>,
         mailboxes: Mailboxes<Context>,
+        folder: Arc<OnceLock<SharedFolder>>,
     ) -> io::Result<Shard> {
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let run = move || match backend.runtime(core) {
             Err(error) => drop(report.send(Err(error))),
             Ok(runtime) => runtime.block_on(async {
-                let _tasks = set_up(node, Post::new(id, mailboxes)).await;
+                let store = open_store(&node.config, mailboxes.shards().len(), &folder).await;
+                let _tasks = set_up(node, Post::new(id, mailboxes), store);
                 let _ = report.send(Ok(()));
                 let _ = stopped.await;
             }),
@@ -70,22 +74,39 @@ impl Drop for Shard {
     }
 }
 
-/// Makes the shard's context, and starts the tasks that run for as long as it does.
-async fn set_up(node: Arc<Node>, post: Post<Context>) -> Vec<compio::runtime::JoinHandle<()>> {
-    let (config, shards) = (&node.config, post.mailboxes.shards().len());
+async fn open_store(
+    config: &Config,
+    shards: usize,
+    folder: &OnceLock<SharedFolder>,
+) -> Store<CompioDisk> {
+    let disk = CompioDisk::for_current_runtime();
+    if let Some(folder) = folder.get() {
+        return Store::join(disk, folder.clone()).await;
+    }
+    let store = Store::new(disk, config.log_dir.clone(), store_config(config, shards)).await;
+    folder.get_or_init(|| store.share());
+    store
+}
+
+/// Each shard's share of the node's limits.
+pub(crate) fn store_config(config: &Config, shards: usize) -> StoreConfig {
     let mut limits = StoreConfig::default();
     limits.max_open_segments = config.max_open_segments.div_ceil(shards);
     limits.index_cache_bytes = config.index_cache_bytes / shards;
     limits.checkpoint_interval = config.checkpoint_interval;
     limits.reserved_bytes = config.disk_reserved_bytes;
+    limits.journal_bytes = config.journal_bytes;
     limits.sharers = shards as u32;
-    let store = Store::new(
-        CompioDisk::for_current_runtime(),
-        config.log_dir.clone(),
-        limits,
-    )
-    .await;
+    limits
+}
 
+/// Makes the shard's context, and starts the tasks that run for as long as it does.
+fn set_up(
+    node: Arc<Node>,
+    post: Post<Context>,
+    store: Store<CompioDisk>,
+) -> Vec<compio::runtime::JoinHandle<()>> {
+    let (config, shards) = (&node.config, post.mailboxes.shards().len());
     let (here, mailboxes) = (post.here, post.mailboxes.clone());
     let on_break =
         move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));

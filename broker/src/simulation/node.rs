@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use futures_util::future::LocalBoxFuture;
+use penstock_engine::Store;
 use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, SimFile, Task};
-use penstock_engine::{Store, StoreConfig};
 use uuid::Uuid;
 
 use super::cluster::Cluster;
@@ -302,11 +302,7 @@ impl Cluster {
             }),
         );
 
-        let mut limits = StoreConfig::default();
-        limits.max_open_segments = config.max_open_segments;
-        limits.index_cache_bytes = config.index_cache_bytes;
-        limits.checkpoint_interval = config.checkpoint_interval;
-        limits.reserved_bytes = config.disk_reserved_bytes;
+        let limits = crate::shard::store_config(&config, 1);
         let drive = &self.node(id).drive;
         let store = Store::new(drive.attach(), "/".into(), limits).await;
         let wires = Box::new(Wires {

@@ -88,6 +88,7 @@ impl Plan {
         config.disk_reserved_bytes = pick(rng, [0, 2048]);
         config.max_open_segments = pick(rng, [2, 64]);
         config.index_cache_bytes = pick(rng, [256, 1 << 20]);
+        config.journal_bytes = pick(rng, [0, 32 << 10, 128 << 10, 128 << 10]);
         let may_be_lazy = rng.bool();
         let topics = (0..pick(rng, [1, 2, 2, 3]))
             .map(|_| TopicPlan::random(rng, nodes, may_be_lazy, is_reckless))

@@ -6,7 +6,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -17,7 +18,7 @@ use compio::buf::IntoInner;
 use compio::driver::op::{self, BufResultExt};
 use compio::runtime::{ResumeUnwind, Runtime, spawn_blocking, submit};
 
-use super::{Clock, Disk};
+use super::{Clock, Disk, files};
 
 /// compio spins when its pool's 256 threads are all busy, so stay well below that.
 const POOL_OPERATIONS: usize = 64;
@@ -145,6 +146,28 @@ impl Disk for CompioDisk {
     async fn sync(&self, file: &CompioFile) -> io::Result<()> {
         let _turn = self.turn().await;
         submit(op::Sync::new(file.clone(), true)).await.0.map(drop)
+    }
+
+    async fn open_synced(&self, path: &Path) -> io::Result<CompioFile> {
+        let open = |path: PathBuf| {
+            let with = |flags| File::options().write(true).custom_flags(flags).open(&path);
+            match with(libc::O_DSYNC | libc::O_DIRECT) {
+                // The file system has no direct I/O.
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => with(libc::O_DSYNC),
+                opened => opened,
+            }
+        };
+        let file = self.in_pool(path.to_owned(), open).await?;
+        Ok(CompioFile(Arc::new(ClosedElsewhere(Some(file)))))
+    }
+
+    async fn write_synced(
+        &self,
+        file: &CompioFile,
+        position: u64,
+        blocks: Bytes,
+    ) -> io::Result<()> {
+        files::write_all(self, file, position, vec![blocks]).await
     }
 
     async fn truncate(&self, file: &CompioFile, length: u64) -> io::Result<()> {

@@ -11,7 +11,7 @@ use crate::error::{At, Error};
 /// Added to the name of a file while its replacement is being written.
 pub(crate) const UNFINISHED: &str = "tmp";
 
-pub(crate) async fn write_all<D: Disk>(
+pub(crate) async fn write_all<D: Disk + ?Sized>(
     disk: &D,
     file: &D::File,
     mut position: u64,

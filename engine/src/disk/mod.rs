@@ -43,6 +43,21 @@ pub trait Disk: 'static {
     ) -> io::Result<(usize, Vec<Bytes>)>;
     /// Makes the file's size, and the writes that completed before this call, durable.
     async fn sync(&self, file: &Self::File) -> io::Result<()>;
+    /// Opens an existing file for [`Disk::write_synced`] alone, in whatever way suits that best.
+    async fn open_synced(&self, path: &Path) -> io::Result<Self::File> {
+        self.open(path).await
+    }
+    /// Writes all of `blocks` and makes them durable. Their position, size and address in memory
+    /// are multiples of 4,096.
+    async fn write_synced(
+        &self,
+        file: &Self::File,
+        position: u64,
+        blocks: Bytes,
+    ) -> io::Result<()> {
+        files::write_all(self, file, position, vec![blocks]).await?;
+        self.sync(file).await
+    }
     /// Shortens the file.
     async fn truncate(&self, file: &Self::File, length: u64) -> io::Result<()>;
     /// Makes later reads from `position` on come from the disk. The file must be synced.

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 use zerocopy::IntoBytes;
 
-use super::header::{HEADER_BYTES, Header, LOG_APPEND_TIME, TRANSACTIONAL};
+use super::header::{CONTROL, HEADER_BYTES, Header, LOG_APPEND_TIME, TRANSACTIONAL};
 use super::record::{self, Record};
 use super::{BatchError, Compression, Scratch};
 use crate::{LeaderEpoch, Offset};
@@ -78,6 +78,22 @@ impl Batch {
     /// Whether the batch belongs to a transaction.
     pub fn is_transactional(&self) -> bool {
         self.header.has(TRANSACTIONAL)
+    }
+
+    /// Whether the batch is the broker's own, as a marker is, and not for applications to see.
+    pub fn is_control(&self) -> bool {
+        self.header.has(CONTROL)
+    }
+
+    /// The id and epoch of its producer, if that is idempotent.
+    pub fn producer(&self) -> Option<(i64, i16)> {
+        let id = self.header.producer_id.get();
+        (id >= 0).then(|| (id, self.header.producer_epoch.get()))
+    }
+
+    /// The producer's number for the first record, or −1.
+    pub fn base_sequence(&self) -> i32 {
+        self.header.base_sequence.get()
     }
 
     /// Calls `visit` with each record in turn, and checks that they fill the batch exactly.

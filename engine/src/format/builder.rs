@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::header::{HEADER_BYTES, Header, MAGIC, UNCOUNTED_BYTES};
+use super::header::{HEADER_BYTES, Header, MAGIC, TRANSACTIONAL, UNCOUNTED_BYTES};
 use super::{Compression, record};
 
 /// Collects records into one batch.
@@ -39,6 +39,16 @@ impl BatchBuilder {
         self.header.producer_id.set(id);
         self.header.producer_epoch.set(epoch);
         self.header.base_sequence.set(base_sequence);
+        self
+    }
+
+    /// Marks the batch as part of its producer's transaction.
+    pub fn transactional(&mut self) -> &mut BatchBuilder {
+        self.flag(TRANSACTIONAL)
+    }
+
+    pub(super) fn flag(&mut self, flags: i16) -> &mut BatchBuilder {
+        self.header.attributes |= flags;
         self
     }
 

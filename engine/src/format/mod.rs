@@ -10,6 +10,7 @@ mod batch;
 mod builder;
 mod compression;
 mod header;
+mod marker;
 mod record;
 mod validate;
 
@@ -17,6 +18,7 @@ pub use batch::Batch;
 pub use builder::BatchBuilder;
 pub use compression::{Compression, Scratch};
 pub(crate) use header::{HEADER_BYTES, Header};
+pub use marker::Marker;
 pub use record::Record;
 pub use validate::Rules;
 

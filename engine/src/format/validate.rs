@@ -66,6 +66,8 @@ impl Batch {
             "it has a producer id and a negative sequence"
         } else if header.has(CONTROL) {
             "clients may not write control records"
+        } else if self.is_transactional() && self.producer().is_none() {
+            "it is transactional and has no producer id"
         } else {
             return Ok(());
         };

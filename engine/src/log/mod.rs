@@ -1,8 +1,8 @@
 //! One partition's log.
 //!
-//! [`Log::append`] gives a batch its offsets and queues it. Three loops, which [`Log::run`] joins
-//! into one task, do the rest: `write` hands queued batches to the kernel, `sync` makes them
-//! durable, and `upkeep` writes checkpoints and applies retention. Four ends follow one another:
+//! [`Log::append`] gives a batch its offsets and queues it. Four loops, which [`Log::run`] joins
+//! into one task, do the rest: `write` hands queued batches to the kernel, the two in `sync` make
+//! them durable, and `upkeep` writes checkpoints and applies retention. The ends follow one another:
 //!
 //! ```text
 //! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
@@ -11,6 +11,7 @@
 //! A crash keeps everything below `synced`, and some prefix of the rest. The first failure of a
 //! write or sync stops the log for good: nothing more is held, and it has to be opened again.
 
+mod producers;
 mod read;
 mod state;
 mod sync;
@@ -22,17 +23,15 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::future::join3;
+use futures_util::future::join4;
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::format::Batch;
+use crate::journal::Account;
 use crate::producers::{Appended, ProducerError};
 use crate::recovery::Recovered;
 use crate::segment;
-use crate::side_file::SideFile;
-use crate::signal::Signal;
 use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset};
 
@@ -82,9 +81,8 @@ pub struct Log<D: Disk> {
     folder: PathBuf,
     /// Tells this log's cache entries from those of any other, and of its own earlier openings.
     serial: u64,
-    config: LogConfig,
     state: RefCell<State<D::File>>,
-    signal: Signal,
+    account: Rc<Account>,
     /// Keeps several readers from rebuilding the same index. A mutex would read the real clock.
     indexing: async_lock::Semaphore,
 }
@@ -96,16 +94,15 @@ impl<D: Disk + Clock> Log<D> {
         config: LogConfig,
         recovered: Recovered,
     ) -> Log<D> {
-        let state = RefCell::new(State::new(recovered));
-        let (signal, indexing) = (Signal::default(), async_lock::Semaphore::new(1));
+        let (summary, name) = (&recovered.summary, folder.strip_prefix(&volume.root));
+        let name = name.unwrap_or(&folder).to_string_lossy().into_owned();
         Log {
+            account: Rc::new(Account::new(name, summary.incarnation, summary.end())),
+            state: RefCell::new(State::new(recovered, config)),
             volume,
             folder,
             serial,
-            config,
-            state,
-            signal,
-            indexing,
+            indexing: async_lock::Semaphore::new(1),
         }
     }
 
@@ -114,12 +111,14 @@ impl<D: Disk + Clock> Log<D> {
     ///
     /// `on_held` is called each time the held end moves.
     pub async fn run(&self, on_held: impl Fn()) -> Result<(), Error> {
-        join3(
+        join4(
             self.stop_on_error(self.write_loop(&on_held)),
-            self.stop_on_error(self.sync_loop(&on_held)),
+            self.commit_loop(&on_held),
+            self.stop_on_error(self.flush_loop(&on_held)),
             self.stop_on_error(self.upkeep_loop()),
         )
         .await;
+        Box::pin(self.leave_journal()).await;
         let mut state = self.state.borrow_mut();
         self.volume.space.settle(state.discard_queue());
         for segment in &state.summary.segments {
@@ -149,11 +148,14 @@ impl<D: Disk + Clock> Log<D> {
             epoch >= state.summary.epochs.latest(),
             "leader epochs never go back"
         );
-        if batch.size() > self.config.segment_bytes as usize {
-            return Err(AppendError::LargerThanSegment(self.config.segment_bytes));
+        if batch.size() > state.config.segment_bytes as usize {
+            return Err(AppendError::LargerThanSegment(state.config.segment_bytes));
         }
-        let end = state.summary.end().offset;
-        if let Some(original) = state.summary.producers.check(&batch.header, end)? {
+        let (summary, end) = (&state.summary, state.summary.end().offset);
+        if let Some(original) = summary
+            .producers
+            .check(&batch, end, &summary.transactions)?
+        {
             return Ok(original);
         }
         let batch = batch.placed(end, epoch);
@@ -187,21 +189,25 @@ impl<D: Disk + Clock> Log<D> {
         self.state.borrow().summary.committed
     }
 
-    /// Has later checkpoints record that the records below `end` are on enough replicas.
+    /// Has later checkpoints record that the records below `end` are on enough replicas. Until then
+    /// the log keeps each of their transactions in memory, in case its marker is truncated.
     pub fn note_committed(&self, end: Offset) {
-        let mut state = self.state.borrow_mut();
+        let state = &mut *self.state.borrow_mut();
         state.summary.committed = end.min(state.held);
+        state.summary.transactions.settle(state.summary.committed);
         state.is_committed_saved = false;
     }
 
-    /// What is known of the producers' batches below `start`, for
-    /// [`Store::reset`](crate::Store::reset) to begin another replica there.
-    pub fn producers_before(&self, start: Offset) -> Bytes {
-        let mut producers = self.state.borrow().summary.producers.clone();
-        let rewound = producers.rewound(start);
-        producers.forget_from(start);
-        producers.fill_from(rewound);
-        producers.encode()
+    /// Changes the settings at once. What is held stays held, and a stricter policy has the rest
+    /// synced, as far as it asks.
+    pub fn reconfigure(&self, config: LogConfig) {
+        self.update(|state| (state.config, state.is_reconfigured) = (config, true));
+    }
+
+    /// The size of the segments, with the batches that are still to be written.
+    pub fn size_bytes(&self) -> u64 {
+        let segments = &self.state.borrow().summary.segments;
+        segments.iter().map(|segment| u64::from(segment.size)).sum()
     }
 
     /// The log's ends.
@@ -232,12 +238,6 @@ impl<D: Disk + Clock> Log<D> {
         self.update(|state| state.retention_limit = Some(limit.min(state.held)));
     }
 
-    /// Forgets the producers that have appended nothing for `idle`.
-    pub fn expire_producers(&self, idle: Duration) {
-        let since = self.volume.disk.unix_ms().saturating_sub(millis(idle));
-        self.state.borrow_mut().summary.producers.expire(since);
-    }
-
     /// Refuses further appends, and has [`Log::run`] return once all that was appended is synced
     /// and a checkpoint written, so that the next opening scans nothing.
     pub fn close(&self) {
@@ -251,21 +251,20 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     fn enqueue(&self, state: &mut State<D::File>, batch: Batch) -> Result<(), AppendError> {
-        if !self
-            .volume
-            .space
-            .take(batch.size(), self.config.uses_reserve)
-        {
+        if !self.volume.space.take(
+            batch.size(),
+            state.config.uses_reserve || batch.is_control(),
+        ) {
             return Err(AppendError::DiskFull);
         }
-        state.enqueue(batch, &self.config, self.volume.disk.unix_ms());
-        self.signal.notify();
+        state.enqueue(batch, self.volume.disk.unix_ms());
+        self.account.signal.notify();
         Ok(())
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State<D::File>) -> T) -> T {
         let outcome = change(&mut self.state.borrow_mut());
-        self.signal.notify();
+        self.account.signal.notify();
         outcome
     }
 
@@ -280,7 +279,8 @@ impl<D: Disk + Clock> Log<D> {
         timer: impl Future<Output = ()>,
         condition: impl Fn(&State<D::File>) -> bool,
     ) -> bool {
-        self.signal
+        self.account
+            .signal
             .until_or(timer, || {
                 self.is_stopped() || condition(&self.state.borrow())
             })

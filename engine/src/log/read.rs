@@ -42,6 +42,8 @@ pub struct Slice<F> {
     pub next_offset: Offset,
     /// Whether nothing follows before the end that the read was given.
     pub reaches_end: bool,
+    /// No batch in it, whole or not, begins at or after this.
+    pub(super) bound: Offset,
 }
 
 impl<F> Slice<F> {
@@ -149,14 +151,14 @@ impl<D: Disk + Clock> Log<D> {
         | ReadLimit::WholeBatches(bytes)) = limit;
         let furthest = start.position.saturating_add(bytes);
 
-        let (end, next_offset) = if available.position <= furthest {
-            (available.position, available.offset)
+        let (end, next_offset, bound) = if available.position <= furthest {
+            (available.position, available.offset, available.offset)
         } else {
-            let boundary = self
-                .with_index(&segment, |index| index.by_position(furthest))
-                .await?;
+            let around =
+                |index: &Index| (index.by_position(furthest), index.offset_after(furthest));
+            let (boundary, beyond) = self.with_index(&segment, around).await?;
             if boundary > start {
-                (boundary.position, boundary.offset)
+                (boundary.position, boundary.offset, boundary.offset)
             } else {
                 let (_, first) = self.walk(&segment, start, |_| true).await?;
                 let first_end = start.position + first.map_or(0, |header| header.size() as u32);
@@ -168,6 +170,7 @@ impl<D: Disk + Clock> Log<D> {
                 (
                     end,
                     first.map_or(start.offset, |header| header.next_offset()),
+                    beyond.unwrap_or(available.offset),
                 )
             }
         };
@@ -181,6 +184,7 @@ impl<D: Disk + Clock> Log<D> {
             base_offset: start.offset,
             next_offset,
             reaches_end: end == available.position && until <= segment.next,
+            bound,
         }))
     }
 
@@ -283,7 +287,7 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// The written part of the segment that holds `offset`, which must be written.
-    fn written_segment(&self, offset: Offset) -> Result<Segment, Error> {
+    pub(super) fn written_segment(&self, offset: Offset) -> Result<Segment, Error> {
         let state = self.state.borrow();
         let segment = state.summary.segment_at(offset).ok_or(Error::OutOfRange)?;
         let end = segment.end().min(state.written);
@@ -323,7 +327,7 @@ impl<D: Disk + Clock> Log<D> {
         ))
     }
 
-    async fn with_index<T>(
+    pub(super) async fn with_index<T>(
         &self,
         segment: &Segment,
         search: impl Fn(&Index) -> T,
@@ -365,8 +369,9 @@ impl<D: Disk + Clock> Log<D> {
             None => {
                 let scan = self.scan(&segment, segment.start()).await?;
                 let epochs = self.state.borrow().summary.epochs.clone();
+                let interval_bytes = self.state.borrow().config.index_interval_bytes;
                 self.volume
-                    .build_index(scan, &epochs, self.config.index_interval_bytes)
+                    .build_index(scan, &epochs, interval_bytes)
                     .await?
             }
         });
@@ -386,7 +391,7 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Damage stops the log, and [`Log::run`] reports it. A log that has stopped gives nothing, even
     /// to a look-up that began before.
-    fn stop_on_damage<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
+    pub(super) fn stop_on_damage<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
         match outcome {
             Err(damage @ Error::Damaged { .. }) => {
                 self.fail(damage);

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use super::millis;
 use crate::checkpoint::Summary;
+use crate::disk::Clock;
 use crate::error::Error;
 use crate::format::Batch;
+use crate::journal::Entry;
 use crate::recovery::Recovered;
 use crate::segment::{Index, Point, Segment};
-use crate::{FlushPolicy, LogConfig, Offset};
+use crate::{LogConfig, Offset};
 
 /// How many held batches are remembered, so that a reader near the end needs no look-up on disk.
 const RECENT_BATCHES: usize = 96;
@@ -35,6 +37,10 @@ pub(super) enum Queued {
 pub(super) struct State<F> {
     pub phase: Phase,
     pub failure: Option<Error>,
+    pub has_failed_sync: bool,
+    pub config: LogConfig,
+    /// Whether the policy has changed since it was last applied.
+    pub is_reconfigured: bool,
 
     /// Describes the log up to the assigned end, queued batches and segments included.
     pub summary: Summary,
@@ -46,8 +52,11 @@ pub(super) struct State<F> {
 
     pub queue: VecDeque<Queued>,
     pub written: Point,
+    /// Durable in the segments, or else in the journal.
     pub synced: Point,
     pub held: Offset,
+    /// Markers that may be unsynced. One is held only once it is synced, under every policy.
+    markers: VecDeque<Offset>,
     /// Where the checkpoint on disk ends.
     pub mark: Point,
 
@@ -55,18 +64,20 @@ pub(super) struct State<F> {
     pub dirty_files: Vec<(Offset, F)>,
     /// Whether a segment was created since the last sync began.
     pub dirty_folder: bool,
-    /// When the first write since the last sync began completed.
+    /// A copy of the latest writes, for the journal.
+    pub entry: Option<Entry>,
+    /// When the first write since the last sync or commit began completed.
     pub dirty_since: Option<Duration>,
 
-    /// Sync up to here whatever the policy says.
-    pub sync_wanted: Point,
+    /// Sync the segments up to here, once it is written, whatever the policy says.
+    pub flush_wanted: Point,
     pub checkpoint_wanted: bool,
     pub is_committed_saved: bool,
     pub retention_limit: Option<Offset>,
 }
 
 impl<F> State<F> {
-    pub fn new(recovered: Recovered) -> State<F> {
+    pub fn new(recovered: Recovered, config: LogConfig) -> State<F> {
         let Recovered {
             summary,
             active_index,
@@ -77,6 +88,9 @@ impl<F> State<F> {
         State {
             phase: Phase::Open,
             failure: None,
+            has_failed_sync: false,
+            config,
+            is_reconfigured: false,
             summary,
             active_index,
             unsaved_indexes: BTreeMap::new(),
@@ -85,11 +99,13 @@ impl<F> State<F> {
             written: end,
             synced: end,
             held: end.offset,
+            markers: VecDeque::new(),
             mark,
             dirty_files: Vec::new(),
             dirty_folder: false,
+            entry: None,
             dirty_since: None,
-            sync_wanted: end,
+            flush_wanted: end,
             checkpoint_wanted: needs_checkpoint,
             is_committed_saved: true,
             retention_limit: None,
@@ -97,24 +113,26 @@ impl<F> State<F> {
     }
 
     /// Queues a batch that has its offsets, in a new segment if the active one is full or old.
-    pub fn enqueue(&mut self, batch: Batch, config: &LogConfig, now_ms: i64) {
-        let active = self.summary.active();
+    pub fn enqueue(&mut self, batch: Batch, now_ms: i64) {
+        let (active, config) = (self.summary.active(), &self.config);
         let full = active.size as usize + batch.size() > config.segment_bytes as usize
             || batch.next_offset() - active.base > i32::MAX.into();
         let old = now_ms.saturating_sub(active.first_append_ms) > millis(config.segment_age);
         if active.size > 0 && (full || old) {
-            self.roll(config);
+            self.roll();
         }
         self.recent.push_back(self.summary.end());
-        self.summary
-            .extend(&mut self.active_index, &batch.header, now_ms);
+        if batch.is_control() {
+            self.markers.push_back(batch.base_offset());
+        }
+        self.summary.extend(&mut self.active_index, &batch, now_ms);
         self.queue.push_back(Queued::Batch(batch));
     }
 
     /// Ends the active segment, which must not be empty. The checkpoint that follows syncs it.
-    pub fn roll(&mut self, config: &LogConfig) {
+    pub fn roll(&mut self) {
         let Segment { base, next, .. } = *self.summary.active();
-        let fresh = Index::new(next, config.index_interval_bytes);
+        let fresh = Index::new(next, self.config.index_interval_bytes);
         let index = std::mem::replace(&mut self.active_index, fresh);
         self.unsaved_indexes.insert(base, Rc::new(index));
         self.summary.segments.push_back(Segment::empty(next));
@@ -123,11 +141,13 @@ impl<F> State<F> {
     }
 
     /// Moves the held end as far as the policy allows, and says whether it moved.
-    pub fn advance_held(&mut self, policy: &FlushPolicy) -> bool {
+    pub fn advance_held(&mut self) -> bool {
         if self.phase == Phase::Stopped {
             return false;
         }
-        let allowed = self.synced.offset + policy.slack();
+        let synced = self.synced.offset;
+        while self.markers.pop_front_if(|at| *at < synced).is_some() {}
+        let allowed = self.holdable();
         let held = if allowed >= self.written.offset {
             self.written.offset
         } else {
@@ -152,16 +172,35 @@ impl<F> State<F> {
             .checked_sub(1)
     }
 
-    /// Whether a sync should start now, leaving the policy's interval aside.
-    pub fn is_sync_due(&self, policy: &FlushPolicy) -> bool {
-        self.written.offset - self.synced.offset > policy.slack()
-            || (self.synced < self.sync_wanted && self.sync_wanted <= self.written)
-            || self.dirty_files.len() >= MAX_DIRTY_FILES
+    /// Whether more is unsynced than may be held.
+    pub fn is_over_slack(&self) -> bool {
+        self.written.offset > self.holdable()
+    }
+
+    /// How far records may be held without another sync.
+    fn holdable(&self) -> Offset {
+        let synced = self.synced.offset;
+        let by_policy = synced + self.config.flush.slack();
+        let marker = self.markers.iter().find(|at| **at >= synced);
+        marker.map_or(by_policy, |at| by_policy.min(*at))
+    }
+
+    /// When the policy's interval wants a commit.
+    pub fn commit_deadline(&self) -> Option<Duration> {
+        Some(
+            self.dirty_since?
+                .saturating_add(self.config.flush.interval?),
+        )
+    }
+
+    pub fn is_commit_due(&self, clock: &impl Clock) -> bool {
+        self.is_over_slack() || self.commit_deadline().is_some_and(|at| at <= clock.now())
     }
 
     /// Drops what a stopped log will never write or sync, and gives the size of the batches.
     pub fn discard_queue(&mut self) -> usize {
         self.dirty_files.clear();
+        self.entry = None;
         let size = |queued| match queued {
             Queued::Batch(batch) => batch.size(),
             Queued::Roll(_) => 0,

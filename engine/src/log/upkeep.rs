@@ -21,7 +21,7 @@ impl<D: Disk + Clock> Log<D> {
         };
         // A checkpoint syncs, so a log that is never to sync gets none merely because time passes.
         let lags = |state: &State<D::File>| {
-            state.synced > state.mark && self.config.flush != FlushPolicy::NEVER
+            state.synced > state.mark && state.config.flush != FlushPolicy::NEVER
         };
         let (clock, interval) = (&self.volume.disk, self.volume.config.checkpoint_interval);
 
@@ -54,7 +54,7 @@ impl<D: Disk + Clock> Log<D> {
     /// Syncs everything appended so far, and then moves the mark there.
     async fn checkpoint(&self) -> Result<(), Error> {
         let (wanted, behind) = self.update(|state| {
-            state.sync_wanted = state.summary.end();
+            state.flush_wanted = state.summary.end();
             (
                 state.checkpoint_wanted || !state.is_committed_saved,
                 state.mark != state.summary.end(),
@@ -66,7 +66,7 @@ impl<D: Disk + Clock> Log<D> {
         let _turn = self.volume.checkpoints.acquire().await;
         let (end, summary, active_index, rolled) = self.update(|state| {
             (state.checkpoint_wanted, state.is_committed_saved) = (false, true);
-            state.sync_wanted = state.summary.end();
+            state.flush_wanted = state.summary.end();
             let active = self.encode_index(state, state.summary.active().base, &state.active_index);
             (
                 state.summary.end(),
@@ -75,7 +75,7 @@ impl<D: Disk + Clock> Log<D> {
                 state.unsaved_indexes.clone(),
             )
         });
-        if !self.until(|state| state.synced >= end).await {
+        if !self.until(|_| self.account.flushed.get() >= end).await {
             return Ok(());
         }
 
@@ -136,7 +136,7 @@ impl<D: Disk + Clock> Log<D> {
         for oldest in self.expired(limit) {
             if self.state.borrow().mark.segment <= oldest.base {
                 let rolls = |state: &State<_>| *state.summary.active() == oldest;
-                self.update(|state| rolls(state).then(|| state.roll(&self.config)));
+                self.update(|state| rolls(state).then(|| state.roll()));
                 self.checkpoint().await?;
             }
             {
@@ -163,9 +163,10 @@ impl<D: Disk + Clock> Log<D> {
 
     /// The oldest segments, as far as they have passed retention and end at or before `limit`.
     fn expired(&self, limit: Offset) -> Vec<Segment> {
-        let segments = &self.state.borrow().summary.segments;
+        let state = self.state.borrow();
+        let (segments, config) = (&state.summary.segments, &state.config);
         let now_ms = self.volume.disk.unix_ms();
-        let mut rest: u64 = segments.iter().map(|segment| u64::from(segment.size)).sum();
+        let mut rest = self.size_bytes();
         let is_expired = |segment: &&Segment| {
             rest -= u64::from(segment.size);
             let stamped = segment.max_timestamp >= 0;
@@ -174,14 +175,10 @@ impl<D: Disk + Clock> Log<D> {
             } else {
                 segment.last_append_ms
             };
-            let old = self
-                .config
+            let old = config
                 .retention_age
                 .is_some_and(|age| now_ms - newest > millis(age));
-            let surplus = self
-                .config
-                .retention_bytes
-                .is_some_and(|bytes| rest >= bytes);
+            let surplus = config.retention_bytes.is_some_and(|bytes| rest >= bytes);
             segment.size > 0 && segment.next <= limit && (old || surplus)
         };
         segments.iter().take_while(is_expired).copied().collect()

@@ -8,11 +8,11 @@ use zerocopy::IntoBytes;
 
 use super::Log;
 use super::state::{MAX_DIRTY_FILES, Queued, State};
-use crate::Offset;
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::format::HEADER_BYTES;
 use crate::segment::{Point, Segment};
+use crate::{FlushPolicy, Offset};
 
 /// Each batch is two buffers, and the kernel takes 1,024 at a time.
 const MAX_BATCHES: usize = 512;
@@ -26,9 +26,8 @@ impl<D: Disk + Clock> Log<D> {
                 Some(Queued::Roll(base)) => Box::pin(self.create_segment(base)).await?,
                 _ => self.write_queued().await?,
             }
-            if self.update(|state| state.advance_held(&self.config.flush)) {
-                on_held();
-            }
+            self.account.signal.notify();
+            self.advance_held(on_held);
         }
         Ok(())
     }
@@ -42,18 +41,26 @@ impl<D: Disk + Clock> Log<D> {
                 opened => opened?,
             },
         };
-        let (buffers, to) = take_batches(&mut self.state.borrow_mut());
-        let disk = &self.volume.disk;
+        let (mut buffers, to) = take_batches(&mut self.state.borrow_mut());
+        let (disk, journal) = (&self.volume.disk, &self.volume.journal);
+        let size = (to.position - from.position) as usize;
+        // A copy, unlike the buffers that the batches arrived in, holds no memory but its own.
+        let may_commit = self.state.borrow().config.flush != FlushPolicy::NEVER;
+        let copy = (may_commit && journal.has_use_for(size)).then(|| Bytes::from(buffers.concat()));
+        if let Some(copy) = &copy {
+            buffers.clear();
+            buffers.push(copy.clone());
+        }
         let written = files::write_all(disk, &file, from.position.into(), buffers).await;
-        self.volume
-            .space
-            .settle((to.position - from.position) as usize);
+        self.volume.space.settle(size);
         if written.is_err() {
             return written.at("write", &self.path(from.segment));
         }
 
         let mut state = self.state.borrow_mut();
         state.written = to;
+        let earlier = state.entry.take();
+        state.entry = copy.map(|copy| journal.extend(earlier, (from, to), copy));
         if state
             .dirty_files
             .last()

@@ -57,6 +57,9 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 topic_id: other.topic_id,
             });
         }
+        if let Some(stored) = &stored {
+            self.check_journal(stored.incarnation).await?;
+        }
         let sizes = self.list_segments().await?;
         let Some(mut summary) = stored else {
             return self.run_without_checkpoint(&sizes).await;
@@ -85,6 +88,18 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             active_index: index,
             mark,
         })
+    }
+
+    /// Sees to it that no journal has records that the segments may lack.
+    async fn check_journal(&self, incarnation: Uuid) -> Result<(), Error> {
+        let volume = self.volume;
+        if volume.stranded.borrow().contains(&incarnation) {
+            return Err(Error::Journal {
+                path: volume.root.clone(),
+                cause: "it is in use, and has records that failed to sync".to_owned(),
+            });
+        }
+        Box::pin(volume.leftovers.finish(&volume.disk, self.folder)).await
     }
 
     /// Without a mark, a torn tail can't be told from damage. So nothing is cut, except a last
@@ -283,12 +298,12 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         while let Some(header) = scan.peek().await?
             && header.next_offset() <= until
         {
-            scan.batch(&header).await?;
+            let batch = scan.batch(&header).await?;
             let epoch = header.leader_epoch();
             if !(summary.epochs.latest()..=self.newest_epoch).contains(&epoch) {
                 return Err(scan.damaged(format!("leader epoch {epoch} is out of order")));
             }
-            summary.extend(index, &header, now_ms);
+            summary.extend(index, &batch, now_ms);
             scan.pass(&header);
         }
         Ok(())
@@ -315,6 +330,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             "cutting a torn tail of {bytes} bytes at offset {}: {torn}",
             end.offset
         );
+        // A process that was killed may not have synced the checkpoint that makes this a tail.
+        self.sync_folder().await?;
         self.cut(end, sizes).await
     }
 

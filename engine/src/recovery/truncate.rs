@@ -1,7 +1,10 @@
 //! Removes the end of a log that isn't open, as a follower must when its leader lacks it.
 //!
 //! The checkpoint is lowered before any file is cut. A crash in between leaves the old records,
-//! or some of them, above the mark, where the next recovery treats them as any other tail.
+//! or some of them, above the mark, where the next recovery treats them as any other tail. The
+//! same checkpoint begins a new incarnation, so the journal never brings them back.
+
+use uuid::Uuid;
 
 use super::Recovery;
 use crate::Offset;
@@ -38,6 +41,12 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 .fill_from(self.reread(&holding, kept.next).await?.producers);
         }
         summary.producers.fill_from(rewound);
+        if !summary.transactions.rewind(kept.next) {
+            let segments = Vec::from(summary.segments.clone());
+            summary.transactions = self.reread(&segments, kept.next).await?.transactions;
+            summary.transactions.settle(summary.committed);
+        }
+        summary.incarnation = Uuid::new_v4();
 
         self.save(&summary).await?;
         self.cut(summary.end(), &self.list_segments().await?).await

@@ -1,4 +1,4 @@
-//! A segment's sparse index by offset and by time.
+//! A segment's sparse index by offset and by time, and the transactions aborted in it.
 //!
 //! Each entry marks the start of a batch, and carries the newest timestamp *before* that batch.
 //! Offsets, positions and those timestamps all rise, so one list answers all three searches.
@@ -12,8 +12,9 @@ use uuid::Uuid;
 use super::{Point, Segment};
 use crate::Offset;
 use crate::side_file::SideFile;
+use crate::transactions::Ended;
 
-/// At this many entries every other one is dropped, so no index passes 256 KiB.
+/// At this many entries every other one is dropped, so they never pass 256 KiB.
 const MAX_ENTRIES: usize = 16 << 10;
 
 /// A segment up to this size is indexed by one read, which is cheaper than keeping a file.
@@ -39,6 +40,9 @@ pub(crate) struct Index {
     base: Offset,
     interval_bytes: u32,
     entries: Vec<Entry>,
+    /// In the order of their markers. Rebuilt from the segment alone, each begins no earlier than
+    /// the segment does, which tells a reader of this segment just as much.
+    aborted: Vec<Ended>,
 }
 
 impl Index {
@@ -47,6 +51,7 @@ impl Index {
             base,
             interval_bytes: interval_bytes.max(1),
             entries: Vec::new(),
+            aborted: Vec::new(),
         }
     }
 
@@ -76,6 +81,20 @@ impl Index {
         });
     }
 
+    pub fn note_aborted(&mut self, aborted: Ended) {
+        self.aborted.push(aborted);
+    }
+
+    pub fn aborted(&self) -> &[Ended] {
+        &self.aborted
+    }
+
+    /// The offset of the first boundary after `position`, if one is indexed.
+    pub fn offset_after(&self, position: u32) -> Option<Offset> {
+        let after = self.entries.partition_point(|it| it.position <= position);
+        Some(self.point(self.entries.get(after)?).offset)
+    }
+
     /// The last boundary at or before `offset`, and the newest timestamp before that boundary.
     pub fn by_offset(&self, offset: Offset) -> (Point, i64) {
         let entry = self.last_where(|entry| i64::from(entry.offset) <= offset - self.base);
@@ -93,7 +112,9 @@ impl Index {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        size_of::<Index>() + self.entries.capacity() * size_of::<Entry>()
+        size_of::<Index>()
+            + self.entries.capacity() * size_of::<Entry>()
+            + self.aborted.capacity() * size_of::<Ended>()
     }
 
     fn last_where(&self, holds: impl FnMut(&Entry) -> bool) -> &Entry {
@@ -145,6 +166,7 @@ impl IndexFile {
         let mut index = self.index;
         index.entries.retain(|entry| entry.position < segment.size);
         index.entries.shrink_to_fit();
+        index.aborted.retain(|ended| ended.marker < segment.next);
         let ours = self.topic_id == topic_id && index.base == segment.base;
         let fits = (segment.size.into()..=file_bytes).contains(&self.covered_bytes.into());
         (ours && fits).then_some(index)

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Offset;
-use crate::format::Header;
+use crate::format::Batch;
+use crate::transactions::Transactions;
 
 pub(crate) use cache::Caches;
 pub(crate) use index::{Index, IndexFile};
@@ -72,9 +73,19 @@ impl Segment {
         }
     }
 
-    /// Accounts for a batch added at the end, here and in the segment's index.
-    pub fn extend(&mut self, index: &mut Index, header: &Header, now_ms: i64) {
+    /// Accounts for a batch added at the end, here, in the segment's index, and among the transactions.
+    pub fn extend(
+        &mut self,
+        index: &mut Index,
+        batch: &Batch,
+        transactions: &mut Transactions,
+        now_ms: i64,
+    ) {
+        let header = &batch.header;
         index.note(self);
+        if let Some(aborted) = transactions.record(batch, self.base) {
+            index.note_aborted(aborted);
+        }
         if self.size == 0 {
             self.first_append_ms = now_ms;
         }

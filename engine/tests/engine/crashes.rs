@@ -1,11 +1,12 @@
 //! Crashes, and failed operations, at every I/O step of one workload under each flush policy.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::join;
+use futures_util::future::{Either, join, select};
 use penstock_engine::disk::Clock;
 use penstock_engine::disk::sim::{Drive, Executor, Fault, SimDisk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig, Store, StoreConfig};
@@ -29,8 +30,10 @@ struct Scene {
     drive: Drive,
     config: LogConfig,
     record_bytes: usize,
+    journal_bytes: u64,
     rng: RefCell<Rng>,
     history: RefCell<History>,
+    has_journaled: Cell<bool>,
     open: RefCell<Option<Rc<Log<SimDisk>>>>,
 }
 
@@ -38,20 +41,34 @@ impl Scene {
     async fn process(self: Rc<Self>, script: Script) -> Result<(), Error> {
         let mut limits = StoreConfig::default();
         (limits.checkpoint_interval, limits.max_open_segments) = (ms(30), 2);
+        limits.journal_bytes = self.journal_bytes;
         let store = Store::new(self.drive.attach(), "/".into(), limits).await;
+        match select(pin!(self.follow(script, &store)), pin!(store.run())).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right(_) => unreachable!("a store runs for ever"),
+        }
+    }
+
+    async fn follow(&self, script: Script, store: &Store<SimDisk>) -> Result<(), Error> {
         let disk = store.disk();
         let resume = async |log: &Log<SimDisk>| {
             self.traffic(disk, log, 4).await;
             log.abandon();
         };
         match script {
-            Script::Check => self.with_log(&store, async |log| log.abandon()).await,
-            Script::Resume => self.with_log(&store, resume).await,
+            Script::Check => self.with_log(store, async |log| log.abandon()).await,
+            Script::Resume => self.with_log(store, resume).await,
             Script::Workload => {
-                self.with_log(&store, async |log| self.first_life(disk, log).await)
+                self.with_log(store, async |log| self.first_life(disk, log).await)
                     .await?;
-                self.truncate(&store).await?;
-                self.with_log(&store, resume).await
+                self.truncate(store).await?;
+                self.with_log(store, resume).await?;
+                // The journal now has the records that this cuts.
+                self.truncate(store).await?;
+                self.with_log(store, resume).await?;
+                let is_used = store.counters().journal_writes > 0;
+                self.has_journaled.update(|has| has || is_used);
+                Ok(())
             }
         }
     }
@@ -136,6 +153,9 @@ impl Scene {
     }
 }
 
+/// The flush policy, the size of records, and the size of the journal.
+type Shape = (FlushPolicy, usize, u64);
+
 struct Run {
     scene: Rc<Scene>,
     executor: Executor,
@@ -143,7 +163,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64, flush: FlushPolicy, record_bytes: usize) -> Run {
+    fn new(seed: u64, (flush, record_bytes, journal_bytes): Shape) -> Run {
         let (executor, mut config) = (Executor::default(), config(flush, 8 * record_bytes as u32));
         config.retention_bytes = Some(record_bytes as u64 * 3);
         config.index_interval_bytes = record_bytes as u32;
@@ -151,6 +171,8 @@ impl Run {
             drive: Drive::new(executor.clock(), seed),
             config,
             record_bytes,
+            journal_bytes,
+            has_journaled: Cell::default(),
             rng: RefCell::new(Rng::with_seed(seed)),
             history: RefCell::default(),
             open: RefCell::default(),
@@ -184,7 +206,7 @@ impl Run {
 
     /// Crashes a process in its recovery or soon after, and checks what the next one finds.
     fn crash_again_and_check(&mut self) {
-        let steps = self.rng.u64(1..45);
+        let steps = self.rng.u64(1..75);
         self.play(Script::Resume, steps).transpose().unwrap();
         self.cut_power();
         self.play(Script::Check, u64::MAX).unwrap().unwrap();
@@ -198,27 +220,31 @@ enum Mishap {
     Fault(Fault),
 }
 
-fn at_every_step(mishap: Mishap, flush: FlushPolicy, record_bytes: usize) {
+fn at_every_step(mishap: Mishap, shape: Shape) {
     each_seed(3, |seed| {
         // Each test takes its own course through the workload.
-        let course = format!("{mishap:?}{flush:?}")
+        let course = format!("{mishap:?}{shape:?}")
             .bytes()
             .map(u64::from)
             .sum::<u64>();
         let seed = seed.wrapping_mul(100_003).wrapping_add(course);
-        let whole = Run::new(seed, flush, record_bytes);
+        let whole = Run::new(seed, shape);
         whole.play(Script::Workload, u64::MAX).unwrap().unwrap();
         assert!(!whole.scene.drive.names("/events-0")[0].contains("00000000000000000000"));
+        assert_eq!(whole.scene.has_journaled.get(), shape.2 > 0);
 
         for step in 1..=whole.scene.drive.counts().steps {
             let _case = Case(format!("{mishap:?} at step {step}"));
-            let mut run = Run::new(seed, flush, record_bytes);
+            let mut run = Run::new(seed, shape);
             run.rng = Rng::with_seed(seed ^ step << 32);
             if let Mishap::Fault(fault) = mishap {
                 run.scene.drive.fail_step(step, fault);
                 if let Err(error) = run.play(Script::Workload, u64::MAX).unwrap() {
                     assert!(
-                        matches!(error, Error::Io { .. } | Error::Sync { .. }),
+                        matches!(
+                            error,
+                            Error::Io { .. } | Error::Sync { .. } | Error::Journal { .. }
+                        ),
                         "{error}"
                     );
                 }
@@ -234,7 +260,7 @@ fn at_every_step(mishap: Mishap, flush: FlushPolicy, record_bytes: usize) {
 }
 
 macro_rules! under {
-    ($name:ident, $messages:expr, $interval:expr, $record_bytes:expr) => {
+    ($name:ident, $messages:expr, $interval:expr, $record_bytes:expr, $journal_bytes:expr) => {
         mod $name {
             use super::*;
 
@@ -245,32 +271,50 @@ macro_rules! under {
 
             #[test]
             fn a_power_cut_at_any_step_loses_no_more_than_the_policy_allows() {
-                at_every_step(Mishap::PowerCut, FLUSH, $record_bytes);
+                at_every_step(Mishap::PowerCut, (FLUSH, $record_bytes, $journal_bytes));
             }
 
             #[test]
             fn a_kill_at_any_step_loses_nothing_held_until_the_power_is_cut_too() {
-                at_every_step(Mishap::Kill, FLUSH, $record_bytes);
+                at_every_step(Mishap::Kill, (FLUSH, $record_bytes, $journal_bytes));
             }
 
             #[test]
             fn an_io_error_at_any_step_is_recovered_from() {
-                at_every_step(Mishap::Fault(Fault::Io), FLUSH, $record_bytes);
+                at_every_step(
+                    Mishap::Fault(Fault::Io),
+                    (FLUSH, $record_bytes, $journal_bytes),
+                );
             }
 
             #[test]
             fn lack_of_space_at_any_step_is_recovered_from() {
-                at_every_step(Mishap::Fault(Fault::NoSpace), FLUSH, $record_bytes);
+                at_every_step(
+                    Mishap::Fault(Fault::NoSpace),
+                    (FLUSH, $record_bytes, $journal_bytes),
+                );
             }
         }
     };
 }
 
-under!(always, Some(1), None, 250);
-under!(zero_interval, None, Some(Duration::ZERO), 250);
-under!(by_count, Some(5), None, 250);
-under!(by_time, None, Some(ms(4)), 250);
-under!(by_count_and_time, Some(7), Some(ms(2)), 250);
-under!(never, None, None, 250);
+under!(always, Some(1), None, 250, 0);
+under!(zero_interval, None, Some(Duration::ZERO), 250, 0);
+under!(by_count, Some(5), None, 250, 0);
+under!(by_time, None, Some(ms(4)), 250, 0);
+under!(by_count_and_time, Some(7), Some(ms(2)), 250, 0);
+under!(never, None, None, 250, 0);
 // Only segments of this size have index files.
-under!(by_count_with_index_files, Some(3), None, 11_000);
+under!(by_count_with_index_files, Some(3), None, 11_000, 0);
+// Each file of these journals takes three rounds, so they fill and are emptied several times.
+under!(always_with_a_journal, Some(1), None, 250, 32 << 10);
+under!(by_count_with_a_journal, Some(3), None, 250, 32 << 10);
+under!(
+    by_time_with_a_journal,
+    None,
+    Some(Duration::from_micros(200)),
+    250,
+    32 << 10
+);
+// The larger of these appends skip the journal, and the smaller ones use it.
+under!(always_partly_with_a_journal, Some(1), None, 5_000, 64 << 10);

@@ -36,9 +36,12 @@ const SEGMENT_BYTES: &[u8] = b"\xa6\xf2\x04";
 
 #[test]
 fn the_checkpoint_has_the_bytes_of_version_1() {
+    let found = written().drive.contents(CHECKPOINT).unwrap();
     let expected = sealed(&[
         b"PSCK\0\0\0\x01",
         TOPIC_ID,
+        b"\x10",
+        &found[26..42],  // a random incarnation
         b"\x01\x00\x08", // one segment, from offset 0 to 4
         SEGMENT_BYTES,
         b"\x78", // its newest timestamp, 60
@@ -47,12 +50,14 @@ fn the_checkpoint_has_the_bytes_of_version_1() {
         b"\x01\x06\x00",     // one leader epoch: 3, from offset 0
         b"\x01\x0e\x02\x00", // one producer: id 7, epoch 1, first seen at offset 0
         APPENDED_MS,
-        b"\x02",             // its two batches: sequence, offsets and newest timestamp
-        b"\x00\x00\x04\x64", // 0, 0 to 2, 50
-        b"\x04\x04\x08\x78", // 2, 2 to 4, 60
-        b"\x00",             // nothing noted as committed
+        b"\x02",                 // its two batches: sequence, offsets and newest timestamp
+        b"\x00\x00\x04\x64",     // 0, 0 to 2, 50
+        b"\x04\x04\x08\x78",     // 2, 2 to 4, 60
+        b"\x01\x00",             // coordinator epoch -1, and no marker
+        b"\x00\x00\x00\x00\x00", // no transaction open, unsettled, settled, spanning or aborted
+        b"\x00",                 // nothing noted as committed
     ]);
-    assert_eq!(written().drive.contents(CHECKPOINT), Some(expected));
+    assert_eq!(found, expected);
 }
 
 #[test]
@@ -63,6 +68,7 @@ fn the_index_has_the_bytes_of_version_1() {
         SEGMENT_BYTES,
         b"\x00\x64",                 // base offset 0, an entry every 100 bytes
         b"\x01\x02\x93\xb9\x02\x64", // one entry: offset 2, byte 40,083, timestamps up to 50 before
+        b"\x00",                     // no aborted transaction
     ]);
     let found = written()
         .drive

@@ -224,6 +224,12 @@ fn a_reset_that_is_cut_short_at_any_step_leaves_the_new_log_or_all_below_its_sta
             }
         }
     });
+    // The next process cuts the old log as a tail, on the word of a checkpoint that isn't synced.
+    each_seed(12, |seed| {
+        let is_cut_short =
+            |step: &u64| is_cut_short(seed, Offset(0), "kill, then power cut", *step);
+        assert!((1..).take_while(is_cut_short).count() > 10);
+    });
 }
 
 fn is_cut_short(seed: u64, start: Offset, mishap: &str, step: u64) -> bool {

@@ -185,12 +185,17 @@ impl Rig {
     /// Kills the process, and starts another.
     pub fn kill(self) -> Rig {
         self.drive.kill();
-        Rig::start(self.executor, self.drive, self.store_config)
+        self.restart()
     }
 
     /// Cuts the power, and starts another process.
     pub fn cut_power(self) -> Rig {
         self.drive.cut_power();
+        self.restart()
+    }
+
+    /// Starts another process, once the drive has seen this one end.
+    pub fn restart(self) -> Rig {
         Rig::start(self.executor, self.drive, self.store_config)
     }
 

@@ -1,0 +1,133 @@
+//! The bytes of a journal file, version 1.
+//!
+//! A file is a row of 4 KiB blocks. The first holds a [`Label`], padded with zeros. Frames follow,
+//! each padded to whole blocks, so that writing one never touches another:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 16 | the label's nonce |
+//! | 4 | the size of the entries, big-endian |
+//! | 4 | their CRC-32C, big-endian |
+//! | … | entries, each a [`Head`] in postcard's encoding and then the bytes of whole batches |
+//!
+//! A file is emptied by giving it a new nonce. Records can't pose as frames, since no client
+//! knows the nonce.
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use postcard::ser_flavors::Size;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Offset;
+use crate::side_file::SideFile;
+
+pub(super) const FOLDER: &str = "journal";
+const EXTENSION: &str = "jnl";
+
+/// The unit of direct I/O on every disk.
+pub(super) const BLOCK_BYTES: usize = 4096;
+/// The same in every version, so that a later one can be recognised.
+pub(super) const LABEL_BYTES: usize = 28;
+pub(super) const FRAME_HEADER_BYTES: usize = 24;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Label {
+    nonce: [u8; 16],
+}
+
+impl SideFile for Label {
+    const KIND: [u8; 4] = *b"PSJL";
+    const VERSION: u32 = 1;
+}
+
+/// Where an entry's bytes belong.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Head<'a> {
+    pub folder: &'a str,
+    pub incarnation: Uuid,
+    pub segment: Offset,
+    pub position: u32,
+    pub length: u32,
+}
+
+impl Head<'_> {
+    /// The size of the whole entry.
+    pub fn entry_bytes(&self) -> usize {
+        let head = postcard::serialize_with_flavor(self, Size::default());
+        head.expect("plain data serializes") + self.length as usize
+    }
+}
+
+impl Label {
+    pub fn fresh() -> Label {
+        let nonce = Uuid::new_v4().into_bytes();
+        Label { nonce }
+    }
+
+    pub fn block(&self) -> Bytes {
+        let (mut bytes, start) = aligned(BLOCK_BYTES);
+        bytes.extend_from_slice(&self.encode());
+        padded(bytes, start, BLOCK_BYTES)
+    }
+
+    /// A frame, padded with zeros to `size`, which must be whole blocks that it fits in.
+    pub fn frame<'a>(
+        &self,
+        entries: impl Iterator<Item = (Head<'a>, &'a [Bytes])>,
+        size: usize,
+    ) -> Bytes {
+        let (mut bytes, start) = aligned(size);
+        bytes.resize(start + FRAME_HEADER_BYTES, 0);
+        for (head, pieces) in entries {
+            bytes = postcard::to_extend(&head, bytes).expect("plain data serializes");
+            pieces.iter().for_each(|it| bytes.extend_from_slice(it));
+        }
+        let (header, entries) = bytes[start..].split_at_mut(FRAME_HEADER_BYTES);
+        header[..16].copy_from_slice(&self.nonce);
+        header[16..20].copy_from_slice(&(entries.len() as u32).to_be_bytes());
+        header[20..].copy_from_slice(&crc32c::crc32c(entries).to_be_bytes());
+        padded(bytes, start, size)
+    }
+
+    /// The entries of the frame that `bytes` begin with, if it is whole and has this label.
+    pub fn entries_at<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let (size, rest) = bytes.strip_prefix(&self.nonce)?.split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let entries = rest.get(..u32::from_be_bytes(*size) as usize)?;
+        (crc32c::crc32c(entries) == u32::from_be_bytes(*checksum)).then_some(entries)
+    }
+}
+
+/// Takes the first entry off a frame's.
+pub(super) fn split_entry<'a>(entries: &mut &'a [u8]) -> Option<(Head<'a>, &'a [u8])> {
+    let (head, rest) = postcard::take_from_bytes::<Head<'_>>(entries).ok()?;
+    let batches;
+    (batches, *entries) = rest.split_at_checked(head.length as usize)?;
+    Some((head, batches))
+}
+
+pub(super) fn path(root: &Path, number: u64) -> PathBuf {
+    root.join(FOLDER).join(format!("{number:020}.{EXTENSION}"))
+}
+
+pub(super) fn parse_name(name: &str) -> Option<u64> {
+    crate::segment::parse_name(name)
+        .filter(|(_, extension)| *extension == EXTENSION)
+        .map(|(number, _)| number.0 as u64)
+}
+
+/// A buffer that is filled up to a block's boundary in memory, with room for `size` more.
+fn aligned(size: usize) -> (Vec<u8>, usize) {
+    let mut bytes = Vec::<u8>::with_capacity(size + BLOCK_BYTES);
+    let start = bytes.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+    bytes.resize(start, 0);
+    (bytes, start)
+}
+
+fn padded(mut bytes: Vec<u8>, start: usize, size: usize) -> Bytes {
+    assert!(bytes.len() <= start + size, "a frame outgrew its room");
+    bytes.resize(start + size, 0);
+    Bytes::from(bytes).slice(start..)
+}

@@ -1,0 +1,149 @@
+//! Which transactions are open in a log, and which were aborted.
+//!
+//! An aborted transaction is listed in the index of the segment that has its marker, so memory
+//! doesn't grow with the log. Only one that began in an earlier segment is also kept here, since
+//! that segment alone can't tell how it ended.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Offset;
+use crate::format::Batch;
+
+/// A transaction whose records a reader at `read_committed` must skip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Aborted {
+    /// Whose it was.
+    pub producer_id: i64,
+    /// The producer's batches are aborted from here to its next marker.
+    pub first_offset: Offset,
+}
+
+/// A transaction that has its marker.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Ended {
+    producer_id: i64,
+    first_offset: Offset,
+    pub marker: Offset,
+    /// Every transaction with a later marker begins at or after this.
+    stable: Offset,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Transactions {
+    /// The first offset of each, by producer.
+    open: BTreeMap<i64, Offset>,
+    /// Those whose marker a truncation could still take back, in the order of their markers.
+    unsettled: VecDeque<Ended>,
+    /// Every marker from here on is in `unsettled`.
+    settled: Offset,
+    /// The aborted ones that began in an earlier segment, in the order of their markers.
+    spanning: Vec<Ended>,
+    /// No transaction was aborted at or after this.
+    aborts_end: Offset,
+}
+
+impl Transactions {
+    /// Accounts for a batch added to the segment that begins at `base`. Gives the transaction that
+    /// it aborts, for that segment's index.
+    pub fn record(&mut self, batch: &Batch, base: Offset) -> Option<Ended> {
+        let (producer_id, _) = batch.producer().filter(|_| batch.is_transactional())?;
+        if !batch.is_control() {
+            self.open.entry(producer_id).or_insert(batch.base_offset());
+            return None;
+        }
+        let is_commit = batch.marker()?.commit;
+        let ended = Ended {
+            producer_id,
+            first_offset: self.open.remove(&producer_id)?,
+            marker: batch.base_offset(),
+            stable: self.first_open().unwrap_or(batch.next_offset()),
+        };
+        self.unsettled.push_back(ended);
+        if is_commit {
+            return None;
+        }
+        self.aborts_end = batch.next_offset();
+        if ended.first_offset < base {
+            self.spanning.push(ended);
+        }
+        Some(ended)
+    }
+
+    /// Where the producer's open transaction begins.
+    pub fn start_of(&self, producer_id: i64) -> Option<Offset> {
+        self.open.get(&producer_id).copied()
+    }
+
+    /// The offset below which every transaction has a marker under the high watermark.
+    pub fn last_stable(&self, high_watermark: Offset) -> Offset {
+        let decided = self
+            .unsettled
+            .partition_point(|ended| ended.marker < high_watermark);
+        let undecided = self.unsettled.range(decided..);
+        let starts = undecided.map(|ended| ended.first_offset);
+        starts
+            .chain(self.first_open())
+            .fold(high_watermark, Offset::min)
+    }
+
+    /// Notes that the markers below `end` are committed.
+    pub fn settle(&mut self, end: Offset) {
+        while let Some(ended) = self.unsettled.pop_front_if(|ended| ended.marker < end) {
+            self.settled = ended.marker + 1;
+        }
+    }
+
+    /// Whether any transaction with records at or after `from` may have been aborted.
+    pub fn has_aborts_from(&self, from: Offset) -> bool {
+        from < self.aborts_end
+    }
+
+    /// The aborted transactions that began in one segment and ended in a later one.
+    pub fn spanning(&self) -> &[Ended] {
+        &self.spanning
+    }
+
+    /// Goes back to how things stood at `end`. Gives false, and changes nothing, if that takes
+    /// reading the log again.
+    pub fn rewind(&mut self, end: Offset) -> bool {
+        if end < self.settled {
+            return false;
+        }
+        while let Some(ended) = self.unsettled.pop_back_if(|ended| ended.marker >= end) {
+            self.open.insert(ended.producer_id, ended.first_offset);
+        }
+        self.open.retain(|_, first_offset| *first_offset < end);
+        self.spanning.retain(|ended| ended.marker < end);
+        true
+    }
+
+    /// Forgets the transactions that retention has wholly deleted.
+    pub fn forget_before(&mut self, start: Offset) {
+        self.spanning.retain(|ended| ended.marker >= start);
+    }
+
+    fn first_open(&self) -> Option<Offset> {
+        self.open.values().min().copied()
+    }
+}
+
+/// Those of `aborted`, which is in the order of its markers, that have their marker at or after
+/// `from` and begin before `until`.
+pub(crate) fn overlapping(aborted: &[Ended], from: Offset, until: Offset) -> Vec<Aborted> {
+    let mut found = Vec::new();
+    for ended in &aborted[aborted.partition_point(|ended| ended.marker < from)..] {
+        if ended.first_offset < until {
+            found.push(Aborted {
+                producer_id: ended.producer_id,
+                first_offset: ended.first_offset,
+            });
+        }
+        if ended.stable >= until {
+            break;
+        }
+    }
+    found
+}
