@@ -11,11 +11,8 @@ use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::Error;
 use crate::load::{Outcome, Pace, Pass};
 use crate::measure::{FileSystem, cpu_seconds};
-use crate::report::{Report, Row};
+use crate::report::{Origin, Report, Row};
 use crate::workload::{Acks, Workload};
-
-/// Of what the brokers warn of in one pass, this much goes in the report.
-const BROKER_WARNINGS: usize = 20;
 
 /// The broker to measure.
 #[derive(Clone, Debug)]
@@ -41,9 +38,9 @@ pub struct Lab {
 
 impl Lab {
     /// Checks the options, and raises this process's limit on open files as far as it may.
-    pub fn new(target: Target, workload: Workload) -> Result<Lab, Error> {
+    pub fn new(target: Target, workload: Workload, origin: Origin) -> Result<Lab, Error> {
         workload.validate()?;
-        let mut report = Report::new(workload);
+        let mut report = Report::new(workload, origin);
         match &target {
             Target::Own(launch) => examine(launch, &mut report)?,
             Target::Running { bootstrap, pids } => {
@@ -53,10 +50,7 @@ impl Lab {
                 report.target.bootstrap = Some(bootstrap.clone());
             }
         }
-        let mut open_files = getrlimit(Resource::Nofile);
-        open_files.current = open_files.maximum;
-        // If this fails and it matters, opening a connection says so.
-        let _ = setrlimit(Resource::Nofile, open_files);
+        raise_open_files_limit();
         Ok(Lab { target, report })
     }
 
@@ -65,16 +59,9 @@ impl Lab {
     pub fn measure(&mut self, acks: Acks, stop: &AtomicBool) -> Result<(), Error> {
         let workload = self.report.workload.clone();
         let two_passes = workload.rate.is_none() && workload.latency_at > 0;
-        let mut pass = Pass {
-            workload: &workload,
-            acks,
-            pace: workload.rate.map(|rate| Pace {
-                records_per_s: rate as f64,
-                burst: 1,
-            }),
-            length: workload.duration / if two_passes { 2 } else { 1 },
-            broker_pids: &[],
-        };
+        let label = format!("acks={acks}");
+        let mut pass = Pass::new(&workload, acks, &label);
+        pass.length /= if two_passes { 2 } else { 1 };
         let mut passes = vec![self.on_broker(pass, stop)?];
         let top_rate = passes[0].reading.records_per_s();
         if two_passes && top_rate > 0.0 {
@@ -99,17 +86,39 @@ impl Lab {
         if stop.load(Ordering::Relaxed) {
             return Err(Error::Interrupted);
         }
-        match &self.target {
+        let mut remarks = Remarks::default();
+        let outcome = self.target.run(pass, &mut remarks, stop);
+        self.report.target.io_backend = remarks.io_backend;
+        (remarks.warnings.into_iter()).for_each(|warning| self.report.warn(warning));
+        outcome
+    }
+}
+
+/// What a pass learns of its brokers, even if it fails.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    pub(crate) io_backend: Option<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Target {
+    /// Runs one pass, and clears away what it made.
+    pub(crate) fn run(
+        &self,
+        pass: Pass<'_>,
+        remarks: &mut Remarks,
+        stop: &AtomicBool,
+    ) -> Result<Outcome, Error> {
+        match self {
             Target::Own(launch) => {
                 let mut cluster = Cluster::start(launch, stop)?;
-                self.report.target.io_backend = cluster.io_backend();
-                let (addresses, pids): (Vec<_>, Vec<_>) = cluster.brokers().into_iter().unzip();
+                remarks.io_backend = cluster.io_backend();
                 // The topic goes with the brokers' folder.
-                let mut topic = Topic::new(&addresses[0].to_string());
-                let outcome = on_topic(pass, &mut topic, &pids, stop);
-                for warning in cluster.warnings().take(BROKER_WARNINGS) {
-                    self.report.warn(format!("broker: {warning}"));
-                }
+                let mut topic = Topic::new(&cluster.bootstrap());
+                let counters = &cluster.counters();
+                let outcome =
+                    on_topic(Pass { counters, ..pass }, &mut topic, &cluster.pids(), stop);
+                remarks.warnings.extend(cluster.complaints());
                 outcome.map_err(|error| cluster.explain(error))
             }
             Target::Running { bootstrap, pids } => {
@@ -118,12 +127,19 @@ impl Lab {
                 if let Err(cause) = topic.delete() {
                     let name = topic.name.as_str();
                     let warning = format!("the topic {name} could not be deleted: {cause}");
-                    self.report.warn(warning);
+                    remarks.warnings.push(warning);
                 }
                 outcome
             }
         }
     }
+}
+
+/// If this fails and it matters, opening a connection says so.
+pub(crate) fn raise_open_files_limit() {
+    let mut open_files = getrlimit(Resource::Nofile);
+    open_files.current = open_files.maximum;
+    let _ = setrlimit(Resource::Nofile, open_files);
 }
 
 fn on_topic(
@@ -153,18 +169,11 @@ fn examine(launch: &Launch, report: &mut Report) -> Result<(), Error> {
     }
     report.target.brokers = Some(brokers);
     let file_system = FileSystem::under(&launch.dir)?;
-    let dir = launch.dir.display().to_string();
-    if file_system.is_memory() {
-        report.warn(format!(
-            "{dir} is on {}, where fsync is free: give --dir a folder on a real disk",
-            file_system.kind
-        ));
+    if let Some(warning) = file_system.caveat(&launch.dir) {
+        report.warn(warning);
     }
-    // Some file systems report no size at all.
-    if file_system.free_bytes > 0 {
-        report.workload.max_disk = report.workload.max_disk.min(file_system.free_bytes / 2);
-    }
-    report.target.dir = Some(dir);
+    report.workload.max_disk = file_system.budget(report.workload.max_disk);
+    report.target.dir = Some(launch.dir.display().to_string());
     report.target.file_system = Some(file_system.kind);
     Ok(())
 }

@@ -5,6 +5,7 @@
 //! brokers on loopback, for the lab or for anyone else.
 
 mod cluster;
+mod compare;
 mod error;
 mod lab;
 mod load;
@@ -14,8 +15,9 @@ mod storage;
 mod sys;
 mod workload;
 
-pub use cluster::{Cluster, Launch};
+pub use cluster::{Cluster, Cpus, Kafka, Launch};
+pub use compare::{Compare, Comparison};
 pub use error::Error;
 pub use lab::{Lab, Target};
-pub use report::Report;
+pub use report::{Origin, Report};
 pub use workload::{Acks, Workload};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Error;
 
@@ -71,6 +71,12 @@ impl Serialize for Acks {
     }
 }
 
+impl<'de> Deserialize<'de> for Acks {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Acks, D::Error> {
+        (String::deserialize(deserializer)?.parse()).map_err(serde::de::Error::custom)
+    }
+}
+
 /// The shape of the load. Errors name each field as the option that sets it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -117,7 +123,7 @@ pub struct Workload {
     pub timeout: Duration,
 }
 
-fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(time.as_secs_f64())
 }
 
@@ -203,7 +209,12 @@ impl Workload {
     }
 }
 
-fn within<T: PartialOrd + fmt::Debug>(option: &str, value: T, min: T, max: T) -> Result<(), Error> {
+pub(crate) fn within<T: PartialOrd + fmt::Debug>(
+    option: &str,
+    value: T,
+    min: T,
+    max: T,
+) -> Result<(), Error> {
     if min <= value && value <= max {
         return Ok(());
     }

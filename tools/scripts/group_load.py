@@ -17,7 +17,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compare import Failure
+from brokers import Failure
 
 HEARTBEAT_MS = 100
 TIMEOUT_MS = 45_000

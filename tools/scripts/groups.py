@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from compare import (
+from brokers import (
     KAFKA,
     TARGET,
     Failure,

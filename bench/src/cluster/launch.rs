@@ -10,7 +10,9 @@ use std::{fs, io};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use super::{Cpus, Kafka};
 use crate::error::{During, Error};
+use crate::sys;
 
 const MAX_BROKERS: u16 = 32;
 const FOLDER_PREFIX: &str = "node-";
@@ -49,6 +51,10 @@ pub struct Launch {
     pub config: Option<PathBuf>,
     /// Broker settings that take precedence over the file.
     pub overrides: Vec<(String, String)>,
+    /// The only CPUs that the brokers may run on.
+    pub cpus: Option<Cpus>,
+    /// Starts this in place of `program`, and without `config`.
+    pub(crate) kafka: Option<Kafka>,
 }
 
 /// A port that the kernel gives to no one who asks for a free one. It is bound but not listened
@@ -90,6 +96,8 @@ impl Launch {
             port: 0,
             config: None,
             overrides: Vec::new(),
+            cpus: None,
+            kafka: None,
         }
     }
 
@@ -144,8 +152,8 @@ impl Launch {
     /// How many nodes have a controller listener. Two voters would tolerate no more than one does.
     fn voters(&self) -> u16 {
         match self.brokers {
-            0 | 1 => 0,
-            2 => 1,
+            0 | 1 if self.kafka.is_none() => 0,
+            0..=2 => 1,
             _ => 3,
         }
     }
@@ -162,7 +170,7 @@ impl Launch {
     }
 
     /// Runs node `id`, with its folder inside `home`.
-    pub(super) fn command(&self, id: usize, ports: &Ports, home: &Path) -> Command {
+    pub(super) fn command(&self, id: usize, ports: &Ports, home: &Path) -> Result<Command, Error> {
         let mut listeners = format!("PLAINTEXT://{}", ports.clients[id - 1].address);
         let mut roles = "broker,controller";
         match ports.voters.get(id - 1) {
@@ -187,13 +195,25 @@ impl Launch {
             ("controller.quorum.bootstrap.servers", ""),
             ("log.dirs", &folder.display().to_string()),
         ];
+        let chosen = self.overrides.iter().map(|(key, value)| (&**key, &**value));
+        let settings = chosen.chain(fixed);
+        let mut command = match &self.kafka {
+            Some(kafka) => kafka.command(settings, &folder)?,
+            None => self.serve(settings),
+        };
+        if let Some(cpus) = &self.cpus {
+            sys::confine(&mut command, cpus.set());
+        }
+        Ok(command)
+    }
+
+    fn serve<'a>(&self, settings: impl Iterator<Item = (&'a str, &'a str)>) -> Command {
         let mut command = Command::new(&self.program);
         command.arg("serve");
         if let Some(config) = &self.config {
             command.arg("--config").arg(config);
         }
-        let chosen = self.overrides.iter().map(|(key, value)| (&**key, &**value));
-        for (key, value) in chosen.chain(fixed) {
+        for (key, value) in settings {
             command.arg("--override").arg(format!("{key}={value}"));
         }
         command

@@ -1,10 +1,16 @@
 //! What a pass runs against: brokers that the lab may have started, and a topic that it made.
 
+mod counters;
+mod cpus;
+mod kafka;
 mod launch;
 mod node;
 mod running;
 mod topic;
 
+pub(crate) use counters::Counters;
+pub use cpus::Cpus;
+pub use kafka::Kafka;
 pub use launch::Launch;
 pub use running::Cluster;
 pub(crate) use topic::Topic;

@@ -1,4 +1,4 @@
-//! One `penstock serve` process and its log.
+//! One broker process and its log.
 //!
 //! Dropping it kills the process. So does the kernel, if the thread that started it ends.
 
@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::counters::Counters;
 use crate::sys;
 
 const KEPT_LOG_LINES: usize = 20;
@@ -24,6 +25,7 @@ pub(super) struct Node {
     id: usize,
     child: Child,
     start: Arc<Start>,
+    pub(super) counters: Counters,
     /// Yields the last lines of the log once the process has ended.
     log: Option<JoinHandle<VecDeque<String>>>,
 }
@@ -48,12 +50,16 @@ impl Node {
         let mut child = command.spawn()?;
         let stderr = child.stderr.take().expect("stderr is piped");
         let start = Arc::new(Start::default());
-        let told = start.clone();
-        let log = Some(thread::spawn(move || read(id, stderr, &told, &warnings)));
+        let counters = Counters::of(&child);
+        let (told, counted) = (start.clone(), counters.clone());
+        let log = Some(thread::spawn(move || {
+            read(id, stderr, &told, &counted, &warnings)
+        }));
         Ok(Node {
             id,
             child,
             start,
+            counters,
             log,
         })
     }
@@ -77,11 +83,15 @@ impl Node {
 
     /// Asks it to stop, even if it has been paused.
     pub(super) fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+
+    /// Does nothing once it has ended.
+    pub(super) fn signal(&mut self, signal: Signal) {
         // The id of a child that has been waited for may already be another process's.
         if self.status().is_none() {
-            for signal in [Signal::TERM, Signal::CONT] {
-                let _ = kill_process(Pid::from_child(&self.child), signal);
-            }
+            let _ = kill_process(Pid::from_child(&self.child), signal);
         }
     }
 
@@ -113,6 +123,7 @@ fn read(
     id: usize,
     log: ChildStderr,
     start: &Start,
+    counters: &Counters,
     warnings: &SyncSender<Warning>,
 ) -> VecDeque<String> {
     let mut kept = VecDeque::new();
@@ -125,6 +136,8 @@ fn read(
         } else if let Some(rest) = text.strip_prefix("I/O back end: ") {
             let name = rest.split([';', ' ']).next().unwrap_or(rest);
             let _ = start.io_backend.set(name.to_owned());
+        } else if let Some(fields) = text.strip_prefix("counters: ") {
+            counters.hear(fields);
         } else if text.starts_with("listening on PLAINTEXT://") {
             let _ = start.listening.set(());
         }

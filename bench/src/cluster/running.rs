@@ -3,21 +3,27 @@
 //! If their parent is killed outright, the kernel kills them too, and only the folder is left.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::counters::Counters;
 use super::launch::{Launch, Ports};
 use super::node::{Node, Warning};
+use super::topic::is_serving;
 use crate::error::{During, Error};
 
-const POLL: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(2);
+const PATIENCE: Duration = Duration::from_secs(120);
 /// Warnings beyond this many unread ones are dropped.
 const UNREAD_WARNINGS: usize = 256;
+/// Of what the brokers warn of in one pass, this much goes in a report.
+const REPORTED_WARNINGS: usize = 20;
 
 /// Penstock brokers on loopback. Dropping it kills them and removes their temporary folder.
 ///
@@ -28,6 +34,9 @@ pub struct Cluster {
     nodes: Vec<Node>,
     warnings: Receiver<Warning>,
     ports: Ports,
+    home: PathBuf,
+    spawned: Instant,
+    is_kafka: bool,
     _temporary: Option<TempDir>,
 }
 
@@ -42,15 +51,22 @@ impl Cluster {
             .during(format_args!("make a folder in {}", launch.dir.display()))?;
         let home = temporary.as_ref().map_or(&*launch.dir, TempDir::path);
         let (sender, warnings) = mpsc::sync_channel(UNREAD_WARNINGS);
+        let commands = (1..=launch.brokers.into()).map(|id| launch.command(id, &ports, home));
+        let commands = commands.collect::<Result<Vec<_>, _>>()?;
+        let spawned = Instant::now();
         // None listens before it has a quorum, so all start before any is waited for.
-        let nodes = (1..=launch.brokers.into())
-            .map(|id| Node::spawn(id, launch.command(id, &ports, home), sender.clone()))
+        let nodes = (1..)
+            .zip(commands)
+            .map(|(id, command)| Node::spawn(id, command, sender.clone()))
             .collect::<Result<_, _>>()
             .during(format_args!("start {}", launch.program.display()))?;
         let mut cluster = Cluster {
             nodes,
             warnings,
             ports,
+            home: home.to_owned(),
+            spawned,
+            is_kafka: launch.kafka.is_some(),
             _temporary: temporary,
         };
         cluster.await_listening(stop)?;
@@ -80,12 +96,20 @@ impl Cluster {
     /// Raising `hurry` kills them.
     pub fn stop(mut self, hurry: &AtomicBool) -> Result<(), Error> {
         self.nodes.retain_mut(|node| node.status().is_none());
+        let is_kafka = self.is_kafka;
         self.nodes.iter_mut().for_each(Node::terminate);
         self.wait(PATIENCE, |cluster| {
             hurry.load(Ordering::Relaxed) || !cluster.is_running()
         });
         self.nodes.iter_mut().for_each(Node::kill);
-        (self.nodes).retain_mut(|node| !node.status().is_some_and(|status| status.success()));
+        // A JVM that has run its shutdown hooks still exits with the signal's number.
+        let clean = if is_kafka {
+            128 + Signal::TERM.as_raw()
+        } else {
+            0
+        };
+        (self.nodes)
+            .retain_mut(|node| node.status().and_then(|status| status.code()) != Some(clean));
         match self.first_death() {
             Some(death) => Err(Error::Broker(format!("the stop was not clean: {death}"))),
             None => Ok(()),
@@ -96,9 +120,49 @@ impl Cluster {
         self.nodes.first()?.io_backend()
     }
 
-    /// The warnings and errors since the last call, without their nodes' ids.
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        self.warnings.try_iter().map(|(_, text)| text)
+    pub(crate) fn bootstrap(&self) -> String {
+        self.ports.clients[0].address.to_string()
+    }
+
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        self.nodes.iter().map(Node::pid).collect()
+    }
+
+    pub(crate) fn counters(&self) -> Vec<Counters> {
+        self.nodes
+            .iter()
+            .map(|node| node.counters.clone())
+            .collect()
+    }
+
+    /// The folder that holds every node's own.
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// The time since the processes were started, which for Kafka is after it was formatted.
+    pub(crate) fn age(&self) -> Duration {
+        self.spawned.elapsed()
+    }
+
+    /// Whether every broker answers a request for metadata, and names all the others.
+    pub(crate) fn is_serving(&self) -> bool {
+        let mut addresses = self
+            .ports
+            .clients
+            .iter()
+            .map(|port| port.address.to_string());
+        addresses.all(|address| is_serving(&address, self.nodes.len()))
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        self.nodes.iter_mut().for_each(|node| node.signal(signal));
+    }
+
+    /// The first warnings and errors since the last call, for a report.
+    pub(crate) fn complaints(&self) -> impl Iterator<Item = String> {
+        let first = self.warnings.try_iter().take(REPORTED_WARNINGS);
+        first.map(|(_, text)| format!("broker: {text}"))
     }
 
     /// Adds a node's last words to `error`, if one has died.
@@ -115,7 +179,10 @@ impl Cluster {
     }
 
     fn await_listening(&mut self, stop: &AtomicBool) -> Result<(), Error> {
-        let is_ready = |cluster: &Cluster| cluster.nodes.iter().all(Node::is_listening);
+        let is_ready = |cluster: &Cluster| match cluster.is_kafka {
+            true => cluster.is_serving(),
+            false => cluster.nodes.iter().all(Node::is_listening),
+        };
         self.wait(PATIENCE, |cluster| {
             stop.load(Ordering::Relaxed) || is_ready(cluster) || cluster.has_lost_a_node()
         });

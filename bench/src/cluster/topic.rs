@@ -42,9 +42,11 @@ pub(crate) struct Leader {
 }
 
 impl Topic {
+    pub(crate) const PREFIX: &str = "penstock-bench-";
+
     /// Chooses a name. Follow [`Topic::create`] with [`Topic::delete`], whatever it returns.
     pub(crate) fn new(bootstrap: &str) -> Topic {
-        let name = format!("penstock-bench-{}", uuid::Uuid::new_v4().simple());
+        let name = format!("{}{}", Topic::PREFIX, uuid::Uuid::new_v4().simple());
         Topic {
             name: TopicName(StrBytes::from_string(name)),
             leaders: Vec::new(),
@@ -57,6 +59,21 @@ impl Topic {
     /// Makes the topic and waits until every partition is served, with all its replicas in sync.
     pub(crate) fn create(&mut self, workload: &Workload, stop: &AtomicBool) -> Result<(), Error> {
         self.request_creation(workload)?;
+        self.await_leaders(workload, stop)
+    }
+
+    /// Finds the topic again, once brokers that were restarted serve every partition.
+    pub(crate) fn rejoin(
+        &mut self,
+        bootstrap: &str,
+        workload: &Workload,
+        stop: &AtomicBool,
+    ) -> Result<(), Error> {
+        self.bootstrap = bootstrap.to_owned();
+        self.await_leaders(workload, stop)
+    }
+
+    fn await_leaders(&mut self, workload: &Workload, stop: &AtomicBool) -> Result<(), Error> {
         let deadline = Instant::now() + workload.timeout;
         let mut client = Client::connect(&self.bootstrap)?;
         loop {
@@ -67,7 +84,7 @@ impl Topic {
             if stop.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            thread::sleep(Duration::from_millis(50));
+            thread::sleep(Duration::from_millis(10));
         }
     }
 
@@ -207,8 +224,8 @@ fn settings(workload: &Workload) -> Vec<CreatableTopicConfig> {
         ("message.timestamp.type", "CreateTime"),
         ("segment.bytes", "1073741824"),
     ]);
-    settings.extend((workload.topic_config.iter()).map(|(key, value)| (&**key, &**value)));
     settings.extend(KEEP_EVERYTHING);
+    settings.extend((workload.topic_config.iter()).map(|(key, value)| (&**key, &**value)));
     let text = |text: &str| StrBytes::from_string(text.to_owned());
     let config = |(key, value)| {
         CreatableTopicConfig::default()
@@ -216,6 +233,12 @@ fn settings(workload: &Workload) -> Vec<CreatableTopicConfig> {
             .with_value(Some(text(value)))
     };
     settings.into_iter().map(config).collect()
+}
+
+/// Whether the broker at `address` answers, and knows of this many brokers.
+pub(super) fn is_serving(address: &str, brokers: usize) -> bool {
+    let ask = || metadata(&mut Client::connect(address)?, None);
+    ask().is_ok_and(|answer| answer.brokers.len() >= brokers)
 }
 
 fn metadata(client: &mut Client, topic: Option<&TopicName>) -> Result<MetadataResponse, Error> {

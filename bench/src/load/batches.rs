@@ -11,7 +11,7 @@ use super::ledger::{Ledger, Stamp};
 use super::window::Window;
 use crate::cluster::Topic;
 use crate::error::code_name;
-use crate::measure::Latencies;
+use crate::measure::{Latencies, Timeline};
 use crate::workload::{Acks, Workload};
 
 /// Values are taken in turn from this many random bytes: too many for a file system to compress,
@@ -26,6 +26,7 @@ pub(super) struct Produced {
     /// The offset that each partition reaches if it has all of those.
     pub(super) end_offsets: Vec<i64>,
     pub(super) ack_latency: Latencies,
+    pub(super) timeline: Timeline,
     /// Refused records, by the broker's error.
     pub(super) errors: BTreeMap<String, u64>,
     /// Records that were due in the window and never sent, and how long they had waited.
@@ -193,6 +194,9 @@ impl Batches {
             produced.expected.add(part.partition, part.ids.clone());
             let end = &mut produced.end_offsets[part.partition as usize];
             *end = answer.base_offset.saturating_add(records as i64).max(*end);
+            produced
+                .timeline
+                .record(receipt.dues_ns[part.dues.start], now_ns, records);
             for &due_ns in &receipt.dues_ns[part.dues.clone()] {
                 if due_ns >= start_ns {
                     produced.ack_latency.record(due_ns, now_ns, 1);
@@ -216,6 +220,7 @@ impl Produced {
             };
         }
         self.ack_latency.merge(&other.ack_latency);
+        self.timeline.merge(&other.timeline);
         for (cause, records) in other.errors {
             *self.errors.entry(cause).or_default() += records;
         }

@@ -17,17 +17,18 @@ use super::link::{Link, Reactor};
 use super::window::{SWEEP_NS, Window};
 use crate::cluster::Topic;
 use crate::error::{Error, code_name};
-use crate::measure::Latencies;
+use crate::measure::{Latencies, Timeline};
 use crate::workload::Workload;
 
 const MAX_WAIT_MS: i32 = 100;
-const PARTITION_MAX_BYTES: i32 = 1 << 20;
-const RESPONSE_MAX_BYTES: i32 = 16 << 20;
+pub(super) const PARTITION_MAX_BYTES: i32 = 1 << 20;
+pub(super) const RESPONSE_MAX_BYTES: i32 = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Consumed {
     pub(super) read: Ledger,
     pub(super) latency: Latencies,
+    pub(super) timeline: Timeline,
 }
 
 /// One consumer's link to one leader, with one fetch outstanding.
@@ -222,9 +223,14 @@ impl Reader {
         start_ns: u64,
     ) -> Result<i64, BatchError> {
         let offset = &mut self.positions[partition as usize].offset;
-        let Consumed { read, latency } = &mut self.consumed;
+        let Consumed {
+            read,
+            latency,
+            timeline,
+        } = &mut self.consumed;
         let mut run = 0..0;
         while let Some(batch) = Batch::split(&mut records)? {
+            let (mut first_due_ns, mut count) = (now_ns, 0);
             batch.for_each_record(&mut self.scratch, |record| {
                 // A value of another length is not the one that was sent, which is then missed.
                 let value = record.value.filter(|value| value.len() == self.record_size);
@@ -239,10 +245,12 @@ impl Reader {
                     run.start = stamp.id;
                 }
                 run.end = stamp.id.saturating_add(1);
+                (first_due_ns, count) = (first_due_ns.min(stamp.due_ns), count + 1);
                 if stamp.due_ns >= start_ns {
                     latency.record(stamp.due_ns, now_ns, 1);
                 }
             })?;
+            timeline.record(first_due_ns, now_ns, count);
             *offset = batch.next_offset().0.max(*offset);
         }
         read.add(partition, run);

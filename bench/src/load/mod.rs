@@ -6,6 +6,7 @@
 
 mod batches;
 mod consumers;
+mod drain;
 mod ledger;
 mod link;
 mod observer;
@@ -20,16 +21,20 @@ use std::time::Duration;
 
 use self::batches::Produced;
 use self::consumers::{Consumed, Consumers};
+pub(crate) use self::drain::Drain;
 use self::link::Reactor;
 use self::observer::Observer;
 pub(crate) use self::observer::Reading;
 use self::producers::Producers;
 pub(crate) use self::schedule::Pace;
 use self::window::Window;
-use crate::cluster::Topic;
+use crate::cluster::{Counters, Topic};
 use crate::error::Error;
-use crate::measure::Percentiles;
+use crate::measure::{Latencies, Moment, thread_busy_ns};
 use crate::workload::{Acks, Workload};
+
+/// A thread that is running or ready to run for this share of a pass is what limits it.
+const SATURATED: f64 = 0.9;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pass<'a> {
@@ -39,6 +44,10 @@ pub(crate) struct Pass<'a> {
     pub(crate) pace: Option<Pace>,
     pub(crate) length: Duration,
     pub(crate) broker_pids: &'a [u32],
+    /// Those of every broker, or none.
+    pub(crate) counters: &'a [Counters],
+    /// What the progress line calls the pass.
+    pub(crate) label: &'a str,
 }
 
 /// What a pass found. The counts include warm-up; the reading and the latencies don't.
@@ -46,8 +55,12 @@ pub(crate) struct Outcome {
     pub(crate) pace: Option<Pace>,
     pub(crate) reading: Reading,
     pub(crate) hit_disk_limit: bool,
-    pub(crate) ack_latency: Option<Percentiles>,
-    pub(crate) e2e_latency: Option<Percentiles>,
+    pub(crate) ack_latency: Option<Latencies>,
+    pub(crate) e2e_latency: Option<Latencies>,
+    /// Of the acknowledgements or, with `acks=0`, of the reads.
+    pub(crate) timeline: Vec<Moment>,
+    /// One of the generator's threads had hardly any idle time.
+    pub(crate) generator_limited: bool,
     pub(crate) sent: u64,
     pub(crate) unsent: u64,
     pub(crate) acknowledged: u64,
@@ -58,7 +71,23 @@ pub(crate) struct Outcome {
     pub(crate) durability: BTreeMap<String, String>,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    /// For the workload's whole duration, at its rate if it has one, on brokers of unknown cost.
+    pub(crate) fn new(workload: &'a Workload, acks: Acks, label: &'a str) -> Pass<'a> {
+        Pass {
+            workload,
+            acks,
+            pace: workload.rate.map(|rate| Pace {
+                records_per_s: rate as f64,
+                burst: 1,
+            }),
+            length: workload.duration,
+            broker_pids: &[],
+            counters: &[],
+            label,
+        }
+    }
+
     pub(crate) fn run(self, topic: &mut Topic, stop: &AtomicBool) -> Result<Outcome, Error> {
         let workload = self.workload;
         let consumers = |count: u32, topic: &Topic| {
@@ -94,18 +123,20 @@ impl Pass<'_> {
                 let part = part?;
                 consumed.read.merge(part.read);
                 consumed.latency.merge(&part.latency);
+                consumed.timeline.merge(&part.timeline);
             }
             let reading = reading?;
             if stop.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            Ok(self.outcome(topic, reading, hit_disk_limit, produced, consumed))
+            Ok(self.outcome(topic, window, reading, hit_disk_limit, produced, consumed))
         })
     }
 
     fn outcome(
         self,
         topic: &Topic,
+        window: &Window,
         reading: Reading,
         hit_disk_limit: bool,
         mut produced: Produced,
@@ -119,12 +150,21 @@ impl Pass<'_> {
         }
         produced.ack_latency.merge(&produced.unsent_latency);
         consumed.latency.merge(&produced.unsent_latency);
+        let is_read_live = self.workload.consumers > 0;
+        let timeline = if answered {
+            &produced.timeline
+        } else {
+            &consumed.timeline
+        };
+        let busiest = window.busiest_ns.load(Ordering::Relaxed) as f64 / window.end().max(1) as f64;
         Outcome {
+            timeline: timeline.within(window.start()..window.end()),
+            generator_limited: busiest >= SATURATED,
             pace: self.pace,
             reading,
             hit_disk_limit,
-            ack_latency: produced.ack_latency.percentiles().filter(|_| answered),
-            e2e_latency: (consumed.latency.percentiles()).filter(|_| self.workload.consumers > 0),
+            ack_latency: answered.then_some(produced.ack_latency),
+            e2e_latency: is_read_live.then_some(consumed.latency),
             sent: produced.sent,
             unsent: produced.unsent,
             acknowledged: if answered {
@@ -160,8 +200,17 @@ fn spawn<'scope, C: Send + 'scope, T: Send + 'scope>(
     groups: Vec<(C, Reactor)>,
     run: fn(C, Reactor, &Window) -> Result<T, Error>,
 ) -> Vec<ScopedJoinHandle<'scope, Result<T, Error>>> {
+    let is_timed = window.end_offsets.get().is_none();
     let start = |(clients, reactor)| {
-        scope.spawn(move || run(clients, reactor, window).inspect_err(|_| window.abort()))
+        scope.spawn(move || {
+            let made = run(clients, reactor, window).inspect_err(|_| window.abort());
+            if is_timed {
+                window
+                    .busiest_ns
+                    .fetch_max(thread_busy_ns(), Ordering::Relaxed);
+            }
+            made
+        })
     };
     groups.into_iter().map(start).collect()
 }

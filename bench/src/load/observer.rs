@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Pass;
 use super::window::{SWEEP_NS, Window};
-use crate::cluster::Topic;
+use crate::cluster::{Counters, Topic};
 use crate::error::Error;
 use crate::measure::{cpu_seconds, resident_bytes};
 use crate::workload::Acks;
@@ -25,6 +25,8 @@ pub(crate) struct Reading {
     pub(crate) records: u64,
     pub(crate) broker_cpu_s: f64,
     pub(crate) generator_cpu_s: f64,
+    /// Where the brokers count them.
+    pub(crate) syncs: Option<u64>,
     /// The most that was seen.
     pub(crate) broker_resident_bytes: u64,
 }
@@ -40,8 +42,8 @@ pub(super) struct Observer<'a> {
 impl<'a> Observer<'a> {
     pub(super) fn new(pass: Pass<'a>, window: &'a Window, stop: &'a AtomicBool) -> Observer<'a> {
         let label = match pass.pace.map(|pace| pace.records_per_s) {
-            Some(rate) => format!("acks={} at {rate:.0} records/s", pass.acks),
-            None => format!("acks={} at the top rate", pass.acks),
+            Some(rate) => format!("{} at {rate:.0} records/s", pass.label),
+            None => format!("{} at the top rate", pass.label),
         };
         if !io::stderr().is_terminal() {
             // A closed pipe must not stop the run before it has cleared up.
@@ -74,6 +76,7 @@ impl<'a> Observer<'a> {
             records: last.records.saturating_sub(first.records),
             broker_cpu_s: last.broker_cpu_s - first.broker_cpu_s,
             generator_cpu_s: last.generator_cpu_s - first.generator_cpu_s,
+            syncs: (last.syncs.zip(first.syncs)).map(|(last, first)| last.saturating_sub(first)),
             broker_resident_bytes: last.broker_resident_bytes,
         })
     }
@@ -107,6 +110,7 @@ impl<'a> Observer<'a> {
             broker_cpu_s: broker_cpu_s.sum::<Result<_, _>>()?,
             generator_cpu_s: cpu_seconds(std::process::id())?,
             broker_resident_bytes: self.sample_memory()?,
+            syncs: Counters::total_syncs(self.pass.counters),
         })
     }
 

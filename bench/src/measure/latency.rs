@@ -1,14 +1,15 @@
 //! Latencies in microseconds, to three significant digits, in constant memory.
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Longer than any run that the workload's limits allow.
 const HIGHEST_US: u64 = 1 << 39;
 
+#[derive(Clone, Debug)]
 pub(crate) struct Latencies(Histogram<u64>);
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(crate) struct Percentiles {
     pub(crate) p50: u64,
     pub(crate) p99: u64,
@@ -30,6 +31,10 @@ impl Latencies {
 
     pub(crate) fn merge(&mut self, other: &Latencies) {
         self.0.add(&other.0).expect("all have the same bounds");
+    }
+
+    pub(crate) fn histogram(&self) -> &Histogram<u64> {
+        &self.0
     }
 
     /// `None` if nothing was recorded.

@@ -3,18 +3,33 @@
 use std::path::Path;
 use std::{fs, io};
 
+use rustix::process::Signal;
+use rustix::time::{ClockId, clock_gettime};
+
 use crate::error::{During, Error};
+use crate::sys;
 
 /// User and system time of a whole process. The kernel includes threads that have exited, and
 /// io_uring's workers, which are threads of the process that owns the ring.
 pub(crate) fn cpu_seconds(pid: u32) -> Result<f64, Error> {
-    let ticks = from_proc(pid, "stat", cpu_ticks)?;
-    Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    let time = sys::process_cpu_time(pid).during(format_args!("measure process {pid}"))?;
+    Ok(time.as_secs_f64())
 }
 
 pub(crate) fn resident_bytes(pid: u32) -> Result<u64, Error> {
     let pages = from_proc(pid, "statm", |text| text.split(' ').nth(1)?.parse().ok())?;
     Ok(pages * rustix::param::page_size() as u64)
+}
+
+/// What a process has had read from a disk, rather than from the page cache.
+pub(crate) fn bytes_read_from_disk(pid: u32) -> Result<u64, Error> {
+    from_proc(pid, "io", |text| field(text, "read_bytes:")?.parse().ok())
+}
+
+/// Whether a process has a handler for `signal`.
+pub(crate) fn catches(pid: u32, signal: Signal) -> bool {
+    let caught = |text: &str| u64::from_str_radix(field(text, "SigCgt:")?, 16).ok();
+    from_proc(pid, "status", caught).is_ok_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
 }
 
 fn from_proc(pid: u32, file: &str, parse: fn(&str) -> Option<u64>) -> Result<u64, Error> {
@@ -25,10 +40,18 @@ fn from_proc(pid: u32, file: &str, parse: fn(&str) -> Option<u64>) -> Result<u64
         .during(format_args!("measure process {pid}"))
 }
 
-fn cpu_ticks(stat: &str) -> Option<u64> {
-    // The second field is the process's name, which may itself hold spaces and brackets.
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(11);
-    Some(fields.next()?.parse::<u64>().ok()? + fields.next()?.parse::<u64>().ok()?)
+/// The first word after `name` in a file of `name: value` lines.
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+    rest.split_whitespace().next()
+}
+
+/// How long the calling thread has run or waited for a core. The rest of its time it was idle.
+pub(crate) fn thread_busy_ns() -> u64 {
+    let scheduled = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let waited_ns = scheduled.split(' ').nth(1).and_then(|ns| ns.parse().ok());
+    let ran = clock_gettime(ClockId::ThreadCPUTime);
+    ran.tv_sec as u64 * 1_000_000_000 + ran.tv_nsec as u64 + waited_ns.unwrap_or(0)
 }
 
 pub(crate) struct FileSystem {
@@ -47,6 +70,24 @@ impl FileSystem {
             kind: mount_kind(&mounts, &folder).unwrap_or("unknown").to_owned(),
             free_bytes: space.f_bavail.saturating_mul(space.f_frsize),
         })
+    }
+
+    /// Why figures from `folder`, which is on this file system, would mislead.
+    pub(crate) fn caveat(&self, folder: &Path) -> Option<String> {
+        let (folder, kind) = (folder.display(), &self.kind);
+        self.is_memory().then(|| {
+            format!(
+                "{folder} is on {kind}, where fsync is free: give --dir a folder on a real disk"
+            )
+        })
+    }
+
+    /// The `wanted` bytes, or half the free space. Some file systems report no size at all.
+    pub(crate) fn budget(&self, wanted: u64) -> u64 {
+        match self.free_bytes {
+            0 => wanted,
+            free => wanted.min(free / 2),
+        }
     }
 
     pub(crate) fn is_memory(&self) -> bool {
@@ -68,12 +109,6 @@ fn mount_kind<'a>(mounts: &'a str, folder: &Path) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn cpu_time_is_found_behind_any_process_name() {
-        let stat = "7 (a) b (c) S 1 7 7 0 -1 4194560 90 0 0 0 120 35 9 9 20 0 3 0";
-        assert_eq!(cpu_ticks(stat), Some(155));
-    }
 
     #[test]
     fn the_deepest_and_latest_mount_names_the_file_system() {

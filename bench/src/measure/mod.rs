@@ -2,6 +2,12 @@
 
 mod latency;
 mod machine;
+mod spread;
+mod timeline;
 
 pub(crate) use latency::{Latencies, Percentiles};
-pub(crate) use machine::{FileSystem, cpu_seconds, resident_bytes};
+pub(crate) use machine::{
+    FileSystem, bytes_read_from_disk, catches, cpu_seconds, resident_bytes, thread_busy_ns,
+};
+pub(crate) use spread::Spread;
+pub(crate) use timeline::{Moment, Timeline};

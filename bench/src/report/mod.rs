@@ -1,17 +1,22 @@
 //! What was measured, as a table for people and as versioned JSON for programs.
 
-mod table;
+mod folder;
+pub(crate) mod markup;
+mod origin;
+pub(crate) mod table;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+pub(crate) use self::folder::Folder;
+pub use self::origin::Origin;
 use crate::error::Error;
 use crate::load::{Outcome, Reading};
-use crate::measure::Percentiles;
+use crate::measure::{Latencies, Percentiles};
 use crate::workload::{Acks, Workload};
 
-const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 /// The share of an offered rate that must be achieved for it to count as met.
 const RATE_TOLERANCE: f64 = 0.95;
 
@@ -19,6 +24,8 @@ const RATE_TOLERANCE: f64 = 0.95;
 #[derive(Debug, Serialize)]
 pub struct Report {
     version: u32,
+    kind: &'static str,
+    origin: Origin,
     pub(crate) target: TargetFacts,
     pub(crate) workload: Workload,
     pub(crate) results: Vec<Row>,
@@ -55,6 +62,7 @@ pub(crate) struct Row {
     duplicated: u64,
     broker: Option<Cost>,
     generator_cpu_s: f64,
+    generator_limited: bool,
     durability: BTreeMap<String, String>,
 }
 
@@ -78,6 +86,27 @@ struct Cost {
 impl Reading {
     pub(crate) fn records_per_s(&self) -> f64 {
         self.records as f64 / self.seconds.max(1e-9)
+    }
+
+    pub(crate) fn records_per_cpu_s(&self) -> f64 {
+        self.records as f64 / self.broker_cpu_s.max(1e-9)
+    }
+}
+
+impl Outcome {
+    /// Whether the offered rate, if there was one, was kept up with.
+    pub(crate) fn rate_met(&self, workload: &Workload) -> bool {
+        Paced::new(self, workload).is_none_or(|paced| paced.rate_met)
+    }
+
+    pub(crate) fn verify(&self) -> Result<(), Error> {
+        match (self.lost, self.duplicated) {
+            (0, 0) if self.read_back == 0 => {
+                Err(Error::Broker("the broker stored no record".to_owned()))
+            }
+            (0, 0) => Ok(()),
+            (lost, duplicated) => Err(Error::Unverified { lost, duplicated }),
+        }
     }
 }
 
@@ -115,8 +144,8 @@ impl Row {
             measured_s: reading.seconds,
             hit_disk_limit: passes.iter().any(|pass| pass.hit_disk_limit),
             paced: Paced::new(last, workload),
-            ack_latency_us: last.ack_latency,
-            e2e_latency_us: last.e2e_latency,
+            ack_latency_us: last.ack_latency.as_ref().and_then(Latencies::percentiles),
+            e2e_latency_us: last.e2e_latency.as_ref().and_then(Latencies::percentiles),
             errors: error_causes.values().sum(),
             error_causes,
             sent: total(|pass| pass.sent),
@@ -131,6 +160,7 @@ impl Row {
                 resident_bytes: reading.broker_resident_bytes,
             }),
             generator_cpu_s: reading.generator_cpu_s,
+            generator_limited: passes.iter().any(|pass| pass.generator_limited),
             durability: first.durability.clone(),
         }
     }
@@ -144,6 +174,9 @@ impl Row {
                 paced.achieved_per_s, paced.offered_per_s, paced.unsent
             ));
         }
+        if self.generator_limited {
+            found.push("the load generator was the limit: raise --threads".to_owned());
+        }
         if self.hit_disk_limit {
             found.push("a pass ended early, on reaching --max-disk".to_owned());
         }
@@ -155,9 +188,11 @@ impl Row {
 }
 
 impl Report {
-    pub(crate) fn new(workload: Workload) -> Report {
+    pub(crate) fn new(workload: Workload, origin: Origin) -> Report {
         Report {
             version: FORMAT_VERSION,
+            kind: "run",
+            origin,
             target: TargetFacts::default(),
             workload,
             results: Vec::new(),

@@ -58,7 +58,7 @@ impl Report {
     }
 }
 
-type Cells = Vec<(&'static str, String)>;
+pub(crate) type Cells = Vec<(&'static str, String)>;
 
 fn speed(row: &Row, finds_top: bool) -> Cells {
     let mut cells = vec![("acks", row.acks.to_string())];
@@ -106,15 +106,15 @@ fn verification_and_cost(row: &Row) -> Cells {
     cells
 }
 
-fn cell<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+pub(crate) fn cell<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| NOTHING.to_owned(), show)
 }
 
-fn whole(number: f64) -> String {
+pub(crate) fn whole(number: f64) -> String {
     indicatif::HumanCount(number.round() as u64).to_string()
 }
 
-fn millis(micros: u64) -> String {
+pub(crate) fn millis(micros: u64) -> String {
     let decimals = match micros {
         0..1000 => 3,
         1000..10_000 => 2,
@@ -124,25 +124,49 @@ fn millis(micros: u64) -> String {
     format!("{:.decimals$}", micros as f64 / 1e3)
 }
 
-fn grid(f: &mut Formatter<'_>, rows: impl Iterator<Item = Cells>) -> fmt::Result {
+/// Three significant digits, or all of a larger number's whole ones.
+pub(crate) fn number(value: f64) -> String {
+    match value {
+        0.0 | 99.95.. => whole(value),
+        9.995.. => format!("{value:.1}"),
+        0.9995.. => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    }
+}
+
+/// A table whose first column is text and whose others are numbers.
+pub(crate) fn grid(f: &mut Formatter<'_>, rows: impl Iterator<Item = Cells>) -> fmt::Result {
+    aligned(f, rows, |column| column == 0)
+}
+
+/// A table with the titles of its first row. Control characters can't reach the terminal.
+pub(crate) fn aligned(
+    f: &mut Formatter<'_>,
+    rows: impl Iterator<Item = Cells>,
+    is_text: impl Fn(usize) -> bool,
+) -> fmt::Result {
     let mut lines = Vec::<Vec<String>>::new();
     for row in rows {
         if lines.is_empty() {
             lines.push(row.iter().map(|(title, _)| (*title).to_owned()).collect());
         }
-        lines.push(row.into_iter().map(|(_, text)| text).collect());
+        lines.push(row.into_iter().map(|(_, text)| printable(&text)).collect());
     }
     writeln!(f)?;
     for line in &lines {
-        for (column, text) in line.iter().enumerate() {
+        let padded = line.iter().enumerate().map(|(column, text)| {
             let texts = lines.iter().filter_map(|line| line.get(column));
-            let width = texts.map(String::len).max().unwrap_or(0);
-            match column {
-                0 => write!(f, "{text:<width$}")?,
-                _ => write!(f, "  {text:>width$}")?,
+            let width = texts.map(|text| text.chars().count()).max().unwrap_or(0);
+            match is_text(column) {
+                true => format!("{text:<width$}"),
+                false => format!("{text:>width$}"),
             }
-        }
-        writeln!(f)?;
+        });
+        writeln!(f, "{}", Vec::from_iter(padded).join("  ").trim_end())?;
     }
     Ok(())
+}
+
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }

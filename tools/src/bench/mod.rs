@@ -1,6 +1,8 @@
 //! `penstock bench`: the lab's options, its signals and its output, in a file per subcommand.
 
+mod compare;
 mod run;
+mod setup;
 
 use std::error::Error;
 
@@ -11,11 +13,14 @@ use clap::Subcommand;
 pub enum Command {
     /// Measure throughput and latency at each ack level, and read every record back
     Run(Box<run::Options>),
+    /// Run the named workloads on Penstock and Apache Kafka in turn, beside their targets
+    Compare(Box<compare::Options>),
 }
 
 /// Runs a `penstock bench` subcommand.
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Run(options) => run::run(*options),
+        Command::Compare(options) => compare::run(*options),
     }
 }

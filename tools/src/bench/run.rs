@@ -10,6 +10,7 @@ use clap::{Args, value_parser};
 use humantime::Duration;
 use penstock_bench::{Acks, Lab, Report, Target, Workload};
 
+use super::setup::origin;
 use crate::cluster::{launch_in, setting, stop_flag};
 
 /// The options of `penstock bench run`.
@@ -131,7 +132,7 @@ fn defaults() -> Workload {
     Workload::default()
 }
 
-fn flush_messages(text: &str) -> Result<i64, &'static str> {
+pub fn flush_messages(text: &str) -> Result<i64, &'static str> {
     match text.parse() {
         Ok(records @ 1..) => Ok(records),
         _ if text == "never" => Ok(i64::MAX),
@@ -191,7 +192,7 @@ fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
 
 pub fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let workload = workload(options.load, options.topic, options.broker.brokers);
-    let mut lab = Lab::new(target(options.broker)?, workload)?;
+    let mut lab = Lab::new(target(options.broker)?, workload, origin())?;
     let unwritable = |path: &Path, cause| format!("cannot write {}: {cause}", path.display());
     if let Some(path) = &options.json {
         probe(path).map_err(|cause| unwritable(path, cause))?;

@@ -1,0 +1,207 @@
+//! `footprint` and `wide`: what a broker takes to start, and while it has nothing to do.
+//!
+//! Both brokers start cold here, with their default settings.
+
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use penstock_engine::format::{BatchBuilder, Compression};
+use penstock_wire::Client;
+use tempfile::TempDir;
+
+use super::figures::{Side, Target, mib};
+use super::stage::{Stage, pause, sync_file_system};
+use crate::cluster::{Cluster, Launch, Topic};
+use crate::error::{During, Error, code_name};
+use crate::measure::{cpu_seconds, resident_bytes};
+use crate::workload::Workload;
+
+/// Kafka refuses to create 10,000 partitions in one request.
+const TOPIC_PARTITIONS: u32 = 1000;
+const PARTITIONS_PER_CONNECTION: usize = 5;
+const IDLE_CPU: Option<Target> = Some(Target::AtMost(2.0));
+
+struct Rest {
+    start_ms: f64,
+    resident_mib: f64,
+    cpu_percent: f64,
+}
+
+/// Lets the broker settle for half of the duration, then watches it for as long.
+fn rest(stage: &Stage<'_>, cluster: &Cluster, start: Duration) -> Result<Rest, Error> {
+    let (pid, half) = (cluster.pids()[0], stage.plan.duration / 2);
+    pause(half, stage.stop)?;
+    let (began, before) = (Instant::now(), cpu_seconds(pid)?);
+    pause(half, stage.stop)?;
+    Ok(Rest {
+        start_ms: start.as_secs_f64() * 1e3,
+        cpu_percent: (cpu_seconds(pid)? - before) / began.elapsed().as_secs_f64() * 100.0,
+        resident_mib: mib(resident_bytes(pid)?),
+    })
+}
+
+pub(super) fn footprint(stage: &mut Stage<'_>) -> Result<(), Error> {
+    stage.dismiss_kafka();
+    for side in stage.turns() {
+        let cluster = Cluster::start(&stage.launch(side), stage.stop)?;
+        if !cluster.is_serving() {
+            return Err(Error::Broker(format!(
+                "{side} listens, but names no broker"
+            )));
+        }
+        let rest = rest(stage, &cluster, cluster.age())?;
+        let samples = [
+            (
+                "ms until serving",
+                rest.start_ms,
+                Some(Target::AtMost(300.0)),
+            ),
+            (
+                "resident MiB",
+                rest.resident_mib,
+                Some(Target::AtMost(40.0)),
+            ),
+            ("idle CPU, % of a core", rest.cpu_percent, IDLE_CPU),
+        ];
+        stage.note(side, &samples)?;
+    }
+    Ok(())
+}
+
+/// Kafka has one run, since that takes minutes and no target depends on it.
+pub(super) fn wide(stage: &mut Stage<'_>) -> Result<(), Error> {
+    stage.dismiss_kafka();
+    for &side in stage.sides() {
+        let (mut narrow, mut wide) = (Estate::new(stage, side, 1)?, Estate::new(stage, side, 10)?);
+        let runs = if side == Side::Kafka {
+            1
+        } else {
+            stage.plan.repeats
+        };
+        for left in (0..runs).rev() {
+            let (narrow, wide) = (
+                narrow.restart(stage, left > 0)?,
+                wide.restart(stage, left > 0)?,
+            );
+            let tenfold = Some(Target::AtMost(10.0));
+            let samples = [
+                (
+                    "memory, 10,000 partitions ÷ 1,000",
+                    wide.resident_mib / narrow.resident_mib,
+                    tenfold,
+                ),
+                (
+                    "start time, 10,000 partitions ÷ 1,000",
+                    wide.start_ms / narrow.start_ms,
+                    tenfold,
+                ),
+                (
+                    "resident MiB",
+                    wide.resident_mib,
+                    Some(Target::AtMost(512.0)),
+                ),
+                ("idle CPU, % of a core", wide.cpu_percent, IDLE_CPU),
+                ("ms until serving", wide.start_ms, None),
+                ("resident MiB, 1,000 partitions", narrow.resident_mib, None),
+                ("ms until serving, 1,000 partitions", narrow.start_ms, None),
+            ];
+            stage.note(side, &samples)?;
+        }
+    }
+    Ok(())
+}
+
+/// The folder of a broker that was stopped cleanly, with records in each of its partitions.
+struct Estate {
+    launch: Launch,
+    workload: Workload,
+    topics: Vec<Topic>,
+    _folder: TempDir,
+}
+
+impl Estate {
+    fn new(stage: &Stage<'_>, side: Side, topics: usize) -> Result<Estate, Error> {
+        let mut launch = stage.launch(side);
+        let folder = TempDir::with_prefix_in("penstock-", &launch.dir)
+            .during(format_args!("make a folder in {}", launch.dir.display()))?;
+        launch.dir = folder.path().to_owned();
+        launch.keep_data = true;
+        let mut workload = stage.load(1, 1).workload;
+        workload.partitions = TOPIC_PARTITIONS;
+        workload.timeout = Duration::from_secs(300);
+        let cluster = Cluster::start(&launch, stage.stop)?;
+        let mut topics = Vec::from_iter((0..topics).map(|_| Topic::new(&cluster.bootstrap())));
+        for topic in &mut topics {
+            topic.create(&workload, stage.stop)?;
+        }
+        connect_and_write(&topics, stage.stop)?;
+        // One sync of everything spares the stop one for each file.
+        sync_file_system(folder.path())?;
+        cluster.stop(stage.stop)?;
+        Ok(Estate {
+            launch,
+            workload,
+            topics,
+            _folder: folder,
+        })
+    }
+
+    /// The start ends when every partition is served. The broker rests with its clients connected.
+    fn restart(&mut self, stage: &Stage<'_>, is_needed_again: bool) -> Result<Rest, Error> {
+        let cluster = Cluster::start(&self.launch, stage.stop)?;
+        for topic in &mut self.topics {
+            topic.rejoin(&cluster.bootstrap(), &self.workload, stage.stop)?;
+        }
+        let start = cluster.age();
+        let clients = connect_and_write(&self.topics, stage.stop)?;
+        let rest = rest(stage, &cluster, start)?;
+        drop(clients);
+        if is_needed_again {
+            sync_file_system(cluster.home())?;
+            cluster.stop(stage.stop)?;
+        }
+        Ok(rest)
+    }
+}
+
+/// Opens a connection for every five partitions, which writes a record to each.
+fn connect_and_write(topics: &[Topic], stop: &AtomicBool) -> Result<Vec<Client>, Error> {
+    let now_ms = std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis();
+    let mut batch = BatchBuilder::new(Compression::None);
+    batch.push(now_ms as i64, None, Some(&[0; 1024]));
+    let batch = PartitionProduceData::default().with_records(Some(batch.finish()));
+    let mut clients = Vec::new();
+    for topic in topics {
+        let leader = &topic.leaders[0];
+        for partitions in leader.partitions.chunks(PARTITIONS_PER_CONNECTION) {
+            pause(Duration::ZERO, stop)?;
+            let data = partitions
+                .iter()
+                .map(|&index| batch.clone().with_index(index));
+            let data = TopicProduceData::default()
+                .with_name(topic.name.clone())
+                .with_partition_data(data.collect());
+            let request = ProduceRequest::default()
+                .with_acks(1)
+                .with_timeout_ms(30_000)
+                .with_topic_data(vec![data]);
+            let mut client = Client::connect(&leader.address)?;
+            let response = client.call(leader.produce_version, &request)?;
+            let mut answers = response
+                .responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses);
+            if let Some(refusal) = answers.find(|answer| answer.error_code != 0) {
+                let cause = code_name(refusal.error_code);
+                return Err(Error::Broker(format!("a record failed: {cause}")));
+            }
+            clients.push(client);
+        }
+    }
+    Ok(clients)
+}
