@@ -7,9 +7,16 @@
 
 mod compio;
 pub(crate) mod files;
+#[cfg(feature = "glommio")]
+mod glommio;
+mod host;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod sim;
+#[cfg(feature = "tokio-uring")]
+mod tokio_uring;
+#[cfg(any(feature = "glommio", feature = "tokio-uring"))]
+mod uncancelled;
 
 use std::io;
 use std::path::Path;
@@ -18,6 +25,10 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use self::compio::{CompioDisk, CompioFile};
+#[cfg(feature = "glommio")]
+pub use self::glommio::{GlommioDisk, GlommioFile};
+#[cfg(feature = "tokio-uring")]
+pub use self::tokio_uring::{TokioUringDisk, TokioUringFile};
 
 /// A file system, as seen from one thread.
 ///

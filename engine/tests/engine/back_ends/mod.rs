@@ -1,29 +1,47 @@
-//! What every [`Disk`] must do. A new back end needs one test here that calls [`suite`].
+//! What every [`Disk`] must do. A new back end needs one test in [`real`].
+
+mod real;
 
 use std::io::ErrorKind;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use compio::driver::{DriverType, ProactorBuilder};
-use compio::runtime::Runtime;
 use futures_util::FutureExt;
-use futures_util::future::{join, join_all};
-use penstock_engine::disk::{Clock, CompioDisk, Disk};
-use penstock_engine::{FlushPolicy, Log, Offset, Store, StoreConfig};
+use futures_util::future::{join, join_all, select};
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{FlushPolicy, Offset, Store, StoreConfig};
 
 use crate::rig::*;
 
+const BLOCK: usize = 4096;
+
 /// Runs every check in the empty folder `root`.
-async fn suite<D: Disk + Clock>(disk: D, root: &Path) {
+async fn suite<D: Disk + Clock>(new_disk: impl Fn() -> D, root: &Path) {
+    let disk = new_disk();
     files(&disk, root).await;
     names(&disk, root).await;
     many_at_once(&disk, root).await;
+    synced_writes(&disk, &root.join("synced"), 1).await;
     abandoned_write(&disk, root).await;
+    logs(&store(disk, root, 0).await).await;
+    journal(new_disk, root).await;
+}
+
+async fn store<D: Disk + Clock>(disk: D, root: &Path, journal_bytes: u64) -> Store<D> {
     let mut limits = StoreConfig::default();
-    limits.reserved_bytes = 0;
-    logs(&Store::new(disk, root.into(), limits).await).await;
+    (limits.reserved_bytes, limits.journal_bytes) = (0, journal_bytes);
+    Store::new(disk, root.into(), limits).await
+}
+
+async fn until(clock: &impl Clock, condition: impl Fn() -> bool) {
+    let deadline = clock.now() + ms(60_000);
+    while !condition() {
+        assert!(clock.now() < deadline, "waited in vain");
+        clock.sleep(ms(1)).await;
+    }
 }
 
 async fn write<D: Disk>(disk: &D, file: &D::File, position: u64, parts: [&'static [u8]; 2]) {
@@ -43,6 +61,7 @@ async fn files<D: Disk + Clock>(disk: &D, root: &Path) {
     disk.drop_cache(&file, 3).await.unwrap();
     assert_eq!(disk.read(&file, 0, 99).await.unwrap(), "\0\0hello");
     assert_eq!(disk.read(&file, 3, 2).await.unwrap(), "el");
+    assert_eq!(disk.read(&file, 3, 0).await.unwrap(), "");
     disk.truncate(&file, 4).await.unwrap();
     assert_eq!(disk.read(&file, 4, 99).await.unwrap(), "");
     let again = disk.open(&path).await.unwrap();
@@ -53,6 +72,10 @@ async fn files<D: Disk + Clock>(disk: &D, root: &Path) {
     let before = disk.now();
     disk.sleep(ms(2)).await;
     assert!(disk.now() >= before + ms(2) && disk.unix_ms() > 1_700_000_000_000);
+    disk.sleep(Duration::ZERO).await;
+    for long in [ms(u64::MAX), Duration::MAX] {
+        assert!(pin!(disk.sleep(long)).now_or_never().is_none());
+    }
 }
 
 async fn names<D: Disk>(disk: &D, root: &Path) {
@@ -106,6 +129,37 @@ async fn many_at_once<D: Disk>(disk: &D, root: &Path) {
     }))
     .await;
     assert_eq!(disk.read(file, 0, 9999).await.unwrap(), "abc".repeat(1200));
+
+    let most = vec![Bytes::from_static(b"xy"); 1024];
+    assert_eq!(disk.write(file, 0, most).await.unwrap().0, 2048);
+    assert_eq!(disk.read(file, 2046, 4).await.unwrap(), "xyca");
+}
+
+/// Whole blocks of one byte, aligned in memory.
+fn blocks(count: usize, byte: u8) -> Bytes {
+    let bytes = Bytes::from(vec![byte; (count + 1) * BLOCK]);
+    let start = bytes.as_ptr().addr().wrapping_neg() % BLOCK;
+    bytes.slice(start..start + count * BLOCK)
+}
+
+/// They overwrite and grow a file of `size` blocks, and a reader that had it cached sees them.
+async fn synced_writes<D: Disk>(disk: &D, path: &Path, size: usize) {
+    let missing = disk.open_synced(path).await.err().unwrap();
+    assert_eq!(missing.kind(), ErrorKind::NotFound);
+    let reader = disk.create(path).await.unwrap();
+    disk.write(&reader, 0, vec![blocks(size, 9)]).await.unwrap();
+    disk.sync(&reader).await.unwrap();
+    let file = disk.open_synced(path).await.unwrap();
+    let mut expected = Vec::new();
+    // The last is larger than the memory that glommio keeps for direct I/O.
+    for (at, count, byte) in [(0, 1, 1), (1, 3, 2), (2, 1, 3), (3, 3000, 4)] {
+        let range = at * BLOCK..(at + count) * BLOCK;
+        let written = disk.write_synced(&file, range.start as u64, blocks(count, byte));
+        written.await.unwrap();
+        expected.resize(expected.len().max(range.end), 0);
+        expected[range].fill(byte);
+        assert!(disk.read(&reader, 0, expected.len() + 1).await.unwrap() == expected);
+    }
 }
 
 /// A write keeps its buffer and its file until it completes, though its future is dropped.
@@ -123,11 +177,7 @@ async fn abandoned_write<D: Disk + Clock>(disk: &D, root: &Path) {
 
     // This would get the descriptor's number, had it been closed.
     let other = disk.create(&root.join("other")).await.unwrap();
-    let deadline = disk.now() + ms(60_000);
-    while Arc::strong_count(&buffer) > 1 {
-        assert!(disk.now() < deadline, "the buffer was never freed");
-        disk.sleep(ms(1)).await;
-    }
+    until(disk, || Arc::strong_count(&buffer) == 1).await;
     assert_eq!(disk.read(&other, 0, 1).await.unwrap(), "");
 }
 
@@ -140,24 +190,18 @@ async fn logs<D: Disk + Clock>(store: &Store<D>) {
             .await
             .unwrap()
     };
-    let until = async |log: &Log<D>, condition: fn(&Log<D>) -> bool| {
-        let deadline = store.disk().now() + ms(60_000);
-        while !condition(log) {
-            assert!(store.disk().now() < deadline, "{:?}", log.ends());
-            store.disk().sleep(ms(1)).await;
-        }
-    };
+    let disk = store.disk();
 
     let log = open().await;
     let script = async {
         for _ in 0..1500 {
             log.append(parse(sized(200)), EPOCH).unwrap();
         }
-        until(&log, |log| log.ends().held == Offset(1500)).await;
+        until(disk, || log.ends().held == Offset(1500)).await;
         log.apply_retention(Offset(500));
-        until(&log, |log| log.ends().start == Offset(500)).await;
+        until(disk, || log.ends().start == Offset(500)).await;
         log.append(parse(sized(200)), EPOCH).unwrap();
-        until(&log, |log| log.ends().held == Offset(1501)).await;
+        until(disk, || log.ends().held == Offset(1501)).await;
         log.abandon();
     };
     join(log.run(|| {}), script).await.0.unwrap();
@@ -169,22 +213,38 @@ async fn logs<D: Disk + Clock>(store: &Store<D>) {
     assert!(found == expected.collect::<Vec<_>>().concat());
 }
 
-fn on_compio(driver: DriverType) {
-    let (folder, mut proactor) = (tempfile::tempdir().unwrap(), ProactorBuilder::new());
-    proactor.driver_type(driver);
-    let runtime = Runtime::builder().with_proactor(proactor).build().unwrap();
-    assert_eq!(runtime.driver_type(), driver);
-    runtime.block_on(async { suite(CompioDisk::for_current_runtime(), folder.path()).await });
-}
+/// A batch that was held through the journal comes back, though its segment loses it.
+async fn journal<D: Disk + Clock>(new_disk: impl Fn() -> D, root: &Path) {
+    const SIZE: i64 = 200;
+    let open = async |store: &Store<D>| {
+        let opening = store.open("journaled-0", TOPIC, EPOCH, roomy(FlushPolicy::ALWAYS));
+        opening.await.unwrap()
+    };
+    let first = store(new_disk(), root, 1 << 20).await;
+    let (disk, log) = (first.disk(), open(&first).await);
+    let script = async {
+        // The journal's file is made in the background, once there is a use for it.
+        while first.counters().journal_writes < 3 {
+            let end = log
+                .append(parse(sized(SIZE as usize)), EPOCH)
+                .unwrap()
+                .next_offset;
+            assert!(end < Offset(10_000), "the journal was never used");
+            until(disk, || log.ends().held == end).await;
+        }
+    };
+    select(pin!(script), pin!(join(first.run(), log.run(|| {})))).await;
 
-#[test]
-fn compio_on_io_uring_is_a_disk() {
-    on_compio(DriverType::IoUring);
-}
-
-#[test]
-fn compio_on_epoll_is_a_disk() {
-    on_compio(DriverType::Poll);
+    let held = log.ends().held.0;
+    let segment = root.join(format!("journaled-0/{:020}.log", 0));
+    let segment = disk.open(&segment).await.unwrap();
+    disk.truncate(&segment, ((held - 1) * SIZE) as u64)
+        .await
+        .unwrap();
+    let second = store(new_disk(), root, 0).await;
+    let expected = (0..held).map(|base| stored(&sized(SIZE as usize), Offset(base), EPOCH));
+    let found = read_log(second.disk(), &open(&second).await).await.unwrap();
+    assert!(found == expected.collect::<Vec<_>>().concat());
 }
 
 #[test]
@@ -192,6 +252,6 @@ fn the_simulation_is_a_disk() {
     each_rig(1, |rig| {
         // Like a local file system with room to spare.
         rig.drive.configure(|disk| disk.short_chance = 0.0);
-        rig.wait(suite(rig.drive.attach(), Path::new("/")));
+        rig.wait(suite(|| rig.drive.attach(), Path::new("/")));
     });
 }

@@ -1,0 +1,235 @@
+//! What the real disks have in common.
+//!
+//! A [`Host`] is a runtime that reads, writes and syncs files, and has threads for calls that
+//! block. The rarer operations, on names and sizes, are such calls, and are the same on every host.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use rustix::fs::{Advice, fadvise, ftruncate, statvfs};
+
+use super::{Clock, Disk, files};
+
+/// What a runtime supplies to become a [`Disk`] and a [`Clock`]. No other crate can name it.
+#[allow(async_fn_in_trait, reason = "the futures never leave their thread")]
+pub trait Host: 'static {
+    type File: Clone;
+
+    /// Makes an open file ready for this runtime's operations.
+    fn adopt(&self, descriptor: Descriptor) -> io::Result<Self::File>;
+    /// The same for [`Disk::open_synced`], which has opened `path`.
+    async fn adopt_synced(&self, descriptor: Descriptor, _path: &Path) -> io::Result<Self::File> {
+        self.adopt(descriptor)
+    }
+    /// What [`Host::adopt`] was given.
+    fn descriptor(file: &Self::File) -> Descriptor;
+
+    async fn read_at(&self, file: &Self::File, position: u64, length: usize) -> io::Result<Bytes>;
+    async fn write_at(
+        &self,
+        file: &Self::File,
+        position: u64,
+        buffers: Vec<Bytes>,
+    ) -> io::Result<(usize, Vec<Bytes>)>;
+    async fn sync_data(&self, file: &Self::File) -> io::Result<()>;
+
+    /// Runs `work` on another thread.
+    async fn in_pool<S: Send + 'static, T: Send + 'static>(
+        &self,
+        subject: S,
+        work: impl FnOnce(S) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T>;
+
+    /// The moment from which the clock counts.
+    fn origin(&self) -> Instant;
+    async fn sleep_until(&self, deadline: Instant);
+}
+
+/// An open file that threads can share.
+#[derive(Clone, Debug)]
+pub struct Descriptor(Arc<ClosedElsewhere>);
+
+impl Descriptor {
+    fn new(file: File) -> Descriptor {
+        Descriptor(Arc::new(ClosedElsewhere(Some(file))))
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.0.as_ref().expect("open until dropped").as_fd()
+    }
+}
+
+/// The last close of a deleted segment frees all its blocks, which can take most of a second, so
+/// files are closed on a thread of their own.
+#[derive(Debug)]
+struct ClosedElsewhere(Option<File>);
+
+impl Drop for ClosedElsewhere {
+    fn drop(&mut self) {
+        static CLOSER: LazyLock<mpsc::Sender<Option<File>>> = LazyLock::new(|| {
+            let (sender, files) = mpsc::channel();
+            // Without the thread, sending fails and the file closes in place.
+            let _ = std::thread::Builder::new()
+                .name("closer".into())
+                .spawn(move || files.into_iter().for_each(drop));
+            sender
+        });
+        let _ = CLOSER.send(self.0.take());
+    }
+}
+
+/// The error of an operation whose task the runtime has dropped.
+pub(super) fn stopping<T>() -> io::Result<T> {
+    Err(io::Error::other("the runtime is stopping"))
+}
+
+async fn open_with<H: Host>(host: &H, path: &Path, fresh: bool) -> io::Result<H::File> {
+    let open = move |path| {
+        File::options()
+            .read(true)
+            .write(true)
+            .create(fresh)
+            .truncate(fresh)
+            .open(path)
+    };
+    let file = host.in_pool(path.to_owned(), open).await?;
+    host.adopt(Descriptor::new(file))
+}
+
+impl<H: Host> Disk for H {
+    type File = H::File;
+
+    async fn open(&self, path: &Path) -> io::Result<H::File> {
+        open_with(self, path, false).await
+    }
+
+    async fn create(&self, path: &Path) -> io::Result<H::File> {
+        open_with(self, path, true).await
+    }
+
+    fn read(
+        &self,
+        file: &H::File,
+        position: u64,
+        length: usize,
+    ) -> impl Future<Output = io::Result<Bytes>> {
+        self.read_at(file, position, length)
+    }
+
+    fn write(
+        &self,
+        file: &H::File,
+        position: u64,
+        buffers: Vec<Bytes>,
+    ) -> impl Future<Output = io::Result<(usize, Vec<Bytes>)>> {
+        self.write_at(file, position, buffers)
+    }
+
+    fn sync(&self, file: &H::File) -> impl Future<Output = io::Result<()>> {
+        self.sync_data(file)
+    }
+
+    async fn open_synced(&self, path: &Path) -> io::Result<H::File> {
+        let open = |path: PathBuf| {
+            let with = |flags| File::options().write(true).custom_flags(flags).open(&path);
+            match with(libc::O_DSYNC | libc::O_DIRECT) {
+                // The file system has no direct I/O.
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => with(libc::O_DSYNC),
+                opened => opened,
+            }
+        };
+        let file = self.in_pool(path.to_owned(), open).await?;
+        self.adopt_synced(Descriptor::new(file), path).await
+    }
+
+    async fn write_synced(&self, file: &H::File, position: u64, blocks: Bytes) -> io::Result<()> {
+        files::write_all(self, file, position, vec![blocks]).await
+    }
+
+    async fn truncate(&self, file: &H::File, length: u64) -> io::Result<()> {
+        let truncate = move |file| Ok(ftruncate(file, length)?);
+        self.in_pool(H::descriptor(file), truncate).await
+    }
+
+    async fn drop_cache(&self, file: &H::File, position: u64) -> io::Result<()> {
+        // The kernel keeps a folio that the range only partly covers, and folios reach 2 MiB.
+        let from = position & !((2 << 20) - 1);
+        let advise = move |file| Ok(fadvise(file, from, None, Advice::DontNeed)?);
+        self.in_pool(H::descriptor(file), advise).await
+    }
+
+    async fn list(&self, folder: &Path) -> io::Result<Vec<(String, u64)>> {
+        let describe = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            Ok((
+                entry.file_name().to_string_lossy().into_owned(),
+                entry.metadata()?.len(),
+            ))
+        };
+        let list = move |folder| fs::read_dir(folder)?.map(describe).collect();
+        self.in_pool(folder.to_owned(), list).await
+    }
+
+    async fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        self.in_pool(folder.to_owned(), fs::create_dir).await
+    }
+
+    async fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        self.in_pool(folder.to_owned(), |folder| File::open(folder)?.sync_all())
+            .await
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.in_pool((from.to_owned(), to.to_owned()), |(from, to)| {
+            fs::rename(from, to)
+        })
+        .await
+    }
+
+    async fn remove(&self, path: &Path) -> io::Result<()> {
+        self.in_pool(path.to_owned(), fs::remove_file).await
+    }
+
+    async fn remove_folder(&self, folder: &Path) -> io::Result<()> {
+        self.in_pool(folder.to_owned(), fs::remove_dir_all).await
+    }
+
+    async fn free_bytes(&self, folder: &Path) -> io::Result<u64> {
+        let status = self
+            .in_pool(folder.to_owned(), |at| Ok(statvfs(at)?))
+            .await?;
+        // Some network and FUSE file systems report no size at all.
+        Ok(if status.f_blocks == 0 {
+            u64::MAX
+        } else {
+            status.f_bavail * status.f_frsize
+        })
+    }
+}
+
+impl<H: Host> Clock for H {
+    fn now(&self) -> Duration {
+        self.origin().elapsed()
+    }
+
+    fn unix_ms(&self) -> i64 {
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .map_or(0, |since| since.as_millis() as i64)
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        match Instant::now().checked_add(duration) {
+            Some(deadline) => self.sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    }
+}
