@@ -33,6 +33,9 @@ pub enum Error {
     /// The broker refused something that the run needs, or broke the protocol.
     #[error("{0}")]
     Broker(String),
+    /// The engine, running alone, failed or gave back something else than it was given.
+    #[error("{0}")]
+    Engine(String),
     /// A connection with work outstanding stayed silent.
     #[error("the broker at {address} made no progress for {timeout:?}")]
     Stalled {

@@ -20,4 +20,5 @@ pub use compare::{Compare, Comparison};
 pub use error::Error;
 pub use lab::{Lab, Target};
 pub use report::{Origin, Report};
+pub use storage::{BackEnd, DiskReport, EngineLoad, EngineReport};
 pub use workload::{Acks, Workload};

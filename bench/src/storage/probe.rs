@@ -5,13 +5,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -61,7 +59,7 @@ impl<'a> Probe<'a> {
         max_bytes: u64,
         stop: &'a AtomicBool,
     ) -> Result<Probe<'a>, Error> {
-        let max_bytes = max_bytes.min(FileSystem::under(folder)?.free_bytes / 2);
+        let max_bytes = FileSystem::under(folder)?.budget(max_bytes);
         if max_bytes < CHUNK_BYTES as u64 {
             return Err(Error::Options(format!(
                 "measuring {} takes 1 MiB, within --max-disk and half the free space",
@@ -84,7 +82,7 @@ impl<'a> Probe<'a> {
     /// Sequential writes past the page cache. `None` if the file system has no direct I/O.
     pub(crate) fn direct(&self) -> Result<Option<Sequential>, Error> {
         let scratch = self.scratch()?;
-        let file = self.open_direct(&scratch, OFlags::empty())?;
+        let file = self.open_direct(&scratch, 0)?;
         file.map(|file| self.sequential(&file)).transpose()
     }
 
@@ -102,7 +100,8 @@ impl<'a> Probe<'a> {
     /// `None` if the file system has no direct I/O.
     pub(crate) fn zeroed(&self) -> Result<Option<Durable>, Error> {
         let scratch = self.scratch()?;
-        let Some(file) = self.open_direct(&scratch, OFlags::DSYNC)? else {
+        // rustix's `OFlags::DSYNC` is really `O_SYNC`, which also syncs the file's times.
+        let Some(file) = self.open_direct(&scratch, libc::O_DSYNC)? else {
             return Ok(None);
         };
         let size = ZEROED_CHUNKS.min(self.max_chunks()) * CHUNK_BYTES as u64;
@@ -175,11 +174,12 @@ impl<'a> Probe<'a> {
         ))
     }
 
-    fn open_direct(&self, scratch: &NamedTempFile, extra: OFlags) -> Result<Option<File>, Error> {
-        let flags = OFlags::WRONLY | OFlags::CLOEXEC | OFlags::DIRECT | extra;
-        match rustix::fs::open(scratch.path(), flags, Mode::empty()) {
-            Err(Errno::INVAL) => Ok(None),
-            opened => Ok(Some(self.wrote(opened.map_err(Into::into))?.into())),
+    fn open_direct(&self, scratch: &NamedTempFile, flags: i32) -> Result<Option<File>, Error> {
+        let mut options = File::options();
+        options.write(true).custom_flags(libc::O_DIRECT | flags);
+        match options.open(scratch.path()) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(None),
+            opened => self.wrote(opened).map(Some),
         }
     }
 

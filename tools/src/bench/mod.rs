@@ -1,6 +1,9 @@
 //! `penstock bench`: the lab's options, its signals and its output, in a file per subcommand.
 
 mod compare;
+mod disk;
+mod engine;
+mod output;
 mod run;
 mod setup;
 
@@ -15,6 +18,10 @@ pub enum Command {
     Run(Box<run::Options>),
     /// Run the named workloads on Penstock and Apache Kafka in turn, beside their targets
     Compare(Box<compare::Options>),
+    /// Measure a folder's bandwidth and sync latency
+    Disk(disk::Options),
+    /// Measure the log engine alone on each back end, and read every record back
+    Engine(Box<engine::Options>),
 }
 
 /// Runs a `penstock bench` subcommand.
@@ -22,5 +29,7 @@ pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Run(options) => run::run(*options),
         Command::Compare(options) => compare::run(*options),
+        Command::Disk(options) => disk::run(&options),
+        Command::Engine(options) => engine::run(&options),
     }
 }

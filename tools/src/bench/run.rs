@@ -1,15 +1,14 @@
 //! `penstock bench run`: one workload at each ack level.
 
 use std::error::Error;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, value_parser};
 use humantime::Duration;
-use penstock_bench::{Acks, Lab, Report, Target, Workload};
+use penstock_bench::{Acks, Lab, Target, Workload};
 
+use super::output::Output;
 use super::setup::origin;
 use crate::cluster::{launch_in, setting, stop_flag};
 
@@ -25,9 +24,8 @@ pub struct Options {
     )]
     #[arg(allow_negative_numbers = true)]
     acks: Vec<Acks>,
-    /// Also write the results to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
     #[command(flatten)]
     load: LoadOptions,
     #[command(flatten)]
@@ -193,38 +191,14 @@ fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
 pub fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let workload = workload(options.load, options.topic, options.broker.brokers);
     let mut lab = Lab::new(target(options.broker)?, workload, origin())?;
-    let unwritable = |path: &Path, cause| format!("cannot write {}: {cause}", path.display());
-    if let Some(path) = &options.json {
-        probe(path).map_err(|cause| unwritable(path, cause))?;
-    }
+    options.output.check()?;
     let stop = stop_flag()?;
     let measured = (options.acks.iter()).try_for_each(|&acks| lab.measure(acks, &stop));
     // The levels that finished are worth having even if a later one did not.
     let report = lab.report();
-    let printed = print(report);
-    if let Some(path) = options.json.as_ref().filter(|_| !report.is_empty()) {
-        let json = serde_json::to_string_pretty(report)? + "\n";
-        fs::write(path, json).map_err(|cause| unwritable(path, cause))?;
-    }
+    let results = (!report.is_empty()).then_some(report);
+    let published = options.output.publish(results, report.warnings());
     measured?;
     report.verify()?;
-    Ok(printed?)
-}
-
-/// Finds out before the run whether `path` can be written, and leaves it as it was.
-fn probe(path: &Path) -> io::Result<()> {
-    match File::create_new(path) {
-        Ok(_) => fs::remove_file(path),
-        Err(_) => File::options().append(true).open(path).map(drop),
-    }
-}
-
-fn print(report: &Report) -> io::Result<()> {
-    if !report.is_empty() {
-        write!(io::stdout(), "{report}")?;
-    }
-    for warning in report.warnings() {
-        writeln!(io::stderr(), "warning: {warning}")?;
-    }
-    Ok(())
+    published
 }
