@@ -19,9 +19,9 @@ use crate::bell::Bell;
 use crate::config::Config;
 use crate::connection::{Budget, Connection};
 use crate::controller::ControllerHandle;
-use crate::coordinator::Coordinators;
+use crate::coordinator::{Coordinators, Courier, Note};
 use crate::failure::Failure;
-use crate::mailbox::{Post, ShardId};
+use crate::mailbox::{Mailboxes, Post, ShardId};
 use crate::metadata::{Command, NodeId, Outcome};
 use crate::partition::Partitions;
 use crate::peer::Links;
@@ -100,6 +100,25 @@ impl Node {
     }
 }
 
+/// Carries a shard's notes: by letter within the node, and by its links beyond.
+struct Routes {
+    me: NodeId,
+    here: ShardId,
+    mailboxes: Mailboxes<Context>,
+    links: Rc<Links>,
+}
+
+impl Courier for Routes {
+    fn send(&self, to: NodeId, note: Note) {
+        if to == self.me {
+            self.mailboxes
+                .send(self.here, move |context| context.route(note));
+        } else {
+            self.links.send_note(to, &note);
+        }
+    }
+}
+
 /// Names a wait that a fetch on one shard has asked of another.
 pub(crate) type WaitId = (ShardId, u64);
 
@@ -137,11 +156,19 @@ impl Context {
             .config
             .queued_max_request_bytes
             .div_ceil(post.mailboxes.shards().len());
+        let courier = Box::new(Routes {
+            me: node.id,
+            here: post.here,
+            mailboxes: post.mailboxes.clone(),
+            links: links.clone(),
+        });
         Context {
             budget: Rc::new(Budget::new(share)),
             scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
             coordinators: Coordinators::new(
-                node.config.groups.clone(),
+                (&partitions.site, post.here),
+                courier,
+                &node.config,
                 Uuid::new_v4().as_u64_pair().0,
             ),
             node,
@@ -215,6 +242,24 @@ impl Context {
             self.settling.listen().await;
         }
         Ok(outcome)
+    }
+
+    /// Takes a note that has reached this node to the shard that it is for.
+    pub fn route(&self, note: Note) {
+        let shard = match &note {
+            Note::Answer(to, _) => self.post.mailboxes.shards().nth(to.shard),
+            Note::Call(call) => {
+                let (id, view) = (call.partition, self.view());
+                let place = (view.route_by_id(id.topic)).and_then(|route| route.locate(id.index));
+                place.ok().map(|(owner, _)| owner)
+            }
+        };
+        match shard {
+            Some(shard) => self.post.send(shard, move |there| {
+                there.coordinators.receive(&there.partitions, note)
+            }),
+            None => self.coordinators.refuse(&note),
+        }
     }
 
     /// Logs something that a client did wrong.

@@ -43,8 +43,12 @@ pub(crate) enum Failure {
     BatchTooLarge { size: usize, limit: usize },
     #[error("zstd needs Produce version 7")]
     ZstdTooEarly,
-    #[error("transactions are not supported")]
+    #[error("a transactional batch needs a transactional id")]
     Transactional,
+    #[error("the transaction doesn't allow this write: {0}")]
+    Transaction(Code),
+    #[error("the transaction's coordinator can't be asked just now")]
+    Unverified,
     #[error("records decompress to more than message.max.decompressed.bytes, which is {0}")]
     Inflated(usize),
     #[error(transparent)]
@@ -59,9 +63,9 @@ pub(crate) enum Failure {
     #[error("a fetch session names its topics either by id or by name")]
     MixedFetchSession,
 
-    #[error("this broker doesn't coordinate the group")]
+    #[error("this broker is not the coordinator")]
     NotCoordinator,
-    #[error("the group's coordinator is loading")]
+    #[error("the coordinator is loading")]
     CoordinatorLoading,
     #[error("The coordinator is not available.")]
     NoCoordinator,
@@ -111,6 +115,9 @@ impl Failure {
             Failure::BatchTooLarge { .. } | Failure::Inflated(_) => Code::MessageTooLarge,
             Failure::ZstdTooEarly => Code::UnsupportedCompressionType,
             Failure::Transactional => Code::TransactionalIdAuthorizationFailed,
+            Failure::Transaction(code) => *code,
+            // Every producer retries this, without looking for another leader.
+            Failure::Unverified => Code::NotEnoughReplicas,
             Failure::Batch(error) => batch_code(error),
             Failure::Append(error) => append_code(error),
             Failure::UnknownFetchSession => Code::FetchSessionIdNotFound,
@@ -141,6 +148,7 @@ impl Failure {
                 | Failure::NotEnoughReplicas
                 | Failure::NotEnoughReplicasAfterAppend
                 | Failure::TimedOut
+                | Failure::Unverified
         )
     }
 
@@ -164,6 +172,10 @@ fn batch_code(error: &BatchError) -> Code {
 fn append_code(error: &AppendError) -> Code {
     match error {
         AppendError::Producer(ProducerError::StaleEpoch { .. }) => Code::InvalidProducerEpoch,
+        AppendError::Producer(ProducerError::StaleCoordinator { .. }) => {
+            Code::TransactionCoordinatorFenced
+        }
+        AppendError::Producer(ProducerError::InTransaction { .. }) => Code::InvalidTxnState,
         AppendError::Producer(_) => Code::OutOfOrderSequenceNumber,
         AppendError::LargerThanSegment(_) => Code::RecordListTooLarge,
         _ => Code::KafkaStorageError,

@@ -23,8 +23,12 @@ mod peer;
 mod connection;
 mod replication;
 
-mod group;
 mod view;
+
+mod group;
+mod transaction;
+
+mod machine;
 
 mod failure;
 

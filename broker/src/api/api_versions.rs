@@ -1,6 +1,8 @@
 //! ApiVersions.
 
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use penstock_wire::{Head, served};
 
@@ -8,6 +10,9 @@ use crate::connection::Reply;
 use crate::failure::Failure;
 
 const FIRST_SOFTWARE_NAME_VERSION: i16 = 3;
+const FIRST_FEATURES_VERSION: i16 = 3;
+/// Tells producers to take a new epoch for each transaction, and to let Produce add partitions.
+const TRANSACTION_VERSION: (&str, i16) = ("transaction.version", 2);
 
 pub(super) fn handle(version: i16, request: &ApiVersionsRequest) -> ApiVersionsResponse {
     let software = [
@@ -18,7 +23,23 @@ pub(super) fn handle(version: i16, request: &ApiVersionsRequest) -> ApiVersionsR
         let failure = Failure::InvalidRequest("the client's software name is malformed".into());
         return ApiVersionsResponse::default().with_error_code(failure.code());
     }
-    ApiVersionsResponse::default().with_api_keys(advertised().collect())
+    let response = ApiVersionsResponse::default().with_api_keys(advertised().collect());
+    if version < FIRST_FEATURES_VERSION {
+        return response;
+    }
+    let (name, level) = TRANSACTION_VERSION;
+    let supported = SupportedFeatureKey::default().with_name(name.into());
+    let finalized = FinalizedFeatureKey::default().with_name(name.into());
+    response
+        .with_supported_features(vec![
+            supported.with_min_version(level).with_max_version(level),
+        ])
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(vec![
+            finalized
+                .with_min_version_level(level)
+                .with_max_version_level(level),
+        ])
 }
 
 /// The reply to a version that isn't served. It has the layout of version 0, which every client

@@ -1,4 +1,4 @@
-//! FindCoordinator, for groups. The first one creates `__consumer_offsets`.
+//! FindCoordinator. The first one of each kind creates that coordinator's topic.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,11 @@ use crate::config::Config;
 use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::group::{OFFSETS_TOPIC, partition_for};
-use crate::metadata::{Endpoint, Image, Layout, NewTopic, NodeId, Refusal};
+use crate::group::OFFSETS_TOPIC;
+use crate::machine::partition_for;
+use crate::mailbox::ShardId;
+use crate::metadata::{Endpoint, Image, Layout, NewTopic, NodeId, PartitionId, Refusal};
+use crate::transaction::TRANSACTIONS_TOPIC;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
@@ -25,27 +28,21 @@ pub(super) async fn handle(
     version: i16,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    if request.key_type == GROUP && context.view().image.topic(OFFSETS_TOPIC).is_none() {
-        match create_topics::create(context, vec![offsets_topic(context.config())])
-            .await
-            .remove(0)
-        {
-            Ok(()) => warn_if_fragile(context),
-            Err(Failure::Refused(Refusal::TopicExists(_))) => {}
-            Err(failure) => {
-                context.complain(format_args!("can't create {OFFSETS_TOPIC}: {failure}"))
-            }
-        }
+    let topic = match request.key_type {
+        GROUP => Ok(OFFSETS_TOPIC),
+        TRANSACTION => Ok(TRANSACTIONS_TOPIC),
+        other => Err(Failure::InvalidRequest(format!(
+            "key type {other} is not supported"
+        ))),
+    };
+    if let Ok(topic) = topic {
+        ensure(context, topic).await;
     }
     let image = &context.view().image;
     let find = |key: StrBytes| {
-        let found = match request.key_type {
-            GROUP => leader(image, &key, &connection.listener).ok_or(Failure::NoCoordinator),
-            TRANSACTION => Err(Failure::Transactional),
-            other => Err(Failure::InvalidRequest(format!(
-                "key type {other} is not supported"
-            ))),
-        };
+        let found = topic.clone().and_then(|topic| {
+            leader(image, (topic, &key), &connection.listener).ok_or(Failure::NoCoordinator)
+        });
         let entry = Coordinator::default()
             .with_key(key)
             .with_error_message(None);
@@ -85,45 +82,100 @@ pub(super) async fn handle(
         .with_error_message(error_message)
 }
 
-fn warn_if_fragile(context: &Context) {
+/// Where on this broker the coordinator of a group or a transactional id would be.
+pub(super) fn locate(
+    context: &Context,
+    topic: &str,
+    key: &str,
+) -> Result<(ShardId, PartitionId), Failure> {
+    let view = context.view();
+    let route = view.route(topic);
+    let place = route.and_then(|route| route.locate(partition_for(key, route.owners.len())));
+    place.map_err(|_| Failure::NotCoordinator)
+}
+
+pub(super) fn is_internal(topic: &str) -> bool {
+    matches!(topic, OFFSETS_TOPIC | TRANSACTIONS_TOPIC)
+}
+
+/// Creates a coordinator's topic if it is missing.
+pub(super) async fn ensure(context: &Context, name: &str) {
+    if context.view().image.topic(name).is_some() {
+        return;
+    }
+    let topic = internal_topic(context.config(), name);
+    match create_topics::create(context, vec![topic]).await.remove(0) {
+        Ok(()) => warn_if_fragile(context, name),
+        Err(Failure::Refused(Refusal::TopicExists(_))) => {}
+        Err(failure) => context.complain(format_args!("can't create {name}: {failure}")),
+    }
+}
+
+fn warn_if_fragile(context: &Context, name: &str) {
     let (config, view) = (context.config(), context.view());
+    let (key, given) = match name {
+        OFFSETS_TOPIC => ("offsets.topic", config.groups.offsets_replication_factor),
+        _ => (
+            "transaction.state.log",
+            config.transactions.replication_factor,
+        ),
+    };
     let replicas = view
         .image
-        .topic(OFFSETS_TOPIC)
+        .topic(name)
         .map(|topic| topic.partitions[0].replicas.len());
-    if let Some(replicas @ ..3) =
-        replicas.filter(|_| !config.is_lone && config.groups.offsets_replication_factor.is_none())
-    {
+    if let Some(replicas @ ..3) = replicas.filter(|_| !config.is_lone && given.is_none()) {
         tracing::warn!(
-            "{OFFSETS_TOPIC} was created with {replicas} replica(s), as no more brokers have registered; \
-             offsets.topic.replication.factor makes it wait for more"
+            "{name} was created with {replicas} replica(s), as no more brokers have registered; \
+             {key}.replication.factor makes it wait for more"
         );
     }
 }
 
-/// Nothing compacts this topic, so nothing may be deleted from it either.
-pub(super) fn offsets_topic(config: &Config) -> NewTopic {
-    let groups = &config.groups;
-    let segment_bytes = groups.offsets_segment_bytes.to_string();
+/// Nothing compacts these topics, so nothing may be deleted from them either.
+pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
+    let (groups, transactions) = (&config.groups, &config.transactions);
+    let (partitions, replication_factor, segment_bytes, min_isr) = match name {
+        OFFSETS_TOPIC => (
+            groups.offsets_partitions,
+            groups.offsets_replication_factor,
+            groups.offsets_segment_bytes,
+            None,
+        ),
+        _ => (
+            transactions.partitions,
+            transactions.replication_factor,
+            transactions.segment_bytes,
+            Some(transactions.min_isr.to_string()),
+        ),
+    };
+    let segment_bytes = segment_bytes.to_string();
     let configs = [
         ("flush.messages", "1"),
         ("retention.bytes", "-1"),
         ("retention.ms", "-1"),
         ("segment.bytes", &segment_bytes),
     ];
+    let mut configs =
+        BTreeMap::from(configs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    configs.extend(min_isr.map(|count| ("min.insync.replicas".to_owned(), count)));
     NewTopic {
         id: Uuid::new_v4(),
-        name: OFFSETS_TOPIC.into(),
+        name: name.into(),
         layout: Layout::Spread {
-            partitions: groups.offsets_partitions,
-            replication_factor: groups.offsets_replication_factor,
+            partitions,
+            replication_factor,
         },
-        configs: BTreeMap::from(configs.map(|(key, value)| (key.to_owned(), value.to_owned()))),
+        configs,
     }
 }
 
-fn leader<'a>(image: &'a Image, group: &str, listener: &str) -> Option<(NodeId, &'a Endpoint)> {
-    let partitions = &image.topic(OFFSETS_TOPIC)?.partitions;
-    let node = partitions[partition_for(group, partitions.len()) as usize].leader?;
+fn leader<'a>(
+    image: &'a Image,
+    (topic, key): (&str, &str),
+    listener: &str,
+) -> Option<(NodeId, &'a Endpoint)> {
+    let partitions = &image.topic(topic)?.partitions;
+    let node = partitions[partition_for(key, partitions.len()) as usize].leader?;
     Some((node, image.brokers.get(&node)?.endpoint(listener)?))
 }

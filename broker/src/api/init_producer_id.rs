@@ -1,36 +1,61 @@
-//! InitProducerId, for idempotent producers. Each shard hands out ids from a block of its own.
+//! InitProducerId. Each shard hands out ids from a block of its own.
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
+use super::transactions;
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::machine::Producer;
 use crate::metadata::{Command, Outcome};
+use crate::transaction::Action;
+
+const FIRST_FENCED_VERSION: i16 = 4;
 
 pub(super) async fn handle(
     context: &Context,
+    version: i16,
     request: &InitProducerIdRequest,
 ) -> InitProducerIdResponse {
-    let id = if request.transactional_id.is_some() {
-        Err(Failure::Transactional)
-    } else if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
-        Err(Failure::InvalidRequest(
-            "a producer id and its epoch come together".into(),
-        ))
-    } else {
-        next_id(context).await
-    };
     let response = InitProducerIdResponse::default();
-    match id {
-        Ok(id) => response
+    match init(context, version, request).await {
+        Ok(Producer { id, epoch }) => response
             .with_producer_id(ProducerId(id))
-            .with_producer_epoch(0),
-        Err(failure) => response
-            .with_error_code(failure.code())
-            .with_producer_epoch(-1),
+            .with_producer_epoch(epoch),
+        Err(code) => response.with_error_code(code).with_producer_epoch(-1),
     }
 }
 
-async fn next_id(context: &Context) -> Result<i64, Failure> {
+async fn init(
+    context: &Context,
+    version: i16,
+    request: &InitProducerIdRequest,
+) -> Result<Producer, i16> {
+    let resuming = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => {
+            let cause = "a producer id and its epoch come together";
+            return Err(Failure::InvalidRequest(cause.into()).code());
+        }
+        (id, epoch) => Some(Producer { id, epoch }),
+    };
+    let id = next_id(context).await.map_err(|failure| failure.code())?;
+    let Some(transactional_id) = &request.transactional_id else {
+        return Ok(Producer { id, epoch: 0 });
+    };
+    let action = Action::Init {
+        timeout_ms: request.transaction_timeout_ms,
+        resuming,
+        spare_id: id,
+    };
+    transactions::act(
+        context,
+        (transactional_id, action),
+        version >= FIRST_FENCED_VERSION,
+    )
+    .await
+}
+
+pub(super) async fn next_id(context: &Context) -> Result<i64, Failure> {
     loop {
         if let Some(id) = context.producer_ids.borrow_mut().next() {
             return Ok(id);

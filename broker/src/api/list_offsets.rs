@@ -1,4 +1,5 @@
-//! ListOffsets. Every answer is at or below the high watermark.
+//! ListOffsets. Every answer is at or below the high watermark, and for a client that reads only
+//! committed records, at or below the last stable offset.
 
 use std::rc::Rc;
 
@@ -13,6 +14,7 @@ use super::{repeated, scatter};
 use crate::context::Context;
 use crate::failure::Failure;
 
+const READ_COMMITTED: i8 = 1;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
@@ -41,6 +43,7 @@ pub(super) async fn handle(
     } else {
         EARLIEST
     };
+    let committed = request.isolation_level == READ_COMMITTED;
     let questions = all().map(|(topic, asked)| {
         if twice.contains(&(topic, asked.partition_index)) {
             return Err(Failure::InvalidRequest(
@@ -51,7 +54,7 @@ pub(super) async fn handle(
         }
         Ok((
             view.route(topic)?.locate(asked.partition_index)?,
-            (asked.current_leader_epoch, asked.timestamp),
+            (asked.current_leader_epoch, asked.timestamp, committed),
         ))
     });
     let mut answers = scatter::ask(context, questions, look_up).await.into_iter();
@@ -92,22 +95,27 @@ pub(super) async fn handle(
 
 async fn look_up(
     partition: Rc<Partition>,
-    (leader_epoch, timestamp): (i32, i64),
+    (leader_epoch, timestamp, committed): (i32, i64, bool),
 ) -> Result<Answer, Failure> {
     let log = partition.log(leader_epoch).await?;
     let (high_watermark, epoch) = (partition.high_watermark(), partition.leader_epoch());
+    let end = if committed {
+        log.last_stable(high_watermark)
+    } else {
+        high_watermark
+    };
     // A new leader's high watermark may be behind one that a client has been given.
     let is_unsettled = partition.is_unsettled();
     let found = match timestamp {
         LATEST | MAX_TIMESTAMP if is_unsettled => return Err(Failure::Unsettled),
-        LATEST => return Ok(Some((high_watermark, -1, epoch))),
+        LATEST => return Ok(Some((end, -1, epoch))),
         EARLIEST => {
             let start = log.ends().start;
             let first = log.epoch_at(start).filter(|_| start < log.ends().assigned);
             return Ok(Some((start, -1, first.unwrap_or(epoch))));
         }
-        MAX_TIMESTAMP => log.find_newest(high_watermark).await,
-        _ => log.find_time(timestamp, high_watermark).await,
+        MAX_TIMESTAMP => log.find_newest(end).await,
+        _ => log.find_time(timestamp, end).await,
     };
     let found = found.map_err(|error| partition.read_failure(error))?;
     if found.is_none() && is_unsettled {

@@ -11,11 +11,11 @@ use uuid::Uuid;
 
 use super::create_topics::{self, MAX_PARTITIONS_AT_ONCE};
 use super::describe_cluster::{self, CLUSTER_OPERATIONS};
+use super::find_coordinator::{internal_topic, is_internal};
 use super::text;
 use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{
     Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name,
 };
@@ -106,7 +106,7 @@ async fn create_missing(
         .take((MAX_PARTITIONS_AT_ONCE / partitions as usize).max(1))
         .collect();
     let topics = names.iter().map(|name| match name.as_str() {
-        OFFSETS_TOPIC => super::find_coordinator::offsets_topic(config),
+        name if is_internal(name) => internal_topic(config, name),
         _ => NewTopic {
             id: Uuid::new_v4(),
             name: name.clone(),
@@ -191,6 +191,6 @@ fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(&topic.name))))
         .with_topic_id(topic.id)
-        .with_is_internal(&*topic.name == OFFSETS_TOPIC)
+        .with_is_internal(is_internal(&topic.name))
         .with_partitions(partitions.collect())
 }

@@ -18,6 +18,7 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
 mod scatter;
+mod transactions;
 
 use std::rc::Rc;
 
@@ -162,7 +163,7 @@ impl Requests {
             ),
             ApiKey::InitProducerId => encode(
                 head,
-                &init_producer_id::handle(context, &decode(head, body)?).await,
+                &init_producer_id::handle(context, version, &decode(head, body)?).await,
             ),
             ApiKey::DescribeConfigs => encode(
                 head,
@@ -176,6 +177,7 @@ impl Requests {
                 head,
                 &find_coordinator::handle(context, connection, version, decode(head, body)?).await,
             ),
+            api if transactions::serves(api) => transactions::handle(context, head, body).await?,
             // The rest, from JoinGroup to DeleteGroups, are for a group's coordinator.
             _ => {
                 let client = Client {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -12,17 +13,23 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_wire::Head;
 
+use super::find_coordinator::is_internal;
+use super::transactions::refusal_code;
 use crate::config::TopicConfig;
 use crate::connection::{Charge, Closing, Connection, Reply, Slot};
 use crate::context::Context;
+use crate::coordinator::Claim;
 use crate::failure::Failure;
-use crate::group::OFFSETS_TOPIC;
+use crate::machine::Producer;
 use crate::mailbox::Ticket;
 use crate::metadata::PartitionId;
 use crate::partition::{Acks, Stored};
+use crate::transaction::MAX_ID_BYTES;
 use crate::view::Route;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
+const FIRST_ABORTABLE_VERSION: i16 = 11;
+const FIRST_ADDING_VERSION: i16 = 12;
 
 /// Starts the appends. The reply follows when the last of them is held.
 pub(super) async fn handle(
@@ -38,6 +45,9 @@ pub(super) async fn handle(
         slot: Some(connection.reserve_reply()),
         head,
         acks: request.acks,
+        transactional_id: (request.transactional_id)
+            .filter(|id| id.len() <= MAX_ID_BYTES)
+            .map(|id| id.as_str().into()),
         timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
         response: RefCell::default(),
         _charge: charge,
@@ -68,7 +78,7 @@ fn start(
     records: Bytes,
 ) -> Result<(), Failure> {
     let context = &pending.context;
-    if &*route.topic.name == OFFSETS_TOPIC {
+    if is_internal(&route.topic.name) {
         return Err(Failure::InternalTopic);
     }
     let (owner, id) = route.locate(index)?;
@@ -86,15 +96,24 @@ fn start(
         &rules(config, context.unix_ms()),
         &mut context.scratch.borrow_mut(),
     )?;
+    let claim = (batch.is_transactional().then(|| pending.claim(&batch))).transpose()?;
 
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
     let ticket = context.post.ticket(move |outcome| match outcome {
         Ok(stored) => waiting.succeed(at, &stored, stamped),
         Err(failure) => waiting.fail(at, &failure),
     });
-    context
-        .post
-        .send(owner, move |owner| append(owner, id, (batch, acks), ticket));
+    match claim {
+        None => context
+            .post
+            .send(owner, move |owner| append(owner, id, (batch, acks), ticket)),
+        Some(claim) => context.post.send(owner, move |owner| {
+            let replier = owner.clone();
+            let acknowledge = Box::new(move |outcome| replier.post.answer(ticket, outcome));
+            let at = (&owner.partitions, id);
+            (owner.coordinators).append(at, claim, (batch, acks), acknowledge);
+        }),
+    }
     Ok(())
 }
 
@@ -131,8 +150,6 @@ fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<
         .ok_or(not_one)?;
     if batch.compression()? == Compression::Zstd && version < FIRST_ZSTD_VERSION {
         Err(Failure::ZstdTooEarly)
-    } else if batch.is_transactional() {
-        Err(Failure::Transactional)
     } else {
         Ok(batch)
     }
@@ -153,12 +170,23 @@ struct Pending {
     slot: Option<Slot>,
     head: Head,
     acks: i16,
+    transactional_id: Option<Arc<str>>,
     timeout: Duration,
     response: RefCell<ProduceResponse>,
     _charge: Charge,
 }
 
 impl Pending {
+    fn claim(&self, batch: &Batch) -> Result<Claim, Failure> {
+        let nameless = BatchError::Invalid("a transactional batch needs a producer id");
+        let (id, epoch) = batch.producer().ok_or(nameless)?;
+        Ok(Claim {
+            transactional_id: (self.transactional_id.clone()).ok_or(Failure::Transactional)?,
+            producer: Producer { id, epoch },
+            adds: self.head.version >= FIRST_ADDING_VERSION,
+        })
+    }
+
     fn add_topic(&self, topic: &kafka_protocol::messages::produce_request::TopicProduceData) {
         let blank = |index| {
             PartitionProduceResponse::default()
@@ -191,7 +219,8 @@ impl Pending {
     fn fail(&self, (topic, partition): (usize, usize), failure: &Failure) {
         let topic = &mut self.response.borrow_mut().responses[topic];
         let entry = &mut topic.partition_responses[partition];
-        entry.error_code = failure.code();
+        entry.error_code =
+            refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
         entry.error_message = failure.message();
         if let Failure::Batch(BatchError::Timestamp { index, .. }) = failure {
             let culprit = BatchIndexAndErrorMessage::default().with_batch_index(*index);

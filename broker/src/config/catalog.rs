@@ -155,6 +155,26 @@ settings! {
     CONSUMER_MAX_ASSIGNMENT("group.consumer.max.assignment.interval.ms", int(0)).default("15000"):
         "The most that `group.consumer.assignment.interval.ms` may be.";
 
+    TRANSACTION_PARTITIONS("transaction.state.log.num.partitions", int(1)).default("50"):
+        "Partitions of `__transaction_state`, when it is created. Each has a transaction \
+         coordinator.";
+    TRANSACTION_REPLICAS("transaction.state.log.replication.factor", Short(1)).default("3"):
+        "Replicas of `__transaction_state`. Unset, it is the number of brokers, up to 3.";
+    TRANSACTION_MIN_ISR("transaction.state.log.min.isr", int(1)).default("2"):
+        "The `min.insync.replicas` of `__transaction_state`, when it is created.";
+    TRANSACTION_SEGMENT_BYTES("transaction.state.log.segment.bytes", int(1024))
+        .default("104857600"):
+        "The segment size of `__transaction_state`, when it is created.";
+    TRANSACTION_MAX_TIMEOUT("transaction.max.timeout.ms", int(1)).default("900000"):
+        "The longest `transaction.timeout.ms` that a producer may ask for.";
+    TRANSACTION_VERIFICATION("transaction.partition.verification.enable", Bool).default("true")
+        .default_only("a batch outside its transaction would block consumers for ever"):
+        "Whether a partition checks that a batch's transaction is open there.";
+    TRANSACTIONAL_ID_EXPIRATION("transactional.id.expiration.ms", int(1)).default("604800000"):
+        "How long a transactional id is kept after its last transaction.";
+    MAX_TRANSACTIONAL_IDS("transaction.coordinator.max.ids", int(1)).default("100000"):
+        "The most transactional ids in each partition of `__transaction_state`.";
+
     REQUEST_MAX_BYTES("socket.request.max.bytes", int(1)).default("104857600"):
         "The largest request.";
     REQUEST_MAX_ELEMENTS("request.max.elements", int(1)).default("250000"):

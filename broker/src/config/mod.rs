@@ -17,6 +17,7 @@ mod setting;
 mod sources;
 mod spelling;
 mod topic;
+mod transaction;
 mod values;
 
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub(crate) use self::{
     listeners::Listener,
     quorum::{Address, QuorumConfig},
     topic::TopicConfig,
+    transaction::TransactionSettings,
 };
 use self::{foreign::Verdict, listeners::Listeners, sources::Entry, topic::Layers, values::Values};
 
@@ -99,6 +101,7 @@ pub struct Config {
     pub(crate) max_open_segments: usize,
     pub(crate) index_cache_bytes: usize,
     pub(crate) groups: GroupSettings,
+    pub(crate) transactions: TransactionSettings,
     values: Values,
     warnings: Vec<String>,
 }
@@ -215,6 +218,7 @@ impl Config {
             max_open_segments: values.size(OPEN_SEGMENTS),
             index_cache_bytes: values.size(INDEX_CACHE),
             groups,
+            transactions: transaction::resolve(&values),
             values,
             warnings,
         }
@@ -328,6 +332,11 @@ fn cluster_surprises(values: &Values, quorum: &QuorumConfig) -> Vec<String> {
             "a topic that doesn't give its own count can't be created",
         ),
         (OFFSETS_REPLICAS, "consumer groups can't be used"),
+        (TRANSACTION_REPLICAS, "transactions can't be used"),
+        (
+            TRANSACTION_MIN_ISR,
+            "a coordinator waits for no more replicas than it has",
+        ),
         (
             MIN_INSYNC,
             "acks=all waits for no more replicas than a topic has",

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::format::{Batch, Scratch};
+use penstock_engine::format::{Batch, Marker, Record, Scratch};
 use penstock_engine::{Error, LeaderEpoch, Log, Offset, ReadLimit};
 
 use crate::bell::Bell;
-use crate::group::Coordinator;
+use crate::machine::{Machine, Stored};
 use crate::partition::Partition;
 
 const READ_BYTES: u32 = 256 << 10;
@@ -30,7 +30,7 @@ impl From<Error> for LoadError {
 /// Replays the whole log once all of it is committed, the tail that an earlier leader or a failed
 /// write left included.
 pub(super) async fn load<D: Disk + Clock>(
-    coordinator: &mut Coordinator,
+    coordinator: &mut impl Machine,
     (partition, epoch): (&Partition<D>, LeaderEpoch),
     disk: &D,
 ) -> Result<(), LoadError> {
@@ -55,15 +55,12 @@ pub(super) async fn load<D: Disk + Clock>(
 
 /// Replays the batches of one read, and gives the offset after them.
 async fn replay_some<D: Disk + Clock>(
-    coordinator: &mut Coordinator,
+    coordinator: &mut impl Machine,
     log: &Log<D>,
     disk: &D,
     mut next: Offset,
     end: Offset,
 ) -> Result<Offset, LoadError> {
-    let unreadable = |at: Offset, cause: &dyn ToString| {
-        LoadError::Unreadable(format!("at offset {at}: {}", cause.to_string()))
-    };
     let slice = log
         .read(next, end, ReadLimit::WholeBatches(READ_BYTES))
         .await?
@@ -83,18 +80,44 @@ async fn replay_some<D: Disk + Clock>(
             log.verify(next, READ_BYTES).await;
             return Err(unreadable(next, &"the batch is damaged"));
         };
-        let mut outcome = Ok(());
-        let replay = |record: penstock_engine::format::Record<'_>| {
-            if outcome.is_ok() {
-                let replayed = coordinator.replay(record.key.unwrap_or_default(), record.value);
-                outcome = replayed.map_err(|cause| unreadable(record.offset, &cause));
-            }
-        };
-        batch
-            .for_each_record(&mut scratch, replay)
-            .map_err(|cause| unreadable(next, &cause))?;
-        outcome?;
+        replay_batch(coordinator, &batch, &mut scratch)?;
         next = batch.next_offset();
     }
     Ok(next)
+}
+
+fn replay_batch(
+    coordinator: &mut impl Machine,
+    batch: &Batch,
+    scratch: &mut Scratch,
+) -> Result<(), LoadError> {
+    let producer = batch.producer().filter(|_| batch.is_transactional());
+    let producer_id = producer.map(|(id, _)| id);
+    if let Some((producer_id, Marker { commit, .. })) = producer_id.zip(batch.marker()) {
+        let restored = coordinator.restore(Stored::Marker {
+            producer_id,
+            commit,
+        });
+        return restored.map_err(|cause| unreadable(batch.base_offset(), &cause));
+    }
+    let mut outcome = Ok(());
+    let replay = |record: Record<'_>| {
+        if outcome.is_ok() {
+            let (key, value) = (record.key.unwrap_or_default(), record.value);
+            let restored = coordinator.restore(Stored::Record {
+                key,
+                value,
+                producer_id,
+            });
+            outcome = restored.map_err(|cause| unreadable(record.offset, &cause));
+        }
+    };
+    batch
+        .for_each_record(scratch, replay)
+        .map_err(|cause| unreadable(batch.base_offset(), &cause))?;
+    outcome
+}
+
+fn unreadable(at: Offset, cause: &dyn ToString) -> LoadError {
+    LoadError::Unreadable(format!("at offset {at}: {}", cause.to_string()))
 }

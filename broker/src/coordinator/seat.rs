@@ -1,4 +1,12 @@
 //! The coordinator of one partition, for one leader epoch.
+//!
+//! Its machine changes at once and gives records, replies and orders. This writes the records to
+//! the partition, and holds the rest until all records before them are committed, so nobody learns
+//! of state that a failover could take back. If a write fails, memory may be ahead of the log: it
+//! is thrown away, and loaded again.
+//!
+//! A leader may have been deposed without knowing it. So where there are other replicas, a reply
+//! that needs proof of leadership also waits for a batch that was written after its request came.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -18,38 +26,61 @@ use super::Respond;
 use super::load::{LoadError, load};
 use crate::bell::{Alarm, Bell};
 use crate::failure::Failure;
-use crate::group::{
-    Client, Coordinator, GroupSettings, OFFSETS_TOPIC, Record, Request, Response, Token, Turn,
-};
+use crate::machine::{Machine, Producer, Record, Token, Turn, TurnOf};
 use crate::partition::{Acks, Partition, Site};
 
 const RELOAD_AFTER: Duration = Duration::from_millis(100);
 const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
 /// A turn's records are one batch, and so atomic, up to this size. Only the tombstones of expired
-/// or deleted offsets come to more, and those stand alone.
+/// or deleted keys come to more, and those stand alone.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
-pub(super) struct Seat<D: Disk> {
+/// Starts on an order. It must not call back.
+pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as Machine>::Order, Tenure<M, D>)>;
+
+/// The load of a machine that gave an order.
+pub(super) struct Tenure<M: Machine, D: Disk> {
+    seat: Rc<Seat<M, D>>,
+    commits: Rc<Commits>,
+}
+
+impl<M: Machine, D: Disk + Clock> Tenure<M, D> {
+    pub fn is_over(&self) -> bool {
+        self.commits.has_failed.get()
+    }
+
+    /// Gives that machine a turn, unless it is gone.
+    pub fn act(&self, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
+        let mut loaded = self.seat.loaded.borrow_mut();
+        if let Some(loaded) = loaded.as_mut().filter(|_| !self.is_over()) {
+            self.seat.turn(loaded, act);
+        }
+    }
+}
+
+pub(super) struct Seat<M: Machine, D: Disk> {
     pub epoch: LeaderEpoch,
     site: Rc<Site<D>>,
     partition: Rc<Partition<D>>,
+    dispatch: Dispatch<M, D>,
     /// `None` while loading.
-    loaded: RefCell<Option<Loaded>>,
+    loaded: RefCell<Option<Loaded<M>>>,
     /// A load that lasts beyond this may be waiting for followers that it can't reach.
     load_deadline: Cell<Duration>,
     has_ended: Cell<bool>,
     bell: Rc<Bell>,
 }
 
-struct Loaded {
-    coordinator: Coordinator,
+struct Loaded<M: Machine> {
+    coordinator: M,
     write_timeout: Duration,
     /// By token: how to respond, and what with if the coordinator is lost.
-    requests: Slab<(Respond, Response)>,
+    requests: Slab<(Respond<M::Response>, M::Response)>,
     /// Replies, each with the number of batches that must be committed before it.
-    held: VecDeque<(u64, Token, Response)>,
+    held: VecDeque<(u64, Token, M::Response)>,
+    orders: VecDeque<(u64, M::Order)>,
     written: u64,
-    /// How many batches must be committed to show that this still led at the latest fetch.
+    /// How many batches must be committed to show that this still leads.
     barrier: u64,
     commits: Rc<Commits>,
 }
@@ -58,16 +89,23 @@ struct Loaded {
 #[derive(Default)]
 struct Commits {
     count: Cell<u64>,
+    /// Also set when the machine is unloaded.
     has_failed: Cell<bool>,
 }
 
-impl<D: Disk + Clock> Seat<D> {
-    pub fn new(site: Rc<Site<D>>, partition: Rc<Partition<D>>, epoch: LeaderEpoch) -> Seat<D> {
+impl<M: Machine, D: Disk + Clock> Seat<M, D> {
+    pub fn new(
+        site: Rc<Site<D>>,
+        partition: Rc<Partition<D>>,
+        epoch: LeaderEpoch,
+        dispatch: Dispatch<M, D>,
+    ) -> Seat<M, D> {
         let (loaded, has_ended, bell) = Default::default();
         Seat {
             epoch,
             site,
             partition,
+            dispatch,
             loaded,
             load_deadline: Cell::new(Duration::MAX),
             has_ended,
@@ -76,20 +114,21 @@ impl<D: Disk + Clock> Seat<D> {
     }
 
     /// Loads and serves, again after each failed write, until the seat is ended.
-    pub async fn run(self: Rc<Self>, settings: GroupSettings, seed: u64, index: i32) {
-        let disk = self.site.store.disk();
+    pub async fn run(self: Rc<Self>, settings: M::Settings, seed: u64, index: i32) {
+        let (disk, write_timeout) = (self.site.store.disk(), M::write_timeout(&settings));
         for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
             // No two loads may hand out the same member ids.
             let seed = FxBuildHasher.hash_one((seed, index, self.epoch, attempt));
-            self.load_deadline.set(disk.now() + settings.commit_timeout);
-            let mut coordinator = Coordinator::new(settings.clone(), seed);
+            self.load_deadline.set(disk.now() + write_timeout);
+            let mut coordinator = M::create(settings.clone(), self.epoch, seed);
             match load(&mut coordinator, (&self.partition, self.epoch), disk).await {
-                Ok(()) if !self.has_ended.get() => {
-                    self.serve(coordinator, settings.commit_timeout).await
-                }
+                Ok(()) if !self.has_ended.get() => self.serve(coordinator, write_timeout).await,
                 Ok(()) | Err(LoadError::NotLeading) => {}
                 Err(LoadError::Unreadable(cause)) => {
-                    tracing::error!("can't load the groups of {OFFSETS_TOPIC}-{index}: {cause}");
+                    tracing::error!(
+                        "can't load the coordinator of {}-{index}: {cause}",
+                        M::TOPIC
+                    );
                     disk.sleep(RELOAD_UNREADABLE_AFTER).await;
                 }
             }
@@ -102,13 +141,13 @@ impl<D: Disk + Clock> Seat<D> {
         self.unload();
     }
 
-    pub fn image_changed(&self) {
+    pub fn image_changed(self: &Rc<Self>) {
         if let Some(loaded) = &mut *self.loaded.borrow_mut() {
-            self.turn(loaded, Coordinator::topics_changed);
+            self.turn(loaded, M::topics_changed);
         }
     }
 
-    pub fn submit(&self, client: &Client, version: i16, request: Request, respond: Respond) {
+    pub fn submit(self: &Rc<Self>, request: M::Request, respond: Respond<M::Response>) {
         let mut loaded = self.loaded.borrow_mut();
         let loaded = match loaded
             .as_mut()
@@ -126,15 +165,12 @@ impl<D: Disk + Clock> Seat<D> {
             None => Err(Failure::NoCoordinator),
         };
         match loaded {
-            Err(failure) => respond(request.failure(version, failure.code())),
+            Err(failure) => respond(M::failure(&request, failure.code())),
             Ok(loaded) => {
-                if matches!(request, Request::FetchOffsets(_)) && self.can_be_deposed() {
-                    loaded.barrier = loaded.written + 1;
-                }
-                let if_lost = request.failure(version, Failure::NotCoordinator.code());
+                let if_lost = M::failure(&request, Failure::NotCoordinator.code());
                 let token = Token(loaded.requests.insert((respond, if_lost)));
                 self.turn(loaded, |coordinator, turn| {
-                    coordinator.handle(token, client, version, request, turn)
+                    coordinator.handle(token, request, turn)
                 });
             }
         }
@@ -142,23 +178,24 @@ impl<D: Disk + Clock> Seat<D> {
 
     fn can_be_deposed(&self) -> bool {
         let image = self.site.image();
-        let topic = image.topic(OFFSETS_TOPIC);
+        let topic = image.topic(M::TOPIC);
         topic.is_none_or(|topic| topic.partitions.iter().any(|it| it.replicas.len() > 1))
     }
 
     /// Returns when a write has failed or the seat has ended.
-    async fn serve(&self, coordinator: Coordinator, write_timeout: Duration) {
-        let (requests, held, written, commits) = Default::default();
+    async fn serve(self: &Rc<Self>, coordinator: M, write_timeout: Duration) {
+        let (requests, held, orders, written, commits) = Default::default();
         let mut loaded = Loaded {
             coordinator,
             write_timeout,
             requests,
             held,
+            orders,
             written,
             barrier: 0,
             commits,
         };
-        self.turn(&mut loaded, Coordinator::start);
+        self.turn(&mut loaded, M::start);
         self.loaded.replace(Some(loaded));
 
         let (clock, mut alarm) = (self.site.store.disk(), Alarm::default());
@@ -170,17 +207,17 @@ impl<D: Disk + Clock> Seat<D> {
                 .as_mut()
                 .filter(|loaded| !loaded.commits.has_failed.get())
             {
-                loaded.release();
-                // Fetches share a barrier, and need none if another batch comes first.
+                self.release(loaded);
+                // Replies share a barrier, and need none if another batch comes first.
                 if loaded.barrier > loaded.written && loaded.commits.count.get() == loaded.written {
-                    self.turn(loaded, Coordinator::write_barrier);
+                    self.turn(loaded, M::write_barrier);
                 }
                 if loaded
                     .coordinator
                     .deadline()
                     .is_some_and(|deadline| deadline <= clock.now())
                 {
-                    self.turn(loaded, Coordinator::tick);
+                    self.turn(loaded, M::tick);
                 }
                 if !alarm.has_rung(loaded.coordinator.deadline(), clock, task) {
                     return Poll::Pending;
@@ -195,7 +232,8 @@ impl<D: Disk + Clock> Seat<D> {
 
     fn unload(&self) {
         if let Some(mut loaded) = self.loaded.take() {
-            loaded.release();
+            loaded.release_replies();
+            loaded.commits.has_failed.set(true);
             loaded
                 .requests
                 .drain()
@@ -204,30 +242,42 @@ impl<D: Disk + Clock> Seat<D> {
         self.bell.ring();
     }
 
-    fn turn(&self, loaded: &mut Loaded, act: impl FnOnce(&mut Coordinator, &mut Turn<'_>)) {
+    fn turn(self: &Rc<Self>, loaded: &mut Loaded<M>, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
         let (clock, image) = (self.site.store.disk(), self.site.image());
-        let mut turn = Turn {
-            now: clock.now(),
-            unix_ms: clock.unix_ms(),
-            image: &image,
-            records: Vec::new(),
-            replies: Vec::new(),
-        };
+        let mut turn = Turn::new(clock.now(), clock.unix_ms(), &image);
         act(&mut loaded.coordinator, &mut turn);
-        for batch in batches(&turn.records, turn.unix_ms) {
+        // A turn's own records are its proof.
+        if turn.needs_proof && turn.records.is_empty() && self.can_be_deposed() {
+            loaded.barrier = loaded.written + 1;
+        }
+        let marker = turn.marker.map(|(producer, marker)| {
+            Batch::from_marker(producer.id, producer.epoch, marker, turn.unix_ms)
+        });
+        for batch in batches(&turn.records, turn.producer, turn.unix_ms).chain(marker) {
             self.write(loaded, batch);
         }
         let after = loaded.written.max(loaded.barrier);
+        let orders = turn.orders.into_iter().map(|order| (after, order));
+        loaded.orders.extend(orders);
         loaded.held.extend(
             turn.replies
                 .into_iter()
                 .map(|(token, response)| (after, token, response)),
         );
-        loaded.release();
+        self.release(loaded);
         self.bell.ring();
     }
 
-    fn write(&self, loaded: &mut Loaded, batch: Batch) {
+    fn release(self: &Rc<Self>, loaded: &mut Loaded<M>) {
+        loaded.release_replies();
+        let committed = loaded.commits.count.get();
+        while let Some((_, order)) = loaded.orders.pop_front_if(|(after, _)| *after <= committed) {
+            let (seat, commits) = (self.clone(), loaded.commits.clone());
+            (self.dispatch)(order, Tenure { seat, commits });
+        }
+    }
+
+    fn write(&self, loaded: &mut Loaded<M>, batch: Batch) {
         loaded.written += 1;
         let (commits, bell) = (loaded.commits.clone(), self.bell.clone());
         // Nothing may follow a batch that was refused: it would build on what the log lacks.
@@ -253,8 +303,8 @@ impl<D: Disk + Clock> Seat<D> {
     }
 }
 
-impl Loaded {
-    fn release(&mut self) {
+impl<M: Machine> Loaded<M> {
+    fn release_replies(&mut self) {
         let committed = self.commits.count.get();
         while let Some((_, Token(token), response)) =
             self.held.pop_front_if(|(after, ..)| *after <= committed)
@@ -265,10 +315,17 @@ impl Loaded {
     }
 }
 
-fn batches(mut records: &[Record], unix_ms: i64) -> impl Iterator<Item = Batch> {
+fn batches(
+    mut records: &[Record],
+    producer: Option<Producer>,
+    unix_ms: i64,
+) -> impl Iterator<Item = Batch> {
     std::iter::from_fn(move || {
         records.first()?;
         let (mut builder, mut bytes) = (BatchBuilder::new(Compression::None), 0);
+        if let Some(Producer { id, epoch }) = producer {
+            builder.producer(id, epoch, -1).transactional();
+        }
         while bytes < MAX_BATCH_BYTES
             && let Some(Record { key, value }) = records.split_off_first()
         {

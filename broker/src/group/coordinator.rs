@@ -2,21 +2,25 @@
 //! deadlines in order.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
     hash::{Hash, Hasher},
     time::Duration,
 };
 
 use kafka_protocol::ResponseError as Code;
+use penstock_engine::LeaderEpoch;
 use rand::{SeedableRng, rngs::StdRng};
 use rustc_hash::FxHasher;
 
 use super::{
-    Client, GroupSettings, Name, RecordError, Request, Token, Turn,
+    Asked, Client, GroupSettings, Name, OFFSETS_TOPIC, RecordError, Request, Response, Timers,
+    Token, Turn,
     groups::{Group, Groups},
     record::Key,
     step::Step,
-    timers::Timers,
 };
+use crate::machine::{Machine, Stored};
 
 /// The groups of one partition of the offsets topic.
 pub(crate) struct Coordinator {
@@ -27,49 +31,72 @@ pub(crate) struct Coordinator {
     timers: Timers<Name>,
     /// The version of the image that every group has seen, and a hash of its topics.
     seen: Option<(u64, u64)>,
+    /// By producer id: the groups that its open transaction has committed offsets for.
+    touched: BTreeMap<i64, BTreeSet<Name>>,
 }
 
-impl Coordinator {
-    /// Member ids come from `seed`, so no two coordinators of a partition may share one.
-    pub(crate) fn new(settings: GroupSettings, seed: u64) -> Coordinator {
-        Coordinator {
-            settings,
-            random: StdRng::seed_from_u64(seed),
-            groups: Groups::default(),
-            timers: Timers::default(),
-            seen: None,
+impl Machine for Coordinator {
+    const TOPIC: &str = OFFSETS_TOPIC;
+
+    type Settings = GroupSettings;
+    type Request = Asked;
+    type Response = Response;
+    type Order = Infallible;
+
+    /// Member ids come from `seed`.
+    fn create(settings: GroupSettings, _: LeaderEpoch, seed: u64) -> Coordinator {
+        Coordinator::new(settings, seed)
+    }
+
+    fn write_timeout(settings: &GroupSettings) -> Duration {
+        settings.commit_timeout
+    }
+
+    fn failure(asked: &Asked, code: i16) -> Response {
+        asked.request.failure(asked.version, code)
+    }
+
+    fn restore(&mut self, stored: Stored<'_>) -> Result<(), RecordError> {
+        match stored {
+            Stored::Record {
+                key,
+                value: Some(value),
+                producer_id: Some(producer_id),
+            } => {
+                let id = self.groups.replay_pending(producer_id, key, value)?;
+                self.touch(producer_id, id);
+            }
+            Stored::Record { key, value, .. } => self.replay(key, value)?,
+            Stored::Marker {
+                producer_id,
+                commit,
+            } => self.end_transaction(producer_id, commit),
         }
+        Ok(())
     }
 
-    /// Applies a stored record. After an error the coordinator must not be started.
-    pub(crate) fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
-        self.groups.replay(key, value)
-    }
-
-    /// Ends the replay, and starts every group's timers.
-    pub(crate) fn start(&mut self, turn: &mut Turn) {
+    fn start(&mut self, turn: &mut Turn) {
         self.each_group(turn, Group::start);
         self.topics_changed(turn);
     }
 
-    /// When [`Self::tick`] next has something to do.
-    pub(crate) fn deadline(&self) -> Option<Duration> {
+    fn deadline(&self) -> Option<Duration> {
         self.timers.next()
     }
 
-    pub(crate) fn tick(&mut self, turn: &mut Turn) {
+    fn tick(&mut self, turn: &mut Turn) {
         while let Some(id) = self.timers.pop(turn.now) {
             self.with_group(&id, turn, Groups::tick);
         }
     }
 
-    /// Leaves a record that changes nothing: the tombstone of an offset that can't exist.
-    pub(crate) fn write_barrier(&mut self, turn: &mut Turn) {
+    /// The tombstone of an offset that can't exist.
+    fn write_barrier(&mut self, turn: &mut Turn) {
         self.with_group("", turn, |_, step| step.write(Key::Offset("", 0), None));
     }
 
-    /// Takes note of a new image. Unless topics came, went or grew, no group is visited.
-    pub(crate) fn topics_changed(&mut self, turn: &mut Turn) {
+    /// Unless topics came, went or grew, no group is visited.
+    fn topics_changed(&mut self, turn: &mut Turn) {
         let before = self.seen.take();
         if self.groups.0.is_empty() {
             return;
@@ -84,22 +111,60 @@ impl Coordinator {
         }
     }
 
-    pub(crate) fn handle(
-        &mut self,
-        token: Token,
-        client: &Client,
-        version: i16,
-        request: Request,
-        turn: &mut Turn,
-    ) {
+    fn handle(&mut self, token: Token, asked: Asked, turn: &mut Turn) {
+        let Asked {
+            client,
+            version,
+            request,
+        } = asked;
+        if let Request::Mark(producer, marker) = request {
+            self.end_transaction(producer.id, marker.commit);
+            turn.marker = Some((producer, marker));
+            return turn.replies.push((token, request.success(version)));
+        }
+        turn.needs_proof = matches!(request, Request::FetchOffsets(_) | Request::FetchStable(_));
         // A request may use a topic that is gone again by the next image that is announced.
         self.seen.take_if(|seen| seen.0 != turn.image.version);
         let id = request.group_id().unwrap_or_default();
         self.with_group(id, turn, |groups, step| {
-            if let Err(code) = serve(groups, (token, version), client, &request, step) {
+            if let Err(code) = serve(groups, (token, version), &client, &request, step) {
                 step.reply(token, request.failure(version, code.code()));
             }
         });
+        if let Some(producer) = turn.producer {
+            self.touch(producer.id, id);
+        }
+    }
+}
+
+impl Coordinator {
+    pub(super) fn new(settings: GroupSettings, seed: u64) -> Coordinator {
+        Coordinator {
+            settings,
+            random: StdRng::seed_from_u64(seed),
+            groups: Groups::default(),
+            timers: Timers::default(),
+            seen: None,
+            touched: BTreeMap::new(),
+        }
+    }
+
+    /// Applies a stored record that is in no transaction.
+    pub(super) fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        self.groups.replay(key, value)
+    }
+
+    fn touch(&mut self, producer_id: i64, group_id: &str) {
+        let groups = self.touched.entry(producer_id).or_default();
+        groups.insert(group_id.into());
+    }
+
+    fn end_transaction(&mut self, producer_id: i64, commit: bool) {
+        for id in self.touched.remove(&producer_id).unwrap_or_default() {
+            if let Some(group) = self.groups.0.get_mut(&id) {
+                group.offsets.end_transaction(producer_id, commit);
+            }
+        }
     }
 
     fn with_group(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Groups, &mut Step)) {
@@ -160,9 +225,13 @@ fn serve(
         }
         Leave(leave) => groups.leave(leave, version, step)?,
         ConsumerHeartbeat(beat) => groups.consumer_heartbeat(beat, version, client, step),
-        Commit(commit) => groups.commit(commit, version, step),
+        Commit(commit) => groups.commit(commit, version, None, step),
+        CommitInTransaction(commit, producer) => {
+            groups.commit(commit, version, Some(*producer), step)
+        }
         DeleteOffsets(delete) => groups.delete_offsets(delete, step)?,
-        FetchOffsets(fetch) => groups.fetch_offsets(fetch)?,
+        FetchOffsets(fetch) => groups.fetch_offsets(fetch, false)?,
+        FetchStable(fetch) => groups.fetch_offsets(fetch, true)?,
         Describe(_) => groups.describe(id, version),
         DescribeConsumer(_) => groups.describe_consumers(step),
         Delete(_) => {
@@ -170,6 +239,7 @@ fn serve(
             request.success(version)
         }
         List(list) => groups.list(list),
+        Mark(..) => unreachable!("a marker is for no one group"),
     };
     step.reply(token, response);
     Ok(())

@@ -198,6 +198,22 @@ impl Groups {
         Ok(())
     }
 
+    /// Applies a record of an open transaction, and gives its group's id.
+    pub fn replay_pending<'a>(
+        &mut self,
+        producer_id: i64,
+        key: &'a [u8],
+        value: &[u8],
+    ) -> Result<&'a str, RecordError> {
+        let (id, Key::Offset(topic, partition)) = Key::decode(key)? else {
+            return Err(RecordError::Malformed("type for a transaction"));
+        };
+        let committed = Committed::decode(value)?;
+        let offsets = &mut self.entry(id, Duration::ZERO).offsets;
+        (offsets.pending).add(producer_id, topic, partition, committed);
+        Ok(id)
+    }
+
     fn replay_deletion(&mut self, id: &str, key: Key<'_>) {
         let Some(group) = self.0.get_mut(id) else {
             return;

@@ -16,7 +16,10 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 
+use penstock_engine::format::Marker;
+
 use super::MAX_NAME_BYTES;
+use crate::machine::Producer;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Request {
@@ -26,8 +29,14 @@ pub(crate) enum Request {
     Leave(LeaveGroupRequest),
     ConsumerHeartbeat(ConsumerGroupHeartbeatRequest),
     Commit(OffsetCommitRequest),
+    /// The producer's transaction must be open on the partition.
+    CommitInTransaction(OffsetCommitRequest, Producer),
+    /// Ends the producer's transaction. The log must not have a later epoch of either kind.
+    Mark(Producer, Marker),
     DeleteOffsets(OffsetDeleteRequest),
     FetchOffsets(OffsetFetchRequestGroup),
+    /// Gives no offset that an open transaction may replace.
+    FetchStable(OffsetFetchRequestGroup),
     Describe(GroupId),
     DescribeConsumer(GroupId),
     Delete(GroupId),
@@ -42,6 +51,8 @@ pub(crate) enum Response {
     Leave(LeaveGroupResponse),
     ConsumerHeartbeat(ConsumerGroupHeartbeatResponse),
     Commit(OffsetCommitResponse),
+    /// An error code.
+    Marked(i16),
     DeleteOffsets(OffsetDeleteResponse),
     FetchOffsets(OffsetFetchResponseGroup),
     Describe(describe_groups_response::DescribedGroup),
@@ -51,7 +62,7 @@ pub(crate) enum Response {
 }
 
 impl Request {
-    /// The group that it is about. A listing is about all of them.
+    /// The group that it is about. A listing and a marker are about all of them.
     pub(crate) fn group_id(&self) -> Option<&str> {
         let id = match self {
             Request::Join(request) => &request.group_id,
@@ -59,11 +70,13 @@ impl Request {
             Request::Heartbeat(request) => &request.group_id,
             Request::Leave(request) => &request.group_id,
             Request::ConsumerHeartbeat(request) => &request.group_id,
-            Request::Commit(request) => &request.group_id,
+            Request::Commit(request) | Request::CommitInTransaction(request, _) => {
+                &request.group_id
+            }
             Request::DeleteOffsets(request) => &request.group_id,
-            Request::FetchOffsets(request) => &request.group_id,
+            Request::FetchOffsets(request) | Request::FetchStable(request) => &request.group_id,
             Request::Describe(id) | Request::DescribeConsumer(id) | Request::Delete(id) => id,
-            Request::List(_) => return None,
+            Request::List(_) | Request::Mark(..) => return None,
         };
         Some(id.as_str())
     }
@@ -88,11 +101,16 @@ impl Request {
             Request::ConsumerHeartbeat(_) => Response::ConsumerHeartbeat(
                 ConsumerGroupHeartbeatResponse::default().with_error_code(error_code),
             ),
-            Request::Commit(request) => commit_response(request, |_, _| error_code),
+            Request::Commit(request) | Request::CommitInTransaction(request, _) => {
+                commit_response(request, |_, _| error_code)
+            }
+            Request::Mark(..) => Response::Marked(error_code),
             Request::DeleteOffsets(_) => {
                 Response::DeleteOffsets(OffsetDeleteResponse::default().with_error_code(error_code))
             }
-            Request::FetchOffsets(request) => fetch_failure(request, version, error_code),
+            Request::FetchOffsets(request) | Request::FetchStable(request) => {
+                fetch_failure(request, version, error_code)
+            }
             Request::Describe(_) => Response::Describe(
                 describe_groups_response::DescribedGroup::default()
                     .with_group_id(id())

@@ -1,12 +1,8 @@
 //! The group coordinator: who is in each group, which partitions they own, and their offsets.
 //!
-//! A [`Coordinator`] serves the groups of one partition of [`OFFSETS_TOPIC`]. It reads no clock,
-//! socket, file or random source: each call is given a [`Turn`], makes its change at once, and
-//! leaves records and replies there. Its caller appends a turn's records as one batch, and sends
-//! no reply until every record so far is committed. After a failed write or a crash, a new
-//! coordinator replays the partition.
+//! A [`Coordinator`] is the [`Machine`](crate::machine::Machine) of one partition of
+//! [`OFFSETS_TOPIC`].
 //!
-//! - Every token gets exactly one reply, in its own turn or a later one.
 //! - Offsets, and groups of the consumer protocol, always equal a replay of their records. A
 //!   classic group does whenever it is stable or empty; a rebalance under way is begun again.
 //! - A refused request changes nothing.
@@ -29,20 +25,18 @@ mod message;
 mod record;
 mod step;
 mod tally;
-mod timers;
 
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 pub(crate) use self::{
     coordinator::Coordinator,
     message::{Request, Response},
-    record::RecordError,
 };
 pub(crate) use crate::config::GroupSettings;
-use crate::metadata::Image;
+use crate::machine::{self, Record, RecordError, Timers, Token};
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -52,16 +46,7 @@ const MAX_NAME_BYTES: usize = 1024;
 
 type Name = Arc<str>;
 
-/// The partition of the offsets topic that holds a group, by Java's hash of its id.
-pub(crate) fn partition_for(group_id: &str, partitions: usize) -> i32 {
-    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-    let hash = group_id.encode_utf16().fold(0, step);
-    (hash.checked_abs().unwrap_or(0) as usize % partitions.max(1)) as i32
-}
-
-/// The caller's name for a request, which its reply carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Token(pub usize);
+type Turn<'a> = machine::Turn<'a, Response, Infallible>;
 
 /// Who sent a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,19 +56,10 @@ pub(crate) struct Client {
     pub host: String,
 }
 
-/// A record of the offsets topic. One without a value deletes its key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Record {
-    pub key: Vec<u8>,
-    pub value: Option<Vec<u8>>,
-}
-
-/// What a coordinator knows of the world during one call, and what it leaves for its caller.
-pub(crate) struct Turn<'a> {
-    /// A clock that never goes back, from any origin.
-    pub now: Duration,
-    pub unix_ms: i64,
-    pub image: &'a Image,
-    pub records: Vec<Record>,
-    pub replies: Vec<(Token, Response)>,
+/// A request, with its sender and version.
+#[derive(Clone, Debug)]
+pub(crate) struct Asked {
+    pub client: Client,
+    pub version: i16,
+    pub request: Request,
 }

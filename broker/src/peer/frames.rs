@@ -1,26 +1,42 @@
-//! The bytes of the replication protocol, version 1.
+//! The bytes of the two protocols between brokers, both at version 1.
 //!
 //! Like Kafka's requests, frames have a four-byte size before them. The first is the hello:
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 6 | `FF FF` where a request has its API key, then `PSRP` |
+//! | 6 | `FF FF` where a request has its API key, then `PSRP` for replication or `PSTX` for transactions |
 //! | 2 | protocol version, big-endian |
 //! | … | [`Hello`], in postcard's encoding |
 //!
-//! Every other is an [`Envelope`] in postcard's encoding, and then any record batches verbatim.
+//! Every other is an [`Envelope`] in postcard's encoding, and then any record batches verbatim; or
+//! for transactions, a [`Note`].
 
 use bytes::{BufMut, Bytes, BytesMut};
 use penstock_engine::disk::CompioFile;
 use serde::{Deserialize, Serialize};
 
 use crate::connection::{Closing, Part, Reply};
+use crate::coordinator::Note;
 use crate::metadata::{Image, NodeId};
 use crate::replication::{Envelope, Records};
 
-const MAGIC: &[u8] = b"\xff\xffPSRP";
 const VERSION: u16 = 1;
 const SIZE_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Replication,
+    Transactions,
+}
+
+impl Protocol {
+    fn magic(self) -> &'static [u8] {
+        match self {
+            Protocol::Replication => b"\xff\xffPSRP",
+            Protocol::Transactions => b"\xff\xffPSTX",
+        }
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Hello {
@@ -31,10 +47,15 @@ pub(crate) struct Hello {
 
 impl Hello {
     /// `None` if the frame is no hello, and so may be a client's request.
-    pub fn decode(frame: &[u8]) -> Option<Result<Hello, Closing>> {
-        let (version, rest) = frame.strip_prefix(MAGIC)?.split_first_chunk()?;
+    pub fn decode(frame: &[u8]) -> Option<Result<(Hello, Protocol), Closing>> {
+        let (protocol, rest) = [Protocol::Replication, Protocol::Transactions]
+            .into_iter()
+            .find_map(|protocol| Some((protocol, frame.strip_prefix(protocol.magic())?)))?;
+        let (version, rest) = rest.split_first_chunk()?;
         Some(match u16::from_be_bytes(*version) {
-            VERSION => postcard::from_bytes(rest).map_err(malformed),
+            VERSION => postcard::from_bytes(rest)
+                .map(|hello| (hello, protocol))
+                .map_err(malformed),
             other => Err(Closing::BadRequest(format!(
                 "a peer speaks replication protocol {other}, and this node {VERSION}"
             ))),
@@ -60,9 +81,9 @@ impl Hello {
         Err(Closing::BadRequest(problem))
     }
 
-    pub(super) fn encode(&self) -> Reply {
+    pub(super) fn encode(&self, protocol: Protocol) -> Reply {
         let mut frame = BytesMut::zeroed(SIZE_BYTES);
-        frame.put_slice(MAGIC);
+        frame.put_slice(protocol.magic());
         frame.put_u16(VERSION);
         Reply::Bytes(finish(frame, self, 0).freeze())
     }
@@ -96,6 +117,16 @@ pub(super) fn encode(envelope: &Envelope, records: Records<CompioFile>) -> Reply
 pub(crate) fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
     let (envelope, records) = postcard::take_from_bytes(frame).map_err(malformed)?;
     Ok((envelope, frame.slice_ref(records)))
+}
+
+pub(super) fn encode_note(note: &Note) -> Reply {
+    let mut frame = BytesMut::with_capacity(128);
+    frame.put_i32(0);
+    Reply::Bytes(finish(frame, note, 0).freeze())
+}
+
+pub(crate) fn decode_note(frame: &[u8]) -> Result<Note, Closing> {
+    postcard::from_bytes(frame).map_err(malformed)
 }
 
 /// Adds `value` to a frame that `more` bytes will follow, and sets its size.
@@ -132,9 +163,12 @@ mod tests {
             from: NodeId(1),
             to: NodeId(2),
         };
-        let frame = bytes(hello.encode());
+        let frame = bytes(hello.encode(Protocol::Replication));
         assert_eq!(&frame[..], b"\0\0\0\x0c\xff\xffPSRP\0\x01\x01c\x02\x04");
-        assert_eq!(Hello::decode(&frame[4..]).unwrap().unwrap(), hello);
+        assert_eq!(
+            Hello::decode(&frame[4..]).unwrap().unwrap(),
+            (hello, Protocol::Replication)
+        );
 
         let envelope = Envelope {
             partition: PartitionId {

@@ -1,7 +1,7 @@
 //! One shard's connections to its peers.
 //!
 //! A connection is opened by the first message that needs it. Nothing is ever sent again here:
-//! what can't go out is dropped, and the leader's streams recover from that.
+//! what can't go out is dropped, and the leader's streams and the callers recover from that.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -16,8 +16,9 @@ use futures_util::future::join;
 use penstock_engine::disk::{CompioDisk, CompioFile};
 use rustc_hash::FxHashMap;
 
-use super::frames::{self, Hello};
+use super::frames::{self, Hello, Protocol};
 use crate::connection::{Budget, Closing, Connection, Receiver, Reply};
+use crate::coordinator::Note;
 use crate::metadata::{Endpoint, Image, NodeId, Standing};
 use crate::replication::{Envelope, Lane, Records};
 
@@ -43,8 +44,8 @@ enum Link {
     Down,
 }
 
-/// A peer, its broker epoch, and a lane.
-type Key = (NodeId, i64, Lane);
+/// A peer, its broker epoch, and a lane, or none for notes.
+type Key = (NodeId, i64, Option<Lane>);
 
 pub(crate) struct Links {
     me: NodeId,
@@ -90,27 +91,42 @@ impl Links {
         envelope: &Envelope,
         records: Records<CompioFile>,
     ) {
-        let (key, mut links) = ((to, envelope.to_epoch, lane), self.links.borrow_mut());
-        let link = links.entry(key).or_insert_with(|| {
-            spawn(self.clone().maintain(key)).detach();
-            Link::Connecting(Vec::new())
-        });
         let mut sent = self.sent.get();
         match &records {
             Records::Memory(_) => sent.from_memory += records.size() as u64,
             Records::Stored(_) => sent.by_sendfile += records.size() as u64,
         }
-        match link {
-            Link::Down => return,
-            Link::Connecting(queue) => queue.push(frames::encode(envelope, records)),
-            Link::Up(connection) if connection.backlog() >= MAX_QUEUED_MESSAGES => {
-                return connection.abort(Closing::Gone);
-            }
-            Link::Up(connection) => connection
-                .reserve_reply()
-                .fill(frames::encode(envelope, records)),
+        if self.post((to, envelope.to_epoch, Some(lane)), || {
+            frames::encode(envelope, records)
+        }) {
+            self.sent.set(sent);
         }
-        self.sent.set(sent);
+    }
+
+    pub fn send_note(self: &Rc<Self>, to: NodeId, note: &Note) {
+        let epoch = self.image.borrow().brokers.get(&to).map(|it| it.epoch);
+        if let Some(epoch) = epoch {
+            self.post((to, epoch, None), || frames::encode_note(note));
+        }
+    }
+
+    /// Says whether the frame is on its way.
+    fn post(self: &Rc<Self>, key: Key, frame: impl FnOnce() -> Reply) -> bool {
+        let mut links = self.links.borrow_mut();
+        let link = links.entry(key).or_insert_with(|| {
+            spawn(self.clone().maintain(key)).detach();
+            Link::Connecting(Vec::new())
+        });
+        match link {
+            Link::Down => return false,
+            Link::Connecting(queue) => queue.push(frame()),
+            Link::Up(connection) if connection.backlog() >= MAX_QUEUED_MESSAGES => {
+                connection.abort(Closing::Gone);
+                return false;
+            }
+            Link::Up(connection) => connection.reserve_reply().fill(frame()),
+        }
+        true
     }
 
     /// Where an incarnation of a peer listens, unless it has gone.
@@ -135,7 +151,7 @@ impl Links {
         self.links.borrow_mut().insert(key, Link::Down);
         compio::time::sleep(RECONNECT_AFTER).await;
         self.links.borrow_mut().remove(&key);
-        if was_up && key.2 != Lane::Answers {
+        if was_up && key.2.is_some_and(|lane| lane != Lane::Answers) {
             (self.on_break)(key.0);
         }
     }
@@ -152,7 +168,10 @@ impl Links {
             from: self.me,
             to: key.0,
         };
-        connection.reserve_reply().fill(hello.encode());
+        let protocol = key
+            .2
+            .map_or(Protocol::Transactions, |_| Protocol::Replication);
+        connection.reserve_reply().fill(hello.encode(protocol));
         if let Some(Link::Connecting(queue)) = self
             .links
             .borrow_mut()

@@ -1,7 +1,8 @@
-//! Carries replication messages between brokers.
+//! Carries replication messages, and the notes of transactions, between brokers.
 //!
-//! Connections go one way. Each shard opens its own to each peer, one for each [`Lane`], on the
-//! peer's inter-broker listener. Whichever shard accepts it passes each message to the shard that
+//! Connections go one way. Each shard opens its own to each peer, one for each [`Lane`] and one for
+//! notes, on the peer's inter-broker listener.
+//! Whichever shard accepts it passes each message to the shard that
 //! owns its partition, so nodes may have different numbers of shards.
 //!
 //! [`Lane`]: crate::replication::Lane
@@ -9,5 +10,5 @@
 mod frames;
 mod links;
 
-pub(crate) use frames::{Hello, decode};
+pub(crate) use frames::{Hello, Protocol, decode, decode_note};
 pub(crate) use links::{Links, Sent};

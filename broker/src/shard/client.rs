@@ -11,7 +11,7 @@ use compio::runtime::{JoinHandle, spawn};
 use crate::api::Requests;
 use crate::connection::{Closing, Connection, Receiver};
 use crate::context::Context;
-use crate::peer::{self, Hello};
+use crate::peer::{self, Hello, Protocol};
 
 /// When the broker stops, how long it goes on reading from clients that keep sending.
 const READ_GRACE: Duration = Duration::from_millis(500);
@@ -78,10 +78,16 @@ async fn receive(
             requests.handle(frame, charge).await?;
         }
     };
-    hello?.check(context.node.id, &context.view().image)?;
+    let (hello, protocol) = hello?;
+    hello.check(context.node.id, &context.view().image)?;
     drop((frame, charge));
     receiver.trust_as_peer();
     *watchdog = watch(context, connection, Duration::MAX);
+    if protocol == Protocol::Transactions {
+        loop {
+            context.route(peer::decode_note(&receiver.next().await?.0)?);
+        }
+    }
     loop {
         let (envelope, records) = peer::decode(&receiver.next().await?.0)?;
         let (id, view) = (envelope.partition, context.view());

@@ -15,6 +15,7 @@ use penstock_engine::disk::sim::SimFile;
 use super::cluster::Cluster;
 use super::ms;
 use super::plan::topic_of;
+use crate::coordinator::Note;
 use crate::metadata::NodeId;
 use crate::replication::{Envelope, Lane, Message, Records};
 
@@ -122,6 +123,35 @@ impl Cluster {
         if self.chance(self.network.weather.get() * 5.0) {
             self.network.stranded.borrow_mut().push(letter);
         }
+    }
+
+    /// A note to another node may also be overtaken, as by one on a newer connection.
+    pub fn send_note(self: &Rc<Self>, from: NodeId, to: NodeId, note: Note) {
+        let mut delays = vec![ms(0)];
+        if from != to {
+            let (delay, arrives) = self.transit(from, to, Lane::Live);
+            delays = Vec::from_iter(arrives.then_some(delay).into_iter().chain(self.straggler()));
+        }
+        for delay in delays {
+            let note = note.clone();
+            let arrive = move |cluster: &Rc<Cluster>, partitions: &_| {
+                cluster.note(format_args!("{from}>{to} {note:?}"));
+                let serving = cluster.partitions(to).expect("it takes the note");
+                if let Some(coordinators) = serving.coordinators() {
+                    coordinators.receive(partitions, note);
+                }
+            };
+            self.after(delay, move |cluster| cluster.on_node(to, arrive));
+        }
+    }
+
+    /// When a second copy of a transaction's message arrives, if one does. Most come soon enough
+    /// to meet the producer's next transaction.
+    pub fn straggler(&self) -> Option<Duration> {
+        let is_soon = !self.is_healing.get() && self.chance(0.05);
+        is_soon
+            .then(|| self.some_millis(1..=60))
+            .or_else(|| self.echo())
     }
 
     /// Delivers the copies that were stranded, however many epochs ago. Says whether there were any.

@@ -17,7 +17,7 @@ use super::plan::partition_id;
 use super::quorum::HEARTBEAT_INTERVAL;
 use crate::bell::Bell;
 use crate::controller::liveness::Event;
-use crate::coordinator::Coordinators;
+use crate::coordinator::{Coordinators, Courier, Note};
 use crate::mailbox::ShardId;
 use crate::metadata::{Command, Image, NodeId, Outcome, PartitionChange, Registration};
 use crate::partition::{Outside, Partition, Partitions, Site};
@@ -329,7 +329,20 @@ impl Cluster {
             self.note(format_args!("node {id} has image {}", view.image.version));
             partitions.adopt(ShardId(0), &view, &process.view.borrow());
             if self.plan.has_groups {
-                let new = || Coordinators::new(config.groups.clone(), self.rng().u64(..));
+                let new = || {
+                    let (cluster, node) = (Rc::downgrade(&self), id);
+                    let courier = Box::new(Wires {
+                        cluster,
+                        node,
+                        epoch,
+                    });
+                    Coordinators::new(
+                        (&partitions.site, ShardId(0)),
+                        courier,
+                        &config,
+                        self.rng().u64(..),
+                    )
+                };
                 let coordinators = process.coordinators.get_or_init(new);
                 coordinators.update(partitions, &view.image);
             }
@@ -391,6 +404,12 @@ struct Wires {
 impl Wires {
     fn cluster(&self) -> Rc<Cluster> {
         self.cluster.upgrade().expect("the run isn't over")
+    }
+}
+
+impl Courier for Wires {
+    fn send(&self, to: NodeId, note: Note) {
+        self.cluster().send_note(self.node, to, note);
     }
 }
 

@@ -82,7 +82,7 @@ const TOPIC_PARTITIONS: Kind = Struct(&[field("name", String), field("partitions
 /// Produce and Fetch come first, since the guard searches in order.
 #[rustfmt::skip]
 pub(crate) static REQUESTS: &[Layout] = &[
-    Layout { api: ApiKey::Produce, versions: 3..=11, body: &[
+    Layout { api: ApiKey::Produce, versions: 3..=12, body: &[
         field("transactional_id", NullableString),
         field("acks", I16),
         field("timeout_ms", I32),
@@ -180,11 +180,68 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("topic_names", Array(&String)).until(5),
         field("timeout_ms", I32),
     ] },
-    Layout { api: ApiKey::InitProducerId, versions: 0..=4, body: &[
+    Layout { api: ApiKey::InitProducerId, versions: 0..=5, body: &[
         field("transactional_id", NullableString),
         field("transaction_timeout_ms", I32),
         field("producer_id", I64).since(3),
         field("producer_epoch", I16).since(3),
+    ] },
+    Layout { api: ApiKey::AddPartitionsToTxn, versions: 0..=3, body: &[
+        field("transactional_id", String),
+        field("producer_id", I64),
+        field("producer_epoch", I16),
+        field("topics", Array(&TOPIC_PARTITIONS)),
+    ] },
+    Layout { api: ApiKey::AddOffsetsToTxn, versions: 0..=4, body: &[
+        field("transactional_id", String),
+        field("producer_id", I64),
+        field("producer_epoch", I16),
+        field("group_id", String),
+    ] },
+    Layout { api: ApiKey::EndTxn, versions: 0..=5, body: &[
+        field("transactional_id", String),
+        field("producer_id", I64),
+        field("producer_epoch", I16),
+        field("committed", BOOL),
+    ] },
+    Layout { api: ApiKey::TxnOffsetCommit, versions: 0..=5, body: &[
+        field("transactional_id", String),
+        field("group_id", String),
+        field("producer_id", I64),
+        field("producer_epoch", I16),
+        field("generation_id", I32).since(3),
+        field("member_id", String).since(3),
+        field("group_instance_id", NullableString).since(3),
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", I32),
+                field("committed_offset", I64),
+                field("committed_leader_epoch", I32).since(2),
+                field("committed_metadata", NullableString),
+            ]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::WriteTxnMarkers, versions: 1..=1, body: &[
+        field("markers", Array(&Struct(&[
+            field("producer_id", I64),
+            field("producer_epoch", I16),
+            field("transaction_result", BOOL),
+            field("topics", Array(&TOPIC_PARTITIONS)),
+            field("coordinator_epoch", I32),
+        ]))),
+    ] },
+    Layout { api: ApiKey::DescribeProducers, versions: 0..=0, body: &[
+        field("topics", Array(&TOPIC_PARTITIONS)),
+    ] },
+    Layout { api: ApiKey::DescribeTransactions, versions: 0..=0, body: &[
+        field("transactional_ids", Array(&String)),
+    ] },
+    Layout { api: ApiKey::ListTransactions, versions: 0..=2, body: &[
+        field("state_filters", Array(&String)),
+        field("producer_id_filters", Array(&I64)),
+        field("duration_filter", I64).since(1),
+        field("transactional_id_pattern", NullableString).since(2),
     ] },
     Layout { api: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, body: &[
         field("replica_id", I32).since(3),

@@ -332,3 +332,42 @@ fn the_admin_client_creates_describes_and_deletes_a_topic() {
     );
     wait_until("the topic to go", || partitions().is_none());
 }
+
+#[test]
+fn only_a_committed_transaction_shows_its_records_and_offsets() {
+    let mut driver = Driver::start();
+    let topic = driver.create(2, &[]);
+    let producer = producer(&driver, &[("transactional.id", &topic.name)]);
+    let group: BaseConsumer = config(&driver, &[("group.id", &topic.name)])
+        .create()
+        .unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    for (value, offset, commits) in [("no", 1, false), ("yes", 2, true), ("no", 3, false)] {
+        producer.begin_transaction().unwrap();
+        for partition in 0..2 {
+            let record = BaseRecord::<(), _>::to(&topic.name).partition(partition);
+            producer.send(record.payload(value)).unwrap();
+        }
+        assert!(deliveries(&producer).iter().all(Result::is_ok));
+        let (offsets, member) = (
+            positions(&topic, 2, Offset::Offset(offset)),
+            group.group_metadata().unwrap(),
+        );
+        producer
+            .send_offsets_to_transaction(&offsets, &member, PATIENCE)
+            .unwrap();
+        if commits {
+            producer.commit_transaction(PATIENCE).unwrap();
+        } else {
+            producer.abort_transaction(PATIENCE).unwrap();
+        }
+    }
+    for message in consume(&driver, &positions(&topic, 2, Offset::Beginning), 2) {
+        assert_eq!(
+            (message.offset(), message.payload()),
+            (2, Some(&b"yes"[..]))
+        );
+    }
+    let committed = group.committed_offsets(positions(&topic, 2, Offset::Invalid), PATIENCE);
+    assert_eq!(committed.unwrap(), positions(&topic, 2, Offset::Offset(2)));
+}

@@ -87,24 +87,34 @@ impl<'a> Writer<'a> {
 
     fn partition(&mut self, index: i32, outcome: &Outcome, committed: bool) {
         let version = self.head.version;
-        let (error, high_watermark, log_start) = match outcome {
-            Ok(found) => (0, found.high_watermark.0, found.log_start.0),
+        let (error, [high_watermark, last_stable, log_start]) = match outcome {
+            Ok(found) => (0, found.ends().map(|offset| offset.0)),
             Err(Failure::Storage) if version < FIRST_STORAGE_ERROR_VERSION => {
-                (Failure::NotLeader.code(), -1, -1)
+                (Failure::NotLeader.code(), [-1; 3])
             }
             Err(Failure::Unsettled) if version < FIRST_PREFERRED_REPLICA_VERSION => {
-                (Failure::NotLeader.code(), -1, -1)
+                (Failure::NotLeader.code(), [-1; 3])
             }
-            Err(failure) => (failure.code(), -1, -1),
+            Err(failure) => (failure.code(), [-1; 3]),
         };
         self.bytes.put_i32(index);
         self.bytes.put_i16(error);
         self.bytes.put_i64(high_watermark);
-        self.bytes.put_i64(high_watermark); // The last stable offset: no transaction is ever open.
+        self.bytes.put_i64(last_stable);
         if version >= FIRST_LOG_START_VERSION {
             self.bytes.put_i64(log_start);
         }
-        self.length(if committed && error == 0 { 0 } else { -1 }); // Aborted transactions.
+        let aborted = outcome
+            .as_ref()
+            .ok()
+            .filter(|_| committed)
+            .map(|found| &found.aborted);
+        self.length(aborted.map_or(-1, |aborted| aborted.len() as i32));
+        for transaction in aborted.into_iter().flatten() {
+            self.bytes.put_i64(transaction.producer_id);
+            self.bytes.put_i64(transaction.first_offset.0);
+            self.no_tags();
+        }
         if version >= FIRST_PREFERRED_REPLICA_VERSION {
             self.bytes.put_i32(-1);
         }

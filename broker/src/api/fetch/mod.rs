@@ -58,7 +58,7 @@ pub(super) async fn handle(
         round.entries.len() * BYTES_A_PARTITION
     });
 
-    let mut gathering = Gathering::new(context, &round.entries, max_bytes);
+    let mut gathering = Gathering::new(context, &round.entries, max_bytes, committed);
     gathering.read().await;
     let deadline = Instant::now() + max_wait;
     while !gathering.is_enough(min_bytes) && gathering.wait(connection, deadline).await {}
@@ -80,7 +80,12 @@ struct Gathering<'a> {
 }
 
 impl<'a> Gathering<'a> {
-    fn new(context: &'a Context, entries: &Entries, max_bytes: u32) -> Gathering<'a> {
+    fn new(
+        context: &'a Context,
+        entries: &Entries,
+        max_bytes: u32,
+        committed: bool,
+    ) -> Gathering<'a> {
         let view = context.view();
         let shards = context.post.mailboxes.shards();
         let mut owners: Vec<_> = shards
@@ -101,6 +106,7 @@ impl<'a> Gathering<'a> {
                         wants.push(Want {
                             id,
                             position: entry.position,
+                            committed,
                         });
                         Found::default()
                     }),
@@ -191,7 +197,7 @@ impl<'a> Gathering<'a> {
                 if !std::mem::replace(&mut has_reread, true) {
                     self.outcomes[place] = self.reread(place, room).await;
                 } else if let Ok(found) = &mut self.outcomes[place] {
-                    found.records = None;
+                    (found.records, found.aborted) = (None, Vec::new());
                 }
             }
             total += length(&self.outcomes[place]);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use penstock_engine::disk::CompioFile;
-use penstock_engine::{Offset, ReadLimit, Slice};
+use penstock_engine::{Aborted, Offset, ReadLimit, Slice};
 
 use super::Outcome;
 use super::session::Position;
@@ -16,18 +16,27 @@ use crate::metadata::PartitionId;
 pub(super) struct Want {
     pub id: PartitionId,
     pub position: Position,
+    /// Whether to stop at the last stable offset.
+    pub committed: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Found {
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub log_start: Offset,
     pub records: Option<Slice<CompioFile>>,
-    /// Whether records below the high watermark were left out.
+    /// The aborted transactions among the records, if only committed ones were wanted.
+    pub aborted: Vec<Aborted>,
+    /// Whether records that the consumer may see were left out.
     pub more: bool,
 }
 
 impl Found {
+    pub fn ends(&self) -> [Offset; 3] {
+        [self.high_watermark, self.last_stable, self.log_start]
+    }
+
     pub fn length(&self) -> u32 {
         self.records.as_ref().map_or(0, |slice| slice.length)
     }
@@ -85,7 +94,15 @@ pub(super) fn cancel(owner: &Context, wait: WaitId) {
     }
 }
 
-pub(super) async fn one(owner: &Context, Want { id, position }: Want, limit: ReadLimit) -> Outcome {
+pub(super) async fn one(
+    owner: &Context,
+    Want {
+        id,
+        position,
+        committed,
+    }: Want,
+    limit: ReadLimit,
+) -> Outcome {
     let partition = owner.partitions.get(id)?;
     let log = partition.log(position.leader_epoch).await?;
     // Below the minimum ISR a new leader can't settle, and serves what it knows to be committed.
@@ -93,15 +110,29 @@ pub(super) async fn one(owner: &Context, Want { id, position }: Want, limit: Rea
         return Err(Failure::Unsettled);
     }
     let (high_watermark, log_start) = (partition.high_watermark(), log.ends().start);
-    let records = log.read(position.offset, high_watermark, limit).await;
+    let last_stable = log.last_stable(high_watermark);
+    let end = if committed {
+        last_stable
+    } else {
+        high_watermark
+    };
+    let records = log.read(position.offset, end, limit).await;
     let records = records.map_err(|error| partition.read_failure(error))?;
+    let aborted = match &records {
+        Some(slice) if committed => {
+            (log.aborted(slice).await).map_err(|error| partition.read_failure(error))?
+        }
+        _ => Vec::new(),
+    };
     let more = records
         .as_ref()
-        .map_or(position.offset < high_watermark, |slice| !slice.reaches_end);
+        .map_or(position.offset < end, |slice| !slice.reaches_end);
     Ok(Found {
         high_watermark,
+        last_stable,
         log_start,
         records,
+        aborted,
         more,
     })
 }

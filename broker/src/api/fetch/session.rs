@@ -38,8 +38,8 @@ pub(super) struct Position {
 
 pub(super) struct Entry {
     pub position: Position,
-    /// The high watermark and log start that the consumer was last told.
-    told: Option<(Offset, Offset)>,
+    /// The ends that the consumer was last told.
+    told: Option<[Offset; 3]>,
     was_served: bool,
 }
 
@@ -174,7 +174,7 @@ impl Round {
         }
         for (entry, outcome) in self.entries.values_mut().zip(outcomes) {
             let found = outcome.as_ref().ok();
-            entry.told = found.map(|found| (found.high_watermark, found.log_start));
+            entry.told = found.map(|found| found.ends());
             entry.was_served = found.is_some_and(|found| found.records.is_some());
         }
         self.entries.sort_by_key(|_, entry| entry.was_served);
@@ -191,9 +191,9 @@ impl Round {
 impl Entry {
     /// Whether the reply must mention this partition.
     pub fn has_news(&self, outcome: &Outcome) -> bool {
-        !outcome.as_ref().is_ok_and(|found| {
-            found.records.is_none() && self.told == Some((found.high_watermark, found.log_start))
-        })
+        !outcome
+            .as_ref()
+            .is_ok_and(|found| found.records.is_none() && self.told == Some(found.ends()))
     }
 }
 

@@ -72,7 +72,7 @@ pub(super) async fn list(asker: &Asker<'_>, request: ListGroupsRequest) -> ListG
     for shard in asker.context.post.mailboxes.shards() {
         for id in asker
             .context
-            .call(shard, async |owner| owner.coordinators.partitions())
+            .call(shard, async |owner| owner.coordinators.groups.partitions())
             .await
         {
             let Response::List(some) = asker

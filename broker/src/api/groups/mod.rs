@@ -10,11 +10,12 @@ use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
 use penstock_wire::Head;
 
+use super::find_coordinator::locate;
 use super::{decode, encode};
 use crate::connection::{Charge, Closing, Connection, Reply};
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::group::{Client, OFFSETS_TOPIC, Request, Response, partition_for};
+use crate::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
 use crate::mailbox::ShardId;
 use crate::metadata::PartitionId;
 
@@ -94,15 +95,11 @@ pub(super) async fn handle(
 impl Asker<'_> {
     /// Sends a request to its group's coordinator at once, and gives a future of the response.
     fn ask(&self, request: Request) -> impl Future<Output = Response> + Unpin + use<> {
-        let view = self.context.view();
         let group = request.group_id().unwrap_or_default();
-        let place = view
-            .route(OFFSETS_TOPIC)
-            .and_then(|route| route.locate(partition_for(group, route.owners.len())));
-        match place {
+        match locate(self.context, OFFSETS_TOPIC, group) {
             Ok(place) => Either::Left(self.ask_at(place, request)),
-            Err(_) => Either::Right(std::future::ready(
-                request.failure(self.version, Failure::NotCoordinator.code()),
+            Err(failure) => Either::Right(std::future::ready(
+                request.failure(self.version, failure.code()),
             )),
         }
     }
@@ -112,17 +109,16 @@ impl Asker<'_> {
         (shard, id): (ShardId, PartitionId),
         request: Request,
     ) -> impl Future<Output = Response> + Unpin + use<> {
-        let ((ticket, response), client, version) = (
-            self.context.post.expect(),
-            self.client.clone(),
-            self.version,
-        );
+        let (ticket, response) = self.context.post.expect();
+        let asked = Asked {
+            client: self.client.clone(),
+            version: self.version,
+            request,
+        };
         self.context.post.send(shard, move |owner| {
             let replier = owner.clone();
             let respond = Box::new(move |response| replier.post.answer(ticket, response));
-            owner
-                .coordinators
-                .submit(id, &client, (version, request), respond);
+            owner.coordinators.groups.submit(id, asked, respond);
         });
         response
     }

@@ -20,12 +20,13 @@ pub(super) async fn handle(asker: &Asker<'_>, request: OffsetFetchRequest) -> Of
     if asker.version < FIRST_BATCHED_VERSION {
         return one_group(asker, request).await;
     }
+    let fetch = kind(&request);
     let mut seen = HashSet::new();
     let distinct = request
         .groups
         .into_iter()
         .filter(|group| seen.insert(group.group_id.clone()));
-    let responses = asker.ask_each(distinct.map(Request::FetchOffsets)).await;
+    let responses = asker.ask_each(distinct.map(fetch)).await;
     let groups = responses.into_iter().map(|response| match response {
         Response::FetchOffsets(group) => group,
         _ => mismatched(),
@@ -33,7 +34,16 @@ pub(super) async fn handle(asker: &Asker<'_>, request: OffsetFetchRequest) -> Of
     OffsetFetchResponse::default().with_groups(groups.collect())
 }
 
+fn kind(request: &OffsetFetchRequest) -> fn(OffsetFetchRequestGroup) -> Request {
+    if request.require_stable {
+        Request::FetchStable
+    } else {
+        Request::FetchOffsets
+    }
+}
+
 async fn one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let fetch = kind(&request);
     let widen = |topic: &OffsetFetchRequestTopic| {
         OffsetFetchRequestTopics::default()
             .with_name(topic.name.clone())
@@ -46,7 +56,7 @@ async fn one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> OffsetFetc
     let asked = OffsetFetchRequestGroup::default()
         .with_group_id(request.group_id)
         .with_topics(topics);
-    let Response::FetchOffsets(group) = asker.ask(Request::FetchOffsets(asked)).await else {
+    let Response::FetchOffsets(group) = asker.ask(fetch(asked)).await else {
         mismatched()
     };
 

@@ -48,7 +48,7 @@ fn kafkas_stock_file_starts_with_one_warning_per_idle_key() {
         ("localhost", Some(9092))
     );
     assert_eq!(config.socket_receive_buffer_bytes, Some(102_400));
-    assert_eq!(config.warnings().len(), 7, "{:?}", config.warnings());
+    assert_eq!(config.warnings().len(), 5, "{:?}", config.warnings());
     assert_mentions(
         &config.warnings()[1],
         &["server.properties:12: num.io.threads has no effect"],

@@ -93,7 +93,7 @@ fn warnings_fit_the_size_of_the_cluster() {
     assert_eq!(load(&replicas(3)).warnings(), [""; 0]);
     assert_one_warning(&replicas(4), &["exceeds this cluster's 3 voters"]);
     let internal = load(&format!(
-        "{NODE}{THREE}transaction.state.log.replication.factor=3"
+        "{NODE}{THREE}share.coordinator.state.topic.replication.factor=3"
     ));
     assert!(internal.warnings()[0].ends_with("no effect in Penstock"));
 }

@@ -22,11 +22,10 @@ use kafka_protocol::ResponseError as Code;
 
 pub(super) use self::join::Applicant;
 use super::{
-    Name, Token,
+    Name, Timers, Token,
     message::{join_failure, sync_failure},
     step::{Step, millis},
     tally::Tally,
-    timers::Timers,
 };
 
 /// The protocol type whose member metadata starts with a list of topics.

@@ -25,7 +25,7 @@ use kafka_protocol::{ResponseError as Code, messages::OffsetCommitRequest};
 
 pub(super) use self::admit::{Refusal, check_request};
 use self::subscriptions::Subscriptions;
-use super::{Name, timers::Timers};
+use super::{Name, Timers};
 use crate::metadata::PartitionId;
 
 /// The epoch with which a member leaves.

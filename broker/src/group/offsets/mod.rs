@@ -4,12 +4,14 @@
 //! commit time and, tagged, the topic's id. A commit with a retention of its own needs version 1:
 //! the offset, metadata, commit time and expiry time.
 
+mod pending;
 mod requests;
 
 use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
+use self::pending::Pending;
 use super::{
     Name,
     record::{Key, Reader, RecordError, Writer},
@@ -59,42 +61,66 @@ impl Committed {
     }
 }
 
-/// By topic and partition. Holds no topic without an offset.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Offsets(pub BTreeMap<Name, BTreeMap<i32, Committed>>);
+pub(super) struct Offsets {
+    /// By topic and partition. Holds no topic without an offset.
+    pub stable: BTreeMap<Name, BTreeMap<i32, Committed>>,
+    pub pending: Pending,
+}
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.stable.is_empty() && self.pending.0.is_empty()
     }
 
     pub fn set(&mut self, topic: &str, partition: i32, committed: Committed) {
-        match self.0.get_mut(topic) {
+        self.pending.supersede(topic, partition);
+        match self.stable.get_mut(topic) {
             Some(partitions) => drop(partitions.insert(partition, committed)),
-            None => drop(self.0.insert(topic.into(), [(partition, committed)].into())),
+            None => drop((self.stable).insert(topic.into(), [(partition, committed)].into())),
         }
     }
 
-    /// Returns whether there was one.
+    pub fn end_transaction(&mut self, producer_id: i64, commit: bool) {
+        for (topic, partition, committed) in self.pending.end(producer_id, commit) {
+            let partitions = self.stable.entry(topic).or_default();
+            partitions.insert(partition, committed);
+        }
+    }
+
+    /// Returns whether there was one, stable or pending.
     pub fn remove(&mut self, topic: &str, partition: i32) -> bool {
-        let Some(partitions) = self.0.get_mut(topic) else {
-            return false;
+        let was_pending = self.pending.supersede(topic, partition);
+        let Some(partitions) = self.stable.get_mut(topic) else {
+            return was_pending;
         };
         let removed = partitions.remove(&partition).is_some();
         if partitions.is_empty() {
-            self.0.remove(topic);
+            self.stable.remove(topic);
         }
-        removed
+        removed || was_pending
     }
 
-    /// Deletes the chosen offsets, and writes their deletion.
+    /// Deletes the chosen offsets, and writes their deletion. A partition with pending offsets
+    /// goes only if the latest of them is chosen, since one record deletes them all.
     pub fn erase(&mut self, step: &mut Step, mut chosen: impl FnMut(&str, &mut Committed) -> bool) {
-        self.0.retain(|topic, partitions| {
-            for (partition, _) in partitions.extract_if(.., |_, one| chosen(topic, one)) {
-                step.write(Key::Offset(topic, partition), None);
+        let mut doomed = Vec::new();
+        for (topic, partitions) in &mut self.stable {
+            for (partition, one) in partitions {
+                if chosen(topic, one) && !self.pending.has(topic, *partition) {
+                    doomed.push((topic.clone(), *partition));
+                }
             }
-            !partitions.is_empty()
-        });
+        }
+        for (key, list) in &mut self.pending.0 {
+            if list.last_mut().is_some_and(|(_, one)| chosen(&key.0, one)) {
+                doomed.push(key.clone());
+            }
+        }
+        for (topic, partition) in doomed {
+            self.remove(&topic, partition);
+            step.write(Key::Offset(&topic, partition), None);
+        }
     }
 
     /// A topic that is merely missing keeps its offsets: this broker may not have heard of it yet.
@@ -111,7 +137,7 @@ impl Offsets {
     }
 
     /// Deletes the offsets of unused topics whose retention has passed, counted from their
-    /// commit or from `idle_since_ms`, whichever is later.
+    /// commit or from `idle_since_ms`, whichever is later. A group in a transaction loses none.
     pub fn erase_expired(
         &mut self,
         idle_since_ms: Option<i64>,
@@ -119,6 +145,9 @@ impl Offsets {
         step: &mut Step,
     ) {
         let (now_ms, retention_ms) = (step.turn.unix_ms, step.settings.offsets_retention_ms);
+        if !self.pending.0.is_empty() {
+            return;
+        }
         self.erase(step, |topic, committed| {
             let since_ms = committed.commit_ms.max(idle_since_ms.unwrap_or(i64::MIN));
             let expire_ms = (committed.expire_ms).unwrap_or(since_ms.saturating_add(retention_ms));

@@ -1,4 +1,4 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,8 @@ use crate::{
         record::Key,
         step::Step,
     },
-    metadata::{Image, PartitionId},
+    machine::Producer,
+    metadata::{Image, MAX_NAME_LENGTH, PartitionId},
 };
 
 /// The most that one commit may write. Each of its records repeats the group and the topic.
@@ -55,6 +56,7 @@ impl Groups {
         &mut self,
         request: &OffsetCommitRequest,
         version: i16,
+        producer: Option<Producer>,
         step: &mut Step,
     ) -> Response {
         let (image, settings) = (step.turn.image, step.settings);
@@ -69,7 +71,11 @@ impl Groups {
         let sizes = known.iter().map(|(topic, _, partition)| {
             RECORD_BYTES + step.group_id.len() + topic.len() + metadata(partition).len()
         });
-        let mut verdict = self.check_commit(request, version, known.iter().map(|one| one.1), step);
+        let partitions = known.iter().map(|one| one.1);
+        let mut verdict = match producer {
+            None => self.check_commit(request, version, partitions, step),
+            Some(_) => self.check_commit_in_transaction(request, partitions, step),
+        };
         if verdict.is_ok() && sizes.sum::<usize>() > MAX_COMMIT_BYTES {
             verdict = Err(Code::InvalidCommitOffsetSize);
         }
@@ -78,6 +84,7 @@ impl Groups {
             if let Membership::Classic(classic) = &mut group.membership {
                 classic.renew(&request.member_id, step);
             }
+            step.turn.producer = producer;
             let commit_ms = step.turn.unix_ms;
             let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms != -1);
             for (topic, id, partition) in known {
@@ -90,7 +97,10 @@ impl Groups {
                     topic_id: id.topic,
                 };
                 step.write(Key::Offset(topic, id.index), Some(committed.encode()));
-                group.offsets.set(topic, id.index, committed);
+                match producer {
+                    None => group.offsets.set(topic, id.index, committed),
+                    Some(by) => (group.offsets.pending).add(by.id, topic, id.index, committed),
+                }
             }
         }
         commit_response(request, |topic, partition| match verdict {
@@ -119,7 +129,33 @@ impl Groups {
         }
     }
 
-    pub fn fetch_offsets(&self, request: &OffsetFetchRequestGroup) -> Result<Response, Code> {
+    /// A producer that names no member is fenced by its transactional id alone.
+    fn check_commit_in_transaction(
+        &self,
+        request: &OffsetCommitRequest,
+        partitions: impl Iterator<Item = PartitionId>,
+        step: &Step,
+    ) -> Result<(), Code> {
+        const WITH_EPOCHS: i16 = 9;
+        let names_nobody = request.generation_id_or_member_epoch < 0
+            && request.member_id.is_empty()
+            && request.group_instance_id.is_none();
+        if names_nobody {
+            return self.check_room(step);
+        }
+        match self.check_commit(request, WITH_EPOCHS, partitions, step) {
+            // That says only that the member, which is of this generation, has yet to sync.
+            Err(Code::RebalanceInProgress) => Ok(()),
+            Err(Code::StaleMemberEpoch | Code::GroupIdNotFound) => Err(Code::IllegalGeneration),
+            verdict => verdict,
+        }
+    }
+
+    pub fn fetch_offsets(
+        &self,
+        request: &OffsetFetchRequestGroup,
+        only_stable: bool,
+    ) -> Result<Response, Code> {
         let id = request.group_id.as_str();
         if let Some(Membership::Consumer(group)) = self.membership(id) {
             let member_id = request.member_id.as_deref().unwrap_or_default();
@@ -127,10 +163,14 @@ impl Groups {
         }
         let none = Offsets::default();
         let offsets = self.0.get(id).map_or(&none, |group| &group.offsets);
+        let mut topics = offsets.fetch(request);
+        if only_stable {
+            offsets.withhold_pending(&mut topics, request.topics.is_none());
+        }
         Ok(Response::FetchOffsets(
             OffsetFetchResponseGroup::default()
                 .with_group_id(GroupId(text(id)))
-                .with_topics(offsets.fetch(request)),
+                .with_topics(topics),
         ))
     }
 
@@ -168,6 +208,41 @@ impl Groups {
 }
 
 impl Offsets {
+    /// Has the client ask again for the offsets that a transaction may replace, and with
+    /// `wants_all`, for those that it may add.
+    fn withhold_pending(&self, topics: &mut Vec<OffsetFetchResponseTopics>, wants_all: bool) {
+        let unstable = |index| no_offset(index).with_error_code(Code::UnstableOffsetCommit.code());
+        // A longer name is no topic's, and would be copied for each partition.
+        for topic in topics
+            .iter_mut()
+            .filter(|it| it.name.len() <= MAX_NAME_LENGTH)
+        {
+            for one in &mut topic.partitions {
+                if self.pending.has(&topic.name, one.partition_index) {
+                    *one = unstable(one.partition_index);
+                }
+            }
+        }
+        for (name, index) in self.pending.0.keys().filter(|_| wants_all) {
+            if self
+                .stable
+                .get(name)
+                .is_some_and(|stored| stored.contains_key(index))
+            {
+                continue;
+            }
+            let at = topics.partition_point(|topic| topic.name.as_str() < &**name);
+            if topics
+                .get(at)
+                .is_none_or(|topic| topic.name.as_str() != &**name)
+            {
+                let topic = OffsetFetchResponseTopics::default().with_name(TopicName(text(name)));
+                topics.insert(at, topic);
+            }
+            topics[at].partitions.push(unstable(*index));
+        }
+    }
+
     /// An offset that is asked for twice is sent once, or its metadata would multiply.
     fn fetch(&self, request: &OffsetFetchRequestGroup) -> Vec<OffsetFetchResponseTopics> {
         let answer = |name: &str, partitions| {
@@ -176,7 +251,7 @@ impl Offsets {
                 .with_partitions(partitions)
         };
         let Some(topics) = &request.topics else {
-            let all = self.0.iter().map(|(name, partitions)| {
+            let all = self.stable.iter().map(|(name, partitions)| {
                 answer(name, partitions.iter().map(fetched).collect::<Vec<_>>())
             });
             return all.collect();
@@ -184,7 +259,7 @@ impl Offsets {
         let mut sent = BTreeSet::new();
         let named = topics.iter().map(|topic| {
             let name = topic.name.as_str();
-            let stored = self.0.get(name);
+            let stored = self.stable.get(name);
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
                 match stored.and_then(|stored| stored.get_key_value(&index)) {
                     Some(found) => sent.insert((name, index)).then(|| fetched(found)),

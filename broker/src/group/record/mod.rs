@@ -14,22 +14,7 @@
 //! | 8 | A member's current assignment | Member id |
 //! | 16 | The topics that a regular expression matches | The expression |
 
-mod codec;
-
-pub(super) use codec::{Reader, Writer};
-
-/// Why a stored record can't be replayed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum RecordError {
-    #[error("the record ends before its last field")]
-    Truncated,
-    #[error("the record is of type {0}, which this release doesn't know")]
-    UnknownType(i16),
-    #[error("the record's value is at version {0}, which this release doesn't know")]
-    UnknownVersion(i16),
-    #[error("the record has a malformed {0}")]
-    Malformed(&'static str),
-}
+pub(super) use crate::machine::{Reader, RecordError, Writer};
 
 /// What a record is about, within its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

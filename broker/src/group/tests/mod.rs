@@ -8,6 +8,7 @@ mod offsets;
 mod random;
 mod requests;
 mod stored;
+mod transactions;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,7 +19,8 @@ use self::requests::*;
 use super::{groups::Membership, message::text, *};
 use crate::{
     Config,
-    metadata::{Command, Layout, NewTopic, NodeId, Registration},
+    machine::{Machine, Stored, partition_for},
+    metadata::{Command, Image, Layout, NewTopic, NodeId, Registration},
 };
 
 const UNIX_MS: i64 = 1_700_000_000_000;
@@ -40,6 +42,10 @@ struct Rig {
     image: Image,
     now: Duration,
     log: Vec<Record>,
+    /// By place in `log`: the producers of the records that are in transactions.
+    producers: BTreeMap<usize, i64>,
+    /// Each with the length that `log` had, its producer and whether it commits.
+    markers: Vec<(usize, i64, bool)>,
     /// The version of each request that has no answer yet.
     waiting: BTreeMap<Token, i16>,
     answers: BTreeMap<Token, Response>,
@@ -61,6 +67,8 @@ impl Rig {
             image: Image::default(),
             now: Duration::ZERO,
             log: Vec::new(),
+            producers: BTreeMap::new(),
+            markers: Vec::new(),
             waiting: BTreeMap::new(),
             answers: BTreeMap::new(),
             tokens: 0,
@@ -101,15 +109,18 @@ impl Rig {
     }
 
     fn turn(&mut self, act: impl FnOnce(&mut Coordinator, &mut Turn)) {
-        let mut turn = Turn {
-            now: self.now,
-            unix_ms: UNIX_MS + self.now.as_millis() as i64,
-            image: &self.image,
-            records: Vec::new(),
-            replies: Vec::new(),
-        };
+        let mut turn = Turn::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
         act(&mut self.coordinator, &mut turn);
-        self.log.append(&mut turn.records);
+        let producer_id = turn.producer.map(|producer| producer.id);
+        for record in turn.records {
+            self.producers
+                .extend(producer_id.map(|id| (self.log.len(), id)));
+            self.log.push(record);
+        }
+        if let Some((producer, marker)) = turn.marker {
+            self.markers
+                .push((self.log.len(), producer.id, marker.commit));
+        }
         for (token, response) in turn.replies {
             let version = self.waiting.remove(&token).expect("one answer per token");
             encode(&response, version);
@@ -127,7 +138,12 @@ impl Rig {
             id: "cid".into(),
             host: "/127.0.0.1".into(),
         };
-        self.turn(|coordinator, turn| coordinator.handle(token, &client, version, request, turn));
+        let asked = Asked {
+            client,
+            version,
+            request,
+        };
+        self.turn(|coordinator, turn| coordinator.handle(token, asked, turn));
         token
     }
 
@@ -171,8 +187,25 @@ impl Rig {
 
     fn replayed(&self) -> Coordinator {
         let mut coordinator = Coordinator::new(self.settings.clone(), self.tokens as u64);
-        for Record { key, value } in &self.log {
-            coordinator.replay(key, value.as_deref()).unwrap();
+        for at in 0..=self.log.len() {
+            for &(_, producer_id, commit) in self.markers.iter().filter(|marker| marker.0 == at) {
+                coordinator
+                    .restore(Stored::Marker {
+                        producer_id,
+                        commit,
+                    })
+                    .unwrap();
+            }
+            if let Some(Record { key, value }) = self.log.get(at) {
+                let (value, producer_id) = (value.as_deref(), self.producers.get(&at).copied());
+                coordinator
+                    .restore(Stored::Record {
+                        key,
+                        value,
+                        producer_id,
+                    })
+                    .unwrap();
+            }
         }
         coordinator
     }
@@ -214,6 +247,7 @@ fn encode(response: &Response, version: i16) {
         Response::Describe(response) => response.encode(out, version),
         Response::DescribeConsumer(response) => response.encode(out, version),
         Response::Delete(response) => response.encode(out, version),
+        Response::Marked(_) => Ok(()),
         Response::List(response) => response.encode(out, version),
     };
     encoded.unwrap_or_else(|error| panic!("{error} at version {version}: {response:?}"));
@@ -236,6 +270,7 @@ fn error(response: &Response) -> Option<Code> {
         Response::Describe(response) => response.error_code,
         Response::DescribeConsumer(response) => response.error_code,
         Response::Delete(response) => response.error_code,
+        Response::Marked(code) => *code,
         Response::List(response) => response.error_code,
     })
 }

@@ -147,7 +147,7 @@ impl Run {
 
     fn disturb(&mut self) {
         let topic = *TOPICS.choose(&mut self.random).unwrap();
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..14) {
             0 if self.rig.image.topic(topic).is_some() => self.rig.delete(topic),
             0 | 1 => self.rig.create(topic, self.random.random_range(1..8)),
             2 => self.rig.fail_over(),
@@ -162,6 +162,17 @@ impl Run {
                 let version = self.random.random_range(0..=6);
                 self.send(version, Describe(group()));
                 self.send(version % 2, DescribeConsumer(group()));
+            }
+            9 => {
+                let (producer, offset) = (self.random.random_range(0..2), self.random.random());
+                self.send(
+                    3,
+                    transactions::within(producer, commit("", -1, topic, 0, offset)),
+                );
+            }
+            10 => {
+                let (producer, commits) = (self.random.random_range(0..2), self.random.random());
+                self.send(0, transactions::mark(producer, commits));
             }
             8 => self.rig.wait(self.random.random_range(0..50_000)),
             _ => self.rig.wait(self.random.random_range(0..3000)),
@@ -189,12 +200,13 @@ impl Run {
         assert!(live.keys().eq(replayed.keys()));
         for (live, replayed) in live.values().zip(replayed.values()) {
             let [ours, theirs] = [live, replayed].map(|group| {
-                let topics = group.offsets.0.iter();
+                let topics = group.offsets.stable.iter();
                 let all = topics.flat_map(|(name, all)| all.iter().map(move |one| (name, one)));
                 all.map(|(name, (index, one))| (name, index, one.encode()))
                     .collect::<Vec<_>>()
             });
             assert_eq!(ours, theirs);
+            assert_eq!(live.offsets.pending, replayed.offsets.pending);
             match (&live.membership, &replayed.membership) {
                 (Membership::Consumer(live), Membership::Consumer(replayed)) => {
                     assert_eq!(live.durable(), replayed.durable());
@@ -273,15 +285,20 @@ fn any_history_replays_keeps_one_owner_and_ends_with_nothing() {
                 run.check_replay();
             }
         }
+        for producer in 0..2 {
+            run.send(0, transactions::mark(producer, false));
+        }
         run.settle();
         run.rig.wait(200_000);
         assert_eq!(run.rig.coordinator.deadline(), None);
-        // Every key that was ever written has been deleted.
+        // Every key that was written outside a transaction has been deleted.
         let last: BTreeMap<_, _> = run
             .rig
             .log
             .iter()
-            .map(|one| (&one.key, &one.value))
+            .enumerate()
+            .filter(|(at, _)| !run.rig.producers.contains_key(at))
+            .map(|(_, one)| (&one.key, &one.value))
             .collect();
         assert!(last.values().all(|value| value.is_none()));
         states = run.states;

@@ -18,7 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use penstock_check::{Commit, CommitOutcome, Tenure};
 
 use super::{Group, HEARTBEAT, OFFSETS, PARTITIONS, Protocol, SESSION, TOPIC};
-use crate::group::{Client, Request, Response};
+use crate::group::{Asked, Client, Request, Response};
 use crate::metadata::NodeId;
 use crate::replication::Lane;
 use crate::simulation::cluster::Cluster;
@@ -348,7 +348,15 @@ impl Member {
             });
             let serving = cluster.partitions(node).expect("it handles the request");
             let coordinators = serving.coordinators().expect("the plan has groups");
-            coordinators.submit(partition_id(OFFSETS), &Client::default(), request, respond);
+            let (client, (version, request)) = (Client::default(), request);
+            let asked = Asked {
+                client,
+                version,
+                request,
+            };
+            coordinators
+                .groups
+                .submit(partition_id(OFFSETS), asked, respond);
         };
         match self.cluster.transit(address, node, Lane::Live) {
             (delay, true) => self.cluster.after(delay, move |cluster| {

@@ -40,6 +40,14 @@ pub fn sample(api: ApiKey, version: i16, seed: u64) -> Sample {
         ApiKey::CreateTopics => source.encode(create_topics),
         ApiKey::DeleteTopics => source.encode(delete_topics),
         ApiKey::InitProducerId => source.encode(init_producer_id),
+        ApiKey::AddPartitionsToTxn => source.encode(transactions::add_partitions),
+        ApiKey::AddOffsetsToTxn => source.encode(transactions::add_offsets),
+        ApiKey::EndTxn => source.encode(transactions::end),
+        ApiKey::TxnOffsetCommit => source.encode(transactions::offset_commit),
+        ApiKey::WriteTxnMarkers => source.encode(transactions::write_markers),
+        ApiKey::DescribeProducers => source.encode(transactions::describe_producers),
+        ApiKey::DescribeTransactions => source.encode(transactions::describe),
+        ApiKey::ListTransactions => source.encode(transactions::list),
         ApiKey::DescribeConfigs => source.encode(describe_configs),
         ApiKey::DescribeCluster => source.encode(describe_cluster),
         ApiKey::FindCoordinator => source.encode(groups::find_coordinator),
@@ -80,6 +88,7 @@ macro_rules! message {
 
 // After the macro, which it uses.
 mod groups;
+mod transactions;
 
 impl Source {
     fn encode<R: Request>(mut self, build: fn(&mut Source) -> R) -> Sample {

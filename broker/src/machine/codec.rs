@@ -10,7 +10,7 @@ use super::RecordError;
 
 type Result<T> = std::result::Result<T, RecordError>;
 
-pub(in crate::group) struct Writer {
+pub(crate) struct Writer {
     bytes: Vec<u8>,
     flexible: bool,
 }
@@ -28,6 +28,10 @@ impl Writer {
     }
 
     pub fn i8(&mut self, value: i8) {
+        self.bytes.extend(value.to_be_bytes());
+    }
+
+    pub fn i16(&mut self, value: i16) {
         self.bytes.extend(value.to_be_bytes());
     }
 
@@ -94,13 +98,21 @@ impl Writer {
             flexible: true,
         };
         write(&mut field);
-        self.bytes.extend([1, 0]);
-        self.varint(field.bytes.len());
-        self.bytes.append(&mut field.bytes);
+        self.end_with_tags(&[(0, field.bytes)]);
+    }
+
+    /// Ends a flexible structure with its tagged fields, which must be in order.
+    pub fn end_with_tags(&mut self, fields: &[(usize, Vec<u8>)]) {
+        self.varint(fields.len());
+        for (tag, bytes) in fields {
+            self.varint(*tag);
+            self.varint(bytes.len());
+            self.bytes.extend(bytes);
+        }
     }
 }
 
-pub(in crate::group) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     rest: &'a [u8],
     flexible: bool,
 }
@@ -211,14 +223,26 @@ impl<'a> Reader<'a> {
     /// Ends a structure, and returns its field of tag 0 if it has one.
     pub fn end(&mut self) -> Result<Option<Reader<'a>>> {
         let mut first = None;
+        self.end_with_tags(|tag, field| {
+            if tag == 0 {
+                first = Some(field);
+            }
+            Ok(())
+        })?;
+        Ok(first)
+    }
+
+    /// Ends a structure, and passes on each of its tagged fields.
+    pub fn end_with_tags(
+        &mut self,
+        mut field: impl FnMut(usize, Reader<'a>) -> Result<()>,
+    ) -> Result<()> {
         let fields = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..fields {
             let (tag, size) = (self.varint()?, self.varint()?);
             let (rest, flexible) = (self.take(size)?, true);
-            if tag == 0 {
-                first = Some(Reader { rest, flexible });
-            }
+            field(tag, Reader { rest, flexible })?;
         }
-        Ok(first)
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Timers<K> {
+pub(crate) struct Timers<K> {
     by_key: BTreeMap<K, Duration>,
     by_time: BTreeSet<(Duration, K)>,
 }

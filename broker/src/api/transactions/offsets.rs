@@ -1,0 +1,92 @@
+//! TxnOffsetCommit. Group coordinators know it in the layout of OffsetCommit.
+
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+};
+
+use super::{mismatched, refusal_code};
+use crate::api::find_coordinator::locate;
+use crate::context::Context;
+use crate::coordinator::Claim;
+use crate::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
+use crate::machine::Producer;
+
+const FIRST_ABORTABLE_VERSION: i16 = 4;
+const FIRST_ADDING_VERSION: i16 = 5;
+
+pub(super) async fn commit(
+    context: &Context,
+    version: i16,
+    request: TxnOffsetCommitRequest,
+) -> TxnOffsetCommitResponse {
+    let claim = Claim {
+        transactional_id: request.transactional_id.as_str().into(),
+        producer: Producer {
+            id: request.producer_id.0,
+            epoch: request.producer_epoch,
+        },
+        adds: version >= FIRST_ADDING_VERSION,
+    };
+    let place = locate(context, OFFSETS_TOPIC, &request.group_id);
+    let request = Request::CommitInTransaction(as_commit(request), claim.producer);
+    let response = match place {
+        Err(failure) => request.failure(version, failure.code()),
+        Ok((shard, id)) => {
+            let (ticket, response) = context.post.expect();
+            let asked = Asked {
+                client: Client::default(),
+                version,
+                request,
+            };
+            context.post.send(shard, move |owner| {
+                let replier = owner.clone();
+                let respond = Box::new(move |response| replier.post.answer(ticket, response));
+                let at = (&owner.partitions, id);
+                owner.coordinators.commit_offsets(at, claim, asked, respond);
+            });
+            response.await
+        }
+    };
+    let Response::Commit(response) = response else {
+        mismatched()
+    };
+    let topics = response.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|one| {
+            let code = refusal_code(one.error_code, version >= FIRST_ABORTABLE_VERSION);
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(one.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+fn as_commit(request: TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|one| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(one.partition_index)
+                .with_committed_offset(one.committed_offset)
+                .with_committed_leader_epoch(one.committed_leader_epoch)
+                .with_committed_metadata(one.committed_metadata)
+        });
+        OffsetCommitRequestTopic::default()
+            .with_name(topic.name)
+            .with_partitions(partitions.collect())
+    });
+    OffsetCommitRequest::default()
+        .with_group_id(request.group_id)
+        .with_generation_id_or_member_epoch(request.generation_id)
+        .with_member_id(request.member_id)
+        .with_group_instance_id(request.group_instance_id)
+        .with_topics(topics.collect())
+}
