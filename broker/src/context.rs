@@ -18,11 +18,11 @@ use uuid::Uuid;
 use crate::bell::Bell;
 use crate::config::Config;
 use crate::connection::{Budget, Connection};
-use crate::controller::ControllerHandle;
+use crate::controller::{ControllerHandle, QuorumState};
 use crate::coordinator::{Coordinators, Courier, Note};
 use crate::failure::Failure;
 use crate::mailbox::{Mailboxes, Post, ShardId};
-use crate::metadata::{Command, NodeId, Outcome};
+use crate::metadata::{Command, Image, NodeId, Outcome};
 use crate::partition::Partitions;
 use crate::peer::Links;
 use crate::view::View;
@@ -260,6 +260,41 @@ impl Context {
             }),
             None => self.coordinators.refuse(&note),
         }
+    }
+
+    /// Asks the quorum's leader how the quorum stands, after this change to its voters.
+    pub async fn consult(
+        &self,
+        change: Option<(NodeId, Uuid, bool)>,
+    ) -> Result<QuorumState, Failure> {
+        let ((ticket, answer), mailboxes) = (self.post.expect(), self.post.mailboxes.clone());
+        (self.node.controller).consult(change, move |done| mailboxes.answer(ticket, done));
+        answer
+            .await?
+            .map_err(|refusal| Failure::InvalidRequest(refusal.to_string()))
+    }
+
+    /// Waits for an image that has all that was committed before the call.
+    pub async fn catch_up(&self) -> Result<Arc<Image>, Failure> {
+        let version = self.consult(None).await?.version;
+        let caught_up = self.await_image(|image| image.version >= version);
+        let patience = Duration::from_secs(STUCK_AFTER_SECONDS);
+        compio::time::timeout(patience, caught_up)
+            .await
+            .map_err(|_| Failure::TimedOut)
+    }
+
+    /// Waits for an image that meets `condition`, and that every shard has.
+    pub async fn await_image(&self, condition: impl Fn(&Image) -> bool) -> Arc<Image> {
+        let mut image = self.view().image.clone();
+        while !condition(&image) {
+            self.settling.listen().await;
+            image = self.view().image.clone();
+        }
+        while self.settled.get() < image.version {
+            self.settling.listen().await;
+        }
+        image
     }
 
     /// Logs something that a client did wrong.

@@ -8,7 +8,7 @@ use penstock_engine::format::BatchError;
 use penstock_engine::{AppendError, ProducerError};
 
 use crate::controller::ControllerError;
-use crate::metadata::Refusal;
+use crate::metadata::{NodeId, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Failure {
@@ -84,6 +84,12 @@ pub(crate) enum Failure {
     DeletionDisabled,
     #[error("{0}")]
     Controller(String),
+    #[error("Node {0} is already a voter.")]
+    DuplicateVoter(NodeId),
+    #[error("No voter has node id {0} and this directory id.")]
+    VoterNotFound(NodeId),
+    #[error("The request is for another cluster than this one, {0}.")]
+    OtherCluster(String),
     #[error("no producer id can be allocated now")]
     NoProducerIds,
     #[error("{0}")]
@@ -132,6 +138,9 @@ impl Failure {
             Failure::InvalidRequest(_) => Code::InvalidRequest,
             Failure::TooMuchAtOnce => Code::PolicyViolation,
             Failure::DeletionDisabled => Code::TopicDeletionDisabled,
+            Failure::DuplicateVoter(_) => Code::DuplicateVoter,
+            Failure::VoterNotFound(_) => Code::VoterNotFound,
+            Failure::OtherCluster(_) => Code::InconsistentClusterId,
             Failure::NoProducerIds => Code::CoordinatorLoadInProgress,
             Failure::Unsupported(_) => Code::UnsupportedVersion,
             Failure::MismatchedEndpoint => Code::MismatchedEndpointType,
@@ -191,6 +200,16 @@ fn refusal_code(refusal: &Refusal) -> Code {
         Refusal::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
         Refusal::TooManyPartitions { .. } => Code::PolicyViolation,
         Refusal::UnknownTopicId => Code::UnknownTopicId,
+        Refusal::UnknownPartition => Code::UnknownTopicOrPartition,
+        Refusal::NotAnIncrease { .. } => Code::InvalidPartitions,
+        Refusal::UnknownBroker(_) => Code::BrokerIdNotRegistered,
+        Refusal::BrokerInUse(..) => Code::InvalidRequest,
+        Refusal::Overtaken => Code::RequestTimedOut,
+        Refusal::ElectionNotNeeded => Code::ElectionNotNeeded,
+        Refusal::NoPreferredLeader => Code::PreferredLeaderNotAvailable,
+        Refusal::NoCandidate => Code::EligibleLeadersNotAvailable,
+        Refusal::NoReassignment => Code::NoReassignmentInProgress,
+        Refusal::Resized { .. } => Code::InvalidReplicationFactor,
     }
 }
 

@@ -11,13 +11,12 @@ use uuid::Uuid;
 
 use crate::config::{Config, TopicConfig};
 use crate::failure::Failure;
-use crate::group::OFFSETS_TOPIC;
 use crate::mailbox::ShardId;
-use crate::metadata::{Image, NodeId, PartitionId, Topic};
+use crate::metadata::{Image, NodeId, PartitionId, Topic, is_internal};
 
 pub(crate) struct Route {
     pub topic: Arc<Topic>,
-    /// An error if this release can't honour the settings that the topic was created with.
+    /// An error if this release can't honour the topic's settings.
     pub config: Result<TopicConfig, String>,
     /// Indexed by partition number. `None` where this node has no replica.
     pub owners: Vec<Option<ShardId>>,
@@ -67,6 +66,21 @@ impl View {
             .ok_or(Failure::UnknownTopicId)
     }
 
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.by_id.values().map(|route| &**route)
+    }
+
+    /// Whether `image` takes away a replica that `me` has in this view.
+    pub fn loses_replicas(&self, me: NodeId, image: &Image) -> bool {
+        self.routes()
+            .any(|route| match image.topic_by_id(route.topic.id) {
+                None => true,
+                Some(topic) if Arc::ptr_eq(topic, &route.topic) => false,
+                Some(topic) => (route.owners.iter().zip(&topic.partitions))
+                    .any(|(owner, partition)| owner.is_some() && !partition.replicas.contains(&me)),
+            })
+    }
+
     /// The routes that `earlier` lacks or has otherwise, or all if a broker has changed.
     pub fn changed_since<'a>(&'a self, earlier: &'a View) -> impl Iterator<Item = &'a Route> {
         let same_brokers = self.image.brokers == earlier.image.brokers;
@@ -83,7 +97,7 @@ impl View {
             .map(|(_, route)| &**route)
     }
 
-    /// The view of a later image. Partitions stay where they are, and each new one goes to the
+    /// The view of a later image. Replicas stay where they are, and each new one goes to the
     /// shard that has fewest.
     pub fn advance(&self, image: Arc<Image>, config: &Config, shards: usize) -> View {
         let mut loads = vec![0usize; shards];
@@ -99,21 +113,23 @@ impl View {
             ShardId(shard)
         };
 
+        let me = NodeId(config.node_id);
+        let same_defaults = image.cluster_configs == self.image.cluster_configs
+            && image.broker_configs.get(&me) == self.image.broker_configs.get(&me);
+        let config = live_config(config, &image);
         let mut next = View {
             image: image.clone(),
             ..View::default()
         };
         for topic in image.topics() {
             let route = match self.by_id.get(&topic.id) {
-                Some(old) if Arc::ptr_eq(&old.topic, topic) => old.clone(),
+                Some(old) if same_defaults && Arc::ptr_eq(&old.topic, topic) => old.clone(),
                 old => {
-                    let mut owners = old.map(|old| old.owners.clone()).unwrap_or_default();
-                    let added = topic.partitions[owners.len()..].iter();
-                    owners.extend(added.map(|partition| {
-                        partition
-                            .replicas
-                            .contains(&NodeId(config.node_id))
-                            .then(&mut least_loaded)
+                    let owners = topic.partitions.iter().enumerate();
+                    let owners = Vec::from_iter(owners.map(|(index, partition)| {
+                        let owner = old.and_then(|old| *old.owners.get(index)?);
+                        let is_here = partition.replicas.contains(&me);
+                        is_here.then(|| owner.unwrap_or_else(&mut least_loaded))
                     }));
                     let config = config
                         .topic(&topic.configs)
@@ -133,9 +149,15 @@ impl View {
     }
 }
 
+/// A node's settings, under the live ones that `image` has for it.
+pub(crate) fn live_config(config: &Config, image: &Image) -> Config {
+    let own = image.broker_configs.get(&NodeId(config.node_id));
+    config.under(&image.cluster_configs, own)
+}
+
 /// Coordinators' records are synced, kept and given room, however their topic was created.
 fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
-    if &*topic.name != OFFSETS_TOPIC {
+    if !is_internal(&topic.name) {
         return config;
     }
     TopicConfig {

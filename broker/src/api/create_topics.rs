@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::metadata::{Command, Layout, NewTopic, NodeId, Outcome, Topic};
+use crate::view::live_config;
 
 /// Kafka's limit on the partitions that one request creates.
 pub(super) const MAX_PARTITIONS_AT_ONCE: usize = 10_000;
@@ -23,7 +24,8 @@ pub(super) async fn handle(
     context: &Context,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
-    let (config, view) = (context.config(), context.view());
+    let view = context.view();
+    let config = &live_config(context.config(), &view.image);
     let size = |topic: &CreatableTopic| match topic.num_partitions {
         DEFAULT if topic.assignments.is_empty() => config.num_partitions as usize,
         count => topic.assignments.len().max(count.max(1) as usize),

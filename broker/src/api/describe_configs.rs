@@ -1,4 +1,4 @@
-//! DescribeConfigs, for topics and for this broker.
+//! DescribeConfigs, for topics, this broker and the cluster's defaults.
 
 use std::collections::HashSet;
 
@@ -13,9 +13,10 @@ use crate::config::{Config, Described};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::metadata::{Topic, check_topic_name};
+use crate::view::live_config;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const TOPIC: i8 = 2;
+pub(super) const BROKER: i8 = 4;
 
 pub(super) fn handle(
     context: &Context,
@@ -23,6 +24,7 @@ pub(super) fn handle(
 ) -> DescribeConfigsResponse {
     // Each resource is answered once, or a small request could ask for a vast reply.
     let mut seen = HashSet::new();
+    let config = live_config(context.config(), &context.view().image);
     let resources = request
         .resources
         .iter()
@@ -35,7 +37,7 @@ pub(super) fn handle(
         let is_asked = |setting: &Described| {
             keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name)
         };
-        match settings(context, resource) {
+        match settings(context, &config, resource) {
             Ok(settings) => {
                 let configs = settings
                     .into_iter()
@@ -53,20 +55,16 @@ pub(super) fn handle(
 
 fn settings(
     context: &Context,
+    config: &Config,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Failure> {
-    let (config, name, id) = (
-        context.config(),
-        resource.resource_name.as_str(),
-        context.node.id,
-    );
+    let (name, id) = (resource.resource_name.as_str(), context.node.id);
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;
             Ok(topic_settings(config, &context.view().route(name)?.topic))
         }
-        // The empty name asks for the cluster's live defaults, and there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name.is_empty() => Ok(config.describe_cluster()),
         BROKER if name == id.to_string() => Ok(config.describe_broker()),
         BROKER => Err(Failure::InvalidRequest(format!(
             "This is broker {id}, not {name}."

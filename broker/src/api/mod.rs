@@ -4,6 +4,7 @@
 //! to the disk. Any other request waits for the replies before it, and holds up those after it, so
 //! a connection sees its requests take effect in order, as it does with Kafka.
 
+mod admin;
 mod api_versions;
 mod create_topics;
 mod delete_topics;
@@ -178,6 +179,7 @@ impl Requests {
                 &find_coordinator::handle(context, connection, version, decode(head, body)?).await,
             ),
             api if transactions::serves(api) => transactions::handle(context, head, body).await?,
+            api if admin::serves(api) => admin::handle(context, head, body).await?,
             // The rest, from JoinGroup to DeleteGroups, are for a group's coordinator.
             _ => {
                 let client = Client {

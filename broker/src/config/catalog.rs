@@ -1,12 +1,13 @@
 //! Every setting, declared once. Validation, DescribeConfigs and the tables of
 //! `docs/configuration.md` all come from here.
 //!
-//! A setting is read at the start; one with a topic key is read again for each topic. None
-//! changes while the broker runs, and none holds a secret.
+//! A setting is read at the start, unless it has a topic key or another `timing`: those also change
+//! while the broker runs. None holds a secret.
 
 use super::setting::{
-    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Short, Text},
+    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Replicas, Short, Text},
     Name, Setting,
+    Timing::{LiveForCluster, OnlyLive},
 };
 
 const UNLIMITED: &str = "9223372036854775807";
@@ -44,6 +45,9 @@ settings! {
     QUORUM_BOOTSTRAP("controller.quorum.bootstrap.servers", List):
         "Where a running quorum is, as `host:port`, if the voters aren't listed. Naming only this \
          node's controller listener starts one.";
+    AUTO_JOIN("controller.quorum.auto.join.enable", Bool).default("true"):
+        "Whether a controller that finds the quorum by its bootstrap servers becomes a voter by \
+         itself. If not, it observes until it is added.";
     HEARTBEAT("broker.heartbeat.interval.ms", int(10)).default("250"):
         "How often a broker tells the quorum that it is alive.";
     SESSION("broker.session.timeout.ms", int(100)).default("2000"):
@@ -62,6 +66,14 @@ settings! {
          buffer they arrived in.";
     CATCH_UP_RATE("replica.catch.up.bytes.per.second", Long(1)).default(UNLIMITED):
         "The most that this broker sends to followers that are catching up.";
+    LEADER_RATE("leader.replication.throttled.rate", Long(1)).timing(OnlyLive).default(UNLIMITED):
+        "Bytes a second that this broker's throttled leaders send to followers out of sync.";
+    FOLLOWER_RATE("follower.replication.throttled.rate", Long(1)).timing(OnlyLive)
+        .default(UNLIMITED):
+        "Bytes a second that this broker's throttled followers are sent while out of sync.";
+    FOLDER_RATE("replica.alter.log.dirs.io.max.bytes.per.second", Long(1)).timing(OnlyLive)
+        .default(UNLIMITED):
+        "No effect: replicas don't move between a broker's folders.";
 
     LISTENERS("listeners", List).default("PLAINTEXT://127.0.0.1:9092"):
         "The addresses to serve, as `NAME://host:port`. An empty host means every interface, and \
@@ -257,7 +269,8 @@ settings! {
     TIMESTAMP_AFTER("log.message.timestamp.after.max.ms", Long(0))
         .topic("message.timestamp.after.max.ms").default("3600000"):
         "How far a producer's timestamp may be ahead of the broker's clock.";
-    MIN_INSYNC("min.insync.replicas", int(1)).topic("min.insync.replicas").default("1"):
+    MIN_INSYNC("min.insync.replicas", int(1)).topic("min.insync.replicas")
+        .timing(LiveForCluster).default("1"):
         "In-sync replicas that `acks=all` needs, up to the topic's replica count. Unset, it is 2 \
          from three replicas up.";
     UNCLEAN_ELECTION("unclean.leader.election.enable", Bool)
@@ -278,12 +291,12 @@ settings! {
         .default_only("the broker's message.max.decompressed.bytes limits every topic"):
         "A topic's own limit on decompressed size. The broker's limit always applies.";
 
-    LEADER_THROTTLE("leader.replication.throttled.replicas", List).topic_only()
-        .default("").no_effect():
-        "No effect: `replica.catch.up.bytes.per.second` limits all catching up.";
-    FOLLOWER_THROTTLE("follower.replication.throttled.replicas", List).topic_only()
-        .default("").no_effect():
-        "No effect: `replica.catch.up.bytes.per.second` limits all catching up.";
+    LEADER_THROTTLE("leader.replication.throttled.replicas", Replicas).topic_only().default(""):
+        "The replicas that `leader.replication.throttled.rate` limits when they lead.";
+    FOLLOWER_THROTTLE("follower.replication.throttled.replicas", Replicas).topic_only()
+        .default(""):
+        "The replicas that `follower.replication.throttled.rate` limits when they follow.";
+
     INDEX_BYTES("log.index.size.max.bytes", int(4)).topic("segment.index.bytes")
         .default("10485760").no_effect():
         "No effect: an index grows with its segment.";

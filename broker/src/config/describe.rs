@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use super::{
     Config, catalog,
-    setting::{Name, Setting},
+    setting::{Name, Setting, Timing},
     topic::Layers,
-    values::number,
+    values::{Source, number},
 };
 
 // Kafka's `ConfigSource` ids.
 const TOPIC: i8 = 1;
-const STATIC_BROKER: i8 = 4;
 const DEFAULT: i8 = 5;
 
 /// A key, its value and its source.
@@ -49,11 +48,27 @@ impl Config {
             rows.extend(setting.names().map(|name| Described {
                 value: value.clone().and_then(|value| in_unit(name, value)),
                 kind: setting.kind_of(name).id(),
-                read_only: true,
+                read_only: setting.timing == Timing::AtStart || setting.broker != Some(name.key),
                 ..row(&layers, setting, name.key)
             }));
         }
         rows
+    }
+
+    /// The live defaults of every broker.
+    pub(crate) fn describe_cluster(&self) -> Vec<Described> {
+        let (layers, source) = (Layers::new(&self.values), Source::LiveCluster);
+        let described = |setting: &&Setting| {
+            let key = setting.broker?;
+            let value = Some(self.values.live.get(&(key, source))?.clone());
+            Some(Described {
+                synonyms: vec![(key, value.clone(), source as i8)],
+                value,
+                source: source as i8,
+                ..row(&layers, setting, key)
+            })
+        };
+        catalog::ALL.iter().filter_map(described).collect()
     }
 
     /// A topic's settings. Overrides that [`Config::topic`] refuses are left out.
@@ -71,8 +86,9 @@ fn row(layers: &Layers<'_>, setting: &Setting, name: &'static str) -> Described 
     let own = layers
         .own(setting)
         .map(|value| (name, Some(value.clone()), TOPIC));
-    let broker = layers.broker.given_names(setting);
-    let broker = broker.map(|(name, value)| (name.key, Some(value.to_owned()), STATIC_BROKER));
+    let broker = layers.broker.sourced(setting);
+    let broker =
+        broker.map(|(name, value, source)| (name.key, Some(value.to_owned()), source as i8));
     let default = setting.broker.zip(layers.default(setting));
     let default = default.map(|(key, value)| (key, Some(value), DEFAULT));
     let synonyms: Vec<Synonym> = own.into_iter().chain(broker).chain(default).collect();

@@ -174,7 +174,6 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
 pub(super) fn no_effect(key: &str) -> String {
     let note = match key {
         "zookeeper.connect" => ": controller.quorum.voters says where the quorum is",
-        "controller.quorum.auto.join.enable" => ": a controller always joins the voters",
         "metadata.log.dir" => ": metadata is kept in the data folder",
         _ => "",
     };

@@ -11,11 +11,13 @@ mod error;
 mod foreign;
 mod group;
 mod listeners;
+mod live;
 mod properties;
 mod quorum;
 mod setting;
 mod sources;
 mod spelling;
+mod throttle;
 mod topic;
 mod transaction;
 mod values;
@@ -33,7 +35,9 @@ pub(crate) use self::{
     describe::Described,
     group::{Assignor, GroupSettings},
     listeners::Listener,
+    live::{Edit, EditError, Scope},
     quorum::{Address, QuorumConfig},
+    throttle::{Side, Throttled},
     topic::TopicConfig,
     transaction::TransactionSettings,
 };

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    catalog::{HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS},
+    catalog::{AUTO_JOIN, HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS},
     error::{ConfigError, quote},
     listeners::{Listener, Listeners, address, is_localhost, is_wildcard},
     setting::Setting,
@@ -36,6 +36,8 @@ impl fmt::Display for Address {
 pub(crate) struct QuorumConfig {
     /// Whether this node has the controller role, and so votes.
     pub votes: bool,
+    /// Whether a controller asks to be a voter when it joins, rather than wait to be added.
+    pub asks_to_vote: bool,
     /// `None` on a lone node, and on one that doesn't vote.
     pub listener: Option<Listener>,
     /// `controller.quorum.voters`, by node id.
@@ -122,6 +124,7 @@ pub(super) fn resolve(
     let (heartbeat_interval, session_timeout) = session(values)?;
     Ok(QuorumConfig {
         votes,
+        asks_to_vote: !voters.is_empty() || values.text(AUTO_JOIN) == "true",
         listener,
         voters,
         seeds,

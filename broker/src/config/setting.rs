@@ -1,6 +1,6 @@
 //! What a setting's declaration holds, and how a value is checked against it.
 
-use super::error::quote;
+use super::{error::quote, throttle::Throttled};
 
 /// The values that a setting takes.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,8 @@ pub(super) enum Kind {
     Choices(&'static [&'static str]),
     /// Comma-separated names or addresses.
     List,
+    /// `*`, or comma-separated `partition:broker` pairs.
+    Replicas,
     /// Comma-separated paths, in which `#` is an ordinary character.
     Paths,
     /// Free text, in which `#` is an ordinary character.
@@ -36,7 +38,7 @@ impl Kind {
             Kind::Short(_) => 4,
             Kind::Long(_) => 5,
             Kind::Ratio => 6,
-            Kind::Choices(_) | Kind::List | Kind::Paths => 7,
+            Kind::Choices(_) | Kind::List | Kind::Replicas | Kind::Paths => 7,
         }
     }
 
@@ -58,6 +60,7 @@ impl Kind {
             (Kind::Choice(words), _) => words.join(" or "),
             (Kind::Choices(words), _) => format!("a list of {}", words.join(" and ")),
             (Kind::List, _) => "a comma-separated list".to_owned(),
+            (Kind::Replicas, _) => "* or a list of partition:broker".to_owned(),
             (Kind::Paths, _) => "a comma-separated list of folders".to_owned(),
             _ => "text".to_owned(),
         }
@@ -97,6 +100,7 @@ impl Kind {
                 Some(chosen.collect::<Vec<_>>().join(","))
             }
             Kind::List | Kind::Paths => Some(items(value).collect::<Vec<_>>().join(",")),
+            Kind::Replicas => Throttled::parse(value).and(Kind::List.normalize(value)),
             Kind::Text => Some(value.to_owned()),
         }
     }
@@ -127,6 +131,18 @@ pub(super) enum Support {
     DefaultOnly(&'static str),
 }
 
+/// When a setting's broker key can be given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Timing {
+    AtStart,
+    /// At the start, and live for one broker or for all.
+    Live,
+    /// At the start, and live for all brokers together.
+    LiveForCluster,
+    /// Live, and not at the start.
+    OnlyLive,
+}
+
 /// The one declaration of a setting.
 #[derive(Debug)]
 pub(super) struct Setting {
@@ -139,6 +155,7 @@ pub(super) struct Setting {
     pub kind: Kind,
     pub default: Option<&'static str>,
     pub support: Support,
+    pub timing: Timing,
     pub help: &'static str,
 }
 
@@ -151,6 +168,7 @@ impl Setting {
             kind,
             default: None,
             support: Support::Full,
+            timing: Timing::AtStart,
             help,
         }
     }
@@ -166,11 +184,17 @@ impl Setting {
         Self { fallbacks, ..self }
     }
 
+    /// Gives it a topic key. Such a setting is live, since topics follow theirs as they change.
     pub const fn topic(self, key: &'static str) -> Self {
         Self {
             topic: Some(key),
+            timing: Timing::Live,
             ..self
         }
+    }
+
+    pub const fn timing(self, timing: Timing) -> Self {
+        Self { timing, ..self }
     }
 
     /// Makes the declared key a topic's, with none for the broker.

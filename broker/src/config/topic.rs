@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Config,
+    Config, Throttled,
     catalog::{self, FLUSH_MESSAGES, FLUSH_MS, FLUSH_SCHEDULER},
     error::{ConfigError, quote},
     setting::Setting,
@@ -29,6 +29,8 @@ pub(crate) struct TopicConfig {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub unclean_election: bool,
+    pub leader_throttled: Throttled,
+    pub follower_throttled: Throttled,
     /// Whether its writes go on when clients' are refused for lack of room. No setting gives this.
     pub uses_reserve: bool,
 }
@@ -133,6 +135,9 @@ impl<'a> Layers<'a> {
             log_append_time: text(catalog::TIMESTAMP_TYPE) == "LogAppendTime",
             timestamp_before_max_ms: value(catalog::TIMESTAMP_BEFORE),
             timestamp_after_max_ms: value(catalog::TIMESTAMP_AFTER),
+            leader_throttled: Throttled::parse(&text(catalog::LEADER_THROTTLE)).unwrap_or_default(),
+            follower_throttled: Throttled::parse(&text(catalog::FOLLOWER_THROTTLE))
+                .unwrap_or_default(),
             uses_reserve: false,
             unclean_election: text(catalog::UNCLEAN_ELECTION) == "true",
         }
@@ -154,7 +159,7 @@ impl Config {
     }
 }
 
-fn unknown(key: &str) -> ConfigError {
+pub(super) fn unknown(key: &str) -> ConfigError {
     let keys: Vec<_> = catalog::ALL
         .iter()
         .filter_map(|setting| setting.topic)

@@ -8,12 +8,23 @@ use super::{
     catalog,
     error::{ConfigError, Origin},
     foreign,
-    setting::{Kind, Name, Setting, Support, items},
+    setting::{Kind, Name, Setting, Support, Timing, items},
     sources::Entry,
 };
 
+/// Where a value was given, the strongest first, with Kafka's `ConfigSource` id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Source {
+    LiveBroker = 2,
+    LiveCluster = 3,
+    Start = 4,
+}
+
 #[derive(Clone, Debug, Default)]
-pub(super) struct Values(BTreeMap<&'static str, (String, Origin)>);
+pub(super) struct Values {
+    at_start: BTreeMap<&'static str, (String, Origin)>,
+    pub live: BTreeMap<(&'static str, Source), String>,
+}
 
 impl Values {
     /// Checks and keeps one entry. Returns a warning about it, or why it is refused.
@@ -29,6 +40,11 @@ impl Values {
             return Ok(None);
         }
         let value = setting.check(name, value)?;
+        if setting.timing == Timing::OnlyLive {
+            return Ok(Some(format!(
+                "{key} has no effect here: it is set while the cluster runs"
+            )));
+        }
         if value.is_empty() {
             return match setting.default {
                 Some(_) => Err(format!(
@@ -50,15 +66,24 @@ impl Values {
             let quoted = value.starts_with(['"', '\'', '“', '‘']);
             quoted.then(|| format!("the quotes in {key} are part of its value"))
         };
-        self.0.insert(key, (value, entry.origin.clone()));
+        self.at_start.insert(key, (value, entry.origin.clone()));
         Ok(warning)
     }
 
     /// The keys that were given for a setting, the strongest first, with their own values.
     pub fn given_names(&self, setting: &Setting) -> impl Iterator<Item = (Name, &str)> {
-        setting
-            .names()
-            .filter_map(|name| Some((name, self.0.get(name.key)?.0.as_str())))
+        self.sourced(setting).map(|(name, value, _)| (name, value))
+    }
+
+    /// The same, and where each was given.
+    pub fn sourced(&self, setting: &Setting) -> impl Iterator<Item = (Name, &str, Source)> {
+        setting.names().flat_map(move |name| {
+            let live = (name.key, Source::LiveBroker)..=(name.key, Source::LiveCluster);
+            let live = (self.live.range(live)).map(|((_, source), value)| (value, *source));
+            let at_start = (self.at_start.get(name.key)).map(|(value, _)| (value, Source::Start));
+            live.chain(at_start)
+                .map(move |(value, source)| (name, value.as_str(), source))
+        })
     }
 
     /// The value that was given, in the setting's own unit.
@@ -109,7 +134,7 @@ impl Values {
     pub fn about(&self, setting: &Setting, text: impl Display) -> String {
         match setting
             .names()
-            .find_map(|name| self.0.get_key_value(name.key))
+            .find_map(|name| self.at_start.get_key_value(name.key))
         {
             Some((key, (_, origin))) => format!("{origin}: {key} {text}"),
             None => format!("{} {text}", setting.broker.unwrap_or_default()),

@@ -23,7 +23,7 @@ use super::{
     node::{Node, QUORUM_TIMEOUT},
     route::NoStatus,
     voter::{Voter, failed},
-    wire::{Answer, Question, Refusal, Status},
+    wire::{Answer, Applicant, Question, Refusal, Status},
 };
 use crate::{
     config::Address,
@@ -39,7 +39,7 @@ type Survey = Vec<(Address, Result<Status, NoStatus>)>;
 
 impl Node {
     /// Returns once this node's image has all that was committed before the call, and, if the node
-    /// is a controller, once it votes.
+    /// is a controller, once it votes or has been told to observe.
     pub(super) async fn join(&self) -> Result<(), ControllerError> {
         if let Some(voter) = &self.voter {
             if self.settings.seeds.is_empty() && self.status(voter).is_empty {
@@ -67,7 +67,11 @@ impl Node {
     ) -> Result<(), ControllerError> {
         loop {
             let leader = self.leader().await;
-            let controller = self.voter.as_ref().map(|_| (self.id, self.address.clone()));
+            let controller = self.voter.as_ref().map(|_| Applicant {
+                id: self.id,
+                address: self.address.clone(),
+                asks_to_vote: self.settings.asks_to_vote,
+            });
             let answer = tokio::select! {
                 answer = self.ask(&leader, Question::Join(controller), 2 * QUORUM_TIMEOUT) => answer,
                 () = self.replacement_of(&leader) => continue,

@@ -6,7 +6,8 @@
 //! registration last, which leaves room to start and to delete.
 //!
 //! A controller becomes a learner first, and a voter once it has caught up. It then takes the
-//! place of any earlier voter with its node id, unless that one still answers.
+//! place of any earlier voter with its node id, unless that one still answers. One that was
+//! removed from the voters, or doesn't ask to be one, stays a learner.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,7 +27,7 @@ use super::{
     node::Node,
     types::{Proposal, VoterId},
     voter::Voter,
-    wire::{self, Answer, Fate, Refusal},
+    wire::{self, Answer, Applicant, Fate, Refusal},
 };
 use crate::{config::Address, metadata::Command};
 
@@ -123,22 +124,17 @@ impl Voter {
         }
     }
 
-    /// Takes `id` a step towards being a voter at `address`, and succeeds once it is one.
-    pub(super) async fn admit(
-        &self,
-        node: &Node,
-        id: VoterId,
-        address: Address,
-    ) -> Result<(), Refusal> {
-        let _one_at_a_time = self.admitting.lock().await;
+    /// Takes a controller a step towards its place in the quorum, and succeeds once it has that.
+    /// The caller holds `admitting`.
+    pub(super) async fn admit(&self, node: &Node, applicant: Applicant) -> Result<(), Refusal> {
+        let Applicant {
+            id,
+            address,
+            asks_to_vote,
+        } = applicant;
+        self.finish_change().await?;
         let now = self.metrics();
         let members = now.membership_config.membership();
-        if let [_, goal] = &members.get_joint_config()[..] {
-            // An earlier leader stopped halfway through a change.
-            self.change(ChangeMembers::ReplaceAllVoters(goal.clone()))
-                .await?;
-            return Err(Refusal::CatchingUp);
-        }
         let is_rival = |other: &VoterId| other.node == id.node && *other != id;
         for (rival, there) in self.voters().into_iter().filter(|(id, _)| is_rival(id)) {
             if node
@@ -158,7 +154,8 @@ impl Voter {
             self.change(ChangeMembers::SetNodes(BTreeMap::from([(id, address)])))
                 .await?;
         }
-        if members.voter_ids().any(|voter| voter == id) {
+        let observes = !asks_to_vote || node.holdings.image().dismissed.contains(&id.directory);
+        if observes || members.voter_ids().any(|voter| voter == id) {
             return Ok(());
         }
         let matched = now.replication.as_ref().and_then(|all| *all.get(&id)?);
@@ -172,7 +169,35 @@ impl Voter {
         Ok(())
     }
 
-    async fn change(&self, change: ChangeMembers<VoterId, Address>) -> Result<(), Refusal> {
+    /// Succeeds unless an earlier leader stopped halfway through a change, which it then finishes.
+    pub(super) async fn finish_change(&self) -> Result<(), Refusal> {
+        let members = self.metrics().membership_config;
+        if let [_, goal] = &members.membership().get_joint_config()[..] {
+            self.demote_all_but(goal.clone()).await?;
+            return Err(Refusal::CatchingUp);
+        }
+        Ok(())
+    }
+
+    /// A voter that loses its vote this way stays a learner. It may be a broker too, and need the
+    /// metadata.
+    pub(super) async fn demote_all_but(&self, voters: BTreeSet<VoterId>) -> Result<(), Refusal> {
+        self.propose(ChangeMembers::ReplaceAllVoters(voters), true)
+            .await
+    }
+
+    pub(super) async fn change(
+        &self,
+        change: ChangeMembers<VoterId, Address>,
+    ) -> Result<(), Refusal> {
+        self.propose(change, false).await
+    }
+
+    async fn propose(
+        &self,
+        change: ChangeMembers<VoterId, Address>,
+        keeps_learners: bool,
+    ) -> Result<(), Refusal> {
         if !self
             .log
             .make_room(RESERVE_BYTES / 256)
@@ -181,7 +206,7 @@ impl Voter {
         {
             return Err(Refusal::DiskFull);
         }
-        let changed = self.raft.change_membership(change, false).await;
+        let changed = self.raft.change_membership(change, keeps_learners).await;
         changed.map(drop).map_err(|_| Refusal::CatchingUp)
     }
 }
@@ -189,9 +214,12 @@ impl Voter {
 /// How much of the log's reserve must remain after `command`.
 fn room_to_leave(command: &Command) -> u64 {
     match command {
-        Command::CreateTopics { .. } => RESERVE_BYTES / 2,
+        Command::CreateTopics { .. } | Command::AddPartitions { .. } => RESERVE_BYTES / 2,
         Command::AllocateProducerIds => RESERVE_BYTES / 4,
-        Command::DeleteTopics(_) | Command::ChangePartitions { .. } => RESERVE_BYTES / 16,
+        Command::DeleteTopics(_)
+        | Command::ChangePartitions { .. }
+        | Command::AlterConfigs(_)
+        | Command::OrderPartitions(_) => RESERVE_BYTES / 16,
         _ => RESERVE_BYTES / 256,
     }
 }

@@ -8,6 +8,7 @@
 //! `docs/quorum.md` describes what an operator sees.
 
 // What the thread does.
+mod admin;
 mod heartbeat;
 mod join;
 mod leader;
@@ -46,8 +47,9 @@ use std::{
 
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+pub(crate) use self::admin::{Member, QuorumState};
 pub use self::recover::{Recovery, RecoveryError};
-use self::{heartbeat::Heartbeats, run::Parts, storage::Storage};
+use self::{admin::Errand, heartbeat::Heartbeats, run::Parts, storage::Storage};
 use crate::{
     config::{Config, Listener},
     data_dir::{DataDir, DataDirError},
@@ -211,6 +213,7 @@ impl ControllerHandle {
 }
 
 enum Message {
+    Errand(Errand),
     Heartbeats(Heartbeats),
     #[cfg(test)]
     Visit(tests::Visit),

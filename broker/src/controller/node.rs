@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -17,9 +17,12 @@ use super::{
     route::{Leader, Route},
     types::VoterId,
     voter::Voter,
-    wire::{Answer, Fate, Question, Refusal, Status},
+    wire::{Answer, Applicant, Fate, Question, Refusal, Status},
 };
-use crate::config::{Address, QuorumConfig};
+use crate::{
+    config::{Address, QuorumConfig},
+    metadata::NodeId,
+};
 
 /// How long a request waits for the quorum.
 pub(super) const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,6 +41,8 @@ pub(super) struct Node {
     pub events: mpsc::Sender<Event>,
     /// The version of the last image that `on_image` has had.
     pub published: watch::Sender<u64>,
+    /// When each broker's last heartbeat came here, and the version of its image.
+    pub heard: Mutex<BTreeMap<NodeId, (Instant, u64)>>,
 }
 
 impl Node {
@@ -90,6 +95,11 @@ impl Node {
                 Some(Err(refusal)) => Answer::Refused(refusal),
                 None => not_leader,
             },
+            Question::Petition(petition) => match self.in_time(self.judge(voter, petition)).await {
+                Some(Ok(verdict)) => Answer::Verdict(verdict),
+                Some(Err(refusal)) => Answer::Refused(refusal),
+                None => not_leader,
+            },
             Question::Fetch(version) => voter.fetch(&self.holdings, version).await,
             Question::Submit(commands) => {
                 let unknown = vec![Fate::Unknown; commands.len()];
@@ -104,6 +114,10 @@ impl Node {
                 epoch,
                 version,
             } => {
+                if self.holdings.image().brokers.contains_key(&node) {
+                    let mut heard = self.heard.lock().expect("no holder panics");
+                    heard.insert(node, (Instant::now(), version));
+                }
                 self.observe(Event::Heartbeat {
                     node,
                     epoch,
@@ -114,14 +128,11 @@ impl Node {
         }
     }
 
-    async fn welcome(
-        &self,
-        voter: &Voter,
-        controller: Option<(VoterId, Address)>,
-    ) -> Result<u64, Refusal> {
+    async fn welcome(&self, voter: &Voter, controller: Option<Applicant>) -> Result<u64, Refusal> {
         voter.barrier(&self.holdings).await?;
-        if let Some((id, address)) = controller {
-            voter.admit(self, id, address).await?;
+        if let Some(applicant) = controller {
+            let _one_at_a_time = voter.admitting.lock().await;
+            voter.admit(self, applicant).await?;
         }
         Ok(self.holdings.image().version)
     }

@@ -93,6 +93,7 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
         links: Default::default(),
         events,
         published: watch::Sender::new(0),
+        heard: Default::default(),
     });
     tokio::spawn(node.clone().keep_route());
     match (node.voter.clone(), listener) {
@@ -170,6 +171,7 @@ async fn serve(node: &Arc<Node>, mut inbox: mpsc::UnboundedReceiver<Message>) {
                 let _ = submissions.send(Submission { command, fate });
                 waiting.spawn(node.clone().conclude(decided, reply));
             }
+            Message::Errand(errand) => drop(waiting.spawn(errand(node.clone()))),
             Message::Heartbeats(_) if node.settings.is_lone() => {}
             Message::Heartbeats(wanted) => {
                 heartbeats.shutdown().await;

@@ -24,6 +24,7 @@ use tokio::{
 };
 
 use super::{
+    admin::{Petition, Verdict},
     machine::Meta,
     types::{Entry, Quorum, Vote, VoterId},
 };
@@ -68,8 +69,9 @@ pub(super) struct Lineage {
 pub(super) enum Question {
     Status,
     Raft(VoterId, RaftMessage),
-    /// Asks how far the log is committed. A controller also asks to be a voter at its address.
-    Join(Option<(VoterId, Address)>),
+    /// Asks how far the log is committed. A controller also asks to be a member.
+    Join(Option<Applicant>),
+    Petition(Petition),
     /// Waits a while for what is committed after this image version.
     Fetch(Option<u64>),
     Submit(Vec<Command>),
@@ -78,6 +80,13 @@ pub(super) enum Question {
         epoch: i64,
         version: u64,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Applicant {
+    pub id: VoterId,
+    pub address: Address,
+    pub asks_to_vote: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,6 +107,7 @@ pub(super) enum Answer {
     Transferred(TransferLeaderResponse<Quorum>),
     /// An image of this version is caught up.
     Joined(u64),
+    Verdict(Verdict),
     Entries(Vec<Entry>),
     Image(Arc<Image>),
     /// One for each command.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Broker, Image, NodeId, Outcome, Partition, PartitionChange, Registration, Standing, Topic,
-    Trust,
+    Broker, Image, NodeId, Outcome, Partition, PartitionChange, Refusal, Registration, Standing,
+    Topic, Trust,
 };
 
 /// How far epochs and producer ids jump when the quorum is rebuilt from a log that may be behind.
@@ -44,10 +44,35 @@ impl Image {
         };
         self.brokers.insert(new.node, broker);
         self.revise_all(|image, topic, partition| {
-            partition.min_isr = image.min_isr(&topic.configs, partition.replicas.len());
+            image.set_minimum(&topic.configs, partition);
             partition.withdraw(new.node, trust);
         });
+        self.grow_topics();
         Outcome::Registered { broker_epoch }
+    }
+
+    pub(super) fn unregister(&mut self, node: NodeId) -> Result<(), Refusal> {
+        let broker = self.brokers.get(&node);
+        if broker.ok_or(Refusal::UnknownBroker(node))?.standing == Standing::Active {
+            return Err(Refusal::BrokerInUse(node, "it is running".into()));
+        }
+        let mut held = self.topics().flat_map(|topic| {
+            let partitions = topic.partitions.iter().enumerate();
+            let own = partitions.filter(move |(_, partition)| partition.replicas.contains(&node));
+            own.map(move |(index, _)| (&topic.name, index))
+        });
+        if let Some((name, index)) = held.next() {
+            let count = held.count() + 1;
+            let reason =
+                format!("it has {count} replica(s), such as {name}-{index}; reassign them first");
+            return Err(Refusal::BrokerInUse(node, reason));
+        }
+        drop(held);
+        self.brokers.remove(&node);
+        self.broker_configs.remove(&node);
+        self.founders.remove(&node);
+        self.revise_all(|image, topic, partition| image.set_minimum(&topic.configs, partition));
+        Ok(())
     }
 
     /// Has no effect unless `epoch` is the broker's current one.
@@ -71,6 +96,9 @@ impl Image {
             Standing::Stopping if partition.isr == [node] => {}
             Standing::Stopping | Standing::Fenced => partition.withdraw(node, Trust::Whole),
         });
+        if standing == Standing::Active {
+            self.grow_topics();
+        }
     }
 
     pub(super) fn change_partitions(
@@ -121,26 +149,33 @@ impl Image {
             for node in partition.replicas.clone() {
                 partition.withdraw(node, Trust::Suspect);
             }
+            partition.former.clear();
             partition.leader_epoch.0 += RECOVERY_EPOCHS;
             partition.partition_epoch += RECOVERY_EPOCHS;
         });
     }
 
-    /// Revises every partition. A topic in which none changes stays shared with earlier images.
-    fn revise_all(&mut self, edit: impl Fn(&Image, &Topic, &mut Partition)) {
+    pub(super) fn revise_all(&mut self, edit: impl Fn(&Image, &Topic, &mut Partition)) {
         for topic in self.topics().cloned().collect::<Vec<_>>() {
-            let revise =
-                |old: &Partition| old.revised(&self.brokers, |new| edit(self, &topic, new));
-            let partitions: Vec<_> = topic.partitions.iter().map(revise).collect();
-            if partitions != topic.partitions {
-                let (name, configs) = (topic.name.clone(), topic.configs.clone());
-                self.put(Arc::new(Topic {
-                    id: topic.id,
-                    name,
-                    configs,
-                    partitions,
-                }));
-            }
+            self.revise(&topic, &edit);
+        }
+    }
+
+    /// Revises every partition of a topic. If none changes, it stays shared with earlier images.
+    pub(super) fn revise(
+        &mut self,
+        topic: &Topic,
+        mut edit: impl FnMut(&Image, &Topic, &mut Partition),
+    ) {
+        let revise = |old: &Partition| old.revised(&self.brokers, |new| edit(self, topic, new));
+        let partitions: Vec<_> = topic.partitions.iter().map(revise).collect();
+        if partitions != topic.partitions {
+            self.put(Arc::new(Topic {
+                name: topic.name.clone(),
+                configs: topic.configs.clone(),
+                partitions,
+                ..*topic
+            }));
         }
     }
 }

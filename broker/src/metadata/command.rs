@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Change, Endpoint, NodeId};
+use super::{Alteration, Change, Endpoint, NodeId, Order, PartitionId};
 
 /// A change to the metadata. It carries everything that is random or configured.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +46,30 @@ pub(crate) enum Command {
     DeleteTopics(Vec<Uuid>),
     /// Takes a block of producer ids that nobody has had.
     AllocateProducerIds,
+    AlterConfigs(Vec<Alteration>),
+    AddPartitions {
+        additions: Vec<Addition>,
+        max_partitions: usize,
+    },
+    /// An operator's orders, each carried out or refused in turn.
+    OrderPartitions(Vec<(PartitionId, Order)>),
+    /// Forgets a broker that has stopped and has no replicas.
+    UnregisterBroker(NodeId),
+    /// Says whether the controller with this folder is kept from becoming a voter when it joins.
+    SetDismissed {
+        directory_id: Uuid,
+        is_dismissed: bool,
+    },
+}
+
+/// More partitions for a topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Addition {
+    pub topic: Uuid,
+    /// How many it is to have in all.
+    pub count: i32,
+    /// The replicas of each new partition. `None` spreads them.
+    pub replicas: Option<Vec<Vec<NodeId>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,12 +149,12 @@ pub(crate) enum Outcome {
     NotRegistered,
     /// The image shows what came of it.
     Applied,
-    /// One result for each topic to create or delete, in the command's order.
+    /// One result for each item of the command, in its order.
     Topics(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),
 }
 
-/// Why a topic wasn't created or deleted. The text is meant for the client.
+/// Why an item of a command was refused. The text is meant for the client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub(crate) enum Refusal {
     /// Holds the name, or the id if that is what was taken.
@@ -155,4 +179,24 @@ pub(crate) enum Refusal {
     },
     #[error("No topic has this id.")]
     UnknownTopicId,
+    #[error("The topic has no partition with this number.")]
+    UnknownPartition,
+    #[error("The topic has {existing} partition(s), so {wanted} would not be an increase.")]
+    NotAnIncrease { existing: usize, wanted: i32 },
+    #[error("Broker {0} is not registered.")]
+    UnknownBroker(NodeId),
+    #[error("Broker {0} can't be unregistered: {1}.")]
+    BrokerInUse(NodeId, String),
+    #[error("The settings were changed by another request meanwhile.")]
+    Overtaken,
+    #[error("Leader election not needed for topic partition.")]
+    ElectionNotNeeded,
+    #[error("The preferred leader is not running and in sync.")]
+    NoPreferredLeader,
+    #[error("No running replica has reported a usable log.")]
+    NoCandidate,
+    #[error("No partition reassignment is in progress.")]
+    NoReassignment,
+    #[error("The replication factor would change from {from} to {to}, which was not allowed.")]
+    Resized { from: usize, to: usize },
 }

@@ -4,13 +4,13 @@ use penstock_engine::{LeaderEpoch, Offset};
 
 use super::*;
 
-const TOPIC: Uuid = Uuid::from_u128(1);
+pub(super) const TOPIC: Uuid = Uuid::from_u128(1);
 
 /// Three brokers, and a partition on all of them with a minimum ISR of 2.
-struct Cluster(Image);
+pub(super) struct Cluster(pub Image);
 
 impl Cluster {
-    fn new() -> Cluster {
+    pub fn new() -> Cluster {
         let mut cluster = Cluster(Image::default());
         (1..=3).for_each(|node| drop(cluster.register(node, |_| {})));
         let layout = Layout::Assigned(vec![(0, nodes(&[1, 2, 3]))]);
@@ -35,40 +35,40 @@ impl Cluster {
         cluster
     }
 
-    fn apply(&mut self, command: Command) -> Outcome {
+    pub fn apply(&mut self, command: Command) -> Outcome {
         self.0.apply(self.0.version + 1, &command)
     }
 
-    fn partition(&self) -> &Partition {
+    pub fn partition(&self) -> &Partition {
         &self.0.topic_by_id(TOPIC).unwrap().partitions[0]
     }
 
-    fn epoch(&self, node: i32) -> i64 {
+    pub fn epoch(&self, node: i32) -> i64 {
         self.0.brokers[&NodeId(node)].epoch
     }
 
-    fn trust(&self, node: i32) -> Option<Trust> {
+    pub fn trust(&self, node: i32) -> Option<Trust> {
         self.partition().eligible.get(&NodeId(node)).copied()
     }
 
-    fn elected(&self) -> Option<(i32, bool)> {
+    pub fn elected(&self) -> Option<(i32, bool)> {
         Some((self.partition().leader?.0, self.partition().may_have_lost))
     }
 
-    fn register(&mut self, node: i32, change: impl FnOnce(&mut Registration)) -> Outcome {
+    pub fn register(&mut self, node: i32, change: impl FnOnce(&mut Registration)) -> Outcome {
         let mut registration = Registration::after(&self.0, NodeId(node));
         change(&mut registration);
         self.apply(Command::RegisterBroker(registration))
     }
 
-    fn fence(&mut self, node: i32) {
+    pub fn fence(&mut self, node: i32) {
         self.apply(Command::Fence {
             node: NodeId(node),
             epoch: self.epoch(node),
         });
     }
 
-    fn request(&self, node: i32, change: Change) -> Command {
+    pub fn request(&self, node: i32, change: Change) -> Command {
         let partition_epoch = self.partition().partition_epoch;
         let changes = vec![PartitionChange {
             topic: TOPIC,
@@ -112,7 +112,7 @@ impl Cluster {
     }
 }
 
-fn nodes(ids: &[i32]) -> Vec<NodeId> {
+pub(super) fn nodes(ids: &[i32]) -> Vec<NodeId> {
     ids.iter().copied().map(NodeId).collect()
 }
 

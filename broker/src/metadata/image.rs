@@ -12,7 +12,10 @@ use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Broker, Command, NewTopic, NodeId, Outcome, Refusal, Standing, Topic};
+use super::{
+    Addition, Broker, Command, Configs, NewTopic, NodeId, Outcome, Partition, PartitionId, Refusal,
+    Standing, Topic,
+};
 
 /// How many deleted topic ids are remembered, besides those of the latest deletion.
 pub(super) const DELETED_IDS_KEPT: usize = 16_384;
@@ -30,6 +33,12 @@ pub(crate) struct Image {
     /// Those of them that aren't brokers.
     controllers: BTreeSet<NodeId>,
     pub brokers: BTreeMap<NodeId, Broker>,
+    /// The live settings of every broker.
+    pub cluster_configs: Configs,
+    /// The live settings of single brokers, which come before those.
+    pub broker_configs: BTreeMap<NodeId, Configs>,
+    /// The folders of the controllers that were removed from the voters.
+    pub dismissed: BTreeSet<Uuid>,
     by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<Uuid, Arc<Topic>>,
     by_collision_key: RedBlackTreeMapSync<String, Arc<str>>,
@@ -53,6 +62,12 @@ impl Image {
 
     pub(crate) fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
+    }
+
+    pub(crate) fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic_by_id(id.topic)?
+            .partitions
+            .get(id.index as usize)
     }
 
     /// All topics, in name order.
@@ -104,6 +119,29 @@ impl Image {
                 self.next_producer_id += PRODUCER_ID_BLOCK;
                 return Outcome::ProducerIds(first..self.next_producer_id);
             }
+            Command::AlterConfigs(alterations) => {
+                return Outcome::Topics(alterations.iter().map(|one| self.alter(one)).collect());
+            }
+            Command::AddPartitions {
+                additions,
+                max_partitions,
+            } => {
+                let results = additions
+                    .iter()
+                    .map(|one| self.extend(one, *max_partitions));
+                return Outcome::Topics(results.collect());
+            }
+            Command::OrderPartitions(orders) => return Outcome::Topics(self.obey(orders)),
+            Command::UnregisterBroker(node) => {
+                return Outcome::Topics(vec![self.unregister(*node)]);
+            }
+            Command::SetDismissed {
+                directory_id,
+                is_dismissed,
+            } => {
+                self.dismissed.remove(directory_id);
+                self.dismissed.extend(is_dismissed.then_some(directory_id));
+            }
         }
         Outcome::Applied
     }
@@ -111,6 +149,14 @@ impl Image {
     fn create(&mut self, new: &NewTopic, max_partitions: usize) -> Result<(), Refusal> {
         let topic = self.plan_topic(new, max_partitions)?;
         self.add(Arc::new(topic));
+        Ok(())
+    }
+
+    fn extend(&mut self, addition: &Addition, max_partitions: usize) -> Result<(), Refusal> {
+        let (mut topic, added) = self.plan_addition(addition, max_partitions)?;
+        self.partition_count += added.len();
+        Arc::make_mut(&mut topic).partitions.extend(added);
+        self.put(topic);
         Ok(())
     }
 
@@ -165,6 +211,12 @@ struct StoredImage {
     founders: BTreeSet<NodeId>,
     controllers: BTreeSet<NodeId>,
     brokers: BTreeMap<NodeId, Broker>,
+    #[serde(default)]
+    cluster_configs: Configs,
+    #[serde(default)]
+    broker_configs: BTreeMap<NodeId, Configs>,
+    #[serde(default)]
+    dismissed: BTreeSet<Uuid>,
     topics: Vec<Arc<Topic>>,
     /// Oldest first.
     deleted: Vec<Uuid>,
@@ -181,6 +233,9 @@ impl From<Image> for StoredImage {
             founders: image.founders,
             controllers: image.controllers,
             brokers: image.brokers,
+            cluster_configs: image.cluster_configs,
+            broker_configs: image.broker_configs,
+            dismissed: image.dismissed,
             next_producer_id: image.next_producer_id,
         }
     }
@@ -194,6 +249,9 @@ impl From<StoredImage> for Image {
             founders: stored.founders,
             controllers: stored.controllers,
             brokers: stored.brokers,
+            cluster_configs: stored.cluster_configs,
+            broker_configs: stored.broker_configs,
+            dismissed: stored.dismissed,
             next_producer_id: stored.next_producer_id,
             ..Image::default()
         };

@@ -7,11 +7,15 @@
 //! These types are stored, as JSON, in the quorum's log and snapshots. Renaming a field or a
 //! variant changes that format, and changing what a command does changes what old logs mean.
 
+#[cfg(test)]
+mod admin_tests;
 mod brokers;
 mod command;
+mod configs;
 #[cfg(test)]
 mod election_tests;
 mod image;
+mod orders;
 mod partition;
 mod plan;
 #[cfg(test)]
@@ -23,11 +27,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use command::{
-    Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
+    Addition, Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
 };
+pub(crate) use configs::{Alteration, Configs, Resource};
 pub(crate) use image::Image;
+pub(crate) use orders::{Order, Reassignment};
 pub(crate) use partition::{Change, LogEnd, Partition, Report, Trust};
-pub(crate) use plan::{MAX_NAME_LENGTH, check_topic_name};
+pub(crate) use plan::{MAX_NAME_LENGTH, check_topic_name, is_internal};
 
 /// Names a partition for good: a topic that is created again has another id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -94,4 +100,7 @@ pub(crate) struct Topic {
     pub configs: BTreeMap<String, String>,
     /// Indexed by partition number.
     pub partitions: Vec<Partition>,
+    /// Whether its partitions gain replicas, up to the default number, as brokers join.
+    #[serde(default)]
+    pub grows: bool,
 }

@@ -7,23 +7,24 @@
 //! - A leader is replaced from the ISR. When that is empty, the replicas report their logs, and the
 //!   reports are compared. A report gives only what its replica holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, NodeId, Standing};
+use super::{Broker, NodeId, Reassignment, Standing};
 
 pub(super) type Brokers = BTreeMap<NodeId, Broker>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Partition {
     pub leader: Option<NodeId>,
-    /// Moves whenever the leader changes or restarts, and when there ceases to be one.
+    /// Moves whenever the leader changes or restarts, when there ceases to be one, and when a
+    /// replica is removed.
     pub leader_epoch: LeaderEpoch,
-    /// Moves at every change but a report.
+    /// Moves at every change but a report or a replica's news that it has synced.
     pub partition_epoch: i32,
-    /// The preferred leader comes first.
+    /// The preferred leader comes first. During a reassignment, the new replicas and the old.
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
     /// The smaller of `min.insync.replicas` and the number of replicas.
@@ -33,6 +34,18 @@ pub(crate) struct Partition {
     pub reports: BTreeMap<NodeId, Report>,
     /// Whether the leader was elected without proof that it has every committed record.
     pub may_have_lost: bool,
+    /// The member of the ISR that the leader is to hand over to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<NodeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reassignment: Option<Reassignment>,
+    /// The brokers whose replicas were removed. Only these may delete theirs when they start.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former: BTreeSet<NodeId>,
+    /// The replicas that haven't said, since their flush policy last changed, that all they hold is
+    /// synced. They count as lazy, whatever that policy is.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unsynced: BTreeSet<NodeId>,
 }
 
 /// How far a replica can be trusted to still have what it held, from least to most.
@@ -40,6 +53,8 @@ pub(crate) struct Partition {
 pub(crate) enum Trust {
     /// Its log was damaged or has gone.
     Suspect,
+    /// It stopped without syncing, and an earlier flush policy may have left a backlog.
+    Unproven,
     /// It stopped without syncing, so it has only what was synced.
     IfSynced,
     Whole,
@@ -76,6 +91,9 @@ pub(crate) enum Change {
     /// Take the sender out of the ISR, and trust it no more than this.
     Withdraw(Trust),
     Report(Report),
+    /// The sender's policy holds only what is synced, and it has no backlog from an earlier one.
+    /// Like a report, this leaves the partition epoch alone: a delayed copy is still true.
+    Synced,
 }
 
 impl Partition {
@@ -93,6 +111,10 @@ impl Partition {
             eligible: BTreeMap::new(),
             reports: BTreeMap::new(),
             may_have_lost: false,
+            successor: None,
+            reassignment: None,
+            former: BTreeSet::new(),
+            unsynced: BTreeSet::new(),
         }
     }
 
@@ -113,23 +135,52 @@ impl Partition {
         if next.leader.is_none() {
             next.elect(brokers);
         }
+        let is_wanted =
+            |heir: &NodeId| next.leader == self.leader && next.may_succeed(*heir, brokers);
+        next.successor = next.successor.filter(is_wanted);
+        next.advance_reassignment(brokers);
         if next.isr.len() >= next.min_isr {
             next.eligible.clear();
         }
-        if was_deposed || next.leader != self.leader {
+        // A replica that is added again must not meet its own streams or acknowledgements.
+        let has_shrunk = (self.replicas.iter()).any(|node| !next.replicas.contains(node));
+        if was_deposed || next.leader != self.leader || has_shrunk {
             next.leader_epoch.0 += 1;
             next.reports.clear();
         }
-        let essence =
-            |p: &Partition| (p.leader_epoch, p.isr.clone(), p.min_isr, p.eligible.clone());
-        if essence(&next) != essence(self) {
+        if next.essence() != self.essence() {
             next.partition_epoch = next.partition_epoch.max(self.partition_epoch + 1);
         }
         next
     }
 
+    /// All that a replica's requests can depend on.
+    fn essence(&self) -> impl PartialEq + '_ {
+        let members = (&self.replicas, &self.isr, &self.eligible);
+        (self.leader_epoch, self.min_isr, self.successor, members)
+    }
+
+    /// Whether the leader could hand over to `node`.
+    pub(super) fn may_succeed(&self, node: NodeId, brokers: &Brokers) -> bool {
+        self.leader != Some(node) && self.isr.contains(&node) && is_active(brokers, node)
+    }
+
+    /// Notes that the flush policy of `node` may have changed. The policy that it reports from now
+    /// on says nothing of what it held before.
+    pub(super) fn change_policy(&mut self, node: NodeId) {
+        self.unsynced.insert(node);
+        if let Some(trust @ Trust::IfSynced) = self.eligible.get_mut(&node) {
+            *trust = Trust::Unproven;
+        }
+        self.partition_epoch += 1;
+    }
+
     /// Takes `node` out of the ISR and the leadership, and trusts it no more than `trust`.
     pub(super) fn withdraw(&mut self, node: NodeId, trust: Trust) {
+        let trust = match trust {
+            Trust::IfSynced if self.unsynced.contains(&node) => Trust::Unproven,
+            trust => trust,
+        };
         if self.isr.contains(&node) {
             self.isr.retain(|member| *member != node);
             self.eligible.insert(node, trust);
@@ -149,6 +200,10 @@ impl Partition {
                 if self.leader.is_none() {
                     self.reports.insert(from, *report);
                 }
+                return;
+            }
+            Change::Synced => {
+                self.unsynced.remove(&from);
                 return;
             }
             Change::Isr(members) if leads => self.replace_isr(from, members, brokers),
@@ -192,23 +247,28 @@ impl Partition {
         if let Some(next) = in_sync.min_by_key(|node| !is_active(brokers, *node)) {
             (self.leader, self.may_have_lost) = (Some(next), false);
         } else if let Some((winner, is_safe)) = self.compare_logs(brokers) {
-            (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
-            self.eligible.remove(&winner);
-            if !is_safe {
-                // Until the minimum is regained, those that were compared are still worth waiting
-                // for, should the winner's disk fail. What the others have is given up.
-                let was_compared = |node: &NodeId| {
-                    is_active(brokers, *node)
-                        && self
-                            .reports
-                            .get(node)
-                            .is_some_and(|report| report.log.is_some())
-                };
-                self.eligible.retain(|node, _| was_compared(node));
-                self.eligible
-                    .values_mut()
-                    .for_each(|trust| *trust = Trust::Suspect);
-            }
+            self.install(winner, is_safe, brokers);
+        }
+    }
+
+    /// Makes a replica the leader, and the only member of an ISR that was empty.
+    pub(super) fn install(&mut self, winner: NodeId, is_safe: bool, brokers: &Brokers) {
+        (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
+        self.eligible.remove(&winner);
+        if !is_safe {
+            // Until the minimum is regained, those that were compared are still worth waiting
+            // for, should the winner's disk fail. What the others have is given up.
+            let was_compared = |node: &NodeId| {
+                is_active(brokers, *node)
+                    && self
+                        .reports
+                        .get(node)
+                        .is_some_and(|report| report.log.is_some())
+            };
+            self.eligible.retain(|node, _| was_compared(node));
+            self.eligible
+                .values_mut()
+                .for_each(|trust| *trust = Trust::Suspect);
         }
     }
 

@@ -1,13 +1,19 @@
-//! Checks a new topic and places its replicas. Nothing is allocated for a partition count until
+//! Checks new topics and partitions, and places their replicas. Nothing is allocated for a partition count until
 //! that count has been accepted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::partition::is_active;
-use super::{Image, Layout, NewTopic, NodeId, Partition, Refusal, Topic};
+use super::{Addition, Configs, Image, Layout, NewTopic, NodeId, Partition, Refusal, Topic};
 
 pub(crate) const MAX_NAME_LENGTH: usize = 249;
-const DEFAULT_REPLICAS: usize = 3;
+pub(super) const DEFAULT_REPLICAS: usize = 3;
+
+/// Whether coordinators keep their records in a topic of this name.
+pub(crate) fn is_internal(name: &str) -> bool {
+    matches!(name, "__consumer_offsets" | "__transaction_state")
+}
 
 /// Applies Kafka's rules for a topic's name, which also make it safe as part of a folder's name.
 pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
@@ -54,33 +60,60 @@ impl Image {
                     .map_err(Refusal::InvalidAssignment)?
             }
         };
-        let partitions = replicas.into_iter().map(|replicas| {
-            let min_isr = self.min_isr(&new.configs, replicas.len());
-            Partition::new(replicas, min_isr, &self.brokers)
-        });
+        let has_default_size = matches!(
+            new.layout,
+            Layout::Spread {
+                replication_factor: None,
+                ..
+            }
+        );
         Ok(Topic {
             id: new.id,
             name: new.name.as_str().into(),
             configs: new.configs.clone(),
-            partitions: partitions.collect(),
+            partitions: self.new_partitions(&new.configs, replicas),
+            grows: has_default_size && is_internal(&new.name),
         })
     }
 
-    /// The minimum ISR of a partition with this many replicas, in a topic with these settings.
-    pub(super) fn min_isr(&self, configs: &BTreeMap<String, String>, replicas: usize) -> usize {
-        let own = configs
-            .get("min.insync.replicas")
-            .and_then(|value| value.trim().parse().ok());
-        let default = || {
-            self.brokers
-                .values()
-                .filter_map(|broker| broker.min_insync_replicas)
-                .max()
+    /// The topic that `addition` is for, and the partitions that it would gain.
+    pub(crate) fn plan_addition(
+        &self,
+        addition: &Addition,
+        max_partitions: usize,
+    ) -> Result<(Arc<Topic>, Vec<Partition>), Refusal> {
+        let topic = self.topic_by_id(addition.topic);
+        let topic = topic.ok_or(Refusal::UnknownTopicId)?;
+        let (existing, wanted) = (topic.partitions.len(), addition.count);
+        let count = (wanted.max(0) as usize).saturating_sub(existing);
+        if count == 0 {
+            return Err(Refusal::NotAnIncrease { existing, wanted });
+        }
+        self.check_room(count, max_partitions)?;
+        let size = topic.partitions[0].target().len();
+        let replicas = match &addition.replicas {
+            None => self.spread(count, self.replica_count(Some(size as i16))?),
+            Some(lists) if lists.len() != count => {
+                let reason = format!("it has {} partition(s), not {count}", lists.len());
+                return Err(Refusal::InvalidAssignment(reason));
+            }
+            Some(lists) => {
+                for (partition, replicas) in (existing as i32..).zip(lists) {
+                    self.check_new(partition, replicas, size)
+                        .map_err(Refusal::InvalidAssignment)?;
+                }
+                lists.clone()
+            }
         };
-        let wanted = own
-            .or_else(default)
-            .unwrap_or(if replicas >= DEFAULT_REPLICAS { 2 } else { 1 });
-        (wanted.max(1) as usize).min(replicas)
+        Ok((topic.clone(), self.new_partitions(&topic.configs, replicas)))
+    }
+
+    fn new_partitions(&self, configs: &Configs, replicas: Vec<Vec<NodeId>>) -> Vec<Partition> {
+        let partitions = replicas.into_iter().map(|replicas| {
+            let min_isr = self.min_isr(configs, replicas.len());
+            Partition::new(replicas, min_isr, &self.brokers)
+        });
+        partitions.collect()
     }
 
     fn check_unused(&self, NewTopic { id, name, .. }: &NewTopic) -> Result<(), Refusal> {
@@ -180,32 +213,43 @@ impl Image {
             if *partition != expected {
                 return Err("partitions must be numbered from 0, without gaps or repeats".into());
             }
-            if replicas.is_empty() {
-                return Err(format!("partition {partition} has no replicas"));
-            }
-            if replicas.len() != first.len() {
-                return Err(format!(
-                    "partitions 0 and {partition} differ in their number of replicas"
-                ));
-            }
-            let mut seen = BTreeSet::new();
-            for node in replicas {
-                if !self.brokers.contains_key(node) {
-                    return Err(format!("broker {node} is not registered"));
-                }
-                if !seen.insert(node) {
-                    return Err(format!("partition {partition} names broker {node} twice"));
-                }
-            }
-            if !replicas.iter().any(|node| is_active(&self.brokers, *node)) {
-                return Err(format!(
-                    "every broker of partition {partition} is fenced or stopping"
-                ));
-            }
+            self.check_new(*partition, replicas, first.len())?;
         }
         Ok(sorted
             .into_iter()
             .map(|(_, replicas)| replicas.clone())
             .collect())
+    }
+
+    /// Checks the replicas of a new partition, in a topic whose first has `size` of them.
+    fn check_new(&self, partition: i32, replicas: &[NodeId], size: usize) -> Result<(), String> {
+        self.check_replicas(partition, replicas)?;
+        if replicas.len() != size {
+            return Err(format!(
+                "partitions 0 and {partition} differ in their number of replicas"
+            ));
+        }
+        if !replicas.iter().any(|node| is_active(&self.brokers, *node)) {
+            return Err(format!(
+                "every broker of partition {partition} is fenced or stopping"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_replicas(&self, partition: i32, replicas: &[NodeId]) -> Result<(), String> {
+        if replicas.is_empty() {
+            return Err(format!("partition {partition} has no replicas"));
+        }
+        let mut seen = BTreeSet::new();
+        for node in replicas {
+            if !self.brokers.contains_key(node) {
+                return Err(format!("broker {node} is not registered"));
+            }
+            if !seen.insert(node) {
+                return Err(format!("partition {partition} names broker {node} twice"));
+            }
+        }
+        Ok(())
     }
 }

@@ -13,7 +13,6 @@ use penstock_engine::{Error, LeaderEpoch, Log, ReadLimit, Slice};
 
 use super::{Partition, State};
 use crate::bell::Alarm;
-use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{Change, LogEnd, PartitionChange, Report};
 use crate::replication::{Action, Envelope, Lane, Message, Peer, Read, Records, earlier};
@@ -25,7 +24,7 @@ type Errands<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 
 impl<D: Disk + Clock> Partition<D> {
     /// Returns when the log has been closed or has failed.
-    pub(super) async fn drive(&self, log: &Log<D>, config: &TopicConfig) -> Result<(), Error> {
+    pub(super) async fn drive(&self, log: &Log<D>) -> Result<(), Error> {
         // The log moves only while it is polled, so looking afterwards misses nothing.
         let mut running = pin!(log.run(|| ()));
         let (mut errands, mut alarm) = (Errands::new(), Alarm::default());
@@ -39,7 +38,7 @@ impl<D: Disk + Clock> Partition<D> {
                 return Poll::Ready(outcome);
             }
             loop {
-                let deadline = self.step(log, config, &mut errands);
+                let deadline = earlier(self.step(log, &mut errands), self.vouch(log));
                 let has_news = errands.poll_next_unpin(task) == Poll::Ready(Some(()));
                 if !has_news && !alarm.has_rung(deadline, self.site.store.disk(), task) {
                     return Poll::Pending;
@@ -49,12 +48,7 @@ impl<D: Disk + Clock> Partition<D> {
         .await
     }
 
-    fn step<'a>(
-        &'a self,
-        log: &'a Log<D>,
-        config: &TopicConfig,
-        errands: &mut Errands<'a>,
-    ) -> Option<Duration> {
+    fn step<'a>(&'a self, log: &'a Log<D>, errands: &mut Errands<'a>) -> Option<Duration> {
         let state = &mut *self.state.borrow_mut();
         // A log that is stopping can hold no more, so it must not be vouched for.
         if !log.is_open() && state.leader.is_none() {
@@ -62,7 +56,7 @@ impl<D: Disk + Clock> Partition<D> {
         }
         let (ends, now) = (log.ends(), self.site.now());
         let Some(leader) = &mut state.leader else {
-            return self.follow(state, log, config);
+            return self.follow(state, log);
         };
         let deadline = leader.poll(
             now,
@@ -118,7 +112,7 @@ impl<D: Disk + Clock> Partition<D> {
         earlier(deadline, state.awaiting_commit.expire(now))
     }
 
-    fn follow(&self, state: &mut State<D>, log: &Log<D>, config: &TopicConfig) -> Option<Duration> {
+    fn follow(&self, state: &mut State<D>, log: &Log<D>) -> Option<Duration> {
         let Some(leader) = state.metadata.leader else {
             // Only what is held counts: the rest could be lost by a replica that is then trusted.
             let offset = log.ends().held;
@@ -126,7 +120,7 @@ impl<D: Disk + Clock> Partition<D> {
                 epoch: log.epoch_at(offset + -1),
                 offset,
             };
-            return self.report(state, Some(end), Some(config));
+            return self.report(state, Some(end));
         };
         if let Some(message) = state.follower.poll(log) {
             let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
@@ -139,6 +133,17 @@ impl<D: Disk + Clock> Partition<D> {
             log.note_committed(committed);
         }
         None
+    }
+
+    /// After a change of flush policy, tells the quorum once all that is held is synced.
+    fn vouch(&self, log: &Log<D>) -> Option<Duration> {
+        let state = &mut *self.state.borrow_mut();
+        let is_due = state.metadata.unsynced.contains(&self.site.node)
+            && state.metadata.leader.is_some()
+            && state.config.as_ref().is_ok_and(|config| !config.is_lazy())
+            && log.is_open()
+            && log.ends().synced >= log.ends().held;
+        is_due.then(|| self.petition(state, Change::Synced))
     }
 
     /// Tells the leader that this replica's log is offline.
@@ -157,9 +162,16 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn push_stored(&self, log: &Log<D>, epoch: LeaderEpoch, read: Read) {
-        let limit = ReadLimit::WholeBatches(self.site.limits.push_bytes);
+        let (throttles, stream) = (&self.site.throttles, (self.id, read.node));
+        let limit = ReadLimit::WholeBatches(match read.lane {
+            Lane::CatchUp => throttles.push_bytes(stream, self.site.limits.push_bytes),
+            _ => self.site.limits.push_bytes,
+        });
         let slice = log.read(read.from, read.until, limit).await.ok().flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
+            throttles
+                .pace(self.site.store.disk(), stream, slice.length)
+                .await;
             self.site.pace(slice.length).await;
         }
         let extent =
@@ -186,12 +198,8 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// While there is no leader, sees to it that the quorum knows where this log ends.
-    pub(super) fn report(
-        &self,
-        state: &mut State<D>,
-        log: Option<LogEnd>,
-        config: Option<&TopicConfig>,
-    ) -> Option<Duration> {
+    pub(super) fn report(&self, state: &mut State<D>, log: Option<LogEnd>) -> Option<Duration> {
+        let config = state.config.as_ref().ok();
         let report = Report {
             log,
             syncs_all: config.is_some_and(|config| !config.is_lazy()),

@@ -1,7 +1,9 @@
 //! What happens to a folder that no partition can use.
 //!
-//! It is deleted only if the metadata says that its topic was. Any other is renamed `*.stray` or
-//! `*.damaged` and left to the operator. Deleting starts with a rename to `*.deleted`, which frees
+//! It is deleted only if the metadata says that its topic was, or that this replica was removed.
+//! Any other is renamed `*.stray` or `*.damaged` and left to the operator.
+//!
+//! Deleting starts with a rename to `*.deleted`, which frees
 //! the name at once, and lets the next start finish what a crash interrupts.
 
 use std::io::ErrorKind;
@@ -29,12 +31,19 @@ pub(super) async fn sweep<D: Disk + Clock>(site: &Rc<Site<D>>, names: Vec<String
         else {
             continue;
         };
-        let partition = image
-            .topic(topic)
-            .and_then(|topic| topic.partitions.get(index));
+        let topic = image.topic(topic);
+        let partition = topic.and_then(|topic| topic.partitions.get(index));
         if partition.is_none_or(|partition| !partition.replicas.contains(&site.node)) {
-            let cleared =
-                async { clear_away(site, &name, site.store.topic_id(&name).await?).await };
+            let was_removed = partition.is_some_and(|it| it.former.contains(&site.node));
+            let cleared = async {
+                match site.store.topic_id(&name).await? {
+                    Some(id) if was_removed && topic.is_some_and(|topic| topic.id == id) => {
+                        delete(site, &name, id).await;
+                        Ok(())
+                    }
+                    other => clear_away(site, &name, other).await,
+                }
+            };
             if let Err(error) = cleared.await {
                 tracing::error!("can't clear away the folder {name}: {error}");
             }
@@ -64,7 +73,7 @@ pub(super) async fn keep_damaged<D: Disk + Clock>(site: &Site<D>, name: &str) ->
     Ok(())
 }
 
-/// Deletes the folder of a partition of the deleted topic `topic_id`.
+/// Deletes the folder of a replica that the topic `topic_id` no longer has.
 pub(super) async fn delete<D: Disk + Clock>(site: &Rc<Site<D>>, name: &str, topic_id: Uuid) {
     // A log that never opened may have left another topic's folder in its place.
     if matches!(site.store.topic_id(name).await, Ok(Some(other)) if other != topic_id) {

@@ -34,22 +34,19 @@ type Progress = std::ops::ControlFlow<(), Option<Duration>>;
 impl<D: Disk + Clock> Partition<D> {
     /// Serves until told to end. `existed` says that the partition is older than this process.
     /// Gives false if the log couldn't be closed cleanly.
-    pub(super) async fn live(
-        self: Rc<Self>,
-        config: Result<TopicConfig, String>,
-        existed: bool,
-    ) -> bool {
-        let clean = match config {
-            Ok(config) => self.serve_until_ended(&config, existed).await,
-            Err(cause) => {
-                tracing::error!("partition {} is offline: {cause}", self.name);
-                self.set_status(Status::Offline(Failure::Storage));
-                self.withdraw(Trust::IfSynced, false).await;
-                self.wait(|state| Progress::Continue(self.report(state, None, None)))
-                    .await;
-                true
-            }
-        };
+    pub(super) async fn live(self: Rc<Self>, existed: bool) -> bool {
+        let unusable = self.state.borrow().config.clone().err();
+        if let Some(cause) = unusable {
+            tracing::error!("partition {} is offline: {cause}", self.name);
+            self.set_status(Status::Offline(Failure::Storage));
+            self.withdraw(Trust::IfSynced, false).await;
+            self.wait(|state| match state.config {
+                Ok(_) => Progress::Break(()),
+                Err(_) => Progress::Continue(self.report(state, None)),
+            })
+            .await;
+        }
+        let clean = self.serve_until_ended(existed).await;
         self.wait(|_| Progress::Continue(None)).await;
         self.set_status(Status::Offline(Failure::NotLeader));
         if self.fate() == Fate::Delete {
@@ -67,12 +64,22 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    async fn serve_until_ended(&self, config: &TopicConfig, existed: bool) -> bool {
+    /// Takes the topic's latest settings. With any that can't be honoured, the last good ones stay.
+    pub(super) fn reconfigure(&self, state: &mut State<D>, config: &Result<TopicConfig, String>) {
+        if config.is_ok() && state.config != *config {
+            state.config = config.clone();
+            if let Some(log) = state.log() {
+                log.reconfigure(log_config(state));
+            }
+        }
+    }
+
+    async fn serve_until_ended(&self, existed: bool) -> bool {
         let is_replicated = self.state.borrow().metadata.replicas.len() > 1;
         let (mut expects_folder, mut reported) = (existed && is_replicated, None);
         while self.fate() == Fate::Serve {
             let served = {
-                let serving = pin!(self.serve(config, &mut expects_folder));
+                let serving = pin!(self.serve(&mut expects_folder));
                 self.with_vigil(serving).await
             };
             let Err(error) = served else {
@@ -88,13 +95,13 @@ impl<D: Disk + Clock> Partition<D> {
             if self.fate() != Fate::Serve {
                 return !was_online;
             }
-            Box::pin(self.mend(&error, config, is_replicated)).await;
+            Box::pin(self.mend(&error)).await;
         }
         true
     }
 
     /// Opens the log and runs it until it closes, or needs surgery and has had it.
-    async fn serve(&self, config: &TopicConfig, expects_folder: &mut bool) -> Result<(), Error> {
+    async fn serve(&self, expects_folder: &mut bool) -> Result<(), Error> {
         let store = &self.site.store;
         // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
         if *expects_folder && store.topic_id(&self.name).await? != Some(self.id.topic) {
@@ -109,7 +116,7 @@ impl<D: Disk + Clock> Partition<D> {
                 &self.name,
                 self.id.topic,
                 self.leader_epoch(),
-                log_config(config),
+                log_config(&self.state.borrow()),
             )
         };
         let log = Rc::new(match open().await {
@@ -119,9 +126,11 @@ impl<D: Disk + Clock> Partition<D> {
             }
             opened => opened?,
         });
+        // They may have changed while the log was being opened.
+        log.reconfigure(log_config(&self.state.borrow()));
         self.set_status(Status::Online(log.clone()));
         self.apply_fate(&log);
-        self.drive(&log, config).await?;
+        self.drive(&log).await?;
 
         let surgery = self.state.borrow_mut().surgery.take();
         let (name, end) = (&self.name, log.ends().assigned);
@@ -185,26 +194,26 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Returns when the log is worth opening again, or the partition has ended.
-    async fn mend(&self, error: &Error, config: &TopicConfig, is_replicated: bool) {
+    async fn mend(&self, error: &Error) {
         let is_damaged = matches!(error, Error::Damaged { .. });
-        self.withdraw(
-            if is_damaged {
-                Trust::Suspect
-            } else {
-                Trust::IfSynced
-            },
-            true,
-        )
-        .await;
+        let trust = if is_damaged {
+            Trust::Suspect
+        } else {
+            Trust::IfSynced
+        };
+        self.withdraw(trust, true).await;
         let reopen_at = error.is_shortage().then(|| self.site.now() + REOPEN_AFTER);
-        let rebuilds = is_damaged && is_replicated;
+        let (me, mut rebuilds) = (self.site.node, false);
         let is_time = |state: &mut State<D>| {
-            if reopen_at.is_some_and(|at| at <= self.site.now())
-                || (rebuilds && state.metadata.leader.is_some())
-            {
+            // It was the only replica when it failed, and has been given others since.
+            if state.metadata.replicas.len() > 1 && !state.metadata.has_withdrawn(me, trust) {
+                return Progress::Continue(Some(self.petition(state, Change::Withdraw(trust))));
+            }
+            rebuilds = is_damaged && state.metadata.leader.is_some_and(|leader| leader != me);
+            if rebuilds || reopen_at.is_some_and(|at| at <= self.site.now()) {
                 return Progress::Break(());
             }
-            Progress::Continue(earlier(reopen_at, self.report(state, None, Some(config))))
+            Progress::Continue(earlier(reopen_at, self.report(state, None)))
         };
         self.wait(is_time).await;
         if rebuilds && self.fate() == Fate::Serve {
@@ -265,7 +274,8 @@ impl<D: Disk + Clock> Partition<D> {
     }
 }
 
-fn log_config(topic: &TopicConfig) -> LogConfig {
+fn log_config<D: Disk>(state: &State<D>) -> LogConfig {
+    let topic = (state.config.as_ref()).expect("a log is opened only with usable settings");
     let mut config = LogConfig::default();
     config.flush = FlushPolicy {
         messages: topic.flush_messages,

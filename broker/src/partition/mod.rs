@@ -12,6 +12,7 @@ mod life;
 mod site;
 mod state;
 mod table;
+mod throttle;
 mod waiting;
 
 use std::cell::RefCell;
@@ -30,6 +31,7 @@ use self::state::{Backlog, Fate, MAX_BACKLOG_BYTES, State, Status};
 pub(crate) use self::table::Partitions;
 pub(crate) use self::waiting::{Acknowledge, Stored};
 use crate::bell::Bell;
+use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{self, PartitionId};
 use crate::replication::{Envelope, Follower, Leader, Step};
@@ -60,9 +62,9 @@ impl<D: Disk + Clock> Partition<D> {
         id: PartitionId,
         name: String,
         site: Rc<Site<D>>,
-        metadata: metadata::Partition,
+        first: (metadata::Partition, Result<TopicConfig, String>),
     ) -> Partition<D> {
-        let state = State::new(metadata, site.now());
+        let state = State::new(first, site.now());
         Partition {
             id,
             name,
@@ -259,8 +261,8 @@ impl<D: Disk + Clock> Partition<D> {
         Ok(place)
     }
 
-    /// Takes later metadata. The site has the image that it is from.
-    fn update(&self, metadata: &metadata::Partition) {
+    /// Takes later metadata and settings. The site has the image that they are from.
+    fn update(&self, metadata: &metadata::Partition, config: &Result<TopicConfig, String>) {
         {
             let state = &mut *self.state.borrow_mut();
             if metadata.leader_epoch != state.metadata.leader_epoch {
@@ -270,6 +272,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             self.report_change(&state.metadata, metadata);
             state.metadata = metadata.clone();
+            self.reconfigure(state, config);
             match &mut state.leader {
                 Some(leader) => leader.update(metadata, &self.site.image.borrow()),
                 None => self.lead_if_named(state),

@@ -8,6 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use penstock_engine::Store;
 use penstock_engine::disk::{Clock, Disk};
 
+use super::throttle::Throttles;
 use crate::config::Config;
 use crate::metadata::{Image, NodeId, PartitionChange};
 use crate::replication::{Credits, Envelope, Lane, Limits, Records};
@@ -29,6 +30,7 @@ pub(crate) struct Site<D: Disk> {
     pub credits: Credits,
     /// This shard's share of `replica.catch.up.bytes.per.second`.
     pub catch_up_rate: Option<u64>,
+    pub(super) throttles: Throttles,
     pub(super) outside: Box<dyn Outside<D::File>>,
     pub(super) image: RefCell<Arc<Image>>,
     /// When the catch-up traffic let through so far will have had its time.
@@ -63,6 +65,7 @@ impl<D: Disk + Clock> Site<D> {
             },
             credits: Credits::new(32 << 20, 4 << 20),
             catch_up_rate,
+            throttles: Throttles::default(),
             outside,
             image: RefCell::default(),
             paced_until: Cell::default(),

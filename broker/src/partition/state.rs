@@ -10,6 +10,7 @@ use penstock_engine::{Log, Offset};
 use super::waiting::Waiting;
 use super::{Acknowledge, Acks};
 use crate::bell::Bell;
+use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{self, NodeId};
 use crate::replication::{Action, Follower, Leader, Surgery};
@@ -52,6 +53,8 @@ pub(super) enum Fate {
 
 pub(super) struct State<D: Disk> {
     pub metadata: metadata::Partition,
+    /// The latest settings that can be honoured, or why the first can't.
+    pub config: Result<TopicConfig, String>,
     pub status: Status<D>,
     pub fate: Fate,
     /// There is one while the log is open and the metadata names this broker.
@@ -71,9 +74,13 @@ pub(super) struct State<D: Disk> {
 }
 
 impl<D: Disk> State<D> {
-    pub fn new(metadata: metadata::Partition, now: Duration) -> State<D> {
+    pub fn new(
+        (metadata, config): (metadata::Partition, Result<TopicConfig, String>),
+        now: Duration,
+    ) -> State<D> {
         State {
             metadata,
+            config,
             status: Status::Opening(Backlog::new(now)),
             fate: Fate::Serve,
             leader: None,

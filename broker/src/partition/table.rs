@@ -37,17 +37,18 @@ impl<D: Disk + Clock> Partitions<D> {
     }
 
     pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<D>>, Failure> {
-        let owned = self.owned.borrow();
-        owned
-            .get(&id)
-            .map(|owned| owned.partition.clone())
-            .ok_or(Failure::UnknownPartition)
+        match self.owned.borrow().get(&id) {
+            Some(owned) => Ok(owned.partition.clone()),
+            None if self.site.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
+            None => Err(Failure::UnknownPartition),
+        }
     }
 
     /// Takes on the replicas that `view` gives to this shard, whose logs open in the background,
     /// and tells the others what has changed since `earlier`, which is empty the first time.
     pub fn adopt(&self, here: ShardId, view: &View, earlier: &View) {
         self.site.image.replace(view.image.clone());
+        self.site.throttles.plan(view, self.site.node, here);
         let is_first = earlier.image.version == 0;
         for route in view.changed_since(earlier) {
             let partitions = (0..).zip(&route.owners).zip(&route.topic.partitions);
@@ -62,7 +63,7 @@ impl<D: Disk + Clock> Partitions<D> {
                     .entry(id)
                     .or_insert_with(|| self.start(id, route, is_first))
                     .partition
-                    .update(metadata);
+                    .update(metadata, &route.config);
             }
         }
     }
@@ -97,10 +98,13 @@ impl<D: Disk + Clock> Partitions<D> {
         })
     }
 
-    /// Deletes the partitions whose topics `image` no longer has. Their names are free on return.
+    /// Deletes the replicas that the later `image` no longer has. Their names are free on return.
     pub async fn delete_missing(&self, image: &Image) {
-        self.end(Fate::Delete, |id| image.topic_by_id(id.topic).is_none())
-            .await;
+        let is_gone = |id: &PartitionId| {
+            let partition = image.partition(*id);
+            partition.is_none_or(|partition| !partition.replicas.contains(&self.site.node))
+        };
+        self.end(Fate::Delete, is_gone).await;
     }
 
     /// Syncs and closes every log. Gives false if one failed to.
@@ -133,12 +137,9 @@ impl<D: Disk + Clock> Partitions<D> {
             id,
             route.folder(id.index),
             self.site.clone(),
-            metadata,
+            (metadata, route.config.clone()),
         ));
-        let ((report, ended), life) = (
-            oneshot::channel(),
-            partition.clone().live(route.config.clone(), existed),
-        );
+        let ((report, ended), life) = (oneshot::channel(), partition.clone().live(existed));
         self.site.outside.spawn(Box::pin(async move {
             let _ = report.send(life.await);
         }));

@@ -65,7 +65,7 @@ pub(crate) struct Leader {
     own_lag: Lag,
     /// What has been asked of the quorum at this partition epoch, and when to ask again.
     proposal: Option<(Change, Duration)>,
-    /// When to start handing over to the preferred leader, and whether that time has come.
+    /// When to start handing over to another replica, and whether that time has come.
     hand_over: Option<(Duration, bool)>,
     deadline: Option<Duration>,
 }
@@ -130,7 +130,7 @@ impl Leader {
         self.tail.push_back(batch);
     }
 
-    /// Takes later metadata of the same leader epoch.
+    /// Takes later metadata of the same leader epoch, in which replicas can only have been added.
     pub fn update(&mut self, partition: &Partition, image: &Image) {
         let has_moved = partition.partition_epoch != self.partition.partition_epoch;
         for stream in &mut self.streams {
@@ -143,6 +143,11 @@ impl Leader {
             }
             if !self.partition.isr.contains(&node) {
                 stream.lag.forgive();
+            }
+        }
+        for node in &partition.replicas {
+            if !self.partition.replicas.contains(node) {
+                self.streams.push(Stream::new(Peer::of(*node, image)));
             }
         }
         if has_moved {
@@ -345,25 +350,22 @@ impl Leader {
         ))
     }
 
-    /// Returns leadership to the preferred replica, once that has all that was written here.
+    /// Passes leadership to the successor that the quorum names, or in time to the preferred
+    /// replica, once that has all that was written here.
     fn hand_over(
         &mut self,
         now: Duration,
         end: Offset,
         has_passed: &mut impl FnMut(Option<Duration>) -> bool,
     ) -> Option<Change> {
-        let preferred = self.partition.replicas[0];
-        let is_ready = |stream: &&Stream| {
-            stream.peer.node == preferred
-                && stream.peer.is_active
-                && self.partition.isr.contains(&preferred)
+        let (next, after) = match self.partition.successor {
+            Some(successor) => (successor, Some(Duration::ZERO)),
+            None => (self.partition.replicas[0], self.limits.rebalance_after),
         };
-        let Some((heir, after)) = self
-            .streams
-            .iter()
-            .find(is_ready)
-            .zip(self.limits.rebalance_after)
-        else {
+        let is_ready = |stream: &&Stream| {
+            stream.peer.node == next && stream.peer.is_active && self.partition.isr.contains(&next)
+        };
+        let Some((heir, after)) = self.streams.iter().find(is_ready).zip(after) else {
             self.hand_over = None;
             return None;
         };
@@ -377,7 +379,7 @@ impl Leader {
         } else {
             *begins_at
         };
-        (is_drained || has_passed(Some(next_step))).then_some(Change::HandOver(preferred))
+        (is_drained || has_passed(Some(next_step))).then_some(Change::HandOver(next))
     }
 }
 

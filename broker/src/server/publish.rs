@@ -2,7 +2,7 @@
 //!
 //! It goes in steps, each finished on every shard before the next begins:
 //!
-//! 1. Deleted partitions give up their folders, whose names a new topic may need.
+//! 1. Deleted and removed replicas give up their folders, whose names a new topic may need.
 //! 2. Owners take on their new partitions, so that no request is routed to one in vain.
 //! 3. Requests are routed by the new image.
 //! 4. Requests that made the changes are answered, so that whatever follows them sees the changes.
@@ -92,21 +92,16 @@ impl Publisher {
 
     fn publish(&mut self, image: Arc<Image>) {
         let (version, id) = (image.version, self.node.id);
-        if image
-            .brokers
-            .get(&id)
-            .is_none_or(|broker| broker.epoch != self.node.epoch)
-        {
-            tracing::error!("stopping: another process has registered as node {id}");
+        let epoch = image.brokers.get(&id).map(|broker| broker.epoch);
+        if epoch != Some(self.node.epoch) {
+            match epoch {
+                Some(_) => tracing::error!("stopping: another process has registered as node {id}"),
+                None => tracing::error!("stopping: broker {id} has been unregistered"),
+            }
             std::process::exit(1);
         }
         self.node.set_publishing(true);
-        if self
-            .view
-            .image
-            .topics()
-            .any(|topic| image.topic_by_id(topic.id).is_none())
-        {
+        if self.view.loses_replicas(id, &image) {
             let image = image.clone();
             on_every_shard(&self.mailboxes, async move |context| {
                 context.partitions.delete_missing(&image).await

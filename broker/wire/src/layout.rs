@@ -268,6 +268,86 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("endpoint_type", I8).since(1),
         field("include_fenced_brokers", BOOL).since(2),
     ] },
+    Layout { api: ApiKey::AlterConfigs, versions: 0..=2, body: &[
+        field("resources", Array(&Struct(&[
+            field("resource_type", I8),
+            field("resource_name", String),
+            field("configs", Array(&Struct(&[
+                field("name", String),
+                field("value", NullableString),
+            ]))),
+        ]))),
+        field("validate_only", BOOL),
+    ] },
+    Layout { api: ApiKey::IncrementalAlterConfigs, versions: 0..=1, body: &[
+        field("resources", Array(&Struct(&[
+            field("resource_type", I8),
+            field("resource_name", String),
+            field("configs", Array(&Struct(&[
+                field("name", String),
+                field("config_operation", I8),
+                field("value", NullableString),
+            ]))),
+        ]))),
+        field("validate_only", BOOL),
+    ] },
+    Layout { api: ApiKey::CreatePartitions, versions: 0..=3, body: &[
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("count", I32),
+            field("assignments", NullableArray(&Struct(&[field("broker_ids", Array(&I32))]))),
+        ]))),
+        field("timeout_ms", I32),
+        field("validate_only", BOOL),
+    ] },
+    Layout { api: ApiKey::ElectLeaders, versions: 0..=2, body: &[
+        field("election_type", I8).since(1),
+        field("topic_partitions", NullableArray(&TOPIC_PARTITIONS)),
+        field("timeout_ms", I32),
+    ] },
+    Layout { api: ApiKey::AlterPartitionReassignments, versions: 0..=1, body: &[
+        field("timeout_ms", I32),
+        field("allow_replication_factor_change", BOOL).since(1),
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", I32),
+                field("replicas", NullableArray(&I32)),
+            ]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::ListPartitionReassignments, versions: 0..=0, body: &[
+        field("timeout_ms", I32),
+        field("topics", NullableArray(&TOPIC_PARTITIONS)),
+    ] },
+    Layout { api: ApiKey::DescribeLogDirs, versions: 1..=4, body: &[
+        field("topics", NullableArray(&TOPIC_PARTITIONS)),
+    ] },
+    Layout { api: ApiKey::DescribeQuorum, versions: 0..=2, body: &[
+        field("topics", Array(&Struct(&[
+            field("topic_name", String),
+            field("partitions", Array(&Struct(&[field("partition_index", I32)]))),
+        ]))),
+    ] },
+    Layout { api: ApiKey::AddRaftVoter, versions: 0..=0, body: &[
+        field("cluster_id", NullableString),
+        field("timeout_ms", I32),
+        field("voter_id", I32),
+        field("voter_directory_id", UUID),
+        field("listeners", Array(&Struct(&[
+            field("name", String),
+            field("host", String),
+            field("port", I16),
+        ]))),
+    ] },
+    Layout { api: ApiKey::RemoveRaftVoter, versions: 0..=0, body: &[
+        field("cluster_id", NullableString),
+        field("voter_id", I32),
+        field("voter_directory_id", UUID),
+    ] },
+    Layout { api: ApiKey::UnregisterBroker, versions: 0..=0, body: &[
+        field("broker_id", I32),
+    ] },
     Layout { api: ApiKey::FindCoordinator, versions: 0..=4, body: &[
         field("key", String).until(3),
         field("key_type", I8).since(1),

@@ -13,6 +13,7 @@ mod driver;
 mod image;
 mod socket;
 
+mod admin;
 mod cluster;
 mod full_disk;
 mod groups;

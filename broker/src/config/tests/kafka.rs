@@ -7,7 +7,7 @@ use crate::config::{
     Config,
     catalog::{ALL, by_broker_key, by_topic_key},
     foreign::REFUSED,
-    setting::{Name, Setting, Support},
+    setting::{Name, Setting, Support, Timing},
 };
 
 const TYPES: [&str; 7] = [
@@ -107,7 +107,9 @@ fn reference() -> String {
             s.help.to_owned(),
         ]
     };
-    let broker = settings(|s| s.topic.is_none()).map(|s| columns(s).join(" | "));
+    let broker = settings(|s| s.topic.is_none() && s.timing == Timing::AtStart);
+    let live = settings(|s| s.topic.is_none() && s.timing != Timing::AtStart);
+    let row = |s: &&Setting| columns(s).join(" | ");
     let topic_row = |s: &&Setting| format!("{} | {}", shown(s.topic), columns(s).join(" | "));
     let topic = settings(|s| s.topic.is_some() && s.support != Support::NoEffect).map(topic_row);
     let idle = settings(|s| s.support == Support::NoEffect).map(topic_row);
@@ -131,7 +133,12 @@ fn reference() -> String {
         table(
             "Broker settings",
             "Key | Default | Allowed | Meaning",
-            broker,
+            broker.map(row),
+        ),
+        table(
+            "Broker settings that are given while it runs",
+            "Key | Default | Allowed | Meaning",
+            live.map(row),
         ),
         table("Topic settings", topic_header, topic),
         table("Topic settings with no effect", topic_header, idle),

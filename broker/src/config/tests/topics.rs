@@ -115,6 +115,8 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
         timestamp_before_max_ms: 8,
         timestamp_after_max_ms: 3_600_000,
         unclean_election: true,
+        leader_throttled: Default::default(),
+        follower_throttled: Default::default(),
     };
     assert_eq!(broker.topic(&topic).unwrap(), expected);
     let kept = load("log.retention.hours=-1").topic(&own("")).unwrap();
@@ -211,7 +213,7 @@ fn the_broker_is_described_under_every_key_of_a_setting() {
         let row = row(&rows, name);
         assert_eq!(
             (row.value.as_deref(), row.source, row.read_only),
-            (value, source, true)
+            (value, source, name != "log.retention.ms")
         );
     }
 }

@@ -50,6 +50,17 @@ pub fn sample(api: ApiKey, version: i16, seed: u64) -> Sample {
         ApiKey::ListTransactions => source.encode(transactions::list),
         ApiKey::DescribeConfigs => source.encode(describe_configs),
         ApiKey::DescribeCluster => source.encode(describe_cluster),
+        ApiKey::AlterConfigs => source.encode(admin::alter_configs),
+        ApiKey::IncrementalAlterConfigs => source.encode(admin::incremental_alter_configs),
+        ApiKey::CreatePartitions => source.encode(admin::create_partitions),
+        ApiKey::ElectLeaders => source.encode(admin::elect_leaders),
+        ApiKey::AlterPartitionReassignments => source.encode(admin::alter_reassignments),
+        ApiKey::ListPartitionReassignments => source.encode(admin::list_reassignments),
+        ApiKey::DescribeLogDirs => source.encode(admin::describe_log_dirs),
+        ApiKey::DescribeQuorum => source.encode(admin::describe_quorum),
+        ApiKey::AddRaftVoter => source.encode(admin::add_voter),
+        ApiKey::RemoveRaftVoter => source.encode(admin::remove_voter),
+        ApiKey::UnregisterBroker => source.encode(admin::unregister_broker),
         ApiKey::FindCoordinator => source.encode(groups::find_coordinator),
         ApiKey::JoinGroup => source.encode(groups::join_group),
         ApiKey::SyncGroup => source.encode(groups::sync_group),
@@ -87,6 +98,7 @@ macro_rules! message {
 }
 
 // After the macro, which it uses.
+mod admin;
 mod groups;
 mod transactions;
 

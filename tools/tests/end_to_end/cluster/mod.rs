@@ -2,7 +2,7 @@
 //! fencing.
 
 pub mod nodes;
-mod writer;
+pub mod writer;
 
 mod command;
 mod faults;
@@ -12,4 +12,4 @@ mod membership;
 mod peers;
 
 /// With this, only a node that has gone is fenced: never one that is paused, or short of CPU.
-const PATIENT: &str = "broker.session.timeout.ms=600000";
+pub const PATIENT: &str = "broker.session.timeout.ms=600000";

@@ -43,6 +43,8 @@ pub enum Role {
     Both,
     Broker,
     Controller,
+    /// Both, without a controller listener.
+    Lone,
 }
 
 /// What Metadata says of a partition.
@@ -115,7 +117,15 @@ impl Cluster {
 
     /// Adds a broker that doesn't vote, and gives its id.
     pub fn join(&mut self, settings: &[&str]) -> i32 {
-        let id = self.spawn(Role::Broker, settings);
+        self.join_as(Role::Broker, settings)
+    }
+
+    pub fn join_as(&mut self, role: Role, settings: &[&str]) -> i32 {
+        if role != Role::Broker {
+            let port = self.claim_port();
+            self.voter_ports.insert(self.nodes.len() as i32 + 1, port);
+        }
+        let id = self.spawn(role, settings);
         self.wait_until_formed();
         id
     }
@@ -136,6 +146,8 @@ impl Cluster {
         }
         if role != Role::Broker {
             roles.push("controller");
+        }
+        if matches!(role, Role::Both | Role::Controller) {
             listeners.push(format!("CONTROLLER://{}", self.voter_address(id)));
         }
         let voters = self.voter_ports.keys();
@@ -202,8 +214,12 @@ impl Cluster {
     }
 
     pub fn restart(&mut self, ids: &[i32]) {
+        self.restart_with(ids, &[]);
+    }
+
+    pub fn restart_with(&mut self, ids: &[i32], changes: &[&str]) {
         for id in ids {
-            self.nodes.get_mut(id).unwrap().respawn(&[]);
+            self.nodes.get_mut(id).unwrap().respawn(changes);
         }
         self.running.extend(ids);
         self.wait_until_formed();

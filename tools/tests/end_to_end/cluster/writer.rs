@@ -76,7 +76,11 @@ impl Writer {
     pub fn start(cluster: &Cluster) -> Writer {
         let replicas: [&[i32]; PARTITIONS] = [&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]];
         let configs = [("min.insync.replicas", "2"), ("segment.bytes", "65536")];
-        let topic = cluster.create(&replicas, &configs);
+        Writer::on(cluster, cluster.create(&replicas, &configs))
+    }
+
+    /// The same on an empty topic of three partitions.
+    pub fn on(cluster: &Cluster, topic: Topic) -> Writer {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", cluster.bootstrap());
         for (key, value) in SETTINGS {

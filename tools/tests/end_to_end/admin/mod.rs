@@ -1,0 +1,10 @@
+//! Administration through Kafka's requests. The `protocol` tests here expect Kafka's own answers.
+
+mod calls;
+
+mod elections;
+mod growth;
+mod protocol;
+mod quorum;
+mod reassignment;
+mod settings;
