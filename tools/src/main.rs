@@ -1,43 +1,108 @@
 //! The `penstock` command.
+//!
+//! Each subcommand has a module. Those that work on a running cluster reach it through `remote`.
 
+mod audit;
 mod bench;
 mod cluster;
+mod consume;
+mod group;
+mod produce;
+mod rebalance;
 mod recover;
 mod serve;
+mod status;
+mod topic;
+
+mod error;
+mod position;
+mod record;
+mod remote;
+mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use error::Error;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(
+    version,
+    about,
+    after_help = "\
+Examples:
+  penstock serve
+  penstock topic create orders --partitions 6
+  echo hello | penstock produce orders
+  penstock consume orders --until-end"
+)]
 enum Command {
     /// Run a broker
     Serve(serve::Options),
-    /// Rebuild the metadata quorum from one voter, after most voters lost their disks
-    Recover(recover::Options),
     /// Run a cluster on 127.0.0.1, and print its bootstrap address
     Cluster(cluster::Options),
+    /// List, create, describe, alter and delete topics
+    Topic(topic::Options),
+    /// Write records from standard input to a topic
+    Produce(produce::Options),
+    /// Print the records of topics
+    Consume(consume::Options),
+    /// List consumer groups, show their lag, reset and delete them
+    Group(group::Options),
+    /// Show the brokers, the quorum and the partitions that are in trouble
+    Status(status::Options),
+    /// Say what each topic's settings can lose, and how to fix that
+    Audit(audit::Options),
+    /// Spread partitions over the brokers, drain one, or change the number of replicas
+    Rebalance(rebalance::Options),
+    /// Rebuild the metadata quorum from one voter, after most voters lost their disks
+    Recover(recover::Options),
     /// Measure this or any other Kafka-compatible broker
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "\
+Examples:
+  source <(penstock completions bash)
+  penstock completions fish > ~/.config/fish/completions/penstock.fish")]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Serve(options) => serve::run(&options),
-        Command::Recover(options) => recover::run(&options),
-        Command::Cluster(options) => cluster::run(options),
-        Command::Bench(command) => bench::run(command),
-    };
-    match outcome {
+    match run(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
+        Err(error) => match error.downcast::<Error>() {
+            Ok(error) => error.report(),
+            Err(other) => Error::new(other).report(),
+        },
+    }
+}
+
+fn run(command: Command) -> Result<(), Box<dyn std::error::Error>> {
+    match command {
+        Command::Serve(options) => serve::run(&options)?,
+        Command::Cluster(options) => cluster::run(options)?,
+        Command::Topic(options) => topic::run(options)?,
+        Command::Produce(options) => produce::run(&options)?,
+        Command::Consume(options) => consume::run(&options)?,
+        Command::Group(options) => group::run(options)?,
+        Command::Status(options) => status::run(&options)?,
+        Command::Audit(options) => audit::run(&options)?,
+        Command::Rebalance(options) => rebalance::run(&options)?,
+        Command::Recover(options) => recover::run(&options)?,
+        Command::Bench(command) => bench::run(command)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "penstock", &mut script);
+            terminal::print(String::from_utf8_lossy(&script).trim_end())?;
         }
     }
+    Ok(())
 }

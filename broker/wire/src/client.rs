@@ -17,8 +17,6 @@ use kafka_protocol::protocol::Request;
 use crate::frame::{FrameError, decode_response, encode_request, split_frame};
 
 const CLIENT_ID: &str = "penstock";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const IO_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why a call failed. Kafka's error codes are not failures: they arrive inside the response.
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +78,68 @@ pub struct Pending<R> {
     request: PhantomData<fn() -> R>,
 }
 
+/// How connections are opened. Every [`Client`] comes from one.
+#[derive(Clone, Debug)]
+pub struct Connector {
+    connect_timeout: Duration,
+    io_timeout: Duration,
+}
+
+impl Default for Connector {
+    fn default() -> Connector {
+        Connector {
+            connect_timeout: Duration::from_secs(10),
+            io_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Connector {
+    /// Allows this long, which must be more than zero, to connect and for each read or write.
+    pub fn with_timeout(mut self, timeout: Duration) -> Connector {
+        (self.connect_timeout, self.io_timeout) = (timeout, timeout);
+        self
+    }
+
+    /// Connects to `HOST:PORT`.
+    pub fn connect(&self, addr: &str) -> Result<Client, ClientError> {
+        let stream = self.open(addr).map_err(|cause| ClientError::Connect {
+            addr: addr.to_owned(),
+            cause,
+        })?;
+        Ok(Client {
+            stream,
+            received: BytesMut::new(),
+            last_correlation_id: 0,
+            advertised: None,
+        })
+    }
+
+    fn open(&self, addr: &str) -> io::Result<TcpStream> {
+        let mut attempt = Err(io::Error::other("the name has no address"));
+        for candidate in addr.to_socket_addrs()? {
+            attempt = TcpStream::connect_timeout(&candidate, self.connect_timeout);
+            if attempt.is_ok() {
+                break;
+            }
+        }
+        let stream = attempt?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(self.io_timeout))?;
+        stream.set_write_timeout(Some(self.io_timeout))?;
+        Ok(stream)
+    }
+}
+
+/// `HOST:PORT`, with an IPv6 address in brackets.
+pub fn address(host: &str, port: i32) -> String {
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
+}
+
 /// One connection to one broker.
 #[derive(Debug)]
 pub struct Client {
@@ -92,16 +152,7 @@ pub struct Client {
 impl Client {
     /// Connects to `HOST:PORT`, allowing 10 s to connect and 60 s for each later read or write.
     pub fn connect(addr: &str) -> Result<Client, ClientError> {
-        let stream = open(addr).map_err(|cause| ClientError::Connect {
-            addr: addr.to_owned(),
-            cause,
-        })?;
-        Ok(Client {
-            stream,
-            received: BytesMut::new(),
-            last_correlation_id: 0,
-            advertised: None,
-        })
+        Connector::default().connect(addr)
     }
 
     /// Sends a request and waits for its response.
@@ -171,7 +222,8 @@ impl Client {
             })
     }
 
-    pub(crate) fn set_read_timeout(&self, timeout: Duration) -> Result<(), ClientError> {
+    /// Changes how long each later read may take.
+    pub fn set_read_timeout(&self, timeout: Duration) -> Result<(), ClientError> {
         self.stream
             .set_read_timeout(Some(timeout))
             .map_err(socket_error)
@@ -191,19 +243,4 @@ impl Client {
             }
         }
     }
-}
-
-fn open(addr: &str) -> io::Result<TcpStream> {
-    let mut attempt = Err(io::Error::other("the name has no address"));
-    for candidate in addr.to_socket_addrs()? {
-        attempt = TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT);
-        if attempt.is_ok() {
-            break;
-        }
-    }
-    let stream = attempt?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(IO_TIMEOUT))?;
-    stream.set_write_timeout(Some(IO_TIMEOUT))?;
-    Ok(stream)
 }

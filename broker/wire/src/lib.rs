@@ -11,7 +11,7 @@ mod group;
 mod guard;
 mod layout;
 
-pub use client::{Client, ClientError, Pending};
+pub use client::{Client, ClientError, Connector, Pending, address};
 pub use frame::{FrameError, decode_response, encode_request, encode_response, split_frame};
-pub use group::{Group, GroupError};
+pub use group::{Group, GroupError, decode_assignment};
 pub use guard::{GuardError, Head, guard, served};

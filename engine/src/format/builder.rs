@@ -59,6 +59,17 @@ impl BatchBuilder {
         key: Option<&[u8]>,
         value: Option<&[u8]>,
     ) -> &mut BatchBuilder {
+        self.push_with_headers(timestamp_ms, key, value, &[])
+    }
+
+    /// Adds a record that has headers.
+    pub fn push_with_headers(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[record::RecordHeader],
+    ) -> &mut BatchBuilder {
         let header = &mut self.header;
         let index = header.record_count.get();
         if index == 0 {
@@ -69,7 +80,7 @@ impl BatchBuilder {
             .set(header.max_timestamp.get().max(timestamp_ms));
         header.record_count.set(index + 1);
         let delta = timestamp_ms.wrapping_sub(header.base_timestamp.get());
-        record::encode(&mut self.bytes, delta, index, key, value);
+        record::encode(&mut self.bytes, delta, index, key, value, headers);
         self
     }
 

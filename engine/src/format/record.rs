@@ -8,7 +8,7 @@ use crate::Offset;
 
 const CUT_SHORT: BatchError = BatchError::Invalid("a record is missing or cut short");
 
-/// A view of a record. Its headers are checked, but not shown.
+/// A view of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record<'a> {
@@ -20,6 +20,19 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// The value, unless it is null.
     pub value: Option<&'a [u8]>,
+    /// The headers after their count, already checked.
+    headers: &'a [u8],
+}
+
+/// A header's key, and its value unless that is null.
+pub(super) type RecordHeader<'a> = (&'a [u8], Option<&'a [u8]>);
+
+impl<'a> Record<'a> {
+    /// The headers in order. A key may come more than once.
+    pub fn headers(&self) -> impl Iterator<Item = RecordHeader<'a>> + use<'a> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || Some((nullable(&mut rest).ok()??, nullable(&mut rest).ok()?)))
+    }
 }
 
 /// Takes one record off `bytes`.
@@ -31,13 +44,15 @@ pub(super) fn parse<'a>(
     let mut body = nullable(bytes)?.ok_or(BatchError::Invalid("a record's length is negative"))?;
     let body = &mut body;
     body.split_off_first().ok_or(CUT_SHORT)?;
-    let record = Record {
+    let mut record = Record {
         timestamp: base_timestamp.wrapping_add(varlong(body)?),
         offset: base_offset + varint(body)?.into(),
         key: nullable(body)?,
         value: nullable(body)?,
+        headers: &[],
     };
     let headers = varint(body)?;
+    record.headers = body;
     if headers < 0 {
         return Err(BatchError::Invalid("a record's header count is negative"));
     }
@@ -79,13 +94,14 @@ fn zigzag<const MAX_BYTES: usize>(bytes: &mut &[u8]) -> Result<i64, BatchError> 
     Err(BatchError::Invalid("a varint is too long"))
 }
 
-/// Appends a record that has no headers.
+/// Appends a record.
 pub(super) fn encode(
     out: &mut Vec<u8>,
     timestamp_delta: i64,
     offset_delta: i32,
     key: Option<&[u8]>,
     value: Option<&[u8]>,
+    headers: &[RecordHeader],
 ) {
     let length = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
     let numbers = [
@@ -93,15 +109,21 @@ pub(super) fn encode(
         offset_delta.into(),
         length(key),
         length(value),
-        0,
+        headers.len() as i64,
     ];
+    let mut tail = Vec::new();
+    for field in headers.iter().flat_map(|&(key, value)| [Some(key), value]) {
+        put_varlong(&mut tail, length(field));
+        tail.extend_from_slice(field.unwrap_or_default());
+    }
     let (key, value) = (key.unwrap_or_default(), value.unwrap_or_default());
-    let size = 1 + numbers.map(varlong_size).iter().sum::<usize>() + key.len() + value.len();
+    let size =
+        1 + numbers.map(varlong_size).iter().sum::<usize>() + key.len() + value.len() + tail.len();
 
     out.reserve(size + 5);
     put_varlong(out, size as i64);
     out.push(0);
-    for (number, then) in numbers.into_iter().zip([&[], &[], key, value, &[]]) {
+    for (number, then) in numbers.into_iter().zip([&[], &[], key, value, &tail[..]]) {
         put_varlong(out, number);
         out.extend_from_slice(then);
     }

@@ -15,6 +15,7 @@ mod socket;
 
 mod admin;
 mod cluster;
+mod command;
 mod full_disk;
 mod groups;
 mod kernel;

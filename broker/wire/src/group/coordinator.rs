@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Request, StrBytes};
 
 use super::{GroupError, check};
-use crate::client::{Client, ClientError};
+use crate::client::{Client, ClientError, Connector, address};
 
 const BACKOFF: Duration = Duration::from_millis(50);
 /// Twice what a coordinator allows a commit by default.
@@ -26,6 +26,7 @@ const REBALANCE_TIMEOUT: Duration = Duration::from_secs(310);
 #[derive(Debug)]
 pub(super) struct Coordinator {
     pub(super) patience: Duration,
+    pub(super) connector: Connector,
     key: StrBytes,
     /// Never empty, and asked in turn.
     brokers: VecDeque<String>,
@@ -36,6 +37,7 @@ impl Coordinator {
     pub(super) fn new(bootstrap: &str, key: StrBytes) -> Coordinator {
         Coordinator {
             patience: Duration::from_secs(60),
+            connector: Connector::default(),
             key,
             brokers: bootstrap
                 .split(',')
@@ -97,7 +99,7 @@ impl Coordinator {
     fn find(&mut self) -> Result<Client, GroupError> {
         let asked = self.brokers[0].clone();
         self.brokers.rotate_left(1);
-        let mut client = Client::connect(&asked)?;
+        let mut client = self.connector.connect(&asked)?;
         client.set_read_timeout(ANSWER_TIMEOUT)?;
         let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
         for broker in client.call(4, &no_topics)?.brokers {
@@ -111,7 +113,7 @@ impl Coordinator {
             &FindCoordinatorRequest::default().with_key(self.key.clone()),
         )?;
         check(found.error_code)?;
-        Ok(Client::connect(&address(&found.host, found.port))?)
+        Ok(self.connector.connect(&address(&found.host, found.port))?)
     }
 }
 
@@ -120,12 +122,4 @@ fn may_pass(error: ResponseError) -> bool {
         error,
         CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator | RequestTimedOut
     )
-}
-
-fn address(host: &str, port: i32) -> String {
-    if host.contains(':') {
-        format!("[{host}]:{port}")
-    } else {
-        format!("{host}:{port}")
-    }
 }

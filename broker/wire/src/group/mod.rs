@@ -26,8 +26,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::client::ClientError;
+use crate::client::{ClientError, Connector};
 use coordinator::Coordinator;
+pub use range::decode_assignment;
 
 /// Why a call on a [`Group`] failed.
 #[derive(Debug, thiserror::Error)]
@@ -102,6 +103,12 @@ impl Group {
         self
     }
 
+    /// How the connections to brokers are opened.
+    pub fn with_connector(mut self, connector: Connector) -> Group {
+        self.coordinator.connector = connector;
+        self
+    }
+
     /// Joins or rejoins, waits out the rebalance, and gives this member's partitions by topic.
     ///
     /// A topic that doesn't exist is left out. New topics and partitions count from the next join.
@@ -144,7 +151,7 @@ impl Group {
             .with_assignments(self.assign(&joined)?);
         let synced = self.coordinator.call(3, &request, |r| r.error_code)?;
         check(synced.error_code)?;
-        range::decode_assignment(&synced.assignment).ok_or(GroupError::MalformedAssignment)
+        decode_assignment(&synced.assignment).ok_or(GroupError::MalformedAssignment)
     }
 
     /// Everyone's share if this member leads, and otherwise nothing.

@@ -74,8 +74,10 @@ pub(super) fn assign<'a>(
     members.iter().map(assignment).collect()
 }
 
+/// A consumer's partitions by topic, or `None` if the bytes are not an assignment.
+///
 /// No bytes at all are what a member gets whom the leader left out.
-pub(super) fn decode_assignment(bytes: &[u8]) -> Option<BTreeMap<String, Vec<i32>>> {
+pub fn decode_assignment(bytes: &[u8]) -> Option<BTreeMap<String, Vec<i32>>> {
     if bytes.is_empty() {
         return Some(BTreeMap::new());
     }

@@ -4,7 +4,7 @@
 //! `PENSTOCK_TEST_BOOTSTRAP`, if that has `scene::SETTINGS` and `scene::SHORT_SESSION`.
 
 mod members;
-mod scene;
+pub mod scene;
 mod stored;
 
 mod admin;
@@ -12,7 +12,7 @@ mod classic;
 mod commits;
 mod consumer;
 mod failover;
-mod librdkafka;
+pub mod librdkafka;
 mod survival;
 mod wire_client;
 

@@ -1,0 +1,96 @@
+//! What the replicas take up on each broker's disks, and which of them are on the move.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::{
+    DescribeLogDirsRequest, DescribeLogDirsResponse, ListPartitionReassignmentsRequest,
+};
+
+use super::metadata::ids;
+use super::{PartitionId, Remote};
+use crate::error::{Result, check};
+
+/// One broker's data folders, taken together.
+#[derive(Default)]
+pub struct Disk {
+    pub sizes: BTreeMap<PartitionId, u64>,
+    /// In the fullest folder.
+    pub free_bytes: Option<u64>,
+    pub failed_folders: Vec<String>,
+}
+
+impl Disk {
+    fn read(response: DescribeLogDirsResponse) -> Result<Disk> {
+        check(response.error_code, None)?;
+        let mut disk = Disk::default();
+        for folder in response.results {
+            if folder.error_code != 0 {
+                disk.failed_folders.push(folder.log_dir.to_string());
+                continue;
+            }
+            let free = u64::try_from(folder.usable_bytes).ok();
+            disk.free_bytes = disk.free_bytes.into_iter().chain(free).min();
+            for topic in folder.topics {
+                for found in topic.partitions.iter().filter(|found| !found.is_future_key) {
+                    let id = PartitionId::new(&topic.name, found.partition_index);
+                    disk.sizes.insert(id, found.partition_size.max(0) as u64);
+                }
+            }
+        }
+        Ok(disk)
+    }
+}
+
+/// A reassignment that is under way.
+pub struct Moving {
+    /// The old replicas and the new.
+    pub replicas: Vec<i32>,
+    pub adding: Vec<i32>,
+    pub removing: Vec<i32>,
+}
+
+impl Moving {
+    pub fn source(&self) -> Vec<i32> {
+        self.without(&self.adding)
+    }
+
+    pub fn target(&self) -> Vec<i32> {
+        self.without(&self.removing)
+    }
+
+    fn without(&self, some: &[i32]) -> Vec<i32> {
+        let rest = self.replicas.iter().filter(|id| !some.contains(id));
+        rest.copied().collect()
+    }
+}
+
+impl Remote {
+    /// Asks every live broker, once.
+    pub fn disks(&mut self) -> BTreeMap<i32, Result<Disk>> {
+        let everything = DescribeLogDirsRequest::default().with_topics(None);
+        let requests = self.brokers.keys().map(|&id| (id, everything.clone()));
+        let answers = self.ask_each(&requests.collect()).into_iter();
+        (answers.map(|(id, answer)| (id, answer.and_then(Disk::read)))).collect()
+    }
+
+    /// Asks any broker, once.
+    pub fn moving(&mut self) -> Result<BTreeMap<PartitionId, Moving>> {
+        let request = ListPartitionReassignmentsRequest::default()
+            .with_topics(None)
+            .with_timeout_ms(self.answer_timeout_ms());
+        let response = self.ask_any(&request)?;
+        check(response.error_code, response.error_message.as_ref())?;
+        let mut all = BTreeMap::new();
+        for topic in response.topics {
+            for found in topic.partitions {
+                let moving = Moving {
+                    replicas: ids(&found.replicas),
+                    adding: ids(&found.adding_replicas),
+                    removing: ids(&found.removing_replicas),
+                };
+                all.insert(PartitionId::new(&topic.name, found.partition_index), moving);
+            }
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,13 @@
+//! The subcommands that operators use, run as they run them.
+//!
+//! The tests that start from a `Driver` or a `Scene` also run against `PENSTOCK_TEST_BOOTSTRAP`.
+
+mod run;
+
+mod audit;
+mod consume;
+mod group;
+mod produce;
+mod status;
+mod topic;
+mod usage;
