@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Offset;
+use crate::cleanup::{Progress, Swap};
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
@@ -33,6 +34,9 @@ pub(crate) struct Summary {
     pub transactions: Transactions,
     /// The partition's high watermark as this replica last knew it, or 0.
     pub committed: Offset,
+    /// Consumers see nothing below this, even where a segment still has it.
+    pub deleted_before: Offset,
+    pub compaction: Progress,
 }
 
 impl SideFile for Summary {
@@ -51,6 +55,8 @@ impl Summary {
             producers: Producers::default(),
             transactions: Transactions::default(),
             committed: Offset(0),
+            deleted_before: Offset(0),
+            compaction: Progress::default(),
         }
     }
 
@@ -60,6 +66,11 @@ impl Summary {
 
     pub fn start(&self) -> Offset {
         self.segments[0].base
+    }
+
+    /// The first offset that consumers see.
+    pub fn visible_start(&self) -> Offset {
+        self.start().max(self.deleted_before)
     }
 
     pub fn end(&self) -> Point {
@@ -79,6 +90,20 @@ impl Summary {
         self.segments.pop_front();
         self.epochs.forget_before(self.start());
         self.transactions.forget_before(self.start());
+    }
+
+    /// Accounts for a swap. Gives the base offsets of the segments that it replaces.
+    pub fn apply(&mut self, swap: &Swap) -> Vec<Offset> {
+        let new = swap.segment;
+        let [from, to] =
+            [new.base, new.next].map(|at| self.segments.partition_point(|old| old.base < at));
+        let old = self.segments.drain(from..to).map(|old| old.base).collect();
+        self.segments.insert(from, new);
+        // A pass goes from the start, so nothing is left of what was aborted before here.
+        self.transactions.forget_before(new.next.min(swap.reach));
+        self.compaction.reach = self.compaction.reach.max(swap.reach);
+        self.compaction.rewrites = new.rewrite;
+        old
     }
 
     /// Accounts for a batch added at the end. `index` is the active segment's.

@@ -34,8 +34,34 @@ impl FlushPolicy {
     }
 }
 
+/// When a log is compacted to the last record of each key. Ages count from the append, by the
+/// store's clock. The defaults are Kafka's.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// A pass is due when this share of the bytes that could be compacted is new since the last.
+    pub min_dirty_ratio: f64,
+    /// A segment is left alone until its last record is this old.
+    pub min_lag: Duration,
+    /// A segment is rolled and compacted when its first record is this old, whatever the ratio.
+    pub max_lag: Option<Duration>,
+    /// How long tombstones and markers stay after every replica has compacted past them.
+    pub tombstone_retention: Duration,
+}
+
+impl Default for Compaction {
+    fn default() -> Compaction {
+        Compaction {
+            min_dirty_ratio: 0.5,
+            min_lag: Duration::ZERO,
+            max_lag: None,
+            tombstone_retention: Duration::from_secs(24 * 60 * 60),
+        }
+    }
+}
+
 /// The settings of one log. The default syncs everything and keeps it for ever.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LogConfig {
     /// When to sync.
@@ -48,6 +74,8 @@ pub struct LogConfig {
     pub retention_bytes: Option<u64>,
     /// The oldest segment goes when its newest record is older than this.
     pub retention_age: Option<Duration>,
+    /// Whether and when to compact. Retention applies as well.
+    pub compaction: Option<Compaction>,
     /// The least distance between index entries.
     pub index_interval_bytes: u32,
     /// Whether appends may go on into the upper half of [`StoreConfig::reserved_bytes`], as markers
@@ -63,6 +91,7 @@ impl Default for LogConfig {
             segment_age: Duration::from_secs(7 * 24 * 60 * 60),
             retention_bytes: None,
             retention_age: None,
+            compaction: None,
             index_interval_bytes: 4096,
             uses_reserve: false,
         }
@@ -86,6 +115,10 @@ pub struct StoreConfig {
     pub sharers: u32,
     /// How large the store's journal may grow. With 0, the default, each log syncs by itself.
     pub journal_bytes: u64,
+    /// Memory for the keys of a pass of compaction, at 25 bytes each. More keys take more passes.
+    pub compaction_bytes: usize,
+    /// How many bytes of records compaction may go through in a second.
+    pub compaction_rate: u64,
 }
 
 impl Default for StoreConfig {
@@ -97,6 +130,8 @@ impl Default for StoreConfig {
             reserved_bytes: 128 << 20,
             sharers: 1,
             journal_bytes: 0,
+            compaction_bytes: 32 << 20,
+            compaction_rate: u64::MAX,
         }
     }
 }

@@ -28,6 +28,7 @@
 //! ```
 
 mod checkpoint;
+mod cleanup;
 mod config;
 pub mod disk;
 mod epochs;
@@ -46,10 +47,11 @@ mod store;
 mod transactions;
 mod volume;
 
-pub use config::{FlushPolicy, LogConfig, StoreConfig};
+pub use cleanup::Cleanup;
+pub use config::{Compaction, FlushPolicy, LogConfig, StoreConfig};
 pub use error::Error;
 pub use ids::{LeaderEpoch, Offset};
-pub use log::{AppendError, Ends, Found, Log, ReadLimit, Slice};
+pub use log::{AppendError, Ends, Found, KeepDeletions, Log, Outdated, ReadLimit, Slice};
 pub use producers::{Appended, ProducerError, ProducerState};
 pub use store::{Counters, SharedFolder, Store};
 pub use transactions::Aborted;

@@ -206,6 +206,14 @@ impl Producers {
         }
     }
 
+    /// Whether the batch is one of a live producer's last few, or its last marker.
+    pub fn remembers(&self, batch: &Batch) -> bool {
+        let (at, known) = (batch.base_offset(), batch.producer());
+        known.and_then(|(id, _)| self.0.get(&id)).is_some_and(|it| {
+            it.last_marker == Some(at) || it.batches.iter().any(|it| it.1.base_offset == at)
+        })
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = i64> {
         self.0.keys().copied()
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Offset;
 use crate::format::Batch;
+use crate::segment::Segment;
 
 /// A transaction whose records a reader at `read_committed` must skip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,13 +121,38 @@ impl Transactions {
         true
     }
 
-    /// Forgets the transactions that retention has wholly deleted.
+    /// Forgets the transactions that end before `start`, and so have no aborted records left.
     pub fn forget_before(&mut self, start: Offset) {
         self.spanning.retain(|ended| ended.marker >= start);
     }
 
     fn first_open(&self) -> Option<Offset> {
         self.open.values().min().copied()
+    }
+}
+
+/// Tells which batches of one segment were aborted.
+#[derive(Default)]
+pub(crate) struct AbortedRanges {
+    /// Where each transaction begins, by its producer and its marker.
+    first_offsets: BTreeMap<(i64, Offset), Offset>,
+}
+
+impl AbortedRanges {
+    pub fn add(&mut self, aborted: &[Ended], segment: &Segment) {
+        let overlaps = |it: &&Ended| it.marker >= segment.base && it.first_offset < segment.next;
+        let entry = |it: &Ended| ((it.producer_id, it.marker), it.first_offset);
+        self.first_offsets
+            .extend(aborted.iter().filter(overlaps).map(entry));
+    }
+
+    pub fn contain(&self, batch: &Batch) -> bool {
+        let Some((id, _)) = batch.producer().filter(|_| batch.is_transactional()) else {
+            return false;
+        };
+        let at = batch.base_offset();
+        let mut later = self.first_offsets.range((id, at)..=(id, Offset(i64::MAX)));
+        later.next().is_some_and(|(_, first)| *first <= at)
     }
 }
 

@@ -35,6 +35,8 @@ pub(crate) struct Volume<D: Disk> {
     pub syncs: Cell<u64>,
     pub recoveries: Semaphore,
     pub checkpoints: Semaphore,
+    /// One log is compacted at a time, which bounds the memory and the disk that it takes.
+    pub compactions: Semaphore,
 }
 
 impl<D: Disk> Volume<D> {
@@ -59,6 +61,7 @@ impl<D: Disk> Volume<D> {
             space: Space::default(),
             recoveries: Semaphore::new(BACKGROUND_JOBS),
             checkpoints: Semaphore::new(BACKGROUND_JOBS),
+            compactions: Semaphore::new(1),
         }
     }
 

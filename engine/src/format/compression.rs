@@ -39,10 +39,24 @@ impl Compression {
     }
 
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        self.compress_at(None, plain, out)
+    }
+
+    pub(super) fn compress_at(
+        self,
+        level: Option<i32>,
+        plain: &[u8],
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
         match self {
             Compression::None => out.extend_from_slice(plain),
             Compression::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
+                let level = match level.map(u32::try_from) {
+                    None => flate2::Compression::fast(),
+                    Some(Ok(level @ ..=9)) => flate2::Compression::new(level),
+                    Some(_) => flate2::Compression::default(),
+                };
+                let mut encoder = flate2::write::GzEncoder::new(out, level);
                 encoder.write_all(plain)?;
                 encoder.finish()?;
             }
@@ -52,7 +66,7 @@ impl Compression {
                 encoder.write_all(plain)?;
                 encoder.finish()?;
             }
-            Compression::Zstd => zstd::stream::copy_encode(plain, out, 0)?,
+            Compression::Zstd => zstd::stream::copy_encode(plain, out, level.unwrap_or(0))?,
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod compression;
 mod header;
 mod marker;
 mod record;
+mod rewrite;
 mod validate;
 
 pub use batch::Batch;
@@ -56,6 +57,12 @@ pub enum BatchError {
         index: i32,
         /// Its timestamp.
         timestamp: i64,
+    },
+    /// A record for a compacted topic has no key.
+    #[error("record {index} has no key, which a compacted topic needs")]
+    NullKey {
+        /// The record's place in the batch.
+        index: i32,
     },
     /// A producer marked its batch as stamped by the broker.
     #[error("a producer must not set the timestamp type to LogAppendTime")]

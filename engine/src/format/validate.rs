@@ -22,6 +22,24 @@ impl Batch {
     /// Checks every record of a batch that came from a producer, and sets the header's maximum
     /// timestamp, which the time index relies on and some producers leave out.
     pub fn validate(&mut self, rules: &Rules, scratch: &mut Scratch) -> Result<(), BatchError> {
+        self.validate_records(rules, false, scratch)
+    }
+
+    /// The same for a compacted topic, where every record needs a key.
+    pub fn validate_keyed(
+        &mut self,
+        rules: &Rules,
+        scratch: &mut Scratch,
+    ) -> Result<(), BatchError> {
+        self.validate_records(rules, true, scratch)
+    }
+
+    fn validate_records(
+        &mut self,
+        rules: &Rules,
+        needs_keys: bool,
+        scratch: &mut Scratch,
+    ) -> Result<(), BatchError> {
         self.validate_header()?;
         let allowed = match rules {
             Rules::CreateTime(_) if self.header.has(LOG_APPEND_TIME) => {
@@ -36,6 +54,8 @@ impl Batch {
             let timestamp = record.timestamp;
             if record.offset != Offset(index.into()) {
                 fault.get_or_insert(BatchError::Invalid("offset deltas don't count up from 0"));
+            } else if needs_keys && record.key.is_none() {
+                fault.get_or_insert(BatchError::NullKey { index });
             } else if timestamp != NO_TIMESTAMP && !allowed.contains(&timestamp) {
                 fault.get_or_insert(BatchError::Timestamp { index, timestamp });
             }

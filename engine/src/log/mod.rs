@@ -1,8 +1,9 @@
 //! One partition's log.
 //!
-//! [`Log::append`] gives a batch its offsets and queues it. Four loops, which [`Log::run`] joins
+//! [`Log::append`] gives a batch its offsets and queues it. Five loops, which [`Log::run`] joins
 //! into one task, do the rest: `write` hands queued batches to the kernel, the two in `sync` make
-//! them durable, and `upkeep` writes checkpoints and applies retention. The ends follow one another:
+//! them durable, `upkeep` writes checkpoints and applies retention, and `compact` compacts. The
+//! ends follow one another:
 //!
 //! ```text
 //! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
@@ -11,10 +12,14 @@
 //! A crash keeps everything below `synced`, and some prefix of the rest. The first failure of a
 //! write or sync stops the log for good: nothing more is held, and it has to be opened again.
 
+mod cleaning;
+mod compact;
 mod producers;
 mod read;
 mod state;
+mod swap;
 mod sync;
+mod time;
 mod upkeep;
 mod write;
 
@@ -23,7 +28,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join4;
+use futures_util::future::join5;
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
@@ -31,18 +36,22 @@ use crate::format::Batch;
 use crate::journal::Account;
 use crate::producers::{Appended, ProducerError};
 use crate::recovery::Recovered;
-use crate::segment;
+use crate::segment::{self, Segment};
 use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset};
 
-pub use read::{Found, ReadLimit, Slice};
+pub use cleaning::{KeepDeletions, Outdated};
+pub use read::{ReadLimit, Slice};
 use state::{Phase, State};
+pub use time::Found;
 
 /// The ends of a log at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ends {
-    /// The oldest offset that retention has left.
+    /// Where the oldest segment begins, which is where a copy of the log must.
+    pub stored: Offset,
+    /// The oldest offset that retention and [`Log::delete_before`] have left.
     pub start: Offset,
     /// Records below this are durable.
     pub synced: Offset,
@@ -85,6 +94,9 @@ pub struct Log<D: Disk> {
     account: Rc<Account>,
     /// Keeps several readers from rebuilding the same index. A mutex would read the real clock.
     indexing: async_lock::Semaphore,
+    /// Lets checkpoints and retention, or else a swap, change the folder.
+    reshaping: async_lock::Semaphore,
+    deletion_keepers: Rc<()>,
 }
 
 impl<D: Disk + Clock> Log<D> {
@@ -103,6 +115,8 @@ impl<D: Disk + Clock> Log<D> {
             folder,
             serial,
             indexing: async_lock::Semaphore::new(1),
+            reshaping: async_lock::Semaphore::new(1),
+            deletion_keepers: Rc::default(),
         }
     }
 
@@ -111,16 +125,18 @@ impl<D: Disk + Clock> Log<D> {
     ///
     /// `on_held` is called each time the held end moves.
     pub async fn run(&self, on_held: impl Fn()) -> Result<(), Error> {
-        join4(
+        join5(
             self.stop_on_error(self.write_loop(&on_held)),
             self.commit_loop(&on_held),
             self.stop_on_error(self.flush_loop(&on_held)),
             self.stop_on_error(self.upkeep_loop()),
+            self.stop_on_error(self.compact_loop()),
         )
         .await;
         Box::pin(self.leave_journal()).await;
         let mut state = self.state.borrow_mut();
         self.volume.space.settle(state.discard_queue());
+        state.swapped_file = None;
         for segment in &state.summary.segments {
             self.volume
                 .caches
@@ -214,7 +230,8 @@ impl<D: Disk + Clock> Log<D> {
     pub fn ends(&self) -> Ends {
         let state = self.state.borrow();
         Ends {
-            start: state.summary.start(),
+            stored: state.summary.start(),
+            start: state.summary.visible_start(),
             synced: state.synced.offset,
             held: state.held,
             written: state.written.offset,
@@ -235,7 +252,11 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Starts deleting the segments that have passed retention and end at or before `limit`.
     pub fn apply_retention(&self, limit: Offset) {
-        self.update(|state| state.retention_limit = Some(limit.min(state.held)));
+        self.update(|state| {
+            state.retention_limit = Some(limit.min(state.held));
+            // A full disk may have kept the last checkpoint from being written.
+            state.checkpoint_wanted |= state.saved_start < state.summary.deleted_before;
+        });
     }
 
     /// Refuses further appends, and has [`Log::run`] return once all that was appended is synced
@@ -317,9 +338,14 @@ impl<D: Disk + Clock> Log<D> {
         if let Some(file) = self.volume.caches.borrow_mut().file((self.serial, base)) {
             return Ok(file);
         }
-        let path = self.path(base);
+        if let Some((swapped, file)) = &self.state.borrow().swapped_file
+            && *swapped == base
+        {
+            return Ok(file.clone());
+        }
+        let (path, segment) = (self.path(base), self.written_segment(base)?);
         let opened = self.volume.disk.open(&path).await;
-        self.check_still_there(base)?;
+        self.check_unchanged(&segment)?;
         let file = opened.at("open", &path)?;
         self.volume
             .caches
@@ -338,6 +364,16 @@ impl<D: Disk + Clock> Log<D> {
         } else {
             Ok(())
         }
+    }
+
+    /// The same, and a swap may have replaced it. That too gives [`Error::OutOfRange`], upon which
+    /// a reader starts again.
+    fn check_unchanged(&self, segment: &Segment) -> Result<(), Error> {
+        self.check_still_there(segment.base)?;
+        let now = self.state.borrow().summary.segment_at(segment.base);
+        now.filter(|now| now.rewrite == segment.rewrite)
+            .map(drop)
+            .ok_or(Error::OutOfRange)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Log, Slice, millis};
+use super::{Log, ReadLimit, Slice, millis};
 use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
@@ -47,26 +47,40 @@ impl<D: Disk + Clock> Log<D> {
     pub fn last_stable(&self, high_watermark: Offset) -> Offset {
         let summary = &self.state.borrow().summary;
         let stable = summary.transactions.last_stable(high_watermark);
-        stable.max(summary.start().min(high_watermark))
+        stable.max(summary.visible_start().min(high_watermark))
     }
 
-    /// The aborted transactions that have records in a slice from below the last stable offset,
-    /// and maybe some that begin after it.
-    pub async fn aborted(&self, slice: &Slice<D::File>) -> Result<Vec<Aborted>, Error> {
-        let (from, until) = (slice.base_offset, slice.bound);
-        self.check_still_there(from)?;
-        let (segment, ending_later) = {
-            let transactions = &self.state.borrow().summary.transactions;
-            if !transactions.has_aborts_from(from) {
+    /// Reads as [`Log::read`] does, up to at most the last stable offset. Also gives the aborted
+    /// transactions that have records in the slice, and maybe some that begin after it.
+    pub async fn read_committed(
+        &self,
+        from: Offset,
+        until: Offset,
+        limit: ReadLimit,
+    ) -> Result<Option<(Slice<D::File>, Vec<Aborted>)>, Error> {
+        while let Some(slice) = self.read(from, until, limit).await? {
+            match self.stop_on_damage(self.aborted(&slice).await) {
+                // What was known of the slice's aborted records has gone with its segment.
+                Err(Error::OutOfRange) => {}
+                aborted => return Ok(Some((slice, aborted?))),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn aborted(&self, slice: &Slice<D::File>) -> Result<Vec<Aborted>, Error> {
+        let (from, until, segment) = (slice.base_offset, slice.bound, &slice.segment);
+        self.check_unchanged(segment)?;
+        let ending_later = {
+            let summary = &self.state.borrow().summary;
+            if !summary.transactions.has_aborts_from(from) {
                 return Ok(Vec::new());
             }
-            let segment = self.written_segment(from)?;
-            let end = self.state.borrow().summary.segment_at(from);
-            let end = end.map_or(from, |segment| segment.next);
-            (segment, overlapping(transactions.spanning(), end, until))
+            let end = summary.segment_at(from).map_or(from, |whole| whole.next);
+            overlapping(summary.transactions.spanning(), end, until)
         };
-        let found = self.with_index(&segment, |index| overlapping(index.aborted(), from, until));
-        let mut found = self.stop_on_damage(found.await)?;
+        let found = self.with_index(segment, |index| overlapping(index.aborted(), from, until));
+        let mut found = found.await?;
         found.extend(ending_later);
         Ok(found)
     }

@@ -1,4 +1,4 @@
-//! Finds records by offset and by time.
+//! Finds records by offset.
 //!
 //! A read gives a range of a file rather than bytes, so that the caller can `sendfile` it. Ranges
 //! end on a boundary that is known in memory whenever they can. The next read of a consumer that
@@ -7,11 +7,11 @@
 use std::rc::Rc;
 
 use super::Log;
+use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
-use crate::format::{Header, Scratch};
+use crate::format::{Batch, Header};
 use crate::segment::{Index, IndexFile, Point, Scan, Segment};
-use crate::{LeaderEpoch, Offset};
 
 /// How much a read may give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum ReadLimit {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Slice<F> {
-    /// The segment, which stays readable even if retention deletes it.
+    /// The segment, which stays readable even if retention deletes it or compaction replaces it.
     pub file: F,
     /// Where the first batch starts.
     pub position: u64,
@@ -44,6 +44,7 @@ pub struct Slice<F> {
     pub reaches_end: bool,
     /// No batch in it, whole or not, begins at or after this.
     pub(super) bound: Offset,
+    pub(super) segment: Segment,
 }
 
 impl<F> Slice<F> {
@@ -51,16 +52,6 @@ impl<F> Slice<F> {
     pub async fn bytes<D: Disk<File = F>>(&self, disk: &D) -> std::io::Result<bytes::Bytes> {
         crate::disk::files::read_all(disk, &self.file, self.position, self.length as usize).await
     }
-}
-
-/// A record that was found by its timestamp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub struct Found {
-    pub offset: Offset,
-    pub timestamp: i64,
-    pub leader_epoch: LeaderEpoch,
 }
 
 impl<D: Disk + Clock> Log<D> {
@@ -72,15 +63,52 @@ impl<D: Disk + Clock> Log<D> {
         until: Offset,
         limit: ReadLimit,
     ) -> Result<Option<Slice<D::File>>, Error> {
-        self.check_still_there(from)?;
-        let ends = self.ends();
-        let until = until.min(ends.written);
-        if from > ends.assigned {
-            return Err(Error::OutOfRange);
-        } else if from >= until || limit == ReadLimit::Strict(0) {
-            return Ok(None);
+        if from < self.ends().start {
+            return self.stop_on_damage(Err(Error::OutOfRange));
         }
-        self.stop_on_damage(self.slice(from, until, limit).await)
+        self.read_stored(from, until, limit).await
+    }
+
+    /// The same for another replica, which may read from [`Ends::stored`](super::Ends::stored) on.
+    pub async fn read_stored(
+        &self,
+        from: Offset,
+        until: Offset,
+        limit: ReadLimit,
+    ) -> Result<Option<Slice<D::File>>, Error> {
+        loop {
+            self.check_still_there(from)?;
+            let ends = self.ends();
+            let until = until.min(ends.written);
+            if from > ends.assigned {
+                return Err(Error::OutOfRange);
+            } else if from >= until || limit == ReadLimit::Strict(0) {
+                return Ok(None);
+            }
+            match self.slice(from, until, limit).await {
+                // The segment was deleted or replaced meanwhile.
+                Err(Error::OutOfRange) => {}
+                found => return self.stop_on_damage(found),
+            }
+        }
+    }
+
+    /// If the slice begins with a batch of no records that compaction has put in the place of
+    /// others, the part of that from `from` on. A replica whose log ends there can append it.
+    pub async fn rest_of_gap(&self, slice: &Slice<D::File>, from: Offset) -> Option<Batch> {
+        let start = Point {
+            offset: slice.base_offset,
+            segment: slice.segment.base,
+            position: slice.position as u32,
+        };
+        let (file, path) = (slice.file.clone(), self.path(start.segment));
+        let end = slice.position + u64::from(slice.length);
+        let mut scan = Scan::new(&self.volume.disk, file, path, start, end);
+        let header = scan.peek().await.ok()??;
+        let (batch, next) = (scan.batch(&header).await.ok()?, header.next_offset());
+        let is_gap = batch.record_count() == 0 && batch.producer().is_none();
+        (is_gap && (start.offset..next).contains(&from))
+            .then(|| Batch::gap(from, next, header.leader_epoch()))
     }
 
     /// Reads and checks about `bytes` of batches, from the one that holds `from`. Damage stops the
@@ -103,33 +131,6 @@ impl<D: Disk + Clock> Log<D> {
         };
         if from < self.ends().written {
             let _ = self.stop_on_damage(checked.await);
-        }
-    }
-
-    /// The first record below `until` whose timestamp is at least `timestamp`.
-    pub async fn find_time(&self, timestamp: i64, until: Offset) -> Result<Option<Found>, Error> {
-        loop {
-            match self
-                .first_since(timestamp, until.min(self.ends().written))
-                .await
-            {
-                // Retention took the segment meanwhile.
-                Err(Error::OutOfRange) => {}
-                found => return self.stop_on_damage(found),
-            }
-        }
-    }
-
-    /// The first record below `until` that has the newest timestamp of them all.
-    pub async fn find_newest(&self, until: Offset) -> Result<Option<Found>, Error> {
-        let until = until.min(self.ends().written);
-        loop {
-            match self.max_timestamp(until).await {
-                Ok(..0) => return self.stop_on_damage(Ok(None)),
-                Ok(newest) => return self.find_time(newest, until).await,
-                Err(Error::OutOfRange) => {}
-                Err(error) => return self.stop_on_damage(Err(error)),
-            }
         }
     }
 
@@ -178,18 +179,19 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(None);
         }
         Ok(Some(Slice {
-            file: self.file(segment.base).await?,
+            file: self.file_of(&segment).await?,
             position: start.position.into(),
             length: end - start.position,
             base_offset: start.offset,
             next_offset,
             reaches_end: end == available.position && until <= segment.next,
             bound,
+            segment,
         }))
     }
 
     /// The start of the batch that holds `offset`.
-    async fn locate(&self, segment: &Segment, offset: Offset) -> Result<Point, Error> {
+    pub(super) async fn locate(&self, segment: &Segment, offset: Offset) -> Result<Point, Error> {
         {
             let state = self.state.borrow();
             if let Some(at) = state.recent_floor(offset) {
@@ -208,84 +210,6 @@ impl<D: Disk + Clock> Log<D> {
         Ok(scan.at())
     }
 
-    async fn first_since(&self, timestamp: i64, until: Offset) -> Result<Option<Found>, Error> {
-        let candidate = {
-            let state = self.state.borrow();
-            let mut segments = state.summary.segments.iter().copied();
-            segments.find(|segment| segment.max_timestamp >= timestamp && segment.base < until)
-        };
-        let Some(candidate) = candidate else {
-            return Ok(None);
-        };
-        let segment = self.written_segment(candidate.base)?;
-        let floor = self
-            .with_index(&segment, |index| index.by_time(timestamp))
-            .await?;
-        let has_one = |header: &Header| header.max_timestamp.get() >= timestamp;
-        let (mut scan, header) = self.walk(&segment, floor, has_one).await?;
-        let Some(header) = header else {
-            return Ok(None);
-        };
-
-        let (batch, mut found) = (scan.batch(&header).await?, None);
-        let visited = batch.for_each_record(&mut Scratch::default(), |record| {
-            if record.timestamp >= timestamp && record.offset < until {
-                let (offset, timestamp) = (record.offset, record.timestamp);
-                found.get_or_insert(Found {
-                    offset,
-                    timestamp,
-                    leader_epoch: header.leader_epoch(),
-                });
-            }
-        });
-        visited.map_err(|cause| scan.damaged(cause))?;
-        Ok(found)
-    }
-
-    async fn max_timestamp(&self, until: Offset) -> Result<i64, Error> {
-        let (mut newest, partial) = {
-            let summary = &self.state.borrow().summary;
-            let whole = summary
-                .segments
-                .iter()
-                .take_while(|segment| segment.next <= until);
-            let partial = summary
-                .segment_at(until)
-                .filter(|last| last.base < until && until < last.next);
-            (
-                whole
-                    .map(|segment| segment.max_timestamp)
-                    .max()
-                    .unwrap_or(-1),
-                partial,
-            )
-        };
-        if let Some(partial) = partial {
-            let segment = self.written_segment(partial.base)?;
-            let (floor, before) = self
-                .with_index(&segment, |index| index.by_offset(until))
-                .await?;
-            newest = newest.max(before);
-            let passes_until = |header: &Header| {
-                if header.next_offset() <= until {
-                    newest = newest.max(header.max_timestamp.get());
-                }
-                header.next_offset() > until
-            };
-            let (mut scan, last) = self.walk(&segment, floor, passes_until).await?;
-            if let Some(split) = last.filter(|header| header.base_offset() < until) {
-                let batch = scan.batch(&split).await?;
-                let visited = batch.for_each_record(&mut Scratch::default(), |record| {
-                    if record.offset < until {
-                        newest = newest.max(record.timestamp);
-                    }
-                });
-                visited.map_err(|cause| scan.damaged(cause))?;
-            }
-        }
-        Ok(newest)
-    }
-
     /// The written part of the segment that holds `offset`, which must be written.
     pub(super) fn written_segment(&self, offset: Offset) -> Result<Segment, Error> {
         let state = self.state.borrow();
@@ -299,7 +223,7 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// Reads headers from a boundary, and stops before the first batch that `wanted` accepts.
-    async fn walk(
+    pub(super) async fn walk(
         &self,
         segment: &Segment,
         from: Point,
@@ -316,8 +240,13 @@ impl<D: Disk + Clock> Log<D> {
         Ok((scan, None))
     }
 
-    async fn scan(&self, segment: &Segment, from: Point) -> Result<Scan<'_, D>, Error> {
-        let (file, path) = (self.file(segment.base).await?, self.path(segment.base));
+    async fn file_of(&self, segment: &Segment) -> Result<D::File, Error> {
+        self.check_unchanged(segment)?;
+        self.file(segment.base).await
+    }
+
+    pub(super) async fn scan(&self, segment: &Segment, from: Point) -> Result<Scan<'_, D>, Error> {
+        let (file, path) = (self.file_of(segment).await?, self.path(segment.base));
         Ok(Scan::new(
             &self.volume.disk,
             file,
@@ -330,8 +259,9 @@ impl<D: Disk + Clock> Log<D> {
     pub(super) async fn with_index<T>(
         &self,
         segment: &Segment,
-        search: impl Fn(&Index) -> T,
+        search: impl FnOnce(&Index) -> T,
     ) -> Result<T, Error> {
+        self.check_unchanged(segment)?;
         {
             let state = self.state.borrow();
             if state.summary.active().base == segment.base {
@@ -340,7 +270,7 @@ impl<D: Disk + Clock> Log<D> {
         }
         match self.resident_index(segment.base) {
             Some(index) => Ok(search(&index)),
-            None => Ok(search(&*Box::pin(self.fetch_index(segment.base)).await?)),
+            None => Ok(search(&*Box::pin(self.fetch_index(segment)).await?)),
         }
     }
 
@@ -350,8 +280,9 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// Loads or rebuilds the index of a rolled segment, which is synced since it isn't unsaved.
-    async fn fetch_index(&self, base: Offset) -> Result<Rc<Index>, Error> {
-        let _turn = self.indexing.acquire().await;
+    async fn fetch_index(&self, segment: &Segment) -> Result<Rc<Index>, Error> {
+        let (_turn, base) = (self.indexing.acquire().await, segment.base);
+        self.check_unchanged(segment)?;
         if let Some(index) = self.resident_index(base) {
             return Ok(index);
         }
@@ -375,7 +306,7 @@ impl<D: Disk + Clock> Log<D> {
                     .await?
             }
         });
-        self.check_still_there(base)?;
+        self.check_unchanged(&segment)?;
         self.volume
             .caches
             .borrow_mut()

@@ -74,6 +74,12 @@ pub(super) struct State<F> {
     pub checkpoint_wanted: bool,
     pub is_committed_saved: bool,
     pub retention_limit: Option<Offset>,
+    /// The start that a crash can't take back.
+    pub saved_start: Offset,
+    pub compaction_limit: Option<Offset>,
+    pub is_compacting: bool,
+    /// A segment's new file, while its name may still lead to the old one.
+    pub swapped_file: Option<(Offset, F)>,
 }
 
 impl<F> State<F> {
@@ -91,6 +97,7 @@ impl<F> State<F> {
             has_failed_sync: false,
             config,
             is_reconfigured: false,
+            saved_start: summary.visible_start(),
             summary,
             active_index,
             unsaved_indexes: BTreeMap::new(),
@@ -109,6 +116,9 @@ impl<F> State<F> {
             checkpoint_wanted: needs_checkpoint,
             is_committed_saved: true,
             retention_limit: None,
+            compaction_limit: None,
+            is_compacting: false,
+            swapped_file: None,
         }
     }
 

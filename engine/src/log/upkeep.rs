@@ -34,6 +34,10 @@ impl<D: Disk + Clock> Log<D> {
                     break;
                 }
             }
+            let _turn = self.reshaping.acquire().await;
+            if self.is_stopped() {
+                break;
+            }
             let retention_limit = self.state.borrow_mut().retention_limit.take();
             if let Some(limit) = retention_limit {
                 Box::pin(self.delete_expired(limit)).await?;
@@ -51,8 +55,9 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// Syncs everything appended so far, and then moves the mark there.
-    async fn checkpoint(&self) -> Result<(), Error> {
+    /// Syncs everything appended so far, and then moves the mark there. Gives false, with the
+    /// checkpoint on disk as it was, if there is no room for it or the log stops first.
+    pub(super) async fn checkpoint(&self) -> Result<bool, Error> {
         let (wanted, behind) = self.update(|state| {
             state.flush_wanted = state.summary.end();
             (
@@ -61,14 +66,15 @@ impl<D: Disk + Clock> Log<D> {
             )
         });
         if !wanted && !behind {
-            return Ok(());
+            return Ok(true);
         }
         let _turn = self.volume.checkpoints.acquire().await;
-        let (end, summary, active_index, rolled) = self.update(|state| {
+        let (start, end, summary, active_index, rolled) = self.update(|state| {
             (state.checkpoint_wanted, state.is_committed_saved) = (false, true);
             state.flush_wanted = state.summary.end();
             let active = self.encode_index(state, state.summary.active().base, &state.active_index);
             (
+                state.summary.visible_start(),
                 state.summary.end(),
                 state.summary.encode(),
                 active,
@@ -76,7 +82,7 @@ impl<D: Disk + Clock> Log<D> {
             )
         });
         if !self.until(|_| self.account.flushed.get() >= end).await {
-            return Ok(());
+            return Ok(false);
         }
 
         let saved = async {
@@ -97,7 +103,10 @@ impl<D: Disk + Clock> Log<D> {
         }
         match saved {
             // The mark only lags a little more. The log itself is synced.
-            Err(error) if error.is_shortage() => tracing::warn!("no checkpoint written: {error}"),
+            Err(error) if error.is_shortage() => {
+                tracing::warn!("no checkpoint written: {error}");
+                Ok(false)
+            }
             saved => {
                 saved?;
                 self.volume
@@ -105,10 +114,11 @@ impl<D: Disk + Clock> Log<D> {
                     .sync_folder(&self.folder)
                     .await
                     .synced(&self.folder)?;
-                self.state.borrow_mut().mark = end;
+                let mut state = self.state.borrow_mut();
+                (state.mark, state.saved_start) = (end, start);
+                Ok(true)
             }
         }
-        Ok(())
     }
 
     fn encode_index(&self, state: &State<D::File>, base: Offset, index: &Index) -> Option<Bytes> {
@@ -157,6 +167,8 @@ impl<D: Disk + Clock> Log<D> {
             files::remove(disk, &self.path(oldest.base)).await?;
             files::remove(disk, &segment::index_path(&self.folder, oldest.base)).await?;
             disk.sync_folder(&self.folder).await.synced(&self.folder)?;
+            let mut state = self.state.borrow_mut();
+            state.saved_start = state.saved_start.max(oldest.next);
         }
         Ok(())
     }
@@ -179,7 +191,8 @@ impl<D: Disk + Clock> Log<D> {
                 .retention_age
                 .is_some_and(|age| now_ms - newest > millis(age));
             let surplus = config.retention_bytes.is_some_and(|bytes| rest >= bytes);
-            segment.size > 0 && segment.next <= limit && (old || surplus)
+            let deleted = segment.next <= state.summary.deleted_before;
+            segment.size > 0 && (deleted || (segment.next <= limit && (old || surplus)))
         };
         segments.iter().take_while(is_expired).copied().collect()
     }

@@ -5,6 +5,7 @@
 //! fault there is [`Error::Damaged`]. A crash during recovery leaves a folder that recovers to
 //! the same log, or to a longer one.
 
+mod swap;
 mod truncate;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 use uuid::Uuid;
 
+pub(crate) use self::swap::finish_swap;
 use crate::checkpoint::{self, Summary};
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
@@ -47,7 +49,7 @@ pub(crate) struct Recovered {
 
 impl<D: Disk + Clock> Recovery<'_, D> {
     pub async fn run(&self) -> Result<Recovered, Error> {
-        let stored = checkpoint::load(&self.volume.disk, self.folder).await?;
+        let mut stored = checkpoint::load(&self.volume.disk, self.folder).await?;
         if let Some(other) = stored
             .as_ref()
             .filter(|stored| stored.topic_id != self.topic_id)
@@ -57,8 +59,16 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 topic_id: other.topic_id,
             });
         }
-        if let Some(stored) = &stored {
+        let mut has_swapped = false;
+        if let Some(stored) = &mut stored {
             self.check_journal(stored.incarnation).await?;
+            if let Some(swap) = stored.compaction.swap.take() {
+                // A process that was killed may not have synced the checkpoint's name.
+                self.sync_folder().await?;
+                let old = stored.apply(&swap);
+                finish_swap(&self.volume.disk, self.folder, &swap.segment, &old).await?;
+                has_swapped = true;
+            }
         }
         let sizes = self.list_segments().await?;
         let Some(mut summary) = stored else {
@@ -83,7 +93,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         // A process that was killed may have left names unsynced, the checkpoint's among them.
         self.sync_folder().await?;
         Ok(Recovered {
-            needs_checkpoint: has_tail || rebuilt || summary.start() != start,
+            needs_checkpoint: has_tail || rebuilt || has_swapped || summary.start() != start,
             summary,
             active_index: index,
             mark,

@@ -31,6 +31,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         });
         summary.epochs.forget_from(kept.next);
         summary.committed = summary.committed.min(kept.next);
+        summary.deleted_before = summary.deleted_before.min(kept.next);
+        summary.compaction.forget_from(kept.next);
         let rewound = summary.producers.rewound(summary.start());
         let replay_from = summary.producers.forget_from(kept.next);
         let mut holding = Vec::from(summary.segments.clone());

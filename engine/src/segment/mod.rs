@@ -1,7 +1,7 @@
 //! One file of a log: whole batches, back to back, named by the first offset.
 //!
-//! A segment is only ever appended to, cut or unlinked. Its bytes never change in place, because
-//! a socket may still refer to their pages long after `sendfile` has returned.
+//! A segment is only ever appended to, cut, unlinked or replaced by another file. Its bytes never
+//! change in place, because a socket may still refer to their pages long after `sendfile` returns.
 
 mod cache;
 mod index;
@@ -43,6 +43,8 @@ pub(crate) struct Segment {
     /// The wall clock at the first and last append, or at the recovery that found them.
     pub first_append_ms: i64,
     pub last_append_ms: i64,
+    /// Which of its log's swaps made it, or 0. This tells it from the file that had its name.
+    pub rewrite: u64,
 }
 
 impl Segment {
@@ -54,6 +56,7 @@ impl Segment {
             max_timestamp: -1,
             first_append_ms: 0,
             last_append_ms: 0,
+            rewrite: 0,
         }
     }
 

@@ -47,6 +47,7 @@ fn the_checkpoint_has_the_bytes_of_version_1() {
         b"\x78", // its newest timestamp, 60
         APPENDED_MS,
         APPENDED_MS,
+        b"\x00",             // never rewritten
         b"\x01\x06\x00",     // one leader epoch: 3, from offset 0
         b"\x01\x0e\x02\x00", // one producer: id 7, epoch 1, first seen at offset 0
         APPENDED_MS,
@@ -56,6 +57,9 @@ fn the_checkpoint_has_the_bytes_of_version_1() {
         b"\x01\x00",             // coordinator epoch -1, and no marker
         b"\x00\x00\x00\x00\x00", // no transaction open, unsettled, settled, spanning or aborted
         b"\x00",                 // nothing noted as committed
+        b"\x00",                 // or deleted
+        b"\x00\x00\x00",         // nothing compacted or reached here, or compacted everywhere
+        b"\x00\x00\x00\x00",     // no tombstone or marker waiting, no swap done or under way
     ]);
     assert_eq!(found, expected);
 }

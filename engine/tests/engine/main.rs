@@ -5,6 +5,7 @@
 
 mod back_ends;
 mod batches;
+mod compaction;
 mod crashes;
 mod damage;
 mod durability;

@@ -223,7 +223,16 @@ impl Rig {
     }
 
     pub fn try_open(&self, name: &str, config: &LogConfig) -> Result<Running, Error> {
-        let log = Rc::new(self.wait(self.store.open(name, TOPIC, EPOCH, config.clone()))?);
+        self.try_open_in(EPOCH, name, config)
+    }
+
+    pub fn try_open_in(
+        &self,
+        epoch: LeaderEpoch,
+        name: &str,
+        config: &LogConfig,
+    ) -> Result<Running, Error> {
+        let log = Rc::new(self.wait(self.store.open(name, TOPIC, epoch, config.clone()))?);
         let running = log.clone();
         let task = self.executor.spawn(async move { running.run(|| {}).await });
         Ok(Running { log, task })

@@ -112,9 +112,8 @@ impl Model {
         for _ in 0..stable.min(12) {
             let from = Offset(rng.i64(0..stable as i64));
             let limit = ReadLimit::AtLeastOneBatch(rng.u32(1..20_000));
-            let read = rig.wait(log.read(from, Offset(stable as i64), limit));
-            let slice = read.unwrap().unwrap();
-            let aborted = rig.wait(log.aborted(&slice)).unwrap();
+            let read = rig.wait(log.read_committed(from, Offset(stable as i64), limit));
+            let (slice, aborted) = read.unwrap().unwrap();
             let mut bytes = Bytes::from(rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap());
 
             // As a consumer does it.

@@ -1,0 +1,96 @@
+//! Decides what one pass keeps of each batch. It must see every batch from the log's start, in order.
+
+use rustc_hash::FxHashMap;
+
+use super::Keys;
+use crate::Offset;
+use crate::format::{Batch, BatchError, Scratch};
+
+/// The offsets below which tombstones, and markers that have no data left, may go.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Horizon {
+    pub tombstones: Offset,
+    pub markers: Offset,
+}
+
+pub(crate) struct Sieve {
+    keys: Keys,
+    /// Where the keys end. Everything from here on stays as it is.
+    pub end: Offset,
+    horizon: Horizon,
+    /// The producers that have had data since their last marker, and whether any of it stays.
+    open: FxHashMap<i64, bool>,
+    pub first_tombstone: Option<Offset>,
+    pub first_spent_marker: Option<Offset>,
+    /// How many records have been looked at, in bytes, and how many of them were removed.
+    pub sifted_bytes: usize,
+    pub removed: u64,
+    scratch: Scratch,
+}
+
+impl Sieve {
+    pub fn new(keys: Keys, end: Offset, horizon: Horizon) -> Sieve {
+        Sieve {
+            keys,
+            end,
+            horizon,
+            open: FxHashMap::default(),
+            first_tombstone: None,
+            first_spent_marker: None,
+            sifted_bytes: 0,
+            removed: 0,
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// What stays of a batch. One that `is_remembered` by a live producer stays even when empty,
+    /// so that a replica which copies the log can still tell a retry from a new batch.
+    pub fn sift(
+        &mut self,
+        batch: Batch,
+        is_aborted: bool,
+        is_remembered: bool,
+    ) -> Result<Option<Batch>, BatchError> {
+        if batch.base_offset() >= self.end {
+            return Ok(Some(batch));
+        } else if batch.is_control() {
+            return Ok(self.keeps_marker(&batch, is_remembered).then_some(batch));
+        }
+        let kept = batch.retain(&mut self.scratch, |record| {
+            self.sifted_bytes += record.payload_bytes();
+            let stays = match record.key {
+                _ if is_aborted => false,
+                _ if record.offset >= self.end => true,
+                // It is from before the topic was compacted, and Kafka drops it too.
+                None => false,
+                Some(key) if self.keys.supersedes(key, record.offset) => false,
+                Some(_) if record.value.is_some() => true,
+                Some(_) if record.offset < self.horizon.tombstones => false,
+                Some(_) => {
+                    self.first_tombstone.get_or_insert(record.offset);
+                    true
+                }
+            };
+            self.removed += u64::from(!stays);
+            stays
+        })?;
+        if let Some((producer, _)) = batch.producer().filter(|_| batch.is_transactional()) {
+            *self.open.entry(producer).or_default() |= kept.is_some();
+        }
+        Ok(kept.or_else(|| is_remembered.then(|| batch.emptied())))
+    }
+
+    /// A marker outlasts its data by at least one pass.
+    fn keeps_marker(&mut self, batch: &Batch, is_remembered: bool) -> bool {
+        let data = batch.producer().and_then(|(id, _)| self.open.remove(&id));
+        if is_remembered || data == Some(true) {
+            return true;
+        }
+        if data.is_none() && batch.base_offset() < self.horizon.markers {
+            self.removed += 1;
+            return false;
+        }
+        self.first_spent_marker.get_or_insert(batch.base_offset());
+        true
+    }
+}

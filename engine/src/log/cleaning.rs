@@ -1,0 +1,111 @@
+//! What a log's owner asks of its cleaning, and what replicas tell one another of theirs.
+
+use std::rc::Rc;
+
+use super::{Log, millis};
+use crate::Offset;
+use crate::cleanup::Cleanup;
+use crate::disk::{Clock, Disk};
+
+/// See [`Log::keep_deletions`].
+#[derive(Debug)]
+#[must_use = "deletions are kept only while this lives"]
+pub struct KeepDeletions {
+    _count: Rc<()>,
+}
+
+/// The log lacks a tombstone or marker that its leader may have removed, and may have the records
+/// that it cancelled. It has to be [reset](crate::Store::reset) and copied afresh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the log has missed deletions that compaction may have removed")]
+pub struct Outdated;
+
+impl<D: Disk + Clock> Log<D> {
+    /// Starts a pass of compaction if one is due. It stays below `limit`, which must be committed,
+    /// and below every transaction that is undecided there.
+    pub fn compact(&self, limit: Offset) {
+        if self.state.borrow().config.compaction.is_some() {
+            if limit > self.committed() {
+                self.note_committed(limit);
+            }
+            self.update(|state| state.compaction_limit = Some(limit.min(state.held)));
+        }
+    }
+
+    /// Whether a call of [`Log::compact`] has yet to be dealt with in full.
+    pub fn is_compacting(&self) -> bool {
+        let state = self.state.borrow();
+        state.compaction_limit.is_some() || state.is_compacting
+    }
+
+    /// Has the log start at `offset`, below which all must be committed. Readers see that at once,
+    /// and [`Cleanup::start`] tells when it is durable. Segments that end by then are deleted.
+    pub fn delete_before(&self, offset: Offset) {
+        let ends = self.ends();
+        let offset = offset.min(ends.held);
+        if offset > ends.start {
+            self.update(|state| {
+                state.summary.deleted_before = offset;
+                state.retention_limit = state.retention_limit.max(Some(offset));
+                state.checkpoint_wanted = true;
+            });
+        }
+    }
+
+    /// How far cleaning has come.
+    pub fn cleanup(&self) -> Cleanup {
+        let state = self.state.borrow();
+        let progress = &state.summary.compaction;
+        Cleanup {
+            start: state.saved_start,
+            compacted: progress.compacted,
+            compacted_everywhere: progress.everywhere(),
+            reach: progress.reach,
+        }
+    }
+
+    /// Notes that [`Cleanup::compacted`] has reached `end` on every replica, this one included.
+    /// Tombstones and markers below it may go once they have been kept long enough from now.
+    pub fn note_compacted_everywhere(&self, end: Offset) {
+        let state = &mut *self.state.borrow_mut();
+        if end > state.summary.compaction.everywhere() {
+            let policy = state.config.compaction.as_ref();
+            let retention_ms = policy.map_or(0, |policy| millis(policy.tombstone_retention));
+            let progress = &mut state.summary.compaction;
+            progress.note_everywhere(end, self.volume.disk.unix_ms(), retention_ms);
+            state.is_committed_saved = false;
+        }
+    }
+
+    /// Takes the word of the leader whose log this one is a prefix of, before its next batches.
+    /// The leader has committed all below `high_watermark`.
+    ///
+    /// A replica that has every committed record is never [`Outdated`], nor is one that has always
+    /// been waited for. One from a backup may be, and seldom one that is still being copied.
+    pub fn follow(&self, leaders: &Cleanup, high_watermark: Offset) -> Result<(), Outdated> {
+        let (ends, known) = (self.ends(), self.cleanup().compacted_everywhere);
+        let everywhere = leaders.compacted_everywhere.min(high_watermark);
+        if everywhere > known.max(ends.assigned) {
+            if ends.stored < ends.assigned {
+                return Err(Outdated);
+            }
+            // Were a crash to take this back, the copying would have to begin again.
+            self.update(|state| state.checkpoint_wanted = true);
+        }
+        self.note_compacted_everywhere(everywhere);
+        // What this log is about to copy has been compacted.
+        let reach = leaders.reach.min(high_watermark);
+        if reach > ends.assigned {
+            let progress = &mut self.state.borrow_mut().summary.compaction;
+            progress.reach = progress.reach.max(reach);
+        }
+        Ok(())
+    }
+
+    /// Keeps passes that begin from now on from removing tombstones and markers. A reader that goes
+    /// through the whole log meanwhile, however slowly, meets those of all the records it has seen.
+    pub fn keep_deletions(&self) -> KeepDeletions {
+        let _count = self.deletion_keepers.clone();
+        KeepDeletions { _count }
+    }
+}

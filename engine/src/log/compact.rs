@@ -1,0 +1,290 @@
+//! Runs passes of [compaction](crate::cleanup), one log of a store at a time.
+//!
+//! A pass only reads segments, and writes new ones under other names for `swap` to put in place.
+//! So it can be given up at any point, and is when the log closes, the disk fills or retention
+//! gets there first. It rests after each slice of work, which lets live traffic go ahead.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::state::{Phase, State};
+use super::swap::Replacement;
+use super::{Log, millis};
+use crate::cleanup::{Horizon, Keys, Sieve, Swap};
+use crate::disk::{Clock, Disk, files};
+use crate::error::Error;
+use crate::format::{Batch, Scratch};
+use crate::segment::{Scan, Segment};
+use crate::transactions::AbortedRanges;
+use crate::{Compaction, Offset};
+
+const SLICE_BYTES: usize = 128 << 10;
+const LEAST_REST: Duration = Duration::from_micros(100);
+
+/// What one pass is to do.
+struct Plan {
+    /// The keys to note, if there is memory for them all. `end` is between two segments.
+    from: Offset,
+    end: Offset,
+    horizon: Horizon,
+}
+
+/// A segment that is being read from its start.
+struct Source<'a, D: Disk> {
+    scan: Scan<'a, D>,
+    aborted: AbortedRanges,
+}
+
+impl<D: Disk + Clock> Log<D> {
+    pub(super) async fn compact_loop(&self) -> Result<(), Error> {
+        while self.until(|state| state.compaction_limit.is_some()).await {
+            let limit = self.update(|state| {
+                state.is_compacting = true;
+                state.compaction_limit.take().unwrap_or_default()
+            });
+            let outcome = Box::pin(self.compact_below(limit)).await;
+            self.state.borrow_mut().is_compacting = false;
+            match outcome {
+                Ok(()) | Err(Error::Stopped | Error::OutOfRange) => {}
+                Err(damage @ Error::Damaged { .. }) => return Err(damage),
+                Err(error) => tracing::warn!("compaction is put off: {error}"),
+            }
+        }
+        Ok(())
+    }
+
+    async fn compact_below(&self, limit: Offset) -> Result<(), Error> {
+        self.roll_if_overdue();
+        let mut is_unfinished = false;
+        while self.plan(limit, is_unfinished).is_some() {
+            let mut turn = None;
+            let wait = async { turn = Some(self.volume.compactions.acquire().await) };
+            self.pause(wait).await?;
+            // The wait may have been long.
+            let Some(plan) = self.plan(limit, is_unfinished) else {
+                break;
+            };
+            is_unfinished = self.pass(&plan).await? < plan.end;
+            drop(turn);
+            if !is_unfinished {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends an active segment whose records have waited too long for compaction.
+    fn roll_if_overdue(&self) {
+        let now_ms = self.volume.disk.unix_ms();
+        self.update(|state| {
+            let (active, policy) = (state.summary.active(), state.config.compaction.as_ref());
+            let is_overdue = policy.is_some_and(|policy| is_overdue(active, policy, now_ms));
+            if state.phase == Phase::Open && active.size > 0 && is_overdue {
+                state.roll();
+            }
+        });
+    }
+
+    /// The pass that is due, if any. One is whenever the last left keys that it had no room for.
+    fn plan(&self, limit: Offset, is_unfinished: bool) -> Option<Plan> {
+        let (state, now_ms) = (self.state.borrow(), self.volume.disk.unix_ms());
+        let (summary, policy) = (&state.summary, state.config.compaction.as_ref()?);
+        let progress = &summary.compaction;
+        let stable = summary.transactions.last_stable(summary.committed);
+        let is_ready = |segment: &&Segment| {
+            let age_ms = now_ms.saturating_sub(segment.last_append_ms).max(0);
+            segment.base < summary.active().base
+                && segment.next <= stable.min(limit)
+                && (segment.next <= progress.compacted || age_ms >= millis(policy.min_lag))
+        };
+        let from = progress.compacted.max(summary.start());
+        let (mut end, mut dirty_bytes, mut all_bytes, mut is_late) = (summary.start(), 0, 0, false);
+        for segment in summary.segments.iter().take_while(is_ready) {
+            (end, all_bytes) = (segment.next, all_bytes + u64::from(segment.size));
+            if segment.next > from {
+                dirty_bytes += u64::from(segment.size);
+                is_late |= is_overdue(segment, policy, now_ms);
+            }
+        }
+
+        let horizon = match Rc::strong_count(&self.deletion_keepers) {
+            1 => progress.horizon(now_ms, millis(policy.tombstone_retention)),
+            _ => Horizon::default(),
+        };
+        let is_below = |first: Option<Offset>, end| first.is_some_and(|first| first < end);
+        let is_dirty = dirty_bytes as f64 >= policy.min_dirty_ratio * all_bytes as f64;
+        let is_due = (end > from && (is_dirty || is_late || is_unfinished))
+            || is_below(progress.first_tombstone, horizon.tombstones)
+            // Each pass that notes keys leaves more such markers, so they alone call for none.
+            || (end == from && is_below(progress.first_spent_marker, horizon.markers));
+        // A truncation can make the segment where the last pass ended the active one.
+        (is_due && from <= end && state.phase == Phase::Open).then_some(Plan { from, end, horizon })
+    }
+
+    /// Gives the offset up to which the log is now compacted.
+    async fn pass(&self, plan: &Plan) -> Result<Offset, Error> {
+        let (keys, end) = self.note_keys(plan).await?;
+        let mut sieve = Sieve::new(keys, end, plan.horizon);
+        let mut next = self.state.borrow().summary.start();
+        while next < end {
+            next = self.rewrite_from(next, &mut sieve).await?;
+        }
+        tracing::debug!(
+            "compacted {} up to offset {end}, removing {} records",
+            self.folder.display(),
+            sieve.removed
+        );
+        self.update(|state| {
+            let progress = &mut state.summary.compaction;
+            progress.compacted = end;
+            progress.first_tombstone = sieve.first_tombstone;
+            progress.first_spent_marker = sieve.first_spent_marker;
+            state.checkpoint_wanted = true;
+        });
+        Ok(end)
+    }
+
+    /// Notes the plan's keys, and gives the offset at which they end or the memory ran out.
+    async fn note_keys(&self, plan: &Plan) -> Result<(Keys, Offset), Error> {
+        let mut keys = Keys::new(plan.from, plan.end, self.volume.config.compaction_bytes);
+        let (mut next, mut scratch, mut work) = (plan.from, Scratch::default(), 0);
+        while next < plan.end {
+            let segment = self.written_segment(next)?;
+            let mut source = self.source(&segment, next).await?;
+            while let Some((batch, is_aborted)) = self.next_batch(&mut source).await? {
+                let mut refused = None;
+                work += batch.size();
+                if !is_aborted && !batch.is_control() {
+                    let visited = batch.for_each_record(&mut scratch, |record| {
+                        work += record.payload_bytes();
+                        if let Some(key) = record.key
+                            && record.offset >= plan.from
+                            && refused.is_none()
+                            && !keys.insert(key, record.offset)
+                        {
+                            refused = Some(record.offset);
+                        }
+                    });
+                    visited.map_err(|cause| source.scan.damaged(cause))?;
+                }
+                if let Some(end) = refused {
+                    return Ok((keys, end));
+                }
+                source.scan.pass(&batch.header);
+                self.rest(&mut work).await?;
+            }
+            next = segment.next;
+        }
+        Ok((keys, plan.end))
+    }
+
+    /// Rewrites the segment at `base` and those after it that fit in one. Gives where they end.
+    async fn rewrite_from(&self, base: Offset, sieve: &mut Sieve) -> Result<Offset, Error> {
+        let mut new = {
+            let state = self.state.borrow();
+            let rewrite = state.summary.compaction.rewrites + 1;
+            Replacement::new(base, rewrite, state.config.index_interval_bytes)
+        };
+        let path = Swap::path(&self.folder, &new.segment);
+        let filled = self.fill(&mut new, sieve).await;
+        let next = new.segment.next;
+        let outcome = match filled {
+            Ok(true) => self.swap(new, sieve.end).await,
+            other => other.map(drop),
+        };
+        // Whichever way that went, the name is needed only if a checkpoint may have it.
+        if self.state.borrow().summary.compaction.swap.is_none() {
+            files::remove(&self.volume.disk, &path).await?;
+        }
+        outcome.map(|()| next)
+    }
+
+    /// Writes what stays. Says whether that is any different from what there is.
+    async fn fill(&self, new: &mut Replacement<D::File>, sieve: &mut Sieve) -> Result<bool, Error> {
+        let (removed_before, mut sources) = (sieve.removed, 0);
+        let mut old = self.written_segment(new.segment.base)?;
+        new.segment.first_append_ms = old.first_append_ms;
+        loop {
+            let mut source = self.source(&old, old.base).await?;
+            while let Some((batch, is_aborted)) = self.next_batch(&mut source).await? {
+                let header = batch.header;
+                let is_remembered = self.state.borrow().summary.producers.remembers(&batch);
+                let kept = sieve.sift(batch, is_aborted, is_remembered);
+                new.push(&header, kept.map_err(|cause| source.scan.damaged(cause))?);
+                source.scan.pass(&header);
+                self.write_some(new).await?;
+                sieve.sifted_bytes += header.size();
+                self.rest(&mut sieve.sifted_bytes).await?;
+            }
+            new.segment.last_append_ms = old.last_append_ms;
+            sources += 1;
+            let following = self.written_segment(old.next)?;
+            if following.base >= sieve.end || !self.may_merge(&new.segment, &following) {
+                break;
+            }
+            old = following;
+        }
+        new.end_gap();
+        Ok(sources > 1 || sieve.removed > removed_before)
+    }
+
+    fn may_merge(&self, new: &Segment, following: &Segment) -> bool {
+        let config = &self.state.borrow().config;
+        // A segment expires with its newest record, so old records must not keep joining new ones.
+        let span_ms = following.last_append_ms.saturating_sub(new.first_append_ms);
+        u64::from(new.size) + u64::from(following.size) <= config.segment_bytes.into()
+            && following.next - new.base <= i32::MAX.into()
+            && config
+                .retention_age
+                .is_none_or(|age| span_ms <= millis(age) / 4)
+    }
+
+    async fn source(&self, segment: &Segment, from: Offset) -> Result<Source<'_, D>, Error> {
+        let mut aborted = AbortedRanges::default();
+        let add = |index: &crate::segment::Index| aborted.add(index.aborted(), segment);
+        self.with_index(segment, add).await?;
+        aborted.add(self.state.borrow().summary.transactions.spanning(), segment);
+        let start = self.locate(segment, from).await?;
+        let scan = self.scan(segment, start).await?;
+        Ok(Source { scan, aborted })
+    }
+
+    /// The batch that the source is at, verified, and whether its transaction was aborted.
+    async fn next_batch(&self, source: &mut Source<'_, D>) -> Result<Option<(Batch, bool)>, Error> {
+        let Some(header) = source.scan.peek().await? else {
+            return Ok(None);
+        };
+        let scan = &mut source.scan;
+        scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
+        let batch = scan.batch(&header).await?;
+        let is_aborted = source.aborted.contain(&batch);
+        Ok(Some((batch, is_aborted)))
+    }
+
+    /// Rests if `work`, in bytes, has come to a slice.
+    async fn rest(&self, work: &mut usize) -> Result<(), Error> {
+        if *work < SLICE_BYTES {
+            return Ok(());
+        }
+        let (bytes, rate) = (std::mem::take(work), self.volume.config.compaction_rate);
+        let owed = Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
+        self.pause(self.volume.disk.sleep(owed.max(LEAST_REST)))
+            .await
+    }
+
+    /// Waits for `event`, unless the log closes first.
+    async fn pause(&self, event: impl Future<Output = ()>) -> Result<(), Error> {
+        let is_ending = |state: &State<D::File>| state.phase != Phase::Open;
+        self.until_or(event, is_ending).await;
+        if self.is_open() {
+            Ok(())
+        } else {
+            Err(Error::Stopped)
+        }
+    }
+}
+
+fn is_overdue(segment: &Segment, policy: &Compaction, now_ms: i64) -> bool {
+    let age_ms = now_ms.saturating_sub(segment.first_append_ms);
+    policy.max_lag.is_some_and(|lag| age_ms > millis(lag))
+}

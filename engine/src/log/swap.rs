@@ -1,0 +1,177 @@
+//! Writes a segment's replacement, and puts it in place so that no crash or reader sees half.
+//!
+//! 1. The new file is written and synced under a name of its own.
+//! 2. A checkpoint that names it is written. That syncs the records which supersede those that go,
+//!    and puts the old segments below the mark, where the journal never writes. From here on the
+//!    swap will happen: if need be, recovery finishes it.
+//! 3. Readers are given the new file. Those that have an old one keep it.
+//! 4. It takes the first old segment's name, and the other old ones are unlinked.
+//!
+//! Only the first two steps need room on the disk, and if they fail nothing has changed.
+
+use std::mem::take;
+use std::rc::Rc;
+
+use super::Log;
+use crate::cleanup::Swap;
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::format::{Batch, Header};
+use crate::recovery;
+use crate::segment::{Index, Segment};
+use crate::transactions::Transactions;
+use crate::{LeaderEpoch, Offset};
+
+const WRITE_BYTES: usize = 512 << 10;
+/// A sync of more than this at once would hold up the syncs of live traffic.
+const SYNC_BYTES: u64 = 8 << 20;
+
+/// A new segment that is being written.
+pub(super) struct Replacement<F> {
+    pub segment: Segment,
+    index: Index,
+    transactions: Transactions,
+    /// The end and the epoch of the batches that have been removed since the last that stays.
+    gap: Option<(Offset, LeaderEpoch)>,
+    unwritten: Vec<u8>,
+    written_bytes: u64,
+    file: Option<F>,
+}
+
+impl<F> Replacement<F> {
+    pub fn new(base: Offset, rewrite: u64, index_interval_bytes: u32) -> Replacement<F> {
+        Replacement {
+            segment: Segment {
+                rewrite,
+                ..Segment::empty(base)
+            },
+            index: Index::new(base, index_interval_bytes),
+            transactions: Transactions::default(),
+            gap: None,
+            unwritten: Vec::new(),
+            written_bytes: 0,
+            file: None,
+        }
+    }
+
+    /// Adds what is `kept` of the next old batch.
+    pub fn push(&mut self, old: &Header, kept: Option<Batch>) {
+        let epoch = old.leader_epoch();
+        if kept.is_some() || self.gap.is_some_and(|(_, other)| other != epoch) {
+            self.end_gap();
+        }
+        match kept {
+            Some(batch) => self.add(&batch),
+            None => self.gap = Some((old.next_offset(), epoch)),
+        }
+    }
+
+    pub fn end_gap(&mut self) {
+        if let Some((next, epoch)) = self.gap.take() {
+            self.add(&Batch::gap(self.segment.next, next, epoch));
+        }
+    }
+
+    fn add(&mut self, batch: &Batch) {
+        let (before, segment) = (self.segment, &mut self.segment);
+        segment.extend(&mut self.index, batch, &mut self.transactions, 0);
+        (segment.first_append_ms, segment.last_append_ms) =
+            (before.first_append_ms, before.last_append_ms);
+        self.transactions.settle(segment.next);
+        let (header, records) = batch.parts();
+        self.unwritten.extend_from_slice(header);
+        self.unwritten.extend_from_slice(records);
+    }
+}
+
+impl<D: Disk + Clock> Log<D> {
+    /// Writes out what has been added, if that is enough to be worth it.
+    pub(super) async fn write_some(&self, new: &mut Replacement<D::File>) -> Result<(), Error> {
+        if new.unwritten.len() >= WRITE_BYTES {
+            self.write_out(new, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Replaces the segments that have the same offsets as `new`, whose keys end at `reach`.
+    pub(super) async fn swap(
+        &self,
+        mut new: Replacement<D::File>,
+        reach: Offset,
+    ) -> Result<(), Error> {
+        let file = self.write_out(&mut new, true).await?;
+        let (disk, segment) = (&self.volume.disk, new.segment);
+        let _turn = self.reshaping.acquire().await;
+        self.check_still_there(segment.base)?;
+        let swap = Swap { segment, reach };
+        let swapped = async {
+            disk.sync_folder(&self.folder).await.synced(&self.folder)?;
+            self.update(|state| {
+                state.summary.compaction.swap = Some(swap);
+                state.checkpoint_wanted = true;
+            });
+            if !self.checkpoint().await? {
+                self.state.borrow_mut().summary.compaction.swap = None;
+                return Ok(false);
+            }
+            let old = self.switch(&swap, file, new.index);
+            recovery::finish_swap(disk, &self.folder, &segment, &old).await?;
+            let mut state = self.state.borrow_mut();
+            (state.swapped_file, state.summary.compaction.swap) = (None, None);
+            state.checkpoint_wanted = true;
+            Ok(true)
+        };
+        match swapped.await {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            // Only recovery can tell what is on the disk now.
+            Err(error) => self.fail(error),
+        }
+        Err(Error::Stopped)
+    }
+
+    /// Has readers use the new segment from now on. Gives the base offsets of the old ones.
+    fn switch(&self, swap: &Swap, file: D::File, index: Index) -> Vec<Offset> {
+        let (state, segment) = (&mut *self.state.borrow_mut(), &swap.segment);
+        let old = state.summary.apply(swap);
+        for base in &old {
+            state.unsaved_indexes.remove(base);
+            self.volume.caches.borrow_mut().forget((self.serial, *base));
+        }
+        state.unsaved_indexes.insert(segment.base, Rc::new(index));
+        state.recent.retain(|start| start.offset >= segment.next);
+        state.swapped_file = Some((segment.base, file));
+        old
+    }
+
+    async fn write_out(
+        &self,
+        new: &mut Replacement<D::File>,
+        is_last: bool,
+    ) -> Result<D::File, Error> {
+        let (disk, space) = (&self.volume.disk, &self.volume.space);
+        let path = Swap::path(&self.folder, &new.segment);
+        let file = match new.file.clone() {
+            Some(file) => file,
+            None => disk.create(&path).await.at("create", &path)?,
+        };
+        new.file = Some(file.clone());
+        let (position, size) = (new.written_bytes, new.unwritten.len());
+        if size > 0 {
+            // Compaction makes room, so it may use the reserve.
+            if !space.take(size, true) {
+                return Err(std::io::ErrorKind::StorageFull.into()).at("write", &path);
+            }
+            let bytes = vec![take(&mut new.unwritten).into()];
+            let written = files::write_all(disk, &file, position, bytes).await;
+            space.settle(size);
+            written.at("write", &path)?;
+            new.written_bytes += size as u64;
+        }
+        if is_last || new.written_bytes / SYNC_BYTES > position / SYNC_BYTES {
+            // If this fails the file is given up, so it spoils nothing that is kept.
+            disk.sync(&file).await.at("sync", &path)?;
+        }
+        Ok(file)
+    }
+}
