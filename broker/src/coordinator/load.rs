@@ -46,6 +46,8 @@ pub(super) async fn load<D: Disk + Clock>(
         partition.watch(partition.high_watermark(), &bell);
         bell.heard().await;
     };
+    // Compaction goes on meanwhile, and must not take the tombstone of a record that has been read.
+    let _whole = log.keep_deletions();
     let (mut next, end) = (log.ends().start, log.ends().assigned);
     while next < end {
         next = replay_some(coordinator, &log, disk, next, end).await?;
@@ -70,6 +72,8 @@ async fn replay_some<D: Disk + Clock>(
         .await
         .map_err(|cause| unreadable(next, &cause))?;
     let mut scratch = Scratch::default();
+    // Since the last read, compaction may have put one empty batch in the place of several.
+    next = slice.base_offset;
     while next < slice.next_offset {
         let Some(batch) = Batch::split(&mut bytes)
             .ok()

@@ -116,14 +116,14 @@ pub(super) async fn one(
     } else {
         high_watermark
     };
-    let records = log.read(position.offset, end, limit).await;
-    let records = records.map_err(|error| partition.read_failure(error))?;
-    let aborted = match &records {
-        Some(slice) if committed => {
-            (log.aborted(slice).await).map_err(|error| partition.read_failure(error))?
-        }
-        _ => Vec::new(),
+    let found = if committed {
+        let found = log.read_committed(position.offset, end, limit).await;
+        found.map(Option::unzip)
+    } else {
+        let found = log.read(position.offset, end, limit).await;
+        found.map(|records| (records, None))
     };
+    let (records, aborted) = found.map_err(|error| partition.read_failure(error))?;
     let more = records
         .as_ref()
         .map_or(position.offset < end, |slice| !slice.reaches_end);
@@ -132,7 +132,7 @@ pub(super) async fn one(
         last_stable,
         log_start,
         records,
-        aborted,
+        aborted: aborted.unwrap_or_default(),
         more,
     })
 }
