@@ -11,7 +11,9 @@ mod lab;
 mod load;
 mod measure;
 mod report;
+mod saved;
 mod storage;
+mod sweep;
 mod sys;
 mod workload;
 
@@ -21,4 +23,6 @@ pub use error::Error;
 pub use lab::{Lab, Target};
 pub use report::{Origin, Report};
 pub use storage::{BackEnd, DiskReport, EngineLoad, EngineReport};
+pub use saved::Saved;
+pub use sweep::{Findings, Scenario, Sweep};
 pub use workload::{Acks, Workload};

@@ -7,13 +7,13 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::error::{During, Error};
 
 /// Some of the CPUs that this process may use, read from a list such as `0-3,8`.
-#[derive(Clone, Copy, Debug)]
-pub struct Cpus(CpuSet);
+#[derive(Clone, Debug)]
+pub struct Cpus(Box<CpuSet>);
 
 impl Cpus {
     /// All that the calling thread may use.
     pub fn allowed() -> Result<Cpus, Error> {
-        (sched_getaffinity(None).map(Cpus)).during("find the allowed CPUs")
+        (sched_getaffinity(None).map(|set| Cpus(set.into()))).during("find the allowed CPUs")
     }
 
     /// Confines the calling thread to these, and so all that it starts from now on.
@@ -22,7 +22,7 @@ impl Cpus {
     }
 
     pub(super) fn set(&self) -> CpuSet {
-        self.0
+        *self.0
     }
 }
 
@@ -47,6 +47,6 @@ impl FromStr for Cpus {
                 chosen.set(cpu);
             }
         }
-        Ok(Cpus(chosen))
+        Ok(Cpus(chosen.into()))
     }
 }

@@ -9,8 +9,10 @@ use std::{env, fs};
 
 use crate::error::{During, Error};
 
-/// The heap and collector that Kafka's own start script chooses.
-const JVM_OPTIONS: [&str; 8] = [
+/// The heap and collector that Kafka's own start script chooses, and compiler threads that stay, so
+/// that their CPU time can be read.
+const JVM_OPTIONS: [&str; 9] = [
+    "-XX:-UseDynamicNumberOfCompilerThreads",
     "-Xms1g",
     "-Xmx1g",
     "-server",

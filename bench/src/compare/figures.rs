@@ -203,8 +203,39 @@ impl Comparison {
         }
     }
 
-    pub(crate) fn save(&self, folder: &Folder) -> Result<(), Error> {
+    /// Takes the workloads that were run again from `later`, with what was remarked on them.
+    pub(crate) fn updated(mut self, later: Comparison) -> Comparison {
+        let mut again = Vec::from_iter(later.figures.iter().map(|figure| figure.workload.as_str()));
+        again.dedup();
+        self.figures
+            .retain(|figure| !again.contains(&&*figure.workload));
+        let stands =
+            |remark: &String| !again.contains(&remark.split([' ', ':']).next().unwrap_or_default());
+        self.warnings.retain(stands);
+        self.failures.retain(stands);
+        let (names, command) = (again.join(", "), &later.origin.command);
+        self.warn(format!(
+            "From a later run: {names}. {} {command}",
+            later.method()
+        ));
+        self.kafka_version = self.kafka_version.or(later.kafka_version);
+        self.figures.extend(later.figures);
+        self.failures.extend(later.failures);
+        later
+            .warnings
+            .into_iter()
+            .for_each(|warning| self.warn(warning));
+        self.sort();
+        self
+    }
+
+    pub(super) fn save(&self, folder: &Folder) -> Result<(), Error> {
         folder.save_json(self)?;
+        self.render(folder)
+    }
+
+    /// Writes the forms that the JSON can be turned into.
+    pub(crate) fn render(&self, folder: &Folder) -> Result<(), Error> {
         folder.save("results.md", self.markdown())?;
         match chart::ratios(self) {
             Some(chart) => folder.save("ratios.svg", chart),

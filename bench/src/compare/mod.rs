@@ -56,8 +56,8 @@ pub struct Compare {
     pub duration: Duration,
     /// The unmeasured start of each pass.
     pub warmup: Duration,
-    /// The load that a new JVM gets before it is measured. Three get twice as much, and a
-    /// further workload adds a quarter.
+    /// The most load that each new JVM gets before it is measured, and a third of it for each
+    /// further workload. Warming ends sooner once the JVM has little left to compile.
     pub jvm_warmup: Duration,
     /// A pass ends early once it has written this many bytes.
     pub max_disk: u64,
@@ -90,7 +90,7 @@ impl Compare {
             repeats: 5,
             duration: Duration::from_secs(3),
             warmup: Duration::from_secs(1),
-            jvm_warmup: Duration::from_secs(40),
+            jvm_warmup: Duration::from_secs(60),
             max_disk: 8 << 30,
             out,
         }

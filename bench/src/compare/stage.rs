@@ -18,7 +18,7 @@ use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::{During, Error};
 use crate::lab::raise_open_files_limit;
 use crate::load::{Outcome, Pass};
-use crate::measure::FileSystem;
+use crate::measure::{FileSystem, cpu_seconds, threads_cpu_seconds};
 use crate::report::table::number;
 use crate::report::{Folder, Origin};
 use crate::storage::probe::Probe;
@@ -34,6 +34,9 @@ const KEPT_KAFKA: [(&str, &str); 4] = [
 ];
 /// Both brokers apply retention often enough for it to fall within a pass.
 const PROMPT_RETENTION: (&str, &str) = ("log.retention.check.interval.ms", "500");
+
+/// A JVM is warm once its compilers take less than this much of its CPU time.
+const WARM_PERCENT: f64 = 5.0;
 
 /// A workload at its ack level. There is a broker for each replica.
 #[derive(Clone)]
@@ -61,6 +64,8 @@ pub(super) struct Venue<'a> {
     label: String,
     stop: &'a AtomicBool,
     doubts: Vec<String>,
+    /// The share of the last pass's CPU time that went to a JVM's compilers.
+    compiling_percent: Option<f64>,
 }
 
 impl Load {
@@ -191,27 +196,31 @@ impl<'a> Stage<'a> {
         self.frozen_kafka = None;
     }
 
-    /// Has Kafka's JVMs compile the code that these loads run.
+    /// Runs these loads on Kafka until its JVMs have compiled the code for them, or time is up.
     pub(super) fn warm(&mut self, loads: &[&Load]) -> Result<(), Error> {
         if self.plan.kafka.is_none() {
             return Ok(());
         }
         let brokers = usize::from(loads[0].workload.replicas);
         (self.frozen_kafka).take_if(|kafka| kafka.pids().len() != brokers);
-        let time = match self.frozen_kafka {
-            Some(_) => self.plan.jvm_warmup / 4,
-            None => self.plan.jvm_warmup * brokers.min(2) as u32,
+        let most = match self.frozen_kafka {
+            Some(_) => self.plan.jvm_warmup / 3,
+            None => self.plan.jvm_warmup * brokers as u32,
         };
-        let mut deadline = None;
-        for load in loads.iter().cycle() {
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) || time.is_zero() {
-                break;
+        let (mut spent, mut is_warm) = (Duration::ZERO, false);
+        while spent < most && !is_warm {
+            is_warm = true;
+            for load in loads {
+                self.on(Side::Kafka, load, |venue| {
+                    let began = Instant::now();
+                    venue.label += ", to warm up,";
+                    venue.run(load)?;
+                    spent += began.elapsed();
+                    is_warm &= venue.compiling_percent.take() < Some(WARM_PERCENT);
+                    venue.doubts.clear();
+                    Ok(())
+                })?;
             }
-            self.on(Side::Kafka, load, |venue| {
-                deadline.get_or_insert(Instant::now() + time);
-                venue.label += ", to warm up,";
-                venue.run(load).map(|_| venue.doubts.clear())
-            })?;
         }
         Ok(())
     }
@@ -236,13 +245,20 @@ impl<'a> Stage<'a> {
             label: label.clone(),
             stop: self.stop,
             doubts: Vec::new(),
+            compiling_percent: None,
         };
         let made = turn(&mut venue);
         let Venue {
-            topics, mut doubts, ..
+            topics,
+            mut doubts,
+            compiling_percent,
+            ..
         } = venue;
         if side == Side::Penstock {
             doubts.extend(cluster.complaints());
+        } else if let Some(percent) = compiling_percent {
+            let sample = ("% of the CPU time in the JVM's compilers", percent, None);
+            self.results.add(self.workload, side, &[sample]);
         }
         for doubt in doubts {
             self.results.warn(format!("{label}: {doubt}"));
@@ -336,11 +352,15 @@ impl Venue<'_> {
     pub(super) fn run_on(&mut self, topic: &mut Topic, load: &Load) -> Result<Outcome, Error> {
         let (label, broker_pids) = (self.label.clone(), &self.cluster.pids());
         let pass = Pass::new(&load.workload, load.acks, &label);
+        let before = cpu_and_compiling_seconds(broker_pids)?;
         let outcome = Pass {
             broker_pids,
             ..pass
         }
         .run(topic, self.stop)?;
+        let after = cpu_and_compiling_seconds(broker_pids)?;
+        self.compiling_percent =
+            Some((after.1 - before.1).max(0.0) / (after.0 - before.0).max(1e-9) * 100.0);
         outcome.verify()?;
         if let Some((cause, records)) = outcome.errors.first_key_value() {
             return Err(Error::Broker(format!("{records} records failed: {cause}")));
@@ -364,6 +384,17 @@ impl Venue<'_> {
     pub(super) fn doubt(&mut self, doubt: &str) {
         self.doubts.push(doubt.to_owned());
     }
+}
+
+fn cpu_and_compiling_seconds(pids: &[u32]) -> Result<(f64, f64), Error> {
+    let all = pids
+        .iter()
+        .map(|&pid| cpu_seconds(pid))
+        .sum::<Result<_, _>>()?;
+    let compiling = pids
+        .iter()
+        .map(|&pid| threads_cpu_seconds(pid, "CompilerThre"));
+    Ok((all, compiling.sum()))
 }
 
 /// The files of every partition under `home` whose topic's name starts with `prefix`.

@@ -27,7 +27,7 @@ use self::observer::Observer;
 pub(crate) use self::observer::Reading;
 use self::producers::Producers;
 pub(crate) use self::schedule::Pace;
-use self::window::Window;
+use self::window::{SWEEP_NS, Window};
 use crate::cluster::{Counters, Topic};
 use crate::error::Error;
 use crate::measure::{Latencies, Moment, thread_busy_ns};
@@ -156,10 +156,9 @@ impl<'a> Pass<'a> {
         } else {
             &consumed.timeline
         };
-        let busiest = window.busiest_ns.load(Ordering::Relaxed) as f64 / window.end().max(1) as f64;
         Outcome {
             timeline: timeline.within(window.start()..window.end()),
-            generator_limited: busiest >= SATURATED,
+            generator_limited: window.saturated.load(Ordering::Relaxed),
             pace: self.pace,
             reading,
             hit_disk_limit,
@@ -204,10 +203,10 @@ fn spawn<'scope, C: Send + 'scope, T: Send + 'scope>(
     let start = |(clients, reactor)| {
         scope.spawn(move || {
             let made = run(clients, reactor, window).inspect_err(|_| window.abort());
-            if is_timed {
-                window
-                    .busiest_ns
-                    .fetch_max(thread_busy_ns(), Ordering::Relaxed);
+            // A thread notices the end at its next sweep, and is idle until then.
+            let lived_ns = (window.now().saturating_sub(2 * SWEEP_NS)).max(window.end());
+            if is_timed && thread_busy_ns() as f64 >= SATURATED * lived_ns as f64 {
+                window.saturated.store(true, Ordering::Relaxed);
             }
             made
         })

@@ -26,8 +26,8 @@ pub(super) struct Window {
     pub(super) acknowledged: AtomicU64,
     /// Records that the brokers have and the consumers have not yet fetched.
     pub(super) unread: AtomicI64,
-    /// The most time that one thread of the load was not idle for.
-    pub(super) busiest_ns: AtomicU64,
+    /// A thread of the load had hardly any idle time.
+    pub(super) saturated: AtomicBool,
     /// Set once producing is over: the offset that each partition should reach.
     pub(super) end_offsets: OnceLock<Vec<i64>>,
 }
@@ -46,7 +46,7 @@ impl Window {
             observer: thread::current(),
             acknowledged: AtomicU64::new(0),
             unread: AtomicI64::new(0),
-            busiest_ns: AtomicU64::new(0),
+            saturated: AtomicBool::new(false),
             end_offsets: OnceLock::new(),
         }
     }

@@ -37,6 +37,19 @@ impl Latencies {
         &self.0
     }
 
+    /// Percentiles and their milliseconds, eight to each nine, as far as there are records for.
+    pub(crate) fn curve(&self) -> Vec<(f64, f64)> {
+        let tails = (0..=48).map(|step| 10f64.powf(f64::from(-step) / 8.0));
+        let point = |tail: f64| {
+            let micros = self.0.value_at_quantile(1.0 - tail);
+            (100.0 * (1.0 - tail), micros as f64 / 1e3)
+        };
+        tails
+            .take_while(|tail| tail * self.0.len() as f64 >= 1.0)
+            .map(point)
+            .collect()
+    }
+
     /// `None` if nothing was recorded.
     pub(crate) fn percentiles(&self) -> Option<Percentiles> {
         (!self.0.is_empty()).then(|| Percentiles {

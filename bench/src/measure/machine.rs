@@ -26,6 +26,20 @@ pub(crate) fn bytes_read_from_disk(pid: u32) -> Result<u64, Error> {
     from_proc(pid, "io", |text| field(text, "read_bytes:")?.parse().ok())
 }
 
+/// The CPU time of the live threads of a process that have `name` in theirs.
+pub(crate) fn threads_cpu_seconds(pid: u32, name: &str) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let ran_ns = threads.filter_map(|thread| {
+        let read = |file| fs::read_to_string(thread.path().join(file)).ok();
+        read("comm").filter(|found| found.contains(name))?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    });
+    ran_ns.sum::<u64>() as f64 / 1e9
+}
+
 /// Whether a process has a handler for `signal`.
 pub(crate) fn catches(pid: u32, signal: Signal) -> bool {
     let caught = |text: &str| u64::from_str_radix(field(text, "SigCgt:")?, 16).ok();

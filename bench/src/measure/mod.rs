@@ -8,6 +8,7 @@ mod timeline;
 pub(crate) use latency::{Latencies, Percentiles};
 pub(crate) use machine::{
     FileSystem, bytes_read_from_disk, catches, cpu_seconds, resident_bytes, thread_busy_ns,
+    threads_cpu_seconds,
 };
 pub(crate) use spread::Spread;
 pub(crate) use timeline::{Moment, Timeline};

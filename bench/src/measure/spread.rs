@@ -22,14 +22,6 @@ impl Spread {
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
         Some(Spread { median, min, max })
     }
-
-    pub(crate) fn scaled(self, by: f64) -> Spread {
-        Spread {
-            median: self.median * by,
-            min: self.min * by,
-            max: self.max * by,
-        }
-    }
 }
 
 impl Display for Spread {

@@ -3,6 +3,7 @@
 mod folder;
 pub(crate) mod markup;
 mod origin;
+pub(crate) mod plot;
 pub(crate) mod table;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use serde::Serialize;
 
 pub(crate) use self::folder::Folder;
 pub use self::origin::Origin;
+pub(crate) use self::origin::quoted;
 use crate::error::Error;
 use crate::load::{Outcome, Reading};
 use crate::measure::{Latencies, Percentiles};

@@ -44,7 +44,7 @@ impl Origin {
                     .map_or(env::consts::ARCH, |(_, name)| name.trim())
                     .to_owned(),
                 cores: thread::available_parallelism().map_or(1, usize::from),
-                memory_bytes: memory.totalram as u64 * u64::from(memory.mem_unit),
+                memory_bytes: (memory.totalram as usize as u64) * u64::from(memory.mem_unit),
                 kernel: names.release().to_string_lossy().into_owned(),
             },
         }

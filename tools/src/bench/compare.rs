@@ -40,7 +40,7 @@ pub struct Options {
     /// Unmeasured time at the start of each run
     #[arg(long, value_name = "TIME", default_value_t = defaults().warmup.into())]
     warmup: Duration,
-    /// Load for a new JVM before it is measured; three get twice this, a further workload a quarter
+    /// The most load that warms each new JVM; a further workload adds up to a third of it
     #[arg(long, value_name = "TIME", default_value_t = defaults().jvm_warmup.into())]
     jvm_warmup: Duration,
     /// End a run early once it has written this much

@@ -4,8 +4,10 @@ mod compare;
 mod disk;
 mod engine;
 mod output;
+mod report;
 mod run;
 mod setup;
+mod sweep;
 
 use std::error::Error;
 
@@ -16,6 +18,10 @@ use clap::Subcommand;
 pub enum Command {
     /// Measure throughput and latency at each ack level, and read every record back
     Run(Box<run::Options>),
+    /// Cross lists of ack levels, flush policies and other settings, and say what each can lose
+    Sweep(Box<sweep::Options>),
+    /// Show saved results, or set two beside each other
+    Report(report::Options),
     /// Run the named workloads on Penstock and Apache Kafka in turn, beside their targets
     Compare(Box<compare::Options>),
     /// Measure a folder's bandwidth and sync latency
@@ -28,6 +34,8 @@ pub enum Command {
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Run(options) => run::run(*options),
+        Command::Sweep(options) => sweep::run(*options),
+        Command::Report(options) => report::run(&options),
         Command::Compare(options) => compare::run(*options),
         Command::Disk(options) => disk::run(&options),
         Command::Engine(options) => engine::run(&options),

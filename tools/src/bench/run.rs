@@ -138,7 +138,7 @@ pub fn flush_messages(text: &str) -> Result<i64, &'static str> {
     }
 }
 
-fn address(text: &str) -> Result<String, &'static str> {
+pub fn address(text: &str) -> Result<String, &'static str> {
     let is_host = |host: &str| !host.is_empty() && !host.contains([',', '/']);
     match text.rsplit_once(':') {
         Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok() => Ok(text.to_owned()),
@@ -174,12 +174,15 @@ fn workload(load: LoadOptions, topic: TopicOptions, brokers: u16) -> Workload {
     workload
 }
 
+pub fn running(bootstrap: String, mut pids: Vec<u32>) -> Target {
+    pids.sort_unstable();
+    pids.dedup();
+    Target::Running { bootstrap, pids }
+}
+
 fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
     if let Some(bootstrap) = broker.bootstrap {
-        let mut pids = broker.broker_pid;
-        pids.sort_unstable();
-        pids.dedup();
-        return Ok(Target::Running { bootstrap, pids });
+        return Ok(running(bootstrap, broker.broker_pid));
     }
     let mut launch = launch_in(broker.dir)?;
     launch.brokers = broker.brokers;

@@ -45,7 +45,7 @@ impl Setup {
         launch.cpus = self.broker_cpus;
         if let Some(cpus) = self.load_cpus {
             // The brokers would otherwise inherit the load's.
-            launch.cpus = Some(self.broker_cpus.map_or_else(Cpus::allowed, Ok)?);
+            launch.cpus = Some(launch.cpus.map_or_else(Cpus::allowed, Ok)?);
             cpus.confine_this_thread()?;
         }
         Ok(launch)

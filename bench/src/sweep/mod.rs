@@ -1,0 +1,232 @@
+//! Crosses lists of settings, and measures what each combination costs and can lose.
+//!
+//! Every setting has its first run before any has its second, so a machine that drifts affects
+//! all alike. Results are saved after each run, and survive any end of the sweep.
+
+mod advice;
+mod csv;
+mod histograms;
+mod loss;
+mod page;
+mod results;
+mod scenario;
+mod setting;
+mod text;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use humantime::format_duration;
+
+use self::histograms::HistogramLog;
+pub use self::results::Findings;
+use self::scenario::Plan;
+pub use self::scenario::Scenario;
+pub(crate) use self::setting::Labels;
+use self::setting::Setting;
+use crate::error::{During, Error};
+use crate::lab::{Remarks, Target, raise_open_files_limit};
+use crate::load::Pass;
+use crate::measure::{FileSystem, cpu_seconds};
+use crate::report::{FORMAT_VERSION, Folder, Origin};
+
+/// What starting brokers and reading back are taken to add to a run, until one has been timed.
+const OVERHEAD: Duration = Duration::from_secs(1);
+
+/// A sweep that is ready to run.
+pub struct Sweep {
+    scenario: Scenario,
+    plan: Plan,
+    target: Target,
+    folder: Folder,
+    findings: Findings,
+    histograms: HistogramLog,
+}
+
+impl Sweep {
+    /// Checks every combination. Brokers that the lab starts are at least as many as the replicas.
+    /// Results go in the folder `out`.
+    pub fn new(
+        scenario: Scenario,
+        target: Target,
+        out: PathBuf,
+        origin: Origin,
+    ) -> Result<Sweep, Error> {
+        let mut plan = scenario.plan(if matches!(target, Target::Own(_)) {
+            3
+        } else {
+            1
+        })?;
+        for setting in &plan.settings {
+            target_for(&target, setting).map_err(|error| Error::Options(scenario.blame(&error)))?;
+        }
+        let mut findings = Findings {
+            version: FORMAT_VERSION,
+            kind: "sweep".to_owned(),
+            origin,
+            bootstrap: None,
+            file_system: None,
+            io_backend: None,
+            repeats: plan.repeats,
+            duration_s: plan.base.duration.as_secs_f64(),
+            rows: Vec::new(),
+            recommendation: None,
+            warnings: Vec::new(),
+            failures: Vec::new(),
+        };
+        match &target {
+            Target::Own(launch) => {
+                let file_system = FileSystem::under(&launch.dir)?;
+                plan.base.max_disk = file_system.budget(plan.base.max_disk);
+                findings.warnings.extend(file_system.caveat(&launch.dir));
+                findings.file_system = Some(file_system.kind);
+            }
+            Target::Running { bootstrap, pids } => {
+                pids.iter()
+                    .try_for_each(|&pid| cpu_seconds(pid).map(drop))?;
+                findings.bootstrap = Some(bootstrap.clone());
+                if plan
+                    .settings
+                    .iter()
+                    .any(|setting| setting.flush_ms.is_some())
+                {
+                    let caveat = "Apache Kafka applies flush.ms only if log.flush.scheduler.interval.ms is set";
+                    findings.warn(caveat.to_owned());
+                }
+            }
+        }
+        raise_open_files_limit();
+        let (folder, histograms) = (Folder::open(&out)?, HistogramLog::new());
+        Ok(Sweep {
+            scenario,
+            plan,
+            target,
+            folder,
+            findings,
+            histograms,
+        })
+    }
+
+    /// Runs until it is done or `stop` is raised, with progress on stderr. A setting that fails
+    /// isn't run again, and [`Findings::verify`] names it.
+    pub fn run(mut self, stop: &AtomicBool) -> Result<Findings, Error> {
+        let settings = std::mem::take(&mut self.plan.settings);
+        let (labels, total) = (
+            Labels::among(&settings),
+            settings.len() as u32 * self.plan.repeats,
+        );
+        let (began, mut longest, mut failed) = (Instant::now(), Duration::ZERO, Vec::new());
+        for (done, setting) in (0..total).zip(settings.iter().cycle()) {
+            let elapsed = began.elapsed();
+            let allowed = self
+                .plan
+                .time_limit
+                .map_or(Duration::MAX, |limit| limit.saturating_sub(elapsed));
+            if allowed < longest {
+                let left = total - done;
+                self.findings.warn(format!(
+                    "the time limit left out the last {left} of {total} runs"
+                ));
+                break;
+            } else if failed.contains(&setting) {
+                continue;
+            }
+            let guess = self.plan.base.warmup + self.plan.base.duration + OVERHEAD;
+            let left = (elapsed.checked_div(done).unwrap_or(guess) * (total - done)).min(allowed);
+            let left = format_duration(Duration::from_secs(left.as_secs().max(1)));
+            let name = labels.without(setting, &["rate"]);
+            let progress = format!("{} of {total}, about {left} left: {name}", done + 1);
+            let label = labels.of(setting);
+            match self.measure(setting, &label, progress.trim_end(), stop) {
+                Ok(()) => self.save()?,
+                Err(_) if stop.load(Relaxed) => {
+                    self.findings.failures.push(Error::Interrupted.to_string());
+                    break;
+                }
+                Err(error) => {
+                    self.findings
+                        .fail(setting, format!("{label}: {}", self.scenario.blame(&error)));
+                    failed.push(setting);
+                    // What fails the very first run is unlikely to spare the others.
+                    if done == 0 {
+                        break;
+                    }
+                }
+            }
+            longest = longest.max(began.elapsed() - elapsed);
+        }
+        if let Some(budget) = self.plan.p99.filter(|_| !stop.load(Relaxed)) {
+            self.recommend(budget);
+        }
+        self.save()?;
+        Ok(self.findings)
+    }
+
+    fn measure(
+        &mut self,
+        setting: &Setting,
+        label: &str,
+        progress: &str,
+        stop: &AtomicBool,
+    ) -> Result<(), Error> {
+        let (workload, mut remarks) = (setting.workload(&self.plan.base), Remarks::default());
+        let pass = Pass::new(&workload, setting.acks, progress);
+        let outcome = target_for(&self.target, setting)?.run(pass, &mut remarks, stop);
+        self.findings.io_backend = remarks.io_backend.or(self.findings.io_backend.take());
+        remarks
+            .warnings
+            .into_iter()
+            .for_each(|warning| self.findings.warn(warning));
+        let outcome = outcome?;
+        for cause in outcome.errors.keys() {
+            self.findings
+                .warn(format!("{label}: records failed: {cause}"));
+        }
+        let row = self.findings.add(setting, &workload, &outcome);
+        self.histograms
+            .add(row, label, &outcome)
+            .during("encode a histogram")?;
+        outcome.verify()
+    }
+
+    fn recommend(&mut self, budget: Duration) {
+        let findings = &mut self.findings;
+        findings.recommendation =
+            advice::advise(&findings.rows, budget, &self.plan.base, &self.target);
+        if findings.recommendation.is_none() {
+            let budget = format_duration(budget);
+            findings.failures.push(format!(
+                "no setting met the rate with a p99 within {budget} in every run"
+            ));
+        }
+    }
+
+    fn save(&self) -> Result<(), Error> {
+        self.folder.save_json(&self.findings)?;
+        self.folder.save("latency.hlog", &self.histograms.text)?;
+        self.findings.render(&self.folder)
+    }
+}
+
+fn target_for(target: &Target, setting: &Setting) -> Result<Target, Error> {
+    let mut target = target.clone();
+    match (&mut target, setting.broker.keys().next()) {
+        (Target::Own(launch), _) => {
+            launch.brokers = launch.brokers.max(setting.replicas);
+            launch
+                .overrides
+                .retain(|(key, _)| !setting.broker.contains_key(key));
+            launch.overrides.extend(setting.broker.clone());
+            launch.keep_data = false;
+            launch.validate()?;
+        }
+        (Target::Running { .. }, Some(key)) => {
+            return Err(Error::Options(format!(
+                "{key} can't be set on a broker that is already running"
+            )));
+        }
+        (Target::Running { .. }, None) => {}
+    }
+    Ok(target)
+}

@@ -1,0 +1,133 @@
+//! A sweep as tables, which the terminal and the page share.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::results::{ACK_P99, E2E_P99, Findings, RATE, Row};
+use crate::report::table::{Cells, aligned, cell, number, printable};
+
+/// A table's rows, and how many of its columns, counted from the end, are text.
+pub(super) type Table = (Vec<Cells>, usize);
+
+impl Row {
+    fn median(&self, figure: &str) -> String {
+        cell(self.summary.get(figure), |spread| number(spread.median))
+    }
+
+    fn spread(&self, figure: &str) -> String {
+        cell(self.summary.get(figure), |spread| spread.to_string())
+    }
+
+    fn speed(&self) -> Cells {
+        vec![
+            ("records/s", self.spread(RATE)),
+            ("ack p50", self.median("ack_p50_ms")),
+            ("ack p99", self.spread(ACK_P99)),
+            ("p99.9", self.median("ack_p999_ms")),
+            ("e2e p99", self.median(E2E_P99)),
+            ("runs", self.runs.len().to_string()),
+            ("flags", self.flag_list()),
+        ]
+    }
+
+    fn cost_and_loss(&self) -> Cells {
+        vec![
+            ("CPU %", self.median("broker_cpu_percent")),
+            ("MiB", self.median("resident_mib")),
+            ("syncs/s", self.median("syncs_per_s")),
+            ("records/sync", self.median("records_per_sync")),
+            ("a power cut loses", self.can_lose.power_cut.clone()),
+            ("a lost broker loses", self.can_lose.broker_lost.clone()),
+        ]
+    }
+}
+
+/// Whether a column of a table with these cells is text.
+pub(super) fn is_text(column: usize, table: &Table) -> bool {
+    column == 1 || column + table.1 >= table.0.first().map_or(0, Vec::len)
+}
+
+impl Findings {
+    pub(super) fn method(&self) -> String {
+        let target = match (&self.bootstrap, &self.file_system) {
+            (Some(address), _) => format!("against {address}"),
+            (None, file_system) => format!(
+                "with {} and {}",
+                file_system.as_deref().unwrap_or("an unknown file system"),
+                self.io_backend
+                    .as_deref()
+                    .unwrap_or("an unknown I/O back end")
+            ),
+        };
+        format!(
+            "{}, {target}. Medians (least to most) of runs of {} s.",
+            self.origin, self.duration_s
+        )
+    }
+
+    pub(super) fn heading(&self) -> [String; 3] {
+        [
+            self.method(),
+            format!("Every row has {}", self.labels().shared()),
+            "Latency is in ms, from when a record was due. At the top rate it is mostly time in full queues.".to_owned(),
+        ]
+    }
+
+    pub(super) fn tables(&self) -> [Table; 2] {
+        let labels = self.labels();
+        let rows = |cells: fn(&Row) -> Cells| {
+            let numbered = (1..).zip(&self.rows).map(|(number, row): (usize, _)| {
+                let name = vec![
+                    ("#", number.to_string()),
+                    ("setting", labels.of(&row.setting)),
+                ];
+                [name, cells(row)].concat()
+            });
+            Vec::from_iter(numbered)
+        };
+        [(rows(Row::speed), 1), (rows(Row::cost_and_loss), 2)]
+    }
+
+    /// Every line is a comment or a setting, so that either part can be pasted as it is.
+    pub(super) fn advice(&self) -> Option<Vec<String>> {
+        let advice = self.recommendation.as_ref()?;
+        let loss = &self.rows.get(advice.row.checked_sub(1)?)?.can_lose;
+        let (budget, worst) = (advice.budget_ms, number(advice.worst_p99_ms));
+        let mut lines = vec![
+            format!(
+                "# Row {} is the safest with a p99 within {budget} ms: {worst} ms in its worst run.",
+                advice.row
+            ),
+            format!(
+                "# A power cut loses: {}. A lost broker loses: {}.",
+                loss.power_cut, loss.broker_lost
+            ),
+            "# In server.properties:".to_owned(),
+        ];
+        lines.extend(advice.broker_lines.iter().cloned());
+        lines.push("# In the producer's settings:".to_owned());
+        lines.extend(advice.producer_lines.iter().cloned());
+        lines.push(format!("# To check: {}", advice.check));
+        Some(lines)
+    }
+}
+
+impl Display for Findings {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.rows.is_empty() {
+            (self.heading().iter()).try_for_each(|line| writeln!(f, "{}", printable(line)))?;
+            for table in self.tables() {
+                aligned(f, table.0.iter().cloned(), |column| is_text(column, &table))?;
+            }
+        }
+        for warning in &self.warnings {
+            writeln!(f, "warning: {}", printable(warning))?;
+        }
+        if let Some(lines) = self.advice() {
+            writeln!(f)?;
+            lines
+                .iter()
+                .try_for_each(|line| writeln!(f, "{}", printable(line)))?;
+        }
+        Ok(())
+    }
+}
