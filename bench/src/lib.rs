@@ -1,8 +1,9 @@
 //! The Penstock lab: load and measurement for any Kafka broker.
 //!
 //! A [`Lab`] offers a [`Workload`] to a [`Target`] at each level of [`Acks`], reads every record
-//! back, and gathers a [`Report`]. It reaches brokers over TCP only. A [`Cluster`] runs Penstock
-//! brokers on loopback, for the lab or for anyone else.
+//! back, and gathers a [`Report`]. A [`Sweep`] does so for every combination in a [`Scenario`],
+//! and [`Compare`] for the named workloads, beside Apache Kafka. The load reaches brokers over TCP
+//! only. A [`Cluster`] runs Penstock brokers on loopback, for the lab or for anyone else.
 
 mod cluster;
 mod compare;
@@ -22,7 +23,7 @@ pub use compare::{Compare, Comparison};
 pub use error::Error;
 pub use lab::{Lab, Target};
 pub use report::{Origin, Report};
-pub use storage::{BackEnd, DiskReport, EngineLoad, EngineReport};
 pub use saved::Saved;
+pub use storage::{BackEnd, DiskReport, EngineLoad, EngineReport};
 pub use sweep::{Findings, Scenario, Sweep};
 pub use workload::{Acks, Workload};

@@ -1,10 +1,15 @@
-//! `penstock bench run`, against the broker that it starts and against a mock that misbehaves.
+//! `penstock bench`, against the brokers that it starts and against a mock that misbehaves.
 
+#[path = "bench/compare.rs"]
+mod compare;
 #[path = "bench/mock.rs"]
 mod mock;
 #[path = "bench/several.rs"]
 mod several;
+#[path = "bench/sweep.rs"]
+mod sweep;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -32,20 +37,26 @@ struct Finished {
     json: Value,
     /// What is left in the folder that it ran in.
     litter: Vec<PathBuf>,
+    /// The text files in `..`, by name.
+    saved: BTreeMap<String, String>,
 }
 
 impl Bench {
     fn start(options: &str) -> Bench {
+        match options.contains("--json") {
+            true => Bench::command(&format!("run {options}")),
+            false => Bench::command(&format!("run {options} --json ../results.json")),
+        }
+    }
+
+    /// Any subcommand. Its results are found if they are saved in `..`.
+    fn command(words: &str) -> Bench {
         let home = tempfile::tempdir().unwrap();
         let file = |name| fs::File::create(home.path().join(name)).unwrap();
         fs::create_dir(home.path().join("cwd")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-        command
-            .args(["bench", "run"])
-            .args(options.split_whitespace());
-        if !options.contains("--json") {
-            command.args(["--json", "../json"]);
-        }
+        command.arg("bench").args(words.split_whitespace());
+        command.env_remove("KAFKA_HOME");
         command.current_dir(home.path().join("cwd"));
         let child = command
             .stdout(file("stdout"))
@@ -84,11 +95,16 @@ impl Bench {
         let (stdout, stderr) = (self.output("stdout"), self.output("stderr"));
         println!("{stdout}{stderr}");
         let litter = fs::read_dir(self.home.path().join("cwd")).unwrap();
+        let entries = fs::read_dir(self.home.path()).unwrap().flatten();
+        let names = entries.map(|entry| entry.file_name().into_string().unwrap());
         Finished {
+            saved: names
+                .map(|name| (name.clone(), self.output(&name)))
+                .collect(),
             success: status.success(),
             stdout,
             stderr,
-            json: serde_json::from_str(&self.output("json")).unwrap_or_default(),
+            json: serde_json::from_str(&self.output("results.json")).unwrap_or_default(),
             litter: litter.map(|entry| entry.unwrap().path()).collect(),
         }
     }
@@ -108,6 +124,13 @@ impl Finished {
         found
             .and_then(Value::as_f64)
             .unwrap_or_else(|| panic!("no {path} in {}", self.json))
+    }
+
+    /// Keeps its JSON in a file, for another command to read.
+    fn keep(&self, folder: &TempDir, name: &str) -> String {
+        let path = folder.path().join(name);
+        fs::write(&path, self.json.to_string()).unwrap();
+        path.display().to_string()
     }
 
     #[track_caller]
