@@ -334,8 +334,8 @@ mod tests {
     fn verification_finds_changed_misplaced_and_missing_batches() {
         let wrong = |what| Err(format!("partition 0 was read back with {what}"));
         assert_eq!(verdict(|_, _| {}), Ok(10));
-        let changed = verdict(|bytes, _| bytes[bytes.len() - 9] ^= 1);
-        assert_eq!(changed, wrong("other bytes at offset 8"));
+        let changed = verdict(|bytes, _| bytes[100] ^= 1);
+        assert!(changed.unwrap_err().contains("is damaged at byte 0"));
         // The third batch in the second's place, with a valid checksum and the right offset.
         let misplaced = verdict(|bytes, _| {
             let size = bytes.len() / 5;

@@ -32,7 +32,8 @@ fn real<R: Runtime>(runtime: R) {
         failures(&R::disk(), root).await;
         descriptors(&R::disk(), root).await;
     });
-    shutdown_under_a_write(&runtime, root);
+    // On a busy machine the write may be over before the runtime ends, which shows nothing.
+    (0..8).find(|_| shutdown_under_a_write(&runtime, root));
     // On a thread where glommio has learnt nothing of the device, and can't from an empty file.
     let empty = || runtime.run(async { synced_writes(&R::disk(), &root.join("empty"), 0).await });
     std::thread::scope(|scope| drop(scope.spawn(empty)));
@@ -102,19 +103,24 @@ impl Drop for Spoiling {
 }
 
 /// A runtime may end with a write in flight, but may not give up its buffer while it is.
-fn shutdown_under_a_write<R: Runtime>(runtime: &R, root: &Path) {
+/// Gives whether it still was.
+fn shutdown_under_a_write<R: Runtime>(runtime: &R, root: &Path) -> bool {
     const SIZE: usize = 64 << 20;
     let (path, (keeper, _kept)) = (root.join("last"), mpsc::channel());
+    let size = || fs::metadata(&path).unwrap().len() as usize;
+    let mut was_in_flight = false;
     runtime.run(async {
         let disk = R::disk();
         let file = disk.create(&path).await.unwrap();
         let buffer = Bytes::from_owner(Spoiling(vec![7; SIZE], keeper));
         let write = pin!(disk.write(&file, 0, vec![buffer]));
-        let begun = pin!(until(&disk, || fs::metadata(&path).unwrap().len() > 0));
+        let begun = pin!(until(&disk, || size() > 0));
         select(write, begun).await;
+        was_in_flight = size() < SIZE / 2;
     });
     let written = fs::read(&path).unwrap();
     assert!(written.iter().step_by(BLOCK).all(|&byte| byte == 7));
+    was_in_flight
 }
 
 struct Compio(DriverType);
