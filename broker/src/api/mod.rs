@@ -42,6 +42,7 @@ pub(crate) struct Requests {
     context: Rc<Context>,
     connection: Rc<Connection>,
     fetch_session: Option<fetch::Session>,
+    redirects: fetch::Redirects,
 }
 
 impl Requests {
@@ -50,6 +51,7 @@ impl Requests {
             context,
             connection,
             fetch_session: None,
+            redirects: Default::default(),
         }
     }
 
@@ -128,7 +130,7 @@ impl Requests {
                 fetch::handle(
                     context,
                     connection,
-                    &mut self.fetch_session,
+                    (&mut self.fetch_session, &mut self.redirects),
                     head,
                     (request, charge),
                 )

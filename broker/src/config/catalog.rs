@@ -11,6 +11,7 @@ use super::setting::{
 };
 
 const UNLIMITED: &str = "9223372036854775807";
+const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 
@@ -211,6 +212,8 @@ settings! {
         "Connections that may wait to be accepted.";
     FETCH_MAX_BYTES("fetch.max.bytes", int(1024)).default("57671680"):
         "The most record bytes in a fetch reply. A larger first batch is still sent whole.";
+    SELECTOR("replica.selector.class", Choice(&[BY_RACK])):
+        "Sends a consumer that gives its `client.rack` to an in-sync follower in that rack.";
     FETCH_SESSIONS("max.incremental.fetch.session.cache.slots", int(0)).default("1000"):
         "The most incremental fetch sessions.";
 

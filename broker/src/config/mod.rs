@@ -95,6 +95,8 @@ pub struct Config {
     pub(crate) request_receive_timeout: Duration,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) fetch_session_slots: usize,
+    /// Whether consumers fetch from followers in their own racks.
+    pub(crate) selects_by_rack: bool,
     pub(crate) retention_check_interval: Duration,
     pub(crate) checkpoint_interval: Duration,
     /// For each shard, and 0 without a journal.
@@ -209,6 +211,7 @@ impl Config {
             request_receive_timeout: values.duration(RECEIVE_TIMEOUT),
             fetch_max_bytes: values.size(FETCH_MAX_BYTES),
             fetch_session_slots: values.size(FETCH_SESSIONS),
+            selects_by_rack: values.given(SELECTOR).is_some(),
             retention_check_interval: values.duration(RETENTION_CHECK),
             checkpoint_interval: values.duration(CHECKPOINT),
             journal_bytes: if values.text(JOURNAL) == "true" {

@@ -32,7 +32,7 @@ pub(crate) struct Partition {
     pub eligible: BTreeMap<NodeId, Trust>,
     /// Gathered while there is no leader.
     pub reports: BTreeMap<NodeId, Report>,
-    /// Whether the leader was elected without proof that it has every committed record.
+    /// Whether this leader epoch began with an election without proof that it has every committed record.
     pub may_have_lost: bool,
     /// The member of the ISR that the leader is to hand over to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -144,7 +144,9 @@ impl Partition {
         }
         // A replica that is added again must not meet its own streams or acknowledgements.
         let has_shrunk = (self.replicas.iter()).any(|node| !next.replicas.contains(node));
-        if was_deposed || next.leader != self.leader || has_shrunk {
+        let has_new_leader = was_deposed || next.leader != self.leader;
+        if has_new_leader || has_shrunk {
+            next.may_have_lost &= has_new_leader;
             next.leader_epoch.0 += 1;
             next.reports.clear();
         }

@@ -130,6 +130,7 @@ impl<D: Disk + Clock> Partition<D> {
         let committed = state.follower.high_watermark().min(log.ends().held);
         if committed > state.high_watermark {
             state.high_watermark = committed;
+            state.ring_watchers();
             log.note_committed(committed);
         }
         None

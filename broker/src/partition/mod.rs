@@ -156,10 +156,29 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    /// Rings `bell` when this is no longer a leader whose high watermark is `seen`.
+    /// Whether this is a follower in the ISR, with its log open.
+    pub fn is_following(&self) -> bool {
+        let (state, me) = (self.state.borrow(), self.site.node);
+        state.metadata.leader != Some(me)
+            && state.metadata.isr.contains(&me)
+            && state.log().is_some()
+    }
+
+    /// The log of a follower that can serve a consumer from `offset`. Only a leader may call an
+    /// offset out of range, since the consumer then gives its position up.
+    pub fn followed_log(&self, leader_epoch: i32, offset: Offset) -> Option<Rc<Log<D>>> {
+        let is_current = leader_epoch == -1 || LeaderEpoch(leader_epoch) == self.leader_epoch();
+        let has_offset =
+            |log: &Rc<Log<D>>| (log.ends().start..=log.ends().assigned).contains(&offset);
+        self.open_log()
+            .filter(|log| is_current && self.is_following() && has_offset(log))
+    }
+
+    /// Rings `bell` when the high watermark isn't `seen`, or the replica's role has changed.
     pub fn watch(&self, seen: Offset, bell: &Rc<Bell>) {
+        let is_following = self.is_following();
         let state = &mut *self.state.borrow_mut();
-        if state.leader.is_none() || state.high_watermark != seen {
+        if (state.leader.is_none() && !is_following) || state.high_watermark != seen {
             return bell.ring();
         }
         if state.watchers.len() == state.watchers.capacity() {
@@ -269,6 +288,9 @@ impl<D: Disk + Clock> Partition<D> {
                 state.step_down(&Failure::NotLeader);
                 state.follower = Follower::default();
                 self.opened.notify(usize::MAX);
+            }
+            if !metadata.isr.contains(&self.site.node) {
+                state.ring_watchers();
             }
             self.report_change(&state.metadata, metadata);
             state.metadata = metadata.clone();

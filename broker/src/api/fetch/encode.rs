@@ -116,7 +116,8 @@ impl<'a> Writer<'a> {
             self.no_tags();
         }
         if version >= FIRST_PREFERRED_REPLICA_VERSION {
-            self.bytes.put_i32(-1);
+            let redirect = outcome.as_ref().ok().and_then(|found| found.redirect);
+            self.bytes.put_i32(redirect.map_or(-1, |node| node.0));
         }
         let records = outcome
             .as_ref()

@@ -4,6 +4,7 @@
 //! moves answers with a fresh read, so new records reach the connection's shard in one letter.
 
 mod encode;
+mod racks;
 mod read;
 mod session;
 
@@ -15,6 +16,8 @@ use kafka_protocol::messages::FetchRequest;
 use penstock_engine::{Offset, ReadLimit};
 use penstock_wire::Head;
 
+pub(super) use self::racks::Redirects;
+use self::racks::Source;
 use self::read::{Found, Want};
 pub(super) use self::session::Session;
 use self::session::{Entries, TopicKey};
@@ -22,6 +25,7 @@ use crate::connection::{Charge, Connection, Reply};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
+use crate::metadata::{Image, PartitionId};
 
 /// A waiting fetch keeps this much of the budget for each partition, unless a session covers them.
 const BYTES_A_PARTITION: usize = 16;
@@ -32,7 +36,7 @@ type Outcome = Result<Found, Failure>;
 pub(super) async fn handle(
     context: &Context,
     connection: &Connection,
-    session: &mut Option<Session>,
+    (session, redirects): (&mut Option<Session>, &mut Redirects),
     head: &Head,
     (request, mut charge): (FetchRequest, Charge),
 ) -> Reply {
@@ -42,6 +46,11 @@ pub(super) async fn handle(
     let max_bytes = (request.max_bytes.max(0) as usize).min(config.fetch_max_bytes) as u32;
     let min_bytes = (request.min_bytes.max(0) as usize).min(config.fetch_max_bytes);
     let committed = request.isolation_level == READ_COMMITTED;
+    // A copy, since a slice would keep the request's buffer for as long as the fetch waits.
+    let rack = match config.selects_by_rack {
+        true => request.rack_id.to_string(),
+        false => String::new(),
+    };
     let mut round = match session::begin(session, &context.node, head.version, request) {
         Ok(round) => round,
         Err(failure) => return encode::failure(head, &failure),
@@ -58,8 +67,12 @@ pub(super) async fn handle(
         round.entries.len() * BYTES_A_PARTITION
     });
 
-    let mut gathering = Gathering::new(context, &round.entries, max_bytes, committed);
+    let source =
+        |image: &Image, id, offset| redirects.source((image, context.node.id), &rack, id, offset);
+    let mut gathering = Gathering::new(context, &round.entries, max_bytes, committed, source);
+    drop(rack);
     gathering.read().await;
+    gathering.note_redirects(redirects);
     let deadline = Instant::now() + max_wait;
     while !gathering.is_enough(min_bytes) && gathering.wait(connection, deadline).await {}
 
@@ -85,6 +98,7 @@ impl<'a> Gathering<'a> {
         entries: &Entries,
         max_bytes: u32,
         committed: bool,
+        source: impl Fn(&Image, PartitionId, Offset) -> Source,
     ) -> Gathering<'a> {
         let view = context.view();
         let shards = context.post.mailboxes.shards();
@@ -107,6 +121,7 @@ impl<'a> Gathering<'a> {
                             id,
                             position: entry.position,
                             committed,
+                            source: source(&view.image, id, entry.position.offset),
                         });
                         Found::default()
                     }),
@@ -137,6 +152,21 @@ impl<'a> Gathering<'a> {
             .enumerate()
         {
             self.merge(owner, call.await);
+        }
+    }
+
+    fn note_redirects(&self, redirects: &mut Redirects) {
+        for (place, want) in self
+            .owners
+            .iter()
+            .flat_map(|(_, places, wants)| places.iter().zip(wants))
+        {
+            if self.outcomes[*place]
+                .as_ref()
+                .is_ok_and(|found| found.redirect.is_some())
+            {
+                redirects.note(&self.context.view().image, want.id, want.position.offset);
+            }
         }
     }
 
@@ -225,12 +255,14 @@ impl<'a> Gathering<'a> {
         }
     }
 
-    /// Waiting is pointless after a failure, or when limits keep back records that are there.
+    /// Waiting is pointless after a failure or a redirect, or when limits keep back records that are there.
     fn is_enough(&self, min_bytes: usize) -> bool {
         let mut bytes = 0;
         for outcome in &self.outcomes {
             match outcome {
-                Ok(found) if !found.more => bytes += found.length() as usize,
+                Ok(found) if !found.more && found.redirect.is_none() => {
+                    bytes += found.length() as usize
+                }
                 _ => return true,
             }
         }

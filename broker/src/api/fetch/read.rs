@@ -6,11 +6,12 @@ use penstock_engine::disk::CompioFile;
 use penstock_engine::{Aborted, Offset, ReadLimit, Slice};
 
 use super::Outcome;
+use super::racks::Source;
 use super::session::Position;
 use crate::bell::Bell;
 use crate::context::{Context, WaitId};
 use crate::failure::Failure;
-use crate::metadata::PartitionId;
+use crate::metadata::{NodeId, PartitionId};
 
 #[derive(Clone, Copy)]
 pub(super) struct Want {
@@ -18,6 +19,7 @@ pub(super) struct Want {
     pub position: Position,
     /// Whether to stop at the last stable offset.
     pub committed: bool,
+    pub source: Source,
 }
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ pub(super) struct Found {
     pub aborted: Vec<Aborted>,
     /// Whether records that the consumer may see were left out.
     pub more: bool,
+    /// The follower to fetch from instead.
+    pub redirect: Option<NodeId>,
 }
 
 impl Found {
@@ -72,6 +76,9 @@ pub(super) fn on_change(
     let bell = Rc::new(Bell::default());
     for (want, seen) in wants.iter().zip(seen) {
         match owner.partitions.get(want.id) {
+            Ok(partition) if partition.is_following() && matches!(want.source, Source::Leader) => {
+                bell.ring()
+            }
             Ok(partition) => partition.watch(*seen, &bell),
             Err(_) => bell.ring(),
         }
@@ -100,17 +107,36 @@ pub(super) async fn one(
         id,
         position,
         committed,
+        source,
     }: Want,
     limit: ReadLimit,
 ) -> Outcome {
     let partition = owner.partitions.get(id)?;
-    let log = partition.log(position.leader_epoch).await?;
+    let followed = match source {
+        Source::InSync => partition.followed_log(position.leader_epoch, position.offset),
+        _ => None,
+    };
+    let log = match followed {
+        Some(log) => log,
+        None => partition.log(position.leader_epoch).await?,
+    };
     // Below the minimum ISR a new leader can't settle, and serves what it knows to be committed.
     if partition.is_unsettled() && partition.has_min_isr() {
         return Err(Failure::Unsettled);
     }
     let (high_watermark, log_start) = (partition.high_watermark(), log.ends().start);
     let last_stable = log.last_stable(high_watermark);
+    if let Source::Redirect(follower) = source
+        && (log_start..=high_watermark).contains(&position.offset)
+    {
+        return Ok(Found {
+            high_watermark,
+            last_stable,
+            log_start,
+            redirect: Some(follower),
+            ..Found::default()
+        });
+    }
     let end = if committed {
         last_stable
     } else {
@@ -134,5 +160,6 @@ pub(super) async fn one(
         records,
         aborted: aborted.unwrap_or_default(),
         more,
+        redirect: None,
     })
 }

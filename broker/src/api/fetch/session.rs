@@ -191,9 +191,9 @@ impl Round {
 impl Entry {
     /// Whether the reply must mention this partition.
     pub fn has_news(&self, outcome: &Outcome) -> bool {
-        !outcome
-            .as_ref()
-            .is_ok_and(|found| found.records.is_none() && self.told == Some(found.ends()))
+        !outcome.as_ref().is_ok_and(|found| {
+            found.records.is_none() && found.redirect.is_none() && self.told == Some(found.ends())
+        })
     }
 }
 

@@ -6,5 +6,6 @@ mod elections;
 mod growth;
 mod protocol;
 mod quorum;
+mod racks;
 mod reassignment;
 mod settings;
