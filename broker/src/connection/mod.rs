@@ -40,6 +40,9 @@ pub(crate) enum Closing {
     Unread,
     #[error("can't send stored records: {0}")]
     Segment(io::Error),
+    /// The socket stays open, for another shard.
+    #[error("it has moved to another shard")]
+    Moved,
     #[error("{0}")]
     BadRequest(String),
 }
@@ -97,8 +100,15 @@ impl Connection {
     pub fn abort(&self, cause: Closing) {
         self.finish(cause);
         self.replies.discard();
-        // This also completes whatever operation the ring has on the socket.
-        let _ = self.socket.shutdown(Shutdown::Both);
+        if !matches!(*self.closing.borrow(), Some(Closing::Moved)) {
+            // This also completes whatever operation the ring has on the socket.
+            let _ = self.socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// The socket for another shard to go on with, once this connection has ended as `Moved`.
+    pub fn duplicate_socket(&self) -> io::Result<TcpStream> {
+        self.socket.try_clone()
     }
 
     /// Takes no more requests. The replies to earlier ones are still sent.

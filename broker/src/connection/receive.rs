@@ -51,6 +51,17 @@ impl<'a> Receiver<'a> {
         }
     }
 
+    /// What has arrived beyond the last frame.
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// Goes on from bytes that another receiver has taken off the socket.
+    pub fn resume(&mut self, unread: &[u8]) {
+        self.buffer.extend_from_slice(unread);
+        self.charge.add(unread.len());
+    }
+
     /// Reads from here on whatever the budget says, as a peer's credits bound what it sends, and
     /// allows for a push of the largest batch.
     pub fn trust_as_peer(&mut self) {

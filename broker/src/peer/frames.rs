@@ -43,6 +43,8 @@ pub(crate) struct Hello {
     pub cluster_id: String,
     pub from: NodeId,
     pub to: NodeId,
+    /// The sender's shard.
+    pub shard: usize,
 }
 
 impl Hello {
@@ -68,6 +70,7 @@ impl Hello {
             cluster_id,
             from,
             to,
+            ..
         } = self;
         let problem = if *cluster_id != image.cluster_id {
             format!("node {from} is in another cluster, {cluster_id:.30?}")
@@ -162,9 +165,10 @@ mod tests {
             cluster_id: "c".into(),
             from: NodeId(1),
             to: NodeId(2),
+            shard: 3,
         };
         let frame = bytes(hello.encode(Protocol::Replication));
-        assert_eq!(&frame[..], b"\0\0\0\x0c\xff\xffPSRP\0\x01\x01c\x02\x04");
+        assert_eq!(&frame[..], b"\0\0\0\x0d\xff\xffPSRP\0\x01\x01c\x02\x04\x03");
         assert_eq!(
             Hello::decode(&frame[4..]).unwrap().unwrap(),
             (hello, Protocol::Replication)

@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 use super::frames::{self, Hello, Protocol};
 use crate::connection::{Budget, Closing, Connection, Receiver, Reply};
 use crate::coordinator::Note;
+use crate::mailbox::ShardId;
 use crate::metadata::{Endpoint, Image, NodeId, Standing};
 use crate::replication::{Envelope, Lane, Records};
 
@@ -49,6 +50,7 @@ type Key = (NodeId, i64, Option<Lane>);
 
 pub(crate) struct Links {
     me: NodeId,
+    shard: ShardId,
     disk: CompioDisk,
     image: RefCell<Arc<Image>>,
     links: RefCell<FxHashMap<Key, Link>>,
@@ -58,10 +60,11 @@ pub(crate) struct Links {
 
 impl Links {
     /// `on_break` is told of each peer to which messages may have been lost.
-    pub fn new(me: NodeId, on_break: impl Fn(NodeId) + 'static) -> Links {
+    pub fn new(me: NodeId, shard: ShardId, on_break: impl Fn(NodeId) + 'static) -> Links {
         let (image, links, sent) = Default::default();
         Links {
             me,
+            shard,
             disk: CompioDisk::for_current_runtime(),
             image,
             links,
@@ -166,6 +169,7 @@ impl Links {
         let hello = Hello {
             cluster_id: self.image.borrow().cluster_id.clone(),
             from: self.me,
+            shard: self.shard.0,
             to: key.0,
         };
         let protocol = key

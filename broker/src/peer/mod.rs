@@ -1,9 +1,9 @@
 //! Carries replication messages, and the notes of transactions, between brokers.
 //!
 //! Connections go one way. Each shard opens its own to each peer, one for each [`Lane`] and one for
-//! notes, on the peer's inter-broker listener.
-//! Whichever shard accepts it passes each message to the shard that
-//! owns its partition, so nodes may have different numbers of shards.
+//! notes, on the peer's inter-broker listener. There it goes to the shard with the sender's number,
+//! which passes on any message for a partition that it doesn't own. So nodes may have different
+//! numbers of shards.
 //!
 //! [`Lane`]: crate::replication::Lane
 

@@ -57,8 +57,8 @@ fn admit(
     if let (Ok(()), Some(shard)) = (prepare(&stream), turns.next()) {
         context.node.connections.fetch_add(1, Relaxed);
         let name = name.to_owned();
-        context
-            .post
-            .send(shard, move |shard| client::start(shard, stream, peer, name));
+        context.post.send(shard, move |shard| {
+            client::start(shard, (stream, Vec::new()), peer, name)
+        });
     }
 }

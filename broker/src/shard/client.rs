@@ -11,6 +11,7 @@ use compio::runtime::{JoinHandle, spawn};
 use crate::api::Requests;
 use crate::connection::{Closing, Connection, Receiver};
 use crate::context::Context;
+use crate::mailbox::ShardId;
 use crate::peer::{self, Hello, Protocol};
 
 /// When the broker stops, how long it goes on reading from clients that keep sending.
@@ -18,7 +19,13 @@ const READ_GRACE: Duration = Duration::from_millis(500);
 /// And how long after that it waits for them to take their replies.
 const REPLY_GRACE: Duration = Duration::from_secs(3);
 
-pub(super) fn start(context: &Rc<Context>, stream: TcpStream, peer: SocketAddr, listener: String) {
+/// `unread` is what another shard has taken off the socket already.
+pub(super) fn start(
+    context: &Rc<Context>,
+    (stream, unread): (TcpStream, Vec<u8>),
+    peer: SocketAddr,
+    listener: String,
+) {
     let connection = Rc::new(Connection::new(
         stream,
         peer,
@@ -28,8 +35,8 @@ pub(super) fn start(context: &Rc<Context>, stream: TcpStream, peer: SocketAddr, 
     let key = context.connections.borrow_mut().insert(connection.clone());
     let context = context.clone();
     let serve = async move {
-        match serve(&context, &connection).await {
-            Closing::Gone => {}
+        match serve(&context, &connection, unread).await {
+            Closing::Gone | Closing::Moved => {}
             idle @ Closing::Idle => tracing::info!("closing connection from {peer}: {idle}"),
             cause => context.complain(format_args!("closing connection from {peer}: {cause}")),
         }
@@ -40,16 +47,18 @@ pub(super) fn start(context: &Rc<Context>, stream: TcpStream, peer: SocketAddr, 
 }
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
-async fn serve(context: &Rc<Context>, connection: &Rc<Connection>) -> Closing {
+async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, unread: Vec<u8>) -> Closing {
     let (sending, site) = (connection.clone(), context.partitions.site.clone());
     let sender = spawn(async move { sending.send_replies(site.store.disk()).await });
     let config = context.config();
     let mut watchdog = watch(context, connection, config.connections_max_idle);
-    let receiver = Receiver::new(
+    let mut receiver = Receiver::new(
         connection,
         config.socket_request_max_bytes,
         config.request_receive_timeout,
     );
+    receiver.resume(&unread);
+    drop(unread);
     let Err(cause) = receive(context, connection, receiver, &mut watchdog).await;
     connection.finish(cause);
     let _ = sender.await;
@@ -80,6 +89,24 @@ async fn receive(
     };
     let (hello, protocol) = hello?;
     hello.check(context.node.id, &context.view().image)?;
+    // Nodes deal partitions to shards alike, so this is most likely where its messages are for.
+    let home = ShardId(hello.shard % context.post.mailboxes.shards().len());
+    if home != context.post.here
+        && let Ok(stream) = connection.duplicate_socket()
+    {
+        let unread = [
+            &(frame.len() as u32).to_be_bytes(),
+            &frame[..],
+            receiver.unread(),
+        ]
+        .concat();
+        let (peer, listener) = (connection.peer, connection.listener.clone());
+        context.node.connections.fetch_add(1, Relaxed);
+        context.post.send(home, move |home| {
+            start(home, (stream, unread), peer, listener)
+        });
+        return Err(Closing::Moved);
+    }
     drop((frame, charge));
     receiver.trust_as_peer();
     *watchdog = watch(context, connection, Duration::MAX);

@@ -111,7 +111,7 @@ fn set_up(
     let on_break =
         move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));
     let (links, proposals) = (
-        Rc::new(Links::new(node.id, on_break)),
+        Rc::new(Links::new(node.id, here, on_break)),
         Rc::new(Proposals::default()),
     );
     let world = Box::new(World {

@@ -55,7 +55,7 @@ fn hello(version: u8, cluster_id: &str, from: u8, to: u8) -> Vec<u8> {
         &b"\0\0\0\0\xff\xffPSRP\0"[..],
         &head,
         cluster_id.as_bytes(),
-        &[from * 2, to * 2],
+        &[from * 2, to * 2, 1],
     ];
     resized(parts.concat())
 }
