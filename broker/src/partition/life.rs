@@ -5,6 +5,7 @@
 //! | No disk space or descriptors | opens again when there are | withdraws, then the same |
 //! | A write or sync fails | offline until a restart | withdraws, then the same |
 //! | Damage | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
+//! | Damage in a journal | offline until the file is taken away | withdraws, then the same |
 //! | Its folder is gone | starts empty | withdraws, and is rebuilt |
 //!
 //! Withdrawing is committed in the quorum before the folder is touched, so a crash can't make a
@@ -196,7 +197,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Returns when the log is worth opening again, or the partition has ended.
     async fn mend(&self, error: &Error) {
         let is_damaged = matches!(error, Error::Damaged { .. });
-        let trust = if is_damaged {
+        let trust = if is_damaged || matches!(error, Error::JournalDamaged { .. }) {
             Trust::Suspect
         } else {
             Trust::IfSynced

@@ -32,6 +32,7 @@ pub(super) struct JournalFile<D: Disk> {
 
 impl<D: Disk> JournalFile<D> {
     pub async fn create(volume: &Volume<D>) -> Result<JournalFile<D>, Error> {
+        volume.leftovers.check()?;
         let (disk, folder) = (&volume.disk, volume.root.join(FOLDER));
         match disk.create_folder(&folder).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -69,8 +70,9 @@ impl<D: Disk> JournalFile<D> {
             return Some(0);
         }
         let limit = volume.journal.file_bytes / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
-        let growth = end.next_multiple_of(GROWTH_BYTES).min(limit) - self.size;
-        (end <= limit && volume.space.take(growth as usize, false)).then_some(growth)
+        let growth =
+            (end <= limit).then(|| end.next_multiple_of(GROWTH_BYTES).min(limit) - self.size);
+        growth.filter(|growth| volume.space.take(*growth as usize, false))
     }
 
     /// Makes a round durable, in the room that was just made for it.

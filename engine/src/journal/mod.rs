@@ -23,6 +23,7 @@ use uuid::Uuid;
 
 use self::format::{FRAME_HEADER_BYTES, Head};
 pub(crate) use self::replay::Leftovers;
+use crate::FlushPolicy;
 use crate::segment::Point;
 use crate::signal::Signal;
 
@@ -176,11 +177,14 @@ impl Journal {
         }
     }
 
-    /// Whether a write of this size could be journaled, and so is worth a copy.
-    pub fn has_use_for(&self, bytes: usize) -> bool {
+    /// Whether a write of this size could be journaled, and so is worth a copy. Copies that may
+    /// wait indefinitely get only half of the memory.
+    pub fn has_use_for(&self, bytes: usize, policy: &FlushPolicy) -> bool {
+        let most = MAX_COPIED_BYTES / if policy.slack() == 0 { 1 } else { 2 };
         self.file_bytes > 0
+            && *policy != FlushPolicy::NEVER
             && bytes <= MAX_ENTRY_BYTES
-            && self.copied_bytes.get() + bytes <= MAX_COPIED_BYTES
+            && self.copied_bytes.get() + bytes <= most
     }
 
     /// Adds the bytes of a write to the entry that they follow, or else begins one with them.

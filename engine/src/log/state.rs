@@ -182,6 +182,13 @@ impl<F> State<F> {
             .checked_sub(1)
     }
 
+    pub fn note_synced(&mut self, end: Point) {
+        self.synced = self.synced.max(end);
+        if self.synced == self.written {
+            self.entry = None;
+        }
+    }
+
     /// Whether more is unsynced than may be held.
     pub fn is_over_slack(&self) -> bool {
         self.written.offset > self.holdable()

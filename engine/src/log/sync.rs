@@ -35,7 +35,7 @@ impl<D: Disk + Clock> Log<D> {
             if let Some(entry) = entry
                 && self.volume.journal.commit(&self.account, entry).await
             {
-                self.update(|state| state.synced = state.synced.max(end));
+                self.state.borrow_mut().note_synced(end);
                 self.advance_held(on_held);
             } else {
                 self.account.ask_flush(end);
@@ -75,12 +75,7 @@ impl<D: Disk + Clock> Log<D> {
                 synced.synced(&self.folder)?;
             }
             self.volume.journal.note_flushed(&self.account, covered);
-            self.update(|state| {
-                state.synced = state.synced.max(covered);
-                if state.synced == state.written {
-                    state.entry = None;
-                }
-            });
+            self.update(|state| state.note_synced(covered));
             self.advance_held(on_held);
         }
         Ok(())

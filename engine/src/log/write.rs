@@ -8,11 +8,11 @@ use zerocopy::IntoBytes;
 
 use super::Log;
 use super::state::{MAX_DIRTY_FILES, Queued, State};
+use crate::Offset;
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::format::HEADER_BYTES;
 use crate::segment::{Point, Segment};
-use crate::{FlushPolicy, Offset};
 
 /// Each batch is two buffers, and the kernel takes 1,024 at a time.
 const MAX_BATCHES: usize = 512;
@@ -26,7 +26,7 @@ impl<D: Disk + Clock> Log<D> {
                 Some(Queued::Roll(base)) => Box::pin(self.create_segment(base)).await?,
                 _ => self.write_queued().await?,
             }
-            self.account.signal.notify();
+            // The other loops are polled after this one, so they need no notice.
             self.advance_held(on_held);
         }
         Ok(())
@@ -45,8 +45,8 @@ impl<D: Disk + Clock> Log<D> {
         let (disk, journal) = (&self.volume.disk, &self.volume.journal);
         let size = (to.position - from.position) as usize;
         // A copy, unlike the buffers that the batches arrived in, holds no memory but its own.
-        let may_commit = self.state.borrow().config.flush != FlushPolicy::NEVER;
-        let copy = (may_commit && journal.has_use_for(size)).then(|| Bytes::from(buffers.concat()));
+        let is_copied = journal.has_use_for(size, &self.state.borrow().config.flush);
+        let copy = is_copied.then(|| Bytes::from(buffers.concat()));
         if let Some(copy) = &copy {
             buffers.clear();
             buffers.push(copy.clone());

@@ -60,8 +60,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             });
         }
         let mut has_swapped = false;
+        self.check_journal(stored.as_ref()).await?;
         if let Some(stored) = &mut stored {
-            self.check_journal(stored.incarnation).await?;
             if let Some(swap) = stored.compaction.swap.take() {
                 // A process that was killed may not have synced the checkpoint's name.
                 self.sync_folder().await?;
@@ -83,7 +83,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let has_tail = sizes.last_key_value() != Some((&mark.segment, &mark.position.into()));
         if has_tail {
             match self.replay(&mut summary, &mut index, &sizes).await {
-                Err(torn @ Error::Damaged { .. }) => self.cut_tail(&summary, &sizes, &torn).await?,
+                Err(torn @ Error::Damaged { .. }) => {
+                    self.cut_tail(&summary, &sizes, &torn).await?;
+                    self.reincarnate(&mut summary).await?;
+                }
                 replayed => replayed?,
             }
         } else {
@@ -101,15 +104,27 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     /// Sees to it that no journal has records that the segments may lack.
-    async fn check_journal(&self, incarnation: Uuid) -> Result<(), Error> {
+    async fn check_journal(&self, stored: Option<&Summary>) -> Result<(), Error> {
         let volume = self.volume;
-        if volume.stranded.borrow().contains(&incarnation) {
+        if stored.is_some_and(|it| volume.stranded.borrow().contains(&it.incarnation)) {
             return Err(Error::Journal {
                 path: volume.root.clone(),
                 cause: "it is in use, and has records that failed to sync".to_owned(),
             });
         }
         Box::pin(volume.leftovers.finish(&volume.disk, self.folder)).await
+    }
+
+    /// Voids the journal's entries after a cut. There are some beyond it only if damage caused it,
+    /// so a full disk, which is the likelier cause, needn't keep the log closed.
+    async fn reincarnate(&self, summary: &mut Summary) -> Result<(), Error> {
+        let earlier = std::mem::replace(&mut summary.incarnation, Uuid::new_v4());
+        let (disk, path) = (&self.volume.disk, checkpoint::path(self.folder));
+        match files::replace(disk, &path, summary.encode()).await {
+            Err(error) if error.is_shortage() => summary.incarnation = earlier,
+            saved => saved?,
+        }
+        Ok(())
     }
 
     /// Without a mark, a torn tail can't be told from damage. So nothing is cut, except a last

@@ -214,3 +214,85 @@ fn a_file_has_the_bytes_of_version_1() {
     frame.resize((256 << 10) - 4096, 0);
     assert!(file[4096..] == frame);
 }
+
+#[test]
+fn the_good_frames_of_a_damaged_file_are_replayed() {
+    let rig = journaled(1, 8 << 20);
+    let logs = open_logs(&rig, 2);
+    round(&rig, &logs[..1], 300);
+    (0..20).for_each(|_| round(&rig, &logs[1..], 300));
+    rig.drive.cut_power();
+    let path = filled_file(&rig);
+    rig.edit(&path, |bytes| bytes[4096 + 100] ^= 1);
+    let rig = rig.restart();
+    assert!(matches!(
+        reopen(&rig, "events-1"),
+        Err(Error::JournalDamaged { .. })
+    ));
+    rig.drive.delete(&path);
+    let rig = rig.kill();
+    assert_eq!(
+        reopen(&rig, "events-1").unwrap().ends().assigned,
+        Offset(20)
+    );
+}
+
+#[test]
+fn journals_that_could_not_be_listed_are_not_written_over() {
+    each_seed(5, |seed| {
+        let rig = journaled(seed, 8 << 20);
+        let logs = open_logs(&rig, 1);
+        (0..20).for_each(|_| round(&rig, &logs, 300));
+        rig.drive.cut_power();
+        rig.drive.fail_next(Operation::List, Fault::Io);
+        let rig = rig.restart();
+        for name in [NAME, "new-0"] {
+            assert!(matches!(reopen(&rig, name), Err(Error::Journal { .. })));
+        }
+        assert_eq!(
+            reopen(&rig.kill(), NAME).unwrap().ends().assigned,
+            Offset(21)
+        );
+    });
+}
+
+#[test]
+fn without_a_checkpoint_a_log_opens_only_if_it_has_all_that_the_journal_does() {
+    for loses_records in [false, true] {
+        let rig = journaled(1, 8 << 20);
+        let logs = open_logs(&rig, 1);
+        (0..5).for_each(|_| round(&rig, &logs, 300));
+        rig.drive.kill();
+        rig.edit(CHECKPOINT, |bytes| bytes[10] ^= 1);
+        if loses_records {
+            rig.edit(&segment(0), |bytes| bytes.truncate(500));
+        }
+        match reopen(&rig.restart(), NAME) {
+            Ok(log) => assert!(!loses_records && log.ends().assigned == Offset(6)),
+            Err(error) => assert!(loses_records && matches!(error, Error::Damaged { .. })),
+        }
+    }
+}
+
+#[test]
+fn a_file_that_outlives_its_replay_never_overwrites_what_follows_a_cut() {
+    let rig = journaled(1, 8 << 20);
+    let logs = open_logs(&rig, 1);
+    (0..5).for_each(|_| round(&rig, &logs, 300));
+    rig.drive.kill();
+    let path = filled_file(&rig);
+    let journal = rig.drive.contents(&path).unwrap();
+    // The one record that was synced in place, above the checkpoint.
+    rig.edit(&segment(0), |bytes| bytes[150] ^= 1);
+    let rig = rig.restart();
+    let log = reopen(&rig, NAME).unwrap();
+    assert_eq!(log.ends().assigned, Offset(0));
+    rig.drive.configure(|disk| disk.short_chance = 0.0);
+    rig.fill(&log, 20, 8000);
+    let expected = rig.read_log(&log);
+    rig.sleep(ms(1));
+    rig.drive.kill();
+    rig.drive.overwrite(&path, journal);
+    let rig = rig.restart();
+    assert!(rig.read_log(&reopen(&rig, NAME).unwrap()) == expected);
+}
