@@ -61,14 +61,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         }
         let mut has_swapped = false;
         self.check_journal(stored.as_ref()).await?;
-        if let Some(stored) = &mut stored {
-            if let Some(swap) = stored.compaction.swap.take() {
-                // A process that was killed may not have synced the checkpoint's name.
-                self.sync_folder().await?;
-                let old = stored.apply(&swap);
-                finish_swap(&self.volume.disk, self.folder, &swap.segment, &old).await?;
-                has_swapped = true;
-            }
+        if let Some(stored) = &mut stored
+            && let Some(swap) = stored.compaction.swap.take()
+        {
+            // A process that was killed may not have synced the checkpoint's name.
+            self.sync_folder().await?;
+            let old = stored.apply(&swap);
+            finish_swap(&self.volume.disk, self.folder, &swap.segment, &old).await?;
+            has_swapped = true;
         }
         let sizes = self.list_segments().await?;
         let Some(mut summary) = stored else {
