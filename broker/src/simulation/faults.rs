@@ -224,7 +224,7 @@ fn pause(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
 }
 
 fn one_way_cut(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) -> bool {
-    let replicas = &cluster.plan.topics[topic].replicas;
+    let replicas = cluster.committed(topic).replicas;
     let other = replicas[cluster.rng().usize(..replicas.len())];
     let link = pick(&mut cluster.rng(), [(node, other), (other, node)]);
     cluster.cut(link, lasts, cluster.chance(0.5));

@@ -42,7 +42,8 @@ impl Cluster {
         // Damage is found by reading, and nothing else need read a follower's old segments.
         for topic in self.topics() {
             let damaged = self.ledger(topic).damaged;
-            if let Some(node) = damaged {
+            if let Some(node) = damaged.filter(|node| self.committed(topic).replicas.contains(node))
+            {
                 self.read_through(topic, node).await;
             }
         }
@@ -91,6 +92,7 @@ impl Cluster {
             };
             let leader = partition.replicas[0];
             partition.leader == Some(leader)
+                && partition.reassignment.is_none()
                 && partition.isr == partition.replicas
                 && end(&leader).is_some_and(|(held, committed)| {
                     held == committed
@@ -159,7 +161,7 @@ impl Cluster {
 
     fn judge_topic(&self, topic: usize) {
         let (plan, partition) = (&self.plan.topics[topic], self.committed(topic));
-        let logs: Vec<_> = plan
+        let logs: Vec<_> = partition
             .replicas
             .iter()
             .map(|node| self.stored(topic, *node))
@@ -168,7 +170,7 @@ impl Cluster {
             .iter()
             .min_by_key(|(start, _)| *start)
             .expect("there is a replica");
-        for ((from, bytes), node) in logs.iter().zip(&plan.replicas) {
+        for ((from, bytes), node) in logs.iter().zip(&partition.replicas) {
             assert!(
                 longest.ends_with(bytes),
                 "node {node} differs from its peers in t{topic}"
@@ -183,7 +185,7 @@ impl Cluster {
         }
         let records = records_in(longest.clone().into(), Offset(*start));
         let end = self
-            .replica(topic, plan.replicas[0])
+            .replica(topic, partition.replicas[0])
             .expect("it leads")
             .high_watermark()
             .0;

@@ -30,6 +30,8 @@ use crate::metadata::{NodeId, Partition, Standing};
 pub(super) struct Ledger {
     pub history: History,
     pub damaged: Option<NodeId>,
+    /// Whether an operator reassigns it, so that any node may have had a replica.
+    pub is_moved: bool,
     /// Whether any election has been allowed to lose records.
     pub has_allowance: bool,
     /// The log that each replica was last seen to have open. It still tells its ends once closed.
@@ -52,6 +54,14 @@ impl Ledger {
 }
 
 impl Cluster {
+    /// The nodes whose faults count against a topic.
+    pub fn homes(&self, topic: usize) -> Vec<NodeId> {
+        match self.ledgers[topic].borrow().is_moved {
+            true => self.ids().collect(),
+            false => self.plan.topics[topic].replicas.clone(),
+        }
+    }
+
     /// Call this before a replica can come to hold more.
     pub fn sample(&self, topic: usize, node: NodeId) {
         if let Some(log) = self
@@ -80,7 +90,7 @@ impl Cluster {
     }
 
     pub fn lose_all(&self, topic: usize, node: NodeId) {
-        if self.plan.topics[topic].replicas.contains(&node) {
+        if self.homes(topic).contains(&node) {
             self.ledger(topic).logs.remove(&node);
             self.wound(topic, node, Offset(0));
         }
@@ -88,13 +98,14 @@ impl Cluster {
 
     /// Whether the settings promise that the topic survives the loss of what is on `nodes`.
     pub fn can_spare(&self, topic: usize, nodes: &[NodeId]) -> bool {
+        let homes = self.homes(topic);
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
         let is_at_risk = |node: &&NodeId| {
             let may_fail_sync =
                 plan.flush != Flush::Always && self.node(**node).has_failing_disk.get();
             nodes.contains(node) || ledger.lost_from(**node).is_some() || may_fail_sync
         };
-        plan.replicas.iter().filter(is_at_risk).count() < plan.min_isr
+        homes.iter().filter(is_at_risk).count() < plan.min_isr
     }
 
     /// Checks that enough replicas hold what a leader has just said is committed.
@@ -139,6 +150,16 @@ impl Cluster {
             "ISR members gained",
             new.isr.len().saturating_sub(old.isr.len()),
         );
+        if let Some(reassignment) = old
+            .reassignment
+            .as_ref()
+            .filter(|_| new.reassignment.is_none())
+        {
+            self.count(
+                "reassignments finished",
+                usize::from(new.replicas == reassignment.target),
+            );
+        }
         if let Some(winner) = new.leader.filter(|_| new.leader_epoch != old.leader_epoch) {
             new.replicas
                 .iter()
@@ -190,15 +211,15 @@ impl Cluster {
 
     /// The offset from which an election may lose committed records.
     fn allowance(&self, topic: usize, old: &Partition, new: &Partition) -> Option<Offset> {
+        let homes = self.homes(topic);
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
-        let mut losses: Vec<_> = plan
-            .replicas
+        let mut losses: Vec<_> = homes
             .iter()
             .filter_map(|node| ledger.lost_from(*node))
             .collect();
         losses.sort();
         let by_faults = losses.get(plan.min_isr - 1).copied();
-        if plan.replicas.len() == 1 {
+        if new.replicas.len() == 1 {
             // It has nobody to be compared with, and so reports nothing.
             return by_faults;
         } else if old.leader.is_some() {
@@ -241,12 +262,16 @@ impl Cluster {
             allowance.is_some() || self.plan.topics[topic].flush != Flush::Always,
             "t{topic} syncs everything and has had no faults that lose it, yet reports possible loss"
         );
-        let ledger = self.ledger(topic);
+        let (replicas, ledger) = (self.committed(topic).replicas, self.ledger(topic));
         let is_empty = ledger
             .logs
             .get(&winner)
             .is_some_and(|log| log.ends().assigned == Offset(0));
-        for (node, log) in ledger.logs.iter().filter(|_| is_empty) {
+        for (node, log) in ledger
+            .logs
+            .iter()
+            .filter(|(node, _)| is_empty && replicas.contains(node))
+        {
             assert!(
                 log.committed() == Offset(0),
                 "the empty node {winner} leads t{topic}, of which node {node} has records"

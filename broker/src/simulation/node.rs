@@ -322,10 +322,14 @@ impl Cluster {
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
         while !process.is_closing.get() {
-            let view = process
-                .view
-                .borrow()
-                .advance(process.image.borrow().clone(), &config, 1);
+            let image = process.image.borrow().clone();
+            if process.view.borrow().loses_replicas(id, &image) {
+                partitions.delete_missing(&image).await;
+                if process.is_closing.get() {
+                    return;
+                }
+            }
+            let view = process.view.borrow().advance(image, &config, 1);
             self.note(format_args!("node {id} has image {}", view.image.version));
             partitions.adopt(ShardId(0), &view, &process.view.borrow());
             if self.plan.has_groups {
