@@ -71,6 +71,8 @@ pub(crate) enum Failure {
     NoCoordinator,
     #[error("clients may not write to an internal topic")]
     InternalTopic,
+    #[error("records can't be deleted from a topic whose cleanup.policy is only compact")]
+    OnlyCompacted,
 
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -136,7 +138,7 @@ impl Failure {
             Failure::Refused(refusal) => refusal_code(refusal),
             Failure::InvalidConfig(_) => Code::InvalidConfig,
             Failure::InvalidRequest(_) => Code::InvalidRequest,
-            Failure::TooMuchAtOnce => Code::PolicyViolation,
+            Failure::TooMuchAtOnce | Failure::OnlyCompacted => Code::PolicyViolation,
             Failure::DeletionDisabled => Code::TopicDeletionDisabled,
             Failure::DuplicateVoter(_) => Code::DuplicateVoter,
             Failure::VoterNotFound(_) => Code::VoterNotFound,

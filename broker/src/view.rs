@@ -155,7 +155,7 @@ pub(crate) fn live_config(config: &Config, image: &Image) -> Config {
     config.under(&image.cluster_configs, own)
 }
 
-/// Coordinators' records are synced, kept and given room, however their topic was created.
+/// Coordinators' records are synced, compacted and given room, whatever their topic's settings.
 fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
     if !is_internal(&topic.name) {
         return config;
@@ -164,6 +164,7 @@ fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
         flush_messages: Some(1),
         retention_bytes: None,
         retention_age: None,
+        compaction: Some(config.compaction.clone().unwrap_or_default()),
         unclean_election: false,
         uses_reserve: true,
         ..config

@@ -117,8 +117,6 @@ pub struct StoreConfig {
     pub journal_bytes: u64,
     /// Memory for the keys of a pass of compaction, at 25 bytes each. More keys take more passes.
     pub compaction_bytes: usize,
-    /// How many bytes of records compaction may go through in a second.
-    pub compaction_rate: u64,
 }
 
 impl Default for StoreConfig {
@@ -131,7 +129,6 @@ impl Default for StoreConfig {
             sharers: 1,
             journal_bytes: 0,
             compaction_bytes: 32 << 20,
-            compaction_rate: u64::MAX,
         }
     }
 }

@@ -3,7 +3,7 @@
 #
 # usage: clients.sh [BINARY]    (default: the debug build)
 #
-# Needs kcat, what kafka.sh needs, and kafka-python in $PYTHON (default: python3). Whatever a client
+# Needs kcat, what kafka.sh needs, and .ci/requirements.txt in $PYTHON (default: python3). What a client
 # prints on its standard error is passed on, so that warnings show.
 set -euo pipefail
 
@@ -61,7 +61,7 @@ start_broker() {
     local deadline=$((SECONDS + patience_s))
     : >"$work/log"
     # An empty environment keeps the caller's PENSTOCK_* settings out.
-    env -i "$binary" serve --override "log.dirs=$work/data" \
+    env -i "$binary" serve --override "log.dirs=$work/data" --override log.cleaner.backoff.ms=100 \
         --override listeners=PLAINTEXT://127.0.0.1:0 2>>"$work/log" &
     broker=$!
     until [[ $(<"$work/log") =~ listening\ on\ PLAINTEXT://(127\.0\.0\.1:[0-9]+) ]]; do
@@ -233,6 +233,60 @@ check_offsets_topic() {
         '"group":"kcat"}},"value":[^}]*"protocol":"range"[^}]*"clientId":"rdkafka"' "$output"
 }
 
+read_compacted() {
+    run_kcat -C -t compacted -e -q -f '%o %k\n' "$@"
+}
+
+is_compacted() {
+    [[ $(read_compacted) == "$1" ]]
+}
+
+# Each client also fetches one batch at a time, so that some replies have only an empty one.
+check_compaction() {
+    local codec output bytes expected=$'1 none\n5 gzip\n9 snappy\n13 lz4\n17 zstd\n21 last'
+    local long
+    long=$(printf '%0200d' 0)
+    bounded "$binary" topic create compacted --bootstrap "$address" --config cleanup.policy=compact \
+        --config max.compaction.lag.ms=1 --config delete.retention.ms=0 >/dev/null
+    for codec in none gzip snappy lz4 zstd; do
+        printf "%s:$long\n" gone $codec gone | run_kcat -P -t compacted -K: -z $codec -X linger.ms=100
+        run_kcat -P -t compacted -K: <<<gone:again
+    done
+    run_kcat -P -t compacted -K: -Z <<<gone:
+    run_kcat -P -t compacted -K: <<<last:kept
+    await "compaction" is_compacted "$expected"
+    for bytes in 1 1048576; do
+        expect "kcat reads a compacted topic ($bytes)" "$expected" \
+            "$(read_compacted -X check.crcs=true -X max.partition.fetch.bytes=$bytes)"
+    done
+    output=$(console_consumer --topic compacted --partition 0 --offset earliest --max-messages 6 \
+        --command-property max.partition.fetch.bytes=1 --formatter-property print.offset=true \
+        --formatter-property print.key=true --formatter-property print.value=false)
+    expect "a Java consumer reads a compacted topic" "$expected" \
+        "$(sed 's/^Offset://; s/\t/ /' <<<"$output")"
+    output=$(bounded "$python" "$scripts/python_client.py" "$address" compacted 6)
+    expect "kafka-python reads a compacted topic" "$expected" "$output"
+}
+
+check_compacted_segments() {
+    local output files=("$work"/data/compacted-0/*.log)
+    output=$(kafka_tool org.apache.kafka.tools.DumpLogSegments --print-data-log \
+        --files "$(IFS=,; echo "${files[*]}")")
+    expect "kafka-dump-log reads compacted segments" "none gzip snappy lz4 zstd last" \
+        "$(sed -n 's/.* key: \([a-z0-9]*\) .*/\1/p' <<<"$output" | paste -sd ' ')"
+    expect_match "kafka-dump-log reads an empty batch" ' count: 0 .*isvalid: true$' "$output"
+}
+
+check_delete_records() {
+    local output
+    seq 5 | run_kcat -P -t trimmed
+    echo '{"version":1,"partitions":[{"topic":"trimmed","partition":0,"offset":3}]}' >"$work/json"
+    output=$(kafka_tool org.apache.kafka.tools.DeleteRecordsCommand --bootstrap-server "$address" \
+        --offset-json-file "$work/json")
+    expect_match "kafka-delete-records" 'trimmed-0\s+low_watermark: 3' "$output"
+    expect "kcat reads what is left" "$(seq 4 5)" "$(run_kcat -C -t trimmed -e -q)"
+}
+
 check_segments() {
     local output files=("$work"/data/lines-0/*.log "$work"/data/java-[012]/*.log)
     output=$(kafka_tool org.apache.kafka.tools.DumpLogSegments --print-data-log \
@@ -262,5 +316,8 @@ check_java_group classic
 check_java_group consumer
 check_group_tools
 check_offsets_topic
+check_compaction
+check_delete_records
 stop_broker
 check_segments
+check_compacted_segments

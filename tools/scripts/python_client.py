@@ -1,6 +1,7 @@
 """Checks kafka-python's admin client, producer and consumer against a broker, for clients.sh.
 
 usage: python_client.py HOST:PORT
+       python_client.py HOST:PORT TOPIC COUNT    prints offsets and keys, fetching a batch at a time
 """
 
 import logging
@@ -67,6 +68,14 @@ def check_group(address: str, sent: list[Record]) -> None:
     expect("joins a group, commits and resumes", sorted(r[:2] for r in sent), sorted(read))
 
 
+def print_keys(address: str, topic: str, count: int) -> None:
+    with closing(KafkaConsumer(bootstrap_servers=address, max_partition_fetch_bytes=1)) as consumer:
+        consumer.assign([TopicPartition(topic, 0)])
+        consumer.seek_to_beginning()
+        for record in islice(consumer, count):
+            print(record.offset, record.key.decode())
+
+
 def main(address: str) -> None:
     logging.basicConfig(level=logging.WARNING)
     with closing(KafkaAdminClient(bootstrap_servers=address)) as admin:
@@ -84,6 +93,10 @@ def main(address: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(sys.argv[1])
+    match sys.argv[1:]:
+        case [address]:
+            main(address)
+        case [address, topic, count]:
+            print_keys(address, topic, int(count))
+        case _:
+            sys.exit(__doc__)

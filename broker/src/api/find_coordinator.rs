@@ -132,7 +132,6 @@ fn warn_if_fragile(context: &Context, name: &str) {
     }
 }
 
-/// Nothing compacts these topics, so nothing may be deleted from them either.
 pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
     let (groups, transactions) = (&config.groups, &config.transactions);
     let (partitions, replication_factor, segment_bytes, min_isr) = match name {
@@ -151,9 +150,9 @@ pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
     };
     let segment_bytes = segment_bytes.to_string();
     let configs = [
+        ("cleanup.policy", "compact"),
+        ("compression.type", "producer"),
         ("flush.messages", "1"),
-        ("retention.bytes", "-1"),
-        ("retention.ms", "-1"),
         ("segment.bytes", &segment_bytes),
     ];
     let mut configs =

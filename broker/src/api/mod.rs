@@ -7,6 +7,7 @@
 mod admin;
 mod api_versions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
@@ -163,6 +164,10 @@ impl Requests {
             ApiKey::DeleteTopics => encode(
                 head,
                 &delete_topics::handle(context, version, decode(head, body)?).await,
+            ),
+            ApiKey::DeleteRecords => encode(
+                head,
+                &delete_records::handle(context, decode(head, body)?).await,
             ),
             ApiKey::InitProducerId => encode(
                 head,

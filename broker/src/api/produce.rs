@@ -83,7 +83,7 @@ fn start(
     }
     let (owner, id) = route.locate(index)?;
     let config = route.config.as_ref().map_err(|_| Failure::Storage)?;
-    let mut batch = only_batch(records, pending.head.version, config)?;
+    let batch = only_batch(records, pending.head.version, config)?;
     let acks = match pending.acks {
         0 | 1 => Acks::Leader,
         -1 => Acks::All {
@@ -92,10 +92,7 @@ fn start(
         other => return Err(Failure::InvalidAcks(other)),
     };
 
-    batch.validate(
-        &rules(config, context.unix_ms()),
-        &mut context.scratch.borrow_mut(),
-    )?;
+    let batch = admit(batch, config, context)?;
     let claim = (batch.is_transactional().then(|| pending.claim(&batch))).transpose()?;
 
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
@@ -153,6 +150,27 @@ fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<
     } else {
         Ok(batch)
     }
+}
+
+/// Checks a batch's records, and gives it as the topic stores it.
+fn admit(mut batch: Batch, config: &TopicConfig, context: &Context) -> Result<Batch, Failure> {
+    let (rules, scratch) = (
+        rules(config, context.unix_ms()),
+        &mut *context.scratch.borrow_mut(),
+    );
+    match config.compaction {
+        Some(_) => batch.validate_keyed(&rules, scratch)?,
+        None => batch.validate(&rules, scratch)?,
+    }
+    let Some(compression) = config.compression else {
+        return Ok(batch);
+    };
+    let batch = batch.recompressed(compression, scratch)?;
+    let (size, limit) = (batch.size(), config.max_message_bytes);
+    if size > limit {
+        return Err(Failure::BatchTooLarge { size, limit });
+    }
+    Ok(batch)
 }
 
 fn rules(config: &TopicConfig, now_ms: i64) -> Rules {
@@ -222,7 +240,9 @@ impl Pending {
         entry.error_code =
             refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
         entry.error_message = failure.message();
-        if let Failure::Batch(BatchError::Timestamp { index, .. }) = failure {
+        if let Failure::Batch(BatchError::Timestamp { index, .. } | BatchError::NullKey { index }) =
+            failure
+        {
             let culprit = BatchIndexAndErrorMessage::default().with_batch_index(*index);
             entry
                 .record_errors

@@ -227,6 +227,12 @@ settings! {
         "Memory for cached segment indexes, in the whole broker.";
     RETENTION_CHECK("log.retention.check.interval.ms", Long(1)).default("300000"):
         "How often retention is applied.";
+    CLEANER("log.cleaner.enable", Bool).default("true"):
+        "Whether anything is compacted. Without that, the internal topics grow for ever.";
+    CLEANER_BACKOFF("log.cleaner.backoff.ms", Long(0)).default("15000"):
+        "How often to see whether a partition is due for compaction.";
+    CLEANER_MEMORY("log.cleaner.dedupe.buffer.size", Long(1024)).default("134217728"):
+        "Memory for compaction in the whole broker, at 25 bytes a key. More keys take more passes.";
     JOURNAL("log.journal.enable", Bool).default("true"):
         "Whether small appends to many partitions are made durable with one write to their shard's \
          journal. Turning it off loses nothing, and costs a sync for each partition.";
@@ -280,12 +286,29 @@ settings! {
         .topic("unclean.leader.election.enable").default("false"):
         "Whether a replica that may lack acknowledged records leads when no other can.";
     CLEANUP_POLICY("log.cleanup.policy", Choices(&["compact", "delete"])).topic("cleanup.policy")
-        .default("delete").default_only("compaction is not supported"):
-        "How old records are removed.";
-    COMPRESSION("compression.type", Choice(&["producer"])).topic("compression.type")
-        .default("producer")
-        .default_only("batches are stored as the producer compressed them"):
-        "The codec of stored batches.";
+        .default("delete"):
+        "`delete` applies retention, and `compact` keeps the last record of each key.";
+    TOMBSTONE_MS("log.cleaner.delete.retention.ms", Long(0)).topic("delete.retention.ms")
+        .default("86400000"):
+        "How long a tombstone or marker stays once every replica has compacted past it.";
+    MIN_LAG("log.cleaner.min.compaction.lag.ms", Long(0)).topic("min.compaction.lag.ms")
+        .default("0"):
+        "How long a record is left alone by compaction.";
+    MAX_LAG("log.cleaner.max.compaction.lag.ms", Long(1)).topic("max.compaction.lag.ms")
+        .default(UNLIMITED):
+        "How long a record waits for compaction before its segment is rolled and compacted.";
+    DIRTY_RATIO("log.cleaner.min.cleanable.ratio", Ratio).topic("min.cleanable.dirty.ratio")
+        .default("0.5"):
+        "The share of a log that must be new for it to be compacted again.";
+    COMPRESSION("compression.type",
+        Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
+        .topic("compression.type").default("producer"):
+        "The codec of stored batches. Any but `producer` recompresses those that arrive in another.";
+    GZIP_LEVEL("compression.gzip.level", Int(-1, 9)).topic("compression.gzip.level").default("-1"):
+        "The level at which batches are recompressed to gzip.";
+    ZSTD_LEVEL("compression.zstd.level", Int(-131_072, 22)).topic("compression.zstd.level")
+        .default("3"):
+        "The level at which batches are recompressed to zstd.";
     REMOTE_STORAGE("remote.storage.enable", Bool).topic_only().default("false")
         .default_only("tiered storage is not supported"):
         "Whether old segments move to remote storage.";
@@ -311,27 +334,9 @@ settings! {
     DELETE_DELAY("log.segment.delete.delay.ms", Long(0)).topic("file.delete.delay.ms")
         .default("60000").no_effect():
         "No effect: readers keep a deleted segment open.";
-    TOMBSTONE_MS("log.cleaner.delete.retention.ms", Long(0)).topic("delete.retention.ms")
-        .default("86400000").no_effect():
-        "No effect without compaction.";
-    MIN_LAG("log.cleaner.min.compaction.lag.ms", Long(0)).topic("min.compaction.lag.ms")
-        .default("0").no_effect():
-        "No effect without compaction.";
-    MAX_LAG("log.cleaner.max.compaction.lag.ms", Long(1)).topic("max.compaction.lag.ms")
-        .default(UNLIMITED).no_effect():
-        "No effect without compaction.";
-    DIRTY_RATIO("log.cleaner.min.cleanable.ratio", Ratio).topic("min.cleanable.dirty.ratio")
-        .default("0.5").no_effect():
-        "No effect without compaction.";
-    GZIP_LEVEL("compression.gzip.level", Int(-1, 9)).topic("compression.gzip.level")
-        .default("-1").no_effect():
-        "No effect without recompression.";
     LZ4_LEVEL("compression.lz4.level", Int(1, 17)).topic("compression.lz4.level")
         .default("9").no_effect():
-        "No effect without recompression.";
-    ZSTD_LEVEL("compression.zstd.level", Int(-131_072, 22)).topic("compression.zstd.level")
-        .default("3").no_effect():
-        "No effect without recompression.";
+        "No effect: lz4 has one level here.";
     LOCAL_BYTES("log.local.retention.bytes", Long(-2)).topic("local.retention.bytes")
         .default("-2").no_effect():
         "No effect without tiered storage.";

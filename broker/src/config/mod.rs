@@ -6,6 +6,7 @@
 //! - Loading reads the one file, and touches neither the data folder nor the network.
 
 mod catalog;
+mod cleanup;
 mod describe;
 mod error;
 mod foreign;
@@ -98,6 +99,7 @@ pub struct Config {
     /// Whether consumers fetch from followers in their own racks.
     pub(crate) selects_by_rack: bool,
     pub(crate) retention_check_interval: Duration,
+    pub(crate) cleaner: cleanup::Cleaner,
     pub(crate) checkpoint_interval: Duration,
     /// For each shard, and 0 without a journal.
     pub(crate) journal_bytes: u64,
@@ -213,6 +215,7 @@ impl Config {
             fetch_session_slots: values.size(FETCH_SESSIONS),
             selects_by_rack: values.given(SELECTOR).is_some(),
             retention_check_interval: values.duration(RETENTION_CHECK),
+            cleaner: cleanup::Cleaner::of(&values),
             checkpoint_interval: values.duration(CHECKPOINT),
             journal_bytes: if values.text(JOURNAL) == "true" {
                 values.number(JOURNAL_BYTES) as u64

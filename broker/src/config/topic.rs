@@ -5,6 +5,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use penstock_engine::{Compaction, format::Compression};
+
 use super::{
     Config, Throttled,
     catalog::{self, FLUSH_MESSAGES, FLUSH_MS, FLUSH_SCHEDULER},
@@ -23,6 +25,11 @@ pub(crate) struct TopicConfig {
     pub segment_age: Duration,
     pub retention_bytes: Option<u64>,
     pub retention_age: Option<Duration>,
+    pub compaction: Option<Compaction>,
+    /// Whether `cleanup.policy` has `compact` and lacks `delete`.
+    pub only_compacts: bool,
+    /// The codec and level that batches are stored in, whatever they arrive in.
+    pub compression: Option<(Compression, Option<i32>)>,
     pub index_interval_bytes: u32,
     pub max_message_bytes: usize,
     pub log_append_time: bool,
@@ -122,14 +129,20 @@ impl<'a> Layers<'a> {
             ..0 | i64::MAX => None,
             limit => Some(limit as u64),
         };
+        let deletes = self.cleans_by("delete");
         // The declared bounds make every cast exact.
         TopicConfig {
             flush_messages: limit(FLUSH_MESSAGES),
             flush_interval: limit(FLUSH_MS).map(Duration::from_millis),
             segment_bytes: value(catalog::SEGMENT_BYTES) as u32,
             segment_age: Duration::from_millis(value(catalog::SEGMENT_MS) as u64),
-            retention_bytes: limit(catalog::RETENTION_BYTES),
-            retention_age: limit(catalog::RETENTION_MS).map(Duration::from_millis),
+            retention_bytes: limit(catalog::RETENTION_BYTES).filter(|_| deletes),
+            retention_age: limit(catalog::RETENTION_MS)
+                .filter(|_| deletes)
+                .map(Duration::from_millis),
+            compaction: self.compaction(),
+            only_compacts: !deletes && self.cleans_by("compact"),
+            compression: self.compression(),
             index_interval_bytes: value(catalog::INDEX_INTERVAL) as u32,
             max_message_bytes: value(catalog::MESSAGE_MAX_BYTES) as usize,
             log_append_time: text(catalog::TIMESTAMP_TYPE) == "LogAppendTime",
@@ -155,6 +168,7 @@ impl Config {
         for (key, value) in overrides {
             layers.set(key, value)?;
         }
+        layers.check_lags()?;
         Ok(layers.resolve())
     }
 }

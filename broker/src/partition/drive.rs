@@ -55,6 +55,7 @@ impl<D: Disk + Clock> Partition<D> {
             return None;
         }
         let (ends, now) = (log.ends(), self.site.now());
+        state.survey_cleanup(log);
         let Some(leader) = &mut state.leader else {
             return self.follow(state, log);
         };
@@ -122,7 +123,7 @@ impl<D: Disk + Clock> Partition<D> {
             };
             return self.report(state, Some(end));
         };
-        if let Some(message) = state.follower.poll(log) {
+        while let Some(message) = state.follower.poll(log) {
             let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
             let on = (state.metadata.leader_epoch, state.follower.stream());
             self.send(to, on, message, Records::Memory(Vec::new()));
@@ -132,6 +133,9 @@ impl<D: Disk + Clock> Partition<D> {
             state.high_watermark = committed;
             state.ring_watchers();
             log.note_committed(committed);
+        }
+        if state.follower.leaders_start() <= committed {
+            log.delete_before(state.follower.leaders_start());
         }
         None
     }
@@ -168,15 +172,26 @@ impl<D: Disk + Clock> Partition<D> {
             Lane::CatchUp => throttles.push_bytes(stream, self.site.limits.push_bytes),
             _ => self.site.limits.push_bytes,
         });
-        let slice = log.read(read.from, read.until, limit).await.ok().flatten();
+        let slice = log
+            .read_stored(read.from, read.until, limit)
+            .await
+            .ok()
+            .flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
             throttles
                 .pace(self.site.store.disk(), stream, slice.length)
                 .await;
             self.site.pace(slice.length).await;
         }
-        let extent =
-            |slice: &Slice<_>| (slice.base_offset, slice.next_offset, slice.length as usize);
+        // The follower's log may end among batches that compaction has since replaced with one.
+        let gap = match &slice {
+            Some(slice) if slice.base_offset < read.from => log.rest_of_gap(slice, read.from).await,
+            _ => None,
+        };
+        let extent = |slice: &Slice<_>| match &gap {
+            Some(gap) => (gap.base_offset(), gap.next_offset(), gap.size()),
+            None => (slice.base_offset, slice.next_offset, slice.length as usize),
+        };
         let mut state = self.state.borrow_mut();
         let Some(leader) = state
             .leader
@@ -193,7 +208,7 @@ impl<D: Disk + Clock> Partition<D> {
                 (to, read.lane),
                 (epoch, read.stream),
                 Message::Push(push),
-                Records::Stored(slice),
+                gap.map_or(Records::Stored(slice), |gap| Records::Memory(vec![gap])),
             );
         }
     }

@@ -145,7 +145,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             Some(Surgery::Reset(start, producers)) => {
                 tracing::info!(
-                    "starting {name} again at offset {start}: its leader has nothing that follows offset {end}"
+                    "starting {name} again at offset {start}: its leader's log can't follow on from offset {end}"
                 );
                 self.state.borrow_mut().high_watermark = start;
                 Box::pin(store.reset(name, self.id.topic, start, &producers)).await
@@ -286,6 +286,7 @@ fn log_config<D: Disk>(state: &State<D>) -> LogConfig {
     config.segment_age = topic.segment_age;
     config.retention_bytes = topic.retention_bytes;
     config.retention_age = topic.retention_age;
+    config.compaction = topic.compaction.clone();
     config.uses_reserve = topic.uses_reserve;
     config.index_interval_bytes = topic.index_interval_bytes;
     config

@@ -6,6 +6,7 @@
 //! Calls from outside change the state at once and ring the replica's task, which does all that
 //! follows from them. A produce that waits belongs to one leader epoch, and fails when that ends.
 
+mod cleanup;
 mod drive;
 mod folders;
 mod life;
@@ -26,6 +27,7 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Batch;
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
+pub(crate) use self::cleanup::Deletion;
 pub(crate) use self::site::{Outside, Site};
 use self::state::{Backlog, Fate, MAX_BACKLOG_BYTES, State, Status};
 pub(crate) use self::table::Partitions;

@@ -64,6 +64,8 @@ pub(super) struct State<D: Disk> {
     pub surgery: Option<Surgery>,
     pub actions: Vec<Action>,
     pub high_watermark: Offset,
+    /// For a leader: every replica that could be elected starts here or later.
+    pub low_watermark: Option<Offset>,
     pub awaiting_held: Waiting,
     pub awaiting_commit: Waiting,
     /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
@@ -88,6 +90,7 @@ impl<D: Disk> State<D> {
             surgery: None,
             actions: Vec::new(),
             high_watermark: Offset(0),
+            low_watermark: None,
             awaiting_held: Waiting::default(),
             awaiting_commit: Waiting::default(),
             watchers: Vec::new(),
@@ -123,7 +126,7 @@ impl<D: Disk> State<D> {
     }
 
     pub fn step_down(&mut self, failure: &Failure) {
-        self.leader = None;
+        (self.leader, self.low_watermark) = (None, None);
         self.actions.clear();
         if let Status::Opening(backlog) = &mut self.status {
             backlog.bytes = 0;

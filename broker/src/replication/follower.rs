@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use penstock_engine::format::Batch;
-use penstock_engine::{LeaderEpoch, Offset};
+use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
 use super::message::unwrap_producers;
 use super::{Message, Push, Shape};
@@ -48,6 +48,9 @@ pub(crate) struct Follower {
     complaint: Option<Message>,
     /// The leader's, as far as this log matches.
     high_watermark: Offset,
+    leaders_start: Offset,
+    /// What the leader has been told of this log's cleaning, on this stream.
+    told: Cleanup,
 }
 
 impl Follower {
@@ -57,6 +60,11 @@ impl Follower {
 
     pub fn high_watermark(&self) -> Offset {
         self.high_watermark
+    }
+
+    /// Where the leader's log starts, and so where this one should.
+    pub fn leaders_start(&self) -> Offset {
+        self.leaders_start
     }
 
     /// Takes a message from the leader. `partition_epoch` is the newest that this broker knows.
@@ -101,7 +109,8 @@ impl Follower {
         self.complaint = Some(Message::Broken { corrupt });
     }
 
-    /// The message that is due to the leader. Call it after any event, and when the log's ends move.
+    /// The next message that is due to the leader. Call it until there is none, after any event and
+    /// when the log has changed.
     pub fn poll(&mut self, log: &impl Shape) -> Option<Message> {
         if std::mem::take(&mut self.owes_position) {
             return Some(Message::Position(log.end()));
@@ -110,7 +119,13 @@ impl Follower {
             return self.complaint.take();
         };
         let held = log.ends().held.min(*end);
-        (acked.replace(held) < Some(held)).then_some(Message::Ack { held })
+        if acked.replace(held) < Some(held) {
+            return Some(Message::Ack { held });
+        }
+        let cleanup = log.cleanup();
+        let told = std::mem::replace(&mut self.told, cleanup);
+        (told.start < cleanup.start || told.compacted < cleanup.compacted)
+            .then_some(Message::Cleaned(cleanup))
     }
 
     fn take(&mut self, push: Push, records: Bytes, log: &impl Shape) -> Step {
@@ -131,6 +146,11 @@ impl Follower {
             self.give_up(Some(push.base));
             return Step::Nothing;
         };
+        if log.follow(&push).is_err() {
+            self.give_up(None);
+            return Step::Operate(Surgery::Reset(Offset(0), Bytes::new()));
+        }
+        self.leaders_start = self.leaders_start.max(push.cleanup.start);
         self.phase = Phase::Matched {
             end: push.next,
             acked,
@@ -143,7 +163,8 @@ impl Follower {
 /// Cuts at the earlier of the two ends of the newest epoch that the logs may share.
 fn truncation(epoch: LeaderEpoch, leaders_end: Offset, log: &impl Shape) -> Surgery {
     let end = leaders_end.min(log.end_of_epoch(epoch).1);
-    if end < log.ends().start {
+    // After an unclean election, the cut may take records for which compaction has removed others.
+    if end < log.ends().stored.max(log.cleanup().reach) {
         Surgery::Reset(Offset(0), Bytes::new())
     } else {
         Surgery::Truncate(end)

@@ -5,14 +5,15 @@
 //! - One change is proposed at a time. Until the metadata moves on, the high watermark waits for
 //!   the committed and the proposed members together.
 //! - A follower is proposed only when its current incarnation, on a stream begun in the current
-//!   partition epoch, holds all below both the high watermark and the start of this epoch.
+//!   partition epoch, holds all below both the high watermark and the start of this epoch, and
+//!   has durably deleted what the leader has.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
 use penstock_engine::format::Batch;
-use penstock_engine::{LeaderEpoch, Offset};
+use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
 use super::lag::Lag;
 use super::stream::{Stream, Turn};
@@ -60,6 +61,8 @@ pub(crate) struct Leader {
     partition: Partition,
     epoch_start: Offset,
     high_watermark: Offset,
+    /// Where the log durably starts.
+    log_start: Offset,
     streams: Vec<Stream>,
     tail: VecDeque<Batch>,
     own_lag: Lag,
@@ -86,6 +89,7 @@ impl Leader {
             partition: partition.clone(),
             epoch_start: log.ends().assigned,
             high_watermark,
+            log_start: log.cleanup().start,
             streams: followers
                 .map(|node| Stream::new(Peer::of(*node, image)))
                 .collect(),
@@ -112,6 +116,26 @@ impl Leader {
 
     pub fn has_min_isr(&self) -> bool {
         self.partition.isr.len() >= self.partition.min_isr
+    }
+
+    /// How far every replica has compacted, in sync or not.
+    pub fn compacted_everywhere(&self, own: &Cleanup) -> Offset {
+        let others = self.streams.iter().map(|stream| stream.cleanup.compacted);
+        others.fold(own.compacted, Offset::min)
+    }
+
+    /// The least start of the replicas that could be elected. Below the minimum ISR, some of those
+    /// may be out of reach.
+    pub fn low_watermark(&self, own: &Cleanup) -> Option<Offset> {
+        let counts =
+            |stream: &&Stream| is_counted(&self.partition, &self.proposal, stream.peer.node);
+        let others = self
+            .streams
+            .iter()
+            .filter(counts)
+            .map(|it| it.cleanup.start);
+        self.has_min_isr()
+            .then(|| others.fold(own.start, Offset::min))
     }
 
     pub fn is_handing_over(&self, now: Duration) -> bool {
@@ -205,6 +229,7 @@ impl Leader {
         if self.streams.is_empty() {
             return None;
         }
+        self.log_start = log.cleanup().start;
         let overslept = self
             .deadline
             .is_some_and(|deadline| now > deadline.saturating_add(OVERSLEPT));
@@ -329,7 +354,9 @@ impl Leader {
             if is_member(stream) {
                 !has_passed(stream.lag.due(self.limits.max_lag))
             } else {
-                stream.peer.is_active && stream.acked >= needed
+                stream.peer.is_active
+                    && stream.acked >= needed
+                    && stream.cleanup.start >= self.log_start
             }
         };
         if self

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Scratch};
-use penstock_engine::{LeaderEpoch, Offset, Slice};
+use penstock_engine::{Cleanup, LeaderEpoch, Offset, Slice};
 use serde::{Deserialize, Serialize};
 
 use crate::metadata::{LogEnd, NodeId, PartitionId};
@@ -53,6 +53,8 @@ pub(crate) enum Message {
     Ack {
         held: Offset,
     },
+    /// How far the follower's cleaning has come. Within a stream, that only moves on.
+    Cleaned(Cleanup),
     /// The stream can't go on. `corrupt` is where records stopped being what they should.
     Broken {
         corrupt: Option<Offset>,
@@ -69,6 +71,7 @@ pub(crate) struct Push {
     /// were truncated and written again while `sendfile` still referred to them.
     pub epoch: LeaderEpoch,
     pub high_watermark: Offset,
+    pub cleanup: Cleanup,
 }
 
 /// The batches that follow a message.

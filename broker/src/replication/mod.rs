@@ -21,7 +21,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Batch;
-use penstock_engine::{Ends, LeaderEpoch, Log, Offset};
+use penstock_engine::{Cleanup, Ends, LeaderEpoch, Log, Offset, Outdated};
 
 pub(crate) use credit::Credits;
 pub(crate) use follower::{Follower, Step, Surgery};
@@ -76,6 +76,8 @@ pub(crate) trait Shape {
     fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch>;
     fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset);
     fn producers_before(&self, start: Offset) -> Bytes;
+    fn cleanup(&self) -> Cleanup;
+    fn follow(&self, push: &Push) -> Result<(), Outdated>;
 
     fn end(&self) -> LogEnd {
         let offset = self.ends().assigned;
@@ -101,6 +103,14 @@ impl<D: Disk + Clock> Shape for Log<D> {
 
     fn producers_before(&self, start: Offset) -> Bytes {
         Log::producers_before(self, start)
+    }
+
+    fn cleanup(&self) -> Cleanup {
+        Log::cleanup(self)
+    }
+
+    fn follow(&self, push: &Push) -> Result<(), Outdated> {
+        Log::follow(self, &push.cleanup, push.high_watermark)
     }
 }
 

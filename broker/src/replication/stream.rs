@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use penstock_engine::format::Batch;
-use penstock_engine::{LeaderEpoch, Offset};
+use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
 use super::credit::Credit;
 use super::lag::Lag;
@@ -54,8 +54,8 @@ struct Flow {
     is_near_end: bool,
     /// Set aside for a read that is under way, with the time at which that began.
     reading: Option<(Credit, Duration)>,
-    /// The high watermark that was last sent. `None` before the first push.
-    told: Option<Offset>,
+    /// The high watermark and the cleaning that were last sent. `None` before the first push.
+    told: Option<(Offset, Cleanup)>,
     tell_at: Option<Duration>,
     stalls_at: Option<Duration>,
 }
@@ -64,6 +64,8 @@ pub(super) struct Stream {
     pub peer: Peer,
     /// What the follower has acknowledged on this stream.
     pub acked: Option<Offset>,
+    /// What it has told of its cleaning on this stream. It may have lost a disk since the last.
+    pub cleanup: Cleanup,
     pub lag: Lag,
     number: u64,
     phase: Phase,
@@ -77,6 +79,7 @@ impl Stream {
         Stream {
             peer,
             acked: None,
+            cleanup: Cleanup::default(),
             lag: Lag::default(),
             number: 1,
             phase: Phase::Handshake {
@@ -133,6 +136,10 @@ impl Stream {
                     self.repeat_after = FIRST_REPEAT;
                 }
             }
+            (Message::Cleaned(cleanup), Phase::Flowing(_)) => {
+                self.cleanup.start = self.cleanup.start.max(cleanup.start);
+                self.cleanup.compacted = self.cleanup.compacted.max(cleanup.compacted);
+            }
             (Message::Broken { corrupt }, phase) => {
                 // A follower that refuses a handshake has no open log for earlier pushes to wait
                 // in. Their credit must not be kept from other partitions while it is offline.
@@ -166,12 +173,12 @@ impl Stream {
                 flow.is_near_end = next >= log.ends().written
                     || (next == read.until && log.epoch_at(next) == Some(epoch));
                 self.in_flight.push_back((next, credit));
-                return Some(flow.push(next, epoch, high_watermark));
+                return Some(flow.push(next, epoch, (high_watermark, log.cleanup())));
             }
             // The follower's empty log starts inside one of our batches.
             Some(_) => self.ask(
                 Some(Message::Reset {
-                    start: log.ends().start,
+                    start: log.ends().stored,
                 }),
                 now,
             ),
@@ -229,7 +236,7 @@ impl Stream {
 
     fn ask(&mut self, question: Option<Message>, send_at: Duration) {
         self.number += 1;
-        self.acked = None;
+        (self.acked, self.cleanup) = (None, Cleanup::default());
         self.phase = Phase::Handshake { question, send_at };
     }
 
@@ -316,38 +323,51 @@ impl Flow {
         credit.resize(bytes);
         in_flight.push_back((next, credit));
         self.is_near_end = true;
-        let push = self.push(next, epoch, turn.high_watermark);
+        let push = self.push(next, epoch, turn.news());
         turn.send(peer, lane, stream, Message::Push(push), batches);
         true
     }
 
-    /// Sends an empty push if the follower hasn't heard that it matches, or of the high watermark.
+    /// Sends an empty push if the follower hasn't heard that it matches, or the latest news.
     fn tell(&mut self, (peer, stream): (Peer, u64), turn: &mut Turn<'_, impl Shape>) {
+        let now = turn.log.cleanup();
         let is_due = match self.told {
             None => true,
-            Some(told) => {
+            Some((_, told))
+                if told.start < now.start
+                    || told.compacted_everywhere < now.compacted_everywhere =>
+            {
+                true
+            }
+            Some((told, _)) => {
                 told < turn.high_watermark
                     && *self.tell_at.get_or_insert(turn.now + TELL_AFTER) <= turn.now
             }
         };
         if is_due {
-            let push = self.push(self.next, LeaderEpoch::default(), turn.high_watermark);
+            let push = self.push(self.next, LeaderEpoch::default(), turn.news());
             turn.send(peer, self.lane, stream, Message::Push(push), Vec::new());
         }
     }
 
-    fn push(&mut self, next: Offset, epoch: LeaderEpoch, high_watermark: Offset) -> Push {
-        (self.told, self.tell_at) = (Some(high_watermark), None);
+    fn push(&mut self, next: Offset, epoch: LeaderEpoch, news: (Offset, Cleanup)) -> Push {
+        (self.told, self.tell_at) = (Some(news), None);
+        let (high_watermark, cleanup) = news;
         Push {
             base: std::mem::replace(&mut self.next, next),
             next,
             epoch,
             high_watermark,
+            cleanup,
         }
     }
 }
 
-impl<L> Turn<'_, L> {
+impl<L: Shape> Turn<'_, L> {
+    fn news(&self) -> (Offset, Cleanup) {
+        (self.high_watermark, self.log.cleanup())
+    }
+
     fn send(&mut self, to: Peer, lane: Lane, stream: u64, message: Message, batches: Vec<Batch>) {
         self.actions.push(Action::Send {
             to,
@@ -365,12 +385,12 @@ impl<L> Turn<'_, L> {
 /// before it.
 fn correction(theirs: LogEnd, log: &impl Shape) -> Option<Message> {
     let ends = log.ends();
-    let reset = Some(Message::Reset { start: ends.start });
+    let reset = Some(Message::Reset { start: ends.stored });
     let Some(their_epoch) = theirs.epoch else {
-        return reset.filter(|_| !(ends.start..=ends.assigned).contains(&theirs.offset));
+        return reset.filter(|_| !(ends.stored..=ends.assigned).contains(&theirs.offset));
     };
     let (epoch, end) = log.end_of_epoch(their_epoch);
-    if log.epoch_at(end + -1).is_none() || end.min(theirs.offset) < ends.start {
+    if log.epoch_at(end + -1).is_none() || end.min(theirs.offset) < ends.stored {
         reset
     } else if epoch == their_epoch && theirs.offset <= end {
         None

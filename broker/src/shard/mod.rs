@@ -96,6 +96,7 @@ pub(crate) fn store_config(config: &Config, shards: usize) -> StoreConfig {
     limits.checkpoint_interval = config.checkpoint_interval;
     limits.reserved_bytes = config.disk_reserved_bytes;
     limits.journal_bytes = config.journal_bytes;
+    limits.compaction_bytes = config.cleaner.memory_bytes / shards;
     limits.sharers = shards as u32;
     limits
 }
@@ -139,6 +140,13 @@ fn set_up(
                 .for_each_log(|_, log| log.expire_producers(idle));
         }),
     ];
+    if let Some(interval) = config.cleaner.interval {
+        tasks.push(repeat(interval.max(Duration::from_millis(1)), |context| {
+            context
+                .partitions
+                .for_each_log(|partition, log| log.compact(partition.high_watermark()));
+        }));
+    }
     if !config.is_lone {
         tasks.push(repeat(Duration::from_secs(1), |context| {
             context.node.pulse(context.post.here)

@@ -180,6 +180,16 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("topic_names", Array(&String)).until(5),
         field("timeout_ms", I32),
     ] },
+    Layout { api: ApiKey::DeleteRecords, versions: 0..=2, body: &[
+        field("topics", Array(&Struct(&[
+            field("name", String),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", I32),
+                field("offset", I64),
+            ]))),
+        ]))),
+        field("timeout_ms", I32),
+    ] },
     Layout { api: ApiKey::InitProducerId, versions: 0..=5, body: &[
         field("transactional_id", NullableString),
         field("transaction_timeout_ms", I32),

@@ -14,12 +14,12 @@ use crate::cleanup::{Horizon, Keys, Sieve, Swap};
 use crate::disk::{Clock, Disk, files};
 use crate::error::Error;
 use crate::format::{Batch, Scratch};
-use crate::segment::{Scan, Segment};
+use crate::segment::{Index, Scan, Segment};
 use crate::transactions::AbortedRanges;
 use crate::{Compaction, Offset};
 
 const SLICE_BYTES: usize = 128 << 10;
-const LEAST_REST: Duration = Duration::from_micros(100);
+const REST: Duration = Duration::from_micros(100);
 
 /// What one pass is to do.
 struct Plan {
@@ -241,7 +241,7 @@ impl<D: Disk + Clock> Log<D> {
 
     async fn source(&self, segment: &Segment, from: Offset) -> Result<Source<'_, D>, Error> {
         let mut aborted = AbortedRanges::default();
-        let add = |index: &crate::segment::Index| aborted.add(index.aborted(), segment);
+        let add = |index: &Index| aborted.add(index.aborted(), segment);
         self.with_index(segment, add).await?;
         aborted.add(self.state.borrow().summary.transactions.spanning(), segment);
         let start = self.locate(segment, from).await?;
@@ -266,10 +266,8 @@ impl<D: Disk + Clock> Log<D> {
         if *work < SLICE_BYTES {
             return Ok(());
         }
-        let (bytes, rate) = (std::mem::take(work), self.volume.config.compaction_rate);
-        let owed = Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
-        self.pause(self.volume.disk.sleep(owed.max(LEAST_REST)))
-            .await
+        *work = 0;
+        self.pause(self.volume.disk.sleep(REST)).await
     }
 
     /// Waits for `event`, unless the log closes first.

@@ -14,6 +14,7 @@ mod image;
 mod socket;
 
 mod admin;
+mod cleanup;
 mod cluster;
 mod command;
 mod full_disk;

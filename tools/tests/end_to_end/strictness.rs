@@ -2,7 +2,7 @@
 
 use crate::batch::{Batch, Codec, LOG_APPEND_TIME};
 use crate::broker::Broker;
-use crate::driver::{Driver, Topic, code};
+use crate::driver::{Driver, code};
 
 /// Accepting it would let a producer's second batch overtake a first that failed retriably.
 #[test]
@@ -54,18 +54,4 @@ fn a_client_cannot_pass_its_time_off_as_the_brokers() {
         Err(code::INVALID_TIMESTAMP)
     );
     assert_eq!(driver.watermarks(&topic, 0), (0, 0));
-}
-
-#[test]
-fn compaction_is_refused_rather_than_ignored() {
-    let broker = Broker::start(&[]);
-    let mut driver = Driver::connect(&broker.address());
-    for policy in ["compact", "compact,delete"] {
-        let result = driver.try_create(
-            7,
-            Topic::unknown().creatable(1, &[("cleanup.policy", policy)]),
-        );
-        assert_eq!(result.error_code, code::INVALID_CONFIG);
-        assert!(result.error_message.unwrap().contains("compact"));
-    }
 }

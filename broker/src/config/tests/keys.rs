@@ -49,11 +49,6 @@ fn a_wish_for_security_never_ends_in_a_plaintext_broker() {
 
 #[test]
 fn what_is_not_built_is_refused_with_the_reason() {
-    assert_refused(
-        "log.cleanup.policy=compact,delete",
-        &["must be delete", "compaction"],
-    );
-    assert_refused("compression.type=zstd", &["must be producer"]);
     assert_refused("remote.log.storage.system.enable=true", &["tiered storage"]);
     let harmless = "process.roles=Controller, broker # both\nauthorizer.class.name=\n\
                     remote.log.storage.system.enable=FALSE\nlog.cleanup.policy=Delete";

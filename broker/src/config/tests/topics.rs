@@ -102,6 +102,9 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
                      message.timestamp.before.max.ms=8 unclean.leader.election.enable=true preallocate=true",
     );
     let expected = TopicConfig {
+        compaction: None,
+        only_compacts: false,
+        compression: None,
         uses_reserve: false,
         flush_messages: Some(1),
         flush_interval: None,
@@ -138,9 +141,11 @@ fn a_bad_topic_setting_is_refused_in_words_for_the_client() {
         ("flush.messages=0", "flush.messages must be"),
         ("retention.ms=", "retention.ms must be"),
         ("min.cleanable.dirty.ratio=NaN", "from 0 to 1"),
-        ("cleanup.policy=compact", "compaction is not supported"),
-        ("cleanup.policy=", "must be delete"),
-        ("compression.type=gzip", "must be producer"),
+        ("cleanup.policy=compress", "a list of compact and delete"),
+        (
+            "compression.type=brotli",
+            "must be producer or uncompressed",
+        ),
         ("remote.storage.enable=true", "tiered storage"),
     ] {
         assert_mentions(

@@ -39,6 +39,7 @@ pub fn sample(api: ApiKey, version: i16, seed: u64) -> Sample {
         ApiKey::ApiVersions => source.encode(api_versions),
         ApiKey::CreateTopics => source.encode(create_topics),
         ApiKey::DeleteTopics => source.encode(delete_topics),
+        ApiKey::DeleteRecords => source.encode(delete_records),
         ApiKey::InitProducerId => source.encode(init_producer_id),
         ApiKey::AddPartitionsToTxn => source.encode(transactions::add_partitions),
         ApiKey::AddOffsetsToTxn => source.encode(transactions::add_offsets),
@@ -339,6 +340,28 @@ fn delete_topics(s: &mut Source) -> DeleteTopicsRequest {
         topic_names[0..=5]: s.array(Source::text),
         timeout_ms: s.any(),
     })
+}
+
+fn delete_records(s: &mut Source) -> DeleteRecordsRequest {
+    message!(
+        s,
+        DeleteRecordsRequest {
+            topics: s.array(|s| message!(
+                s,
+                delete_records_request::DeleteRecordsTopic {
+                    name: s.text(),
+                    partitions: s.array(|s| message!(
+                        s,
+                        delete_records_request::DeleteRecordsPartition {
+                            partition_index: s.any(),
+                            offset: s.any(),
+                        }
+                    )),
+                }
+            )),
+            timeout_ms: s.any(),
+        }
+    )
 }
 
 fn init_producer_id(s: &mut Source) -> InitProducerIdRequest {

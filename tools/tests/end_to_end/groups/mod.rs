@@ -10,6 +10,7 @@ mod stored;
 mod admin;
 mod classic;
 mod commits;
+mod compacted;
 mod consumer;
 mod failover;
 pub mod librdkafka;

@@ -23,6 +23,7 @@ fn every_version_of_api_versions_advertises_the_ranges_that_clients_need() {
         (ApiKey::ApiVersions, 0, 4),
         (ApiKey::CreateTopics, 2, 7),
         (ApiKey::DeleteTopics, 1, 6),
+        (ApiKey::DeleteRecords, 0, 2),
         (ApiKey::InitProducerId, 0, 4),
         (ApiKey::DescribeConfigs, 1, 4),
         (ApiKey::DescribeCluster, 0, 2),
