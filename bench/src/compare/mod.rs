@@ -11,6 +11,7 @@ mod idle;
 mod loads;
 mod replicated;
 mod stage;
+mod transactions;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -26,7 +27,7 @@ use crate::workload::within;
 type Trial = fn(&mut Stage<'_>) -> Result<(), Error>;
 
 /// In the order of running, in which those that can share Kafka's warm JVMs are neighbours.
-const TRIALS: [(&[&str], Trial); 9] = [
+const TRIALS: [(&[&str], Trial); 10] = [
     (&["small"], loads::small),
     (&["bulk"], loads::bulk),
     (&["bulk-synced"], loads::bulk_synced),
@@ -34,6 +35,7 @@ const TRIALS: [(&[&str], Trial); 9] = [
     (&["backlog"], backlog::backlog),
     (&["scaling"], loads::scaling),
     (&["replicated", "promise"], replicated::replicated),
+    (&["transactions"], transactions::transactions),
     (&["footprint"], idle::footprint),
     (&["wide"], idle::wide),
 ];
@@ -67,13 +69,14 @@ pub struct Compare {
 
 impl Compare {
     /// The workloads' names, in the order in which they are reported.
-    pub const WORKLOADS: [&str; 10] = [
+    pub const WORKLOADS: [&str; 11] = [
         "small",
         "bulk",
         "bulk-synced",
         "keyed-synced",
         "replicated",
         "promise",
+        "transactions",
         "backlog",
         "scaling",
         "wide",

@@ -45,6 +45,8 @@ pub(super) struct Load {
     pub(super) acks: Acks,
     /// Penstock's shards, where the workload decides them.
     pub(super) shards: Option<u32>,
+    /// For a Kafka that is started for this load.
+    pub(super) kafka_settings: &'static [(&'static str, &'static str)],
 }
 
 pub(super) struct Stage<'a> {
@@ -65,7 +67,7 @@ pub(super) struct Venue<'a> {
     stop: &'a AtomicBool,
     doubts: Vec<String>,
     /// The share of the last pass's CPU time that went to a JVM's compilers.
-    compiling_percent: Option<f64>,
+    pub(super) compiling_percent: Option<f64>,
 }
 
 impl Load {
@@ -162,6 +164,7 @@ impl<'a> Stage<'a> {
             workload,
             acks: Acks::Leader,
             shards: None,
+            kafka_settings: &[],
         }
         .with("flush.messages", i64::MAX)
     }
@@ -290,7 +293,9 @@ impl<'a> Stage<'a> {
             |(key, value): (&str, &str)| launch.overrides.push((key.into(), value.into()));
         set(PROMPT_RETENTION);
         match (side, load.shards) {
-            (Side::Kafka, _) => KEPT_KAFKA.into_iter().for_each(set),
+            (Side::Kafka, _) => {
+                (KEPT_KAFKA.iter().chain(load.kafka_settings).copied()).for_each(set)
+            }
             (Side::Penstock, Some(shards)) => set(("num.shards", &shards.to_string())),
             (Side::Penstock, None) => {}
         }
@@ -386,7 +391,7 @@ impl Venue<'_> {
     }
 }
 
-fn cpu_and_compiling_seconds(pids: &[u32]) -> Result<(f64, f64), Error> {
+pub(super) fn cpu_and_compiling_seconds(pids: &[u32]) -> Result<(f64, f64), Error> {
     let all = pids
         .iter()
         .map(|&pid| cpu_seconds(pid))
