@@ -27,3 +27,4 @@ mod power_cut;
 mod protocol;
 mod restart;
 mod strictness;
+mod transactions;
