@@ -25,8 +25,10 @@
 
 mod group;
 mod history;
+mod transaction;
 mod verdict;
 
 pub use group::{Commit, CommitOutcome, GroupHistory, GroupViolation, Tenure};
 pub use history::{Acks, History, Place, RecordId};
+pub use transaction::{Output, TransactionHistory, TransactionViolation};
 pub use verdict::{Verdict, Violation};

@@ -17,8 +17,18 @@ mod node;
 mod plan;
 mod quorum;
 mod tests;
+mod transactions;
 
+use std::ops::Range;
 use std::time::Duration;
+
+/// The first `count` seeds, unless the environment names others.
+fn seeds(count: u64) -> Range<u64> {
+    let number = |name: &str| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
+    let first = number("PENSTOCK_TEST_FIRST_SEED").unwrap_or(1);
+    let many = first..first + number("PENSTOCK_TEST_SEEDS").unwrap_or(count);
+    number("PENSTOCK_TEST_SEED").map_or(many, |seed| seed..seed + 1)
+}
 
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)

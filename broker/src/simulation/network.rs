@@ -34,6 +34,8 @@ struct Letter {
     records: Records<SimFile>,
 }
 
+type Trap = fn(NodeId, &Note) -> bool;
+
 #[derive(Default)]
 pub(super) struct Network {
     /// The chance of each kind of mishap to one message.
@@ -42,6 +44,9 @@ pub(super) struct Network {
     cuts: RefCell<BTreeMap<(NodeId, NodeId), Cut>>,
     /// Record bytes sent to each node.
     pub pushed: RefCell<BTreeMap<NodeId, usize>>,
+    /// The next note that this picks, by its sender, is put in `trapped` and not delivered.
+    pub trap: Cell<Option<Trap>>,
+    pub trapped: RefCell<Option<Note>>,
     stranded: RefCell<Vec<Rc<Letter>>>,
     last_arrivals: RefCell<BTreeMap<(NodeId, NodeId, Lane), Duration>>,
 }
@@ -127,9 +132,20 @@ impl Cluster {
 
     /// A note to another node may also be overtaken, as by one on a newer connection.
     pub fn send_note(self: &Rc<Self>, from: NodeId, to: NodeId, note: Note) {
+        self.count("notes sent", 1);
+        if self
+            .network
+            .trap
+            .get()
+            .is_some_and(|trap| trap(from, &note))
+        {
+            self.network.trap.set(None);
+            return drop(self.network.trapped.replace(Some(note)));
+        }
         let mut delays = vec![ms(0)];
         if from != to {
             let (delay, arrives) = self.transit(from, to, Lane::Live);
+            let delay = delay.max(self.straggler().unwrap_or_default());
             delays = Vec::from_iter(arrives.then_some(delay).into_iter().chain(self.straggler()));
         }
         for delay in delays {

@@ -10,6 +10,7 @@ use super::ms;
 use crate::config::Config;
 use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Layout, NewTopic, NodeId, PartitionId};
+use crate::transaction::TRANSACTIONS_TOPIC;
 
 /// Times are short, so that a few seconds see many elections.
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
@@ -34,6 +35,8 @@ pub(super) struct Plan {
     pub is_reckless: bool,
     /// Whether the first topic is the offsets topic, and nodes coordinate groups.
     pub has_groups: bool,
+    /// Whether the second is the transactions topic.
+    pub has_transactions: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +78,7 @@ impl Plan {
             credit_bytes: 8192,
             is_reckless: false,
             has_groups: false,
+            has_transactions: false,
         }
     }
 
@@ -102,12 +106,14 @@ impl Plan {
             credit_bytes: pick(rng, [600, 8192, 32 << 20]),
             is_reckless,
             has_groups: false,
+            has_transactions: false,
         }
     }
 
     pub fn name(&self, topic: usize) -> String {
         match topic {
             0 if self.has_groups => OFFSETS_TOPIC.into(),
+            1 if self.has_transactions => TRANSACTIONS_TOPIC.into(),
             _ => format!("t{topic}"),
         }
     }

@@ -39,10 +39,7 @@ fn run(seed: u64, trace: Trace) -> Record {
 }
 
 fn seeds() -> Range<u64> {
-    let number = |name: &str| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
-    let first = number("PENSTOCK_TEST_FIRST_SEED").unwrap_or(1);
-    let many = first..first + number("PENSTOCK_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    number("PENSTOCK_TEST_SEED").map_or(many, |seed| seed..seed + 1)
+    crate::simulation::seeds(DEFAULT_SEEDS)
 }
 
 #[test]

@@ -65,14 +65,8 @@ fn run(seed: u64, trace: Trace) -> Record {
     )
 }
 
-fn number(name: &str) -> Option<u64> {
-    Some(std::env::var(name).ok()?.parse().expect(name))
-}
-
 fn seeds() -> Range<u64> {
-    let first = number("PENSTOCK_TEST_FIRST_SEED").unwrap_or(1);
-    let many = first..first + number("PENSTOCK_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    number("PENSTOCK_TEST_SEED").map_or(many, |seed| seed..seed + 1)
+    crate::simulation::seeds(DEFAULT_SEEDS)
 }
 
 /// With the brokers' own log lines among the simulator's.

@@ -1,0 +1,141 @@
+//! Processors that take an input, write it to two topics and commit their position, all in one
+//! transaction, while brokers fail and requests come late or twice.
+//!
+//! One processor takes a new epoch for each transaction, and any of its requests may be late. The
+//! other is an older client. Its batches may be late too, but not its commits, since nothing can
+//! tell those from the next transaction's.
+
+mod link;
+mod processor;
+mod races;
+mod reader;
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use penstock_check::TransactionHistory;
+
+use self::processor::Processor;
+use super::cluster::Cluster;
+use super::ms;
+use super::plan::{Flush, Plan, pick};
+
+/// The topics' places in the plan.
+const OFFSETS: usize = 0;
+const STATES: usize = 1;
+const OUTPUTS: [usize; 2] = [2, 3];
+
+/// Each is a transactional id, a group and a stream of inputs.
+const STREAMS: [(u32, &str); 2] = [(0, "new"), (1, "old")];
+
+/// What the clients of a run share.
+struct Scene {
+    cluster: Rc<Cluster>,
+    history: RefCell<TransactionHistory>,
+    last_producer_id: Cell<i64>,
+    /// By stream: how many commits were acknowledged.
+    commits: RefCell<BTreeMap<u32, usize>>,
+    is_over: Cell<bool>,
+}
+
+impl Scene {
+    fn new(cluster: &Rc<Cluster>) -> Rc<Scene> {
+        let (history, last_producer_id, commits, is_over) = Default::default();
+        Rc::new(Scene {
+            cluster: cluster.clone(),
+            history,
+            last_producer_id,
+            commits,
+            is_over,
+        })
+    }
+
+    /// Waits for every transaction to end, restarts every broker, and checks what is left.
+    /// Gives the streams' positions.
+    async fn judge(self: &Rc<Self>) -> BTreeMap<u32, i64> {
+        let cluster = &self.cluster;
+        let is_stable = || {
+            let mut replicas = cluster.topics().flat_map(|topic| {
+                let nodes = cluster.plan.topics[topic].replicas.iter();
+                nodes.map(move |node| cluster.replica(topic, *node))
+            });
+            replicas.all(|replica| {
+                let found = replica.and_then(|it| Some((it.open_log()?, it.high_watermark())));
+                found.is_some_and(|(log, end)| log.last_stable(end) == log.ends().assigned)
+            })
+        };
+        let what = "the last stable offset reaches the high watermark";
+        cluster.until(what, is_stable).await;
+        cluster.ids().for_each(|node| cluster.kill(node));
+        cluster.settle().await;
+        cluster.until(what, is_stable).await;
+
+        let mut positions = BTreeMap::new();
+        for stream in STREAMS {
+            positions.insert(stream.0, Processor::new(self, stream).position().await);
+        }
+        let mut log = Vec::new();
+        for topic in OUTPUTS {
+            log.extend(reader::read_every_replica(cluster, topic).await);
+        }
+        let violations = self.history.borrow().check(&log, &positions);
+        if let Some(first) = violations.first() {
+            panic!("{first} (the first of {})", violations.len());
+        }
+        cluster.count("runs judged", 1);
+        positions
+    }
+}
+
+/// Four topics on three nodes, each node leading at least one.
+fn furnish(mut plan: Plan) -> Plan {
+    (plan.has_groups, plan.has_transactions, plan.is_reckless) = (true, true, false);
+    plan.topics = vec![Plan::plain().topics.remove(0); 4];
+    for (number, topic) in plan.topics.iter_mut().enumerate() {
+        topic.replicas.rotate_left(number % 3);
+    }
+    plan.config.groups.commit_timeout = ms(500);
+    plan.config.transactions.patience = ms(100);
+    plan
+}
+
+fn plan(rng: &mut Rng) -> Plan {
+    let mut plan = furnish(Plan::random(rng));
+    for topic in &mut plan.topics {
+        rng.shuffle(&mut topic.replicas);
+        topic.segment_bytes = pick(rng, [1024, 4096, 1 << 20]);
+    }
+    plan.topics[OUTPUTS[1]].flush = pick(rng, [Flush::Always, Flush::Always, Flush::Never]);
+    plan
+}
+
+async fn play(cluster: &Rc<Cluster>) {
+    let scene = Scene::new(cluster);
+    let processors = STREAMS.map(|stream| cluster.task(processor::run(scene.clone(), stream)));
+    for topic in OUTPUTS {
+        cluster.spawn(reader::follow(scene.clone(), topic));
+    }
+    cluster.sleep(ms(300)).await;
+    cluster.inflict_faults(ms(4000)).await;
+    cluster.heal().await;
+
+    scene.commits.take();
+    let all_commit = || scene.commits.borrow().len() == STREAMS.len();
+    cluster.until("every processor commits", all_commit).await;
+    scene.is_over.set(true);
+    for processor in processors {
+        processor.await;
+    }
+    // The ledger tells when damage has gone beyond what the settings promise to survive.
+    if !cluster
+        .topics()
+        .any(|topic| cluster.ledger(topic).has_allowance)
+    {
+        // For the latest of the late requests.
+        cluster.sleep(ms(3000)).await;
+        scene.judge().await;
+    }
+}
