@@ -8,7 +8,7 @@ use crate::report::markup::escaped;
 use crate::report::table::number;
 
 const WIDTH: f64 = 860.0;
-const PLOT: (f64, f64) = (360.0, 700.0);
+const PLOT: (f64, f64) = (384.0, 716.0);
 const TOP: f64 = 64.0;
 const ROW: f64 = 30.0;
 
@@ -65,7 +65,7 @@ pub(super) fn ratios(comparison: &Comparison) -> Option<String> {
         let (workload, name) = (escaped(&figure.workload), escaped(&figure.name));
         let (start, end, mark, right) = (x(1.0), x(times), x(target), PLOT.1 + 24.0);
         svg += &format!(
-            r##"<g transform="translate(0 {y})"><text x="16" y="4" font-weight="bold">{workload}</text><text x="124" y="4">{name}</text><path d="M{start:.1} 0H{end:.1}" stroke="{colour}" stroke-width="16"/><path d="M{mark:.1} -12v24" stroke="#1f2328" stroke-width="2.5"/><text x="{right}" y="4"><tspan font-weight="bold">{}×</tspan>, {verdict}</text></g>
+            r##"<g transform="translate(0 {y})"><text x="16" y="4" font-weight="bold">{workload}</text><text x="132" y="4">{name}</text><path d="M{start:.1} 0H{end:.1}" stroke="{colour}" stroke-width="16"/><path d="M{mark:.1} -12v24" stroke="#1f2328" stroke-width="2.5"/><text x="{right}" y="4"><tspan font-weight="bold">{}×</tspan>, {verdict}</text></g>
 "##,
             number(times)
         );

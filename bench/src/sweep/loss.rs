@@ -57,6 +57,9 @@ impl Durability<'_> {
             (Acks::Leader, "nothing") if self.setting.replicas > 1 => {
                 "the unreplicated, if the leader changes".to_owned()
             }
+            (Acks::Leader, _) if self.setting.replicas > 1 => {
+                format!("the unreplicated, and {unsynced}")
+            }
             _ => unsynced,
         };
         let broker_lost = match self.setting.acks {
@@ -136,6 +139,11 @@ mod tests {
                 "the unreplicated",
             ),
             ("all 1 unset 0", "nothing", "everything"),
+            (
+                "1 3 10",
+                "the unreplicated, and 9 records a partition",
+                "the unreplicated",
+            ),
             ("1 1 unset", "unknown", "everything"),
             ("0 3 1", "all in flight", "all in flight or unreplicated"),
         ];
