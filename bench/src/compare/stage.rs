@@ -262,6 +262,9 @@ impl<'a> Stage<'a> {
         } else if let Some(percent) = compiling_percent {
             let sample = ("% of the CPU time in the JVM's compilers", percent, None);
             self.results.add(self.workload, side, &[sample]);
+            if percent > 2.0 * WARM_PERCENT {
+                doubts.push("a JVM was not yet warm in a run: raise --jvm-warmup".to_owned());
+            }
         }
         for doubt in doubts {
             self.results.warn(format!("{label}: {doubt}"));
