@@ -12,6 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::terminal::{escaped, list};
 
+/// The most that one batch may take up in memory.
+pub const MAX_DECOMPRESSED_BYTES: usize = 1 << 30;
+
 #[derive(Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Line<'a> {

@@ -14,6 +14,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use penstock_engine::format::{Batch, Record, Scratch};
 
 use crate::error::{Error, Result, check};
+use crate::record::MAX_DECOMPRESSED_BYTES;
 use crate::remote::{BACKOFF, Isolation, PartitionId, Remote, by_topic};
 use crate::terminal::warn;
 
@@ -21,7 +22,6 @@ const NO_END: i64 = i64::MAX;
 const WAIT_MS: i32 = 200;
 const PARTITION_BYTES: i32 = 1 << 20;
 const RESPONSE_BYTES: i32 = 16 << 20;
-const DECOMPRESSED_BYTES: usize = 1 << 30;
 
 /// Takes a record, and says whether it wants another.
 type Sink<'a> = dyn FnMut(&PartitionId, Record) -> Result<bool> + 'a;
@@ -48,7 +48,7 @@ impl Reader {
         Reader {
             isolation,
             places: BTreeMap::new(),
-            scratch: Scratch::with_limit(DECOMPRESSED_BYTES),
+            scratch: Scratch::with_limit(MAX_DECOMPRESSED_BYTES),
             is_flowing: true,
             rounds: 0,
         }

@@ -2,11 +2,13 @@
 
 use std::io::Read;
 
+use rdkafka::ClientConfig;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
 use super::run::{Cli, Running, numbers};
 use crate::batch::{Batch, now_ms};
-use crate::broker::{Broker, wait_until};
+use crate::broker::{Broker, PATIENCE, wait_until};
 use crate::driver::Driver;
 use crate::groups::scene::Scene;
 
@@ -175,4 +177,40 @@ fn it_says_when_retention_has_taken_its_place_and_when_the_broker_stays_away() {
     consumer.wait_for_lines(1);
     scene.broker.as_mut().map(Broker::kill);
     consumer.finish().fails("cannot connect to 127.0.0.1");
+}
+
+#[test]
+fn aborted_and_open_transactions_are_hidden_unless_asked_for() {
+    let mut driver = Driver::start();
+    let (cli, topic) = (Cli::at(&driver.address), driver.create(1, &[]));
+    let name = topic.name.as_str();
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", &driver.address)
+        .set("transactional.id", name);
+    let producer: BaseProducer = config.create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    for value in ["aborted", "committed", "aborted", "open"] {
+        producer.begin_transaction().unwrap();
+        producer
+            .send(BaseRecord::<(), _>::to(name).payload(value))
+            .unwrap();
+        producer.flush(PATIENCE).unwrap();
+        cli.feed(&format!("produce {name}"), "plain").ok();
+        match value {
+            "aborted" => producer.abort_transaction(PATIENCE).unwrap(),
+            "committed" => producer.commit_transaction(PATIENCE).unwrap(),
+            _ => {}
+        }
+    }
+    let read = |options: &str| {
+        cli.run(&format!("consume {name} {options}"))
+            .rows(0)
+            .join(" ")
+    };
+    assert_eq!(read("-e"), "plain committed plain plain");
+    assert_eq!(
+        read("-e --uncommitted"),
+        "aborted plain committed plain aborted plain open plain"
+    );
 }

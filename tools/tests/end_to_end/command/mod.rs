@@ -8,6 +8,7 @@ mod audit;
 mod consume;
 mod group;
 mod produce;
+mod rebalance;
 mod status;
 mod topic;
 mod usage;

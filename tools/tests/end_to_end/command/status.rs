@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::run::{Cli, column};
+use crate::broker::wait_until;
 use crate::cluster::nodes::Cluster;
 
 #[test]
@@ -19,6 +20,9 @@ fn it_names_what_a_dead_broker_takes_with_it() {
         (&healthy["partitions"], &healthy["problems"]),
         (&json!(5), &json!([]))
     );
+
+    assert_eq!(column(&healthy["quorum"]["voters"], "id"), json!([1, 2, 3]));
+    assert_eq!(healthy["quorum"]["leader"], cluster.quorum_leader());
 
     cluster.kill(&[3]);
     cluster.wait_for(&topic, "broker 3 to be fenced", |all| all[2].leader == -1);
@@ -44,4 +48,12 @@ fn it_names_what_a_dead_broker_takes_with_it() {
         .fails("-2: it has no leader");
     cli.run(&format!("consume {name} -e --timeout 1s"))
         .fails("-2: it has no leader");
+
+    wait_until("the voter to be missed", || {
+        cli.run("status").stderr.contains("voter 3 is silent")
+    });
+    cluster.kill(&[2]);
+    let status = cli.run("status --timeout 3s");
+    status.says(3, "the quorum doesn't answer");
+    status.shows(3, "1 up");
 }

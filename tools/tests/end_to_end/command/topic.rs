@@ -106,3 +106,32 @@ fn deleting_takes_a_yes_and_spares_the_clusters_own_topics() {
         json!({"deleted": []})
     );
 }
+
+#[test]
+fn altering_checks_everything_first_and_warns_that_keys_will_move() {
+    let mut driver = Driver::start();
+    let (cli, topic) = (
+        Cli::at(&driver.address),
+        driver.create(1, &[("segment.ms", "9999999")]),
+    );
+    let name = topic.name.as_str();
+    let alter = |options: &str| cli.run(&format!("topic alter {name} {options}"));
+    let consumer = cli.start(&format!("consume {name} --count 2 --from earliest"));
+    driver.produce(&topic, 0, &Batch::of(&["old"])).unwrap();
+    consumer.wait_for_lines(1);
+
+    alter("--partitions 3").fails("most keys will map to other partitions");
+    alter("--partitions 3 --config retention.ms=soon --yes").fails("retention.ms");
+    assert_eq!(driver.describe(&topic).partitions.len(), 1);
+    alter("--partitions 3 --config retention.ms=86400000 --unset segment.ms --yes").ok();
+    alter("--partitions 2 --yes").fails("it has 3 partitions, and they can't be taken away");
+    alter("--partitions 3").shows(0, &format!("Topic {name} has 3 partitions already."));
+    let settings = &cli.json(&format!("topic describe {name}"))["settings"];
+    assert_eq!(settings["retention.ms"]["value"], "86400000");
+    assert_eq!(settings["segment.ms"]["source"], "default");
+
+    // A consumer that was running finds the new partition.
+    cli.feed(&format!("produce {name} --partition 2"), "new")
+        .ok();
+    assert_eq!(consumer.finish().ok(), "old\nnew\n");
+}
