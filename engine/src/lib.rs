@@ -37,6 +37,7 @@ pub mod format;
 mod ids;
 mod journal;
 mod log;
+pub mod offline;
 mod producers;
 mod recovery;
 mod segment;

@@ -7,6 +7,7 @@ mod bench;
 mod cluster;
 mod consume;
 mod group;
+mod log;
 mod produce;
 mod rebalance;
 mod recover;
@@ -59,6 +60,8 @@ enum Command {
     Audit(audit::Options),
     /// Spread partitions over the brokers, drain one, or change the number of replicas
     Rebalance(rebalance::Options),
+    /// Dump, verify and repair a broker's files, offline
+    Log(log::Options),
     /// Rebuild the metadata quorum from one voter, after most voters lost their disks
     Recover(recover::Options),
     /// Measure this or any other Kafka-compatible broker
@@ -96,6 +99,7 @@ fn run(command: Command) -> Result<(), Box<dyn std::error::Error>> {
         Command::Status(options) => status::run(&options)?,
         Command::Audit(options) => audit::run(&options)?,
         Command::Rebalance(options) => rebalance::run(&options)?,
+        Command::Log(options) => log::run(options)?,
         Command::Recover(options) => recover::run(&options)?,
         Command::Bench(command) => bench::run(command)?,
         Command::Completions { shell } => {

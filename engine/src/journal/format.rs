@@ -23,7 +23,7 @@ use uuid::Uuid;
 use crate::Offset;
 use crate::side_file::SideFile;
 
-pub(super) const FOLDER: &str = "journal";
+pub(crate) const FOLDER: &str = "journal";
 const EXTENSION: &str = "jnl";
 
 /// The unit of direct I/O on every disk.
@@ -108,11 +108,11 @@ pub(super) fn split_entry<'a>(entries: &mut &'a [u8]) -> Option<(Head<'a>, &'a [
     Some((head, batches))
 }
 
-pub(super) fn path(root: &Path, number: u64) -> PathBuf {
+pub(crate) fn path(root: &Path, number: u64) -> PathBuf {
     root.join(FOLDER).join(format!("{number:020}.{EXTENSION}"))
 }
 
-pub(super) fn parse_name(name: &str) -> Option<u64> {
+pub(crate) fn parse_name(name: &str) -> Option<u64> {
     crate::segment::parse_name(name)
         .filter(|(_, extension)| *extension == EXTENSION)
         .map(|(number, _)| number.0 as u64)

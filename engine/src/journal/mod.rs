@@ -21,8 +21,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use uuid::Uuid;
 
+pub(crate) use self::format::{FOLDER, parse_name, path};
 use self::format::{FRAME_HEADER_BYTES, Head};
-pub(crate) use self::replay::Leftovers;
+pub(crate) use self::replay::{Leftovers, has_entries};
 use crate::FlushPolicy;
 use crate::segment::Point;
 use crate::signal::Signal;

@@ -109,6 +109,12 @@ impl Leftovers {
     }
 }
 
+/// Whether a journal file has anything to replay. Damage is an error.
+pub(crate) fn has_entries(path: &Path, bytes: &Bytes) -> Result<bool, Error> {
+    let (entries, damage) = parse(path, bytes)?;
+    damage.map_or(Ok(!entries.is_empty()), Err)
+}
+
 /// Replays a file for one folder or for all, and gives those that it failed for.
 async fn replay_file<D: Disk>(
     disk: &D,

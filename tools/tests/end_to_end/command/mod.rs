@@ -7,6 +7,7 @@ mod run;
 mod audit;
 mod consume;
 mod group;
+mod log;
 mod produce;
 mod rebalance;
 mod status;

@@ -69,7 +69,7 @@ fn throttled_moves_outlive_ctrl_c_and_can_be_cancelled_or_seen_through() {
     let name = topic.name.as_str();
     cli.feed(
         &format!("produce {name}"),
-        format!("{:500000}\n", 0).repeat(12),
+        ("x".repeat(500_000) + "\n").repeat(12),
     )
     .ok();
     let described = || cli.json(&format!("topic describe {name}"));

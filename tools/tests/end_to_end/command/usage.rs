@@ -9,7 +9,8 @@ fn every_subcommand_has_examples_that_name_real_options() {
     let topic = ["list", "create", "describe", "alter", "delete"].map(|it| format!("topic {it}"));
     let group = ["list", "describe", "reset", "delete"].map(|it| format!("group {it}"));
     let others = ["produce", "consume", "status", "audit", "rebalance"].map(String::from);
-    for name in topic.iter().chain(&group).chain(&others) {
+    let log = ["dump", "verify", "repair"].map(|it| format!("log {it}"));
+    for name in topic.iter().chain(&group).chain(&log).chain(&others) {
         let help = Cli::offline().run(&format!("{name} --help")).ok();
         let (options, examples) = help.split_once("Examples:").expect(name);
         let call = format!("penstock {name}");

@@ -1,0 +1,80 @@
+//! The journals that a crash has left in a data folder.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::disk::{Blocking, finish};
+use crate::disk::Disk;
+use crate::error::{At, Error};
+use crate::journal::{FOLDER, Leftovers, has_entries, parse_name, path};
+
+/// A journal file that has entries, or may have.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Journal {
+    /// The file.
+    pub path: PathBuf,
+    /// The first bad byte, and what is wrong. Such a file keeps every log closed.
+    pub damage: Option<(u64, String)>,
+}
+
+impl Journal {
+    /// Those in the data folder `root`, oldest first. Nothing is written.
+    pub fn find(root: &Path) -> Result<Vec<Journal>, Error> {
+        let mut journals = Vec::new();
+        for number in numbers(root)? {
+            let path = path(root, number);
+            let damage = match has_entries(&path, &load(&path)?) {
+                Ok(false) => continue,
+                Ok(true) => None,
+                Err(Error::Damaged {
+                    position, cause, ..
+                }) => Some((position, cause)),
+                Err(other) => return Err(other),
+            };
+            journals.push(Journal { path, damage });
+        }
+        Ok(journals)
+    }
+
+    /// Durably gives the file a name that nothing reads, and returns that.
+    pub fn set_aside(&self) -> Result<PathBuf, Error> {
+        let kept = self.path.with_extension(super::repair::suffix());
+        finish(Blocking::Writable.rename(&self.path, &kept)).at("rename", &self.path)?;
+        let folder = kept.with_file_name("");
+        finish(Blocking::Writable.sync_folder(&folder)).synced(&folder)?;
+        Ok(kept)
+    }
+}
+
+/// Replays and removes the journals, as a start does. A damaged one stays.
+pub fn replay_journals(root: &Path) -> Result<(), Error> {
+    finish(Leftovers::replay(&Blocking::Writable, root));
+    match Journal::find(root)?
+        .into_iter()
+        .find(|left| left.damage.is_none())
+    {
+        None => Ok(()),
+        Some(Journal { path, .. }) => {
+            let cause = "a partition can't take its records; the broker's log says why".to_owned();
+            Err(Error::Journal { path, cause })
+        }
+    }
+}
+
+fn numbers(root: &Path) -> Result<Vec<u64>, Error> {
+    let folder = root.join(FOLDER);
+    let names = match finish(Blocking::ReadOnly.list(&folder)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        listed => listed.at("list", &folder)?,
+    };
+    let mut numbers = Vec::from_iter(names.iter().filter_map(|(name, _)| parse_name(name)));
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+fn load(path: &Path) -> Result<Bytes, Error> {
+    std::fs::read(path).at("read", path).map(Bytes::from)
+}
