@@ -321,3 +321,4 @@ check_delete_records
 stop_broker
 check_segments
 check_compacted_segments
+"$scripts/admin_tools.sh" "$binary"
