@@ -69,6 +69,8 @@ struct Rig {
     image: Image,
     topic: Topic,
     random: SmallRng,
+    shards: usize,
+    has_met_journal: bool,
     /// What each partition held after the last cut.
     stored: [Vec<Batch>; PARTITIONS],
 }
@@ -77,7 +79,14 @@ impl Rig {
     fn start(flush_messages: Option<&str>) -> Option<Rig> {
         println!("seed {SEED}");
         let image = Image::mount_or_skip()?;
-        let broker = Broker::start_in(&image.root(), &["log.dir.reserved.bytes=1048576"]);
+        let broker = Broker::start_in(
+            &image.root(),
+            &[
+                "log.dir.reserved.bytes=1048576",
+                "num.shards=3",
+                "log.journal.bytes=1048576",
+            ],
+        );
         let mut configs = vec![("segment.bytes", "16384")];
         configs.extend(flush_messages.map(|count| ("flush.messages", count)));
         let topic = Driver::connect(&broker.address()).create(PARTITIONS as i32, &configs);
@@ -86,6 +95,8 @@ impl Rig {
             image,
             topic,
             random: SmallRng::seed_from_u64(SEED),
+            shards: 3,
+            has_met_journal: false,
             stored: Default::default(),
         })
     }
@@ -110,7 +121,11 @@ impl Rig {
         });
         assert!(acknowledged.load(Relaxed) >= enough);
         self.image.cut_power();
-        self.broker.restart(&[]);
+        self.has_met_journal |= self.broker.folder().join("journal").exists();
+        // The journals of any number of shards are replayed by any other.
+        self.shards = self.shards % 3 + 1;
+        self.broker
+            .restart(&[&format!("num.shards={}", self.shards)]);
         let found = Driver::connect(&address).wait_for_topic(topic);
         assert_eq!(found.id, topic.id);
         sent.into_iter().flatten().collect()
@@ -176,6 +191,7 @@ fn by_default_nothing_acknowledged_is_lost_and_retries_double_nothing() {
         }
         assert_eq!(rig.worst_loss(&sent), 0);
     }
+    assert!(rig.has_met_journal);
 }
 
 #[test]
