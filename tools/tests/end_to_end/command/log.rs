@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use serde_json::{Value, json};
 
 use super::run::{Cli, Outcome, column, numbers};
@@ -232,6 +236,26 @@ fn repair_needs_the_lock_and_a_yes_and_then_cuts_at_the_damage() {
     repair.finish().shows(0, "Repaired 1 partition.");
     broker.restart(&[]);
     assert_eq!(served(&broker, &topic), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_repair_brings_no_deleted_record_back() {
+    let (mut broker, topic, folder) = filled();
+    let partition = DeleteRecordsPartition::default().with_offset(2);
+    let deleted = DeleteRecordsTopic::default()
+        .with_name(topic.name.clone())
+        .with_partitions(vec![partition]);
+    let request = DeleteRecordsRequest::default()
+        .with_topics(vec![deleted])
+        .with_timeout_ms(60_000);
+    let response = Driver::connect(&broker.address()).call(2, &request);
+    assert_eq!(response.topics[0].partitions[0].low_watermark, 2);
+    broker.terminate();
+    flip(&folder, 0, 200);
+    flip(&folder, 7, 200);
+    log("repair --yes", &folder).shows(0, "Drops offsets 7 to 8");
+    broker.restart(&[]);
+    assert_eq!(served(&broker, &topic), [2, 3, 4, 5, 6]);
 }
 
 /// A broker that was killed, with offsets 0 to 8 in its first partition, and its journal's file.
