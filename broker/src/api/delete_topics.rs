@@ -10,6 +10,7 @@ use super::{repeated, text};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::metadata::{Command, Topic};
+use crate::transaction::TRANSACTIONS_TOPIC;
 use crate::view::View;
 
 const FIRST_DELETION_DISABLED_VERSION: i16 = 3;
@@ -59,6 +60,9 @@ pub(super) async fn handle(
                     "The topic is given more than once.".into(),
                 ))
             }
+            Ok(topic) if &*topic.name == TRANSACTIONS_TOPIC => Err(Failure::InvalidRequest(
+                "Deleting this topic would leave transactions open or partly committed.".into(),
+            )),
             found => found,
         },
     };

@@ -94,10 +94,6 @@ pub(super) fn locate(
     place.map_err(|_| Failure::NotCoordinator)
 }
 
-pub(super) fn is_internal(topic: &str) -> bool {
-    matches!(topic, OFFSETS_TOPIC | TRANSACTIONS_TOPIC)
-}
-
 /// Creates a coordinator's topic if it is missing.
 pub(super) async fn ensure(context: &Context, name: &str) {
     if context.view().image.topic(name).is_some() {

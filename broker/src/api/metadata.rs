@@ -11,13 +11,13 @@ use uuid::Uuid;
 
 use super::create_topics::{self, MAX_PARTITIONS_AT_ONCE};
 use super::describe_cluster::{self, CLUSTER_OPERATIONS};
-use super::find_coordinator::{internal_topic, is_internal};
+use super::find_coordinator::internal_topic;
 use super::text;
 use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::metadata::{
-    Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name,
+    Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name, is_internal,
 };
 
 /// Read, write, create, delete, alter, describe, and describe and alter configs: all that apply.

@@ -13,7 +13,6 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_wire::Head;
 
-use super::find_coordinator::is_internal;
 use super::transactions::refusal_code;
 use crate::config::TopicConfig;
 use crate::connection::{Charge, Closing, Connection, Reply, Slot};
@@ -22,7 +21,7 @@ use crate::coordinator::Claim;
 use crate::failure::Failure;
 use crate::machine::Producer;
 use crate::mailbox::Ticket;
-use crate::metadata::PartitionId;
+use crate::metadata::{PartitionId, is_internal};
 use crate::partition::{Acks, Stored};
 use crate::transaction::MAX_ID_BYTES;
 use crate::view::Route;

@@ -58,8 +58,7 @@ pub(crate) enum Question {
     Join {
         transactional_id: String,
         producer: Producer,
-        topic: String,
-        index: i32,
+        partition: PartitionId,
         adds: bool,
     },
     Mark(Mark),

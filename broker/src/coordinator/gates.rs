@@ -186,10 +186,15 @@ impl<D: Disk + Clock> Gates<D> {
     async fn work(self: Rc<Self>, id: PartitionId, partition: Rc<Partition<D>>, producer: i64) {
         let first = |gate: &mut Gate| Some(gate.queue.first()?.claim.clone());
         while let Some(claim) = self.with_gate(id, producer, first) {
+            let earlier = self.with_gate(id, producer, |gate| gate.queue.len());
             let verdict = self.verify(id, &partition, &claim).await;
             let judged: Vec<_> = self.with_gate(id, producer, |gate| {
                 let is_covered = |it: &&Entrant| it.claim.producer == claim.producer;
-                let covered = gate.queue.iter().take_while(is_covered).count();
+                let mut covered = gate.queue.iter().take_while(is_covered).count();
+                if matches!(verdict, Err(Failure::Transaction(_))) {
+                    // Those that came since may be of a transaction that began after the refusal.
+                    covered = covered.min(earlier);
+                }
                 gate.queue.drain(..covered).collect()
             });
             for entrant in judged {
@@ -198,6 +203,9 @@ impl<D: Disk + Clock> Gates<D> {
                 let verdict = self.with_gate(id, producer, check);
                 (entrant.enter)(verdict);
             }
+        }
+        if known(&partition, producer).is_some() {
+            self.with_gate(id, producer, |gate| gate.deferred = None);
         }
         // Any client can name any producer, so a gate that holds nothing isn't kept.
         let is_blank = |gate: &mut Gate| gate.last_mark.is_none() && gate.deferred.is_none();
@@ -248,12 +256,10 @@ impl<D: Disk + Clock> Gates<D> {
             Code::InvalidRequest,
         ];
         let image = self.calls.site.image();
-        let topic = image.topic_by_id(id.topic).ok_or(Failure::NotLeader)?;
         let question = Question::Join {
             transactional_id: claim.transactional_id.to_string(),
             producer: claim.producer,
-            topic: topic.name.to_string(),
-            index: id.index,
+            partition: id,
             adds: claim.adds,
         };
         let states = image.topic(TRANSACTIONS_TOPIC).ok_or(Failure::Unverified)?;

@@ -165,11 +165,16 @@ impl<D: Disk + Clock> Coordinators<D> {
             Question::Join {
                 transactional_id,
                 producer,
-                topic,
-                index,
+                partition,
                 adds,
             } => {
-                let partition = (topic.into(), index);
+                // Markers go by name and by this image. One that is behind a topic's deletion would
+                // find no topic later, and so send none.
+                let image = self.calls.site.image();
+                let Some(topic) = image.topic_by_id(partition.topic) else {
+                    return answer(Err(Failure::UnknownTopicId.code()));
+                };
+                let partition = (topic.name.clone(), partition.index);
                 let action = if adds {
                     let partitions = vec![partition];
                     Action::Add {

@@ -83,7 +83,7 @@ pub(super) struct Processor {
     producer: Producer,
     position: i64,
     /// By output.
-    sequences: [i32; 2],
+    pub sequences: [i32; 2],
 }
 
 impl Processor {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use fastrand::Rng;
+use futures_util::future::join;
 
 use super::processor::Processor;
 use super::{STATES, STREAMS, Scene, furnish};
@@ -75,6 +76,26 @@ fn a_verification_that_a_marker_overtakes_admits_nothing() {
         processor.abort().await.unwrap();
         cluster.sleep(ms(20)).await;
         release(cluster).await;
+    });
+}
+
+#[test]
+fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
+    tell(1, async |cluster, mut processor| {
+        let aborted = processor.begin_on_one().await.unwrap();
+        processor.abort().await.unwrap();
+        cluster.sleep(ms(20)).await;
+        let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Answer(..));
+        cluster.network.trap.set(Some(trap));
+        processor.leave_batch(aborted, ms(0));
+        processor.sequences = [0; 2];
+        cluster.sleep(ms(20)).await;
+        let refuse = async {
+            cluster.sleep(ms(40)).await;
+            release(cluster).await;
+        };
+        let (written, ()) = join(processor.write(), refuse).await;
+        processor.commit(written.unwrap()).await.unwrap();
     });
 }
 

@@ -6,7 +6,8 @@ use kafka_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
 };
 use kafka_protocol::messages::{
-    DescribeProducersRequest, ListTransactionsRequest, ProducerId, WriteTxnMarkersRequest,
+    DeleteTopicsRequest, DescribeProducersRequest, ListTransactionsRequest, ProducerId, TopicName,
+    WriteTxnMarkersRequest,
 };
 
 use super::code::*;
@@ -126,4 +127,17 @@ fn an_operator_can_abort_a_transaction_but_not_commit_it() {
         assert_eq!(scene.log(0), ["hung", "plain", "ABORT"]);
         assert_eq!(scene.visible(0), ["plain"]);
     });
+}
+
+#[test]
+fn the_topic_of_transactions_cannot_be_deleted() {
+    let mut scene = Scene::on_penstock(&[]);
+    let mut producer = scene.producer();
+    producer.write(0, "open");
+    let names = vec![TopicName(text("__transaction_state"))];
+    let request = DeleteTopicsRequest::default().with_topic_names(names);
+    let answer = scene.driver.call(5, &request.with_timeout_ms(60_000));
+    assert_eq!(answer.responses[0].error_code, INVALID_REQUEST);
+    scene.end(&mut producer, true);
+    assert_eq!(scene.visible(0), ["open"]);
 }
