@@ -58,6 +58,8 @@ struct Flow {
     told: Option<(Offset, Cleanup)>,
     tell_at: Option<Duration>,
     stalls_at: Option<Duration>,
+    /// When a follower that should have moved its start is taken to have said so in vain.
+    unheard_at: Option<Duration>,
 }
 
 pub(super) struct Stream {
@@ -136,7 +138,8 @@ impl Stream {
                     self.repeat_after = FIRST_REPEAT;
                 }
             }
-            (Message::Cleaned(cleanup), Phase::Flowing(_)) => {
+            (Message::Cleaned(cleanup), Phase::Flowing(flow)) => {
+                flow.unheard_at = None;
                 self.cleanup.start = self.cleanup.start.max(cleanup.start);
                 self.cleanup.compacted = self.cleanup.compacted.max(cleanup.compacted);
             }
@@ -193,7 +196,7 @@ impl Stream {
             self.in_flight.clear();
             return None;
         }
-        if matches!(&self.phase, Phase::Flowing(flow) if flow.stalls_at.is_some_and(|at| at <= turn.now))
+        if matches!(&self.phase, Phase::Flowing(flow) if earlier(flow.stalls_at, flow.unheard_at).is_some_and(|at| at <= turn.now))
         {
             self.ask(None, turn.now);
         }
@@ -229,7 +232,11 @@ impl Stream {
                 if self.acked < Some(flow.next) {
                     flow.stalls_at.get_or_insert(turn.now + STALL);
                 }
-                earlier(flow.stalls_at, flow.tell_at)
+                let start = turn.log.cleanup().start;
+                if self.cleanup.start < start && self.acked >= Some(start) {
+                    flow.unheard_at.get_or_insert(turn.now + STALL);
+                }
+                earlier(earlier(flow.stalls_at, flow.unheard_at), flow.tell_at)
             }
         }
     }
@@ -258,6 +265,7 @@ impl Stream {
             told,
             tell_at,
             stalls_at,
+            unheard_at: None,
         });
     }
 }

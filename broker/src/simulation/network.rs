@@ -47,6 +47,8 @@ pub(super) struct Network {
     /// The next note that this picks, by its sender, is put in `trapped` and not delivered.
     pub trap: Cell<Option<Trap>>,
     pub trapped: RefCell<Option<Note>>,
+    /// Whether all that followers tell of their cleaning is lost.
+    pub drops_cleaning: Cell<bool>,
     stranded: RefCell<Vec<Rc<Letter>>>,
     last_arrivals: RefCell<BTreeMap<(NodeId, NodeId, Lane), Duration>>,
 }
@@ -106,6 +108,7 @@ impl Cluster {
         *self.network.pushed.borrow_mut().entry(to).or_default() += size;
         self.count("messages sent", 1);
         match (&records, envelope.message) {
+            (_, Message::Cleaned(_)) if self.network.drops_cleaning.get() => return,
             (_, Message::Truncate { .. }) => self.count("truncations asked", 1),
             (_, Message::Reset { .. }) => self.count("resets asked", 1),
             (Records::Memory(_), _) => self.count("bytes pushed from memory", size),

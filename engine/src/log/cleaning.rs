@@ -60,7 +60,8 @@ impl<D: Disk + Clock> Log<D> {
             start: state.saved_start,
             compacted: progress.compacted,
             compacted_everywhere: progress.everywhere(),
-            reach: progress.reach,
+            // A swap that has begun can't be taken back.
+            reach: (progress.swap).map_or(progress.reach, |swap| swap.reach.max(progress.reach)),
         }
     }
 

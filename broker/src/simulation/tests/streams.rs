@@ -135,6 +135,26 @@ fn an_offline_replica_keeps_no_credit_from_other_partitions() {
 }
 
 #[test]
+fn a_follower_whose_news_of_its_start_is_lost_still_joins() {
+    play(
+        |plan| plan.topics[0].retention_bytes = Some(0),
+        async |cluster, producer| {
+            cluster.take_down(THREE).await;
+            producer.write(30).await;
+            let is_empty = || cluster.ends(ONE).is_some_and(|it| it.start == it.assigned);
+            cluster.until("retention has run", is_empty).await;
+
+            cluster.network.drops_cleaning.set(true);
+            cluster.start(THREE);
+            cluster.sleep(ms(3000)).await;
+            assert_eq!(cluster.committed(0).isr, [ONE, TWO]);
+            cluster.network.drops_cleaning.set(false);
+            cluster.until_isr(&[ONE, TWO, THREE]).await;
+        },
+    );
+}
+
+#[test]
 fn a_follower_behind_the_log_start_begins_again_there_and_knows_the_producers() {
     play(
         |plan| plan.topics[0].retention_bytes = Some(0),

@@ -111,7 +111,9 @@ fn process_orders([brokers, orders, ledger, id]: [&str; 4], hangs: &AtomicBool) 
                 let leg = format!("{order} {account} {amount} {attempt}");
                 send(&writer, ledger, account, &leg)?;
             }
-            writer.send_offsets_to_transaction(&offsets, &member, PATIENCE)?;
+            // librdkafka waits for the group coordinator that it has cached, and looks for another
+            // only when some connection comes or goes. A new producer has none cached.
+            writer.send_offsets_to_transaction(&offsets, &member, Duration::from_secs(3))?;
             // A flush would look only ten times a second.
             wait_until("the legs to be written", || writer.in_flight_count() == 0);
             Ok(())
