@@ -211,13 +211,14 @@ impl Cluster {
         self.count("records forfeited", verdict.forfeited);
     }
 
-    /// A replica's log start, and its bytes from there on as its disk has them.
+    /// Where a replica's first segment begins, which on a follower may be before its log start, and
+    /// its bytes from there on as its disk has them.
     fn stored(&self, topic: usize, node: NodeId) -> (i64, Vec<u8>) {
         let log = self
             .replica(topic, node)
             .and_then(|replica| replica.open_log());
         let (start, drive) = (
-            log.expect("it is open").ends().start.0,
+            log.expect("it is open").ends().stored.0,
             &self.node(node).drive,
         );
         let segments = self
