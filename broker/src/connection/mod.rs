@@ -72,6 +72,8 @@ pub(crate) struct Connection {
     held_back: Cell<bool>,
     /// Time spent computing since the connection last let other tasks and I/O run.
     worked: Cell<Duration>,
+    /// Stored bytes sent since the sender last did so.
+    unbroken_bytes: Cell<u64>,
 }
 
 impl Connection {
@@ -93,6 +95,7 @@ impl Connection {
             receive_deadline: Cell::default(),
             held_back: Cell::default(),
             worked: Cell::default(),
+            unbroken_bytes: Cell::default(),
         }
     }
 

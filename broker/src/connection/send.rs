@@ -15,8 +15,9 @@ use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg, sockopt};
 
 use super::{Closing, Connection, Part, Reply};
 
-/// How much is probed and sent before other tasks get a turn.
-const STRETCH_BYTES: u64 = 1 << 20;
+/// How much is probed and sent before other tasks get a turn. A produce needs several turns, so
+/// this sets what a consumer with a backlog adds to its latency.
+const STRETCH_BYTES: u64 = 256 << 10;
 /// The kernel reads ahead and evicts in runs of pages, so a sample this far apart finds the gaps.
 const PROBE_STRIDE_BYTES: usize = 64 << 10;
 /// The most that the kernel takes in one call.
@@ -120,10 +121,15 @@ impl Connection {
                     .await
                     .map_err(Closing::Segment)?;
             }
-            let started = std::time::Instant::now();
             match rustix::fs::sendfile(&self.socket, &slice.file, Some(&mut position), length) {
                 Ok(0) => return Err(Closing::Segment(io::ErrorKind::UnexpectedEof.into())),
-                Ok(sent) if sent == length => self.rest_after(started.elapsed()).await,
+                Ok(sent) if sent == length => {
+                    self.unbroken_bytes.update(|bytes| bytes + sent as u64);
+                    if self.unbroken_bytes.get() >= STRETCH_BYTES {
+                        // The cheapest way to have the runtime see to its I/O.
+                        self.writable().await;
+                    }
+                }
                 Ok(_) | Err(Errno::AGAIN | Errno::INTR) => self.writable().await,
                 Err(Errno::PIPE | Errno::CONNRESET | Errno::TIMEDOUT) => return Err(Closing::Gone),
                 Err(other) => return Err(Closing::Segment(other.into())),
@@ -135,6 +141,7 @@ impl Connection {
     /// Waits for room in the socket. An error shows in the send that follows.
     async fn writable(self: &Rc<Self>) {
         self.active_at.set(std::time::Instant::now());
+        self.unbroken_bytes.set(0);
         self.replies.stall();
         let is_counted = self.sending_bytes.get() > UNCOUNTED_BYTES;
         if is_counted {
