@@ -79,14 +79,18 @@ fn large_appends_skip_it_and_small_ones_after_them_wait_for_their_sync() {
         rig.fill(&log, 10, 8000);
         assert_eq!(rig.store.counters().journal_writes, before.journal_writes);
 
-        (0..10).for_each(|_| _ = log.put(sized(8000)));
-        rig.until(|| log.ends().written == log.ends().assigned);
-        log.put(sized(200));
+        // One commit is under way while a large write and then a small one complete.
+        rig.drive
+            .configure(|disk| disk.sync_delay = ms(50)..=ms(50));
+        for (batches, size) in [(1, 200), (10, 8000), (1, 200)] {
+            (0..batches).for_each(|_| _ = log.put(sized(size)));
+            rig.until(|| log.ends().written == log.ends().assigned);
+        }
         rig.hold(&log);
         rig.fill(&log, 1, 200);
         assert!(rig.store.counters().journal_writes > before.journal_writes);
         let rig = rig.cut_power();
-        assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(23));
+        assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(24));
     });
 }
 
@@ -287,10 +291,10 @@ fn a_file_that_outlives_its_replay_never_overwrites_what_follows_a_cut() {
     let rig = rig.restart();
     let log = reopen(&rig, NAME).unwrap();
     assert_eq!(log.ends().assigned, Offset(0));
-    rig.drive.configure(|disk| disk.short_chance = 0.0);
+    // The checkpoint that follows a recovery must not cover the new records.
+    rig.sleep(ms(100));
     rig.fill(&log, 20, 8000);
     let expected = rig.read_log(&log);
-    rig.sleep(ms(1));
     rig.drive.kill();
     rig.drive.overwrite(&path, journal);
     let rig = rig.restart();
