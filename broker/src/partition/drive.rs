@@ -181,7 +181,7 @@ impl<D: Disk + Clock> Partition<D> {
             throttles
                 .pace(self.site.store.disk(), stream, slice.length)
                 .await;
-            self.site.pace(slice.length).await;
+            self.site.pace().await;
         }
         // The follower's log may end among batches that compaction has since replaced with one.
         let gap = match &slice {
@@ -204,6 +204,9 @@ impl<D: Disk + Clock> Partition<D> {
             .found(&read, slice.as_ref().map(extent), log, self.site.now())
             .zip(slice)
         {
+            if read.lane == Lane::CatchUp {
+                self.site.charge(slice.length);
+            }
             self.send(
                 (to, read.lane),
                 (epoch, read.stream),

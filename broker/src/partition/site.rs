@@ -88,15 +88,22 @@ impl<D: Disk + Clock> Site<D> {
         self.store.disk().now()
     }
 
-    /// Waits until the throttle lets this many catch-up bytes go.
-    pub(super) async fn pace(&self, bytes: u32) {
-        let Some(rate) = self.catch_up_rate else {
-            return;
-        };
-        let now = self.now();
-        let turn = self.paced_until.get().max(now);
-        self.paced_until
-            .set(turn + Duration::from_secs(bytes.into()).div_f64(rate as f64));
-        self.store.disk().sleep(turn - now).await;
+    /// Waits until the throttle lets more catch-up bytes go.
+    pub(super) async fn pace(&self) {
+        while let Some(wait) = self.paced_until.get().checked_sub(self.now())
+            && !wait.is_zero()
+        {
+            self.store.disk().sleep(wait).await;
+        }
+    }
+
+    /// Charges the throttle with bytes that have gone. Were it charged with reads, streams that
+    /// restart while they wait could run up a debt faster than it is paid.
+    pub(super) fn charge(&self, bytes: u32) {
+        if let Some(rate) = self.catch_up_rate {
+            let takes = Duration::from_secs(bytes.into()).div_f64(rate as f64);
+            self.paced_until
+                .update(|until| until.max(self.now()) + takes);
+        }
     }
 }

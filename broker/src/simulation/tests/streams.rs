@@ -135,6 +135,25 @@ fn an_offline_replica_keeps_no_credit_from_other_partitions() {
 }
 
 #[test]
+fn a_throttled_stream_that_keeps_restarting_runs_up_no_debt() {
+    let plan = |plan: &mut Plan| {
+        plan.config.replica_catch_up_rate = Some(2000);
+        (plan.push_bytes, plan.window_bytes) = (1 << 20, 1 << 20);
+    };
+    play(plan, async |cluster, producer| {
+        cluster.take_down(THREE).await;
+        producer.write(40).await;
+        cluster.start(THREE);
+        for _ in 0..200 {
+            cluster.on_node(ONE, |_, partitions| partitions.link_broke(THREE));
+            cluster.sleep(ms(20)).await;
+        }
+        cluster.sleep(ms(15_000)).await;
+        assert_eq!(cluster.committed(0).isr, [ONE, TWO, THREE]);
+    });
+}
+
+#[test]
 fn a_follower_whose_news_of_its_start_is_lost_still_joins() {
     play(
         |plan| plan.topics[0].retention_bytes = Some(0),
