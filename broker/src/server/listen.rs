@@ -1,13 +1,17 @@
 //! Binds a listener, and works out the address that clients are told.
 
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
-use std::{fmt, io};
+use std::time::Duration;
+use std::{fmt, io, thread};
 
 use socket2::{Domain, Socket, Type};
 
 use super::Cause;
 use crate::config::{Config, Listener};
 use crate::metadata::Endpoint;
+
+const BIND_ATTEMPTS: usize = 100;
+const BIND_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Bound {
     socket: Socket,
@@ -24,7 +28,7 @@ impl Bound {
             listener: format!("{name}://{host}:{port}"),
             source,
         };
-        let socket = bind(host, *port, config).map_err(failed)?;
+        let socket = once_free(|| bind(host, *port, config)).map_err(failed)?;
         let address = socket
             .local_addr()
             .map_err(failed)?
@@ -81,6 +85,18 @@ impl fmt::Display for Bound {
     }
 }
 
+/// The kernel takes a killed broker's ring down in the background, and until then the ring keeps the
+/// listener open. So a port that is in use just after a kill is about to be free.
+fn once_free<T>(mut bind: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..BIND_ATTEMPTS {
+        match bind() {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => thread::sleep(BIND_PAUSE),
+            outcome => return outcome,
+        }
+    }
+    bind()
+}
+
 fn bind(host: &str, port: u16, config: &Config) -> io::Result<Socket> {
     let address: SocketAddr = if host.is_empty() {
         let has_ipv6 = Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
@@ -114,4 +130,22 @@ fn bind(host: &str, port: u16, config: &Config) -> io::Result<Socket> {
     socket.bind(&address.into())?;
     socket.listen(config.socket_listen_backlog)?;
     Ok(socket)
+}
+
+#[cfg(test)]
+mod tests {
+    use io::ErrorKind::{AddrInUse, PermissionDenied};
+
+    use super::*;
+
+    #[test]
+    fn only_a_port_in_use_is_tried_again() {
+        let bind = |errors: &[io::ErrorKind]| {
+            let mut errors = errors.iter();
+            let bound = once_free(|| errors.next().map_or(Ok(()), |kind| Err((*kind).into())));
+            bound.map_err(|error| error.kind())
+        };
+        assert_eq!(bind(&[AddrInUse, AddrInUse]), Ok(()));
+        assert_eq!(bind(&[PermissionDenied]), Err(PermissionDenied));
+    }
 }
