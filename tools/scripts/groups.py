@@ -40,13 +40,13 @@ SETTINGS = [
     "group.initial.rebalance.delay.ms=0",
     f"group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}",
     f"group.consumer.min.heartbeat.interval.ms={HEARTBEAT_MS}",
+    "group.consumer.assignment.interval.ms=0",
 ]
-KAFKA_SETTINGS = [*SETTINGS, "group.consumer.assignment.interval.ms=0"]
 # The title, program and settings of each broker.
 BROKERS = {
     "penstock": ("Penstock", "penstock", SETTINGS),
-    "kafka-sync": ("Kafka, syncing", "kafka", [*KAFKA_SETTINGS, "log.flush.interval.messages=1"]),
-    "kafka": ("Kafka, not syncing", "kafka", KAFKA_SETTINGS),
+    "kafka-sync": ("Kafka, syncing", "kafka", [*SETTINGS, "log.flush.interval.messages=1"]),
+    "kafka": ("Kafka, not syncing", "kafka", SETTINGS),
 }
 FIGURES = ["ms to settle", "commits a second", "commits per broker CPU-second", "generator CPU, %"]
 
