@@ -23,7 +23,7 @@ use crate::coordinator::{Coordinators, Courier, Note};
 use crate::failure::Failure;
 use crate::mailbox::{Mailboxes, Post, ShardId};
 use crate::metadata::{Command, Image, NodeId, Outcome};
-use crate::partition::Partitions;
+use crate::partition::{Homes, Partitions};
 use crate::peer::Links;
 use crate::view::View;
 
@@ -38,6 +38,7 @@ pub(crate) struct Node {
     /// This incarnation's broker epoch.
     pub epoch: i64,
     pub config: Config,
+    pub homes: Arc<Homes>,
     pub controller: ControllerHandle,
     pub connections: AtomicUsize,
     pub fetch_session_slots: AtomicUsize,
@@ -51,7 +52,13 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn new(config: Config, epoch: i64, controller: ControllerHandle, shards: usize) -> Node {
+    pub fn new(
+        config: Config,
+        homes: Homes,
+        epoch: i64,
+        controller: ControllerHandle,
+        shards: usize,
+    ) -> Node {
         let (id, pulses) = (
             NodeId(config.node_id),
             (0..shards).map(|_| AtomicU64::new(0)).collect(),
@@ -61,6 +68,7 @@ impl Node {
             id,
             epoch,
             config,
+            homes: Arc::new(homes),
             controller,
             connections,
             fetch_session_slots,
@@ -205,7 +213,7 @@ impl Context {
     }
 
     pub fn unix_ms(&self) -> i64 {
-        self.partitions.site.store.disk().unix_ms()
+        self.partitions.site.disk().unix_ms()
     }
 
     pub fn next_wait_id(&self) -> WaitId {

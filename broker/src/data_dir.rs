@@ -1,8 +1,9 @@
-//! The data folder: whose it is, and that only one process uses it.
+//! The first data folder: whose it is, and that only one process uses it.
 //!
 //! ```text
 //! identity.json    {"version":1,"node_id":1,"directory_id":"<uuid>","cluster_id":"<base64>"}
 //! clean-stop.json  {"version":1,"broker_epoch":7}, once the broker has stopped cleanly
+//! folders/         a file for each of the node's [further] data folders
 //! journal/         appends that may be durable nowhere else yet
 //! quorum/          the metadata log and snapshot
 //! <topic>-<n>/     a partition
@@ -15,6 +16,7 @@
 //! The lock is an `flock` on the folder itself, so opening a folder that is set up needs no free
 //! space, and refusing one leaves nothing behind.
 
+mod further;
 #[cfg(test)]
 mod tests;
 
@@ -26,9 +28,10 @@ use std::{
 };
 
 use rustix::fs::Access;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
+pub(crate) use self::further::Folders;
 use crate::metadata::{NodeId, check_topic_name};
 
 const FORMAT_VERSION: u32 = 1;
@@ -65,8 +68,8 @@ enum Problem {
     Kafka(&'static str),
     #[error("it has format version {0}, and this Penstock reads only version {FORMAT_VERSION}")]
     Version(u32),
-    #[error("{IDENTITY} is damaged: {0}")]
-    Damaged(#[from] serde_json::Error),
+    #[error("{} is damaged: {}", .0.display(), .1)]
+    Damaged(PathBuf, serde_json::Error),
     #[error("it belongs to node {owner}, but node.id is {node}")]
     OtherNode { owner: NodeId, node: NodeId },
     #[error("it holds {found}, but {missing} is missing; restore that, or use an empty folder")]
@@ -74,6 +77,23 @@ enum Problem {
         found: String,
         missing: &'static str,
     },
+    #[error("the folder that holds a node's metadata must come first in log.dirs")]
+    OutOfOrder,
+    #[error("it is, holds or is a copy of {}, which log.dirs also lists", .0.display())]
+    Overlaps(PathBuf),
+    #[error("it was set up beside another first folder; empty it, or take it out of log.dirs")]
+    Foreign,
+    #[error("it was given up, so its {0} is out of date; empty it, or take it out of log.dirs")]
+    GivenUp(String),
+}
+
+impl Problem {
+    fn at(self, path: &Path) -> DataDirError {
+        DataDirError {
+            path: path.to_owned(),
+            problem: self,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +102,9 @@ struct Identity {
     node_id: NodeId,
     directory_id: Uuid,
     cluster_id: Option<String>,
+    /// In a further folder, the directory id of the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    first: Option<Uuid>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,10 +126,7 @@ pub(crate) struct DataDir {
 impl DataDir {
     /// Creates the folder for `node_id`, or checks that it is that node's.
     pub(crate) fn open(path: &Path, node_id: NodeId) -> Result<DataDir, DataDirError> {
-        Self::claim(path, node_id).map_err(|problem| DataDirError {
-            path: path.to_owned(),
-            problem,
-        })
+        Self::claim(path, node_id).map_err(|problem| problem.at(path))
     }
 
     /// Whether a node has ever used the folder at `path`.
@@ -116,29 +136,15 @@ impl DataDir {
 
     fn claim(path: &Path, node_id: NodeId) -> Result<DataDir, Problem> {
         create_folder(&std::path::absolute(path)?)?;
-        if !path.is_dir() {
-            return Err(Problem::NotAFolder);
-        }
-        let lock = Lock::take(path)?;
-        if let Some(name) = KAFKA_FILES.iter().find(|name| path.join(name).exists()) {
-            return Err(Problem::Kafka(name));
-        }
-        let identity = Identity::read(path)?;
-        if let Some(owner) = identity.as_ref().map(|identity| identity.node_id)
-            && owner != node_id
-        {
-            return Err(Problem::OtherNode {
-                owner,
-                node: node_id,
-            });
+        let (lock, identity) = inspect(path, node_id)?;
+        if identity.as_ref().is_some_and(|it| it.first.is_some()) {
+            return Err(Problem::OutOfOrder);
         }
         check_complete(path, identity.as_ref())?;
-        rustix::fs::access(path, Access::WRITE_OK | Access::EXEC_OK)
-            .map_err(|errno| Problem::Unwritable(errno.into()))?;
 
         let identity = match identity {
             Some(identity) => identity,
-            None => Identity::write(path, node_id, Uuid::new_v4(), None)?,
+            None => Identity::new(node_id, None).write(path)?,
         };
         create_folder(&path.join(QUORUM))?;
         // A process that was killed may have left names that are visible but not yet durable.
@@ -193,65 +199,83 @@ impl DataDir {
             version: FORMAT_VERSION,
             broker_epoch,
         };
-        let text = serde_json::to_string(&stop)? + "\n";
-        let fill = |mut file: &File| file.write_all(text.as_bytes());
-        replace_file(&self.path.join(CLEAN_STOP), fill).map(drop)
+        write_json(&self.path.join(CLEAN_STOP), &stop)
     }
 
     /// Ties a folder that has no cluster yet to the one its metadata log has committed.
     pub(crate) fn join_cluster(&self, cluster_id: &str) -> Result<(), DataDirError> {
         let first = self.cluster_id.set(cluster_id.to_owned());
         assert!(first.is_ok(), "a data folder joins one cluster, once");
-        match Identity::write(
-            &self.path,
-            self.node_id,
-            self.directory_id,
-            self.cluster_id(),
-        ) {
-            Ok(_) => Ok(()),
-            Err(problem) => Err(DataDirError {
-                path: self.path.clone(),
-                problem,
-            }),
-        }
+        let identity = Identity {
+            directory_id: self.directory_id,
+            cluster_id: Some(cluster_id.to_owned()),
+            ..Identity::new(self.node_id, None)
+        };
+        let written = identity.write(&self.path).map(drop);
+        written.map_err(|problem| problem.at(&self.path))
     }
 }
 
 impl Identity {
-    fn read(folder: &Path) -> Result<Option<Identity>, Problem> {
-        #[derive(Deserialize)]
-        struct AnyFormat {
-            version: u32,
-        }
-        let bytes = match fs::read(folder.join(IDENTITY)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read?,
-        };
-        match serde_json::from_slice::<AnyFormat>(&bytes)?.version {
-            FORMAT_VERSION => Ok(Some(serde_json::from_slice(&bytes)?)),
-            other => Err(Problem::Version(other)),
+    fn new(node_id: NodeId, first: Option<Uuid>) -> Identity {
+        Identity {
+            version: FORMAT_VERSION,
+            node_id,
+            directory_id: Uuid::new_v4(),
+            cluster_id: None,
+            first,
         }
     }
 
-    fn write(
-        folder: &Path,
-        node_id: NodeId,
-        directory_id: Uuid,
-        cluster_id: Option<&str>,
-    ) -> Result<Identity, Problem> {
-        let identity = Identity {
-            version: FORMAT_VERSION,
-            node_id,
-            directory_id,
-            cluster_id: cluster_id.map(str::to_owned),
-        };
-        let text = serde_json::to_string_pretty(&identity)? + "\n";
-        replace_file(&folder.join(IDENTITY), |mut file| {
-            file.write_all(text.as_bytes())
-        })
-        .map_err(Problem::Unwritable)?;
-        Ok(identity)
+    fn write(self, folder: &Path) -> Result<Identity, Problem> {
+        write_json(&folder.join(IDENTITY), &self).map_err(Problem::Unwritable)?;
+        Ok(self)
     }
+}
+
+/// Locks an existing folder, and checks that it is writable, and new or `node`'s.
+fn inspect(path: &Path, node: NodeId) -> Result<(Lock, Option<Identity>), Problem> {
+    if !fs::metadata(path)?.is_dir() {
+        return Err(Problem::NotAFolder);
+    }
+    let lock = Lock::take(path)?;
+    if let Some(name) = KAFKA_FILES.iter().find(|name| path.join(name).exists()) {
+        return Err(Problem::Kafka(name));
+    }
+    let identity: Option<Identity> = read_json(&path.join(IDENTITY))?;
+    if let Some(owner) = identity.as_ref().map(|identity| identity.node_id)
+        && owner != node
+    {
+        return Err(Problem::OtherNode { owner, node });
+    }
+    rustix::fs::access(path, Access::WRITE_OK | Access::EXEC_OK)
+        .map_err(|errno| Problem::Unwritable(errno.into()))?;
+    // A failing disk may still give its first blocks, or only what is cached.
+    subfolders(path)?;
+    sync_folder(path)?;
+    Ok((lock, identity))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Problem> {
+    #[derive(Deserialize)]
+    struct AnyFormat {
+        version: u32,
+    }
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        read => read?,
+    };
+    let damaged = |error| Problem::Damaged(path.to_owned(), error);
+    let any: AnyFormat = serde_json::from_slice(&bytes).map_err(damaged)?;
+    match any.version {
+        FORMAT_VERSION => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
+        other => Err(Problem::Version(other)),
+    }
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let text = serde_json::to_string_pretty(value)? + "\n";
+    replace_file(path, |mut file| file.write_all(text.as_bytes())).map(drop)
 }
 
 #[derive(Debug)]
@@ -296,18 +320,23 @@ fn check_complete(folder: &Path, identity: Option<&Identity>) -> Result<(), Prob
 }
 
 fn find_partition(folder: &Path) -> io::Result<Option<String>> {
+    let is_partition = |name: &String| {
+        name.rsplit_once('-').is_some_and(|(topic, number)| {
+            check_topic_name(topic).is_ok() && number.parse::<u32>().is_ok()
+        })
+    };
+    Ok(subfolders(folder)?.into_iter().find(is_partition))
+}
+
+pub(crate) fn subfolders(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        if let Ok(name) = entry.file_name().into_string()
-            && let Some((topic, number)) = name.rsplit_once('-')
-            && check_topic_name(topic).is_ok()
-            && number.parse::<u32>().is_ok()
-            && entry.path().is_dir()
-        {
-            return Ok(Some(name));
+        if entry.file_type()?.is_dir() {
+            names.extend(entry.file_name().into_string());
         }
     }
-    Ok(None)
+    Ok(names)
 }
 
 /// Creates a folder and its missing parents, each durably.

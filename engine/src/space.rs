@@ -59,7 +59,8 @@ impl Space {
                 "can't measure the free space of {}: {error}",
                 root.display()
             );
-            0
+            // Refusing appends would keep a log on a dead disk from failing, and so from moving.
+            u64::MAX
         });
         let taken = unwritten + self.spent.get() - spent_before;
         let grant = |reserve| {

@@ -218,9 +218,9 @@ settings! {
         "The most incremental fetch sessions.";
 
     LOG_DIRS("log.dirs", Paths).or(&[name("log.dir", 1)]).default("./penstock-data"):
-        "The data folder. Of several, only the first is used.";
+        "The data folders. The first also holds the metadata.";
     RESERVED_BYTES("log.dir.reserved.bytes", Long(0)).default("134217728"):
-        "Produce is refused while the data folder's disk has less than this free.";
+        "Produce is refused while the partition's disk has less than this free.";
     OPEN_SEGMENTS("log.max.open.segments", int(1)).default("1024"):
         "Idle segment files that the whole broker keeps open.";
     INDEX_CACHE("log.index.cache.bytes", Long(0)).default("67108864"):

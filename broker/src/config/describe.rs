@@ -38,9 +38,7 @@ impl Config {
         let layers = Layers::new(&self.values);
         let mut rows = Vec::new();
         for &setting in catalog::ALL {
-            let value = if setting.broker == catalog::LOG_DIRS.broker {
-                Some(self.log_dir.display().to_string())
-            } else if setting.topic.is_some() {
+            let value = if setting.topic.is_some() {
                 layers.value(setting)
             } else {
                 Some(self.values.text(setting)).filter(|text| !text.is_empty())

@@ -51,7 +51,7 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     (
         "cordoned.log.dirs",
         "",
-        "the one data folder takes every new partition",
+        "every data folder takes new partitions",
     ),
 ];
 
@@ -174,7 +174,7 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
 pub(super) fn no_effect(key: &str) -> String {
     let note = match key {
         "zookeeper.connect" => ": controller.quorum.voters says where the quorum is",
-        "metadata.log.dir" => ": metadata is kept in the data folder",
+        "metadata.log.dir" => ": metadata is kept in the first of log.dirs",
         _ => "",
     };
     format!("{key} has no effect in Penstock{note}")

@@ -58,7 +58,8 @@ pub(crate) enum IoBackend {
 pub struct Config {
     pub(crate) node_id: i32,
     pub(crate) rack: Option<String>,
-    pub(crate) log_dir: PathBuf,
+    /// Never empty. The first holds the metadata.
+    pub(crate) log_dirs: Vec<PathBuf>,
     pub(crate) is_broker: bool,
     /// Whether this node is the only voter and has no controller listener, so no peer can join.
     pub(crate) is_lone: bool,
@@ -173,7 +174,7 @@ impl Config {
         Config {
             node_id: values.number(NODE_ID) as i32,
             rack: values.given(RACK),
-            log_dir: values.list(LOG_DIRS).swap_remove(0).into(),
+            log_dirs: values.list(LOG_DIRS).iter().map(PathBuf::from).collect(),
             is_broker: quorum::has_role(&values, "broker"),
             is_lone: quorum.is_lone(),
             quorum,
@@ -299,13 +300,6 @@ fn surprises(values: &Values) -> Vec<String> {
         for (weaker, _) in values.given_names(setting).skip(1) {
             warnings.push(values.about(setting, format!("is used instead of {}", weaker.key)));
         }
-    }
-    if let [first, _, ..] = &values.list(LOG_DIRS)[..] {
-        let text = format!(
-            "lists several folders, but only {} is used",
-            error::quote(first)
-        );
-        warnings.push(values.about(LOG_DIRS, text));
     }
     let topic = Layers::new(values).resolve();
     if topic.is_lazy() {

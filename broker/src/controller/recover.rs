@@ -64,13 +64,13 @@ impl Recovery {
 
     fn read(config: &Config) -> Result<Recovery, ControllerError> {
         let no_metadata = || ControllerError::Mismatch {
-            folder: config.log_dir.clone(),
+            folder: config.log_dirs[0].clone(),
             reason: "it holds no metadata; recover on a voter that still has its disk".to_owned(),
         };
-        if !config.quorum.votes || !DataDir::exists(&config.log_dir) {
+        if !config.quorum.votes || !DataDir::exists(&config.log_dirs[0]) {
             return Err(no_metadata());
         }
-        let dir = DataDir::open(&config.log_dir, NodeId(config.node_id))?;
+        let dir = DataDir::open(&config.log_dirs[0], NodeId(config.node_id))?;
         let Stored {
             id,
             log,

@@ -127,7 +127,7 @@ impl<D: Disk + Clock> Calls<D> {
             question,
         };
         self.courier.send(leader, Note::Call(call));
-        match select(answered, pin!(self.site.store.disk().sleep(limit))).await {
+        match select(answered, pin!(self.site.disk().sleep(limit))).await {
             Either::Left((answer, _)) => answer.unwrap_or(Err(Failure::NotLeader.code())),
             Either::Right(_) => {
                 self.open.borrow_mut().remove(&from.serial);

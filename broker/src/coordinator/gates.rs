@@ -172,7 +172,7 @@ impl<D: Disk + Clock> Gates<D> {
     }
 
     fn with_gate<T>(&self, id: PartitionId, producer: i64, act: impl FnOnce(&mut Gate) -> T) -> T {
-        let (mut gates, now) = (self.gates.borrow_mut(), self.calls.site.store.disk().now());
+        let (mut gates, now) = (self.gates.borrow_mut(), self.calls.site.disk().now());
         if now > self.swept.get() + IDLE {
             self.swept.set(now);
             gates.retain(|_, gate| !gate.queue.is_empty() || now < gate.used + IDLE);

@@ -49,7 +49,7 @@ pub(super) async fn deliver<D: Disk + Clock>(
                 }
                 Err(_) => {}
             }
-            calls.site.store.disk().sleep(pause).await;
+            calls.site.disk().sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     };

@@ -258,7 +258,7 @@ impl<D: Disk + Clock> Coordinators<D> {
             });
             return self.groups.submit(id, asked, respond);
         }
-        let now_ms = site.store.disk().unix_ms();
+        let now_ms = site.disk().unix_ms();
         let batch = Batch::from_marker(producer.id, producer.epoch, marker, now_ms);
         let timeout = self.settings.write_timeout();
         let acknowledge: Acknowledge =

@@ -115,7 +115,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
 
     /// Loads and serves, again after each failed write, until the seat is ended.
     pub async fn run(self: Rc<Self>, settings: M::Settings, seed: u64, index: i32) {
-        let (disk, write_timeout) = (self.site.store.disk(), M::write_timeout(&settings));
+        let (disk, write_timeout) = (self.site.disk(), M::write_timeout(&settings));
         for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
             // No two loads may hand out the same member ids.
             let seed = FxBuildHasher.hash_one((seed, index, self.epoch, attempt));
@@ -159,7 +159,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
             }
             Some(loaded) => Ok(loaded),
             // Clients retry the one error here, and look for their coordinator after the other.
-            None if self.site.store.disk().now() < self.load_deadline.get() => {
+            None if self.site.disk().now() < self.load_deadline.get() => {
                 Err(Failure::CoordinatorLoading)
             }
             None => Err(Failure::NoCoordinator),
@@ -198,7 +198,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
         self.turn(&mut loaded, M::start);
         self.loaded.replace(Some(loaded));
 
-        let (clock, mut alarm) = (self.site.store.disk(), Alarm::default());
+        let (clock, mut alarm) = (self.site.disk(), Alarm::default());
         poll_fn(|task| {
             self.bell.listen(task);
             while let Some(loaded) = self
@@ -243,7 +243,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
     }
 
     fn turn(self: &Rc<Self>, loaded: &mut Loaded<M>, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
-        let (clock, image) = (self.site.store.disk(), self.site.image());
+        let (clock, image) = (self.site.disk(), self.site.image());
         let mut turn = Turn::new(clock.now(), clock.unix_ms(), &image);
         act(&mut loaded.coordinator, &mut turn);
         // A turn's own records are its proof.

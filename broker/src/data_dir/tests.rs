@@ -146,3 +146,62 @@ fn a_clean_stop_is_remembered_unless_its_mark_cannot_be_read() {
         assert_eq!(open().clean_epoch(), None);
     }
 }
+
+fn open_all(root: &TempDir, names: &[&str]) -> Result<Folders, DataDirError> {
+    let paths = Vec::from_iter(names.iter().map(|name| root.path().join(name)));
+    Folders::open(&paths, NODE)
+}
+
+#[track_caller]
+fn assert_list_refused(root: &TempDir, names: &[&str], reason: &str) {
+    let before = contents(root.path());
+    let message = open_all(root, names).unwrap_err().to_string();
+    assert!(message.contains(reason), "{message}");
+    assert_eq!(contents(root.path()), before);
+}
+
+#[test]
+fn a_further_folder_is_missing_until_it_returns_or_is_given_up() {
+    let root = tempdir().unwrap();
+    let at = |name| root.path().join(name);
+    drop(open_all(&root, &["a", "b"]).unwrap());
+    fs::create_dir(at("b/orders-0")).unwrap();
+    assert_eq!(open_all(&root, &["a"]).unwrap().missing, [at("b")]);
+
+    fs::rename(at("b"), at("c")).unwrap();
+    assert_eq!(open_all(&root, &["a", "b"]).unwrap().missing, [at("b")]);
+    fs::create_dir(at("b")).unwrap();
+    assert_eq!(open_all(&root, &["a", "b"]).unwrap().present, [at("a")]);
+    assert!(contents(&at("b")).is_empty());
+    assert!(open_all(&root, &["a", "c"]).unwrap().missing.is_empty());
+
+    fs::remove_dir_all(at("a/folders")).unwrap();
+    assert_list_refused(&root, &["a", "c"], "given up, so its orders-0");
+    let replaced = open_all(&root, &["a", "b"]).unwrap();
+    assert_eq!(replaced.present, [at("a"), at("b")]);
+}
+
+#[test]
+fn a_list_that_is_out_of_order_overlaps_or_mixes_nodes_is_refused() {
+    let root = tempdir().unwrap();
+    let at = |name| root.path().join(name);
+    drop(open_all(&root, &["a", "b"]).unwrap());
+    drop(open_all(&root, &["x", "y"]).unwrap());
+    std::os::unix::fs::symlink(at("b"), at("link")).unwrap();
+    fs::create_dir(at("copy")).unwrap();
+    fs::copy(at("b").join(IDENTITY), at("copy").join(IDENTITY)).unwrap();
+    fs::write(at("file"), "").unwrap();
+    for (names, reason) in [
+        (&["b", "a"][..], "must come first"),
+        (&["b"], "must come first"),
+        (&["new", "a"], "must come first"),
+        (&["a", "a"], "also lists"),
+        (&["a", "a/disk-1"], "also lists"),
+        (&["a", "b", "link"], "also lists"),
+        (&["a", "b", "copy"], "also lists"),
+        (&["a", "b", "y"], "another first folder"),
+        (&["a", "b", "file"], "not a folder"),
+    ] {
+        assert_list_refused(&root, names, reason);
+    }
+}

@@ -45,7 +45,7 @@ impl<D: Disk + Clock> Partition<D> {
         patience: Duration,
     ) -> Result<Offset, Failure> {
         let bell = Rc::new(Bell::default());
-        let mut timer = pin!(self.site.store.disk().sleep(patience));
+        let mut timer = pin!(self.site.disk().sleep(patience));
         loop {
             let led = self.log(deletion.epoch.0).await;
             led.map_err(|_| Failure::NotLeader)?;
@@ -68,6 +68,7 @@ impl<D: Disk + Clock> State<D> {
             return;
         };
         log.note_compacted_everywhere(leader.compacted_everywhere(&own));
+        self.keeps_deletions = leader.is_being_copied(&own).then(|| log.keep_deletions());
         let low_watermark = leader.low_watermark(&own);
         if std::mem::replace(&mut self.low_watermark, low_watermark) < low_watermark {
             self.ring_watchers();

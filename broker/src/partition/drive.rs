@@ -40,7 +40,7 @@ impl<D: Disk + Clock> Partition<D> {
             loop {
                 let deadline = earlier(self.step(log, &mut errands), self.vouch(log));
                 let has_news = errands.poll_next_unpin(task) == Poll::Ready(Some(()));
-                if !has_news && !alarm.has_rung(deadline, self.site.store.disk(), task) {
+                if !has_news && !alarm.has_rung(deadline, self.site.disk(), task) {
                     return Poll::Pending;
                 }
             }
@@ -178,9 +178,7 @@ impl<D: Disk + Clock> Partition<D> {
             .ok()
             .flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
-            throttles
-                .pace(self.site.store.disk(), stream, slice.length)
-                .await;
+            throttles.pace(self.site.disk(), stream, slice.length).await;
             self.site.pace().await;
         }
         // The follower's log may end among batches that compaction has since replaced with one.

@@ -7,6 +7,7 @@
 //! | Damage | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
 //! | Damage in a journal | offline until the file is taken away | withdraws, then the same |
 //! | Its folder is gone | starts empty | withdraws, and is rebuilt |
+//! | Its data folder may be a missing one | offline until a restart | withdraws, then the same |
 //!
 //! Withdrawing is committed in the quorum before the folder is touched, so a crash can't make a
 //! replica that has lost records look whole.
@@ -20,7 +21,8 @@ use std::time::Duration;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig};
 
-use super::{Fate, Partition, State, Status, folders};
+use super::folders::{self, Place};
+use super::{Fate, Partition, State, Status};
 use crate::bell::Alarm;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
@@ -50,8 +52,8 @@ impl<D: Disk + Clock> Partition<D> {
         let clean = self.serve_until_ended(existed).await;
         self.wait(|_| Progress::Continue(None)).await;
         self.set_status(Status::Offline(Failure::NotLeader));
-        if self.fate() == Fate::Delete {
-            folders::delete(&self.site, &self.name, self.id.topic).await;
+        if let (Fate::Delete, Ok(place)) = (self.fate(), self.place()) {
+            folders::delete(&self.site, place, self.id).await;
         }
         clean
     }
@@ -92,7 +94,7 @@ impl<D: Disk + Clock> Partition<D> {
                 tracing::error!("partition {} is offline: {cause}", self.name);
                 reported = Some(cause);
             }
-            self.go_offline();
+            self.go_offline(&error);
             if self.fate() != Fate::Serve {
                 return !was_online;
             }
@@ -103,7 +105,8 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Opens the log and runs it until it closes, or needs surgery and has had it.
     async fn serve(&self, expects_folder: &mut bool) -> Result<(), Error> {
-        let store = &self.site.store;
+        let place = self.place()?;
+        let store = &self.site.stores[place.home];
         // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
         if *expects_folder && store.topic_id(&self.name).await? != Some(self.id.topic) {
             self.withdraw(Trust::Suspect, false).await;
@@ -122,7 +125,7 @@ impl<D: Disk + Clock> Partition<D> {
         };
         let log = Rc::new(match open().await {
             Err(Error::OtherTopic { topic_id, .. }) => {
-                Box::pin(folders::clear_away(&self.site, &self.name, Some(topic_id))).await?;
+                Box::pin(folders::clear_away(&self.site, place, Some(topic_id))).await?;
                 open().await?
             }
             opened => opened?,
@@ -174,7 +177,7 @@ impl<D: Disk + Clock> Partition<D> {
         poll_fn(|task| {
             self.bell.listen(task);
             let outcome = work.as_mut().poll(task);
-            let disk = self.site.store.disk();
+            let disk = self.site.disk();
             while outcome.is_pending()
                 && alarm.has_rung(look(&mut self.state.borrow_mut()), disk, task)
             {}
@@ -183,8 +186,24 @@ impl<D: Disk + Clock> Partition<D> {
         .await
     }
 
-    fn go_offline(&self) {
+    fn place(&self) -> Result<Place<'_>, Error> {
+        let name = &self.name;
+        match &self.home {
+            Ok(home) => Ok(Place { home: *home, name }),
+            Err(cause) => Err(Error::Io {
+                action: "open",
+                path: name.into(),
+                source: std::io::Error::other(cause.clone()),
+            }),
+        }
+    }
+
+    fn go_offline(&self, error: &Error) {
         self.site.has_failed.set(true);
+        let is_local = matches!(error, Error::Damaged { .. } | Error::NewerFormat { .. });
+        if let Some(home) = self.home().filter(|_| !is_local && !error.is_shortage()) {
+            self.site.homes.note_failure(home);
+        }
         let failure = {
             let state = &mut *self.state.borrow_mut();
             state.follower.give_up(None);
@@ -217,11 +236,11 @@ impl<D: Disk + Clock> Partition<D> {
             Progress::Continue(earlier(reopen_at, self.report(state, None)))
         };
         self.wait(is_time).await;
-        if rebuilds && self.fate() == Fate::Serve {
+        if let (true, Fate::Serve, Ok(place)) = (rebuilds, self.fate(), self.place()) {
             self.state.borrow_mut().high_watermark = Default::default();
-            if let Err(error) = folders::keep_damaged(&self.site, &self.name).await {
+            if let Err(error) = folders::keep_damaged(&self.site, place).await {
                 tracing::error!("can't rebuild partition {}: {error}", self.name);
-                self.site.store.disk().sleep(REOPEN_AFTER).await;
+                self.site.disk().sleep(REOPEN_AFTER).await;
             }
         }
     }
@@ -253,7 +272,7 @@ impl<D: Disk + Clock> Partition<D> {
             while self.fate() == Fate::Serve
                 && let Progress::Continue(deadline) = look(&mut self.state.borrow_mut())
             {
-                if !alarm.has_rung(deadline, self.site.store.disk(), task) {
+                if !alarm.has_rung(deadline, self.site.disk(), task) {
                     return Poll::Pending;
                 }
             }

@@ -9,6 +9,7 @@
 mod cleanup;
 mod drive;
 mod folders;
+mod homes;
 mod life;
 mod site;
 mod state;
@@ -28,6 +29,7 @@ use penstock_engine::format::Batch;
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
 pub(crate) use self::cleanup::Deletion;
+pub(crate) use self::homes::Homes;
 pub(crate) use self::site::{Outside, Site};
 use self::state::{Backlog, Fate, MAX_BACKLOG_BYTES, State, Status};
 pub(crate) use self::table::Partitions;
@@ -35,7 +37,7 @@ pub(crate) use self::waiting::{Acknowledge, Stored};
 use crate::bell::Bell;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
-use crate::metadata::{self, PartitionId};
+use crate::metadata::{self, PartitionId, Trust};
 use crate::replication::{Envelope, Follower, Leader, Step};
 
 /// When a producer wants its answer.
@@ -51,6 +53,8 @@ pub(crate) struct Partition<D: Disk> {
     id: PartitionId,
     /// `<topic>-<number>`, which is also the name of the folder.
     name: String,
+    /// The data folder that it is in, or why that isn't known.
+    home: Result<usize, String>,
     site: Rc<Site<D>>,
     state: RefCell<State<D>>,
     /// Rings the partition's task.
@@ -62,7 +66,7 @@ pub(crate) struct Partition<D: Disk> {
 impl<D: Disk + Clock> Partition<D> {
     fn new(
         id: PartitionId,
-        name: String,
+        (home, name): (Result<usize, String>, String),
         site: Rc<Site<D>>,
         first: (metadata::Partition, Result<TopicConfig, String>),
     ) -> Partition<D> {
@@ -70,11 +74,17 @@ impl<D: Disk + Clock> Partition<D> {
         Partition {
             id,
             name,
+            home,
             site,
             state: RefCell::new(state),
             bell: Rc::default(),
             opened: Event::new(),
         }
+    }
+
+    /// Its data folder's place in [`Homes::present`].
+    pub fn home(&self) -> Option<usize> {
+        self.home.as_ref().ok().copied()
     }
 
     pub fn leader_epoch(&self) -> LeaderEpoch {
@@ -152,7 +162,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             select(
                 self.opened.listen(),
-                Box::pin(self.site.store.disk().sleep(patience)),
+                Box::pin(self.site.disk().sleep(patience)),
             )
             .await;
         }
@@ -218,11 +228,14 @@ impl<D: Disk + Clock> Partition<D> {
                 .actions
                 .extend(leader.receive(envelope, &*log, self.site.now()));
         } else if state.metadata.leader == Some(envelope.from) {
-            let message = (envelope.stream, envelope.message, records);
-            match state
-                .follower
-                .receive(message, &*log, state.metadata.partition_epoch)
+            // It may have led, and crashed before it had forgotten. It must not be emptied for that.
+            if state.follower.stream() == 0
+                && !state.metadata.has_withdrawn(self.site.node, Trust::Suspect)
             {
+                log.forget_beyond_end();
+            }
+            let message = (envelope.stream, envelope.message, records);
+            match state.follower.receive(message, &*log, &state.metadata) {
                 Step::Nothing => {}
                 Step::Append(batches) => {
                     if batches
@@ -333,6 +346,7 @@ impl<D: Disk + Clock> Partition<D> {
             .log()
             .filter(|_| is_current && state.metadata.leader == Some(site.node))
         {
+            log.forget_beyond_end();
             let leader = Leader::new(
                 site.node,
                 site.limits.clone(),

@@ -4,10 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use penstock_engine::Store;
 use penstock_engine::disk::{Clock, Disk};
 
+use super::Homes;
 use super::throttle::Throttles;
 use crate::config::Config;
 use crate::metadata::{Image, NodeId, PartitionChange};
@@ -23,7 +24,9 @@ pub(crate) trait Outside<F> {
 }
 
 pub(crate) struct Site<D: Disk> {
-    pub store: Store<D>,
+    /// One for each folder that `homes` has present.
+    pub stores: Vec<Store<D>>,
+    pub homes: Arc<Homes>,
     pub node: NodeId,
     pub broker_epoch: i64,
     pub limits: Limits,
@@ -44,7 +47,7 @@ pub(crate) struct Site<D: Disk> {
 
 impl<D: Disk + Clock> Site<D> {
     pub fn new(
-        store: Store<D>,
+        (stores, homes): (Vec<Store<D>>, Arc<Homes>),
         outside: Box<dyn Outside<D::File>>,
         (config, shards): (&Config, usize),
         broker_epoch: i64,
@@ -53,7 +56,8 @@ impl<D: Disk + Clock> Site<D> {
             .replica_catch_up_rate
             .map(|rate| (rate / shards as u64).max(1));
         Site {
-            store,
+            stores,
+            homes,
             node: NodeId(config.node_id),
             broker_epoch,
             limits: Limits {
@@ -75,6 +79,16 @@ impl<D: Disk + Clock> Site<D> {
         }
     }
 
+    /// For the time, and for reading files that are open.
+    pub fn disk(&self) -> &D {
+        self.stores[0].disk()
+    }
+
+    /// Runs the stores, for ever.
+    pub async fn run(&self) {
+        join_all(self.stores.iter().map(Store::run)).await;
+    }
+
     /// The metadata that the shard's partitions have.
     pub fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
@@ -85,7 +99,7 @@ impl<D: Disk + Clock> Site<D> {
     }
 
     pub(super) fn now(&self) -> Duration {
-        self.store.disk().now()
+        self.disk().now()
     }
 
     /// Waits until the throttle lets more catch-up bytes go.
@@ -93,7 +107,7 @@ impl<D: Disk + Clock> Site<D> {
         while let Some(wait) = self.paced_until.get().checked_sub(self.now())
             && !wait.is_zero()
         {
-            self.store.disk().sleep(wait).await;
+            self.disk().sleep(wait).await;
         }
     }
 

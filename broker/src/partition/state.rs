@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
-use penstock_engine::{Log, Offset};
+use penstock_engine::{KeepDeletions, Log, Offset};
 
 use super::waiting::Waiting;
 use super::{Acknowledge, Acks};
@@ -66,6 +66,8 @@ pub(super) struct State<D: Disk> {
     pub high_watermark: Offset,
     /// For a leader: every replica that could be elected starts here or later.
     pub low_watermark: Option<Offset>,
+    /// For a leader: a replica that has copied a record must still find its tombstone or marker.
+    pub keeps_deletions: Option<KeepDeletions>,
     pub awaiting_held: Waiting,
     pub awaiting_commit: Waiting,
     /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
@@ -91,6 +93,7 @@ impl<D: Disk> State<D> {
             actions: Vec::new(),
             high_watermark: Offset(0),
             low_watermark: None,
+            keeps_deletions: None,
             awaiting_held: Waiting::default(),
             awaiting_commit: Waiting::default(),
             watchers: Vec::new(),
@@ -126,7 +129,7 @@ impl<D: Disk> State<D> {
     }
 
     pub fn step_down(&mut self, failure: &Failure) {
-        (self.leader, self.low_watermark) = (None, None);
+        (self.leader, self.low_watermark, self.keeps_deletions) = (None, None, None);
         self.actions.clear();
         if let Status::Opening(backlog) = &mut self.status {
             backlog.bytes = 0;

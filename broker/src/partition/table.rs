@@ -51,6 +51,8 @@ impl<D: Disk + Clock> Partitions<D> {
         self.site.throttles.plan(view, self.site.node, here);
         let is_first = earlier.image.version == 0;
         for route in view.changed_since(earlier) {
+            let known = earlier.route_by_id(route.topic.id);
+            let known = known.map_or(0, |route| route.owners.len() as i32);
             let partitions = (0..).zip(&route.owners).zip(&route.topic.partitions);
             for ((index, _), metadata) in partitions.filter(|((_, owner), _)| **owner == Some(here))
             {
@@ -61,7 +63,7 @@ impl<D: Disk + Clock> Partitions<D> {
                 let mut owned = self.owned.borrow_mut();
                 owned
                     .entry(id)
-                    .or_insert_with(|| self.start(id, route, is_first))
+                    .or_insert_with(|| self.start(id, route, is_first, index >= known))
                     .partition
                     .update(metadata, &route.config);
             }
@@ -117,10 +119,13 @@ impl<D: Disk + Clock> Partitions<D> {
         !self.site.has_failed.get()
     }
 
-    /// Clears away those of the data folder's subfolders that belong to no replica in `image`.
-    pub async fn sweep(&self, folders: Vec<String>, image: Arc<Image>) {
+    /// Takes stock of each data folder's subfolders, and clears away those that belong to no
+    /// replica in `image`.
+    pub async fn sweep(&self, listings: Vec<Vec<String>>, image: Arc<Image>) {
         self.site.image.replace(image);
-        folders::sweep(&self.site, folders).await;
+        for (home, names) in listings.into_iter().enumerate() {
+            folders::sweep(&self.site, home, names).await;
+        }
     }
 
     pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
@@ -131,11 +136,12 @@ impl<D: Disk + Clock> Partitions<D> {
         }
     }
 
-    fn start(&self, id: PartitionId, route: &Route, existed: bool) -> Owned<D> {
+    fn start(&self, id: PartitionId, route: &Route, existed: bool, is_unseen: bool) -> Owned<D> {
+        let home = self.site.homes.place(id, is_unseen && !existed);
         let metadata = route.topic.partitions[id.index as usize].clone();
         let partition = Rc::new(Partition::new(
             id,
-            route.folder(id.index),
+            (home, route.folder(id.index)),
             self.site.clone(),
             (metadata, route.config.clone()),
         ));

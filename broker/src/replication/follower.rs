@@ -9,6 +9,7 @@ use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
 use super::message::unwrap_producers;
 use super::{Message, Push, Shape};
+use crate::metadata::Partition;
 
 /// A change to the log that needs it closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +17,12 @@ pub(crate) enum Surgery {
     Truncate(Offset),
     /// With what the leader knows of the producers that wrote below the new start.
     Reset(Offset, Bytes),
+}
+
+impl Surgery {
+    fn afresh() -> Surgery {
+        Surgery::Reset(Offset(0), Bytes::new())
+    }
 }
 
 /// What a message calls for, besides the answer that [`Follower::poll`] gives.
@@ -67,18 +74,21 @@ impl Follower {
         self.leaders_start
     }
 
-    /// Takes a message from the leader. `partition_epoch` is the newest that this broker knows.
+    /// Takes a message from the leader. `partition` is the newest that this broker knows.
     pub fn receive(
         &mut self,
         (stream, message, records): (u64, Message, Bytes),
         log: &impl Shape,
-        partition_epoch: i32,
+        partition: &Partition,
     ) -> Step {
         let surgery = match message {
             Message::Push(push) if stream == self.stream => return self.take(push, records, log),
             Message::Probe {
                 partition_epoch: theirs,
-            } if theirs <= partition_epoch => None,
+            } if theirs <= partition.partition_epoch => {
+                let has_new_leader = self.stream == 0;
+                (has_new_leader && needs_earlier_leader(log, partition)).then(Surgery::afresh)
+            }
             Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
             Message::Reset { start } => Some(Surgery::Reset(start, unwrap_producers(records))),
             _ => return Step::Nothing,
@@ -148,7 +158,7 @@ impl Follower {
         };
         if log.follow(&push).is_err() {
             self.give_up(None);
-            return Step::Operate(Surgery::Reset(Offset(0), Bytes::new()));
+            return Step::Operate(Surgery::afresh());
         }
         self.leaders_start = self.leaders_start.max(push.cleanup.start);
         self.phase = Phase::Matched {
@@ -160,12 +170,20 @@ impl Follower {
     }
 }
 
+/// Whether a log that was copied from a compacted one makes sense only with the rest of that one.
+/// Another may lack the markers of its transactions, and after an unclean election the records
+/// that superseded those which it never got.
+fn needs_earlier_leader(log: &impl Shape, partition: &Partition) -> bool {
+    let (cleanup, end) = (log.cleanup(), log.ends().assigned);
+    cleanup.compacted_everywhere > end || (partition.may_have_lost && cleanup.reach > end)
+}
+
 /// Cuts at the earlier of the two ends of the newest epoch that the logs may share.
 fn truncation(epoch: LeaderEpoch, leaders_end: Offset, log: &impl Shape) -> Surgery {
     let end = leaders_end.min(log.end_of_epoch(epoch).1);
     // After an unclean election, the cut may take records for which compaction has removed others.
     if end < log.ends().stored.max(log.cleanup().reach) {
-        Surgery::Reset(Offset(0), Bytes::new())
+        Surgery::afresh()
     } else {
         Surgery::Truncate(end)
     }

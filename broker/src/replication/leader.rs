@@ -124,6 +124,12 @@ impl Leader {
         others.fold(own.compacted, Offset::min)
     }
 
+    /// Whether a replica may still have to copy what all the others have compacted.
+    pub fn is_being_copied(&self, own: &Cleanup) -> bool {
+        let reached = |stream: &Stream| stream.acked.unwrap_or_default();
+        (self.streams.iter()).any(|stream| reached(stream) < own.compacted_everywhere)
+    }
+
     /// The least start of the replicas that could be elected. Below the minimum ISR, some of those
     /// may be out of reach.
     pub fn low_watermark(&self, own: &Cleanup) -> Option<Offset> {

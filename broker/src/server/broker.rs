@@ -7,6 +7,8 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use penstock_engine::Store;
+
 use super::Cause;
 use super::listen::Bound;
 use super::publish::{self, Message, Publisher, on_every_shard};
@@ -14,9 +16,10 @@ use super::register::{commit, register};
 use crate::config::Config;
 use crate::context::{Context, Node};
 use crate::controller::ControllerHandle;
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, Folders};
 use crate::mailbox::{Mailboxes, ShardId};
 use crate::metadata::Command;
+use crate::partition::Homes;
 use crate::peer::Sent;
 use crate::shard::{self, Backend, Cores, Shard};
 
@@ -39,15 +42,17 @@ pub(super) struct Broker {
 impl Broker {
     pub fn start(
         (config, listeners, backend): (Config, Vec<Bound>, Backend),
-        data_dir: &DataDir,
+        folders: &Folders,
         controller: ControllerHandle,
         (images, inbox): (Sender<Message>, Receiver<Message>),
     ) -> Result<Broker, Cause> {
+        let data_dir = &folders.first;
         let (epoch, mut image) = register(&controller, &inbox, (data_dir, &config, &listeners))?;
         let Cores(cores) = Cores::plan(config.num_shards);
-        let node = Arc::new(Node::new(config, epoch, controller, cores.len()));
+        let homes = Homes::new(folders.present.clone(), folders.missing.clone());
+        let node = Arc::new(Node::new(config, homes, epoch, controller, cores.len()));
         let mailboxes = Mailboxes::<Context>::new(cores.len());
-        let folder = Arc::default();
+        let shared = Arc::default();
         let start = |(shard, core)| {
             Shard::start(
                 shard,
@@ -55,7 +60,7 @@ impl Broker {
                 backend,
                 node.clone(),
                 mailboxes.clone(),
-                Arc::clone(&folder),
+                Arc::clone(&shared),
             )
         };
         let shards = mailboxes
@@ -83,7 +88,7 @@ impl Broker {
         }
         let publisher = Publisher::new(node.clone(), mailboxes.clone()).start(image, images, inbox);
         let publisher =
-            publisher.map_err(|error| Cause::System("take stock of the data folder", error))?;
+            publisher.map_err(|error| Cause::System("take stock of the data folders", error))?;
         for bound in &listeners {
             let (name, socket) = (bound.endpoint.listener.clone(), bound.socket()?);
             let accept = |context: &Rc<Context>| {
@@ -117,7 +122,9 @@ impl Broker {
         drop(self.publisher);
         let closed = on_every_shard(&self.mailboxes, async |context| {
             let is_closed = context.partitions.close().await;
-            context.partitions.site.store.close_journal().await;
+            for store in &context.partitions.site.stores {
+                store.close_journal().await;
+            }
             (
                 is_closed,
                 context.partitions.is_unblemished(),
@@ -151,8 +158,9 @@ impl Broker {
 
     pub fn log_counters(&self) {
         let counters = on_every_shard(&self.mailboxes, async |context| {
-            context.partitions.site.store.counters()
-        });
+            Vec::from_iter(context.partitions.site.stores.iter().map(Store::counters))
+        })
+        .concat();
         let journal_writes: u64 = counters.iter().map(|it| it.journal_writes).sum();
         let syncs = journal_writes + counters.iter().map(|it| it.syncs).sum::<u64>();
         tracing::info!("counters: syncs={syncs} journal_writes={journal_writes}");

@@ -15,7 +15,7 @@ use self::broker::Broker;
 use self::listen::Bound;
 use crate::config::Config;
 use crate::controller::{Controller, ControllerError};
-use crate::data_dir::{DataDir, DataDirError};
+use crate::data_dir::{DataDirError, Folders};
 use crate::metadata::NodeId;
 use crate::shard::Backend;
 
@@ -45,7 +45,7 @@ pub struct Server {
     // These stop in this order.
     broker: Option<Broker>,
     controller: Controller,
-    data_dir: DataDir,
+    folders: Folders,
 }
 
 impl Server {
@@ -74,7 +74,7 @@ impl Server {
     pub fn stop(self) -> Result<(), ServerError> {
         let stopped = self
             .broker
-            .map_or(Ok(()), |broker| broker.stop(&self.data_dir));
+            .map_or(Ok(()), |broker| broker.stop(&self.folders.first));
         self.controller.stop();
         Ok(stopped?)
     }
@@ -88,22 +88,24 @@ impl Server {
             .iter()
             .map(|listener| Bound::new(listener, &config));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        let data_dir = DataDir::open(&config.log_dir, NodeId(config.node_id))?;
+        let folders = Folders::open(&config.log_dirs, NodeId(config.node_id))?;
 
         let (images, inbox) = mpsc::channel();
         let publish = images.clone();
-        let controller = Controller::start(&data_dir, &config, move |image| {
+        let controller = Controller::start(&folders.first, &config, move |image| {
             drop(publish.send(Some(image)))
         })?;
-        let (version, folder) = (env!("CARGO_PKG_VERSION"), config.log_dir.display());
+        let paths = Vec::from_iter(folders.present.iter().map(|it| it.display().to_string()));
         tracing::info!(
-            "Penstock {version} is node {}, with data in {folder}",
-            config.node_id
+            "Penstock {} is node {}, with data in {}",
+            env!("CARGO_PKG_VERSION"),
+            config.node_id,
+            paths.join(", ")
         );
         let start = |backend| {
             Broker::start(
                 (config, listeners, backend),
-                &data_dir,
+                &folders,
                 controller.handle(),
                 (images, inbox),
             )
@@ -115,7 +117,7 @@ impl Server {
         Ok(Server {
             broker,
             controller,
-            data_dir,
+            folders,
         })
     }
 }

@@ -10,9 +10,10 @@
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use crate::context::{Context, Node};
+use crate::data_dir::subfolders;
 use crate::mailbox::{Mailboxes, ShardId};
 use crate::metadata::Image;
 use crate::view::View;
@@ -77,15 +78,10 @@ impl Publisher {
     }
 
     fn sweep(&self, image: Arc<Image>) -> io::Result<()> {
-        let mut folders = Vec::new();
-        for entry in fs::read_dir(&self.node.config.log_dir)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.extend(entry.file_name().into_string());
-            }
-        }
+        let listings = self.node.homes.present.iter().map(|path| subfolders(path));
+        let listings = listings.collect::<io::Result<Vec<_>>>()?;
         on_shards(&self.mailboxes, [ShardId(0)], async move |context| {
-            context.partitions.sweep(folders, image).await
+            context.partitions.sweep(listings, image).await
         });
         Ok(())
     }

@@ -49,7 +49,7 @@ pub(super) fn start(
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
 async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, unread: Vec<u8>) -> Closing {
     let (sending, site) = (connection.clone(), context.partitions.site.clone());
-    let sender = spawn(async move { sending.send_replies(site.store.disk()).await });
+    let sender = spawn(async move { sending.send_replies(site.disk()).await });
     let config = context.config();
     let mut watchdog = watch(context, connection, config.connections_max_idle);
     let mut receiver = Receiver::new(

@@ -7,6 +7,7 @@ mod client;
 mod outside;
 mod runtime;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use std::{io, thread};
 use compio::runtime::spawn;
 use compio::time::sleep;
 use futures_channel::oneshot;
+use futures_util::future::join_all;
 use penstock_engine::disk::CompioDisk;
 use penstock_engine::{SharedFolder, Store, StoreConfig};
 
@@ -37,21 +39,21 @@ pub(crate) struct Shard {
 
 impl Shard {
     /// Returns once the shard reads its mailbox. The first to start replays the journals and fills
-    /// in `folder`, so shards start one after another.
+    /// in `shared`, so shards start one after another.
     pub fn start(
         id: ShardId,
         core: Option<usize>,
         backend: Backend,
         node: Arc<Node>,
         mailboxes: Mailboxes<Context>,
-        folder: Arc<OnceLock<SharedFolder>>,
+        shared: Arc<OnceLock<Vec<SharedFolder>>>,
     ) -> io::Result<Shard> {
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         let run = move || match backend.runtime(core) {
             Err(error) => drop(report.send(Err(error))),
             Ok(runtime) => runtime.block_on(async {
-                let store = open_store(&node.config, mailboxes.shards().len(), &folder).await;
-                let _tasks = set_up(node, Post::new(id, mailboxes), store);
+                let stores = open_stores(&node, mailboxes.shards().len(), &shared).await;
+                let _tasks = set_up(node, Post::new(id, mailboxes), stores);
                 let _ = report.send(Ok(()));
                 let _ = stopped.await;
             }),
@@ -74,30 +76,32 @@ impl Drop for Shard {
     }
 }
 
-async fn open_store(
-    config: &Config,
+async fn open_stores(
+    node: &Node,
     shards: usize,
-    folder: &OnceLock<SharedFolder>,
-) -> Store<CompioDisk> {
-    let disk = CompioDisk::for_current_runtime();
-    if let Some(folder) = folder.get() {
-        return Store::join(disk, folder.clone()).await;
+    shared: &OnceLock<Vec<SharedFolder>>,
+) -> Vec<Store<CompioDisk>> {
+    let (disk, roots) = (CompioDisk::for_current_runtime, &node.homes.present);
+    if let Some(folders) = shared.get() {
+        return join_all(folders.iter().map(|it| Store::join(disk(), it.clone()))).await;
     }
-    let store = Store::new(disk, config.log_dir.clone(), store_config(config, shards)).await;
-    folder.get_or_init(|| store.share());
-    store
+    let limits = store_config(&node.config, shards * roots.len());
+    let open = |root: &PathBuf| Store::new(disk(), root.clone(), limits.clone());
+    let stores = join_all(roots.iter().map(open)).await;
+    shared.get_or_init(|| stores.iter().map(Store::share).collect());
+    stores
 }
 
-/// Each shard's share of the node's limits.
-pub(crate) fn store_config(config: &Config, shards: usize) -> StoreConfig {
+/// Each store's share of the node's limits.
+pub(crate) fn store_config(config: &Config, stores: usize) -> StoreConfig {
     let mut limits = StoreConfig::default();
-    limits.max_open_segments = config.max_open_segments.div_ceil(shards);
-    limits.index_cache_bytes = config.index_cache_bytes / shards;
+    limits.max_open_segments = config.max_open_segments.div_ceil(stores);
+    limits.index_cache_bytes = config.index_cache_bytes / stores;
     limits.checkpoint_interval = config.checkpoint_interval;
     limits.reserved_bytes = config.disk_reserved_bytes;
     limits.journal_bytes = config.journal_bytes;
-    limits.compaction_bytes = config.cleaner.memory_bytes / shards;
-    limits.sharers = shards as u32;
+    limits.compaction_bytes = config.cleaner.memory_bytes / stores;
+    limits.sharers = stores as u32;
     limits
 }
 
@@ -105,7 +109,7 @@ pub(crate) fn store_config(config: &Config, shards: usize) -> StoreConfig {
 fn set_up(
     node: Arc<Node>,
     post: Post<Context>,
-    store: Store<CompioDisk>,
+    stores: Vec<Store<CompioDisk>>,
 ) -> Vec<compio::runtime::JoinHandle<()>> {
     let (config, shards) = (&node.config, post.mailboxes.shards().len());
     let (here, mailboxes) = (post.here, post.mailboxes.clone());
@@ -119,14 +123,15 @@ fn set_up(
         links: links.clone(),
         proposals: proposals.clone(),
     });
-    let partitions = Partitions::new(Site::new(store, world, (config, shards), node.epoch));
+    let stores = (stores, node.homes.clone());
+    let partitions = Partitions::new(Site::new(stores, world, (config, shards), node.epoch));
     let context = Rc::new(Context::new(node.clone(), post, partitions, links));
 
     let (mail, site) = (context.clone(), context.partitions.site.clone());
     let repeat = |interval, job: fn(&Context)| spawn(every(interval, context.clone(), job));
     let mut tasks = vec![
         spawn(async move { mail.post.deliver(&mail).await }),
-        spawn(async move { site.store.run().await }),
+        spawn(async move { site.run().await }),
         spawn(proposals.submit(context.clone())),
         repeat(config.retention_check_interval, |context| {
             context

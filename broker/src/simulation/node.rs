@@ -20,7 +20,7 @@ use crate::controller::liveness::Event;
 use crate::coordinator::{Coordinators, Courier, Note};
 use crate::mailbox::ShardId;
 use crate::metadata::{Command, Image, NodeId, Outcome, PartitionChange, Registration};
-use crate::partition::{Outside, Partition, Partitions, Site};
+use crate::partition::{Homes, Outside, Partition, Partitions, Site};
 use crate::replication::{Credits, Envelope, Lane, Records};
 use crate::view::View;
 
@@ -310,14 +310,15 @@ impl Cluster {
             node: id,
             epoch,
         });
-        let mut site = Site::new(store, wires, (&config, 1), epoch);
+        let homes = Arc::new(Homes::new(vec!["/".into()], Vec::new()));
+        let mut site = Site::new((vec![store], homes), wires, (&config, 1), epoch);
         (site.limits.push_bytes, site.limits.window_bytes) =
             (self.plan.push_bytes, self.plan.window_bytes);
         site.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
         let partitions = Partitions::new(site);
         let (site, image) = (partitions.site.clone(), process.image.borrow().clone());
-        self.spawn_on(id, Box::pin(async move { site.store.run().await }));
-        partitions.sweep(drive.names("/"), image).await;
+        self.spawn_on(id, Box::pin(async move { site.run().await }));
+        partitions.sweep(vec![drive.names("/")], image).await;
 
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));

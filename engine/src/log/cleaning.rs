@@ -82,7 +82,9 @@ impl<D: Disk + Clock> Log<D> {
     /// The leader has committed all below `high_watermark`.
     ///
     /// A replica that has every committed record is never [`Outdated`], nor is one that has always
-    /// been waited for. One from a backup may be, and seldom one that is still being copied.
+    /// been waited for. One from a backup may be. The leader must [keep its
+    /// deletions](Log::keep_deletions) while a replica ends below its `compacted_everywhere`, and
+    /// such a replica must begin afresh under another leader, whose log may lack its markers.
     pub fn follow(&self, leaders: &Cleanup, high_watermark: Offset) -> Result<(), Outdated> {
         let (ends, known) = (self.ends(), self.cleanup().compacted_everywhere);
         let everywhere = leaders.compacted_everywhere.min(high_watermark);
@@ -90,7 +92,7 @@ impl<D: Disk + Clock> Log<D> {
             if ends.stored < ends.assigned {
                 return Err(Outdated);
             }
-            // Were a crash to take this back, the copying would have to begin again.
+            // A partial copy must still be known as one after a crash.
             self.update(|state| state.checkpoint_wanted = true);
         }
         self.note_compacted_everywhere(everywhere);
@@ -101,6 +103,18 @@ impl<D: Disk + Clock> Log<D> {
             progress.reach = progress.reach.max(reach);
         }
         Ok(())
+    }
+
+    /// Forgets what a leader has said of its compaction beyond this log's end. Call it for a log
+    /// that counts as complete: after an unclean election, those offsets will hold other records.
+    pub fn forget_beyond_end(&self) {
+        let (cleanup, end) = (self.cleanup(), self.ends().assigned);
+        if cleanup.reach.max(cleanup.compacted_everywhere) > end {
+            self.update(|state| {
+                state.summary.compaction.forget_from(end);
+                state.checkpoint_wanted = true;
+            });
+        }
     }
 
     /// Keeps passes that begin from now on from removing tombstones and markers. A reader that goes

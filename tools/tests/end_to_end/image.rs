@@ -111,6 +111,14 @@ impl Image {
         self.mount().unwrap();
     }
 
+    /// Has every later operation on this file system fail with an I/O error.
+    pub fn fail(&self) {
+        run(Command::new("mount")
+            .args(["-o", "remount,abort"])
+            .arg(self.root()))
+        .unwrap();
+    }
+
     fn file(&self) -> PathBuf {
         self.folder.path().join("image")
     }

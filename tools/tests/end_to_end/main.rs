@@ -17,6 +17,7 @@ mod admin;
 mod cleanup;
 mod cluster;
 mod command;
+mod folders;
 mod full_disk;
 mod groups;
 mod kernel;

@@ -1,6 +1,7 @@
-//! DescribeLogDirs: the replicas on this broker, and the room on its disk.
+//! DescribeLogDirs: the replicas on this broker, and the room on its disks.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::rc::Rc;
 
 use kafka_protocol::messages::describe_log_dirs_response::{
@@ -45,39 +46,49 @@ pub(super) async fn describe(
     )
     .await;
 
-    let open = replicas
-        .iter()
-        .zip(sizes)
-        .filter_map(|((name, (_, id)), size)| {
+    let homes = &context.node.homes;
+    let mut open = vec![Vec::new(); homes.present.len()];
+    for ((name, (_, id)), found) in replicas.iter().zip(sizes) {
+        if let Ok((home, size)) = found {
             let entry = DescribeLogDirsPartition::default().with_partition_index(id.index);
-            Some((*name, entry.with_partition_size(size.ok()?)))
-        });
-    let open = Vec::from_iter(open);
-    let topics = open.chunk_by(|one, next| one.0 == next.0).map(|replicas| {
-        DescribeLogDirsTopic::default()
-            .with_name(TopicName(text(replicas[0].0)))
-            .with_partitions(replicas.iter().map(|(_, entry)| entry.clone()).collect())
-    });
-
-    let folder = &context.config().log_dir;
-    let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.clone());
-    let mut result = DescribeLogDirsResult::default()
-        .with_log_dir(text(&folder.to_string_lossy()))
-        .with_topics(topics.collect());
-    match compio::runtime::spawn_blocking(move || rustix::fs::statvfs(folder)).await {
-        Ok(Ok(disk)) => {
-            let bytes = |blocks: u64| {
-                i64::try_from(blocks.saturating_mul(disk.f_frsize)).unwrap_or(i64::MAX)
-            };
-            (result.total_bytes, result.usable_bytes) =
-                (bytes(disk.f_blocks), bytes(disk.f_bavail));
+            open[home].push((*name, entry.with_partition_size(size)));
         }
-        _ => result.error_code = Failure::Storage.code(),
     }
-    DescribeLogDirsResponse::default().with_results(vec![result])
+    let mut results = Vec::new();
+    for (folder, open) in homes.present.iter().zip(open) {
+        let topics = open.chunk_by(|one, next| one.0 == next.0).map(|replicas| {
+            DescribeLogDirsTopic::default()
+                .with_name(TopicName(text(replicas[0].0)))
+                .with_partitions(replicas.iter().map(|(_, entry)| entry.clone()).collect())
+        });
+        results.push(room(folder).await.with_topics(topics.collect()));
+    }
+    results.extend(homes.missing.iter().map(|folder| failed(folder)));
+    DescribeLogDirsResponse::default().with_results(results)
 }
 
-async fn size(partition: Rc<Partition>, (): ()) -> Result<i64, Failure> {
-    let log = partition.open_log().ok_or(Failure::Storage)?;
-    Ok(log.size_bytes() as i64)
+async fn room(folder: &Path) -> DescribeLogDirsResult {
+    let path = folder.to_owned();
+    let Ok(Ok(disk)) = compio::runtime::spawn_blocking(move || rustix::fs::statvfs(path)).await
+    else {
+        return failed(folder);
+    };
+    let bytes =
+        |blocks: u64| i64::try_from(blocks.saturating_mul(disk.f_frsize)).unwrap_or(i64::MAX);
+    DescribeLogDirsResult::default()
+        .with_log_dir(text(&folder.to_string_lossy()))
+        .with_total_bytes(bytes(disk.f_blocks))
+        .with_usable_bytes(bytes(disk.f_bavail))
+}
+
+fn failed(folder: &Path) -> DescribeLogDirsResult {
+    DescribeLogDirsResult::default()
+        .with_log_dir(text(&folder.to_string_lossy()))
+        .with_error_code(Failure::Storage.code())
+}
+
+/// With the data folder that the replica is in.
+async fn size(partition: Rc<Partition>, (): ()) -> Result<(usize, i64), Failure> {
+    let size = partition.open_log().map(|log| log.size_bytes() as i64);
+    partition.home().zip(size).ok_or(Failure::Storage)
 }

@@ -116,6 +116,7 @@ pub(super) async fn one(
         Source::InSync => partition.followed_log(position.leader_epoch, position.offset),
         _ => None,
     };
+    let is_follower = followed.is_some();
     let log = match followed {
         Some(log) => log,
         None => partition.log(position.leader_epoch).await?,
@@ -149,7 +150,11 @@ pub(super) async fn one(
         let found = log.read(position.offset, end, limit).await;
         found.map(|records| (records, None))
     };
-    let (records, aborted) = found.map_err(|error| partition.read_failure(error))?;
+    let (records, aborted) = found.map_err(|error| match partition.read_failure(error) {
+        // The start moved during the read. Only a leader may have a consumer give up its position.
+        Failure::OffsetOutOfRange if is_follower => Failure::NotLeader,
+        failure => failure,
+    })?;
     let more = records
         .as_ref()
         .map_or(position.offset < end, |slice| !slice.reaches_end);

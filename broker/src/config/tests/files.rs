@@ -16,7 +16,7 @@ fn with_nothing_given_it_serves_loopback_and_warns_of_nothing() {
     assert_eq!((&*listener.host, listener.port), ("127.0.0.1", 9092));
     assert_eq!(listener.advertised_host, "127.0.0.1");
     assert_eq!(
-        (config.node_id, &*config.log_dir),
+        (config.node_id, &*config.log_dirs[0]),
         (1, Path::new("./penstock-data"))
     );
     assert_eq!(
@@ -106,7 +106,7 @@ fn a_file_means_the_same_however_it_was_saved() {
 #[test]
 fn free_text_is_never_cut_but_a_likely_slip_is_pointed_out() {
     assert_eq!(
-        load("log.dirs=/data # fast").log_dir,
+        load("log.dirs=/data # fast").log_dirs[0],
         Path::new("/data # fast")
     );
     assert_one_warning("log.dirs=/data # fast", &["the # in log.dirs"]);
@@ -180,13 +180,12 @@ fn a_value_that_loses_to_another_is_pointed_out() {
         "node.id=2\nnode.id=3",
         &[":2: node.id replaces the value on line 1"],
     );
-    assert_eq!(load("log.dirs=a\nlog.dir=b").log_dir, Path::new("a"));
+    assert_eq!(load("log.dirs=a\nlog.dir=b").log_dirs[0], Path::new("a"));
     assert_one_warning(
         "log.dirs=a\nlog.dir=b",
         &["log.dirs is used instead of log.dir"],
     );
-    assert_eq!(load("log.dirs=a, b").log_dir, Path::new("a"));
-    assert_one_warning("log.dirs=a, b", &["only 'a' is used"]);
+    assert_eq!(load("log.dirs=a, b").log_dirs, ["a", "b"].map(Path::new));
 }
 
 #[test]

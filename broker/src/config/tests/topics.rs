@@ -209,7 +209,7 @@ fn the_broker_is_described_under_every_key_of_a_setting() {
     let rows = load("broker.id=3\nlog.retention.minutes=90\nlog.dirs=a,b").describe_broker();
     for (name, value, source) in [
         ("node.id", Some("3"), 4),
-        ("log.dirs", Some("a"), 4),
+        ("log.dirs", Some("a,b"), 4),
         ("log.retention.ms", Some("5400000"), 4),
         ("log.retention.hours", None, 4),
         ("log.roll.hours", Some("168"), 5),

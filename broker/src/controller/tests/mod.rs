@@ -55,7 +55,7 @@ impl Node {
     }
 
     fn try_start_with(config: &Config) -> Result<Node, String> {
-        let dir = DataDir::open(&config.log_dir, NodeId(config.node_id))
+        let dir = DataDir::open(&config.log_dirs[0], NodeId(config.node_id))
             .map_err(|error| error.to_string())?;
         let image = Arc::new(Mutex::default());
         let latest = image.clone();

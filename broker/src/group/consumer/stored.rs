@@ -144,11 +144,17 @@ impl ConsumerGroup {
         match key {
             ConsumerKey::Profile(id) => self.forget(&id.into()),
             ConsumerKey::Pattern(pattern) => self.subscriptions.set_matches(pattern, None),
-            // These are deleted only in the batch that deletes their member, or the group.
-            ConsumerKey::Current(_)
-            | ConsumerKey::Target(_)
-            | ConsumerKey::TargetEpoch
-            | ConsumerKey::Epoch => {}
+            // Compaction may have taken the profile's tombstone, if the member has joined again.
+            ConsumerKey::Current(id) if self.members.contains_key(id) => {
+                self.set_current(&id.into(), Current::default())
+            }
+            ConsumerKey::Target(id) => {
+                if let Some(member) = self.members.get_mut(id) {
+                    member.target.clear();
+                }
+            }
+            // The epochs are deleted only with their group.
+            ConsumerKey::Current(_) | ConsumerKey::TargetEpoch | ConsumerKey::Epoch => {}
         }
     }
 }

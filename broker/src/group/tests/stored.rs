@@ -64,3 +64,18 @@ fn a_damaged_record_never_panics() {
     let newer = coordinator.replay(b"\0\x03\0\x01g", Some(b"\0\x01"));
     assert_eq!(newer, Err(RecordError::UnknownVersion(1)));
 }
+
+#[test]
+fn a_members_partitions_go_even_if_compaction_took_the_tombstone_of_its_profile() {
+    let mut rig = Rig::new(&[]);
+    rig.accepts(1, ConsumerHeartbeat(subscribe("a", &["t"])));
+    let joined = rig.log.clone();
+    rig.accepts(1, ConsumerHeartbeat(beat("a", -1, [])));
+    let is_profile = |record: &Record| record.key.starts_with(b"\0\x05");
+    rig.log.extend(joined.into_iter().filter(is_profile));
+    let whole = rig.replayed().groups;
+    let records = rig.log.len();
+    rig.log.retain(|it| it.value.is_some() || !is_profile(it));
+    assert_eq!(rig.log.len(), records - 1);
+    assert_eq!(rig.replayed().groups, whole);
+}

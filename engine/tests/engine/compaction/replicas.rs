@@ -160,3 +160,27 @@ fn a_replica_that_nobody_waited_for_is_rebuilt() {
     each_seed(12, |seed| run(seed, false, &mut seen));
     assert!(seen.rebuilds > 0);
 }
+
+#[test]
+fn a_partial_copy_that_leads_forgets_what_it_was_told_of_later_offsets() {
+    let (mut rng, mut model) = (Rng::with_seed(1), Model::default());
+    let [leader, copy] = [(); 2].map(|()| Replica::new(&mut rng));
+    for _ in 0..300 {
+        model.append_any(&leader.log, LeaderEpoch(0), &mut rng);
+    }
+    leader.rig.hold(&leader.log);
+    compact(&leader.rig, &leader.log);
+    let compacted = leader.log.cleanup().compacted;
+    leader.log.note_compacted_everywhere(compacted);
+    copy.log
+        .follow(&leader.log.cleanup(), leader.end())
+        .unwrap();
+    assert!(copy.log.cleanup().reach > copy.end());
+
+    copy.log.forget_beyond_end();
+    let cleanup = copy.log.cleanup();
+    assert_eq!(
+        [cleanup.reach, cleanup.compacted_everywhere],
+        [copy.end(); 2]
+    );
+}

@@ -1,6 +1,6 @@
 //! Administration through Kafka's requests. The `protocol` tests here expect Kafka's own answers.
 
-mod calls;
+pub mod calls;
 
 mod elections;
 mod growth;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::{EAGER, OFTEN, consume, contents, delete_records, keyed};
+use crate::admin::calls::{CLUSTER, of};
 use crate::batch::Batch;
 use crate::broker::wait_until;
 use crate::cluster::nodes::Cluster;
@@ -99,4 +100,49 @@ fn retention_empties_every_replica_of_an_idle_partition() {
     wait_for(&cluster, &[1, 2, 3], &topic, &[]);
     cluster.kill(&[1]);
     assert_eq!(cluster.leader(&topic, 0).watermarks(&topic, 0), (1, 1));
+}
+
+#[test]
+fn a_new_replica_keeps_its_leaders_tombstones_and_begins_again_under_another() {
+    const RATE: &str = "leader.replication.throttled.rate";
+    let mut cluster = start();
+    let throttled = ("leader.replication.throttled.replicas", "*");
+    let configs = [EAGER[0], EAGER[1], throttled, ("segment.bytes", "1024")];
+    let topic = cluster.create(&[&[1, 2]], &configs);
+    let (mut leader, mut admin) = (cluster.leader(&topic, 0), cluster.driver(3));
+    // Each of the long ones fills a segment, which is as much as a push takes.
+    let [a, b] = ["a", "b"].map(|key| format!("{key}={}", "x".repeat(900)));
+    let (first, second) = (format!("0:{a}"), format!("1:{b}"));
+    for record in [&a, &b, "gone=1", "gone", "c=1", "c=2"] {
+        leader.produce(&topic, 0, &keyed(&[record])).unwrap();
+    }
+    wait_for(
+        &cluster,
+        &[1, 2],
+        &topic,
+        &[&first, &second, "3:gone", "5:c=2"],
+    );
+    leader.produce(&topic, 0, &keyed(&["c=3"])).unwrap();
+    wait_for(
+        &cluster,
+        &[1, 2],
+        &topic,
+        &[&first, &second, "3:gone", "6:c=3"],
+    );
+
+    admin.set(CLUSTER, RATE, "1");
+    assert_eq!(admin.reassign(&topic, 0, Some(&[1, 2, 3])), 0);
+    wait_for(&cluster, &[3], &topic, &[&first]);
+    admin.set(of(&topic), "delete.retention.ms", "0");
+    for (offset, record) in [(7, "c=4"), (8, "c=5")] {
+        leader.produce(&topic, 0, &keyed(&[record])).unwrap();
+        let last = format!("{offset}:{record}");
+        wait_for(&cluster, &[2], &topic, &[&first, &second, &last]);
+        wait_for(&cluster, &[1], &topic, &[&first, &second, "3:gone", &last]);
+    }
+
+    cluster.terminate(1);
+    cluster[3].wait_for_log(&["again at offset 0"]);
+    admin.unset(CLUSTER, RATE);
+    wait_for(&cluster, &[3], &topic, &[&first, &second, "8:c=5"]);
 }
