@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use penstock_wire::Connector;
+
 use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::Error;
 use crate::load::{Outcome, Pace, Pass};
@@ -22,8 +24,10 @@ pub enum Target {
     Own(Launch),
     /// Any Kafka broker or cluster that is already running.
     Running {
-        /// `HOST:PORT` of a plaintext listener.
+        /// `HOST:PORT` of a listener.
         bootstrap: String,
+        /// With the TLS and SASL settings that it needs.
+        connector: Connector,
         /// Its processes on this machine, whose CPU time and memory are added up.
         pids: Vec<u32>,
     },
@@ -43,7 +47,9 @@ impl Lab {
         let mut report = Report::new(workload, origin);
         match &target {
             Target::Own(launch) => examine(launch, &mut report)?,
-            Target::Running { bootstrap, pids } => {
+            Target::Running {
+                bootstrap, pids, ..
+            } => {
                 for &pid in pids {
                     cpu_seconds(pid)?;
                 }
@@ -121,8 +127,13 @@ impl Target {
                 remarks.warnings.extend(cluster.complaints());
                 outcome.map_err(|error| cluster.explain(error))
             }
-            Target::Running { bootstrap, pids } => {
+            Target::Running {
+                bootstrap,
+                connector,
+                pids,
+            } => {
                 let mut topic = Topic::new(bootstrap);
+                topic.connector = connector.clone();
                 let outcome = on_topic(pass, &mut topic, pids, stop);
                 if let Err(cause) = topic.delete() {
                     let name = topic.name.as_str();

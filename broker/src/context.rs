@@ -15,9 +15,10 @@ use penstock_engine::format::Scratch;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
+use crate::auth::{Meters, Security};
 use crate::bell::Bell;
 use crate::config::Config;
-use crate::connection::{Budget, Connection};
+use crate::connection::{Aside, Budget, Census, Connection};
 use crate::controller::{ControllerHandle, QuorumState};
 use crate::coordinator::{Coordinators, Courier, Note};
 use crate::failure::Failure;
@@ -32,7 +33,7 @@ const COMPLAINTS_PER_SECOND: u32 = 200;
 
 const STUCK_AFTER_SECONDS: u64 = 5;
 
-/// What the shards of a node share. Producing and fetching change none of it.
+/// What the shards of a node share. Producing and fetching change only the meters of quotas.
 pub(crate) struct Node {
     pub id: NodeId,
     /// This incarnation's broker epoch.
@@ -40,7 +41,9 @@ pub(crate) struct Node {
     pub config: Config,
     pub homes: Arc<Homes>,
     pub controller: ControllerHandle,
-    pub connections: AtomicUsize,
+    pub security: Arc<Security>,
+    pub meters: Meters,
+    pub census: Arc<Census>,
     pub fetch_session_slots: AtomicUsize,
     /// Set once leadership has been handed over, so that no heartbeat makes the broker active again.
     pub is_stopping: AtomicBool,
@@ -53,7 +56,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn new(
-        config: Config,
+        (config, security): (Config, Arc<Security>),
         homes: Homes,
         epoch: i64,
         controller: ControllerHandle,
@@ -63,20 +66,26 @@ impl Node {
             NodeId(config.node_id),
             (0..shards).map(|_| AtomicU64::new(0)).collect(),
         );
-        let (connections, fetch_session_slots) = Default::default();
+        let (meters, census, fetch_session_slots) = Default::default();
         Node {
             id,
             epoch,
             config,
             homes: Arc::new(homes),
             controller,
-            connections,
+            security,
+            meters,
+            census,
             fetch_session_slots,
             is_stopping: AtomicBool::new(false),
             publishing_since: AtomicU64::new(u64::MAX),
             started: Instant::now(),
             pulses,
         }
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn pulse(&self, shard: ShardId) {
@@ -131,7 +140,7 @@ impl Courier for Routes {
 pub(crate) type WaitId = (ShardId, u64);
 
 /// In an `Rc`, so that taking it for a request touches no counter that cores share.
-type LocalView = Rc<Arc<View>>;
+pub(crate) type LocalView = Rc<Arc<View>>;
 
 /// One shard's state. Only its own thread touches it.
 pub(crate) struct Context {
@@ -141,6 +150,7 @@ pub(crate) struct Context {
     pub coordinators: Coordinators<CompioDisk>,
     pub links: Rc<Links>,
     pub budget: Rc<Budget>,
+    pub aside: Aside,
     pub scratch: RefCell<Scratch>,
     pub connections: RefCell<slab::Slab<Rc<Connection>>>,
     pub waits: RefCell<FxHashMap<WaitId, Rc<Bell>>>,
@@ -172,6 +182,7 @@ impl Context {
         });
         Context {
             budget: Rc::new(Budget::new(share)),
+            aside: Aside::default(),
             scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
             coordinators: Coordinators::new(
                 (&partitions.site, post.here),

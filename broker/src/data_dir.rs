@@ -21,8 +21,9 @@ mod further;
 mod tests;
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::OnceLock,
 };
@@ -146,7 +147,10 @@ impl DataDir {
             Some(identity) => identity,
             None => Identity::new(node_id, None).write(path)?,
         };
-        create_folder(&path.join(QUORUM))?;
+        if !path.join(QUORUM).try_exists()? {
+            // It will hold the users' credentials.
+            DirBuilder::new().mode(0o700).create(path.join(QUORUM))?;
+        }
         // A process that was killed may have left names that are visible but not yet durable.
         sync_folder(path)?;
         sync_folder(&path.join(QUORUM))?;

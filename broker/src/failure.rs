@@ -8,6 +8,7 @@ use penstock_engine::format::BatchError;
 use penstock_engine::{AppendError, ProducerError};
 
 use crate::controller::ControllerError;
+use crate::metadata::acl::Kind;
 use crate::metadata::{NodeId, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +44,7 @@ pub(crate) enum Failure {
     BatchTooLarge { size: usize, limit: usize },
     #[error("zstd needs Produce version 7")]
     ZstdTooEarly,
-    #[error("a transactional batch needs a transactional id")]
+    #[error("a transactional batch needs a transactional id that its producer may use")]
     Transactional,
     #[error("the transaction doesn't allow this write: {0}")]
     Transaction(Code),
@@ -73,6 +74,13 @@ pub(crate) enum Failure {
     InternalTopic,
     #[error("records can't be deleted from a topic whose cleanup.policy is only compact")]
     OnlyCompacted,
+
+    #[error("{0:?} authorization failed.")]
+    Denied(Kind),
+    #[error("No Authorizer is configured.")]
+    NoAuthorizer,
+    #[error("{1}")]
+    Credential(Code, &'static str),
 
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -135,6 +143,12 @@ impl Failure {
             Failure::CoordinatorLoading => Code::CoordinatorLoadInProgress,
             Failure::NoCoordinator => Code::CoordinatorNotAvailable,
             Failure::InternalTopic => Code::InvalidTopicException,
+            Failure::Denied(Kind::Topic) => Code::TopicAuthorizationFailed,
+            Failure::Denied(Kind::Group) => Code::GroupAuthorizationFailed,
+            Failure::Denied(Kind::TransactionalId) => Code::TransactionalIdAuthorizationFailed,
+            Failure::Denied(_) => Code::ClusterAuthorizationFailed,
+            Failure::NoAuthorizer => Code::SecurityDisabled,
+            Failure::Credential(code, _) => *code,
             Failure::Refused(refusal) => refusal_code(refusal),
             Failure::InvalidConfig(_) => Code::InvalidConfig,
             Failure::InvalidRequest(_) => Code::InvalidRequest,

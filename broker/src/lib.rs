@@ -34,6 +34,7 @@ mod failure;
 
 mod controller;
 
+mod auth;
 mod data_dir;
 
 mod metadata;
@@ -42,6 +43,7 @@ mod bell;
 mod config;
 mod mailbox;
 
+pub use auth::load_connector;
 pub use config::{Config, ConfigError};
 pub use controller::{Recovery, RecoveryError};
 pub use server::{Server, ServerError};

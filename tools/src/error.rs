@@ -119,6 +119,7 @@ impl From<ClientError> for Error {
         let kind = match cause {
             ClientError::NoCommonVersion { .. } => Kind::Unsupported,
             ClientError::Frame(_) | ClientError::OutOfOrder { .. } => Kind::Other,
+            ClientError::Tls(_) | ClientError::Authentication(_) => Kind::Other,
             _ => Kind::Unreachable,
         };
         Error::of(kind, cause)

@@ -2,6 +2,7 @@
 //!
 //! Each subcommand has a module. Those that work on a running cluster reach it through `remote`.
 
+mod acl;
 mod audit;
 mod bench;
 mod cluster;
@@ -14,6 +15,7 @@ mod recover;
 mod serve;
 mod status;
 mod topic;
+mod user;
 
 mod error;
 mod position;
@@ -54,6 +56,10 @@ enum Command {
     Consume(consume::Options),
     /// List consumer groups, show their lag, reset and delete them
     Group(group::Options),
+    /// List, set and delete the users that log in by SCRAM
+    User(user::Options),
+    /// List, add and remove ACLs
+    Acl(acl::Options),
     /// Show the brokers, the quorum and the partitions that are in trouble
     Status(status::Options),
     /// Say what each topic's settings can lose, and how to fix that
@@ -96,6 +102,8 @@ fn run(command: Command) -> Result<(), Box<dyn std::error::Error>> {
         Command::Produce(options) => produce::run(&options)?,
         Command::Consume(options) => consume::run(&options)?,
         Command::Group(options) => group::run(options)?,
+        Command::User(options) => user::run(options)?,
+        Command::Acl(options) => acl::run(options)?,
         Command::Status(options) => status::run(&options)?,
         Command::Audit(options) => audit::run(&options)?,
         Command::Rebalance(options) => rebalance::run(&options)?,

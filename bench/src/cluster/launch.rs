@@ -190,6 +190,7 @@ impl Launch {
             ("advertised.listeners", ""),
             ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT"),
             ("inter.broker.listener.name", "PLAINTEXT"),
+            ("security.inter.broker.protocol", ""),
             ("controller.listener.names", ""),
             ("controller.quorum.voters", &voters.join(",")),
             ("controller.quorum.bootstrap.servers", ""),

@@ -13,4 +13,4 @@ pub use cpus::Cpus;
 pub use kafka::Kafka;
 pub use launch::Launch;
 pub use running::Cluster;
-pub(crate) use topic::Topic;
+pub(crate) use topic::{Leader, Topic};

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     MetadataRequest, MetadataResponse, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
-use penstock_wire::Client;
+use penstock_wire::{Client, Connector};
 
 use crate::error::{Error, code_name};
 use crate::workload::{KEEP_EVERYTHING, Workload};
@@ -29,12 +29,14 @@ pub(crate) struct Topic {
     pub(crate) leaders: Vec<Leader>,
     /// The settings that decide what an acknowledgement means, as the broker reported them.
     pub(crate) durability: BTreeMap<String, String>,
+    pub(crate) connector: Connector,
     bootstrap: String,
     owned: bool,
 }
 
 pub(crate) struct Leader {
     pub(crate) address: String,
+    pub(crate) connector: Connector,
     pub(crate) partitions: Vec<i32>,
     pub(crate) produce_version: i16,
     pub(crate) fetch_version: i16,
@@ -53,6 +55,7 @@ impl Topic {
             durability: BTreeMap::new(),
             bootstrap: bootstrap.to_owned(),
             owned: false,
+            connector: Connector::default(),
         }
     }
 
@@ -75,7 +78,7 @@ impl Topic {
 
     fn await_leaders(&mut self, workload: &Workload, stop: &AtomicBool) -> Result<(), Error> {
         let deadline = Instant::now() + workload.timeout;
-        let mut client = Client::connect(&self.bootstrap)?;
+        let mut client = self.connector.connect(&self.bootstrap)?;
         loop {
             match self.find_leaders(&mut client, workload.partitions) {
                 Err(Error::Broker(_)) if Instant::now() < deadline => {}
@@ -140,12 +143,13 @@ impl Topic {
         }
         self.leaders.clear();
         for (address, partitions) in led {
-            let mut client = Client::connect(&address)?;
+            let mut client = self.connector.connect(&address)?;
             self.leaders.push(Leader {
                 // Later versions name topics by id, which older brokers don't have.
                 produce_version: client.negotiate::<ProduceRequest>(3..=11)?,
                 fetch_version: client.negotiate::<FetchRequest>(4..=12)?,
                 address,
+                connector: self.connector.clone(),
                 partitions,
                 client,
             });
@@ -206,10 +210,10 @@ impl Topic {
 
     /// Brokers that use ZooKeeper create and delete topics only at the controller.
     fn controller(&self) -> Result<Client, Error> {
-        let mut client = Client::connect(&self.bootstrap)?;
+        let mut client = self.connector.connect(&self.bootstrap)?;
         let metadata = metadata(&mut client, None)?;
         match address_of(&metadata, metadata.controller_id) {
-            Some(address) if address != self.bootstrap => Ok(Client::connect(&address)?),
+            Some(address) if address != self.bootstrap => Ok(self.connector.connect(&address)?),
             _ => Ok(client),
         }
     }

@@ -83,7 +83,7 @@ impl Consumers {
                     continue;
                 }
                 fetchers.push(Fetcher {
-                    link: Link::open(&leader.address, reactor, fetchers.len(), 256 << 10)?,
+                    link: Link::open(leader, reactor, fetchers.len(), 256 << 10)?,
                     version: leader.fetch_version,
                     partitions,
                     awaited: 0,

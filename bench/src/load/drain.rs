@@ -30,7 +30,7 @@ impl Drain {
         Ok(Drain {
             topic: topic.name.clone(),
             partitions: leader.partitions.len(),
-            link: Link::open(&leader.address, &reactor, 0, 256 << 10)?,
+            link: Link::open(leader, &reactor, 0, 256 << 10)?,
             version: leader.fetch_version,
             reactor,
             began: Instant::now(),

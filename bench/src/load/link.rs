@@ -1,6 +1,6 @@
 //! One non-blocking, pipelined connection, and the loop that waits on many.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -15,7 +15,9 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
     timerfd_settime,
 };
+use rustls::ClientConnection;
 
+use crate::cluster::Leader;
 use crate::error::{During, Error};
 use crate::sys;
 
@@ -79,7 +81,9 @@ impl Reactor {
 
 pub(super) struct Link {
     address: String,
-    stream: TcpStream,
+    stream: BufReader<TcpStream>,
+    /// Only with this is the stream's buffer used.
+    tls: Option<ClientConnection>,
     unsent: BytesMut,
     received: BytesMut,
     read_bytes: usize,
@@ -91,14 +95,17 @@ pub(super) struct Link {
 impl Link {
     /// `read_bytes` is the least room that each read is given.
     pub(super) fn open(
-        address: &str,
+        Leader {
+            address, connector, ..
+        }: &Leader,
         reactor: &Reactor,
         number: usize,
         read_bytes: usize,
     ) -> Result<Link, Error> {
+        let (stream, mut tls) = connector.connect(address)?.into_parts();
+        tls.iter_mut()
+            .for_each(|tls| tls.set_buffer_limit(Some(256 << 10)));
         let connect = || -> io::Result<TcpStream> {
-            let stream = std::net::TcpStream::connect(address)?;
-            stream.set_nodelay(true)?;
             stream.set_nonblocking(true)?;
             let mut stream = TcpStream::from_std(stream);
             let both = Interest::READABLE | Interest::WRITABLE;
@@ -107,7 +114,11 @@ impl Link {
         };
         Ok(Link {
             address: address.to_owned(),
-            stream: connect().during(format_args!("connect to {address}"))?,
+            stream: BufReader::with_capacity(
+                tls.as_ref().map_or(0, |_| read_bytes),
+                connect().during(format_args!("connect to {address}"))?,
+            ),
+            tls,
             unsent: BytesMut::new(),
             received: BytesMut::new(),
             read_bytes,
@@ -126,8 +137,13 @@ impl Link {
 
     /// Writes what the socket takes, and says whether that was everything.
     pub(super) fn flush(&mut self, now_ns: u64) -> Result<bool, Error> {
-        while !self.unsent.is_empty() {
-            match self.stream.write(&self.unsent) {
+        while self.has_unsent() {
+            let written = match &mut self.tls {
+                None => self.stream.get_mut().write(&self.unsent),
+                Some(tls) if tls.wants_write() => tls.write_tls(self.stream.get_mut()).map(|_| 0),
+                Some(tls) => tls.writer().write(&self.unsent),
+            };
+            match written {
                 Ok(count) => self.unsent.advance(count),
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => return Ok(false),
                 Err(cause) => return Err(self.fault(format_args!("was cut off: {cause}"))),
@@ -143,10 +159,14 @@ impl Link {
         while more {
             self.received.reserve(self.read_bytes);
             let room = self.received.capacity() - self.received.len();
-            more = match sys::read_into(&self.stream, &mut self.received) {
+            let read = match &mut self.tls {
+                None => sys::read_into(self.stream.get_ref(), &mut self.received),
+                Some(tls) => read_sealed(tls, &mut self.stream, &mut self.received),
+            };
+            more = match read {
                 Ok(0) => return Err(self.fault(CLOSED)),
                 // A short read has emptied the socket, which saves the call that would say so.
-                Ok(count) => count == room || event.is_read_closed(),
+                Ok(count) => count == room || event.is_read_closed() || self.tls.is_some(),
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(cause) => return Err(self.fault(format_args!("was cut off: {cause}"))),
             };
@@ -177,7 +197,7 @@ impl Link {
         now_ns: u64,
         timeout: Duration,
     ) -> Result<(), Error> {
-        if !awaits_response && self.unsent.is_empty() {
+        if !awaits_response && !self.has_unsent() {
             self.progress_ns = now_ns;
         } else if Duration::from_nanos(now_ns.saturating_sub(self.progress_ns)) > timeout {
             let address = self.address.clone();
@@ -186,7 +206,28 @@ impl Link {
         Ok(())
     }
 
+    fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.wants_write())
+    }
+
     pub(super) fn fault(&self, what: impl std::fmt::Display) -> Error {
         Error::Broker(format!("the broker at {} {what}", self.address))
     }
+}
+
+/// Gives how many sealed bytes it took.
+fn read_sealed(
+    tls: &mut ClientConnection,
+    stream: &mut BufReader<TcpStream>,
+    received: &mut BytesMut,
+) -> io::Result<usize> {
+    let count = tls.read_tls(stream)?;
+    tls.process_new_packets().map_err(io::Error::other)?;
+    let mut reader = tls.reader();
+    while let Ok(plain @ [_, ..]) = reader.fill_buf() {
+        received.extend_from_slice(plain);
+        let taken = plain.len();
+        reader.consume(taken);
+    }
+    Ok(count)
 }

@@ -79,7 +79,7 @@ impl<'a> Producers<'a> {
             for leader in &topic.leaders {
                 let link = producers.len() * topic.leaders.len() + channels.len();
                 channels.push(Channel {
-                    link: Link::open(&leader.address, reactor, link, 4096)?,
+                    link: Link::open(leader, reactor, link, 4096)?,
                     version: leader.produce_version,
                     awaited: VecDeque::new(),
                     unflushed: 0,

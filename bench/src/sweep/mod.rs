@@ -82,7 +82,9 @@ impl Sweep {
                 findings.warnings.extend(file_system.caveat(&launch.dir));
                 findings.file_system = Some(file_system.kind);
             }
-            Target::Running { bootstrap, pids } => {
+            Target::Running {
+                bootstrap, pids, ..
+            } => {
                 pids.iter()
                     .try_for_each(|&pid| cpu_seconds(pid).map(drop))?;
                 findings.bootstrap = Some(bootstrap.clone());

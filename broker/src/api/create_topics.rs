@@ -10,9 +10,12 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use uuid::Uuid;
 
 use super::{repeated, text};
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::config::Config;
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::metadata::acl::{Kind, Operation};
 use crate::metadata::{Command, Layout, NewTopic, NodeId, Outcome, Topic};
 use crate::view::live_config;
 
@@ -21,9 +24,10 @@ pub(super) const MAX_PARTITIONS_AT_ONCE: usize = 10_000;
 const DEFAULT: i32 = -1;
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
+    let context = caller.context;
     let view = context.view();
     let config = &live_config(context.config(), &view.image);
     let size = |topic: &CreatableTopic| match topic.num_partitions {
@@ -35,7 +39,10 @@ pub(super) async fn handle(
 
     let (mut results, mut accepted) = (indexmap::IndexMap::new(), Vec::new());
     for asked in &request.topics {
-        let planned = if excessive {
+        let planned = if let Err(denial) = caller.require_for_topic(Operation::Create, &asked.name)
+        {
+            Err(denial)
+        } else if excessive {
             Err(Failure::TooMuchAtOnce)
         } else if twice.contains(&asked.name) {
             Err(Failure::InvalidRequest("Duplicate topic name.".into()))
@@ -45,7 +52,12 @@ pub(super) async fn handle(
         };
         let result = planned.map(|(topic, new)| {
             accepted.push((&asked.name, new));
-            success(config, &topic)
+            match caller.may(Operation::DescribeConfigs, Resource::topic(&topic.name)) {
+                true => success(config, &topic),
+                false => (CreatableTopicResult::default().with_topic_id(topic.id))
+                    .with_error_message(None)
+                    .with_topic_config_error_code(Failure::Denied(Kind::Topic).code()),
+            }
         });
         results.insert(&asked.name, result);
     }

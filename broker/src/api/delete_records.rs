@@ -10,21 +10,23 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use penstock_engine::Offset;
 
 use super::{Partition, scatter};
-use crate::context::Context;
+use crate::api::Caller;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::is_internal;
 use crate::partition::Deletion;
 
 const HIGH_WATERMARK: i64 = -1;
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
+    let context = caller.context;
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let (view, mut places) = (context.view(), Vec::new());
     for topic in &request.topics {
-        let route = view.route(&topic.name);
+        let route = caller.route(Operation::Delete, &view, &topic.name);
         places.extend(topic.partitions.iter().map(|asked| {
             let route = route.clone()?;
             let place = route.locate(asked.partition_index)?;

@@ -7,8 +7,9 @@ use uuid::Uuid;
 
 use super::create_topics::commit_each;
 use super::{repeated, text};
-use crate::context::Context;
+use crate::api::Caller;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Command, Topic};
 use crate::transaction::TRANSACTIONS_TOPIC;
 use crate::view::View;
@@ -19,10 +20,11 @@ const FIRST_DELETION_DISABLED_VERSION: i16 = 3;
 type Asked = (Option<TopicName>, Uuid);
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
+    let context = caller.context;
     let by_name = request
         .topic_names
         .into_iter()
@@ -41,7 +43,7 @@ pub(super) async fn handle(
     let twice_over = repeated(
         asked
             .iter()
-            .filter_map(|asked| Some(find(&view, asked).ok()?.id)),
+            .filter_map(|asked| Some(find(caller, &view, asked).ok()?.id)),
     );
 
     let check = |asked: &Asked| match context.config().delete_topic_enable {
@@ -49,7 +51,7 @@ pub(super) async fn handle(
         false => Err(Failure::InvalidRequest(
             Failure::DeletionDisabled.to_string(),
         )),
-        true => match find(&view, asked) {
+        true => match find(caller, &view, asked) {
             found
                 if twice.contains(asked)
                     || found
@@ -90,13 +92,18 @@ pub(super) async fn handle(
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
-fn find<'a>(view: &'a View, (name, id): &Asked) -> Result<&'a Topic, Failure> {
+fn find<'a>(caller: &Caller<'_>, view: &'a View, (name, id): &Asked) -> Result<&'a Topic, Failure> {
     let route = match (name, id.is_nil()) {
-        (Some(name), true) => view.route(name),
+        (Some(name), true) if caller.sees(name) => view.route(name),
+        (Some(name), true) => caller
+            .require_for_topic(Operation::Delete, name)
+            .and(view.route(name)),
         (None, false) => view.route_by_id(*id),
         _ => Err(Failure::InvalidRequest(
             "Give either a topic's name or its id.".into(),
         )),
     };
-    Ok(&route?.topic)
+    let topic = &route?.topic;
+    caller.require_for_topic(Operation::Delete, &topic.name)?;
+    Ok(topic)
 }

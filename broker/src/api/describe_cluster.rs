@@ -4,21 +4,20 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::text;
-use crate::connection::Connection;
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::metadata::{Image, Standing};
 
-/// Create, alter, describe, cluster action, describe and alter configs, and idempotent write.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
 
 pub(super) fn handle(
-    context: &Context,
-    connection: &Connection,
+    caller: &Caller<'_>,
     request: &DescribeClusterRequest,
 ) -> DescribeClusterResponse {
+    let context = caller.context;
     let mut response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKER_ENDPOINT {
         let failure = match request.endpoint_type {
@@ -30,7 +29,7 @@ pub(super) fn handle(
             .with_error_message(failure.message());
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = caller.operations(Resource::CLUSTER);
     }
     let image = &context.view().image;
     response
@@ -38,7 +37,7 @@ pub(super) fn handle(
         .with_controller_id(controller(context, image))
         .with_brokers(brokers(
             image,
-            &connection.listener,
+            &caller.connection.listener,
             request.include_fenced_brokers,
         ))
 }

@@ -9,9 +9,12 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::config::{Config, Described};
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Topic, check_topic_name};
 use crate::view::live_config;
 
@@ -19,9 +22,10 @@ pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 
 pub(super) fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
+    let context = caller.context;
     // Each resource is answered once, or a small request could ask for a vast reply.
     let mut seen = HashSet::new();
     let config = live_config(context.config(), &context.view().image);
@@ -37,7 +41,9 @@ pub(super) fn handle(
         let is_asked = |setting: &Described| {
             keys.is_empty() || keys.iter().any(|key| key.as_str() == setting.name)
         };
-        match settings(context, &config, resource) {
+        let owner = owner(resource.resource_type, &resource.resource_name);
+        let allowed = caller.require(Operation::DescribeConfigs, owner);
+        match allowed.and_then(|()| settings(context, &config, resource)) {
             Ok(settings) => {
                 let configs = settings
                     .into_iter()
@@ -51,6 +57,14 @@ pub(super) fn handle(
         }
     });
     DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+/// What ACLs call the resource that has these settings.
+pub(super) fn owner(kind: i8, name: &str) -> Resource<'_> {
+    match kind {
+        TOPIC => Resource::topic(name),
+        _ => Resource::CLUSTER,
+    }
 }
 
 fn settings(

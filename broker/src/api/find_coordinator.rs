@@ -8,13 +8,15 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{create_topics, text};
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::config::Config;
-use crate::connection::Connection;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::group::OFFSETS_TOPIC;
 use crate::machine::partition_for;
 use crate::mailbox::ShardId;
+use crate::metadata::acl::{Kind, Operation};
 use crate::metadata::{Endpoint, Image, Layout, NewTopic, NodeId, PartitionId, Refusal};
 use crate::transaction::TRANSACTIONS_TOPIC;
 
@@ -23,11 +25,11 @@ const TRANSACTION: i8 = 1;
 const FIRST_BATCHED_VERSION: i16 = 4;
 
 pub(super) async fn handle(
-    context: &Context,
-    connection: &Connection,
+    caller: &Caller<'_>,
     version: i16,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
+    let context = caller.context;
     let topic = match request.key_type {
         GROUP => Ok(OFFSETS_TOPIC),
         TRANSACTION => Ok(TRANSACTIONS_TOPIC),
@@ -35,13 +37,27 @@ pub(super) async fn handle(
             "key type {other} is not supported"
         ))),
     };
-    if let Ok(topic) = topic {
+    let kind = if request.key_type == GROUP {
+        Kind::Group
+    } else {
+        Kind::TransactionalId
+    };
+    let keys = match version >= FIRST_BATCHED_VERSION {
+        true => &request.coordinator_keys[..],
+        false => std::slice::from_ref(&request.key),
+    };
+    if let Ok(topic) = topic
+        && keys
+            .iter()
+            .any(|key| caller.may(Operation::Describe, Resource(kind, key)))
+    {
         ensure(context, topic).await;
     }
     let image = &context.view().image;
     let find = |key: StrBytes| {
         let found = topic.clone().and_then(|topic| {
-            leader(image, (topic, &key), &connection.listener).ok_or(Failure::NoCoordinator)
+            caller.require(Operation::Describe, Resource(kind, &key))?;
+            leader(image, (topic, &key), &caller.connection.listener).ok_or(Failure::NoCoordinator)
         });
         let entry = Coordinator::default()
             .with_key(key)

@@ -3,21 +3,24 @@
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
 use super::transactions;
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::machine::Producer;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Command, Outcome};
 use crate::transaction::Action;
 
 const FIRST_FENCED_VERSION: i16 = 4;
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: &InitProducerIdRequest,
 ) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
-    match init(context, version, request).await {
+    match init(caller, version, request).await {
         Ok(Producer { id, epoch }) => response
             .with_producer_id(ProducerId(id))
             .with_producer_epoch(epoch),
@@ -26,10 +29,16 @@ pub(super) async fn handle(
 }
 
 async fn init(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: &InitProducerIdRequest,
 ) -> Result<Producer, i16> {
+    let context = caller.context;
+    let allowed = match &request.transactional_id {
+        Some(id) => caller.require(Operation::Write, Resource::transactional_id(id)),
+        None => caller.require_idempotence(),
+    };
+    allowed.map_err(|failure| failure.code())?;
     let resuming = match (request.producer_id.0, request.producer_epoch) {
         (-1, -1) => None,
         (-1, _) | (_, -1) => {

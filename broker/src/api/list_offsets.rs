@@ -11,8 +11,9 @@ use penstock_engine::{LeaderEpoch, Offset};
 
 use super::Partition;
 use super::{repeated, scatter};
-use crate::context::Context;
+use crate::api::Caller;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 
 const READ_COMMITTED: i8 = 1;
 const LATEST: i64 = -1;
@@ -26,10 +27,11 @@ const FIRST_MAX_TIMESTAMP_VERSION: i16 = 7;
 type Answer = Option<(Offset, i64, LeaderEpoch)>;
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
+    let context = caller.context;
     let view = context.view();
     let all = || {
         request
@@ -53,7 +55,9 @@ pub(super) async fn handle(
             return Err(Failure::Unsupported("this version has no such timestamp"));
         }
         Ok((
-            view.route(topic)?.locate(asked.partition_index)?,
+            caller
+                .route(Operation::Describe, &view, topic)?
+                .locate(asked.partition_index)?,
             (asked.current_leader_epoch, asked.timestamp, committed),
         ))
     });

@@ -10,18 +10,17 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use uuid::Uuid;
 
 use super::create_topics::{self, MAX_PARTITIONS_AT_ONCE};
-use super::describe_cluster::{self, CLUSTER_OPERATIONS};
+use super::describe_cluster;
 use super::find_coordinator::internal_topic;
 use super::text;
-use crate::connection::Connection;
-use crate::context::Context;
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::failure::Failure;
+use crate::metadata::acl::{Kind, Operation};
 use crate::metadata::{
     Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name, is_internal,
 };
 
-/// Read, write, create, delete, alter, describe, and describe and alter configs: all that apply.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const FIRST_TOPIC_ID_VERSION: i16 = 12;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -31,11 +30,11 @@ enum Asked {
 }
 
 pub(super) async fn handle(
-    context: &Context,
-    connection: &Connection,
+    caller: &Caller<'_>,
     version: i16,
     request: MetadataRequest,
 ) -> MetadataResponse {
+    let context = caller.context;
     // Version 0 has no null list, so an empty one means all topics.
     let asked = request
         .topics
@@ -52,23 +51,30 @@ pub(super) async fn handle(
         });
     let mut refusals = HashMap::new();
     if request.allow_auto_topic_creation && context.config().auto_create_topics {
-        refusals = create_missing(context, asked.iter().flatten()).await;
+        refusals = create_missing(caller, asked.iter().flatten()).await;
     }
 
     let image = &context.view().image;
     let mut topics: Vec<_> = match asked {
-        None => image.topics().map(|topic| describe(image, topic)).collect(),
+        None => (image.topics())
+            .filter(|topic| caller.sees(&topic.name))
+            .map(|topic| describe(image, topic))
+            .collect(),
         Some(asked) => asked
             .into_iter()
-            .map(|asked| look_up(image, asked, version, &refusals))
+            .map(|asked| look_up((caller, image), asked, version, &refusals))
             .collect(),
     };
     if request.include_topic_authorized_operations {
-        topics
+        for topic in topics
             .iter_mut()
-            .for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+            .filter(|it| it.error_code != Failure::Denied(Kind::Topic).code())
+        {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = caller.operations(Resource::topic(name));
+        }
     }
-    let brokers = describe_cluster::brokers(image, &connection.listener, false)
+    let brokers = describe_cluster::brokers(image, &caller.connection.listener, false)
         .into_iter()
         .map(|broker| {
             let entry = MetadataResponseBroker::default().with_node_id(broker.broker_id);
@@ -83,16 +89,17 @@ pub(super) async fn handle(
         .with_controller_id(describe_cluster::controller(context, image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = caller.operations(Resource::CLUSTER);
     }
     response
 }
 
 /// Creates the named topics that don't exist, and gives the reason for each that it couldn't.
 async fn create_missing(
-    context: &Context,
+    caller: &Caller<'_>,
     asked: impl Iterator<Item = &Asked>,
 ) -> HashMap<String, Failure> {
+    let context = caller.context;
     let (config, view) = (context.config(), context.view());
     let (partitions, replication_factor) =
         (config.num_partitions, config.default_replication_factor);
@@ -102,7 +109,16 @@ async fn create_missing(
         }
         _ => None,
     });
+    let mut denials = Vec::new();
+    let is_allowed = |name: &String| {
+        let allowed = caller.require_for_topic(Operation::Create, name);
+        allowed
+            .map_err(|failure| denials.push((name.clone(), failure)))
+            .is_ok()
+    };
     let names: Vec<String> = names
+        .filter(|name| caller.sees(name))
+        .filter(is_allowed)
         .take((MAX_PARTITIONS_AT_ONCE / partitions as usize).max(1))
         .collect();
     let topics = names.iter().map(|name| match name.as_str() {
@@ -122,22 +138,34 @@ async fn create_missing(
         .into_iter()
         .zip(outcomes)
         .filter_map(|(name, outcome)| Some((name, outcome.err()?)))
+        .chain(denials)
         .collect()
 }
 
 fn look_up(
-    image: &Image,
+    (caller, image): (&Caller<'_>, &Image),
     asked: Asked,
     version: i16,
     refusals: &HashMap<String, Failure>,
 ) -> MetadataResponseTopic {
     let failed =
         |failure: Failure| MetadataResponseTopic::default().with_error_code(failure.code());
+    let is_hidden = |name: &str| {
+        caller
+            .require(Operation::Describe, Resource::topic(name))
+            .is_err()
+    };
     match asked {
+        Asked::Name(name) if is_hidden(&name) => {
+            failed(Failure::Denied(Kind::Topic)).with_name(Some(name))
+        }
         Asked::Id(_) if version < FIRST_TOPIC_ID_VERSION => failed(Failure::InvalidRequest(
             "topic ids need Metadata version 12".into(),
         )),
         Asked::Id(id) => match image.topic_by_id(id) {
+            Some(topic) if is_hidden(&topic.name) => failed(Failure::Denied(Kind::Topic))
+                .with_name(None)
+                .with_topic_id(id),
             Some(topic) => describe(image, topic),
             None => failed(Failure::UnknownTopicId)
                 .with_name(None)

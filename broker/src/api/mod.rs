@@ -4,8 +4,10 @@
 //! to the disk. Any other request waits for the replies before it, and holds up those after it, so
 //! a connection sees its requests take effect in order, as it does with Kafka.
 
+mod access;
 mod admin;
 mod api_versions;
+mod caller;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
@@ -16,13 +18,16 @@ mod find_coordinator;
 mod groups;
 mod init_producer_id;
 mod list_offsets;
+mod login;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
 mod scatter;
+mod throttle;
 mod transactions;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{
@@ -31,10 +36,14 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 use penstock_wire::{GuardError, Head, encode_response, guard};
 
+use self::caller::Caller;
+use self::login::Login;
+use self::throttle::{Throttle, Toll};
+use crate::auth::{Gate, Principal};
 use crate::connection::{Charge, Closing, Connection, Reply};
 use crate::context::Context;
 use crate::group::Client;
-use crate::metadata::MAX_NAME_LENGTH;
+use crate::metadata::{MAX_NAME_LENGTH, Traffic};
 
 type Partition = crate::partition::Partition<penstock_engine::disk::CompioDisk>;
 
@@ -42,22 +51,39 @@ type Partition = crate::partition::Partition<penstock_engine::disk::CompioDisk>;
 pub(crate) struct Requests {
     context: Rc<Context>,
     connection: Rc<Connection>,
+    login: Login,
+    throttle: Throttle,
     fetch_session: Option<fetch::Session>,
     redirects: fetch::Redirects,
 }
 
 impl Requests {
-    pub fn new(context: Rc<Context>, connection: Rc<Connection>) -> Requests {
+    /// Without a `principal`, the connection must log in.
+    pub fn new(
+        context: Rc<Context>,
+        (connection, gate): (Rc<Connection>, Arc<Gate>),
+        principal: Option<Principal>,
+    ) -> Requests {
         Requests {
             context,
             connection,
+            login: Login::new(gate, principal),
+            throttle: Throttle::default(),
             fetch_session: None,
             redirects: Default::default(),
         }
     }
 
+    pub fn principal(&self) -> Option<&Principal> {
+        self.login.principal()
+    }
+
     /// Handles one frame as far as it must be before the next is read.
     pub async fn handle(&mut self, frame: Bytes, charge: Charge) -> Result<(), Closing> {
+        let at = (&*self.context, &self.connection);
+        if self.login.expects_bare_token() {
+            return Box::pin(self.login.handle_bare(at, frame)).await;
+        }
         let head = match guard(&frame, self.context.config().request_max_elements) {
             Ok(head) => head,
             Err(GuardError::UnsupportedVersion {
@@ -77,33 +103,57 @@ impl Requests {
             }
             Err(error) => return Err(Closing::BadRequest(error.to_string())),
         };
-        if head.api == ApiKey::Produce {
-            let body = frame.slice(head.body_start..);
-            drop(frame);
-            produce::handle(
-                &self.context,
-                &self.connection,
-                head,
-                decode(&head, body)?,
-                charge,
-            )
-            .await;
-            return Ok(());
+        let body = || frame.slice(head.body_start..);
+        let principal = match (head.api, self.login.principal()) {
+            (ApiKey::SaslHandshake | ApiKey::SaslAuthenticate, _) => {
+                return Box::pin(self.login.handle(at, &head, body())).await;
+            }
+            (ApiKey::ApiVersions, known) if known.is_some() || self.login.is_new() => {
+                let response = api_versions::handle(head.version, &decode(&head, body())?);
+                self.connection
+                    .reserve_reply()
+                    .fill(encode(&head, &response));
+                self.connection.replies_sent().await;
+                return Ok(());
+            }
+            (_, Some(principal)) => principal.clone(),
+            (api, None) => return Err(self.login.refuse(api)),
+        };
+        let traffic = match head.api {
+            ApiKey::Produce => Some(Traffic::Produce),
+            ApiKey::Fetch => Some(Traffic::Fetch),
+            _ => None,
+        };
+        let mut toll = Toll::default();
+        if let Some(traffic) =
+            traffic.filter(|_| !self.context.view().image.access.quotas.is_empty())
+        {
+            let (at, client) = ((at.0, &**at.1), head.client_id(&frame));
+            toll = self
+                .throttle
+                .toll(at, (&principal, &client), traffic)
+                .await?;
         }
-        self.connection.replies_ready().await;
-        let slot = self.connection.reserve_reply();
-        slot.fill(
-            Box::pin(self.answer(&head, frame, charge))
-                .await
-                .unwrap_or_else(Reply::Close),
-        );
-        // Such a reply can be large, so a connection has one at a time.
-        self.connection.replies_sent().await;
-        Ok(())
+
+        if head.api == ApiKey::Produce {
+            let (request, throttle_ms) = (decode(&head, body())?, toll.charge(at.0, frame.len()));
+            drop(frame);
+            let at = (&self.context, &self.connection, &*principal);
+            produce::handle(at, (head, throttle_ms), request, charge).await;
+        } else {
+            self.connection.replies_ready().await;
+            let slot = self.connection.reserve_reply();
+            let answer = self.answer((&principal, &mut toll), &head, frame, charge);
+            slot.fill(Box::pin(answer).await.unwrap_or_else(Reply::Close));
+            // Such a reply can be large, so a connection has one at a time.
+            self.connection.replies_sent().await;
+        }
+        (self.throttle.wait((&self.context, &self.connection), &toll)).await
     }
 
     async fn answer(
         &mut self,
+        (principal, toll): (&str, &mut Toll),
         head: &Head,
         frame: Bytes,
         charge: Charge,
@@ -113,7 +163,10 @@ impl Requests {
             frame.slice(head.body_start..),
         );
         drop(frame);
-        let (context, connection, version) = (&*self.context, &*self.connection, head.version);
+        let (caller, version) = (
+            &Caller::new(&self.context, &self.connection, principal),
+            head.version,
+        );
         Ok(match head.api {
             ApiKey::Fetch => {
                 let request: FetchRequest = decode(head, body)?;
@@ -129,8 +182,7 @@ impl Requests {
                         .chain(forgotten),
                 )?;
                 fetch::handle(
-                    context,
-                    connection,
+                    (caller, toll),
                     (&mut self.fetch_session, &mut self.redirects),
                     head,
                     (request, charge),
@@ -140,66 +192,62 @@ impl Requests {
             ApiKey::ListOffsets => {
                 let request: ListOffsetsRequest = decode(head, body)?;
                 check_names(request.topics.iter().map(|topic| &topic.name))?;
-                encode(head, &list_offsets::handle(context, version, request).await)
+                encode(head, &list_offsets::handle(caller, version, request).await)
             }
             ApiKey::Metadata => encode(
                 head,
-                &metadata::handle(context, connection, version, decode(head, body)?).await,
+                &metadata::handle(caller, version, decode(head, body)?).await,
             ),
             ApiKey::OffsetForLeaderEpoch => {
                 let request: OffsetForLeaderEpochRequest = decode(head, body)?;
                 check_names(request.topics.iter().map(|topic| &topic.topic))?;
                 encode(
                     head,
-                    &offset_for_leader_epoch::handle(context, request).await,
+                    &offset_for_leader_epoch::handle(caller, request).await,
                 )
-            }
-            ApiKey::ApiVersions => {
-                encode(head, &api_versions::handle(version, &decode(head, body)?))
             }
             ApiKey::CreateTopics => encode(
                 head,
-                &create_topics::handle(context, decode(head, body)?).await,
+                &create_topics::handle(caller, decode(head, body)?).await,
             ),
             ApiKey::DeleteTopics => encode(
                 head,
-                &delete_topics::handle(context, version, decode(head, body)?).await,
+                &delete_topics::handle(caller, version, decode(head, body)?).await,
             ),
             ApiKey::DeleteRecords => encode(
                 head,
-                &delete_records::handle(context, decode(head, body)?).await,
+                &delete_records::handle(caller, decode(head, body)?).await,
             ),
             ApiKey::InitProducerId => encode(
                 head,
-                &init_producer_id::handle(context, version, &decode(head, body)?).await,
+                &init_producer_id::handle(caller, version, &decode(head, body)?).await,
             ),
-            ApiKey::DescribeConfigs => encode(
-                head,
-                &describe_configs::handle(context, decode(head, body)?),
-            ),
+            ApiKey::DescribeConfigs => {
+                encode(head, &describe_configs::handle(caller, decode(head, body)?))
+            }
             ApiKey::DescribeCluster => encode(
                 head,
-                &describe_cluster::handle(context, connection, &decode(head, body)?),
+                &describe_cluster::handle(caller, &decode(head, body)?),
             ),
             ApiKey::FindCoordinator => encode(
                 head,
-                &find_coordinator::handle(context, connection, version, decode(head, body)?).await,
+                &find_coordinator::handle(caller, version, decode(head, body)?).await,
             ),
-            api if transactions::serves(api) => transactions::handle(context, head, body).await?,
-            api if admin::serves(api) => admin::handle(context, head, body).await?,
+            api if transactions::serves(api) => transactions::handle(caller, head, body).await?,
+            api if access::serves(api) => access::handle(caller, head, body).await?,
+            api if admin::serves(api) => admin::handle(caller, head, body).await?,
             // The rest, from JoinGroup to DeleteGroups, are for a group's coordinator.
             _ => {
                 let client = Client {
                     id: client_id,
-                    host: format!("/{}", connection.peer.ip().to_canonical()),
+                    host: format!("/{}", caller.connection.peer.ip().to_canonical()),
                 };
                 groups::handle(
                     &groups::Asker {
-                        context,
+                        caller,
                         client,
                         version,
                     },
-                    connection,
                     head,
                     (body, charge),
                 )

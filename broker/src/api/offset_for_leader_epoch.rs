@@ -11,20 +11,24 @@ use penstock_engine::{LeaderEpoch, Offset};
 
 use super::Partition;
 use super::scatter;
-use crate::context::Context;
+use crate::api::Caller;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
+    let context = caller.context;
     let view = context.view();
     let all = request
         .topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.topic, asked)));
     let questions = all.map(|(topic, asked)| {
-        let place = view.route(topic)?.locate(asked.partition)?;
+        let place = caller
+            .route(Operation::Describe, &view, topic)?
+            .locate(asked.partition)?;
         Ok((
             place,
             (asked.current_leader_epoch, LeaderEpoch(asked.leader_epoch)),

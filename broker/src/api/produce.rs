@@ -13,7 +13,9 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_wire::Head;
 
+use super::Caller;
 use super::transactions::refusal_code;
+use crate::auth::Resource;
 use crate::config::TopicConfig;
 use crate::connection::{Charge, Closing, Connection, Reply, Slot};
 use crate::context::Context;
@@ -21,6 +23,7 @@ use crate::coordinator::Claim;
 use crate::failure::Failure;
 use crate::machine::Producer;
 use crate::mailbox::Ticket;
+use crate::metadata::acl::Operation;
 use crate::metadata::{PartitionId, is_internal};
 use crate::partition::{Acks, Stored};
 use crate::transaction::MAX_ID_BYTES;
@@ -32,12 +35,17 @@ const FIRST_ADDING_VERSION: i16 = 12;
 
 /// Starts the appends. The reply follows when the last of them is held.
 pub(super) async fn handle(
-    context: &Rc<Context>,
-    connection: &Rc<Connection>,
-    head: Head,
+    (context, connection, principal): (&Rc<Context>, &Rc<Connection>, &str),
+    (head, throttle_ms): (Head, i32),
     request: ProduceRequest,
     charge: Charge,
 ) {
+    let caller = Caller::new(context, connection, principal);
+    let may_claim = |id: &str| {
+        caller
+            .require(Operation::Write, Resource::transactional_id(id))
+            .is_ok()
+    };
     let pending = Rc::new(Pending {
         context: context.clone(),
         connection: connection.clone(),
@@ -45,15 +53,15 @@ pub(super) async fn handle(
         head,
         acks: request.acks,
         transactional_id: (request.transactional_id)
-            .filter(|id| id.len() <= MAX_ID_BYTES)
+            .filter(|id| id.len() <= MAX_ID_BYTES && may_claim(id))
             .map(|id| id.as_str().into()),
         timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
-        response: RefCell::default(),
+        response: RefCell::new(ProduceResponse::default().with_throttle_time_ms(throttle_ms)),
         _charge: charge,
     });
     let view = context.view();
     for (topic_at, topic) in request.topic_data.into_iter().enumerate() {
-        let route = view.route(&topic.name);
+        let route = caller.route(Operation::Write, &view, &topic.name);
         pending.add_topic(&topic);
         for (partition_at, data) in topic.partition_data.into_iter().enumerate() {
             let (at, records) = ((topic_at, partition_at), data.records.unwrap_or_default());
@@ -247,7 +255,8 @@ impl Pending {
                 .record_errors
                 .push(culprit.with_batch_index_error_message(failure.message()));
         }
-        if failure.is_routine() {
+        // A denial has been logged already.
+        if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
             return;
         }
         let (peer, name, index) = (self.connection.peer, topic.name.as_str(), entry.index);

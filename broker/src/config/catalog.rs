@@ -2,16 +2,25 @@
 //! `docs/configuration.md` all come from here.
 //!
 //! A setting is read at the start, unless it has a topic key or another `timing`: those also change
-//! while the broker runs. None holds a secret.
+//! while the broker runs. No live one holds a secret.
 
 use super::setting::{
-    Kind::{self, Bool, Choice, Choices, Int, List, Long, Paths, Ratio, Replicas, Short, Text},
+    Kind::{
+        self, Bool, Choice, Choices, Int, List, Long, Password, Paths, Ratio, Replicas, Short, Text,
+    },
     Name, Setting,
     Timing::{LiveForCluster, OnlyLive},
 };
 
 const UNLIMITED: &str = "9223372036854775807";
 const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+const AUTHORIZERS: &[&str] = &[
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "kafka.security.authorizer.AclAuthorizer",
+];
+pub(super) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+const MECHANISMS: &[&str] = &["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"];
+const STORES: &[&str] = &["PEM", "PKCS12", "JKS"];
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 
@@ -188,6 +197,62 @@ settings! {
     MAX_TRANSACTIONAL_IDS("transaction.coordinator.max.ids", int(1)).default("100000"):
         "The most transactional ids in each partition of `__transaction_state`.";
 
+    INTER_BROKER_PROTOCOL("security.inter.broker.protocol", Choice(PROTOCOLS)):
+        "Has brokers replicate over the listener of this name.";
+    SSL_KEYSTORE("ssl.keystore.location", Text):
+        "A PEM or PKCS12 file with this node's key and certificates. A change is picked up.";
+    SSL_KEYSTORE_TYPE("ssl.keystore.type", Choice(STORES)):
+        "Checked only: the file's contents say what it is.";
+    SSL_KEYSTORE_PASSWORD("ssl.keystore.password", Password):
+        "Opens a PKCS12 key store.";
+    SSL_KEY_PASSWORD("ssl.key.password", Password):
+        "Opens an encrypted PEM key.";
+    SSL_KEY("ssl.keystore.key", Password):
+        "The key as PEM text, in place of a file.";
+    SSL_CHAIN("ssl.keystore.certificate.chain", Password):
+        "Its certificates as PEM text.";
+    SSL_TRUSTSTORE("ssl.truststore.location", Text):
+        "A PEM or PKCS12 file with the authorities to trust. A change is picked up.";
+    SSL_TRUSTSTORE_TYPE("ssl.truststore.type", Choice(STORES)):
+        "Checked only: the file's contents say what the trust store is.";
+    SSL_TRUSTSTORE_PASSWORD("ssl.truststore.password", Password):
+        "Opens a PKCS12 trust store.";
+    SSL_AUTHORITIES("ssl.truststore.certificates", Password):
+        "The authorities as PEM text, in place of a file.";
+    SSL_CLIENT_AUTH("ssl.client.auth", Choice(&["none", "requested", "required"])).default("none"):
+        "Whether clients show a certificate. A SASL_SSL listener needs this under its own prefix.";
+    SSL_MAPPING("ssl.principal.mapping.rules", Text).default("DEFAULT"):
+        "Turns a certificate's subject into a user's name: `RULE:pattern/replacement/[LU]` or \
+         `DEFAULT`, comma-separated. The first that matches counts.";
+    SSL_VERSIONS("ssl.enabled.protocols", List).default("TLSv1.2,TLSv1.3"):
+        "The versions of TLS. Older ones than these are never used.";
+    SSL_CIPHERS("ssl.cipher.suites", List):
+        "Allows only these suites. Those without forward secrecy and AEAD are never used.";
+    SSL_NAMES("ssl.endpoint.identification.algorithm", Choice(&["https", "none"])).default("https"):
+        "Whether a peer's certificate must name the host that was called. Empty means `none`.";
+    SASL_MECHANISMS("sasl.enabled.mechanisms", Choices(MECHANISMS)):
+        "What a SASL listener accepts.";
+    SASL_JAAS("sasl.jaas.config", Password):
+        "This node's own `username` and `password`, and other users as `user_NAME`.";
+    SASL_BROKERS("sasl.mechanism.inter.broker.protocol", Choice(MECHANISMS)):
+        "How brokers log in to one another. Unset, by the strongest that the listener accepts.";
+    SASL_QUORUM("sasl.mechanism.controller.protocol", Choice(MECHANISMS)):
+        "How nodes log in to the voters. Unset, by the strongest that the listener accepts.";
+    SASL_FRAME("sasl.server.max.receive.size", int(1)).default("32768"):
+        "The largest request before a login.";
+    REAUTHENTICATION("connections.max.reauth.ms", Long(0)).default("0"):
+        "How long a login lasts before the client must repeat it. 0 means for ever.";
+    FAILURE_DELAY("connection.failed.authentication.delay.ms", int(0)).default("100"):
+        "How long a failed login waits for its answer.";
+    LOGIN_TIMEOUT("connection.authentication.timeout.ms", int(1)).default("10000"):
+        "How long a connection has for its TLS handshake and its login.";
+    AUTHORIZER("authorizer.class.name", Choice(AUTHORIZERS)):
+        "Turns ACLs on.";
+    SUPER_USERS("super.users", Text):
+        "Who may do anything, as `User:NAME`, separated by semicolons.";
+    ALLOW_UNLISTED("allow.everyone.if.no.acl.found", Bool).default("false"):
+        "Whether a resource that no ACL covers is open to all.";
+
     REQUEST_MAX_BYTES("socket.request.max.bytes", int(1)).default("104857600"):
         "The largest request.";
     REQUEST_MAX_ELEMENTS("request.max.elements", int(1)).default("250000"):
@@ -200,6 +265,10 @@ settings! {
          mean the default.";
     MAX_CONNECTIONS("max.connections", int(1)).default("10000"):
         "The most client connections.";
+    MAX_PER_ADDRESS("max.connections.per.ip", int(0)).default("2147483647"):
+        "The most connections from one address.";
+    ADDRESS_OVERRIDES("max.connections.per.ip.overrides", Text):
+        "Other limits for some addresses, as comma-separated `address:count`.";
     MAX_IDLE("connections.max.idle.ms", Long(-1)).default("600000"):
         "How long an idle connection stays open. -1 means for ever.";
     RECEIVE_TIMEOUT("request.receive.timeout.ms", Long(1)).default("30000"):

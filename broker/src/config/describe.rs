@@ -38,7 +38,9 @@ impl Config {
         let layers = Layers::new(&self.values);
         let mut rows = Vec::new();
         for &setting in catalog::ALL {
-            let value = if setting.topic.is_some() {
+            let value = if setting.is_secret() {
+                None
+            } else if setting.topic.is_some() {
                 layers.value(setting)
             } else {
                 Some(self.values.text(setting)).filter(|text| !text.is_empty())
@@ -85,18 +87,18 @@ fn row(layers: &Layers<'_>, setting: &Setting, name: &'static str) -> Described 
         .own(setting)
         .map(|value| (name, Some(value.clone()), TOPIC));
     let broker = layers.broker.sourced(setting);
-    let broker =
-        broker.map(|(name, value, source)| (name.key, Some(value.to_owned()), source as i8));
+    let shown = |value: &str| (!setting.is_secret()).then(|| value.to_owned());
+    let broker = broker.map(|(name, value, source)| (name.key, shown(value), source as i8));
     let default = setting.broker.zip(layers.default(setting));
     let default = default.map(|(key, value)| (key, Some(value), DEFAULT));
     let synonyms: Vec<Synonym> = own.into_iter().chain(broker).chain(default).collect();
     Described {
         name,
-        value: layers.value(setting),
+        value: layers.value(setting).as_deref().and_then(shown),
         source: synonyms.first().map_or(DEFAULT, |strongest| strongest.2),
         kind: setting.kind.id(),
         read_only: false,
-        sensitive: false,
+        sensitive: setting.is_secret(),
         help: setting.help,
         synonyms,
     }

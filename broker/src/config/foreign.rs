@@ -11,23 +11,17 @@ const NO_EFFECT: &str = include_str!("keys/no-effect.txt");
 /// The keys of Kafka's producer, consumer and admin client that no broker has.
 const CLIENT: &str = include_str!("keys/client.txt");
 
-const NO_SECURITY: &str = "TLS and SASL are not supported";
-const NO_ACLS: &str = "access control is not supported";
+const NO_TOKENS: &str = "delegation tokens are not supported";
 const NO_PLUGINS: &str = "Java plug-ins can't be loaded";
-const NO_QUOTAS: &str = "quotas are not supported";
-const ONE_LIMIT: &str = "connections are limited only by max.connections";
+const LIVE_QUOTAS: &str = "quotas are set while the cluster runs";
 const DEFAULT_PRINCIPAL_BUILDER: &str =
     "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
 
 /// Keys that stop the start: the key, the value that asks for nothing, and the reason. An empty
 /// value asks for nothing either.
 pub(super) const REFUSED: &[(&str, &str, &str)] = &[
-    ("authorizer.class.name", "", NO_ACLS),
-    ("super.users", "", NO_ACLS),
-    ("allow.everyone.if.no.acl.found", "true", NO_ACLS),
-    ("security.inter.broker.protocol", "PLAINTEXT", NO_SECURITY),
-    ("delegation.token.secret.key", "", NO_SECURITY),
-    ("delegation.token.master.key", "", NO_SECURITY),
+    ("delegation.token.secret.key", "", NO_TOKENS),
+    ("delegation.token.master.key", "", NO_TOKENS),
     (
         "principal.builder.class",
         DEFAULT_PRINCIPAL_BUILDER,
@@ -37,12 +31,14 @@ pub(super) const REFUSED: &[(&str, &str, &str)] = &[
     ("config.providers", "", NO_PLUGINS),
     ("create.topic.policy.class.name", "", NO_PLUGINS),
     ("alter.config.policy.class.name", "", NO_PLUGINS),
-    ("client.quota.callback.class", "", NO_QUOTAS),
-    ("quota.producer.default", "", NO_QUOTAS),
-    ("quota.consumer.default", "", NO_QUOTAS),
-    ("max.connections.per.ip", "2147483647", ONE_LIMIT),
-    ("max.connections.per.ip.overrides", "", ONE_LIMIT),
-    ("max.connection.creation.rate", "2147483647", ONE_LIMIT),
+    ("client.quota.callback.class", "", NO_PLUGINS),
+    ("quota.producer.default", "", LIVE_QUOTAS),
+    ("quota.consumer.default", "", LIVE_QUOTAS),
+    (
+        "max.connection.creation.rate",
+        "2147483647",
+        "only the number of connections is limited",
+    ),
     (
         "remote.log.storage.system.enable",
         "false",
@@ -131,8 +127,6 @@ pub(super) enum Verdict {
     Accept,
     Warn(String),
     Stop(String),
-    /// Stops the start too, unless the listeners already do and say it better.
-    NeedsSecuredListener(String),
 }
 
 pub(super) fn judge(entry: &Entry) -> Verdict {
@@ -147,28 +141,77 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
     if let Some(message) = misplaced(key, bare) {
         return Verdict::Stop(message);
     }
-    // `listener.name.NAME.key` sets `key` for one listener.
-    let scoped = key
-        .strip_prefix("listener.name.")
-        .and_then(|rest| Some(rest.split_once('.')?.1));
-    let is_security = |key: &str| ["sasl.", "ssl.", "tls."].iter().any(|p| key.starts_with(p));
-    if spelling::unprefixed(&spelling::plain(key)).any(is_security)
-        || scoped.is_some_and(|key| is_security(key) || key.contains(".sasl."))
-    {
-        return Verdict::NeedsSecuredListener(format!(
-            "{key} is set, but no listener is secured and {NO_SECURITY}; \
-             remove it only if plaintext is what you want"
-        ));
+    let scoped = Some(unscoped(key)).filter(|inner| *inner != key);
+    if layer(key).is_some() {
+        return judge_security(key, value);
     }
     if keys(NO_EFFECT).any(|known| known == scoped.unwrap_or(key)) {
         return Verdict::Warn(no_effect(key));
     }
     if scoped.is_some() {
         return Verdict::Stop(format!(
-            "{key} can't be honoured: settings for a single listener are not supported"
+            "{key} can't be honoured: only TLS and SASL settings can be given for a single listener"
         ));
     }
     unknown(entry)
+}
+
+/// The two ways in which a listener can be secured.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Layer {
+    Tls,
+    Sasl,
+}
+
+/// The layer that a key is about, however it is spelled.
+pub(super) fn layer(key: &str) -> Option<Layer> {
+    let plain = spelling::plain(unscoped(key));
+    let has = |prefix| spelling::unprefixed(&plain).any(|key| key.starts_with(prefix));
+    if has("sasl.") || (key != unscoped(key) && plain.contains(".sasl.")) {
+        Some(Layer::Sasl)
+    } else {
+        (has("ssl.") || has("tls.")).then_some(Layer::Tls)
+    }
+}
+
+/// `listener.name.NAME.key` sets `key` for one listener.
+fn unscoped(key: &str) -> &str {
+    let scoped = key.strip_prefix("listener.name.");
+    scoped
+        .and_then(|rest| Some(rest.split_once('.')?.1))
+        .unwrap_or(key)
+}
+
+/// For a TLS or SASL key that isn't declared.
+pub(super) fn judge_security(key: &str, value: &str) -> Verdict {
+    // These tune Java's own machinery, or mechanisms that can't be enabled.
+    const IDLE: [&str; 9] = [
+        "sasl.kerberos.",
+        "sasl.login.",
+        "sasl.oauthbearer.",
+        "ssl.allow.",
+        "ssl.keymanager.algorithm",
+        "ssl.protocol",
+        "ssl.provider",
+        "ssl.secure.random.implementation",
+        "ssl.trustmanager.algorithm",
+    ];
+    let inner = unscoped(key);
+    if key.ends_with(".class") && value.is_empty() {
+        Verdict::Accept
+    } else if key.ends_with(".class") {
+        Verdict::Stop(format!("{key} can't be honoured: {NO_PLUGINS}"))
+    } else if IDLE.iter().any(|idle| inner.starts_with(idle)) {
+        Verdict::Warn(no_effect(key))
+    } else {
+        let own = Vec::from_iter(catalog::ALL.iter().filter_map(|setting| setting.broker));
+        let near = spelling::nearest(inner, &own, std::iter::empty());
+        let hint = near.map(|near| format!("; did you mean {near}?"));
+        Verdict::Stop(format!(
+            "{key} is not a setting{}",
+            hint.unwrap_or_default()
+        ))
+    }
 }
 
 pub(super) fn no_effect(key: &str) -> String {
@@ -206,9 +249,6 @@ fn misplaced(key: &str, value: &str) -> Option<String> {
     let mut message = format!("{key} is {what}. For a broker, write:");
     for line in lines.lines() {
         message += &format!("\n    {line}");
-    }
-    if lines.contains("SSL") || lines.contains("SASL") {
-        message += &format!("\n  But {NO_SECURITY}: Penstock serves only PLAINTEXT.");
     }
     Some(message)
 }

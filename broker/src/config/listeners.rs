@@ -1,19 +1,22 @@
 //! Works out the addresses to bind and advertise.
 //!
-//! A listener that asks for security is refused, never served in plaintext. No name is looked up:
-//! the outcome depends only on the settings and the machine's host name.
+//! A listener whose protocol is unknown is refused, never served in plaintext. No name is looked
+//! up: the outcome depends only on the settings and the machine's host name.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::{
-    catalog::{ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, LISTENERS, PROTOCOL_MAP},
+    catalog::{
+        ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, INTER_BROKER_PROTOCOL, LISTENERS, PROTOCOL_MAP,
+        PROTOCOLS,
+    },
     error::{ConfigError, quote},
     quorum::has_role,
     setting::Setting,
     values::Values,
 };
 
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 /// The controller listener where `controller.listener.names` is unset.
 const CONTROLLER: &str = "CONTROLLER";
 
@@ -32,6 +35,12 @@ pub(crate) struct Listener {
     pub advertised_port: Option<u16>,
 }
 
+impl Listener {
+    pub(crate) fn is_loopback(&self) -> bool {
+        is_localhost(&self.host) || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+}
+
 struct Endpoint {
     name: String,
     host: String,
@@ -44,6 +53,10 @@ pub(super) struct Listeners {
     pub controllers: Vec<Listener>,
     /// The name of a client listener, unless there is none.
     pub inter_broker: String,
+    /// The name of the listener on which the voters are called.
+    pub quorum: String,
+    /// By name, for each listener that this node binds or calls.
+    pub protocols: BTreeMap<String, &'static str>,
 }
 
 pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Listeners, ConfigError> {
@@ -53,7 +66,14 @@ pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Listeners, Con
     if names.is_empty() && bound.iter().any(|endpoint| endpoint.name == CONTROLLER) {
         names.push(CONTROLLER.to_owned());
     }
-    check_protocols(values, &bound, &names)?;
+    let is_mapped = |item: &String| item.to_uppercase().starts_with(CONTROLLER);
+    if names.is_empty()
+        && !has_role(values, "controller")
+        && values.list(PROTOCOL_MAP).iter().any(is_mapped)
+    {
+        names.push(CONTROLLER.to_owned());
+    }
+    let protocols = protocols(values, &bound, &names)?;
     check_ports(values, &bound)?;
     let mut clients = advertise(values, bound, host_name)?;
     let mut controllers = Vec::new();
@@ -87,11 +107,21 @@ pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Listeners, Con
         clients,
         controllers,
         inter_broker,
+        quorum: names.first().cloned().unwrap_or_default(),
+        protocols,
     })
 }
 
 fn inter_broker(values: &Values, clients: &[Listener]) -> Result<String, ConfigError> {
-    let given = values.text(INTER_BROKER);
+    let setting = match [INTER_BROKER, INTER_BROKER_PROTOCOL].map(|it| values.given(it)) {
+        [Some(_), Some(_)] => {
+            let text = "and inter.broker.listener.name are both set; keep only one";
+            return Err(values.refuse(INTER_BROKER_PROTOCOL, text));
+        }
+        [_, Some(_)] => INTER_BROKER_PROTOCOL,
+        _ => INTER_BROKER,
+    };
+    let given = values.text(setting);
     let given = given.split('#').next().unwrap_or_default();
     let given = given.trim().to_uppercase();
     let names: Vec<_> = clients.iter().map(|client| client.name.as_str()).collect();
@@ -101,7 +131,7 @@ fn inter_broker(values: &Values, clients: &[Listener]) -> Result<String, ConfigE
         name if names.contains(&name) => Ok(given),
         name => {
             let text = format!("must be {}, not {}", names.join(" or "), quote(name));
-            Err(values.refuse(INTER_BROKER, text))
+            Err(values.refuse(setting, text))
         }
     }
 }
@@ -161,14 +191,15 @@ pub(super) fn is_localhost(host: &str) -> bool {
         .any(|local| local.eq_ignore_ascii_case(host))
 }
 
-fn check_protocols(
+fn protocols(
     values: &Values,
     bound: &[Endpoint],
     controllers: &[String],
-) -> Result<(), ConfigError> {
+) -> Result<BTreeMap<String, &'static str>, ConfigError> {
     let known = |name: &str| {
         PROTOCOLS
-            .into_iter()
+            .iter()
+            .copied()
             .find(|known| known.eq_ignore_ascii_case(name))
     };
     let mut map: Vec<(String, &str)> = Vec::new();
@@ -188,24 +219,30 @@ fn check_protocols(
         }
         map.push((name, protocol));
     }
+    let protocol_of = |name: &str| {
+        let mapped = map.iter().find(|pair| pair.0 == name);
+        mapped.map(|pair| pair.1).or_else(|| known(name))
+    };
+    let is_all_plain =
+        (bound.iter().filter_map(|it| protocol_of(&it.name))).all(|it| it == "PLAINTEXT");
     let bound = bound.iter().map(|endpoint| (&endpoint.name, LISTENERS));
+    let mut protocols = BTreeMap::new();
     for (name, setting) in bound.chain(controllers.iter().map(|name| (name, CONTROLLER_NAMES))) {
-        let mapped = map.iter().find(|pair| pair.0 == *name).map(|pair| pair.1);
-        let text = match mapped.or_else(|| known(name)) {
-            Some("PLAINTEXT") => continue,
-            None if controllers.contains(name) => continue,
-            Some(protocol) => format!(
-                "has {name}, which uses {protocol}, but TLS and SASL are not supported: \
-                 Penstock serves only PLAINTEXT"
-            ),
-            None => format!(
-                "has {name}, whose protocol is unknown; \
-                 add {name}:PLAINTEXT to listener.security.protocol.map"
-            ),
+        let protocol = match protocol_of(name) {
+            Some(protocol) => protocol,
+            // As in Kafka, plaintext is assumed only where nothing else is secured.
+            None if controllers.contains(name) && is_all_plain => "PLAINTEXT",
+            None => {
+                let text = format!(
+                    "has {name}, whose protocol is unknown; add {name}:PLAINTEXT, or a secured \
+                     protocol, to listener.security.protocol.map"
+                );
+                return Err(values.refuse(setting, text));
+            }
         };
-        return Err(values.refuse(setting, text));
+        protocols.insert(name.clone(), protocol);
     }
-    Ok(())
+    Ok(protocols)
 }
 
 fn check_ports(values: &Values, bound: &[Endpoint]) -> Result<(), ConfigError> {

@@ -7,18 +7,22 @@
 
 mod catalog;
 mod cleanup;
+mod client;
 mod describe;
 mod error;
 mod foreign;
 mod group;
+mod jaas;
 mod listeners;
 mod live;
 mod properties;
 mod quorum;
+mod security;
 mod setting;
 mod sources;
 mod spelling;
 mod throttle;
+mod tls;
 mod topic;
 mod transaction;
 mod values;
@@ -33,16 +37,27 @@ use std::{
 
 pub use self::error::ConfigError;
 pub(crate) use self::{
+    client::ClientSettings,
     describe::Described,
     group::{Assignor, GroupSettings},
+    jaas::Secret,
     listeners::Listener,
     live::{Edit, EditError, Scope},
     quorum::{Address, QuorumConfig},
+    security::{SaslSettings, SecuritySettings},
     throttle::{Side, Throttled},
+    tls::{Source, Store, TlsSettings},
     topic::TopicConfig,
     transaction::TransactionSettings,
 };
-use self::{foreign::Verdict, listeners::Listeners, sources::Entry, topic::Layers, values::Values};
+use self::{
+    foreign::{Layer, Verdict},
+    listeners::Listeners,
+    security::Scopes,
+    sources::Entry,
+    topic::Layers,
+    values::Values,
+};
 
 /// How shards do their I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +124,7 @@ pub struct Config {
     pub(crate) disk_reserved_bytes: u64,
     pub(crate) max_open_segments: usize,
     pub(crate) index_cache_bytes: usize,
+    pub(crate) security: SecuritySettings,
     pub(crate) groups: GroupSettings,
     pub(crate) transactions: TransactionSettings,
     values: Values,
@@ -133,18 +149,19 @@ impl Config {
             values,
             mut warnings,
             mut errors,
-            unsecured,
+            scopes,
+            layered,
             replica_counts,
         } = sorted;
+        let listeners = listeners::resolve(&values, &host_name());
+        if let Ok(listeners) = &listeners {
+            errors.extend(security::unused(&layered, listeners));
+        }
         if !errors.is_empty() {
-            errors.extend(unsecured);
             return Err(ConfigError::new(errors.join("\n")));
         }
         check_node_id(&values)?;
-        let listeners = listeners::resolve(&values, &host_name())?;
-        if !unsecured.is_empty() {
-            return Err(ConfigError::new(unsecured.join("\n")));
-        }
+        let listeners = listeners?;
         let quorum = quorum::resolve(&values, &listeners, &host_name())?;
         for (index, count) in replica_counts {
             if let Some(excess) = excess(count, &quorum) {
@@ -154,7 +171,10 @@ impl Config {
         warnings.extend(surprises(&values));
         warnings.extend(cluster_surprises(&values, &quorum));
         let groups = group::resolve(&values)?;
-        Ok(Config::new(values, listeners, quorum, groups, warnings))
+        let security = security::resolve((&values, &scopes), &listeners, &quorum, &mut warnings)?;
+        Ok(Config::new(
+            values, listeners, quorum, groups, security, warnings,
+        ))
     }
 
     /// What the operator should know about these settings, a line each.
@@ -167,6 +187,7 @@ impl Config {
         listeners: Listeners,
         quorum: QuorumConfig,
         groups: GroupSettings,
+        security: SecuritySettings,
         warnings: Vec<String>,
     ) -> Config {
         use catalog::*;
@@ -228,6 +249,7 @@ impl Config {
             disk_reserved_bytes: values.number(RESERVED_BYTES) as u64,
             max_open_segments: values.size(OPEN_SEGMENTS),
             index_cache_bytes: values.size(INDEX_CACHE),
+            security,
             groups,
             transactions: transaction::resolve(&values),
             values,
@@ -242,8 +264,9 @@ struct Sorted {
     values: Values,
     warnings: Vec<String>,
     errors: Vec<String>,
-    /// Errors about keys that need a secured listener.
-    unsecured: Vec<String>,
+    scopes: Scopes,
+    /// The TLS and SASL keys, each with its place.
+    layered: Vec<(Layer, String)>,
     /// The warnings about keys that count replicas, by index, with each count.
     replica_counts: Vec<(usize, i64)>,
 }
@@ -253,11 +276,15 @@ impl Sorted {
         let mut sorted = Sorted::default();
         for entry in entries {
             let Entry { key, origin, .. } = entry;
-            let verdict = match catalog::by_broker_key(key) {
-                Some((setting, name)) => match sorted.values.insert(setting, name, entry) {
-                    Ok(warning) => warning.map_or(Verdict::Accept, Verdict::Warn),
-                    Err(error) => Verdict::Stop(error),
-                },
+            let layer = foreign::layer(key);
+            (sorted.layered).extend(layer.map(|layer| (layer, format!("{origin}: {key}"))));
+            let inserted = match catalog::by_broker_key(key) {
+                Some((setting, name)) => Some(sorted.values.insert(setting, name, entry)),
+                None => sorted.scopes.insert(entry),
+            };
+            let verdict = match inserted {
+                Some(Ok(warning)) => warning.map_or(Verdict::Accept, Verdict::Warn),
+                Some(Err(error)) => Verdict::Stop(error),
                 None => foreign::judge(entry),
             };
             if let (Verdict::Warn(_), Some(count)) = (&verdict, foreign::replica_count(entry)) {
@@ -271,7 +298,6 @@ impl Sorted {
                 ),
                 (Verdict::Warn(text), _) => (&mut sorted.warnings, text),
                 (Verdict::Stop(text), _) => (&mut sorted.errors, text),
-                (Verdict::NeedsSecuredListener(text), _) => (&mut sorted.unsecured, text),
             };
             list.push(format!("{origin}: {text}"));
         }

@@ -26,6 +26,8 @@ pub(super) enum Kind {
     Paths,
     /// Free text, in which `#` is an ordinary character.
     Text,
+    /// Free text that no message or reply repeats.
+    Password,
 }
 
 impl Kind {
@@ -39,6 +41,7 @@ impl Kind {
             Kind::Long(_) => 5,
             Kind::Ratio => 6,
             Kind::Choices(_) | Kind::List | Kind::Replicas | Kind::Paths => 7,
+            Kind::Password => 9,
         }
     }
 
@@ -62,6 +65,7 @@ impl Kind {
             (Kind::List, _) => "a comma-separated list".to_owned(),
             (Kind::Replicas, _) => "* or a list of partition:broker".to_owned(),
             (Kind::Paths, _) => "a comma-separated list of folders".to_owned(),
+            (Kind::Password, _) => "secret text".to_owned(),
             _ => "text".to_owned(),
         }
     }
@@ -69,7 +73,7 @@ impl Kind {
     /// The value without a trailing `# comment`, where its kind can't contain a `#`.
     pub fn uncomment(self, value: &str) -> &str {
         match (self, value.split_once('#')) {
-            (Kind::Paths | Kind::Text, _) | (_, None) => value,
+            (Kind::Paths | Kind::Text | Kind::Password, _) | (_, None) => value,
             (_, Some((before, _))) => before.trim_end(),
         }
     }
@@ -101,7 +105,7 @@ impl Kind {
             }
             Kind::List | Kind::Paths => Some(items(value).collect::<Vec<_>>().join(",")),
             Kind::Replicas => Throttled::parse(value).and(Kind::List.normalize(value)),
-            Kind::Text => Some(value.to_owned()),
+            Kind::Text | Kind::Password => Some(value.to_owned()),
         }
     }
 }
@@ -218,6 +222,10 @@ impl Setting {
             support: Support::DefaultOnly(reason),
             ..self
         }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        matches!(self.kind, Kind::Password)
     }
 
     /// Its broker keys, the strongest first.

@@ -2,7 +2,11 @@
 //!
 //! Every stored value has passed its declaration, so reading one can't fail.
 
-use std::{collections::BTreeMap, fmt::Display, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+    time::Duration,
+};
 
 use super::{
     catalog,
@@ -20,13 +24,28 @@ pub(super) enum Source {
     Start = 4,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Values {
     at_start: BTreeMap<&'static str, (String, Origin)>,
     pub live: BTreeMap<(&'static str, Source), String>,
 }
 
+/// Some values are secrets.
+impl fmt::Debug for Values {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.at_start.keys()).finish()
+    }
+}
+
 impl Values {
+    /// These values, under those that were given for one listener.
+    pub fn under(&self, own: Option<&Values>) -> Values {
+        let mut all = self.clone();
+        all.at_start
+            .extend(own.into_iter().flat_map(|own| own.at_start.clone()));
+        all
+    }
+
     /// Checks and keeps one entry. Returns a warning about it, or why it is refused.
     pub fn insert(
         &mut self,
@@ -39,7 +58,13 @@ impl Values {
         if (key, value) == ("broker.id", "-1") {
             return Ok(None);
         }
-        let value = setting.check(name, value)?;
+        if value.is_empty() && setting.default.is_none() && matches!(setting.kind, Kind::Choice(_))
+        {
+            return Ok(None);
+        }
+        // Kafka's way to turn the check of host names off.
+        let is_off = value.is_empty() && setting.broker == catalog::SSL_NAMES.broker;
+        let value = setting.check(name, if is_off { "none" } else { value })?;
         if setting.timing == Timing::OnlyLive {
             return Ok(Some(format!(
                 "{key} has no effect here: it is set while the cluster runs"

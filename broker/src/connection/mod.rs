@@ -3,10 +3,13 @@
 //! Nothing here knows what a request means. Every wait is on this connection's socket or on the
 //! shard's byte budget, so a slow or silent client holds up only itself.
 
+mod aside;
 mod budget;
+mod census;
 mod receive;
 mod replies;
 mod send;
+mod tls;
 mod watchdog;
 
 use std::cell::{Cell, RefCell};
@@ -17,10 +20,13 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+pub(crate) use aside::Aside;
 pub(crate) use budget::{Budget, Charge};
+pub(crate) use census::{Census, Place};
 pub(crate) use receive::Receiver;
 use replies::Replies;
 pub(crate) use replies::{Part, Reply, Slot};
+pub(crate) use tls::Session;
 
 /// Why the broker closes a connection.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +36,10 @@ pub(crate) enum Closing {
     Gone,
     #[error("a request claims {size} bytes, and socket.request.max.bytes is {limit}")]
     RequestSize { size: i32, limit: usize },
+    #[error("TLS failed: {0}")]
+    Tls(String),
+    #[error("authentication failed: {0}")]
+    Authentication(String),
     #[error("a request was still incomplete after request.receive.timeout.ms")]
     HalfSent,
     #[error("the client hung up in the middle of a request")]
@@ -59,6 +69,7 @@ pub(crate) struct Connection {
     pub peer: SocketAddr,
     /// The name of the listener that accepted it.
     pub listener: String,
+    session: RefCell<Option<Box<Session>>>,
     budget: Rc<Budget>,
     replies: Replies,
     /// The size in memory of the replies that are being sent.
@@ -87,6 +98,7 @@ impl Connection {
             socket: Rc::new(socket),
             peer,
             listener,
+            session: RefCell::default(),
             budget,
             replies: Replies::default(),
             sending_bytes: Cell::default(),
@@ -141,7 +153,15 @@ impl Connection {
         }
     }
 
-    fn is_hung_up(&self) -> bool {
+    /// Leaves the client's requests unread for a while, which doesn't count as its being idle.
+    pub async fn hold_back(&self, time: Duration) {
+        self.held_back.set(true);
+        compio::time::sleep(time).await;
+        self.active_at.set(Instant::now());
+        self.held_back.set(false);
+    }
+
+    pub fn is_hung_up(&self) -> bool {
         let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
         poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }

@@ -62,6 +62,10 @@ impl<'a> Receiver<'a> {
         self.charge.add(unread.len());
     }
 
+    pub fn set_max_request_bytes(&mut self, bytes: usize) {
+        self.max_request_bytes = bytes;
+    }
+
     /// Reads from here on whatever the budget says, as a peer's credits bound what it sends, and
     /// allows for a push of the largest batch.
     pub fn trust_as_peer(&mut self) {
@@ -94,7 +98,10 @@ impl<'a> Receiver<'a> {
                 .receive_deadline
                 .set(started.and_then(|at| at.checked_add(time_left)));
             let is_large = size.is_some_and(|size| size > SHARED_BYTES);
-            let received = if is_large {
+            let received = if self.connection.is_secured() {
+                let room = (self.buffer.capacity() - self.buffer.len()).min(READ_BYTES);
+                self.connection.receive_sealed(&mut self.buffer, room).await
+            } else if is_large {
                 self.receive_what_is_there().await
             } else {
                 Some(self.receive().await)

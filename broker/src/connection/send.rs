@@ -1,4 +1,5 @@
 //! Writes replies to the socket, which never blocks: bytes by `sendmsg`, records by `sendfile`.
+//! Under TLS, records are read through the ring and sent as bytes.
 //!
 //! `sendfile` would wait for the disk if a page weren't cached. So each stretch is probed first,
 //! and a cold one is read through the ring, which caches it without holding up the shard.
@@ -77,6 +78,9 @@ impl Connection {
         for part in parts {
             match part {
                 Part::Bytes(bytes) => run.push(bytes),
+                Part::Stored(slice) if self.is_secured() => {
+                    self.copy_stored(&slice, run, disk).await?
+                }
                 Part::Stored(slice) => {
                     self.send_bytes(run).await?;
                     self.send_stored(&slice, disk).await?;
@@ -92,6 +96,9 @@ impl Connection {
         let mut slices: Vec<IoSlice<'_>> = run.iter().map(|bytes| IoSlice::new(bytes)).collect();
         let mut rest = &mut slices[..];
         IoSlice::advance_slices(&mut rest, 0);
+        if self.is_secured() {
+            Box::pin(self.send_sealed(std::mem::take(&mut rest))).await?;
+        }
         while !rest.is_empty() {
             match sendmsg(
                 &self.socket,
@@ -105,6 +112,32 @@ impl Connection {
             }
         }
         run.clear();
+        Ok(())
+    }
+
+    /// Sends what is in `run`, and then the slice.
+    async fn copy_stored(
+        self: &Rc<Self>,
+        slice: &Slice<CompioFile>,
+        run: &mut Vec<Bytes>,
+        disk: &CompioDisk,
+    ) -> Result<(), Closing> {
+        let (mut position, end) = (slice.position, slice.position + u64::from(slice.length));
+        while position < end {
+            let length = (end - position).min(STRETCH_BYTES) as usize;
+            let read = disk.read(&slice.file, position, length).await;
+            let bytes = read.map_err(Closing::Segment)?;
+            if bytes.is_empty() {
+                return Err(Closing::Segment(io::ErrorKind::UnexpectedEof.into()));
+            }
+            position += bytes.len() as u64;
+            // It is in memory twice, open and sealed, for as long as the client doesn't read.
+            let others = self.sending_bytes.get();
+            self.sending_bytes.set(others + 2 * bytes.len());
+            run.push(bytes);
+            self.send_bytes(run).await?;
+            self.sending_bytes.set(others);
+        }
         Ok(())
     }
 
@@ -139,7 +172,7 @@ impl Connection {
     }
 
     /// Waits for room in the socket. An error shows in the send that follows.
-    async fn writable(self: &Rc<Self>) {
+    pub(super) async fn writable(self: &Rc<Self>) {
         self.active_at.set(std::time::Instant::now());
         self.unbroken_bytes.set(0);
         self.replies.stall();

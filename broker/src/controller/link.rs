@@ -14,27 +14,29 @@ use std::{
 };
 
 use tokio::{
-    io::BufReader,
-    net::{TcpStream, tcp::OwnedReadHalf},
+    io::{BufReader, ReadHalf},
     sync::{mpsc, oneshot, watch},
+    task::JoinHandle,
     time::timeout,
 };
 
 use super::{
+    secure::{self, Stream},
     types::generation,
     wire::{self, Answer, Lineage, Question, RaftMessage, Request, Response},
 };
-use crate::{config::Address, metadata::Image};
+use crate::{auth::Security, config::Address, metadata::Image};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const QUEUED_FRAMES: usize = 16;
 
-/// The metadata that this node holds.
+/// The metadata and the keys that this node holds.
 #[derive(Clone)]
 pub(super) struct Holdings {
     /// The cluster that the data folder named at the start.
     pub folder_cluster: Option<String>,
     pub images: watch::Receiver<Arc<Image>>,
+    pub security: Arc<Security>,
 }
 
 impl Holdings {
@@ -82,8 +84,17 @@ impl CallError {
 pub(super) struct Link {
     pub address: Address,
     holdings: Holdings,
-    connection: tokio::sync::Mutex<Option<Connection>>,
+    connection: tokio::sync::Mutex<Line>,
     next_id: AtomicU64,
+}
+
+#[derive(Default)]
+struct Line {
+    open: Option<Connection>,
+    /// A task of its own, since a login can take longer than any one call waits.
+    opening: Option<JoinHandle<io::Result<Stream>>>,
+    /// The last reason for which the peer refused a connection.
+    refusal: String,
 }
 
 /// `None` once the connection has ended.
@@ -112,7 +123,7 @@ impl Link {
 
     /// Returns when there is no open connection.
     pub(super) async fn closed(&self) {
-        let connection = self.connection.lock().await.clone();
+        let connection = self.connection.lock().await.open.clone();
         if let Some(connection) = connection {
             connection.frames.closed().await;
         }
@@ -138,14 +149,14 @@ impl Link {
 
     async fn connect(&self) -> io::Result<Connection> {
         let mut current = self.connection.lock().await;
-        if let Some(open) = current.as_ref().filter(|open| !open.frames.is_closed()) {
+        if let Some(open) = current
+            .open
+            .as_ref()
+            .filter(|open| !open.frames.is_closed())
+        {
             return Ok(open.clone());
         }
-        let open = async {
-            let mut stream = TcpStream::connect((&*self.address.host, self.address.port)).await?;
-            wire::greet(&mut stream).await.map(|()| stream)
-        };
-        let (reader, writer) = timeout(CONNECT_TIMEOUT, open).await??.into_split();
+        let (reader, writer) = tokio::io::split(self.open(&mut current).await?);
         let (frames, queue) = mpsc::channel(QUEUED_FRAMES);
         let calls = Calls::new(Mutex::new(Some(HashMap::new())));
         let connection = Connection {
@@ -159,11 +170,34 @@ impl Link {
             }
             *calls.lock().expect("no holder panics") = None;
         });
-        Ok(current.insert(connection).clone())
+        Ok(current.open.insert(connection).clone())
+    }
+
+    async fn open(&self, line: &mut Line) -> io::Result<Stream> {
+        loop {
+            let is_old = line.opening.as_ref().is_some_and(JoinHandle::is_finished);
+            let opening = line.opening.get_or_insert_with(|| {
+                let gate = self.holdings.security.quorum_gate().clone();
+                let call = timeout(CONNECT_TIMEOUT, secure::call(self.address.clone(), gate));
+                tokio::spawn(async { call.await? })
+            });
+            let opened = opening.await;
+            line.opening = None;
+            match opened? {
+                Err(_) if is_old => {}
+                Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+                    if std::mem::replace(&mut line.refusal, cause.to_string()) != line.refusal {
+                        tracing::warn!("can't connect to the voter at {}: {cause}", self.address);
+                    }
+                    return Err(cause);
+                }
+                opened => return opened,
+            }
+        }
     }
 }
 
-async fn read_answers(reader: OwnedReadHalf, calls: &Calls) -> io::Result<()> {
+async fn read_answers(reader: ReadHalf<Stream>, calls: &Calls) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
     loop {
         let length = wire::read_length(&mut reader).await?;

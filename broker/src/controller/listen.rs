@@ -4,17 +4,18 @@
 //! progress and the memory of large frames are all bounded.
 
 use std::{
+    collections::HashMap,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
-    sync::Arc,
-    time::Duration,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use openraft::LogIdOptionExt;
 use socket2::{Domain, Socket, Type};
 use tokio::{
-    io::BufReader,
-    net::{TcpListener, TcpStream, tcp::OwnedReadHalf},
+    io::{BufReader, ReadHalf},
+    net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc},
     time::{sleep, timeout},
 };
@@ -22,13 +23,17 @@ use tokio::{
 use super::{
     liveness::Event,
     node::Node,
+    secure::{self, Stream},
     wire::{self, Answer, Question, RaftMessage, Refusal, Request, Response},
 };
 use crate::{config::Listener, metadata::NodeId};
 
 const MAX_CONNECTIONS: usize = 1024;
+/// So that one host can't take them all with connections that never log in.
+const MAX_OPENING_PER_ADDRESS: usize = 128;
+const WARN_EVERY: Duration = Duration::from_millis(100);
 const REQUESTS_PER_CONNECTION: usize = 64;
-/// How long a greeting or a frame has to arrive.
+/// How long a frame has to arrive.
 const RECEIVE_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -56,20 +61,31 @@ pub(super) fn bind(Listener { host, port, .. }: &Listener) -> io::Result<std::ne
 pub(super) async fn accept(node: Arc<Node>, listener: TcpListener) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let budget = Arc::new(Semaphore::new(2 * wire::MAX_FRAME_BYTES as usize));
+    let (mut opening, warned_at) = (HashMap::new(), Arc::new(Mutex::new(None)));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
             // Most likely the process is out of descriptors for now.
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        // Each connection holds a reference to its address's entry until it has been let in.
+        opening.retain(|_, held| Arc::strong_count(held) > 1);
+        let (held, warned_at) = (
+            Arc::clone(opening.entry(peer.ip()).or_default()),
+            warned_at.clone(),
+        );
+        if Arc::strong_count(&held) > MAX_OPENING_PER_ADDRESS + 1 {
+            continue;
+        }
         let mut connection = Connection {
             node: node.clone(),
             budget: budget.clone(),
             broker: None,
         };
         tokio::spawn(async move {
-            if let Err(error) = connection.serve(stream).await
+            if let Err(error) = connection.serve(stream, peer, held).await
                 && error.kind() == io::ErrorKind::InvalidData
+                && is_time_to_warn(&warned_at)
             {
                 tracing::warn!("closing the quorum connection from {peer}: {error}");
             }
@@ -81,6 +97,14 @@ pub(super) async fn accept(node: Arc<Node>, listener: TcpListener) {
     }
 }
 
+fn is_time_to_warn(warned_at: &Mutex<Option<Instant>>) -> bool {
+    let mut warned_at = warned_at.lock().expect("no holder panics");
+    warned_at.take_if(|at| at.elapsed() >= WARN_EVERY);
+    let is_time = warned_at.is_none();
+    warned_at.get_or_insert_with(Instant::now);
+    is_time
+}
+
 struct Connection {
     node: Arc<Node>,
     /// Bytes of large frames, over all connections.
@@ -90,9 +114,17 @@ struct Connection {
 }
 
 impl Connection {
-    async fn serve(&mut self, mut stream: TcpStream) -> io::Result<()> {
-        timeout(RECEIVE_TIMEOUT, wire::greet(&mut stream)).await??;
-        let (reader, writer) = stream.into_split();
+    async fn serve(
+        &mut self,
+        socket: TcpStream,
+        peer: SocketAddr,
+        held: Arc<()>,
+    ) -> io::Result<()> {
+        let holdings = &self.node.holdings;
+        let opening = secure::answer(socket, peer.ip(), holdings);
+        let stream = timeout(holdings.security.settings.login_timeout, opening).await??;
+        drop(held);
+        let (reader, writer) = tokio::io::split(stream);
         let (frames, queue) = mpsc::channel(REQUESTS_PER_CONNECTION);
         tokio::select! {
             ended = wire::write_frames(writer, queue) => ended,
@@ -102,7 +134,7 @@ impl Connection {
 
     async fn read_requests(
         &mut self,
-        reader: OwnedReadHalf,
+        reader: ReadHalf<Stream>,
         frames: mpsc::Sender<Vec<u8>>,
     ) -> io::Result<()> {
         let mut reader = BufReader::new(reader);

@@ -30,6 +30,7 @@ mod file;
 mod log;
 mod machine;
 mod recover;
+mod secure;
 mod storage;
 mod types;
 mod writer;
@@ -51,6 +52,7 @@ pub(crate) use self::admin::{Member, QuorumState};
 pub use self::recover::{Recovery, RecoveryError};
 use self::{admin::Errand, heartbeat::Heartbeats, run::Parts, storage::Storage};
 use crate::{
+    auth::Security,
     config::{Config, Listener},
     data_dir::{DataDir, DataDirError},
     metadata::{Command, Image, NodeId, Outcome},
@@ -95,7 +97,7 @@ impl Controller {
     /// image before this returns, and then with later ones, though not with every version.
     pub(crate) fn start(
         dir: &DataDir,
-        config: &Config,
+        (config, security): (&Config, Arc<Security>),
         on_image: impl Fn(Arc<Image>) + Send + Sync + 'static,
     ) -> Result<Controller, ControllerError> {
         let listener = config.quorum.listener.as_ref().map(bind).transpose()?;
@@ -103,6 +105,7 @@ impl Controller {
             storage: Storage::open(dir, &config.quorum)?,
             settings: config.quorum.clone(),
             listener,
+            security,
             folder_cluster: dir.cluster_id().map(str::to_owned),
         };
         let runtime = tokio::runtime::Builder::new_current_thread()

@@ -24,6 +24,7 @@ use super::{
     wire,
 };
 use crate::{
+    auth::Security,
     config::{Address, QuorumConfig},
     metadata::Image,
 };
@@ -34,6 +35,7 @@ pub(super) struct Parts {
     pub settings: QuorumConfig,
     pub storage: Storage,
     pub listener: Option<std::net::TcpListener>,
+    pub security: Arc<Security>,
     pub folder_cluster: Option<String>,
 }
 
@@ -76,6 +78,7 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
     let holdings = Holdings {
         folder_cluster: parts.folder_cluster,
         images: images.subscribe(),
+        security: parts.security,
     };
     let voter = match settings.votes {
         true => Some(Voter::start(id, &settings, holdings.clone(), log.clone(), machine).await?),

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! greeting   "PNSTKQRM" | protocol version: u32      each way, once
+//! login      where the listener asks for one          see `secure`
 //! frame*     length: u32 | JSON                      a `Request`, or a `Response` with its id
 //! ```
 //!
@@ -17,8 +18,8 @@ use openraft::raft::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    net::{TcpStream, tcp::OwnedWriteHalf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
     sync::mpsc,
     task::spawn_blocking,
 };
@@ -159,14 +160,17 @@ pub(super) enum Refusal {
     DiskFull,
 }
 
-/// Sets a new connection up, and exchanges greetings.
-pub(super) async fn greet(stream: &mut TcpStream) -> io::Result<()> {
-    let socket = SockRef::from(&*stream);
+pub(super) fn prepare(stream: &TcpStream) -> io::Result<()> {
+    let socket = SockRef::from(stream);
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_user_timeout(Some(DEAD_PEER))?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(DEAD_PEER))?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(DEAD_PEER))
+}
+
+pub(super) async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
     let greeting = [&MAGIC[..], &PROTOCOL_VERSION.to_be_bytes()].concat();
     stream.write_all(&greeting).await?;
+    stream.flush().await?;
     let mut magic = [0; MAGIC.len()];
     stream.read_exact(&mut magic).await?;
     if magic != *MAGIC {
@@ -238,11 +242,12 @@ pub(super) async fn read_message<T: DeserializeOwned + Send + 'static>(
 
 /// Writes each frame whole, whatever becomes of the task that queued it.
 pub(super) async fn write_frames(
-    mut stream: OwnedWriteHalf,
+    mut stream: impl AsyncWrite + Unpin,
     mut frames: mpsc::Receiver<Vec<u8>>,
 ) -> io::Result<()> {
     while let Some(frame) = frames.recv().await {
         stream.write_all(&frame).await?;
+        stream.flush().await?;
     }
     Ok(())
 }

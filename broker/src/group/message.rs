@@ -184,17 +184,24 @@ pub(super) fn no_offset(index: i32) -> OffsetFetchResponsePartitions {
 
 /// Version 1 has no error for the group, so there each partition carries it.
 fn fetch_failure(request: &OffsetFetchRequestGroup, version: i16, error_code: i16) -> Response {
+    let named = request.topics.as_deref().filter(|_| version < 2);
+    Response::FetchOffsets(
+        failed_topics(named.unwrap_or_default(), error_code)
+            .with_group_id(GroupId(text(&request.group_id)))
+            .with_error_code(error_code),
+    )
+}
+
+/// Gives each of these topics' partitions an error in place of its offset.
+pub(crate) fn failed_topics(
+    topics: &[OffsetFetchRequestTopics],
+    error_code: i16,
+) -> OffsetFetchResponseGroup {
     let topic = |topic: &OffsetFetchRequestTopics| {
         let failed = |&index: &i32| no_offset(index).with_error_code(error_code);
         OffsetFetchResponseTopics::default()
             .with_name(TopicName(text(&topic.name)))
             .with_partitions(topic.partition_indexes.iter().map(failed).collect())
     };
-    let named = request.topics.iter().filter(|_| version < 2).flatten();
-    Response::FetchOffsets(
-        OffsetFetchResponseGroup::default()
-            .with_group_id(GroupId(text(&request.group_id)))
-            .with_error_code(error_code)
-            .with_topics(named.map(topic).collect()),
-    )
+    OffsetFetchResponseGroup::default().with_topics(topics.iter().map(topic).collect())
 }

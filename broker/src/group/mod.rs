@@ -33,7 +33,7 @@ use std::{convert::Infallible, sync::Arc};
 
 pub(crate) use self::{
     coordinator::Coordinator,
-    message::{Request, Response},
+    message::{Request, Response, failed_topics},
 };
 pub(crate) use crate::config::GroupSettings;
 use crate::machine::{self, Record, RecordError, Timers, Token};

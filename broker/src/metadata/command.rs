@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Alteration, Change, Endpoint, NodeId, Order, PartitionId};
+use super::{AccessChange, Alteration, Change, Endpoint, NodeId, Order, PartitionId};
 
 /// A change to the metadata. It carries everything that is random or configured.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,7 @@ pub(crate) enum Command {
         directory_id: Uuid,
         is_dismissed: bool,
     },
+    ChangeAccess(Vec<AccessChange>),
 }
 
 /// More partitions for a topic.

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    Addition, Broker, Command, Configs, NewTopic, NodeId, Outcome, Partition, PartitionId, Refusal,
-    Standing, Topic,
+    Access, Addition, Broker, Command, Configs, NewTopic, NodeId, Outcome, Partition, PartitionId,
+    Refusal, Standing, Topic,
 };
 
 /// How many deleted topic ids are remembered, besides those of the latest deletion.
@@ -39,6 +39,7 @@ pub(crate) struct Image {
     pub broker_configs: BTreeMap<NodeId, Configs>,
     /// The folders of the controllers that were removed from the voters.
     pub dismissed: BTreeSet<Uuid>,
+    pub access: Arc<Access>,
     by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<Uuid, Arc<Topic>>,
     by_collision_key: RedBlackTreeMapSync<String, Arc<str>>,
@@ -135,6 +136,10 @@ impl Image {
             Command::UnregisterBroker(node) => {
                 return Outcome::Topics(vec![self.unregister(*node)]);
             }
+            Command::ChangeAccess(changes) => {
+                let access = Arc::make_mut(&mut self.access);
+                changes.iter().for_each(|it| access.apply(it.clone()));
+            }
             Command::SetDismissed {
                 directory_id,
                 is_dismissed,
@@ -217,6 +222,8 @@ struct StoredImage {
     broker_configs: BTreeMap<NodeId, Configs>,
     #[serde(default)]
     dismissed: BTreeSet<Uuid>,
+    #[serde(default)]
+    access: Arc<Access>,
     topics: Vec<Arc<Topic>>,
     /// Oldest first.
     deleted: Vec<Uuid>,
@@ -236,6 +243,7 @@ impl From<Image> for StoredImage {
             cluster_configs: image.cluster_configs,
             broker_configs: image.broker_configs,
             dismissed: image.dismissed,
+            access: image.access,
             next_producer_id: image.next_producer_id,
         }
     }
@@ -252,6 +260,7 @@ impl From<StoredImage> for Image {
             cluster_configs: stored.cluster_configs,
             broker_configs: stored.broker_configs,
             dismissed: stored.dismissed,
+            access: stored.access,
             next_producer_id: stored.next_producer_id,
             ..Image::default()
         };

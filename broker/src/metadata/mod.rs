@@ -1,4 +1,4 @@
-//! What the cluster agrees on: brokers, topics, leaders and producer ids.
+//! What the cluster agrees on: brokers, topics, leaders, producer ids and access.
 //!
 //! An [`Image`] is the result of applying the quorum's [`Command`]s in order. Commands are
 //! validated as they are applied, and applying one reads no clock, random source or file, so
@@ -7,6 +7,8 @@
 //! These types are stored, as JSON, in the quorum's log and snapshots. Renaming a field or a
 //! variant changes that format, and changing what a command does changes what old logs mean.
 
+mod access;
+pub(crate) mod acl;
 #[cfg(test)]
 mod admin_tests;
 mod brokers;
@@ -26,6 +28,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use access::{Access, AccessChange, Credential, Entity, Hidden, Traffic, Whom};
 pub(crate) use command::{
     Addition, Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
 };

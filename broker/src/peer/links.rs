@@ -4,8 +4,8 @@
 //! what can't go out is dropped, and the leader's streams and the callers recover from that.
 
 use std::cell::{Cell, RefCell};
-use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
+use std::error::Error;
+use std::net::{SocketAddr, TcpStream};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,16 +14,19 @@ use std::time::Duration;
 use compio::runtime::{spawn, spawn_blocking};
 use futures_util::future::join;
 use penstock_engine::disk::{CompioDisk, CompioFile};
+use penstock_wire::{ClientError, address};
 use rustc_hash::FxHashMap;
 
 use super::frames::{self, Hello, Protocol};
-use crate::connection::{Budget, Closing, Connection, Receiver, Reply};
+use crate::auth::{Gate, Security};
+use crate::connection::{Budget, Closing, Connection, Receiver, Reply, Session};
 use crate::coordinator::Note;
 use crate::mailbox::ShardId;
 use crate::metadata::{Endpoint, Image, NodeId, Standing};
 use crate::replication::{Envelope, Lane, Records};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// For the connection, and for each step of its handshake and login.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// After a long cut, TCP would wait up to two minutes between tries. A new connection doesn't.
 const UNACKNOWLEDGED_MS: u32 = 8000;
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
@@ -51,6 +54,11 @@ type Key = (NodeId, i64, Option<Lane>);
 pub(crate) struct Links {
     me: NodeId,
     shard: ShardId,
+    security: Arc<Security>,
+    /// This broker's own listener for peers.
+    listener: String,
+    /// The last reason for which a peer refused a connection.
+    refusal: RefCell<String>,
     disk: CompioDisk,
     image: RefCell<Arc<Image>>,
     links: RefCell<FxHashMap<Key, Link>>,
@@ -60,11 +68,18 @@ pub(crate) struct Links {
 
 impl Links {
     /// `on_break` is told of each peer to which messages may have been lost.
-    pub fn new(me: NodeId, shard: ShardId, on_break: impl Fn(NodeId) + 'static) -> Links {
-        let (image, links, sent) = Default::default();
+    pub fn new(
+        (me, shard): (NodeId, ShardId),
+        (security, listener): (Arc<Security>, String),
+        on_break: impl Fn(NodeId) + 'static,
+    ) -> Links {
+        let (image, links, sent, refusal) = Default::default();
         Links {
             me,
             shard,
+            security,
+            listener,
+            refusal,
             disk: CompioDisk::for_current_runtime(),
             image,
             links,
@@ -146,7 +161,7 @@ impl Links {
     async fn maintain(self: Rc<Self>, key: Key) {
         let mut was_up = false;
         if let Some(endpoint) = self.endpoint(key)
-            && let Ok(Ok(connection)) = spawn_blocking(move || connect(&endpoint)).await
+            && let Some(connection) = self.open(key.0, endpoint).await
         {
             was_up = true;
             self.carry(key, connection).await;
@@ -159,13 +174,34 @@ impl Links {
         }
     }
 
-    async fn carry(&self, key: Key, (socket, address): (TcpStream, std::net::SocketAddr)) {
+    async fn open(&self, peer: NodeId, endpoint: Endpoint) -> Option<Opened> {
+        // While a cluster moves to another listener, a peer's is not yet or no longer ours.
+        let gate = self.security.gate(&endpoint.listener);
+        let gate = gate.or(self.security.gate(&self.listener))?.clone();
+        let cause = match spawn_blocking(move || connect(&endpoint, &gate))
+            .await
+            .ok()?
+        {
+            Ok(opened) => return Some(opened),
+            Err(cause) => cause,
+        };
+        let is_absent = cause.downcast_ref().is_some_and(|cause| {
+            !matches!(cause, ClientError::Tls(_) | ClientError::Authentication(_))
+        });
+        if !is_absent && self.refusal.replace(cause.to_string()) != cause.to_string() {
+            tracing::warn!("can't connect to broker {peer}: {cause}");
+        }
+        None
+    }
+
+    async fn carry(&self, key: Key, (socket, address, session): Opened) {
         let connection = Rc::new(Connection::new(
             socket,
             address,
             String::new(),
             Rc::new(Budget::new(usize::MAX)),
         ));
+        connection.secure(session);
         let hello = Hello {
             cluster_id: self.image.borrow().cluster_id.clone(),
             from: self.me,
@@ -194,19 +230,15 @@ impl Links {
     }
 }
 
-/// Resolving a name blocks, so this runs in the runtime's pool.
-fn connect(endpoint: &Endpoint) -> io::Result<(TcpStream, std::net::SocketAddr)> {
-    let mut outcome: io::Result<_> = Err(io::ErrorKind::NotFound.into());
-    for address in (endpoint.host.as_str(), endpoint.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| {
-            Ok((
-                TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?,
-                address,
-            ))
-        });
-    }
-    let (socket, address) = outcome?;
+type Opened = (TcpStream, SocketAddr, Option<Box<Session>>);
+
+/// Resolving a name, the handshake and the login block, so this runs in the runtime's pool.
+fn connect(endpoint: &Endpoint, gate: &Gate) -> Result<Opened, Box<dyn Error + Send + Sync>> {
+    let connector = gate.connector()?.with_timeout(CONNECT_TIMEOUT);
+    let client = connector.connect(&address(&endpoint.host, endpoint.port.into()))?;
+    let (socket, tls) = client.into_parts();
     crate::connection::prepare(&socket)?;
     rustix::net::sockopt::set_tcp_user_timeout(&socket, UNACKNOWLEDGED_MS)?;
-    Ok((socket, address))
+    let address = socket.peer_addr().map_err(ClientError::Io)?;
+    Ok((socket, address, tls.map(Session::new)))
 }

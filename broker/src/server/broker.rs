@@ -13,6 +13,7 @@ use super::Cause;
 use super::listen::Bound;
 use super::publish::{self, Message, Publisher, on_every_shard};
 use super::register::{commit, register};
+use crate::auth::Security;
 use crate::config::Config;
 use crate::context::{Context, Node};
 use crate::controller::ControllerHandle;
@@ -41,7 +42,7 @@ pub(super) struct Broker {
 
 impl Broker {
     pub fn start(
-        (config, listeners, backend): (Config, Vec<Bound>, Backend),
+        (config, security, listeners, backend): (Config, Arc<Security>, Vec<Bound>, Backend),
         folders: &Folders,
         controller: ControllerHandle,
         (images, inbox): (Sender<Message>, Receiver<Message>),
@@ -50,7 +51,13 @@ impl Broker {
         let (epoch, mut image) = register(&controller, &inbox, (data_dir, &config, &listeners))?;
         let Cores(cores) = Cores::plan(config.num_shards);
         let homes = Homes::new(folders.present.clone(), folders.missing.clone());
-        let node = Arc::new(Node::new(config, homes, epoch, controller, cores.len()));
+        let node = Arc::new(Node::new(
+            (config, security),
+            homes,
+            epoch,
+            controller,
+            cores.len(),
+        ));
         let mailboxes = Mailboxes::<Context>::new(cores.len());
         let shared = Arc::default();
         let start = |(shard, core)| {

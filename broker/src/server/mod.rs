@@ -7,13 +7,14 @@ mod register;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::broker::Broker;
 use self::listen::Bound;
-use crate::config::Config;
+use crate::auth::Security;
+use crate::config::{Config, ConfigError};
 use crate::controller::{Controller, ControllerError};
 use crate::data_dir::{DataDirError, Folders};
 use crate::metadata::NodeId;
@@ -32,6 +33,8 @@ enum Cause {
     NoRing(io::Error),
     #[error("can't {0}: {1}")]
     System(&'static str, io::Error),
+    #[error(transparent)]
+    Keys(#[from] ConfigError),
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error(transparent)]
@@ -81,6 +84,8 @@ impl Server {
 
     fn assemble(config: Config) -> Result<Server, Cause> {
         raise_file_limit();
+        let security = Arc::new(Security::load(&config.security)?);
+        warn_of_open_listeners(&config, &security);
         let backend = config.is_broker.then(|| Backend::choose(config.io_backend));
         let backend = backend.transpose().map_err(Cause::NoRing)?;
         let listeners = config
@@ -92,9 +97,10 @@ impl Server {
 
         let (images, inbox) = mpsc::channel();
         let publish = images.clone();
-        let controller = Controller::start(&folders.first, &config, move |image| {
-            drop(publish.send(Some(image)))
-        })?;
+        let controller =
+            Controller::start(&folders.first, (&config, security.clone()), move |image| {
+                drop(publish.send(Some(image)))
+            })?;
         let paths = Vec::from_iter(folders.present.iter().map(|it| it.display().to_string()));
         tracing::info!(
             "Penstock {} is node {}, with data in {}",
@@ -104,7 +110,7 @@ impl Server {
         );
         let start = |backend| {
             Broker::start(
-                (config, listeners, backend),
+                (config, security, listeners, backend),
                 &folders,
                 controller.handle(),
                 (images, inbox),
@@ -119,6 +125,17 @@ impl Server {
             controller,
             folders,
         })
+    }
+}
+
+fn warn_of_open_listeners(config: &Config, security: &Security) {
+    for listener in config.listeners.iter().chain(&config.quorum.listener) {
+        let name = &listener.name;
+        if !listener.is_loopback() && !security.gate(name).is_some_and(|it| it.authenticates()) {
+            tracing::warn!(
+                "the listener {name} reaches beyond this machine, and asks nobody who they are"
+            );
+        }
     }
 }
 

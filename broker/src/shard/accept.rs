@@ -3,12 +3,12 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::Duration;
 
 use compio::driver::op::{Interest, PollOnce};
 
-use super::client;
+use super::client::{self, Arrival};
 use crate::connection::prepare;
 use crate::context::Context;
 use crate::mailbox::ShardId;
@@ -48,17 +48,22 @@ fn admit(
     peer: SocketAddr,
     turns: &mut impl Iterator<Item = ShardId>,
 ) {
-    let limit = context.config().max_connections;
-    if context.node.connections.load(Relaxed) >= limit {
-        return context.complain(format_args!(
-            "closing connection from {peer}: max.connections is {limit}"
-        ));
-    }
+    let place = match context.node.census.admit(peer.ip(), context.config()) {
+        Ok(place) => Arc::new(place),
+        Err(limit) => {
+            return context.complain(format_args!("closing connection from {peer}: {limit}"));
+        }
+    };
     if let (Ok(()), Some(shard)) = (prepare(&stream), turns.next()) {
-        context.node.connections.fetch_add(1, Relaxed);
-        let name = name.to_owned();
-        context.post.send(shard, move |shard| {
-            client::start(shard, (stream, Vec::new()), peer, name)
-        });
+        let arrival = Arrival {
+            stream,
+            peer,
+            listener: name.to_owned(),
+            place,
+            moved: None,
+        };
+        context
+            .post
+            .send(shard, move |shard| client::start(shard, arrival));
     }
 }

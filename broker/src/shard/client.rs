@@ -3,13 +3,14 @@
 use std::convert::Infallible;
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compio::runtime::{JoinHandle, spawn};
 
 use crate::api::Requests;
-use crate::connection::{Closing, Connection, Receiver};
+use crate::auth::{self, Gate, Principal};
+use crate::connection::{Closing, Connection, Place, Receiver, Session};
 use crate::context::Context;
 use crate::mailbox::ShardId;
 use crate::peer::{self, Hello, Protocol};
@@ -19,13 +20,30 @@ const READ_GRACE: Duration = Duration::from_millis(500);
 /// And how long after that it waits for them to take their replies.
 const REPLY_GRACE: Duration = Duration::from_secs(3);
 
-/// `unread` is what another shard has taken off the socket already.
-pub(super) fn start(
-    context: &Rc<Context>,
-    (stream, unread): (TcpStream, Vec<u8>),
-    peer: SocketAddr,
-    listener: String,
-) {
+/// A connection on its way to a shard.
+pub(super) struct Arrival {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub listener: String,
+    pub place: Arc<Place>,
+    pub moved: Option<Moved>,
+}
+
+/// How far another shard had come with a peer's connection.
+pub(super) struct Moved {
+    session: Option<Box<Session>>,
+    principal: Principal,
+    unread: Vec<u8>,
+}
+
+pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
+    let Arrival {
+        stream,
+        peer,
+        listener,
+        place,
+        moved,
+    } = arrival;
     let connection = Rc::new(Connection::new(
         stream,
         peer,
@@ -35,34 +53,78 @@ pub(super) fn start(
     let key = context.connections.borrow_mut().insert(connection.clone());
     let context = context.clone();
     let serve = async move {
-        match serve(&context, &connection, unread).await {
+        match serve(&context, (&connection, &place), moved).await {
             Closing::Gone | Closing::Moved => {}
             idle @ Closing::Idle => tracing::info!("closing connection from {peer}: {idle}"),
             cause => context.complain(format_args!("closing connection from {peer}: {cause}")),
         }
         context.connections.borrow_mut().remove(key);
-        context.node.connections.fetch_sub(1, Relaxed);
     };
     spawn(serve).detach();
 }
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
-async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, unread: Vec<u8>) -> Closing {
+async fn serve(
+    context: &Rc<Context>,
+    (connection, place): (&Rc<Connection>, &Arc<Place>),
+    moved: Option<Moved>,
+) -> Closing {
     let (sending, site) = (connection.clone(), context.partitions.site.clone());
     let sender = spawn(async move { sending.send_replies(site.disk()).await });
-    let config = context.config();
-    let mut watchdog = watch(context, connection, config.connections_max_idle);
-    let mut receiver = Receiver::new(
-        connection,
-        config.socket_request_max_bytes,
-        config.request_receive_timeout,
-    );
-    receiver.resume(&unread);
-    drop(unread);
-    let Err(cause) = receive(context, connection, receiver, &mut watchdog).await;
+    let mut watchdog = watch(context, connection, context.config().connections_max_idle);
+    let Err(cause) = receive(context, (connection, place), moved, &mut watchdog).await;
     connection.finish(cause);
     let _ = sender.await;
     connection.take_cause()
+}
+
+/// Does the TLS handshake and the login that the listener asks for, within their deadline.
+async fn admit(
+    context: &Rc<Context>,
+    (connection, gate): (&Rc<Connection>, &Arc<Gate>),
+    receiver: &mut Receiver<'_>,
+) -> Result<Requests, Closing> {
+    let (late, limit) = (connection.clone(), context.config().security.login_timeout);
+    let _deadline = (gate.tls.is_some() || gate.sasl.is_some()).then(|| {
+        spawn(async move {
+            compio::time::sleep(limit).await;
+            let cause = "it took longer than connection.authentication.timeout.ms";
+            late.abort(Closing::Authentication(cause.into()));
+        })
+    });
+    let mut principal = gate.sasl.is_none().then(auth::anonymous);
+    if let Some(tls) = &gate.tls {
+        let lent = gate.clone();
+        let config = context
+            .aside
+            .run(move || lent.tls.as_ref().map(auth::Tls::server));
+        let config = config.await?.ok_or(Closing::Gone)?;
+        let session = connection.shake_hands(config, &context.aside).await?;
+        if let Some(principal) = &mut principal {
+            let named = tls.principal(session.peer_certificates());
+            *principal = named.map_err(Closing::Authentication)?;
+        }
+        connection.secure(Some(session));
+    }
+    let mut requests = Requests::new(
+        context.clone(),
+        (connection.clone(), gate.clone()),
+        principal,
+    );
+    if let Some(sasl) = &gate.sasl {
+        receiver.set_max_request_bytes(sasl.max_frame_bytes);
+        while requests.principal().is_none() {
+            let (frame, charge) = receiver.next().await.map_err(|cause| match cause {
+                Closing::RequestSize { size, limit } => Closing::Authentication(format!(
+                    "a request claims {size} bytes, and sasl.server.max.receive.size is {limit}"
+                )),
+                other => other,
+            })?;
+            requests.handle(frame, charge).await?;
+        }
+        receiver.set_max_request_bytes(context.config().socket_request_max_bytes);
+    }
+    Ok(requests)
 }
 
 fn watch(context: &Context, connection: &Rc<Connection>, max_idle: Duration) -> JoinHandle<()> {
@@ -70,41 +132,67 @@ fn watch(context: &Context, connection: &Rc<Connection>, max_idle: Duration) -> 
     spawn(async move { watched.enforce_deadlines(max_idle, receive_timeout).await })
 }
 
-/// The first frame tells a client from a peer.
+/// The first frame after any login tells a client from a peer.
 async fn receive(
     context: &Rc<Context>,
-    connection: &Rc<Connection>,
-    mut receiver: Receiver<'_>,
+    (connection, place): (&Rc<Connection>, &Arc<Place>),
+    moved: Option<Moved>,
     watchdog: &mut JoinHandle<()>,
 ) -> Result<Infallible, Closing> {
+    let (config, security) = (context.config(), &context.node.security);
+    let gate = (security.gate(&connection.listener)).expect("every listener has a gate");
+    let mut receiver = Receiver::new(
+        connection,
+        config.socket_request_max_bytes,
+        config.request_receive_timeout,
+    );
+    let mut requests = match moved {
+        None => Box::pin(admit(context, (connection, gate), &mut receiver)).await?,
+        Some(moved) => {
+            connection.secure(moved.session);
+            receiver.resume(&moved.unread);
+            Requests::new(
+                context.clone(),
+                (connection.clone(), gate.clone()),
+                Some(moved.principal),
+            )
+        }
+    };
     let (frame, charge) = receiver.next().await?;
-    let takes_peers = connection.listener == context.config().inter_broker_listener;
+    let takes_peers = connection.listener == config.inter_broker_listener;
     let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
-        let mut requests = Requests::new(context.clone(), connection.clone());
         requests.handle(frame, charge).await?;
         loop {
             let (frame, charge) = receiver.next().await?;
             requests.handle(frame, charge).await?;
         }
     };
+    let principal = requests.principal().cloned().ok_or(Closing::Gone)?;
+    let member = (&**gate, &*context.view().image.access.clone());
+    (security.check_member(member, &principal, connection.peer.ip()))
+        .map_err(Closing::Authentication)?;
     let (hello, protocol) = hello?;
     hello.check(context.node.id, &context.view().image)?;
+    place.exempt();
     // Nodes deal partitions to shards alike, so this is most likely where its messages are for.
     let home = ShardId(hello.shard % context.post.mailboxes.shards().len());
     if home != context.post.here
         && let Ok(stream) = connection.duplicate_socket()
     {
-        let unread = [
-            &(frame.len() as u32).to_be_bytes(),
-            &frame[..],
-            receiver.unread(),
-        ]
-        .concat();
-        let (peer, listener) = (connection.peer, connection.listener.clone());
-        context.node.connections.fetch_add(1, Relaxed);
-        context.post.send(home, move |home| {
-            start(home, (stream, unread), peer, listener)
-        });
+        let size = (frame.len() as u32).to_be_bytes();
+        let moved = Moved {
+            session: connection.secure(None),
+            principal,
+            unread: [&size, &frame[..], receiver.unread()].concat(),
+        };
+        let arrival = Arrival {
+            stream,
+            peer: connection.peer,
+            listener: connection.listener.clone(),
+            place: place.clone(),
+            moved: Some(moved),
+        };
+        context.post.send(home, move |home| start(home, arrival));
         return Err(Closing::Moved);
     }
     drop((frame, charge));

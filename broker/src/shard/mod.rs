@@ -115,8 +115,9 @@ fn set_up(
     let (here, mailboxes) = (post.here, post.mailboxes.clone());
     let on_break =
         move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));
+    let dialing = (node.security.clone(), config.inter_broker_listener.clone());
     let (links, proposals) = (
-        Rc::new(Links::new(node.id, here, on_break)),
+        Rc::new(Links::new((node.id, here), dialing, on_break)),
         Rc::new(Proposals::default()),
     );
     let world = Box::new(World {

@@ -76,8 +76,19 @@ const I8: Kind = Fixed(1);
 const I16: Kind = Fixed(2);
 const I32: Kind = Fixed(4);
 const I64: Kind = Fixed(8);
+const F64: Kind = Fixed(8);
 const UUID: Kind = Fixed(16);
 const TOPIC_PARTITIONS: Kind = Struct(&[field("name", String), field("partitions", Array(&I32))]);
+
+const ACL_FILTER: &[Field] = &[
+    field("resource_type_filter", I8),
+    field("resource_name_filter", NullableString),
+    field("pattern_type_filter", I8),
+    field("principal_filter", NullableString),
+    field("host_filter", NullableString),
+    field("operation", I8),
+    field("permission_type", I8),
+];
 
 /// Produce and Fetch come first, since the guard searches in order.
 #[rustfmt::skip]
@@ -464,5 +475,61 @@ pub(crate) static REQUESTS: &[Layout] = &[
     Layout { api: ApiKey::ConsumerGroupDescribe, versions: 0..=1, body: &[
         field("group_ids", Array(&String)),
         field("include_authorized_operations", BOOL),
+    ] },
+    Layout { api: ApiKey::SaslHandshake, versions: 0..=1, body: &[
+        field("mechanism", String),
+    ] },
+    Layout { api: ApiKey::SaslAuthenticate, versions: 0..=2, body: &[
+        field("auth_bytes", Bytes),
+    ] },
+    Layout { api: ApiKey::CreateAcls, versions: 1..=3, body: &[
+        field("creations", Array(&Struct(&[
+            field("resource_type", I8),
+            field("resource_name", String),
+            field("resource_pattern_type", I8),
+            field("principal", String),
+            field("host", String),
+            field("operation", I8),
+            field("permission_type", I8),
+        ]))),
+    ] },
+    Layout { api: ApiKey::DescribeAcls, versions: 1..=3, body: ACL_FILTER },
+    Layout { api: ApiKey::DeleteAcls, versions: 1..=3, body: &[
+        field("filters", Array(&Struct(ACL_FILTER))),
+    ] },
+    Layout { api: ApiKey::DescribeUserScramCredentials, versions: 0..=0, body: &[
+        field("users", NullableArray(&Struct(&[field("name", String)]))),
+    ] },
+    Layout { api: ApiKey::AlterUserScramCredentials, versions: 0..=0, body: &[
+        field("deletions", Array(&Struct(&[field("name", String), field("mechanism", I8)]))),
+        field("upsertions", Array(&Struct(&[
+            field("name", String),
+            field("mechanism", I8),
+            field("iterations", I32),
+            field("salt", Bytes),
+            field("salted_password", Bytes),
+        ]))),
+    ] },
+    Layout { api: ApiKey::DescribeClientQuotas, versions: 0..=1, body: &[
+        field("components", Array(&Struct(&[
+            field("entity_type", String),
+            field("match_type", I8),
+            field("match", NullableString),
+        ]))),
+        field("strict", BOOL),
+    ] },
+    Layout { api: ApiKey::AlterClientQuotas, versions: 0..=1, body: &[
+        field("entries", Array(&Struct(&[
+            field("entity", Array(&Struct(&[
+                field("entity_type", String),
+                field("entity_name", NullableString),
+            ]))),
+            field("ops", Array(&Struct(&[
+                field("key", String),
+                field("value", F64),
+                field("remove", BOOL),
+            ]))),
+        ]))),
+        field("validate_only", BOOL),
     ] },
 ];

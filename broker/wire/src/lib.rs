@@ -1,4 +1,4 @@
-//! Kafka framing, the request guard and a small client.
+//! Kafka framing, the request guard, SASL and a small client.
 //!
 //! A server passes each request through [`guard()`] before it decodes the body with
 //! `kafka-protocol`, and answers with [`encode_response`]. A client uses the blocking [`Client`],
@@ -10,6 +10,7 @@ mod frame;
 mod group;
 mod guard;
 mod layout;
+pub mod sasl;
 mod transactor;
 
 pub use client::{Client, ClientError, Connector, Pending, address};

@@ -11,6 +11,7 @@ use penstock_bench::{Acks, Lab, Target, Workload};
 use super::output::Output;
 use super::setup::origin;
 use crate::cluster::{launch_in, setting, stop_flag};
+use crate::remote::connector;
 
 /// The options of `penstock bench run`.
 #[derive(Args)]
@@ -109,6 +110,9 @@ struct BrokerOptions {
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     #[arg(conflicts_with_all = ["brokers", "dir", "config", "overrides"])]
     bootstrap: Option<String>,
+    /// A client.properties file with the TLS and SASL settings that the running broker needs
+    #[arg(long, value_name = "FILE", requires = "bootstrap")]
+    command_config: Option<PathBuf>,
     /// Report the CPU time and memory of this process of the running broker; may be repeated
     #[arg(long, value_name = "PID", requires = "bootstrap")]
     broker_pid: Vec<u32>,
@@ -174,15 +178,24 @@ fn workload(load: LoadOptions, topic: TopicOptions, brokers: u16) -> Workload {
     workload
 }
 
-pub fn running(bootstrap: String, mut pids: Vec<u32>) -> Target {
+pub fn running(
+    bootstrap: String,
+    config: Option<PathBuf>,
+    mut pids: Vec<u32>,
+) -> Result<Target, Box<dyn Error>> {
+    let connector = connector(config.as_deref())?;
     pids.sort_unstable();
     pids.dedup();
-    Target::Running { bootstrap, pids }
+    Ok(Target::Running {
+        bootstrap,
+        connector,
+        pids,
+    })
 }
 
 fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
     if let Some(bootstrap) = broker.bootstrap {
-        return Ok(running(bootstrap, broker.broker_pid));
+        return running(bootstrap, broker.command_config, broker.broker_pid);
     }
     let mut launch = launch_in(broker.dir)?;
     launch.brokers = broker.brokers;

@@ -36,6 +36,9 @@ pub struct Options {
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     #[arg(conflicts_with_all = ["brokers", "dir", "penstock", "config", "overrides", "broker_cpus"])]
     bootstrap: Option<String>,
+    /// A client.properties file with the TLS and SASL settings that the running broker needs
+    #[arg(long, value_name = "FILE", requires = "bootstrap")]
+    command_config: Option<PathBuf>,
     /// Report the CPU time and memory of this process of the running broker; may be repeated
     #[arg(long, value_name = "PID", requires = "bootstrap")]
     broker_pid: Vec<u32>,
@@ -165,7 +168,7 @@ pub fn run(options: Options) -> Result<(), Box<dyn Error>> {
     let mut launch = options.setup.launch()?;
     launch.brokers = options.brokers.unwrap_or(1);
     let target = match options.bootstrap {
-        Some(bootstrap) => running(bootstrap, options.broker_pid),
+        Some(bootstrap) => running(bootstrap, options.command_config, options.broker_pid)?,
         None => Target::Own(launch),
     };
     let out = results_folder(options.out, "sweep");

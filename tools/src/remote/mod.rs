@@ -11,6 +11,7 @@ mod replicas;
 mod versions;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -44,6 +45,9 @@ pub struct Options {
     #[arg(value_name = "HOST:PORT", default_value = "127.0.0.1:9092")]
     #[arg(value_delimiter = ',', value_parser = host_and_port)]
     bootstrap: Vec<String>,
+    /// A client.properties file with TLS and SASL settings
+    #[arg(long, global = true, help_heading = "Connection", value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// How long to keep trying while a broker is down or a leader moves
     #[arg(long, global = true, help_heading = "Connection")]
     #[arg(value_name = "TIME", default_value = "30s", value_parser = timeout)]
@@ -67,13 +71,19 @@ fn timeout(text: &str) -> std::result::Result<Duration, &'static str> {
     (timeout.filter(|timeout| allowed.contains(timeout))).ok_or("expected a time from 1s to 24h")
 }
 
+/// With the settings of `--command-config`, if there are any.
+pub fn connector(config: Option<&Path>) -> Result<Connector> {
+    let loaded = config.map(penstock_broker::load_connector).transpose();
+    Ok(loaded.map_err(Error::new)?.unwrap_or_default())
+}
+
 impl Options {
     /// Tries each bootstrap broker once, so that a wrong address fails at once.
     pub fn connect(&self) -> Result<Remote> {
         // Short enough to leave time for other brokers when one is silent.
         let answer_timeout = (self.timeout / 3).clamp(BRIEFLY, Duration::from_secs(10));
         let mut remote = Remote {
-            connector: Connector::default().with_timeout(answer_timeout),
+            connector: connector(self.command_config.as_deref())?.with_timeout(answer_timeout),
             timeout: self.timeout,
             answer_timeout,
             addresses: self.bootstrap.iter().cloned().collect(),
@@ -95,7 +105,15 @@ impl Options {
 
     /// What a suggested command needs to reach the same cluster.
     pub fn flag(&self) -> String {
-        format!("--bootstrap {}", self.bootstrap.join(","))
+        let config = self
+            .command_config
+            .as_ref()
+            .map(|it| format!(" --command-config {}", it.display()));
+        format!(
+            "--bootstrap {}{}",
+            self.bootstrap.join(","),
+            config.unwrap_or_default()
+        )
     }
 }
 

@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, MetadataRequest, OffsetForLeaderEpochRequest, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
-use penstock_wire::Client;
+use penstock_wire::{Client, Connector};
 use uuid::Uuid;
 
 use crate::batch::Batch;
@@ -193,8 +193,13 @@ impl Driver {
     }
 
     pub fn connect(address: &str) -> Driver {
+        Driver::through(&Connector::default(), address)
+    }
+
+    #[track_caller]
+    pub fn through(connector: &Connector, address: &str) -> Driver {
         Driver {
-            client: Client::connect(address).unwrap(),
+            client: connector.connect(address).unwrap(),
             address: address.to_owned(),
             _own_broker: None,
         }

@@ -27,5 +27,6 @@ mod limits;
 mod power_cut;
 mod protocol;
 mod restart;
+mod security;
 mod strictness;
 mod transactions;

@@ -7,11 +7,12 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{commit_valid, topic, verdict};
-use crate::api::describe_configs::{BROKER, TOPIC};
+use crate::api::Caller;
+use crate::api::describe_configs::{BROKER, TOPIC, owner};
 use crate::api::repeated;
 use crate::config::{Config, Edit, EditError, Scope};
-use crate::context::Context;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Alteration, Command, Configs, Image, NodeId, Refusal, Resource};
 use crate::view::live_config;
 
@@ -36,7 +37,7 @@ struct Asked<'a> {
 }
 
 pub(super) async fn replace(
-    context: &Context,
+    caller: &Caller<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| Asked {
@@ -47,7 +48,7 @@ pub(super) async fn replace(
             (resource.configs.iter()).map(|it| (it.name.as_str(), SET, it.value.as_ref())),
         ),
     });
-    let results = alter(context, asked.collect(), request.validate_only).await;
+    let results = alter(caller, asked.collect(), request.validate_only).await;
     let responses = request
         .resources
         .into_iter()
@@ -64,7 +65,7 @@ pub(super) async fn replace(
 }
 
 pub(super) async fn edit(
-    context: &Context,
+    caller: &Caller<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| Asked {
@@ -76,7 +77,7 @@ pub(super) async fn edit(
                 .map(|it| (it.name.as_str(), it.config_operation, it.value.as_ref())),
         ),
     });
-    let results = alter(context, asked.collect(), request.validate_only).await;
+    let results = alter(caller, asked.collect(), request.validate_only).await;
     let responses = request
         .resources
         .into_iter()
@@ -93,16 +94,19 @@ pub(super) async fn edit(
 }
 
 async fn alter(
-    context: &Context,
+    caller: &Caller<'_>,
     asked: Vec<Asked<'_>>,
     validate_only: bool,
 ) -> Vec<Result<(), Failure>> {
+    let context = caller.context;
+    let twice = repeated(asked.iter().map(|one| (one.kind, one.name)));
+    let overtaken = Err(Failure::Refused(Refusal::Overtaken));
+    let allowed =
+        |one: &Asked<'_>| caller.require(Operation::AlterConfigs, owner(one.kind, one.name));
+    let mut results = Vec::from_iter(asked.iter().map(|one| allowed(one).and(overtaken.clone())));
     if let Err(failure) = context.catch_up().await {
         return vec![Err(failure); asked.len()];
     }
-    let twice = repeated(asked.iter().map(|one| (one.kind, one.name)));
-    let overtaken = Err(Failure::Refused(Refusal::Overtaken));
-    let mut results = vec![overtaken.clone(); asked.len()];
     for _ in 0..ATTEMPTS {
         let image = context.view().image.clone();
         let config = live_config(context.config(), &image);

@@ -7,10 +7,12 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 
-use super::{commit_valid, partition_id, verdict};
+use super::{catch_up, commit_valid, partition_id, verdict};
+use crate::api::Caller;
 use crate::api::text;
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Command, Image, Order, Partition, PartitionId, Refusal};
 
 const PREFERRED: i8 = 0;
@@ -19,17 +21,18 @@ const UNCLEAN: i8 = 1;
 const PATIENCE_MS: (i32, i32) = (5_000, 60_000);
 
 pub(super) async fn handle(
-    context: &Context,
+    caller: &Caller<'_>,
+    version: i16,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
+    let context = caller.context;
     let patience = request.timeout_ms.clamp(PATIENCE_MS.0, PATIENCE_MS.1);
     let deadline = Instant::now() + Duration::from_millis(patience as u64);
+    let caught_up = catch_up(caller, Operation::Alter).await;
+    let is_denied = matches!(caught_up, Err(Failure::Denied(_)));
     let ready = match request.election_type {
-        PREFERRED => context
-            .catch_up()
-            .await
-            .map(|it| (it, Order::ElectPreferred)),
-        UNCLEAN => context.catch_up().await.map(|it| (it, Order::ElectUnclean)),
+        PREFERRED => caught_up.map(|it| (it, Order::ElectPreferred)),
+        UNCLEAN => caught_up.map(|it| (it, Order::ElectUnclean)),
         other => Err(Failure::InvalidRequest(format!(
             "Election type {other} is not known."
         ))),
@@ -72,7 +75,11 @@ pub(super) async fn handle(
     });
     // Named partitions each carry the failure, since version 0 has no place for it here.
     ElectLeadersResponse::default()
-        .with_error_code(if is_for_all { verdict(&ready).0 } else { 0 })
+        .with_error_code(if version > 0 && (is_for_all || is_denied) {
+            verdict(&ready).0
+        } else {
+            0
+        })
         .with_replica_election_results(results.collect())
 }
 

@@ -9,14 +9,20 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
+use crate::api::Caller;
 use crate::api::{Partition, scatter, text};
-use crate::context::Context;
+use crate::auth::Resource;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 
 pub(super) async fn describe(
-    context: &Context,
+    caller: &Caller<'_>,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    let context = caller.context;
+    if let Err(denial) = caller.require(Operation::Describe, Resource::CLUSTER) {
+        return DescribeLogDirsResponse::default().with_error_code(denial.code());
+    }
     let view = context.view();
     let asked = request.topics.as_ref().map(|topics| {
         let each = topics

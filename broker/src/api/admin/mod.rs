@@ -11,16 +11,20 @@ mod partitions;
 mod quorum;
 mod reassignments;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use penstock_wire::Head;
 
 use super::create_topics::commit_each;
-use super::{decode, encode};
+use super::{Caller, decode, encode};
+use crate::auth::Resource;
 use crate::connection::{Closing, Reply};
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Command, Image, NodeId, PartitionId, Topic};
 
 pub(super) fn serves(api: ApiKey) -> bool {
@@ -41,17 +45,27 @@ pub(super) fn serves(api: ApiKey) -> bool {
     )
 }
 
-pub(super) async fn handle(context: &Context, head: &Head, body: Bytes) -> Result<Reply, Closing> {
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    head: &Head,
+    body: Bytes,
+) -> Result<Reply, Closing> {
     macro_rules! answer {
         ($handler:path) => {
-            encode(head, &$handler(context, decode(head, body)?).await)
+            encode(head, &$handler(caller, decode(head, body)?).await)
         };
     }
     Ok(match head.api {
         ApiKey::AlterConfigs => answer!(configs::replace),
         ApiKey::IncrementalAlterConfigs => answer!(configs::edit),
         ApiKey::CreatePartitions => answer!(partitions::create),
-        ApiKey::ElectLeaders => answer!(elect_leaders::handle),
+        ApiKey::ElectLeaders => {
+            let request = decode(head, body)?;
+            encode(
+                head,
+                &elect_leaders::handle(caller, head.version, request).await,
+            )
+        }
         ApiKey::AlterPartitionReassignments => answer!(reassignments::alter),
         ApiKey::ListPartitionReassignments => answer!(reassignments::list),
         ApiKey::DescribeLogDirs => answer!(log_dirs::describe),
@@ -60,13 +74,19 @@ pub(super) async fn handle(context: &Context, head: &Head, body: Bytes) -> Resul
         ApiKey::UnregisterBroker => answer!(quorum::unregister_broker),
         ApiKey::DescribeQuorum => {
             let request = decode(head, body)?;
-            encode(
-                head,
-                &quorum::describe(context, head.version, request).await,
-            )
+            encode(head, &quorum::describe(caller, head.version, request).await)
         }
         other => unreachable!("{other:?} is not an administrator's request"),
     })
+}
+
+/// Catches up with the quorum, for a caller that may do this to the cluster.
+pub(super) async fn catch_up(
+    caller: &Caller<'_>,
+    operation: Operation,
+) -> Result<Arc<Image>, Failure> {
+    caller.require(operation, Resource::CLUSTER)?;
+    caller.context.catch_up().await
 }
 
 /// Commits the items that haven't failed already, as one command, and gives each one's outcome.
@@ -78,6 +98,9 @@ async fn commit_valid<T>(
     let mut valid = Vec::new();
     let items = items.into_iter().map(|item| item.map(|it| valid.push(it)));
     let mut results = Vec::from_iter(items);
+    if valid.is_empty() {
+        return results;
+    }
     let outcomes = commit_each(context, valid.len(), command(valid)).await;
     for (result, outcome) in results.iter_mut().filter(|it| it.is_ok()).zip(outcomes) {
         *result = outcome;
@@ -98,7 +121,7 @@ fn partition_id(image: &Image, name: &TopicName, index: i32) -> Result<Partition
 }
 
 /// The error code and the message of a reply.
-fn verdict<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+pub(super) fn verdict<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
     (result.as_ref().err()).map_or((0, None), |failure| (failure.code(), failure.message()))
 }
 

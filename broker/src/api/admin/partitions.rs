@@ -5,20 +5,24 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::{commit_valid, nodes, topic, verdict};
+use crate::api::Caller;
 use crate::api::create_topics::MAX_PARTITIONS_AT_ONCE;
 use crate::api::repeated;
-use crate::context::Context;
+use crate::auth::Resource;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Addition, Command, is_internal};
 
 pub(super) async fn create(
-    context: &Context,
+    caller: &Caller<'_>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
+    let context = caller.context;
     let (caught_up, max_partitions) = (context.catch_up().await, context.config().max_partitions);
     let twice = repeated(request.topics.iter().map(|asked| &asked.name));
     let mut room = MAX_PARTITIONS_AT_ONCE;
     let plan = |asked: &CreatePartitionsTopic| {
+        caller.require(Operation::Alter, Resource::topic(&asked.name))?;
         let image = caught_up.as_ref().map_err(Failure::clone)?;
         if twice.contains(&asked.name) {
             return Err(Failure::InvalidRequest("Duplicate topic name.".into()));

@@ -12,10 +12,12 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::{commit_valid, verdict};
+use crate::api::Caller;
 use crate::api::text;
-use crate::context::Context;
+use crate::auth::Resource;
 use crate::controller::{Member, QuorumState};
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Command, NodeId};
 
 /// The name under which Kafka describes the quorum's log, as its partition 0.
@@ -23,10 +25,15 @@ const METADATA_TOPIC: &str = "__cluster_metadata";
 const FIRST_DIRECTORY_VERSION: i16 = 2;
 
 pub(super) async fn describe(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
+    let context = caller.context;
+    if let Err(denial) = caller.require(Operation::Describe, Resource::CLUSTER) {
+        let response = DescribeQuorumResponse::default().with_error_code(denial.code());
+        return response.with_error_message(denial.message());
+    }
     let asked = request.topics.iter().flat_map(|topic| {
         (topic.partitions.iter()).map(|it| (topic.topic_name.as_str(), it.partition_index))
     });
@@ -106,12 +113,13 @@ fn unknown(request: DescribeQuorumRequest) -> DescribeQuorumResponse {
 
 /// The request's listeners aren't needed: a controller says where it is when it joins.
 pub(super) async fn add_voter(
-    context: &Context,
+    caller: &Caller<'_>,
     request: AddRaftVoterRequest,
 ) -> AddRaftVoterResponse {
+    let context = caller.context;
     let node = NodeId(request.voter_id);
     let added = async {
-        let state = quorum_of(context, request.cluster_id).await?;
+        let state = quorum_of(caller, request.cluster_id).await?;
         if state.voters.iter().any(|voter| voter.node == node) {
             return Err(Failure::DuplicateVoter(node));
         }
@@ -126,12 +134,13 @@ pub(super) async fn add_voter(
 }
 
 pub(super) async fn remove_voter(
-    context: &Context,
+    caller: &Caller<'_>,
     request: RemoveRaftVoterRequest,
 ) -> RemoveRaftVoterResponse {
+    let context = caller.context;
     let (node, directory_id) = (NodeId(request.voter_id), request.voter_directory_id);
     let removed = async {
-        let state = quorum_of(context, request.cluster_id).await?;
+        let state = quorum_of(caller, request.cluster_id).await?;
         let is_meant = |voter: &Member| (voter.node, voter.directory_id) == (node, directory_id);
         if !state.voters.iter().any(is_meant) {
             return Err(Failure::VoterNotFound(node));
@@ -145,10 +154,12 @@ pub(super) async fn remove_voter(
 }
 
 pub(super) async fn unregister_broker(
-    context: &Context,
+    caller: &Caller<'_>,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
-    let node = vec![Ok(NodeId(request.broker_id.0))];
+    let context = caller.context;
+    let allowed = caller.require(Operation::Alter, Resource::CLUSTER);
+    let node = vec![allowed.map(|()| NodeId(request.broker_id.0))];
     let outcomes = commit_valid(context, node, |node| Command::UnregisterBroker(node[0])).await;
     let (code, message) = verdict(&outcomes[0]);
     UnregisterBrokerResponse::default()
@@ -157,9 +168,11 @@ pub(super) async fn unregister_broker(
 }
 
 async fn quorum_of(
-    context: &Context,
+    caller: &Caller<'_>,
     cluster_id: Option<StrBytes>,
 ) -> Result<QuorumState, Failure> {
+    let context = caller.context;
+    caller.require(Operation::Alter, Resource::CLUSTER)?;
     let ours = context.view().image.cluster_id.clone();
     match cluster_id {
         Some(theirs) if *theirs != *ours => Err(Failure::OtherCluster(ours)),

@@ -12,18 +12,20 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
 
-use super::{commit_valid, nodes, partition_id, topic, verdict};
+use super::{catch_up, commit_valid, nodes, partition_id, topic, verdict};
+use crate::api::Caller;
 use crate::api::text;
-use crate::context::Context;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Command, NodeId, Order, Topic};
 
 pub(super) async fn alter(
-    context: &Context,
+    caller: &Caller<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
+    let context = caller.context;
     let (caught_up, may_resize) = (
-        context.catch_up().await,
+        catch_up(caller, Operation::Alter).await,
         request.allow_replication_factor_change,
     );
     let order = |name: &TopicName, asked: &ReassignablePartition| {
@@ -60,17 +62,22 @@ pub(super) async fn alter(
             .with_partitions(partitions.collect())
             .with_name(topic.name)
     });
+    let denial = caught_up
+        .as_ref()
+        .err()
+        .filter(|it| matches!(it, Failure::Denied(_)));
     AlterPartitionReassignmentsResponse::default()
+        .with_error_code(denial.map_or(0, Failure::code))
         .with_allow_replication_factor_change(may_resize)
         .with_error_message(None)
         .with_responses(topics.collect())
 }
 
 pub(super) async fn list(
-    context: &Context,
+    caller: &Caller<'_>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let caught_up = context.catch_up().await;
+    let caught_up = catch_up(caller, Operation::Describe).await;
     let topics = match (&caught_up, request.topics) {
         (Err(_), _) => Vec::new(),
         (Ok(image), None) => (image.topics())

@@ -17,12 +17,17 @@ const FIRST_PREFERRED_REPLICA_VERSION: i16 = 11;
 
 /// The reply to a fetch that failed as a whole.
 pub(super) fn failure(head: &Head, failure: &Failure) -> Reply {
-    let mut writer = Writer::begin(head, failure.code(), 0);
+    let mut writer = Writer::begin((head, 0), failure.code(), 0);
     writer.length(0);
     writer.finish()
 }
 
-pub(super) fn response(head: &Head, round: &Round, outcomes: &[Outcome], committed: bool) -> Reply {
+pub(super) fn response(
+    (head, throttle_ms): (&Head, i32),
+    round: &Round,
+    outcomes: &[Outcome],
+    committed: bool,
+) -> Reply {
     let all = round.entries.iter().zip(outcomes);
     let news: Vec<_> = all
         .filter(|((_, entry), outcome)| entry.has_news(outcome))
@@ -30,7 +35,7 @@ pub(super) fn response(head: &Head, round: &Round, outcomes: &[Outcome], committ
         .collect();
     let topics = || news.chunk_by(|one, next| one.0 == next.0);
 
-    let mut writer = Writer::begin(head, 0, round.session_id());
+    let mut writer = Writer::begin((head, throttle_ms), 0, round.session_id());
     writer.length(topics().count() as i32);
     for partitions in topics() {
         writer.topic(partitions[0].0);
@@ -52,7 +57,7 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn begin(head: &'a Head, error: i16, session_id: i32) -> Writer<'a> {
+    fn begin((head, throttle_ms): (&'a Head, i32), error: i16, session_id: i32) -> Writer<'a> {
         let bytes = BytesMut::with_capacity(256);
         let mut writer = Writer {
             head,
@@ -63,7 +68,7 @@ impl<'a> Writer<'a> {
         writer.bytes.put_i32(0); // The size, which `finish` sets.
         writer.bytes.put_i32(head.correlation_id);
         writer.no_tags();
-        writer.bytes.put_i32(0); // Throttle time.
+        writer.bytes.put_i32(throttle_ms);
         if head.version >= FIRST_SESSION_VERSION {
             writer.bytes.put_i16(error);
             writer.bytes.put_i32(session_id);

@@ -21,10 +21,13 @@ use self::racks::Source;
 use self::read::{Found, Want};
 pub(super) use self::session::Session;
 use self::session::{Entries, TopicKey};
+use super::{Caller, Toll};
+use crate::auth::Resource;
 use crate::connection::{Charge, Connection, Reply};
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
+use crate::metadata::acl::Operation;
 use crate::metadata::{Image, PartitionId};
 
 /// A waiting fetch keeps this much of the budget for each partition, unless a session covers them.
@@ -34,17 +37,18 @@ const READ_COMMITTED: i8 = 1;
 type Outcome = Result<Found, Failure>;
 
 pub(super) async fn handle(
-    context: &Context,
-    connection: &Connection,
+    (caller, toll): (&Caller<'_>, &mut Toll),
     (session, redirects): (&mut Option<Session>, &mut Redirects),
     head: &Head,
     (request, mut charge): (FetchRequest, Charge),
 ) -> Reply {
+    let (context, connection) = (caller.context, caller.connection);
     let config = context.config();
+    let most_bytes = config.fetch_max_bytes.min(toll.max_bytes());
     let max_wait =
         Duration::from_millis(request.max_wait_ms.max(0) as u64).min(config.connections_max_idle);
-    let max_bytes = (request.max_bytes.max(0) as usize).min(config.fetch_max_bytes) as u32;
-    let min_bytes = (request.min_bytes.max(0) as usize).min(config.fetch_max_bytes);
+    let max_bytes = (request.max_bytes.max(0) as usize).min(most_bytes) as u32;
+    let min_bytes = (request.min_bytes.max(0) as usize).min(most_bytes);
     let committed = request.isolation_level == READ_COMMITTED;
     // A copy, since a slice would keep the request's buffer for as long as the fetch waits.
     let rack = match config.selects_by_rack {
@@ -69,7 +73,7 @@ pub(super) async fn handle(
 
     let source =
         |image: &Image, id, offset| redirects.source((image, context.node.id), &rack, id, offset);
-    let mut gathering = Gathering::new(context, &round.entries, max_bytes, committed, source);
+    let mut gathering = Gathering::new(caller, &round.entries, max_bytes, committed, source);
     drop(rack);
     gathering.read().await;
     gathering.note_redirects(redirects);
@@ -77,7 +81,12 @@ pub(super) async fn handle(
     while !gathering.is_enough(min_bytes) && gathering.wait(connection, deadline).await {}
 
     let outcomes = gathering.fit(&round.entries).await;
-    let reply = encode::response(head, &round, &outcomes, committed);
+    let bytes = outcomes
+        .iter()
+        .flatten()
+        .map(|found| found.length() as usize);
+    let throttle_ms = toll.charge(context, bytes.sum());
+    let reply = encode::response((head, throttle_ms), &round, &outcomes, committed);
     round.note(&outcomes);
     *session = round.finish().or(session.take());
     reply
@@ -94,12 +103,13 @@ struct Gathering<'a> {
 
 impl<'a> Gathering<'a> {
     fn new(
-        context: &'a Context,
+        caller: &Caller<'a>,
         entries: &Entries,
         max_bytes: u32,
         committed: bool,
         source: impl Fn(&Image, PartitionId, Offset) -> Source,
     ) -> Gathering<'a> {
+        let context = caller.context;
         let view = context.view();
         let shards = context.post.mailboxes.shards();
         let mut owners: Vec<_> = shards
@@ -108,8 +118,12 @@ impl<'a> Gathering<'a> {
         let mut outcomes = Vec::with_capacity(entries.len());
         for (place, ((topic, index), entry)) in entries.iter().enumerate() {
             let route = match topic {
-                TopicKey::Name(name) => view.route(name),
-                TopicKey::Id(id) => view.route_by_id(*id),
+                TopicKey::Name(name) => caller.route(Operation::Read, &view, name),
+                TopicKey::Id(id) => view.route_by_id(*id).and_then(|route| {
+                    let allowed =
+                        caller.require(Operation::Read, Resource::topic(&route.topic.name));
+                    allowed.map(|()| route)
+                }),
             };
             outcomes.push(
                 route

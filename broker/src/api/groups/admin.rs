@@ -8,11 +8,10 @@ use kafka_protocol::messages::{
 };
 
 use super::{Asker, mismatched};
+use crate::auth::Resource;
 use crate::failure::Failure;
 use crate::group::{Request, Response};
-
-/// Read, delete, describe, and describe and alter configs: all that apply.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+use crate::metadata::acl::Operation;
 
 pub(super) async fn describe(
     asker: &Asker<'_>,
@@ -25,7 +24,8 @@ pub(super) async fn describe(
         Response::Describe(group)
             if request.include_authorized_operations && group.error_code == 0 =>
         {
-            group.with_authorized_operations(GROUP_OPERATIONS)
+            let operations = asker.caller.operations(Resource::group(&group.group_id));
+            group.with_authorized_operations(operations)
         }
         Response::Describe(group) => group,
         _ => mismatched(),
@@ -44,7 +44,8 @@ pub(super) async fn describe_consumers(
         Response::DescribeConsumer(group)
             if request.include_authorized_operations && group.error_code == 0 =>
         {
-            group.with_authorized_operations(GROUP_OPERATIONS)
+            let operations = asker.caller.operations(Resource::group(&group.group_id));
+            group.with_authorized_operations(operations)
         }
         Response::DescribeConsumer(group) => group,
         _ => mismatched(),
@@ -69,8 +70,9 @@ pub(super) async fn delete(
 /// The groups of every coordinator on this broker.
 pub(super) async fn list(asker: &Asker<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let mut all = ListGroupsResponse::default();
-    for shard in asker.context.post.mailboxes.shards() {
+    for shard in asker.caller.context.post.mailboxes.shards() {
         for id in asker
+            .caller
             .context
             .call(shard, async |owner| owner.coordinators.groups.partitions())
             .await
@@ -87,6 +89,13 @@ pub(super) async fn list(asker: &Asker<'_>, request: ListGroupsRequest) -> ListG
             }
             all.groups.extend(some.groups);
         }
+    }
+    if !asker.caller.may(Operation::Describe, Resource::CLUSTER) {
+        (all.groups).retain(|it| {
+            asker
+                .caller
+                .may(Operation::Describe, Resource::group(&it.group_id))
+        });
     }
     all
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod offset_fetch;
+pub(super) mod screen;
 
 use std::pin::pin;
 
@@ -11,9 +12,8 @@ use kafka_protocol::messages::ApiKey;
 use penstock_wire::Head;
 
 use super::find_coordinator::locate;
-use super::{decode, encode};
-use crate::connection::{Charge, Closing, Connection, Reply};
-use crate::context::Context;
+use super::{Caller, decode, encode};
+use crate::connection::{Charge, Closing, Reply};
 use crate::failure::Failure;
 use crate::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
 use crate::mailbox::ShardId;
@@ -21,14 +21,13 @@ use crate::metadata::PartitionId;
 
 /// Who is asking, and from which shard.
 pub(super) struct Asker<'a> {
-    pub context: &'a Context,
+    pub caller: &'a Caller<'a>,
     pub client: Client,
     pub version: i16,
 }
 
 pub(super) async fn handle(
     asker: &Asker<'_>,
-    connection: &Connection,
     head: &Head,
     (body, charge): (Bytes, Charge),
 ) -> Result<Reply, Closing> {
@@ -75,7 +74,12 @@ pub(super) async fn handle(
     } else if charge.is_overdrawn() {
         request.failure(head.version, Failure::CoordinatorLoading.code())
     } else {
-        match select(asker.ask(request), pin!(connection.hung_up())).await {
+        match select(
+            pin!(asker.ask(request)),
+            pin!(asker.caller.connection.hung_up()),
+        )
+        .await
+        {
             Either::Left((response, _)) => response,
             Either::Right(_) => return Err(Closing::Gone),
         }
@@ -94,14 +98,23 @@ pub(super) async fn handle(
 
 impl Asker<'_> {
     /// Sends a request to its group's coordinator at once, and gives a future of the response.
-    fn ask(&self, request: Request) -> impl Future<Output = Response> + Unpin + use<> {
-        let group = request.group_id().unwrap_or_default();
-        match locate(self.context, OFFSETS_TOPIC, group) {
+    fn ask(&self, mut request: Request) -> impl Future<Output = Response> {
+        let mut withheld = None;
+        let place = screen::request(self.caller, self.version, &mut request).and_then(|answer| {
+            withheld = answer;
+            locate(
+                self.caller.context,
+                OFFSETS_TOPIC,
+                request.group_id().unwrap_or_default(),
+            )
+        });
+        let response = match place {
             Ok(place) => Either::Left(self.ask_at(place, request)),
             Err(failure) => Either::Right(std::future::ready(
                 request.failure(self.version, failure.code()),
             )),
-        }
+        };
+        async { screen::response(self.caller, response.await, withheld) }
     }
 
     fn ask_at(
@@ -109,13 +122,13 @@ impl Asker<'_> {
         (shard, id): (ShardId, PartitionId),
         request: Request,
     ) -> impl Future<Output = Response> + Unpin + use<> {
-        let (ticket, response) = self.context.post.expect();
+        let (ticket, response) = self.caller.context.post.expect();
         let asked = Asked {
             client: self.client.clone(),
             version: self.version,
             request,
         };
-        self.context.post.send(shard, move |owner| {
+        self.caller.context.post.send(shard, move |owner| {
             let replier = owner.clone();
             let respond = Box::new(move |response| replier.post.answer(ticket, response));
             owner.coordinators.groups.submit(id, asked, respond);

@@ -9,21 +9,29 @@ use kafka_protocol::messages::{
 };
 
 use super::{ask, ask_at, mismatched};
-use crate::context::Context;
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::failure::Failure;
+use crate::metadata::acl::Operation;
 use crate::transaction::{Filter, Request, Response};
 
 pub(super) async fn describe(
-    context: &Context,
+    caller: &Caller<'_>,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
+    let context = caller.context;
     let mut states = Vec::new();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
-        let state = match ask(context, &id, Request::Describe(id.as_str().into())).await {
+        let response = match caller.require(Operation::Describe, Resource::transactional_id(&id)) {
+            Ok(()) => ask(context, &id, Request::Describe(id.as_str().into())).await,
+            Err(denial) => Response::Failed(denial.code()),
+        };
+        let mut state = match response {
             Response::Described(state) => state,
             Response::Failed(code) => TransactionState::default().with_error_code(code),
             _ => mismatched(),
         };
+        state.topics.retain(|it| caller.sees(&it.topic));
         states.push(state.with_transactional_id(id));
     }
     DescribeTransactionsResponse::default().with_transaction_states(states)
@@ -31,9 +39,10 @@ pub(super) async fn describe(
 
 /// The ids of every coordinator on this broker.
 pub(super) async fn list(
-    context: &Context,
+    caller: &Caller<'_>,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
+    let context = caller.context;
     let failed = |code| ListTransactionsResponse::default().with_error_code(code);
     let Some(filter) = Filter::new(&request) else {
         return failed(Code::InvalidRegularExpression.code());
@@ -53,6 +62,12 @@ pub(super) async fn list(
             }
         }
     }
+    states.retain(|it| {
+        caller.may(
+            Operation::Describe,
+            Resource::transactional_id(&it.transactional_id),
+        )
+    });
     let mut unknown = request.state_filters;
     unknown.retain(|name| !Filter::knows_state(name));
     ListTransactionsResponse::default()

@@ -20,6 +20,8 @@ use penstock_wire::Head;
 use super::find_coordinator::{ensure, locate};
 use super::init_producer_id::next_id;
 use super::{decode, encode};
+use crate::api::Caller;
+use crate::auth::Resource;
 use crate::connection::{Closing, Reply};
 use crate::context::Context;
 use crate::failure::Failure;
@@ -27,7 +29,9 @@ use crate::group::OFFSETS_TOPIC;
 use crate::machine::{Producer, partition_for};
 use crate::mailbox::ShardId;
 use crate::metadata::PartitionId;
+use crate::metadata::acl::Operation;
 use crate::transaction::{Action, LAST_EPOCH, Request, Response, TRANSACTIONS_TOPIC};
+use crate::view::Route;
 
 /// Of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
 const FIRST_FENCED_VERSION: i16 = 2;
@@ -48,33 +52,37 @@ pub(super) fn serves(api: ApiKey) -> bool {
     )
 }
 
-pub(super) async fn handle(context: &Context, head: &Head, body: Bytes) -> Result<Reply, Closing> {
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    head: &Head,
+    body: Bytes,
+) -> Result<Reply, Closing> {
     let version = head.version;
     Ok(match head.api {
         ApiKey::AddPartitionsToTxn => encode(
             head,
-            &add_partitions(context, version, decode(head, body)?).await,
+            &add_partitions(caller, version, decode(head, body)?).await,
         ),
         ApiKey::AddOffsetsToTxn => encode(
             head,
-            &add_offsets(context, version, decode(head, body)?).await,
+            &add_offsets(caller, version, decode(head, body)?).await,
         ),
-        ApiKey::EndTxn => encode(head, &end(context, version, decode(head, body)?).await),
+        ApiKey::EndTxn => encode(head, &end(caller, version, decode(head, body)?).await),
         ApiKey::TxnOffsetCommit => encode(
             head,
-            &offsets::commit(context, version, decode(head, body)?).await,
+            &offsets::commit(caller, version, decode(head, body)?).await,
         ),
         ApiKey::WriteTxnMarkers => {
-            encode(head, &producers::abort(context, decode(head, body)?).await)
+            encode(head, &producers::abort(caller, decode(head, body)?).await)
         }
         ApiKey::DescribeProducers => encode(
             head,
-            &producers::describe(context, decode(head, body)?).await,
+            &producers::describe(caller, decode(head, body)?).await,
         ),
         ApiKey::DescribeTransactions => {
-            encode(head, &admin::describe(context, decode(head, body)?).await)
+            encode(head, &admin::describe(caller, decode(head, body)?).await)
         }
-        ApiKey::ListTransactions => encode(head, &admin::list(context, decode(head, body)?).await),
+        ApiKey::ListTransactions => encode(head, &admin::list(caller, decode(head, body)?).await),
         other => unreachable!("{other:?} is no request of transactions"),
     })
 }
@@ -105,26 +113,33 @@ pub(super) fn refusal_code(code: i16, knows_abortable: bool) -> i16 {
 }
 
 async fn add_partitions(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: AddPartitionsToTxnRequest,
 ) -> AddPartitionsToTxnResponse {
+    let context = caller.context;
     let (view, topics) = (context.view(), request.v3_and_below_topics);
-    let find = |name: &str, index: i32| -> Result<(Arc<str>, i32), Failure> {
-        let topic = &view.route(name)?.topic;
+    let allowed = require_id(caller, &request.v3_and_below_transactional_id);
+    let route = |name: &str| {
+        allowed
+            .clone()
+            .and_then(|()| caller.route(Operation::Write, &view, name))
+    };
+    let find = |route: Result<&Route, Failure>, index: i32| -> Result<(Arc<str>, i32), Failure> {
+        let topic = &route?.topic;
         if !(0..topic.partitions.len() as i32).contains(&index) {
             Err(Failure::UnknownPartition)
-        } else if name == TRANSACTIONS_TOPIC {
+        } else if &*topic.name == TRANSACTIONS_TOPIC {
             Err(Failure::InternalTopic)
         } else {
             Ok((topic.name.clone(), index))
         }
     };
     let named = topics.iter().flat_map(|topic| {
-        let indexes = topic.partitions.iter();
-        indexes.map(|index| find(&topic.name, *index))
+        let (route, indexes) = (route(&topic.name), topic.partitions.iter());
+        indexes.map(move |index| find(route.clone(), *index))
     });
-    let code = match named.collect() {
+    let code = match allowed.clone().and(named.collect()) {
         Err(_) => Code::OperationNotAttempted.code(),
         Ok(partitions) => {
             let producer = Producer {
@@ -141,8 +156,9 @@ async fn add_partitions(
         }
     };
     let results = topics.iter().map(|topic| {
+        let route = route(&topic.name);
         let partitions = topic.partitions.iter().map(|&index| {
-            let own = find(&topic.name, index).err();
+            let own = find(route.clone(), index).err();
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
                 .with_partition_error_code(own.map_or(code, |failure| failure.code()))
@@ -155,13 +171,16 @@ async fn add_partitions(
 }
 
 async fn add_offsets(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: AddOffsetsToTxnRequest,
 ) -> AddOffsetsToTxnResponse {
-    // A producer looks for the group's coordinator only after this.
-    ensure(context, OFFSETS_TOPIC).await;
+    let context = caller.context;
     let outcome = async {
+        let allowed = require_ids(caller, &request.transactional_id, &request.group_id);
+        allowed.map_err(|failure| failure.code())?;
+        // A producer looks for the group's coordinator only after this.
+        ensure(context, OFFSETS_TOPIC).await;
         let view = context.view();
         let offsets = view.image.topic(OFFSETS_TOPIC);
         let offsets = offsets.ok_or(Failure::NoCoordinator.code())?;
@@ -179,9 +198,11 @@ async fn add_offsets(
     AddOffsetsToTxnResponse::default().with_error_code(outcome.await.err().unwrap_or(0))
 }
 
-async fn end(context: &Context, version: i16, request: EndTxnRequest) -> EndTxnResponse {
+async fn end(caller: &Caller<'_>, version: i16, request: EndTxnRequest) -> EndTxnResponse {
+    let context = caller.context;
     let (bumps, epoch) = (version >= FIRST_BUMPING_VERSION, request.producer_epoch);
     let outcome = async {
+        require_id(caller, &request.transactional_id).map_err(|failure| failure.code())?;
         let spare_id = match epoch {
             LAST_EPOCH if bumps => Some(next_id(context).await.map_err(|it| it.code())?),
             _ => None,
@@ -206,6 +227,16 @@ async fn end(context: &Context, version: i16, request: EndTxnRequest) -> EndTxnR
         Ok(_) => response,
         Err(code) => response.with_error_code(code),
     }
+}
+
+fn require_id(caller: &Caller<'_>, id: &str) -> Result<(), Failure> {
+    caller.require(Operation::Write, Resource::transactional_id(id))
+}
+
+/// For a transaction that commits a group's offsets.
+fn require_ids(caller: &Caller<'_>, id: &str, group: &str) -> Result<(), Failure> {
+    require_id(caller, id)?;
+    caller.require(Operation::Read, Resource::group(group))
 }
 
 async fn ask(context: &Context, id: &str, request: Request) -> Response {

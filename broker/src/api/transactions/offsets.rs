@@ -10,9 +10,10 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 
-use super::{mismatched, refusal_code};
+use super::{mismatched, refusal_code, require_ids};
+use crate::api::Caller;
 use crate::api::find_coordinator::locate;
-use crate::context::Context;
+use crate::api::groups::screen;
 use crate::coordinator::Claim;
 use crate::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
 use crate::machine::Producer;
@@ -21,10 +22,11 @@ const FIRST_ABORTABLE_VERSION: i16 = 4;
 const FIRST_ADDING_VERSION: i16 = 5;
 
 pub(super) async fn commit(
-    context: &Context,
+    caller: &Caller<'_>,
     version: i16,
     request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
+    let context = caller.context;
     let claim = Claim {
         transactional_id: request.transactional_id.as_str().into(),
         producer: Producer {
@@ -33,8 +35,17 @@ pub(super) async fn commit(
         },
         adds: version >= FIRST_ADDING_VERSION,
     };
-    let place = locate(context, OFFSETS_TOPIC, &request.group_id);
-    let request = Request::CommitInTransaction(as_commit(request), claim.producer);
+    let allowed = require_ids(caller, &request.transactional_id, &request.group_id);
+    let mut request = Request::CommitInTransaction(as_commit(request), claim.producer);
+    let mut withheld = None;
+    let place = allowed.and_then(|()| {
+        withheld = screen::request(caller, version, &mut request)?;
+        locate(
+            context,
+            OFFSETS_TOPIC,
+            request.group_id().unwrap_or_default(),
+        )
+    });
     let response = match place {
         Err(failure) => request.failure(version, failure.code()),
         Ok((shard, id)) => {
@@ -53,7 +64,7 @@ pub(super) async fn commit(
             response.await
         }
     };
-    let Response::Commit(response) = response else {
+    let Response::Commit(response) = screen::response(caller, response, withheld) else {
         mismatched()
     };
     let topics = response.topics.into_iter().map(|topic| {

@@ -16,26 +16,35 @@ use kafka_protocol::messages::{
     WriteTxnMarkersResponse,
 };
 
+use crate::api::Caller;
 use crate::api::{Partition, scatter};
+use crate::auth::Resource;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::machine::Producer;
+use crate::metadata::acl::Operation;
 
 /// Any replica answers. A partition that is named twice is answered once.
 pub(super) async fn describe(
-    context: &Context,
+    caller: &Caller<'_>,
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
+    let context = caller.context;
     let (view, mut seen) = (context.view(), HashSet::new());
     for topic in &mut request.topics {
         // An unknown name may be long, so it isn't hashed for each partition.
-        if let Ok(route) = view.route(&topic.name) {
+        if let Ok(route) = view.route(&topic.name)
+            && caller.may(Operation::Read, Resource::topic(&topic.name))
+        {
             let id = route.topic.id;
             (topic.partition_indexes).retain(|index| seen.insert((id, *index)));
         }
     }
     let questions = request.topics.iter().flat_map(|topic| {
-        let (route, indexes) = (view.route(&topic.name), topic.partition_indexes.iter());
+        let (route, indexes) = (
+            caller.route(Operation::Read, &view, &topic.name),
+            topic.partition_indexes.iter(),
+        );
         indexes.map(move |index| Ok((route.clone()?.locate(*index)?, ())))
     });
     let mut answers = scatter::ask(context, questions, producers_of)
@@ -79,16 +88,24 @@ async fn producers_of(partition: Rc<Partition>, (): ()) -> Result<Vec<ProducerSt
 }
 
 pub(super) async fn abort(
-    context: &Context,
+    caller: &Caller<'_>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
+    let context = caller.context;
+    let allowed = match caller.may(Operation::ClusterAction, Resource::CLUSTER) {
+        true => Ok(()),
+        false => caller.require(Operation::Alter, Resource::CLUSTER),
+    };
     let mut response = WriteTxnMarkersResponse::default();
     for marker in &request.markers {
         let mut result = WritableTxnMarkerResult::default().with_producer_id(marker.producer_id);
         for topic in &marker.topics {
             let mut entry = WritableTxnMarkerTopicResult::default().with_name(topic.name.clone());
             for &index in &topic.partition_indexes {
-                let outcome = abort_in(context, marker, (&topic.name, index)).await;
+                let outcome = match allowed.clone() {
+                    Ok(()) => abort_in(context, marker, (&topic.name, index)).await,
+                    Err(denial) => Err(denial),
+                };
                 let code = outcome.unwrap_or_else(|failure| failure.code());
                 let one = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
                 entry.partitions.push(one.with_error_code(code));

@@ -10,8 +10,8 @@ use crate::config::{
     setting::{Name, Setting, Support, Timing},
 };
 
-const TYPES: [&str; 7] = [
-    "BOOLEAN", "STRING", "INT", "SHORT", "LONG", "DOUBLE", "LIST",
+const TYPES: [&str; 9] = [
+    "BOOLEAN", "STRING", "INT", "SHORT", "LONG", "DOUBLE", "LIST", "CLASS", "PASSWORD",
 ];
 const MARK: &str =
     "<!-- The rest of this page is generated from broker/src/config/catalog.rs. -->\n";

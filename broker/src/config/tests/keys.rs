@@ -39,9 +39,9 @@ fn a_wish_for_security_never_ends_in_a_plaintext_broker() {
         "listener.name.plaintext.ssl.client.auth=required",
         "listener.name.plaintext.plain.sasl.jaas.config=x",
         "listener.name.plaintext.max.connections=5",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "authorizer.class.name=com.example.Authorizer",
         "allow.everyone.if.no.acl.found=false",
-        "max.connections.per.ip=10",
+        "max.connection.creation.rate=10",
     ] {
         assert_refused(text, &["server.properties:1: "]);
     }

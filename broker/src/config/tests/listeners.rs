@@ -3,9 +3,6 @@
 use super::*;
 use crate::config::listeners::resolve;
 
-const NODE: &str = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093\n\
-                    controller.listener.names=CONTROLLER\n";
-
 #[test]
 fn a_wildcard_is_never_advertised() {
     for (given, bound, advertised) in [
@@ -43,17 +40,6 @@ fn named_listeners_are_advertised_by_name() {
         .map(|l| (&*l.advertised_host, l.advertised_port))
         .collect();
     assert_eq!(told, [("box", None), ("edge.example", Some(3))]);
-}
-
-#[test]
-fn a_secured_listener_is_refused_whatever_its_name_or_role() {
-    for text in [
-        "listeners=SASL_SSL://:9092\nssl.keystore.location=broker.jks".to_owned(),
-        "listener.security.protocol.map=PLAINTEXT:SSL".to_owned(),
-        format!("{NODE}listener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT"),
-    ] {
-        assert_refused(&text, &["which uses", "serves only PLAINTEXT"]);
-    }
 }
 
 #[test]

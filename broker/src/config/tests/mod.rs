@@ -5,6 +5,7 @@ mod kafka;
 mod keys;
 mod listeners;
 mod quorum;
+mod security;
 mod topics;
 
 use super::{Config, ConfigError};

@@ -54,7 +54,6 @@ fn a_node_starts_alone_only_when_no_other_is_named() {
 #[test]
 fn a_quorum_that_cannot_work_is_refused() {
     let voters = |list| format!("{NODE}controller.quorum.voters={list}");
-    let broker = format!("node.id=4\nprocess.roles=broker\n{THREE}controller.listener.names=C\n");
     for (text, cause) in [
         (voters("2@b:9093"), "doesn't list this node, 1"),
         (voters("a:9093"), "id@host:port"),
@@ -71,10 +70,6 @@ fn a_quorum_that_cannot_work_is_refused() {
         (
             format!("process.roles=controller\n{NODE}"),
             "serves no clients",
-        ),
-        (
-            format!("{broker}listener.security.protocol.map=C:SSL"),
-            "serves only PLAINTEXT",
         ),
         (
             "broker.heartbeat.interval.ms=900\nbroker.session.timeout.ms=1000".to_owned(),

@@ -59,9 +59,11 @@ impl Node {
             .map_err(|error| error.to_string())?;
         let image = Arc::new(Mutex::default());
         let latest = image.clone();
-        let controller =
-            Controller::start(&dir, config, move |image| *latest.lock().unwrap() = image)
-                .map_err(|error| error.to_string())?;
+        let security = Arc::new(crate::auth::Security::load(&config.security).unwrap());
+        let controller = Controller::start(&dir, (config, security), move |image| {
+            *latest.lock().unwrap() = image
+        })
+        .map_err(|error| error.to_string())?;
         Ok(Node {
             controller,
             dir,

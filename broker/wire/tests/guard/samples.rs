@@ -75,6 +75,15 @@ pub fn sample(api: ApiKey, version: i16, seed: u64) -> Sample {
         ApiKey::DeleteGroups => source.encode(groups::delete_groups),
         ApiKey::ConsumerGroupHeartbeat => source.encode(groups::consumer_group_heartbeat),
         ApiKey::ConsumerGroupDescribe => source.encode(groups::consumer_group_describe),
+        ApiKey::SaslHandshake => source.encode(access::handshake),
+        ApiKey::SaslAuthenticate => source.encode(access::authenticate),
+        ApiKey::CreateAcls => source.encode(access::create_acls),
+        ApiKey::DescribeAcls => source.encode(access::describe_acls),
+        ApiKey::DeleteAcls => source.encode(access::delete_acls),
+        ApiKey::DescribeUserScramCredentials => source.encode(access::describe_users),
+        ApiKey::AlterUserScramCredentials => source.encode(access::alter_users),
+        ApiKey::DescribeClientQuotas => source.encode(access::describe_quotas),
+        ApiKey::AlterClientQuotas => source.encode(access::alter_quotas),
         _ => panic!("{api:?} is served, so it needs a sample"),
     }
 }
@@ -99,6 +108,7 @@ macro_rules! message {
 }
 
 // After the macro, which it uses.
+mod access;
 mod admin;
 mod groups;
 mod transactions;

@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{BrokerId, MetadataRequest};
+use penstock_wire::Connector;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::Signal;
 
@@ -78,6 +79,7 @@ pub struct Cluster {
     running: BTreeSet<i32>,
     voter_ports: BTreeMap<i32, u16>,
     claims: Vec<OwnedFd>,
+    connector: Connector,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -96,7 +98,13 @@ impl Cluster {
     }
 
     pub fn of(nodes: &[(Role, &[&str])]) -> Cluster {
+        Cluster::secured(Connector::default(), nodes)
+    }
+
+    /// One that lets in this `connector`.
+    pub fn secured(connector: Connector, nodes: &[(Role, &[&str])]) -> Cluster {
         let mut cluster = Cluster {
+            connector,
             _turn: take_turn(),
             nodes: BTreeMap::new(),
             brokers: BTreeSet::new(),
@@ -234,7 +242,7 @@ impl Cluster {
     }
 
     pub fn driver(&self, id: i32) -> Driver {
-        Driver::connect(&self[id].address())
+        Driver::through(&self.connector, &self[id].address())
     }
 
     /// The running node that every running node's log names last.

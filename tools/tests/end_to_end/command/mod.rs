@@ -2,7 +2,7 @@
 //!
 //! The tests that start from a `Driver` or a `Scene` also run against `PENSTOCK_TEST_BOOTSTRAP`.
 
-mod run;
+pub mod run;
 
 mod audit;
 mod consume;

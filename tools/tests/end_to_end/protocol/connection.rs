@@ -51,6 +51,15 @@ fn every_version_of_api_versions_advertises_the_ranges_that_clients_need() {
         (ApiKey::DeleteGroups, 0, 2),
         (ApiKey::ConsumerGroupHeartbeat, 0, 1),
         (ApiKey::ConsumerGroupDescribe, 0, 1),
+        (ApiKey::SaslHandshake, 0, 1),
+        (ApiKey::SaslAuthenticate, 0, 2),
+        (ApiKey::CreateAcls, 1, 3),
+        (ApiKey::DescribeAcls, 1, 3),
+        (ApiKey::DeleteAcls, 1, 3),
+        (ApiKey::DescribeUserScramCredentials, 0, 0),
+        (ApiKey::AlterUserScramCredentials, 0, 0),
+        (ApiKey::DescribeClientQuotas, 0, 1),
+        (ApiKey::AlterClientQuotas, 0, 1),
     ];
     let mut driver = Driver::start();
     for version in 0..=4 {
