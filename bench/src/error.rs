@@ -44,6 +44,9 @@ pub enum Error {
         /// The workload's timeout.
         timeout: Duration,
     },
+    /// A fault that needs root was asked for without it.
+    #[error("a power cut needs root, loop devices and mkfs.ext4: {0}")]
+    NeedsRoot(String),
     /// What was read back differs from what was acknowledged.
     #[error("{lost} acknowledged records were lost and {duplicated} were duplicated")]
     Unverified {

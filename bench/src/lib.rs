@@ -2,12 +2,13 @@
 //!
 //! A [`Lab`] offers a [`Workload`] to a [`Target`] at each level of [`Acks`], reads every record
 //! back, and gathers a [`Report`]. A [`Sweep`] does so for every combination in a [`Scenario`],
-//! and [`Compare`] for the named workloads, beside Apache Kafka. The load reaches brokers over TCP
+//! and [`Compare`] for the named workloads, beside Apache Kafka. [`Faults`] shows what settings lose. The load reaches brokers over TCP
 //! only. A [`Cluster`] runs Penstock brokers on loopback, for the lab or for anyone else.
 
 mod cluster;
 mod compare;
 mod error;
+mod faults;
 mod lab;
 mod load;
 mod measure;
@@ -21,6 +22,7 @@ mod workload;
 pub use cluster::{Cluster, Cpus, Kafka, Launch};
 pub use compare::{Compare, Comparison};
 pub use error::Error;
+pub use faults::{Faults, Harm, SCENARIOS, Story};
 pub use lab::{Lab, Target};
 pub use report::{Origin, Report};
 pub use saved::Saved;

@@ -7,6 +7,7 @@ mod audit;
 mod bench;
 mod cluster;
 mod consume;
+mod faults;
 mod group;
 mod log;
 mod produce;
@@ -73,6 +74,9 @@ enum Command {
     /// Measure this or any other Kafka-compatible broker
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Show what each setting loses, on this or on Apache Kafka
+    #[command(subcommand)]
+    Faults(faults::Command),
     /// Print a script that completes this command in a shell
     #[command(after_help = "\
 Examples:
@@ -110,6 +114,7 @@ fn run(command: Command) -> Result<(), Box<dyn std::error::Error>> {
         Command::Log(options) => log::run(options)?,
         Command::Recover(options) => recover::run(&options)?,
         Command::Bench(command) => bench::run(command)?,
+        Command::Faults(command) => faults::run(command)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "penstock", &mut script);

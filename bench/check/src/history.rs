@@ -55,6 +55,7 @@ struct Claim {
 #[derive(Clone, Debug, Default)]
 pub struct History {
     sent: BTreeSet<RecordId>,
+    presumed: BTreeSet<RecordId>,
     claims: Vec<Claim>,
     /// The high watermarks of each leader epoch, in the order in which they were shown.
     shown: BTreeMap<i32, Vec<i64>>,
@@ -75,6 +76,12 @@ impl History {
             place,
             acks,
         });
+    }
+
+    /// Notes that a record was taken for delivered without an acknowledgement, as with `acks=0`.
+    /// It counts as acknowledged, and must be somewhere in a log that retention hasn't touched.
+    pub fn presumed(&mut self, record: RecordId) {
+        self.presumed.insert(record);
     }
 
     /// Notes that a consumer was given a record.
@@ -136,6 +143,10 @@ impl History {
                 });
             }
         }
+        let there = BTreeSet::from_iter(truth.values().copied());
+        let missing = self.presumed.difference(&there);
+        violations.extend(missing.map(|&record| Violation::Missing { record }));
+        acknowledged.extend(&self.presumed);
         self.check_sequence(&truth, &mut violations);
         self.check_high_watermarks(&mut violations);
         Verdict {

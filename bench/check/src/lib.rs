@@ -25,10 +25,12 @@
 
 mod group;
 mod history;
+mod outages;
 mod transaction;
 mod verdict;
 
 pub use group::{Commit, CommitOutcome, GroupHistory, GroupViolation, Tenure};
 pub use history::{Acks, History, Place, RecordId};
+pub use outages::Outages;
 pub use transaction::{Output, TransactionHistory, TransactionViolation};
 pub use verdict::{Verdict, Violation};

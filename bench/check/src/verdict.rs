@@ -17,12 +17,22 @@ pub struct Verdict {
 impl Verdict {
     /// How many acknowledged records are gone, and weren't allowed to go.
     pub fn lost(&self) -> usize {
-        self.count(|violation| matches!(violation, Violation::Lost { .. }))
+        self.count(|violation| {
+            matches!(
+                violation,
+                Violation::Lost { .. } | Violation::Missing { .. }
+            )
+        })
     }
 
     /// How many copies of records there are, besides the first of each.
     pub fn duplicated(&self) -> usize {
         self.count(|violation| matches!(violation, Violation::Doubled { .. }))
+    }
+
+    /// How many records come after one that their producer sent later.
+    pub fn reordered(&self) -> usize {
+        self.count(|violation| matches!(violation, Violation::Reordered { .. }))
     }
 
     fn count(&self, is_counted: impl Fn(&&Violation) -> bool) -> usize {
@@ -37,6 +47,8 @@ impl Verdict {
 pub enum Violation {
     #[error("{record} was acknowledged at {place}, and isn't there")]
     Lost { record: RecordId, place: Place },
+    #[error("{record} was taken for delivered, and isn't there")]
+    Missing { record: RecordId },
     #[error("{record} was read at {place}, and isn't there")]
     Retracted { record: RecordId, place: Place },
     #[error("offset {offset} has had both {one} and {other}")]

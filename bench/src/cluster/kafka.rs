@@ -130,7 +130,6 @@ fn version_in(jars: &Path) -> Option<String> {
 fn properties<'a>(settings: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let mut settings = BTreeMap::from_iter(settings);
     settings.insert("controller.listener.names", "CONTROLLER");
-    settings.insert("listener.security.protocol.map", "");
     let mut text = String::new();
     for (key, value) in settings.into_iter().filter(|(_, value)| !value.is_empty()) {
         // Java reads the file as Latin-1, and a backslash as an escape.

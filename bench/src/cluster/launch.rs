@@ -60,8 +60,8 @@ pub struct Launch {
 /// A port that the kernel gives to no one who asks for a free one. It is bound but not listened
 /// on, which lets a node that names it bind it too.
 #[derive(Debug)]
-pub(super) struct Port {
-    pub(super) address: SocketAddrV4,
+pub(crate) struct Port {
+    pub(crate) address: SocketAddrV4,
     _claim: OwnedFd,
 }
 
@@ -73,7 +73,7 @@ pub(super) struct Ports {
 }
 
 impl Port {
-    fn claim(number: u16) -> io::Result<Port> {
+    pub(crate) fn claim(number: u16) -> io::Result<Port> {
         let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
         let socket = net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
         net::sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -183,23 +183,37 @@ impl Launch {
             .map(|(id, port)| format!("{id}@{}", port.address))
             .collect();
         let folder = home.join(format!("{FOLDER_PREFIX}{id}"));
-        let fixed = [
+        let own = [
             ("node.id", &*id.to_string()),
             ("process.roles", roles),
             ("listeners", &listeners),
+            ("controller.quorum.voters", &voters.join(",")),
+        ];
+        self.command_with(&own, &folder)
+    }
+
+    /// Runs a node on `folder`, with `own` settings that say which it is and where it listens.
+    pub(crate) fn command_with(
+        &self,
+        own: &[(&str, &str)],
+        folder: &Path,
+    ) -> Result<Command, Error> {
+        let fixed = [
             ("advertised.listeners", ""),
-            ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT"),
+            (
+                "listener.security.protocol.map",
+                "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            ),
             ("inter.broker.listener.name", "PLAINTEXT"),
             ("security.inter.broker.protocol", ""),
             ("controller.listener.names", ""),
-            ("controller.quorum.voters", &voters.join(",")),
             ("controller.quorum.bootstrap.servers", ""),
             ("log.dirs", &folder.display().to_string()),
         ];
         let chosen = self.overrides.iter().map(|(key, value)| (&**key, &**value));
-        let settings = chosen.chain(fixed);
+        let settings = chosen.chain(fixed).chain(own.iter().copied());
         let mut command = match &self.kafka {
-            Some(kafka) => kafka.command(settings, &folder)?,
+            Some(kafka) => kafka.command(settings, folder)?,
             None => self.serve(settings),
         };
         if let Some(cpus) = &self.cpus {

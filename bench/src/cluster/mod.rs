@@ -12,5 +12,6 @@ pub(crate) use counters::Counters;
 pub use cpus::Cpus;
 pub use kafka::Kafka;
 pub use launch::Launch;
+pub(crate) use launch::Port;
 pub use running::Cluster;
 pub(crate) use topic::{Leader, Topic};

@@ -12,9 +12,13 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::{
     ApiVersionsRequest, EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest,
     MetadataRequest, ProduceRequest, ProducerId, TopicName, TransactionalId,
+    TxnOffsetCommitRequest,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use kafka_protocol::records::{
@@ -68,6 +72,7 @@ pub struct Transactor {
     producer: (ProducerId, i16),
     /// The next sequence of each partition in the open transaction.
     sequences: HashMap<(TopicName, i32), i32>,
+    has_offsets: bool,
     is_spent: bool,
     routes: Routes,
 }
@@ -94,6 +99,7 @@ impl Transactor {
             timeout,
             producer: (ProducerId(-1), -1),
             sequences: HashMap::new(),
+            has_offsets: false,
             is_spent: false,
             routes: Routes {
                 brokers: brokers.collect(),
@@ -151,6 +157,38 @@ impl Transactor {
         })
     }
 
+    /// Has the transaction move a group's offset in a topic's partition. It does so from outside
+    /// the group, so only the transactional id fences it.
+    pub fn send_offset(
+        &mut self,
+        group: &str,
+        (topic, index): (&str, i32),
+        offset: i64,
+    ) -> Result<(), TransactionError> {
+        let text = |text: &str| StrBytes::from_string(text.to_owned());
+        let partition = TxnOffsetCommitRequestPartition::default().with_partition_index(index);
+        let topic = TxnOffsetCommitRequestTopic::default()
+            .with_name(text(topic).into())
+            .with_partitions(vec![partition.with_committed_offset(offset)]);
+        let request = TxnOffsetCommitRequest::default()
+            .with_transactional_id(self.id.clone())
+            .with_group_id(text(group).into())
+            .with_producer_id(self.producer.0)
+            .with_producer_epoch(self.producer.1)
+            .with_topics(vec![topic]);
+        self.has_offsets = true;
+        self.persist(|routes, _| {
+            let found =
+                routes.ask_any(2, &FindCoordinatorRequest::default().with_key(text(group)))?;
+            check(found.error_code)?;
+            let answer = routes
+                .connect(&address(&found.host, found.port))?
+                .call(5, &request)?;
+            let mut partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
+            partitions.try_for_each(|partition| check(partition.error_code))
+        })
+    }
+
     /// Returns once the transaction is sure to take effect. Consumers see it a moment later.
     pub fn commit(&mut self) -> Result<(), TransactionError> {
         self.end(true)
@@ -162,7 +200,7 @@ impl Transactor {
     }
 
     fn end(&mut self, commit: bool) -> Result<(), TransactionError> {
-        if self.sequences.is_empty() && !self.is_spent {
+        if self.sequences.is_empty() && !self.has_offsets && !self.is_spent {
             return Ok(());
         }
         let request = EndTxnRequest::default()
@@ -175,6 +213,7 @@ impl Transactor {
             check(answer.error_code).map(|()| (answer.producer_id, answer.producer_epoch))
         })?;
         self.sequences.clear();
+        self.has_offsets = false;
         Ok(())
     }
 

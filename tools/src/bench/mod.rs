@@ -3,10 +3,10 @@
 mod compare;
 mod disk;
 mod engine;
-mod output;
+pub mod output;
 mod report;
 mod run;
-mod setup;
+pub mod setup;
 mod sweep;
 
 use std::error::Error;

@@ -1,0 +1,130 @@
+//! A disk whose power can be cut: ext4 with a journal, on a loop-mounted file of the lab's own.
+//!
+//! What has reached the file survives, whether or not a flush followed it. So this is kinder than a
+//! disk with a volatile cache.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use rustix::fs::{FallocateFlags, fallocate, major, minor, stat, statvfs};
+
+use crate::error::{During, Error};
+
+/// The file is sparse.
+const BYTES: u64 = 1 << 30;
+const ATTEMPTS: usize = 200;
+
+pub(super) struct Image {
+    file: PathBuf,
+    root: PathBuf,
+}
+
+impl Image {
+    /// Mounts a new file system on the empty folder `root`.
+    pub fn mount(root: &Path) -> Result<Image, Error> {
+        if !rustix::process::geteuid().is_root() {
+            return Err(Error::NeedsRoot("this user is not root".into()));
+        }
+        let file = root.with_extension("image");
+        (File::create_new(&file).and_then(|it| it.set_len(BYTES)))
+            .during(format_args!("make {}", file.display()))?;
+        // Lazy initialisation would write to the device at times of its own.
+        let eager = "lazy_itable_init=0,lazy_journal_init=0";
+        run(Command::new("mkfs.ext4")
+            .args(["-q", "-F", "-m", "0", "-O", "has_journal", "-E", eager])
+            .arg(&file))
+        .and_then(|()| attach(&file, root))
+        .map_err(Error::NeedsRoot)?;
+        Ok(Image {
+            file,
+            root: root.to_owned(),
+        })
+    }
+
+    /// Loses what is only in the page cache. Whatever wrote here must be dead.
+    pub fn cut_power(&self) -> Result<(), Error> {
+        let copy = self.file.with_extension("copy");
+        // A copy that races a write is a state which no power cut leaves.
+        let copy_at_rest = || {
+            let before = self.writes_if_idle();
+            run(Command::new("cp")
+                .arg("--sparse=always")
+                .args([&self.file, &copy]))?;
+            let is_sound = before.is_some() && before == self.writes_if_idle();
+            is_sound
+                .then_some(())
+                .ok_or("the disk never came to rest".to_owned())
+        };
+        // The kernel closes a dead process's ring, and the files in it, in its own time.
+        let unmount = || run(Command::new("umount").arg(&self.root));
+        let cut = persist(copy_at_rest)
+            .and_then(|()| persist(unmount))
+            .and_then(|()| fs::rename(&copy, &self.file).map_err(|cause| cause.to_string()))
+            .and_then(|()| attach(&self.file, &self.root));
+        cut.map_err(std::io::Error::other).during("cut the power")
+    }
+
+    /// Takes every free block, and gives the file that has them.
+    pub fn fill(&self) -> Result<PathBuf, Error> {
+        let path = self.root.join("filler");
+        let filler = File::create(&path).during("fill a disk")?;
+        let _ = fallocate(&filler, FallocateFlags::empty(), 0, BYTES);
+        match statvfs(&self.root).during("measure a disk")?.f_bavail {
+            ..256 => Ok(path),
+            free => Err(Error::Broker(format!(
+                "a full disk still has {free} free blocks"
+            ))),
+        }
+    }
+
+    fn writes_if_idle(&self) -> Option<String> {
+        let device = stat(&self.root).ok()?.st_dev;
+        let counters = fs::read_to_string(format!(
+            "/sys/dev/block/{}:{}/stat",
+            major(device),
+            minor(device)
+        ))
+        .ok()?;
+        let counters = Vec::from_iter(counters.split_whitespace());
+        let (sectors_written, in_flight) = (counters.get(6)?, counters.get(8)?);
+        (*in_flight == "0").then(|| sectors_written.to_string())
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        // A lazy unmount can't be refused as busy, and completes when the last file closes.
+        let _ = run(Command::new("umount").arg("-l").arg(&self.root));
+    }
+}
+
+/// The long commit interval leaves syncs and writeback as the only writes to the device.
+fn attach(file: &Path, root: &Path) -> Result<(), String> {
+    run(Command::new("mount")
+        .args(["-t", "ext4", "-o", "loop,commit=600"])
+        .args([file, root]))
+}
+
+fn persist(attempt: impl Fn() -> Result<(), String>) -> Result<(), String> {
+    (1..ATTEMPTS).fold(attempt(), |outcome, _| {
+        outcome.or_else(|_| {
+            thread::sleep(Duration::from_millis(50));
+            attempt()
+        })
+    })
+}
+
+fn run(command: &mut Command) -> Result<(), String> {
+    let cause = match command.output() {
+        Ok(output) if output.status.success() => return Ok(()),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(format!(
+        "{} failed: {cause}",
+        command.get_program().display()
+    ))
+}

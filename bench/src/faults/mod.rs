@@ -1,0 +1,83 @@
+//! Shows, on real processes, what each setting loses.
+//!
+//! The lab starts its own cluster of Penstock or Apache Kafka on 127.0.0.1, reaches it only through
+//! Kafka's protocol, and touches only the processes, folders and images that it made. Every step of
+//! a fault waits for proof that it has landed, and the run fails without it.
+
+mod harm;
+mod image;
+mod processors;
+mod proxy;
+mod rig;
+mod scenarios;
+mod session;
+mod soak;
+mod writer;
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+pub use self::harm::Harm;
+use self::rig::{Rig, Shape};
+pub use self::scenarios::{SCENARIOS, Story};
+use crate::cluster::{Kafka, Launch};
+use crate::error::Error;
+
+/// The brokers that faults are tried on.
+#[derive(Clone, Debug)]
+pub struct Faults {
+    launch: Launch,
+}
+
+impl Faults {
+    /// With `kafka`, that runs in place of the launch's program, with its overrides.
+    pub fn new(mut launch: Launch, kafka: Option<Kafka>) -> Result<Faults, Error> {
+        if kafka.is_some() && launch.config.is_some() {
+            return Err(Error::Options(
+                "give Kafka its settings with --override".into(),
+            ));
+        }
+        launch.kafka = kafka;
+        launch.validate()?;
+        Ok(Faults { launch })
+    }
+
+    /// Runs one of [`SCENARIOS`], with its steps on stderr. Raising `stop` ends it.
+    pub fn run(&self, name: &str, is_safe: bool, stop: &AtomicBool) -> Result<Harm, Error> {
+        let story = SCENARIOS.iter().find(|story| story.name == name);
+        let story = story.ok_or_else(|| Error::Options(format!("there is no scenario {name}")))?;
+        let mut rig = Rig::start(&self.launch, story.shape, stop)?;
+        let mut harm = (story.play)(&mut rig, is_safe).map_err(|error| rig.explain(error))?;
+        (harm.scenario, harm.safe, harm.prevention) = (story.name, is_safe, story.safe);
+        harm.steps = std::mem::take(&mut rig.steps);
+        Ok(harm)
+    }
+
+    /// Mixes faults at random under load. Unless it is clean, the history and the nodes' logs are
+    /// left in `out`.
+    pub fn soak(
+        &self,
+        seed: u64,
+        duration: Duration,
+        out: &Path,
+        stop: &AtomicBool,
+    ) -> Result<Harm, Error> {
+        let shape = |has_images| Shape {
+            brokers: 3,
+            is_combined: true,
+            has_images,
+        };
+        let mut rig = match Rig::start(&self.launch, shape(true), stop) {
+            Err(cause @ Error::NeedsRoot(_)) => {
+                let mut rig = Rig::start(&self.launch, shape(false), stop)?;
+                rig.tell(format!(
+                    "leaving out power cuts and full disks, since {cause}"
+                ));
+                rig
+            }
+            started => started?,
+        };
+        soak::run(&mut rig, seed, duration, out)
+    }
+}

@@ -1,0 +1,274 @@
+//! The soak's consumer group, its transactional processor, and a reader of that one's output.
+//!
+//! Each takes a step at a time, and begins afresh after any error, as a restarted process would.
+
+use std::collections::BTreeMap;
+use std::error::Error as AnyError;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Scope};
+use std::time::{Duration, Instant};
+
+use penstock_check::{
+    Commit, CommitOutcome, GroupHistory, GroupViolation, Output, Place, RecordId,
+    TransactionHistory, TransactionViolation,
+};
+use penstock_wire::{Group, Transactor};
+
+use crate::error::Error;
+use crate::faults::rig::Rig;
+use crate::faults::session::{Session, value_of};
+use crate::faults::writer::Writer;
+
+pub(super) const ORDERS: &str = "orders";
+pub(super) const LEDGER: &str = "ledger";
+const READERS: &str = "readers";
+const PROCESSOR: &str = "processor";
+/// The processor's position is kept as this partition's offset.
+const STREAM: (&str, i32) = (ORDERS, 0);
+
+const PACE: Duration = Duration::from_millis(40);
+const PATIENCE: Duration = Duration::from_secs(10);
+const ABORT_EVERY: usize = 5;
+
+type Step = Result<(), Box<dyn AnyError>>;
+
+#[derive(Debug, Default)]
+struct Seen {
+    group: GroupHistory,
+    transactions: TransactionHistory,
+    /// Offsets committed, transactions committed, and outputs read.
+    progress: [usize; 3],
+    /// The last error of each client.
+    errors: [String; 3],
+}
+
+pub(super) struct Clients {
+    bootstrap: String,
+    began: Instant,
+    seen: Mutex<Seen>,
+}
+
+impl Clients {
+    pub fn new(session: &Session) -> Clients {
+        Clients {
+            bootstrap: session.bootstrap(),
+            began: Instant::now(),
+            seen: Mutex::default(),
+        }
+    }
+
+    pub fn spawn<'a>(
+        &'a self,
+        scope: &'a Scope<'a, '_>,
+        writers: &'a [Writer],
+        is_over: &'a AtomicBool,
+    ) {
+        let repeat = move |client: usize, step: &mut dyn FnMut() -> Step| {
+            while !is_over.load(Relaxed) {
+                if let Err(cause) = step() {
+                    self.seen().errors[client] = cause.to_string();
+                }
+                thread::sleep(PACE);
+            }
+        };
+        scope.spawn(move || {
+            let (mut member, mut session, mut sent) = (None, self.session(), [0; 3]);
+            repeat(0, &mut || {
+                self.consume(&mut member, (&mut session, &mut sent), writers)
+            });
+        });
+        scope.spawn(move || {
+            let mut processor = None;
+            repeat(1, &mut || self.process(&mut processor));
+        });
+        scope.spawn(move || {
+            let (mut session, mut positions) = (self.session(), [0; 3]);
+            repeat(2, &mut || self.audit(&mut session, &mut positions));
+        });
+    }
+
+    pub fn until_progress(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+        let before = self.seen().progress;
+        rig.get("the group, the processor and its reader to go on", |_| {
+            let seen = self.seen();
+            let stuck = (0..3).find(|client| seen.progress[*client] == before[*client]);
+            stuck.map_or(Ok(()), |client| Err(seen.errors[client].clone()))
+        })
+    }
+
+    /// Call it once the clients have stopped.
+    pub fn check(
+        &self,
+        rig: &mut Rig<'_>,
+    ) -> Result<(Vec<GroupViolation>, Vec<TransactionViolation>), Error> {
+        let (_, position) = rig.get("the last transaction to end", |_| self.take_over())?;
+        let mut log = Vec::new();
+        for partition in 0..3 {
+            let records = rig.get("the outputs to be read", |rig| {
+                rig.session.read_all((LEDGER, partition))
+            })?;
+            log.extend(records.into_iter().map(|(_, record)| output(record)));
+        }
+        let seen = self.seen();
+        let of_groups = seen
+            .group
+            .check()
+            .into_iter()
+            .map(|(_, violation)| violation);
+        Ok((
+            of_groups.collect(),
+            seen.transactions
+                .check(&log, &BTreeMap::from([(0, position)])),
+        ))
+    }
+
+    pub fn totals(&self) -> String {
+        let [commits, transactions, outputs] = self.seen().progress;
+        format!(
+            "{commits} offsets and {transactions} transactions were committed, and {outputs} outputs read"
+        )
+    }
+
+    pub fn history(&self) -> String {
+        format!("{:?}", self.seen())
+    }
+
+    /// Reads each partition from its committed offset, and commits. `sent` has the highest offsets
+    /// that were ever sent, since the checker tells commits apart by their offsets.
+    fn consume(
+        &self,
+        kept: &mut Option<Group>,
+        (session, sent): (&mut Session, &mut [i64; 3]),
+        writers: &[Writer],
+    ) -> Step {
+        let mut member = match kept.take() {
+            Some(member) => member,
+            None => {
+                let mut member = self.group(READERS).with_session_timeout(PATIENCE / 2);
+                member.join(&[ORDERS])?;
+                member
+            }
+        };
+        member.heartbeat()?;
+        let asked_at = self.began.elapsed();
+        let offsets = member.committed()?;
+        for (index, writer) in (0..).zip(writers) {
+            let from = offsets.get(&(ORDERS.into(), index)).copied();
+            self.seen().group.fetched(index, asked_at, from);
+            let Ok(found) = session.fetch((ORDERS, index), from.unwrap_or(0)) else {
+                continue;
+            };
+            for (offset, record) in found.records {
+                writer.ledger().history.read(
+                    record,
+                    Place {
+                        leader_epoch: 0,
+                        offset,
+                    },
+                );
+            }
+            if found.next > sent[index as usize] {
+                sent[index as usize] = found.next;
+                self.commit(&mut member, index, found.next)?;
+            }
+        }
+        *kept = Some(member);
+        Ok(())
+    }
+
+    fn commit(&self, member: &mut Group, partition: i32, offset: i64) -> Step {
+        let sent = self.began.elapsed();
+        let answer = member.commit(&[(ORDERS, partition, offset)]);
+        // Even a refusal may be the answer to a retry of a commit that took effect.
+        let outcome = answer.as_ref().map_or(CommitOutcome::Unknown, |()| {
+            CommitOutcome::Acknowledged(self.began.elapsed())
+        });
+        let mut seen = self.seen();
+        seen.group.committed(
+            partition,
+            Commit {
+                member: 0,
+                generation: 0,
+                offset,
+                sent,
+                outcome,
+            },
+        );
+        seen.progress[0] += usize::from(answer.is_ok());
+        Ok(answer?)
+    }
+
+    /// One transaction, which writes to every partition and moves the position on.
+    fn process(&self, kept: &mut Option<(Transactor, i64)>) -> Step {
+        let (mut transactor, mut position) = kept.take().map_or_else(|| self.take_over(), Ok)?;
+        let transaction = self.seen().transactions.began(0, position);
+        let records = [0, 1, 2].map(|partition| {
+            let record = RecordId {
+                producer: partition,
+                number: transaction as u64,
+            };
+            self.seen().transactions.sent(output(record));
+            (partition as i32, value_of(record))
+        });
+        transactor.send(LEDGER, &records)?;
+        transactor.send_offset(PROCESSOR, STREAM, position + 1)?;
+        if transaction.is_multiple_of(ABORT_EVERY) {
+            transactor.abort()?;
+        } else {
+            self.seen().transactions.asked_to_commit(transaction);
+            transactor.commit()?;
+            let mut seen = self.seen();
+            seen.transactions.committed(transaction);
+            (position, seen.progress[1]) = (position + 1, seen.progress[1] + 1);
+        }
+        *kept = Some((transactor, position));
+        Ok(())
+    }
+
+    /// Ends what the last processor left open, after which its position stands still.
+    fn take_over(&self) -> Result<(Transactor, i64), Box<dyn AnyError>> {
+        let transactor = Transactor::init(&self.bootstrap, PROCESSOR, PATIENCE)?;
+        let offsets = self.group(PROCESSOR).committed()?;
+        Ok((
+            transactor,
+            offsets
+                .get(&(STREAM.0.into(), STREAM.1))
+                .copied()
+                .unwrap_or(0),
+        ))
+    }
+
+    fn audit(&self, session: &mut Session, positions: &mut [i64; 3]) -> Step {
+        for (partition, position) in (0..).zip(positions) {
+            let (found, mut seen) = (session.fetch((LEDGER, partition), *position)?, self.seen());
+            (*position, seen.progress[2]) = (found.next, seen.progress[2] + found.records.len());
+            (found.records.iter()).for_each(|(_, record)| seen.transactions.read(output(*record)));
+        }
+        Ok(())
+    }
+
+    fn group(&self, id: &str) -> Group {
+        let connector = Session::connector().with_timeout(PATIENCE);
+        Group::new(&self.bootstrap, id)
+            .with_connector(connector)
+            .with_patience(PATIENCE)
+    }
+
+    fn session(&self) -> Session {
+        Session::new(self.bootstrap.split(',').map(str::to_owned).collect())
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// An output is stored as a record whose producer is its partition, and whose number its transaction.
+fn output(record: RecordId) -> Output {
+    Output {
+        transaction: record.number as usize,
+        partition: record.producer,
+        number: 0,
+    }
+}

@@ -1,0 +1,206 @@
+//! A producer that writes numbered records to one partition, one at a time, until it is stopped.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use penstock_check::{Acks, History, Outages, RecordId};
+use penstock_engine::format::{BatchBuilder, Compression};
+
+use super::harm::Harm;
+use super::rig::Rig;
+use super::session::{Place, Session, value_of};
+use crate::error::Error;
+
+/// How many records must be acknowledged before a fault, and after it.
+const PROOF: usize = 50;
+const PACE: Duration = Duration::from_millis(5);
+const BACKOFF: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    pub acks: i16,
+    pub is_idempotent: bool,
+    /// After this long a record is given up, and taken for delivered. Not for an idempotent one.
+    pub delivery_timeout: Duration,
+}
+
+impl Manner {
+    pub const SAFE: Manner = Manner {
+        acks: -1,
+        is_idempotent: true,
+        delivery_timeout: Duration::MAX,
+    };
+    /// Retries for ever, without sequence numbers.
+    pub const PLAIN: Manner = Manner {
+        is_idempotent: false,
+        ..Manner::SAFE
+    };
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub history: History,
+    pub delivered: usize,
+    /// Attempts that got an error or no answer.
+    pub failures: usize,
+    outages: Outages,
+}
+
+#[derive(Default)]
+struct Shared {
+    ledger: Mutex<Ledger>,
+    is_finishing: AtomicBool,
+    is_abandoned: AtomicBool,
+}
+
+pub(super) struct Writer {
+    place: Place<'static>,
+    shared: Arc<Shared>,
+    thread: JoinHandle<()>,
+    before: usize,
+}
+
+impl Writer {
+    /// Returns once it has had records acknowledged.
+    pub fn start(
+        rig: &mut Rig<'_>,
+        place: Place<'static>,
+        manner: Manner,
+    ) -> Result<Writer, Error> {
+        let id = manner
+            .is_idempotent
+            .then(|| rig.get("a producer id", |rig| rig.session.new_producer_id()));
+        let (id, shared, session) = (
+            id.transpose()?,
+            Arc::<Shared>::default(),
+            rig.session.another(),
+        );
+        let lent = shared.clone();
+        let thread = thread::spawn(move || write(session, place, (manner, id), &lent));
+        let mut writer = Writer {
+            place,
+            shared,
+            thread,
+            before: 0,
+        };
+        writer.until_progress(rig)?;
+        let before = writer.ledger().delivered;
+        writer.before = before;
+        Ok(writer)
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.shared.lock()
+    }
+
+    pub fn until_progress(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+        let goal = self.ledger().delivered + PROOF;
+        let what = format!("{}-{} to take records", self.place.0, self.place.1);
+        rig.until(&what, |_| self.ledger().delivered >= goal)
+    }
+
+    /// Returns once `fault` has made an attempt fail.
+    pub fn suffer(&self, rig: &mut Rig<'_>, fault: impl FnOnce(&mut Rig<'_>)) -> Result<(), Error> {
+        fault(rig);
+        let before = self.ledger().failures;
+        rig.until("the producer to meet the fault", |_| {
+            self.ledger().failures > before
+        })
+    }
+
+    /// Writes some more and stops. Then it holds the history against the log, and adds that up.
+    pub fn finish(&self, rig: &mut Rig<'_>, harm: &mut Harm) -> Result<(), Error> {
+        let healed = self.ledger().delivered;
+        self.until_progress(rig)?;
+        self.shared.is_finishing.store(true, Relaxed);
+        rig.until("the producer to stop", |_| self.thread.is_finished())?;
+        let log = rig.get("the log to be read", |rig| rig.session.read_all(self.place))?;
+        let ledger = self.ledger();
+        harm.add(&ledger.history.check(0, &log));
+        harm.acknowledged_before += self.before;
+        harm.acknowledged_after += ledger.delivered - healed;
+        harm.unavailable_s = harm.unavailable_s.max(ledger.outages.total().as_secs_f64());
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.shared.is_abandoned.store(true, Relaxed);
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn write(
+    mut session: Session,
+    place: Place<'_>,
+    (mut manner, id): (Manner, Option<i64>),
+    shared: &Shared,
+) {
+    let began = Instant::now();
+    for number in 0.. {
+        // Once the last record is on every replica, so are those before it that ever will be.
+        let is_last = shared.is_finishing.load(Relaxed);
+        if is_last {
+            manner = Manner::SAFE;
+        }
+        let (record, mut batch) = (
+            RecordId {
+                producer: place.1 as u32,
+                number,
+            },
+            BatchBuilder::new(Compression::None),
+        );
+        if let Some(id) = id {
+            batch.producer(id, 0, number as i32);
+        }
+        let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let (batch, sent_at) = (
+            batch.push(now_ms, None, Some(&value_of(record))).finish(),
+            Instant::now(),
+        );
+        shared.lock().history.sent(record);
+        let outcome = loop {
+            match session.produce(place, manner.acks, batch.clone()) {
+                _ if shared.is_abandoned.load(Relaxed) => return,
+                Ok(offset) => break Ok(offset),
+                Err(cause) if sent_at.elapsed() >= manner.delivery_timeout => break Err(cause),
+                Err(_) => shared.lock().failures += 1,
+            }
+            thread::sleep(BACKOFF);
+        };
+
+        let mut ledger = shared.lock();
+        match outcome {
+            Ok(Some(offset)) => {
+                let acks = if manner.acks == 1 {
+                    Acks::Leader
+                } else {
+                    Acks::All
+                };
+                let place = penstock_check::Place {
+                    leader_epoch: 0,
+                    offset,
+                };
+                ledger.history.acknowledged(record, place, acks);
+            }
+            Ok(None) | Err(_) => ledger.history.presumed(record),
+        }
+        if outcome.is_ok() {
+            ledger.outages.served(began.elapsed());
+        }
+        ledger.delivered += 1;
+        drop(ledger);
+        if is_last {
+            return;
+        }
+        thread::sleep(PACE);
+    }
+}

@@ -1,0 +1,82 @@
+//! `penstock faults`: every unsafe form does its harm, and no safe form does any.
+//!
+//! A scenario that needs root says that it was skipped without it, unless
+//! `PENSTOCK_TEST_REQUIRE_ROOT=1` makes that a failure.
+
+use std::io::Write;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::{env, fs, io};
+
+use serde_json::Value;
+
+/// The results, or `None` if the run is skipped. Clusters take turns, so that none starves.
+fn run(line: &str) -> Option<Value> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let home = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+    command
+        .arg("faults")
+        .args(line.split(' '))
+        .args(["--json", "harm.json"]);
+    let output = command.current_dir(&home).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    let requires_root = env::var_os("PENSTOCK_TEST_REQUIRE_ROOT").is_some_and(|it| it == "1");
+    if !output.status.success() && said.contains("needs root") && !requires_root {
+        // Unlike `eprintln!`, this is not captured, so it shows although the test passes.
+        let notice = format!("skipped {line}: {said}");
+        io::stderr().write_all(notice.as_bytes()).unwrap();
+        return None;
+    }
+    assert!(output.status.success(), "{said}");
+    assert_eq!(
+        fs::read_dir(&home).unwrap().count(),
+        1,
+        "it left files behind"
+    );
+    let results: Value =
+        serde_json::from_slice(&fs::read(home.path().join("harm.json")).unwrap()).unwrap();
+    for when in ["acknowledged_before", "acknowledged_after"] {
+        assert!(results[when].as_u64() > Some(0), "{results:#}");
+    }
+    Some(results)
+}
+
+macro_rules! scenarios {
+    ($($test:ident: $name:literal => $harm:literal,)*) => {
+        $(#[test]
+        fn $test() {
+            if let Some(results) = run(concat!("run ", $name)) {
+                assert!(results[$harm].as_u64() > Some(0), "{results:#}");
+            }
+            if let Some(results) = run(concat!("run --safe ", $name)) {
+                assert!(results["lost"] == 0 && results["duplicated"] == 0, "{results:#}");
+            }
+        })*
+
+        #[test]
+        fn every_scenario_is_tested() {
+            assert!(penstock_bench::SCENARIOS.iter().map(|story| story.name).eq([$($name),*]));
+        }
+    };
+}
+
+scenarios! {
+    sends_without_acks_are_lost: "acks-0" => "lost",
+    the_leaders_own_acks_are_lost: "acks-1" => "lost",
+    a_lone_in_sync_replica_loses_with_its_disk: "min-isr" => "lost",
+    an_unclean_election_loses: "unclean-election" => "lost",
+    a_power_cut_loses_what_is_unsynced: "power-cut" => "lost",
+    expired_sends_are_lost: "network-partition" => "lost",
+    retries_double_records: "retry-duplicates" => "duplicated",
+    committing_first_skips_records: "commit-first" => "lost",
+    committing_last_repeats_outputs: "reprocess" => "duplicated",
+}
+
+#[test]
+fn a_short_soak_is_clean() {
+    let results = run("soak --seed 1 --duration 15s").unwrap();
+    assert_eq!(results["violations"], serde_json::json!([]));
+    assert!(results["steps"].as_array().unwrap().len() > 1);
+}
