@@ -1,6 +1,7 @@
 //! The project's own group client.
 
 use std::collections::BTreeMap;
+use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
@@ -191,6 +192,10 @@ fn it_outlasts_a_restart_and_gives_up_when_its_patience_ends() {
         let (member, name) = (&mut member, &name);
         scene.restart(&[], |broker: &mut Broker| {
             broker.kill();
+            // A pending accept keeps the port open until the kernel has taken the ring down.
+            wait_until("the port to close", || {
+                TcpStream::connect(broker.address()).is_err()
+            });
             let error = hasty.committed().unwrap_err();
             assert!(
                 matches!(error, GroupError::Client(ClientError::Connect { .. })),
