@@ -122,6 +122,10 @@ fn an_unwritable_folder_is_refused() {
     let folder = set_up();
     let set_mode = |mode| fs::set_permissions(folder.path(), fs::Permissions::from_mode(mode));
     set_mode(0o555).unwrap();
+    // The check for changes must be able to list the quorum's folder, which is private.
+    for (path, _) in contents(folder.path()).iter().filter(|it| it.0.is_dir()) {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
     std::thread::scope(|scope| {
         scope.spawn(|| {
             // Root may write anywhere, so this one thread stops being root.
