@@ -6,11 +6,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
+use std::{env, thread};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
@@ -25,6 +27,8 @@ use crate::driver::{LATEST, LIST_OFFSETS, Topic};
 
 /// Set in a processor's process, to the brokers, the two topics and its transactional id.
 const AS_PROCESSOR: &str = "PENSTOCK_TEST_PROCESSOR";
+/// Set in a processor that replaces one that was told to hang.
+const TOLD_TO_HANG: &str = "PENSTOCK_TEST_PROCESSOR_HANGS";
 const GROUP: &str = "transfers";
 const DOOMED: &str = "doomed";
 const PARTITIONS: i64 = 6;
@@ -70,6 +74,7 @@ fn send(writer: &Writer, topic: &str, key: i64, value: &str) -> KafkaResult<()> 
 
 fn run_processor(words: &str) -> ! {
     static HANGS: AtomicBool = AtomicBool::new(false);
+    HANGS.fetch_or(env::var_os(TOLD_TO_HANG).is_some(), Relaxed);
     thread::spawn(|| {
         io::stdin().lines().for_each(|_| HANGS.store(true, Relaxed));
         // The pipe closes when the test ends, however that happens.
@@ -87,8 +92,28 @@ fn run_processor(words: &str) -> ! {
     }
 }
 
+/// Replaces this process unless the sender is dropped within twice a transaction's timeout.
+///
+/// librdkafka sends offsets to the group coordinator that it has cached. If that broker is gone it
+/// looks for another, or at the call's timeout, only when some connection comes or goes.
+fn watchdog(hangs: &'static AtomicBool) -> mpsc::Sender<()> {
+    let (guard, dropped) = mpsc::channel();
+    thread::spawn(move || {
+        if dropped.recv_timeout(Duration::from_secs(10)) == Err(RecvTimeoutError::Timeout) {
+            println!("starting again, because sending offsets outlasts its timeout");
+            let mut again = Command::new(env::current_exe().unwrap());
+            again.envs(hangs.load(Relaxed).then_some((TOLD_TO_HANG, "1")));
+            panic!("{}", again.args(env::args().skip(1)).exec());
+        }
+    });
+    guard
+}
+
 /// Aborts a first attempt at every third order. Once `hangs` is raised, it leaves one open.
-fn process_orders([brokers, orders, ledger, id]: [&str; 4], hangs: &AtomicBool) -> KafkaResult<()> {
+fn process_orders(
+    [brokers, orders, ledger, id]: [&str; 4],
+    hangs: &'static AtomicBool,
+) -> KafkaResult<()> {
     let writer: Writer = config(brokers)
         .set("transactional.id", id)
         .set("transaction.timeout.ms", "5000")
@@ -111,9 +136,9 @@ fn process_orders([brokers, orders, ledger, id]: [&str; 4], hangs: &AtomicBool) 
                 let leg = format!("{order} {account} {amount} {attempt}");
                 send(&writer, ledger, account, &leg)?;
             }
-            // librdkafka waits for the group coordinator that it has cached, and looks for another
-            // only when some connection comes or goes. A new producer has none cached.
+            let guard = watchdog(hangs);
             writer.send_offsets_to_transaction(&offsets, &member, Duration::from_secs(3))?;
+            drop(guard);
             // A flush would look only ten times a second.
             wait_until("the legs to be written", || writer.in_flight_count() == 0);
             Ok(())
@@ -142,7 +167,7 @@ impl Processor {
     fn spawn(cluster: &Cluster, bank: &Bank, id: &'static str) -> Processor {
         let (orders, ledger) = (&bank.orders.name.0, &bank.ledger.name.0);
         let words = format!("{} {orders} {ledger} {id}", cluster.bootstrap());
-        let mut child = Command::new(std::env::current_exe().unwrap())
+        let mut child = Command::new(env::current_exe().unwrap())
             .args(["--exact", "--nocapture", thread::current().name().unwrap()])
             .env(AS_PROCESSOR, words)
             .stdin(Stdio::piped())
@@ -303,7 +328,7 @@ impl Bank {
 
 #[test]
 fn totals_stay_exact_while_processors_leaders_and_coordinators_are_killed() {
-    if let Ok(words) = std::env::var(AS_PROCESSOR) {
+    if let Ok(words) = env::var(AS_PROCESSOR) {
         run_processor(&words);
     }
     let mut cluster = Cluster::start(&[&SETTINGS[..], &["min.insync.replicas=2"]].concat());
