@@ -95,7 +95,7 @@ fn run_processor(words: &str) -> ! {
 /// Replaces this process unless the sender is dropped within twice a transaction's timeout.
 ///
 /// librdkafka sends offsets to the group coordinator that it has cached. If that broker is gone it
-/// looks for another, or at the call's timeout, only when some connection comes or goes.
+/// ignores the call's timeout, and looks for another only when some connection comes or goes.
 fn watchdog(hangs: &'static AtomicBool) -> mpsc::Sender<()> {
     let (guard, dropped) = mpsc::channel();
     thread::spawn(move || {
