@@ -17,6 +17,7 @@
 //! space, and refusing one leaves nothing behind.
 
 mod further;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 pub(crate) use self::further::Folders;
+pub(crate) use self::survey::{Survey, nearest_existing};
 use crate::metadata::{NodeId, check_topic_name};
 
 const FORMAT_VERSION: u32 = 1;
@@ -137,12 +139,7 @@ impl DataDir {
 
     fn claim(path: &Path, node_id: NodeId) -> Result<DataDir, Problem> {
         create_folder(&std::path::absolute(path)?)?;
-        let (lock, identity) = inspect(path, node_id)?;
-        if identity.as_ref().is_some_and(|it| it.first.is_some()) {
-            return Err(Problem::OutOfOrder);
-        }
-        check_complete(path, identity.as_ref())?;
-
+        let (lock, identity) = inspect_first(path, node_id)?;
         let identity = match identity {
             Some(identity) => identity,
             None => Identity::new(node_id, None).write(path)?,
@@ -154,13 +151,17 @@ impl DataDir {
         // A process that was killed may have left names that are visible but not yet durable.
         sync_folder(path)?;
         sync_folder(&path.join(QUORUM))?;
-        Ok(DataDir {
+        Ok(DataDir::new(path, identity, lock))
+    }
+
+    fn new(path: &Path, identity: Identity, lock: Lock) -> DataDir {
+        DataDir {
             path: path.to_owned(),
-            node_id,
+            node_id: identity.node_id,
             directory_id: identity.directory_id,
             cluster_id: identity.cluster_id.map(OnceLock::from).unwrap_or_default(),
             _lock: lock,
-        })
+        }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -257,6 +258,16 @@ fn inspect(path: &Path, node: NodeId) -> Result<(Lock, Option<Identity>), Proble
     // A failing disk may still give its first blocks, or only what is cached.
     subfolders(path)?;
     sync_folder(path)?;
+    Ok((lock, identity))
+}
+
+/// Also checks that the folder can be a node's first.
+fn inspect_first(path: &Path, node: NodeId) -> Result<(Lock, Option<Identity>), Problem> {
+    let (lock, identity) = inspect(path, node)?;
+    if identity.as_ref().is_some_and(|it| it.first.is_some()) {
+        return Err(Problem::OutOfOrder);
+    }
+    check_complete(path, identity.as_ref())?;
     Ok((lock, identity))
 }
 

@@ -46,4 +46,4 @@ mod mailbox;
 pub use auth::load_connector;
 pub use config::{Config, ConfigError};
 pub use controller::{Recovery, RecoveryError};
-pub use server::{Server, ServerError};
+pub use server::{Finding, Server, ServerError, Severity};

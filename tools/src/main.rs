@@ -7,6 +7,7 @@ mod audit;
 mod bench;
 mod cluster;
 mod consume;
+mod doctor;
 mod faults;
 mod group;
 mod log;
@@ -47,6 +48,8 @@ Examples:
 enum Command {
     /// Run a broker
     Serve(serve::Options),
+    /// Check that a broker would start here and be durable, and say what to change
+    Doctor(doctor::Options),
     /// Run a cluster on 127.0.0.1, and print its bootstrap address
     Cluster(cluster::Options),
     /// List, create, describe, alter and delete topics
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<(), Box<dyn std::error::Error>> {
     match command {
         Command::Serve(options) => serve::run(&options)?,
+        Command::Doctor(options) => doctor::run(&options)?,
         Command::Cluster(options) => cluster::run(options)?,
         Command::Topic(options) => topic::run(options)?,
         Command::Produce(options) => produce::run(&options)?,

@@ -50,7 +50,12 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub(crate) use self::admin::{Member, QuorumState};
 pub use self::recover::{Recovery, RecoveryError};
-use self::{admin::Errand, heartbeat::Heartbeats, run::Parts, storage::Storage};
+use self::{
+    admin::Errand,
+    heartbeat::Heartbeats,
+    run::Parts,
+    storage::{Storage, Stored},
+};
 use crate::{
     auth::Security,
     config::{Config, Listener},
@@ -92,6 +97,11 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
+    /// Fails if a start would refuse the quorum's files. It writes nothing.
+    pub(crate) fn check_storage(dir: &DataDir, config: &Config) -> Result<(), ControllerError> {
+        Stored::read_for(dir, &config.quorum).map(drop)
+    }
+
     /// Returns once this node has all that the quorum has committed, however long that takes.
     /// `on_image` is called on the controller's thread, where it must not block: with the caught-up
     /// image before this returns, and then with later ones, though not with every version.

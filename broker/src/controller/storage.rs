@@ -22,10 +22,7 @@ pub(super) struct Storage {
 impl Storage {
     /// A refusal leaves every file as it was.
     pub(super) fn open(dir: &DataDir, settings: &QuorumConfig) -> Result<Storage, ControllerError> {
-        let stored = Stored::read(dir)?;
-        stored
-            .check_role(settings)
-            .map_err(|reason| mismatch(dir, reason))?;
+        let stored = Stored::read_for(dir, settings)?;
         Ok(Storage {
             id: stored.id,
             log: stored.log.open()?,
@@ -52,6 +49,18 @@ impl Stored {
             machine: Machine::load(&dir.metadata_snapshot())?,
         };
         stored.check(dir).map_err(|reason| mismatch(dir, reason))?;
+        Ok(stored)
+    }
+
+    /// Also checks that they suit a node with these settings.
+    pub(super) fn read_for(
+        dir: &DataDir,
+        settings: &QuorumConfig,
+    ) -> Result<Stored, ControllerError> {
+        let stored = Stored::read(dir)?;
+        stored
+            .check_role(settings)
+            .map_err(|reason| mismatch(dir, reason))?;
         Ok(stored)
     }
 

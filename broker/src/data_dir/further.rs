@@ -96,11 +96,7 @@ impl Folders {
 
     fn set_up(&mut self, path: &Path) -> Result<(), Problem> {
         create_folder(path)?;
-        let (lock, _) = inspect(path, self.first.node_id)?;
-        if let Some(name) = find_partition(path)? {
-            let (found, missing) = (format!("the partition {name}"), IDENTITY);
-            return Err(Problem::Incomplete { found, missing });
-        }
+        let lock = inspect_new(path, self.first.node_id)?;
         let identity = Identity::new(self.first.node_id, Some(self.first.directory_id));
         self.admit((path, lock), &identity.write(path)?, None)
     }
@@ -111,14 +107,7 @@ impl Folders {
         identity: &Identity,
         last_seen: Option<PathBuf>,
     ) -> Result<(), Problem> {
-        if identity.first != Some(self.first.directory_id) {
-            return Err(Problem::Foreign);
-        }
-        if last_seen.is_none()
-            && let Some(name) = find_partition(path)?
-        {
-            return Err(Problem::GivenUp(name));
-        }
+        check_belongs(path, identity, &self.first, last_seen.is_some())?;
         let roll = self.first.path.join(ROLL);
         if last_seen.as_deref() != Some(path) {
             create_folder(&std::path::absolute(&roll)?)?;
@@ -140,8 +129,34 @@ impl Folders {
     }
 }
 
+/// Locks a folder that has no identity, and checks that it has no partitions either.
+pub(super) fn inspect_new(path: &Path, node: NodeId) -> Result<Lock, Problem> {
+    let (lock, _) = inspect(path, node)?;
+    if let Some(name) = find_partition(path)? {
+        let (found, missing) = (format!("the partition {name}"), IDENTITY);
+        return Err(Problem::Incomplete { found, missing });
+    }
+    Ok(lock)
+}
+
+/// Refuses a folder that is not `first`'s, or that was given up.
+pub(super) fn check_belongs(
+    path: &Path,
+    identity: &Identity,
+    first: &DataDir,
+    is_on_roll: bool,
+) -> Result<(), Problem> {
+    if identity.first != Some(first.directory_id) {
+        return Err(Problem::Foreign);
+    }
+    if !is_on_roll && let Some(name) = find_partition(path)? {
+        return Err(Problem::GivenUp(name));
+    }
+    Ok(())
+}
+
 /// Refuses a list that is wrong in itself, and gives its paths as absolute ones.
-fn check_list(listed: &[PathBuf]) -> Result<Vec<PathBuf>, DataDirError> {
+pub(super) fn check_list(listed: &[PathBuf]) -> Result<Vec<PathBuf>, DataDirError> {
     let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
     let mut paths = Vec::new();
     for given in listed {
@@ -163,7 +178,7 @@ fn check_list(listed: &[PathBuf]) -> Result<Vec<PathBuf>, DataDirError> {
 }
 
 /// Where each further folder was last seen, by its directory id.
-fn read_roll(first: &Path) -> Result<BTreeMap<Uuid, PathBuf>, Problem> {
+pub(super) fn read_roll(first: &Path) -> Result<BTreeMap<Uuid, PathBuf>, Problem> {
     let mut roll = BTreeMap::new();
     let files = match fs::read_dir(first.join(ROLL)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(roll),
@@ -179,7 +194,7 @@ fn read_roll(first: &Path) -> Result<BTreeMap<Uuid, PathBuf>, Problem> {
     Ok(roll)
 }
 
-fn may_be_a_failed_disk(problem: &Problem) -> bool {
+pub(super) fn may_be_a_failed_disk(problem: &Problem) -> bool {
     matches!(
         problem,
         Problem::Io(_) | Problem::NotAFolder | Problem::Unwritable(_) | Problem::Damaged(..)

@@ -1,6 +1,7 @@
 //! Starts a node's parts in order, and stops them in order.
 
 mod broker;
+mod doctor;
 mod listen;
 mod publish;
 mod register;
@@ -12,6 +13,7 @@ use std::sync::{Arc, mpsc};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::broker::Broker;
+pub use self::doctor::{Finding, Severity};
 use self::listen::Bound;
 use crate::auth::Security;
 use crate::config::{Config, ConfigError};

@@ -64,6 +64,19 @@ impl Backend {
         }
     }
 
+    /// Holds `count` rings at once, as that many shards do, or says how many it got and why.
+    pub fn try_rings(count: usize) -> Result<(), (usize, io::Error)> {
+        let ring = |made| {
+            Backend::IoUring
+                .runtime(None)
+                .map_err(|error| (made, error))
+        };
+        (0..count)
+            .map(ring)
+            .collect::<Result<Vec<_>, _>>()
+            .map(drop)
+    }
+
     /// A runtime for the current thread, which is pinned to `core` if there is one.
     pub(super) fn runtime(self, core: Option<usize>) -> io::Result<Runtime> {
         if let Some(core) = core {

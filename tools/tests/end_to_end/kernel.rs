@@ -18,16 +18,20 @@ use crate::lifecycle::{assert_start_refused, segments};
 
 /// Runs `job` on a thread of its own. A child inherits the seccomp filter and the affinity of the
 /// thread that spawns it, and the other tests' threads keep theirs.
-fn on_own_thread<T: Send>(job: impl FnOnce() -> T + Send) -> T {
+pub fn on_own_thread<T: Send>(job: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(job).join().unwrap())
 }
 
 /// Refuses io_uring to this thread and its children, as Docker's default profile does.
 fn block_io_uring() {
+    fail_io_uring(libc::EPERM);
+}
+
+pub fn fail_io_uring(errno: i32) {
     let filter = SeccompFilter::new(
         [(libc::SYS_io_uring_setup, Vec::new())].into(),
         SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
+        SeccompAction::Errno(errno as u32),
         std::env::consts::ARCH.try_into().unwrap(),
     );
     let program: BpfProgram = filter.unwrap().try_into().unwrap();

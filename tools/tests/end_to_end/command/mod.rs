@@ -6,6 +6,7 @@ pub mod run;
 
 mod audit;
 mod consume;
+mod doctor;
 mod group;
 mod log;
 mod produce;

@@ -8,7 +8,15 @@ use crate::cluster::nodes::claim;
 fn every_subcommand_has_examples_that_name_real_options() {
     let topic = ["list", "create", "describe", "alter", "delete"].map(|it| format!("topic {it}"));
     let group = ["list", "describe", "reset", "delete"].map(|it| format!("group {it}"));
-    let others = ["produce", "consume", "status", "audit", "rebalance"].map(String::from);
+    let others = [
+        "produce",
+        "consume",
+        "status",
+        "audit",
+        "rebalance",
+        "doctor",
+    ]
+    .map(String::from);
     let log = ["dump", "verify", "repair"].map(|it| format!("log {it}"));
     for name in topic.iter().chain(&group).chain(&log).chain(&others) {
         let help = Cli::offline().run(&format!("{name} --help")).ok();
