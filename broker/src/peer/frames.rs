@@ -30,6 +30,13 @@ pub(crate) enum Protocol {
 }
 
 impl Protocol {
+    fn name(self) -> &'static str {
+        match self {
+            Protocol::Replication => "replication",
+            Protocol::Transactions => "transaction",
+        }
+    }
+
     fn magic(self) -> &'static [u8] {
         match self {
             Protocol::Replication => b"\xff\xffPSRP",
@@ -59,7 +66,8 @@ impl Hello {
                 .map(|hello| (hello, protocol))
                 .map_err(malformed),
             other => Err(Closing::BadRequest(format!(
-                "a peer speaks replication protocol {other}, and this node {VERSION}"
+                "a peer speaks {} protocol {other}, and this node {VERSION}",
+                protocol.name()
             ))),
         })
     }

@@ -151,7 +151,10 @@ impl Broker {
 
     /// Starts a broker whose folder is a new one inside `parent`.
     pub fn start_in(parent: &Path, settings: &[&str]) -> Broker {
-        let folder = TempDir::new_in(parent).unwrap();
+        Broker::start_on(TempDir::new_in(parent).unwrap(), settings)
+    }
+
+    pub fn start_on(folder: TempDir, settings: &[&str]) -> Broker {
         let mut process = Process::spawn(folder.path(), settings);
         let port = process.wait_for_port();
         let settings = settings.iter().map(|setting| setting.to_string()).collect();

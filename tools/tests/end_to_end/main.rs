@@ -14,6 +14,7 @@ mod image;
 mod socket;
 
 mod admin;
+mod advertised;
 mod cleanup;
 mod cluster;
 mod command;
@@ -28,5 +29,6 @@ mod power_cut;
 mod protocol;
 mod restart;
 mod security;
+mod stored;
 mod strictness;
 mod transactions;

@@ -29,7 +29,7 @@ const EAGER: [(&str, &str); 3] = [
 ];
 
 /// A batch of records written as `key=value`, or as `key` for a tombstone.
-fn keyed(records: &[&str]) -> Batch {
+pub fn keyed(records: &[&str]) -> Batch {
     let mut batch = Batch::of(records);
     for (record, text) in batch.records.iter_mut().zip(records) {
         let mut parts = text.split('=').map(|part| part.as_bytes().to_vec());
@@ -44,7 +44,7 @@ fn show(offset: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> String {
 }
 
 /// The records as `offset:key=value`.
-fn contents(batches: &[Batch]) -> Vec<String> {
+pub fn contents(batches: &[Batch]) -> Vec<String> {
     let records = batches.iter().flat_map(|batch| {
         batch.records.iter().map(|it| {
             let offset = batch.base_offset + it.offset_delta;
@@ -82,7 +82,12 @@ fn consume(address: &str, topic: &Topic) -> Vec<String> {
 }
 
 /// The first partition's new start, or the error code.
-fn delete_records(driver: &mut Driver, topic: &Topic, before: i64, ms: i32) -> Result<i64, i16> {
+pub fn delete_records(
+    driver: &mut Driver,
+    topic: &Topic,
+    before: i64,
+    ms: i32,
+) -> Result<i64, i16> {
     let asked = DeleteRecordsTopic::default()
         .with_name(topic.name.clone())
         .with_partitions(vec![DeleteRecordsPartition::default().with_offset(before)]);

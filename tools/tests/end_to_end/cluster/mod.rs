@@ -10,6 +10,7 @@ mod guarantees;
 mod healing;
 mod membership;
 mod peers;
+mod versions;
 
 /// With this, only a node that has gone is fenced: never one that is paused, or short of CPU.
 pub const PATIENT: &str = "broker.session.timeout.ms=600000";

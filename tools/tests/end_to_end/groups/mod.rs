@@ -3,7 +3,7 @@
 //! Tests that need no broker of their own also pass against a Kafka named by
 //! `PENSTOCK_TEST_BOOTSTRAP`, if that has `scene::SETTINGS` and `scene::SHORT_SESSION`.
 
-mod members;
+pub mod members;
 pub mod scene;
 mod stored;
 

@@ -3,8 +3,8 @@
 //! Tests that need no broker of their own also pass against a Kafka named by
 //! `PENSTOCK_TEST_BOOTSTRAP`, if that has `scene::SETTINGS`.
 
-mod producer;
-mod scene;
+pub mod producer;
+pub mod scene;
 
 mod admin;
 mod isolation;

@@ -81,6 +81,19 @@ impl Scene {
         }
     }
 
+    /// On a broker, a topic and a group that are the caller's.
+    pub fn around(address: &str, topic: Topic, group: &str) -> Scene {
+        coordinator(address, GROUP_KEY, group);
+        coordinator(address, TRANSACTION_KEY, "any");
+        Scene {
+            driver: Driver::connect(address),
+            topic,
+            group: GroupId(text(group)),
+            version: Version::One,
+            broker: None,
+        }
+    }
+
     pub fn for_each_version(mut self, test: impl Fn(&mut Scene)) {
         test(&mut self);
         println!("now with transaction version 2");
