@@ -52,7 +52,7 @@ pub use cleanup::Cleanup;
 pub use config::{Compaction, FlushPolicy, LogConfig, StoreConfig};
 pub use error::Error;
 pub use ids::{LeaderEpoch, Offset};
-pub use log::{AppendError, Ends, Found, KeepDeletions, Log, Outdated, ReadLimit, Slice};
+pub use log::{AppendError, Ends, Found, KeepDeletions, Log, Outdated, ReadLimit, Scrubbed, Slice};
 pub use producers::{Appended, ProducerError, ProducerState};
 pub use store::{Counters, SharedFolder, Store};
 pub use transactions::Aborted;

@@ -302,6 +302,10 @@ settings! {
         "How often to see whether a partition is due for compaction.";
     CLEANER_MEMORY("log.cleaner.dedupe.buffer.size", Long(1024)).default("134217728"):
         "Memory for compaction in the whole broker, at 25 bytes a key. More keys take more passes.";
+    SCRUB_INTERVAL("log.scrub.interval.ms", Long(-1)).default("604800000"):
+        "The pause between two checks of all stored batches. -1 turns them off.";
+    SCRUB_RATE("log.scrub.bytes.per.second", Long(1024)).default("4194304"):
+        "How fast such a check reads, in the whole broker.";
     JOURNAL("log.journal.enable", Bool).default("true"):
         "Whether small appends to many partitions are made durable with one write to their shard's \
          journal. Turning it off loses nothing, and costs a sync for each partition.";

@@ -1,4 +1,4 @@
-//! The settings of compaction and of recompression.
+//! The settings of compaction, scrubbing and recompression.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use penstock_engine::format::Compression;
 
 use super::catalog::{
     CLEANER, CLEANER_BACKOFF, CLEANER_MEMORY, CLEANUP_POLICY, COMPRESSION, DIRTY_RATIO, GZIP_LEVEL,
-    MAX_LAG, MIN_LAG, TOMBSTONE_MS, ZSTD_LEVEL,
+    MAX_LAG, MIN_LAG, SCRUB_INTERVAL, SCRUB_RATE, TOMBSTONE_MS, ZSTD_LEVEL,
 };
 use super::error::ConfigError;
 use super::setting::{Setting, items};
@@ -30,6 +30,26 @@ impl Cleaner {
             interval: (values.text(CLEANER) == "true").then_some(interval),
             memory_bytes: values.size(CLEANER_MEMORY),
         }
+    }
+}
+
+/// How often and how fast stored batches are checked.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scrubber {
+    /// From the end of one pass to the start of the next.
+    pub interval: Duration,
+    /// For the whole broker.
+    pub bytes_per_second: u64,
+}
+
+impl Scrubber {
+    pub(super) fn of(values: &Values) -> Option<Scrubber> {
+        let interval = Duration::from_millis(values.number(SCRUB_INTERVAL).try_into().ok()?);
+        Some(Scrubber {
+            // A shard whose logs are empty must still pause.
+            interval: interval.max(Duration::from_millis(10)),
+            bytes_per_second: values.number(SCRUB_RATE) as u64,
+        })
     }
 }
 

@@ -37,6 +37,7 @@ use std::{
 
 pub use self::error::ConfigError;
 pub(crate) use self::{
+    cleanup::Scrubber,
     client::ClientSettings,
     describe::Described,
     group::{Assignor, GroupSettings},
@@ -116,6 +117,7 @@ pub struct Config {
     pub(crate) selects_by_rack: bool,
     pub(crate) retention_check_interval: Duration,
     pub(crate) cleaner: cleanup::Cleaner,
+    pub(crate) scrubber: Option<Scrubber>,
     pub(crate) checkpoint_interval: Duration,
     /// For each shard, and 0 without a journal.
     pub(crate) journal_bytes: u64,
@@ -238,6 +240,7 @@ impl Config {
             selects_by_rack: values.given(SELECTOR).is_some(),
             retention_check_interval: values.duration(RETENTION_CHECK),
             cleaner: cleanup::Cleaner::of(&values),
+            scrubber: Scrubber::of(&values),
             checkpoint_interval: values.duration(CHECKPOINT),
             journal_bytes: if values.text(JOURNAL) == "true" {
                 values.number(JOURNAL_BYTES) as u64

@@ -50,6 +50,7 @@ impl<D: Disk + Clock> Partition<D> {
 
     fn step<'a>(&'a self, log: &'a Log<D>, errands: &mut Errands<'a>) -> Option<Duration> {
         let state = &mut *self.state.borrow_mut();
+        self.give_up_if_damaged(state, log);
         // A log that is stopping can hold no more, so it must not be vouched for.
         if !log.is_open() && state.leader.is_none() {
             return None;

@@ -11,6 +11,7 @@ mod drive;
 mod folders;
 mod homes;
 mod life;
+mod scrub;
 mod site;
 mod state;
 mod table;
@@ -375,6 +376,7 @@ impl<D: Disk + Clock> Partition<D> {
                 Status::Offline(failure) => state.step_down(failure),
                 Status::Opening(_) => {}
             }
+            state.damage = None;
             let previous = std::mem::replace(&mut state.status, status);
             self.lead_if_named(state);
             previous

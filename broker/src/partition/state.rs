@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
-use penstock_engine::{KeepDeletions, Log, Offset};
+use penstock_engine::{Error, KeepDeletions, Log, Offset};
 
 use super::waiting::Waiting;
 use super::{Acknowledge, Acks};
@@ -62,6 +62,8 @@ pub(super) struct State<D: Disk> {
     pub follower: Follower,
     /// Asked for by the leader, and not yet begun.
     pub surgery: Option<Surgery>,
+    /// What a scrub has found in the open log, while the partition can't do without it.
+    pub damage: Option<Box<Error>>,
     pub actions: Vec<Action>,
     pub high_watermark: Offset,
     /// For a leader: every replica that could be elected starts here or later.
@@ -90,6 +92,7 @@ impl<D: Disk> State<D> {
             leader: None,
             follower: Follower::default(),
             surgery: None,
+            damage: None,
             actions: Vec::new(),
             high_watermark: Offset(0),
             low_watermark: None,

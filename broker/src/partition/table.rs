@@ -128,6 +128,10 @@ impl<D: Disk + Clock> Partitions<D> {
         }
     }
 
+    pub(super) fn ids(&self) -> Vec<PartitionId> {
+        self.owned.borrow().keys().copied().collect()
+    }
+
     pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
         for Owned { partition, .. } in self.owned.borrow().values() {
             if let Some(log) = partition.open_log() {

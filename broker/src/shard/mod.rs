@@ -153,6 +153,12 @@ fn set_up(
                 .for_each_log(|partition, log| log.compact(partition.high_watermark()));
         }));
     }
+    if let Some(scrubber) = config.scrubber {
+        let context = context.clone();
+        tasks.push(spawn(async move {
+            context.partitions.scrub(scrubber, shards).await
+        }));
+    }
     if !config.is_lone {
         tasks.push(repeat(Duration::from_secs(1), |context| {
             context.node.pulse(context.post.here)

@@ -16,6 +16,7 @@ mod cleaning;
 mod compact;
 mod producers;
 mod read;
+mod scrub;
 mod state;
 mod swap;
 mod sync;
@@ -42,6 +43,7 @@ use crate::{LeaderEpoch, LogConfig, Offset};
 
 pub use cleaning::{KeepDeletions, Outdated};
 pub use read::{ReadLimit, Slice};
+pub use scrub::Scrubbed;
 use state::{Phase, State};
 pub use time::Found;
 

@@ -111,29 +111,6 @@ impl<D: Disk + Clock> Log<D> {
             .then(|| Batch::gap(from, next, header.leader_epoch()))
     }
 
-    /// Reads and checks about `bytes` of batches, from the one that holds `from`. Damage stops the
-    /// log, and [`Log::run`] reports it.
-    pub async fn verify(&self, from: Offset, bytes: u32) {
-        let checked = async {
-            let segment = self.written_segment(from)?;
-            let start = self.locate(&segment, from).await?;
-            let mut scan = self.scan(&segment, start).await?;
-            while scan.at().position - start.position <= bytes
-                && let Some(header) = scan.peek().await?
-            {
-                scan.batch(&header).await?;
-                if Some(header.leader_epoch()) != self.epoch_at(header.base_offset()) {
-                    return Err(scan.damaged("the leader epoch has changed"));
-                }
-                scan.pass(&header);
-            }
-            Ok(())
-        };
-        if from < self.ends().written {
-            let _ = self.stop_on_damage(checked.await);
-        }
-    }
-
     async fn slice(
         &self,
         from: Offset,
@@ -240,7 +217,7 @@ impl<D: Disk + Clock> Log<D> {
         Ok((scan, None))
     }
 
-    async fn file_of(&self, segment: &Segment) -> Result<D::File, Error> {
+    pub(super) async fn file_of(&self, segment: &Segment) -> Result<D::File, Error> {
         self.check_unchanged(segment)?;
         self.file(segment.base).await
     }

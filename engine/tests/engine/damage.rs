@@ -9,21 +9,21 @@ const INDEX: &str = "/events-0/00000000000000000000.idx";
 
 /// The last byte of a batch's base offset, length, leader epoch, magic and checksum, the first of
 /// its length, and a byte of its record.
-const FLIPPED_BYTES: [usize; 7] = [7, 11, 15, 16, 20, 8, 100];
+pub const FLIPPED_BYTES: [usize; 7] = [7, 11, 15, 16, 20, 8, 100];
 
 fn always() -> LogConfig {
     roomy(FlushPolicy::ALWAYS)
 }
 
 /// Leaves a closed log of batches with one record each.
-fn write(rig: &Rig, config: &LogConfig, batches: usize, size: usize) {
+pub fn write(rig: &Rig, config: &LogConfig, batches: usize, size: usize) {
     let log = rig.open(config);
     rig.fill(&log, batches, size);
     rig.close(log);
 }
 
 #[track_caller]
-fn assert_damaged<T>(outcome: Result<T, Error>, file: &str, at: u64) {
+pub fn assert_damaged<T>(outcome: Result<T, Error>, file: &str, at: u64) {
     match outcome.map(drop) {
         Err(Error::Damaged { path, position, .. }) => {
             assert_eq!((path.to_str().unwrap(), position), (file, at));

@@ -18,5 +18,6 @@ mod reading;
 mod replicas;
 mod resources;
 mod rig;
+mod scrubbing;
 mod simulation;
 mod transactions;

@@ -125,6 +125,10 @@ impl Model {
         let end = log.last_stable(log.ends().assigned);
         assert_eq!(end, self.last_stable());
         let found = consume(disk, log, end).await?;
+        let mut from = Offset(0);
+        while let Some(step) = log.scrub(from, 400).await? {
+            from = step.next_offset;
+        }
         self.check_genuine(&found);
         assert_eq!(last_values(&found), self.last_values(end));
         for (batch, _) in &self.0 {

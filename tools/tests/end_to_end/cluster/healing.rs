@@ -89,14 +89,60 @@ fn a_leader_whose_damage_shows_while_a_follower_catches_up_resigns_and_is_rebuil
     cluster.terminate(3);
     fill(&cluster, (&topic, 0), 0..10, 800);
     let original = cluster.values(&topic, 0);
-    let segment = cluster.segments(1, &topic, 0).remove(0);
-    let segment = fs::File::options().write(true).open(segment).unwrap();
-    segment.write_all_at(b"flipped", 3000).unwrap();
+    spoil(&cluster, 1, &topic);
 
     cluster.restart(&[3]);
     cluster[1].wait_for_log(&[&format!("rebuilding {}-0", *topic.name)]);
     cluster.wait_until_identical(&topic);
     assert!(cluster.values(&topic, 0) == original);
+}
+
+const SCRUBBING: &str = "log.scrub.interval.ms=50";
+
+/// Spoils the fourth batch that [`fill`] wrote to a replica with records of 800 bytes.
+fn spoil(cluster: &Cluster, id: i32, topic: &Topic) {
+    let segment = cluster.segments(id, topic, 0).remove(0);
+    let segment = fs::File::options().write(true).open(segment).unwrap();
+    segment.write_all_at(b"flipped", 3000).unwrap();
+}
+
+#[test]
+fn a_scrub_finds_damage_that_nobody_reads_and_the_replica_is_rebuilt() {
+    let cluster = Cluster::start(&[PATIENT, SCRUBBING]);
+    let topic = cluster.create(&[&[1, 2, 3]], &[]);
+    fill(&cluster, (&topic, 0), 0..10, 800);
+    let original = cluster.values(&topic, 0);
+    // A follower, and then the leader.
+    for id in [3, 1] {
+        spoil(&cluster, id, &topic);
+        cluster[id].wait_for_log(&[&format!("rebuilding {}-0", *topic.name)]);
+        cluster.wait_until_identical(&topic);
+        cluster.wait_until_in_sync(&topic);
+    }
+    assert!(cluster.values(&topic, 0) == original);
+    assert_eq!(cluster.count_in_logs(&["is damaged at byte 2610"]), 2);
+}
+
+#[test]
+fn a_damaged_replica_serves_on_until_its_partition_can_spare_it() {
+    let mut cluster = Cluster::start(&[PATIENT, SCRUBBING]);
+    let [alone, needed] = [&[1][..], &[1, 2, 3]].map(|ids| cluster.create(&[ids], &[]));
+    for topic in [&alone, &needed] {
+        fill(&cluster, (topic, 0), 0..10, 800);
+    }
+    cluster.terminate(3);
+    cluster.wait_for(&needed, "the ISR to shrink", |all| all[0].isr.len() == 2);
+    for topic in [&alone, &needed] {
+        spoil(&cluster, 1, topic);
+        cluster[1].wait_for_log(&[&format!("{}-0 serves on", *topic.name), "at byte 2610"]);
+        fill(&cluster, (topic, 0), 10..11, 800);
+    }
+
+    cluster.restart(&[3]);
+    cluster[1].wait_for_log(&[&format!("rebuilding {}-0", *needed.name)]);
+    cluster.wait_until_identical(&needed);
+    assert_eq!(cluster.values(&needed, 0).len(), 11);
+    fill(&cluster, (&alone, 0), 11..12, 800);
 }
 
 #[test]
