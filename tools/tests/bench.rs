@@ -4,6 +4,8 @@
 mod compare;
 #[path = "bench/mock.rs"]
 mod mock;
+#[path = "bench/root.rs"]
+mod root;
 #[path = "bench/several.rs"]
 mod several;
 #[path = "bench/sweep.rs"]

@@ -1,12 +1,11 @@
 //! `penstock faults`: every unsafe form does its harm, and no safe form does any.
-//!
-//! A scenario that needs root says that it was skipped without it, unless
-//! `PENSTOCK_TEST_REQUIRE_ROOT=1` makes that a failure.
 
-use std::io::Write;
+#[path = "bench/root.rs"]
+mod root;
+
+use std::fs;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::{env, fs, io};
 
 use serde_json::Value;
 
@@ -22,11 +21,7 @@ fn run(line: &str) -> Option<Value> {
         .args(["--json", "harm.json"]);
     let output = command.current_dir(&home).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
-    let requires_root = env::var_os("PENSTOCK_TEST_REQUIRE_ROOT").is_some_and(|it| it == "1");
-    if !output.status.success() && said.contains("needs root") && !requires_root {
-        // Unlike `eprintln!`, this is not captured, so it shows although the test passes.
-        let notice = format!("skipped {line}: {said}");
-        io::stderr().write_all(notice.as_bytes()).unwrap();
+    if root::is_missed(line, &said) {
         return None;
     }
     assert!(output.status.success(), "{said}");

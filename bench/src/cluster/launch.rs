@@ -169,6 +169,11 @@ impl Launch {
         Ok(Ports { clients, voters })
     }
 
+    /// Where node `id` keeps its data.
+    pub(crate) fn folder(home: &Path, id: usize) -> PathBuf {
+        home.join(format!("{FOLDER_PREFIX}{id}"))
+    }
+
     /// Runs node `id`, with its folder inside `home`.
     pub(super) fn command(&self, id: usize, ports: &Ports, home: &Path) -> Result<Command, Error> {
         let mut listeners = format!("PLAINTEXT://{}", ports.clients[id - 1].address);
@@ -182,7 +187,7 @@ impl Launch {
         let voters: Vec<_> = voters
             .map(|(id, port)| format!("{id}@{}", port.address))
             .collect();
-        let folder = home.join(format!("{FOLDER_PREFIX}{id}"));
+        let folder = Launch::folder(home, id);
         let own = [
             ("node.id", &*id.to_string()),
             ("process.roles", roles),

@@ -2,6 +2,7 @@
 
 mod counters;
 mod cpus;
+mod image;
 mod kafka;
 mod launch;
 mod node;
@@ -10,6 +11,7 @@ mod topic;
 
 pub(crate) use counters::Counters;
 pub use cpus::Cpus;
+pub(crate) use image::Image;
 pub use kafka::Kafka;
 pub use launch::Launch;
 pub(crate) use launch::Port;

@@ -160,8 +160,13 @@ impl Topic {
 
     /// How many records consumers can see. The topic is new, so offsets count from zero.
     pub(crate) fn stored_records(&mut self) -> Result<u64, Error> {
+        Ok(self.end_offsets()?.iter().sum::<i64>() as u64)
+    }
+
+    /// Each partition's high watermark.
+    pub(crate) fn end_offsets(&mut self) -> Result<Vec<i64>, Error> {
         const LATEST: i64 = -1;
-        let mut total = 0;
+        let mut ends = vec![0; self.leaders.iter().map(|it| it.partitions.len()).sum()];
         for leader in &mut self.leaders {
             let partitions = leader.partitions.iter().map(|&index| {
                 ListOffsetsPartition::default()
@@ -185,10 +190,12 @@ impl Topic {
                         code_name(partition.error_code)
                     )));
                 }
-                total += partition.offset.max(0) as u64;
+                if let Some(end) = ends.get_mut(partition.partition_index as usize) {
+                    *end = partition.offset.max(0);
+                }
             }
         }
-        Ok(total)
+        Ok(ends)
     }
 
     pub(crate) fn delete(&self) -> Result<(), Error> {

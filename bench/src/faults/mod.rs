@@ -5,7 +5,6 @@
 //! a fault waits for proof that it has landed, and the run fails without it.
 
 mod harm;
-mod image;
 mod processors;
 mod proxy;
 mod rig;

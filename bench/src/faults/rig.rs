@@ -14,17 +14,19 @@ use std::{io::Write, thread};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::image::Image;
 use super::proxy::{Line, Proxy};
 use super::session::{Replicas, Session};
-use crate::cluster::{Launch, Port};
+use crate::cluster::{Image, Launch, Port};
 use crate::error::{During, Error};
 use crate::sys;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// After this long, Kafka is taken to have no leader that it will elect by itself.
+const OPERATOR_AFTER: Duration = Duration::from_secs(20);
+const IMAGE_BYTES: u64 = 1 << 30;
 
 /// So that a fault is noticed in seconds. An override comes before these, and they before a file.
-const BRISK: [(&str, &str); 8] = [
+const BRISK: [(&str, &str); 10] = [
     ("broker.heartbeat.interval.ms", "250"),
     ("broker.session.timeout.ms", "3000"),
     ("replica.lag.time.max.ms", "3000"),
@@ -33,6 +35,8 @@ const BRISK: [(&str, &str); 8] = [
     ("group.min.session.timeout.ms", "1000"),
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
+    ("log.scrub.interval.ms", "10000"),
+    ("log.scrub.bytes.per.second", "268435456"),
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -198,6 +202,26 @@ impl<'a> Rig<'a> {
         })
     }
 
+    /// Where Penstock elects the best log there is, Kafka may wait for an operator. This is one.
+    pub fn until_led(&mut self, topic: &str) -> Result<(), Error> {
+        let (began, mut has_ordered) = (Instant::now(), false);
+        self.get("a leader", |rig| {
+            let partitions = rig.session.partitions(Some(topic))?;
+            if partitions.iter().all(|it| it.leader.is_some()) {
+                return Ok(());
+            } else if rig.is_kafka() && !has_ordered && began.elapsed() > OPERATOR_AFTER {
+                rig.session.elect_uncleanly((topic, 0))?;
+                rig.tell("nobody is elected, so an operator orders an unclean election");
+                has_ordered = true;
+            }
+            Err(Error::Broker(format!("{partitions:?}")))
+        })
+    }
+
+    pub fn is_kafka(&self) -> bool {
+        self.launch.kafka.is_some()
+    }
+
     /// Waits until the metadata says this of a topic's first partition.
     pub fn until_replicas(
         &mut self,
@@ -351,7 +375,10 @@ impl Node {
         let proxy = |port: &Port| Proxy::to(port.address.into()).during("start a proxy");
         Ok(Node {
             child: None,
-            image: shape.has_images.then(|| Image::mount(&root)).transpose()?,
+            image: shape
+                .has_images
+                .then(|| Image::mount(&root, IMAGE_BYTES))
+                .transpose()?,
             clients: proxy(&ports[0])?,
             peers: proxy(&ports[1])?,
             ports,
@@ -359,7 +386,7 @@ impl Node {
         })
     }
 
-    fn data(&self) -> PathBuf {
+    pub fn data(&self) -> PathBuf {
         self.root.join("data")
     }
 }

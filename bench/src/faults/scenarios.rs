@@ -140,6 +140,7 @@ fn begin(
 }
 
 fn end(rig: &mut Rig<'_>, writer: &Writer) -> Result<Harm, Error> {
+    rig.until_led(TOPIC)?;
     rig.until_in_sync()?;
     rig.tell("every replica is in sync, and the producer writes some more");
     let mut harm = Harm::new();

@@ -8,13 +8,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, FetchRequest, InitProducerIdRequest, MetadataRequest,
-    MetadataResponse, ProduceRequest,
+    BrokerId, CreateTopicsRequest, ElectLeadersRequest, FetchRequest, InitProducerIdRequest,
+    MetadataRequest, MetadataResponse, ProduceRequest,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use penstock_check::RecordId;
@@ -127,6 +128,18 @@ impl Session {
         codes
             .filter(|code| *code != ResponseError::TopicAlreadyExists.code())
             .try_for_each(check)
+    }
+
+    pub fn elect_uncleanly(&mut self, (topic, index): Place<'_>) -> Result<(), Error> {
+        const UNCLEAN: i8 = 1;
+        let partitions = TopicPartitions::default()
+            .with_topic(text(topic))
+            .with_partitions(vec![index]);
+        let request = ElectLeadersRequest::default()
+            .with_election_type(UNCLEAN)
+            .with_topic_partitions(Some(vec![partitions]));
+        let topics = self.ask_any(2, &request)?.replica_election_results;
+        check(only(topics.into_iter().flat_map(|it| it.partition_result))?.error_code)
     }
 
     pub fn new_producer_id(&mut self) -> Result<i64, Error> {

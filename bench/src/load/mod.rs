@@ -12,6 +12,7 @@ mod link;
 mod observer;
 mod producers;
 mod schedule;
+mod severed;
 mod window;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ use self::observer::Observer;
 pub(crate) use self::observer::Reading;
 use self::producers::Producers;
 pub(crate) use self::schedule::Pace;
+pub(crate) use self::severed::Casualties;
 use self::window::{SWEEP_NS, Window};
 use crate::cluster::{Counters, Topic};
 use crate::error::Error;
@@ -90,16 +92,8 @@ impl<'a> Pass<'a> {
 
     pub(crate) fn run(self, topic: &mut Topic, stop: &AtomicBool) -> Result<Outcome, Error> {
         let workload = self.workload;
-        let consumers = |count: u32, topic: &Topic| {
-            connect(count.min(workload.threads), |thread, reactor| {
-                Consumers::connect(workload, count, topic, thread, reactor)
-            })
-        };
-        let live = consumers(workload.consumers, topic)?;
-        let producers = connect(
-            workload.producers.min(workload.threads),
-            |thread, reactor| Producers::connect(self, topic, thread, reactor),
-        )?;
+        let live = self.consumers(workload.consumers, topic)?;
+        let producers = self.producers(topic)?;
         let budget_bytes = workload.max_disk / u64::from(workload.replicas);
         let window = &Window::open(workload.warmup, self.length, budget_bytes);
         let mut observer = Observer::new(self, window, stop);
@@ -116,7 +110,7 @@ impl<'a> Pass<'a> {
                 .end_offsets
                 .get_or_init(|| produced.end_offsets.clone());
             if workload.consumers == 0 && !window.is_aborted() {
-                reading_threads = spawn(scope, window, consumers(1, topic)?, Consumers::run);
+                reading_threads = spawn(scope, window, self.consumers(1, topic)?, Consumers::run);
             }
             let mut consumed = Consumed::default();
             for part in observer.join(reading_threads) {
@@ -130,6 +124,19 @@ impl<'a> Pass<'a> {
                 return Err(Error::Interrupted);
             }
             Ok(self.outcome(topic, window, reading, hit_disk_limit, produced, consumed))
+        })
+    }
+
+    fn producers(self, topic: &Topic) -> Result<Vec<(Producers<'a>, Reactor)>, Error> {
+        let threads = self.workload.producers.min(self.workload.threads);
+        connect(threads, |thread, reactor| {
+            Producers::connect(self, topic, thread, reactor)
+        })
+    }
+
+    fn consumers(self, count: u32, topic: &Topic) -> Result<Vec<(Consumers, Reactor)>, Error> {
+        connect(count.min(self.workload.threads), |thread, reactor| {
+            Consumers::connect(self.workload, count, topic, thread, reactor)
         })
     }
 

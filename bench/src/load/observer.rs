@@ -81,7 +81,11 @@ impl<'a> Observer<'a> {
         })
     }
 
-    fn await_edge(&mut self, phase: &'static str, edge: fn(&Window) -> u64) -> Result<(), Error> {
+    pub(super) fn await_edge(
+        &mut self,
+        phase: &'static str,
+        edge: fn(&Window) -> u64,
+    ) -> Result<(), Error> {
         self.bar.set_message(phase);
         loop {
             let left_ns = edge(self.window).saturating_sub(self.window.now());

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest};
 
@@ -103,14 +103,21 @@ impl<'a> Producers<'a> {
         })
     }
 
-    pub(super) fn run(mut self, mut reactor: Reactor, window: &Window) -> Result<Produced, Error> {
+    pub(super) fn run(mut self, reactor: Reactor, window: &Window) -> Result<Produced, Error> {
+        match self.drive(reactor, window) {
+            Err(error) if !window.is_severed.load(SeqCst) => Err(error),
+            _ => Ok(self.batches.produced),
+        }
+    }
+
+    fn drive(&mut self, mut reactor: Reactor, window: &Window) -> Result<(), Error> {
         let leaders = self.producers[0].channels.len();
         let mut sweep_ns = 0;
         loop {
             let now_ns = window.now();
             if now_ns >= sweep_ns {
                 if window.is_aborted() || self.sweep(window)? {
-                    return Ok(self.batches.produced);
+                    return Ok(());
                 }
                 sweep_ns = now_ns + SWEEP_NS;
             }

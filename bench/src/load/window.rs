@@ -21,6 +21,8 @@ pub(super) struct Window {
     budget_bytes: u64,
     spent_bytes: AtomicU64,
     aborted: AtomicBool,
+    /// The brokers are being killed on purpose, so a lost connection is no failure.
+    pub(super) is_severed: AtomicBool,
     /// The thread that takes readings at the edges.
     observer: Thread,
     pub(super) acknowledged: AtomicU64,
@@ -43,6 +45,7 @@ impl Window {
             budget_bytes,
             spent_bytes: AtomicU64::new(0),
             aborted: AtomicBool::new(false),
+            is_severed: AtomicBool::new(false),
             observer: thread::current(),
             acknowledged: AtomicU64::new(0),
             unread: AtomicI64::new(0),

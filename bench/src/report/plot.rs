@@ -25,6 +25,8 @@ pub(crate) enum Scale {
     /// From zero.
     Linear,
     Logarithmic,
+    /// Logarithmic from 1, with 0 a step before that.
+    Count,
     /// Each further nine takes the same room.
     Percentile,
 }
@@ -52,6 +54,8 @@ impl Scale {
         let place = match self {
             Scale::Linear => value,
             Scale::Logarithmic => value.log10(),
+            Scale::Count if value < 1.0 => value,
+            Scale::Count => 1.0 + value.log10(),
             Scale::Percentile => -(1.0 - value / 100.0).log10(),
         };
         place.is_finite().then_some(place)
@@ -69,6 +73,8 @@ impl Scale {
         match self {
             Scale::Linear => short(place),
             Scale::Logarithmic => short(10f64.powf(place)),
+            Scale::Count if place < 1.0 => short(place),
+            Scale::Count => short(10f64.powf(place - 1.0)),
             Scale::Percentile => short(100.0 - 10f64.powf(2.0 - place)) + "%",
         }
     }
@@ -91,7 +97,7 @@ impl Ruler {
                 )
             }
             Scale::Logarithmic => (places.iter().copied().fold(most, f64::min), 1.0),
-            Scale::Percentile => (0.0, 1.0),
+            Scale::Count | Scale::Percentile => (0.0, 1.0),
         };
         let first = (least / step).floor() as i32;
         let last = ((most / step - 1e-6).ceil() as i32).max(first + 1);
@@ -201,6 +207,7 @@ mod tests {
         for (scale, values, expected, share) in [
             (Scale::Linear, &[7100.0, 9.0][..], "0 2k 4k 6k 8k", 0.8875),
             (Scale::Logarithmic, &[10.0, 0.0, 0.3], "0.1 1 10", 1.0),
+            (Scale::Count, &[10.0, 0.0, 700.0], "0 1 10 100 1k", 0.5),
             (
                 Scale::Percentile,
                 &[90.0, 99.99, 100.0],

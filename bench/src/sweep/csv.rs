@@ -1,6 +1,6 @@
 //! A sweep as CSV: a line for each row, with the median, least and most of every figure.
 
-use super::results::{FIGURES, Findings, Row};
+use super::results::{FIGURES, Findings, POWER_CUT_FIGURES, Row};
 use super::setting::limit_text;
 use crate::report::markup::csv_text;
 
@@ -8,20 +8,28 @@ const TITLES: &str = "label,acks,flush_messages,flush_ms,replicas,partitions,rec
                       batch_records,rate,broker_settings,power_cut_loses,lost_broker_loses,flags,runs";
 
 pub(super) fn table(findings: &Findings) -> String {
-    let figures = FIGURES.map(|name| format!("{name},{name}_min,{name}_max"));
-    let mut text = format!("{TITLES},{}\r\n", figures.join(","));
+    let mut figures = FIGURES.to_vec();
+    figures.extend(
+        POWER_CUT_FIGURES
+            .iter()
+            .filter(|_| findings.has_power_cuts()),
+    );
+    let titles = figures
+        .iter()
+        .map(|name| format!(",{name},{name}_min,{name}_max"));
+    let mut text = format!("{TITLES}{}\r\n", String::from_iter(titles));
     let labels = findings.labels();
     for row in &findings.rows {
         text += &format!(
             "{},{}\r\n",
             csv_text(&labels.of(&row.setting)),
-            fields(row).join(",")
+            fields(row, &figures).join(",")
         );
     }
     text
 }
 
-fn fields(row: &Row) -> Vec<String> {
+fn fields(row: &Row, figures: &[&str]) -> Vec<String> {
     let setting = &row.setting;
     let broker = setting
         .broker
@@ -44,7 +52,7 @@ fn fields(row: &Row) -> Vec<String> {
         csv_text(&row.flag_list()),
         row.runs.len().to_string(),
     ];
-    fields.extend(FIGURES.map(|name| match row.summary.get(name) {
+    fields.extend(figures.iter().map(|name| match row.summary.get(*name) {
         Some(spread) => format!("{:.3},{:.3},{:.3}", spread.median, spread.min, spread.max),
         None => ",,".to_owned(),
     }));

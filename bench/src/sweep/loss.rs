@@ -75,6 +75,20 @@ impl Durability<'_> {
         }
     }
 
+    /// The most records that a power cut may take, where the setting bounds their number.
+    pub(super) fn most_lost(&self) -> Option<u64> {
+        let is_on_every_replica = match self.setting.acks {
+            Acks::None => false,
+            Acks::Leader => self.setting.replicas == 1,
+            Acks::All => true,
+        };
+        match self.limits.filter(|_| is_on_every_replica)? {
+            (_, 0) => Some(0),
+            (NEVER, _) => None,
+            (messages, _) => (messages as u64 - 1).checked_mul(self.setting.partitions.into()),
+        }
+    }
+
     /// Less is safer. Losing a broker is likelier than losing power everywhere, so it comes first.
     pub(super) fn risk(&self) -> impl Ord + use<> {
         let Setting {
@@ -159,6 +173,21 @@ mod tests {
             risks.push(durability.risk());
         }
         assert!(risks.is_sorted_by(|safer, riskier| safer < riskier));
+    }
+
+    #[test]
+    fn only_a_count_of_records_on_every_replica_bounds_the_loss() {
+        for (text, most) in [
+            ("all 3 1", Some(0)),
+            ("all 3 unset 0", Some(0)),
+            ("1 1 100 5", Some(99 * 4)),
+            ("1 3 1", None),
+            ("0 1 1", None),
+            ("all 3 never 100", None),
+        ] {
+            let found = Durability::new(&setting(text), &BTreeMap::new()).most_lost();
+            assert_eq!(found, most, "{text}");
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod csv;
 mod histograms;
 mod loss;
 mod page;
+mod power_cut;
 mod results;
 mod scenario;
 mod setting;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use humantime::format_duration;
 
 use self::histograms::HistogramLog;
+use self::power_cut::Disks;
 pub use self::results::Findings;
 use self::scenario::Plan;
 pub use self::scenario::Scenario;
@@ -81,6 +83,13 @@ impl Sweep {
                 plan.base.max_disk = file_system.budget(plan.base.max_disk);
                 findings.warnings.extend(file_system.caveat(&launch.dir));
                 findings.file_system = Some(file_system.kind);
+                if plan.cuts_power {
+                    Disks::mount(launch)?;
+                }
+            }
+            Target::Running { .. } if plan.cuts_power => {
+                let text = "the power can be cut only to brokers that the lab starts";
+                return Err(Error::Options(text.to_owned()));
             }
             Target::Running {
                 bootstrap, pids, ..
@@ -174,7 +183,8 @@ impl Sweep {
     ) -> Result<(), Error> {
         let (workload, mut remarks) = (setting.workload(&self.plan.base), Remarks::default());
         let pass = Pass::new(&workload, setting.acks, progress);
-        let outcome = target_for(&self.target, setting)?.run(pass, &mut remarks, stop);
+        let target = target_for(&self.target, setting)?;
+        let outcome = target.run(pass, &mut remarks, stop);
         self.findings.io_backend = remarks.io_backend.or(self.findings.io_backend.take());
         remarks
             .warnings
@@ -189,7 +199,15 @@ impl Sweep {
         self.histograms
             .add(row, label, &outcome)
             .during("encode a histogram")?;
-        outcome.verify()
+        outcome.verify()?;
+        match target {
+            Target::Own(launch) if self.plan.cuts_power => {
+                let label = &format!("a power cut after {progress}");
+                let casualties = Disks::mount(&launch)?.cut_under(Pass { label, ..pass }, stop)?;
+                self.findings.rows[row - 1].add_power_cut(casualties)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn recommend(&mut self, budget: Duration) {

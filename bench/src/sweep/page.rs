@@ -2,7 +2,7 @@
 //!
 //! Every text that came from a user, a broker or a file goes through [`escaped`].
 
-use super::results::{Findings, RATE, Row};
+use super::results::{Findings, LOST, RATE, Row};
 use super::setting::Labels;
 use super::text::{Table, is_text};
 use crate::measure::Moment;
@@ -44,6 +44,7 @@ pub(super) fn html(findings: &Findings) -> String {
         page += &format!("<h2>Recommendation</h2><pre>{}</pre>\n", lines.join("\n"));
     }
     page += &heat_maps(findings);
+    page += &loss_chart(findings);
     page += &charts(findings);
     for (title, table) in ["Speed", "Cost and loss"].iter().zip(findings.tables()) {
         page += &format!("<h2>{title}</h2>{}", plain_table(&table));
@@ -133,6 +134,34 @@ fn heat_map(rows: &[&Row], rate: Option<u64>) -> String {
     html + "</tr></table>\n"
 }
 
+/// One for each rate, since both figures depend on it.
+fn loss_chart(findings: &Findings) -> String {
+    if !findings.has_power_cuts() {
+        return String::new();
+    }
+    let point = |row: &Row| {
+        let both = row.summary.get(LOST).zip(row.p99_ms());
+        Vec::from_iter(both.map(|(lost, p99)| (lost.median, p99.median)))
+    };
+    let axes = (Axis("records really lost", Scale::Count), MILLISECONDS);
+    let mut html = "<h2>Latency against loss</h2>".to_owned();
+    for rate in distinct(findings.rows.iter().map(|row| row.setting.rate)) {
+        let rows = Vec::from_iter(findings.rows.iter().filter(|row| row.setting.rate == rate));
+        html += &format!(
+            "<p>The p99, and what was gone after every broker lost power, at {}.</p>{}",
+            rate_text(rate),
+            panels(&rows, &["acks"], axes, point)
+        );
+    }
+    html
+}
+
+fn rate_text(rate: Option<u64>) -> String {
+    rate.map_or("the top rate".to_owned(), |rate| {
+        number(rate as f64) + " records a second"
+    })
+}
+
 fn charts(findings: &Findings) -> String {
     let all = Vec::from_iter(&findings.rows);
     let (paced, top): (Vec<&Row>, Vec<&Row>) =
@@ -155,14 +184,8 @@ fn charts(findings: &Findings) -> String {
     let worst = |row: &Row| over_time(row, |moment| moment.max_latency_us as f64 / 1e3);
     let rate = |row: &Row| over_time(row, |moment| moment.records_per_s);
     let per_second = |scale| Axis("records a second", scale);
-    let rates = |rows: &[&Row]| {
-        let text = |rate: Option<u64>| {
-            rate.map_or("the top rate".to_owned(), |rate| {
-                number(rate as f64) + " records a second"
-            })
-        };
-        distinct(rows.iter().map(|row| text(row.setting.rate))).join(" and ")
-    };
+    let rates =
+        |rows: &[&Row]| distinct(rows.iter().map(|row| rate_text(row.setting.rate))).join(" and ");
     [
         format!("<h2>Percentiles</h2><p>All runs together, at {}.</p>", rates(timed)),
         panels(timed, &["acks"], (Axis("percentile", Scale::Percentile), MILLISECONDS), curve),

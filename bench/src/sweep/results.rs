@@ -9,7 +9,7 @@ use super::loss::{Durability, Loss};
 use super::setting::{Labels, Setting};
 use super::{csv, page};
 use crate::error::Error;
-use crate::load::Outcome;
+use crate::load::{Casualties, Outcome};
 use crate::measure::{Latencies, Moment, Spread};
 use crate::report::{Folder, Origin};
 use crate::workload::Workload;
@@ -17,6 +17,9 @@ use crate::workload::Workload;
 pub(super) const RATE: &str = "records_per_s";
 pub(super) const ACK_P99: &str = "ack_p99_ms";
 pub(super) const E2E_P99: &str = "e2e_p99_ms";
+pub(super) const LOST: &str = "power_cut_lost";
+/// What a run has besides [`FIGURES`] if its power was cut.
+pub(super) const POWER_CUT_FIGURES: [&str; 2] = [LOST, "power_cut_acknowledged"];
 
 /// Every figure that a run may have, in the order of [`figures`].
 pub(super) const FIGURES: [&str; 16] = [
@@ -126,11 +129,7 @@ impl Row {
             Some((name.to_string(), value.filter(|v| v.is_finite())?))
         };
         self.runs.push(named.filter_map(finite).collect());
-        for name in FIGURES {
-            let spread = Spread::of(self.runs.iter().filter_map(|run| run.get(name).copied()));
-            self.summary
-                .extend(spread.map(|spread| (name.to_owned(), spread)));
-        }
+        self.summarise(&FIGURES);
         let flags = [
             ("rate-not-met", !outcome.rate_met(workload)),
             (GENERATOR_LIMITED, outcome.generator_limited),
@@ -148,6 +147,33 @@ impl Row {
             let all = self.latencies.get_or_insert_default();
             all.merge(latencies);
             self.curve = all.curve();
+        }
+    }
+
+    /// Completes the last run. Fails if it lost more than its setting allows.
+    pub(super) fn add_power_cut(&mut self, casualties: Casualties) -> Result<(), Error> {
+        let Casualties { acknowledged, lost } = casualties;
+        if acknowledged == 0 {
+            let text = "nothing was acknowledged before the power cut";
+            return Err(Error::Broker(text.to_owned()));
+        }
+        let named = POWER_CUT_FIGURES.into_iter().zip([lost, acknowledged]);
+        let run = self.runs.last_mut().expect("a row has a run");
+        run.extend(named.map(|(name, count)| (name.to_owned(), count as f64)));
+        self.summarise(&POWER_CUT_FIGURES);
+        match Durability::new(&self.setting, &self.durability).most_lost() {
+            Some(most) if lost > most => Err(Error::Broker(format!(
+                "a power cut lost {lost} acknowledged records, where the setting allows {most}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn summarise(&mut self, names: &[&str]) {
+        for &name in names {
+            let spread = Spread::of(self.runs.iter().filter_map(|run| run.get(name).copied()));
+            self.summary
+                .extend(spread.map(|spread| (name.to_owned(), spread)));
         }
     }
 
@@ -200,6 +226,10 @@ impl Findings {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+
+    pub(super) fn has_power_cuts(&self) -> bool {
+        self.rows.iter().any(|row| row.summary.contains_key(LOST))
     }
 
     pub(super) fn labels(&self) -> Labels {

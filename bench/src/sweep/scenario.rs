@@ -11,7 +11,7 @@ use super::setting::{LIST_KEYS, Setting, whole};
 use crate::error::{During, Error};
 use crate::workload::{Workload, within};
 
-const SINGLE_KEYS: [&str; 11] = [
+const SINGLE_KEYS: [&str; 12] = [
     "repeats",
     "duration",
     "warmup",
@@ -23,6 +23,7 @@ const SINGLE_KEYS: [&str; 11] = [
     "linger",
     "keys",
     "max-disk",
+    "power-cut",
 ];
 const MOST_SETTINGS: usize = 1000;
 
@@ -60,6 +61,7 @@ pub(super) struct Plan {
     pub(super) repeats: u32,
     pub(super) time_limit: Option<Duration>,
     pub(super) p99: Option<Duration>,
+    pub(super) cuts_power: bool,
 }
 
 impl Default for Plan {
@@ -74,6 +76,7 @@ impl Default for Plan {
             repeats: 3,
             time_limit: None,
             p99: None,
+            cuts_power: false,
         }
     }
 }
@@ -94,6 +97,10 @@ impl Plan {
             "linger" => self.base.linger = time()?,
             "keys" => self.base.keys = whole(text)?,
             "max-disk" => self.base.max_disk = text.parse::<bytesize::ByteSize>()?.0,
+            "power-cut" => {
+                let choice = text.to_ascii_lowercase().parse();
+                self.cuts_power = choice.map_err(|_| "expected true or false")?;
+            }
             _ => unreachable!("{key} is not among the single keys"),
         }
         Ok(())
@@ -206,7 +213,9 @@ impl Scenario {
         }
         if is_survey {
             // Whoever chooses the length of the runs doesn't want them cut short.
-            let is_timed = has("repeats") || has("duration") || has("warmup");
+            let is_timed = ["repeats", "duration", "warmup", "power-cut"]
+                .into_iter()
+                .any(has);
             defaults.extend(
                 SURVEY
                     .into_iter()

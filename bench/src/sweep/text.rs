@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::results::{ACK_P99, E2E_P99, Findings, RATE, Row};
+use super::results::{ACK_P99, E2E_P99, Findings, LOST, RATE, Row};
 use crate::report::table::{Cells, aligned, cell, number, printable};
 
 /// A table's rows, and how many of its columns, counted from the end, are text.
@@ -29,15 +29,19 @@ impl Row {
         ]
     }
 
-    fn cost_and_loss(&self) -> Cells {
-        vec![
+    fn cost_and_loss(&self, has_power_cuts: bool) -> Cells {
+        let cost = vec![
             ("CPU %", self.median("broker_cpu_percent")),
             ("MiB", self.median("resident_mib")),
             ("syncs/s", self.median("syncs_per_s")),
             ("records/sync", self.median("records_per_sync")),
+        ];
+        let counted = has_power_cuts.then(|| ("really lost", self.spread(LOST)));
+        let promised = vec![
             ("a power cut loses", self.can_lose.power_cut.clone()),
             ("a lost broker loses", self.can_lose.broker_lost.clone()),
-        ]
+        ];
+        [cost, Vec::from_iter(counted), promised].concat()
     }
 }
 
@@ -74,7 +78,7 @@ impl Findings {
 
     pub(super) fn tables(&self) -> [Table; 2] {
         let labels = self.labels();
-        let rows = |cells: fn(&Row) -> Cells| {
+        let rows = |cells: &dyn Fn(&Row) -> Cells| {
             let numbered = (1..).zip(&self.rows).map(|(number, row): (usize, _)| {
                 let name = vec![
                     ("#", number.to_string()),
@@ -84,7 +88,9 @@ impl Findings {
             });
             Vec::from_iter(numbered)
         };
-        [(rows(Row::speed), 1), (rows(Row::cost_and_loss), 2)]
+        let has_power_cuts = self.has_power_cuts();
+        let cost_and_loss = rows(&|row| row.cost_and_loss(has_power_cuts));
+        [(rows(&Row::speed), 1), (cost_and_loss, 2)]
     }
 
     /// Every line is a comment or a setting, so that either part can be pasted as it is.

@@ -21,6 +21,7 @@ records a second and at the top rate, within three minutes.
 Examples:
   penstock bench sweep
   penstock bench sweep --rate 20000 --p99 5ms
+  sudo penstock bench sweep --power-cut --rate 5000 --flush-messages 1,1000,never
   penstock bench sweep --partitions 1,16,256 --keys 100000 --vary num.shards=1,2")]
 pub struct Options {
     /// A file of `key = value, value` lines, with these options' names or brokers' settings as keys
@@ -29,6 +30,9 @@ pub struct Options {
     /// Recommend the safest setting whose p99 is within this, such as 5ms, at the one --rate
     #[arg(long, value_name = "TIME")]
     p99: Option<String>,
+    /// After each run, cut every broker's power under the same load and count what is lost; needs root
+    #[arg(long, conflicts_with = "bootstrap")]
+    power_cut: bool,
     /// Folder for the JSON, CSV, histograms and page [default: a new one in penstock-results]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -152,6 +156,9 @@ fn scenario(options: &Options) -> Result<Scenario, Box<dyn Error>> {
     ];
     for (key, values) in given.into_iter().filter(|(_, values)| !values.is_empty()) {
         scenario.set(key, &values.join(","))?;
+    }
+    if options.power_cut {
+        scenario.set("power-cut", "true")?;
     }
     for (key, _) in &lists.vary {
         let values = lists.vary.iter().filter(|(other, _)| other == key);

@@ -8,7 +8,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::{Value, json};
 
 use crate::mock::{Fault, Mock};
-use crate::{Bench, Finished, assert_deleted_exactly_its_topics, is_running, stat, wait_for};
+use crate::{Bench, Finished, assert_deleted_exactly_its_topics, is_running, root, stat, wait_for};
 
 /// One hundred records a run, each in a request of its own.
 const BRIEF: &str = "--rate 200 --duration 500ms --warmup 0s --batch-records 1";
@@ -75,6 +75,46 @@ fn a_scenario_and_options_are_crossed_and_saved_in_every_form() {
         2
     );
     assert_eq!(run.saved["report.html"].matches("<polyline").count(), 4 * 4);
+}
+
+#[test]
+fn a_power_cut_counts_what_each_policy_really_loses() {
+    let lists = "--replicas 3 --flush-messages 1,never --repeats 1";
+    let run = start(&format!(
+        "--power-cut {lists} --rate 200 --duration 2s --warmup 0s"
+    ))
+    .finish();
+    if root::is_missed("a sweep with power cuts", &run.stderr) {
+        return;
+    }
+    assert!(run.success && run.litter.is_empty(), "{}", run.stderr);
+    let [synced, lazy] = [0, 1].map(|row| &rows(&run)[row]["runs"][0]);
+    assert!(synced["power_cut_acknowledged"].as_f64() > Some(0.0));
+    assert_eq!(synced["power_cut_lost"], 0.0);
+    assert!(lazy["power_cut_lost"].as_f64() > Some(0.0));
+    assert!(run.stdout.contains("really lost"));
+    assert!(run.saved["results.csv"].contains(",power_cut_lost_max,"));
+    let (_, chart) = run.saved["report.html"]
+        .split_once("Latency against loss")
+        .unwrap();
+    assert_eq!(
+        chart
+            .split("<h2>")
+            .next()
+            .unwrap()
+            .matches("<circle")
+            .count(),
+        2
+    );
+}
+
+#[test]
+fn the_power_of_a_running_broker_is_never_cut() {
+    let (mock, folder) = (Mock::start(Fault::None), tempfile::tempdir().unwrap());
+    let scenario = folder.path().join("scenario");
+    fs::write(&scenario, "power-cut = True\n").unwrap();
+    let run = against(&mock, scenario.to_str().unwrap());
+    run.assert_failed_with("only to brokers that the lab starts");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! and `flush.messages=1` promise to survive. The seed fixes the faults, and not their timing.
 
 mod clients;
+mod rot;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -35,6 +36,7 @@ enum Fault {
     PowerCut,
     PowerCutAll,
     FullDisk,
+    FlippedBit,
 }
 
 const ANYWHERE: [Fault; 8] = {
@@ -106,6 +108,8 @@ fn torment(
 ) -> Result<(), Error> {
     let mut faults = ANYWHERE.to_vec();
     faults.extend(ON_IMAGES.iter().filter(|_| rig.shape.has_images));
+    // Kafka doesn't look for damage, so it would never heal.
+    faults.extend((!rig.is_kafka()).then_some(Fault::FlippedBit));
     let began = Instant::now();
     loop {
         rig.until_in_sync()?;
@@ -117,12 +121,13 @@ fn torment(
             return Ok(());
         }
         let (fault, id) = (faults[rng.usize(..faults.len())], rng.usize(1..=3));
-        // Either side of the time in which a node is fenced or dropped from the ISR.
-        inflict(rig, fault, id, Duration::from_millis(rng.u64(..6000)))?;
+        inflict(rig, fault, id, &mut rng)?;
     }
 }
 
-fn inflict(rig: &mut Rig<'_>, fault: Fault, id: usize, time: Duration) -> Result<(), Error> {
+fn inflict(rig: &mut Rig<'_>, fault: Fault, id: usize, rng: &mut Rng) -> Result<(), Error> {
+    // Either side of the time in which a node is fenced or dropped from the ISR.
+    let time = Duration::from_millis(rng.u64(..6000));
     let is_everywhere = matches!(
         fault,
         Fault::KillAll | Fault::PowerCutAll | Fault::RollingRestart
@@ -164,6 +169,7 @@ fn inflict(rig: &mut Rig<'_>, fault: Fault, id: usize, time: Duration) -> Result
             rig.set_clients(Line::Open);
             paused?;
         }
+        Fault::FlippedBit => rot::flip_and_heal(rig, id, rng.fork())?,
         Fault::FullDisk => {
             let filler = rig
                 .node(id)

@@ -13,23 +13,22 @@ use rustix::fs::{FallocateFlags, fallocate, major, minor, stat, statvfs};
 
 use crate::error::{During, Error};
 
-/// The file is sparse.
-const BYTES: u64 = 1 << 30;
 const ATTEMPTS: usize = 200;
 
-pub(super) struct Image {
+pub(crate) struct Image {
+    bytes: u64,
     file: PathBuf,
     root: PathBuf,
 }
 
 impl Image {
-    /// Mounts a new file system on the empty folder `root`.
-    pub fn mount(root: &Path) -> Result<Image, Error> {
+    /// Mounts a new file system on the empty folder `root`. Its file is sparse.
+    pub fn mount(root: &Path, bytes: u64) -> Result<Image, Error> {
         if !rustix::process::geteuid().is_root() {
             return Err(Error::NeedsRoot("this user is not root".into()));
         }
         let file = root.with_extension("image");
-        (File::create_new(&file).and_then(|it| it.set_len(BYTES)))
+        (File::create_new(&file).and_then(|it| it.set_len(bytes)))
             .during(format_args!("make {}", file.display()))?;
         // Lazy initialisation would write to the device at times of its own.
         let eager = "lazy_itable_init=0,lazy_journal_init=0";
@@ -39,6 +38,7 @@ impl Image {
         .and_then(|()| attach(&file, root))
         .map_err(Error::NeedsRoot)?;
         Ok(Image {
+            bytes,
             file,
             root: root.to_owned(),
         })
@@ -71,7 +71,7 @@ impl Image {
     pub fn fill(&self) -> Result<PathBuf, Error> {
         let path = self.root.join("filler");
         let filler = File::create(&path).during("fill a disk")?;
-        let _ = fallocate(&filler, FallocateFlags::empty(), 0, BYTES);
+        let _ = fallocate(&filler, FallocateFlags::empty(), 0, self.bytes);
         match statvfs(&self.root).during("measure a disk")?.f_bavail {
             ..256 => Ok(path),
             free => Err(Error::Broker(format!(
