@@ -33,6 +33,9 @@ pub enum Error {
     /// The broker refused something that the run needs, or broke the protocol.
     #[error("{0}")]
     Broker(String),
+    /// The broker answered with this error code.
+    #[error("{}", code_name(*.0))]
+    Refused(i16),
     /// The engine, running alone, failed or gave back something else than it was given.
     #[error("{0}")]
     Engine(String),

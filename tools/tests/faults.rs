@@ -73,5 +73,7 @@ scenarios! {
 fn a_short_soak_is_clean() {
     let results = run("soak --seed 1 --duration 15s").unwrap();
     assert_eq!(results["violations"], serde_json::json!([]));
-    assert!(results["steps"].as_array().unwrap().len() > 1);
+    let steps = results["steps"].to_string();
+    assert!(steps.contains(" of ["), "there was no fault: {steps}");
+    assert!(!root::is_required() || !steps.contains("leaving out"));
 }

@@ -4,6 +4,8 @@
 //! disk with a volatile cache.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
@@ -13,6 +15,8 @@ use rustix::fs::{FallocateFlags, fallocate, major, minor, stat, statvfs};
 
 use crate::error::{During, Error};
 
+/// A file that is written just before each cut and never synced, as proof that the cut bites.
+const CANARY: &str = "unsynced";
 const ATTEMPTS: usize = 200;
 
 pub(crate) struct Image {
@@ -44,27 +48,43 @@ impl Image {
         })
     }
 
-    /// Loses what is only in the page cache. Whatever wrote here must be dead.
-    pub fn cut_power(&self) -> Result<(), Error> {
-        let copy = self.file.with_extension("copy");
-        // A copy that races a write is a state which no power cut leaves.
-        let copy_at_rest = || {
-            let before = self.writes_if_idle();
-            run(Command::new("cp")
-                .arg("--sparse=always")
-                .args([&self.file, &copy]))?;
-            let is_sound = before.is_some() && before == self.writes_if_idle();
-            is_sound
-                .then_some(())
-                .ok_or("the disk never came to rest".to_owned())
-        };
+    /// Loses what is only in the page cache, on all of them alike. Their writers must be dead.
+    pub fn cut_power<'a>(images: impl Iterator<Item = &'a Image> + Clone) -> Result<(), Error> {
+        // An unmount takes its time, in which writeback could save the others' records.
+        let copied = (images.clone()).try_for_each(|image| persist(|| image.copy_at_rest()));
+        let cut = copied.and_then(|()| images.into_iter().try_for_each(Image::mount_copy));
+        cut.map_err(io::Error::other).during("cut the power")
+    }
+
+    /// A copy that races a write is a state which no power cut leaves.
+    fn copy_at_rest(&self) -> Result<(), String> {
+        let canary = self.root.join(CANARY);
+        // ext4 flushes a file that is written anew over its old self.
+        let _ = fs::remove_file(&canary);
+        fs::write(canary, CANARY).map_err(|cause| cause.to_string())?;
+        let (before, copy) = (self.writes_if_idle(), self.file.with_extension("copy"));
+        run(Command::new("cp")
+            .arg("--sparse=always")
+            .args([&self.file, &copy]))?;
+        let is_sound = before.is_some() && before == self.writes_if_idle();
+        is_sound
+            .then_some(())
+            .ok_or("the disk never came to rest".to_owned())
+    }
+
+    fn mount_copy(&self) -> Result<(), String> {
         // The kernel closes a dead process's ring, and the files in it, in its own time.
-        let unmount = || run(Command::new("umount").arg(&self.root));
-        let cut = persist(copy_at_rest)
-            .and_then(|()| persist(unmount))
-            .and_then(|()| fs::rename(&copy, &self.file).map_err(|cause| cause.to_string()))
-            .and_then(|()| attach(&self.file, &self.root));
-        cut.map_err(std::io::Error::other).during("cut the power")
+        persist(|| run(Command::new("umount").arg(&self.root)))?;
+        fs::rename(self.file.with_extension("copy"), &self.file).map_err(|it| it.to_string())?;
+        attach(&self.file, &self.root)?;
+        let survivor = fs::read(self.root.join(CANARY));
+        let _ = fs::remove_file(self.root.join(CANARY));
+        match survivor {
+            Ok(bytes) if bytes == CANARY.as_bytes() => {
+                Err("an unsynced write survived, so this machine can't show a loss".to_owned())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Takes every free block, and gives the file that has them.
@@ -97,7 +117,9 @@ impl Image {
 impl Drop for Image {
     fn drop(&mut self) {
         // A lazy unmount can't be refused as busy, and completes when the last file closes.
-        let _ = run(Command::new("umount").arg("-l").arg(&self.root));
+        if let Err(cause) = run(Command::new("umount").arg("-l").arg(&self.root)) {
+            let _ = writeln!(io::stderr(), "warning: {}: {cause}", self.root.display());
+        }
     }
 }
 
@@ -118,7 +140,8 @@ fn persist(attempt: impl Fn() -> Result<(), String>) -> Result<(), String> {
 }
 
 fn run(command: &mut Command) -> Result<(), String> {
-    let cause = match command.output() {
+    // In a group of its own it misses Ctrl-C, which could otherwise leave a mount behind.
+    let cause = match command.process_group(0).output() {
         Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         Err(error) => error.to_string(),

@@ -18,7 +18,7 @@ const MAX_BROKERS: u16 = 32;
 const FOLDER_PREFIX: &str = "node-";
 
 /// [`Launch::command`] sets these, or a key that outranks them.
-const RESERVED_KEYS: [&str; 12] = [
+const RESERVED_KEYS: [&str; 13] = [
     "node.id",
     "broker.id",
     "process.roles",
@@ -31,6 +31,7 @@ const RESERVED_KEYS: [&str; 12] = [
     "controller.quorum.bootstrap.servers",
     "log.dirs",
     "log.dir",
+    "metadata.log.dir",
 ];
 
 /// How to start a lone Penstock broker, or a cluster of them.

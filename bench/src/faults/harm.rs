@@ -23,8 +23,8 @@ pub struct Harm {
     /// Of those, how many before the first fault, and how many after the last.
     pub(super) acknowledged_before: usize,
     pub(super) acknowledged_after: usize,
-    lost: usize,
-    duplicated: usize,
+    pub(super) lost: usize,
+    pub(super) duplicated: usize,
     reordered: usize,
     pub(super) aborted_read: usize,
     pub(super) commits_rewound: usize,
@@ -82,7 +82,8 @@ impl Display for Harm {
         writeln!(f, "reordered     {}", self.reordered)?;
         writeln!(f, "unavailable   {:.1} s", self.unavailable_s)?;
         match (self.violations.first(), self.safe) {
-            (None, _) => writeln!(f, "No harm was done."),
+            (None, true) => writeln!(f, "No harm was done."),
+            (None, false) => writeln!(f, "No harm was done this time, which doesn't make it safe."),
             (Some(first), false) => writeln!(
                 f,
                 "For one, {first}.\nWhat prevents it: {}. Try --safe.",

@@ -121,7 +121,10 @@ impl Processor {
 
 fn fill(rig: &mut Rig<'_>) -> Result<Vec<(i64, RecordId)>, Error> {
     rig.create(INPUT.0, &[&[1]], &[])?;
-    Writer::start(rig, INPUT, Manner::SAFE)?.finish(rig, &mut Harm::new())?;
+    let mut harm = Harm::new();
+    harm.safe = true;
+    Writer::start(rig, INPUT, Manner::SAFE)?.finish(rig, &mut harm)?;
+    harm.verify()?;
     let input = rig.get("the input to be read", |rig| rig.session.read_all(INPUT))?;
     rig.tell(format!("a topic has {} records", input.len()));
     Ok(input)

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+const PAUSE: Duration = Duration::from_millis(10);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Line {
     #[default]
@@ -15,6 +17,8 @@ pub(super) enum Line {
     Slow(Duration),
     /// Requests arrive, and their answers don't.
     Mute,
+    /// Connections stay open, and nothing passes until the line changes.
+    Stalled,
     /// Connections end, and new ones end at once.
     Cut,
 }
@@ -56,7 +60,7 @@ impl Proxy {
             for (number, caller) in accepting
                 .incoming()
                 .take_while(is_open)
-                .flatten()
+                .filter_map(|it| it.inspect_err(|_| thread::sleep(PAUSE)).ok())
                 .enumerate()
             {
                 let (caller, state) = (Arc::new(caller), state.clone());
@@ -103,12 +107,15 @@ fn relay(caller: &TcpStream, target: SocketAddr, shared: &Shared) -> io::Result<
     let pump = |mut from: &TcpStream, mut to: &TcpStream, is_answer: bool| {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
+            while shared.lock().line == Line::Stalled {
+                thread::sleep(PAUSE);
+            }
             let line = shared.lock().line;
             match line {
                 Line::Cut => break,
                 Line::Mute if is_answer => continue,
                 Line::Slow(delay) => thread::sleep(delay),
-                Line::Open | Line::Mute => {}
+                Line::Open | Line::Mute | Line::Stalled => {}
             }
             if to.write_all(&buffer[..count]).is_err() {
                 break;

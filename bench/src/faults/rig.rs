@@ -1,7 +1,7 @@
 //! A cluster whose nodes can be stopped, cut off and robbed of their disks one by one.
 //!
-//! Brokers are numbered from 1. Each has one proxy before its listener for clients and one before
-//! its listener for peers. Unless they vote themselves, one more node is the controller.
+//! Brokers are numbered from 1. Each has a proxy before each of its listeners: for clients, for
+//! peers and, with Penstock, for the quorum. Unless they vote themselves, one more node is the controller.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -52,6 +52,7 @@ pub(super) struct Node {
     pub image: Option<Image>,
     pub clients: Proxy,
     pub peers: Proxy,
+    pub quorum: Proxy,
     /// For clients, peers and the quorum.
     ports: [Port; 3],
     /// Holds its data folder.
@@ -137,12 +138,23 @@ impl<'a> Rig<'a> {
         ids.iter().for_each(|&id| self.signal(id, signal));
         let mut ending =
             Vec::from_iter(ids.iter().filter_map(|id| self.nodes[id - 1].child.take()));
+        let mut failure = None;
         let ended = self.until("the nodes to end", |_| {
-            ending.retain_mut(|child| !matches!(child.try_wait(), Ok(Some(_))));
+            ending.retain_mut(|child| {
+                let status = child.try_wait().ok().flatten();
+                failure = failure.or(status.filter(|status| !status.success()));
+                status.is_none()
+            });
             ending.is_empty()
         });
         ending.iter_mut().for_each(kill);
-        ended
+        // A JVM exits with the signal's number even after a clean stop.
+        match failure.filter(|_| signal == Signal::TERM && !self.is_kafka()) {
+            Some(status) => Err(Error::Broker(format!(
+                "a node that was asked to stop ended with {status}"
+            ))),
+            None => ended,
+        }
     }
 
     /// Returns once each of these that is a broker serves.
@@ -167,8 +179,7 @@ impl<'a> Rig<'a> {
 
     pub fn cut_power(&mut self, ids: &[usize]) -> Result<(), Error> {
         self.end(ids, Signal::KILL)?;
-        let mut images = ids.iter().filter_map(|id| self.node(*id).image.as_ref());
-        images.try_for_each(Image::cut_power)
+        Image::cut_power(ids.iter().filter_map(|id| self.node(*id).image.as_ref()))
     }
 
     pub fn set_peers(&self, line: Line) {
@@ -192,13 +203,21 @@ impl<'a> Rig<'a> {
         self.until_in_sync()
     }
 
+    /// Every broker is asked, since any one may be behind in its metadata.
     pub fn until_in_sync(&mut self) -> Result<(), Error> {
         self.get("every replica to be in sync", |rig| {
-            let partitions = rig.session.partitions(None)?;
-            let behind = partitions
-                .iter()
-                .find(|it| it.leader.is_none() || it.isr.len() < it.count);
-            behind.map_or(Ok(()), |it| Err(Error::Broker(format!("{it:?}"))))
+            let mut counts = Vec::new();
+            for _ in 0..rig.shape.brokers {
+                let partitions = rig.session.partitions(None)?;
+                let is_behind = |it: &&Replicas| it.leader.is_none() || it.isr.len() < it.count;
+                if let Some(behind) = partitions.iter().find(is_behind) {
+                    return Err(Error::Broker(format!("{behind:?}")));
+                }
+                counts.push(partitions.len());
+            }
+            let agree = counts.iter().all(|count| *count > 0 && *count == counts[0]);
+            let text = format!("the brokers know of {counts:?} partitions");
+            agree.then_some(()).ok_or(Error::Broker(text))
         })
     }
 
@@ -322,27 +341,29 @@ impl<'a> Rig<'a> {
         let (node, is_broker) = (self.node(id), id <= self.shape.brokers);
         let votes = |id: &usize| self.shape.is_combined || *id > self.shape.brokers;
         let voters = self.all().into_iter().filter(votes);
-        let voters =
-            Vec::from_iter(voters.map(|id| format!("{id}@{}", self.node(id).ports[2].address)));
+        let voter_address = |id| match self.is_kafka() {
+            true => self.node(id).ports[2].address.into(),
+            false => self.node(id).quorum.address,
+        };
+        let voters = Vec::from_iter(voters.map(|id| format!("{id}@{}", voter_address(id))));
         let [clients, peers, quorum] = node.ports.each_ref().map(|port| port.address);
-        let (mut roles, mut listeners, mut advertised) = (Vec::new(), Vec::new(), String::new());
+        let (mut roles, mut listeners, mut advertised) = (Vec::new(), Vec::new(), Vec::new());
         if is_broker {
             roles.push("broker");
             listeners.push(format!("PLAINTEXT://{clients},PEERS://{peers}"));
-            advertised = format!(
-                "PLAINTEXT://{},PEERS://{}",
-                node.clients.address, node.peers.address
-            );
+            advertised.push(format!("PLAINTEXT://{}", node.clients.address));
+            advertised.push(format!("PEERS://{}", node.peers.address));
         }
         if votes(&id) {
             roles.push("controller");
             listeners.push(format!("CONTROLLER://{quorum}"));
+            advertised.push(format!("CONTROLLER://{}", voter_address(id)));
         }
         let own = [
             ("node.id", &*id.to_string()),
             ("process.roles", &roles.join(",")),
             ("listeners", &listeners.join(",")),
-            ("advertised.listeners", &advertised),
+            ("advertised.listeners", &advertised.join(",")),
             (
                 "listener.security.protocol.map",
                 "PLAINTEXT:PLAINTEXT,PEERS:PLAINTEXT,CONTROLLER:PLAINTEXT",
@@ -381,6 +402,7 @@ impl Node {
                 .transpose()?,
             clients: proxy(&ports[0])?,
             peers: proxy(&ports[1])?,
+            quorum: proxy(&ports[2])?,
             ports,
             root,
         })

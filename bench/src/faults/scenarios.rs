@@ -151,8 +151,8 @@ fn choose<T>(is_safe: bool, safe: T, risky: T) -> T {
     if is_safe { safe } else { risky }
 }
 
-fn kill_leader(rig: &mut Rig<'_>) -> Result<(), Error> {
-    rig.pause(EXPOSURE)?;
+fn kill_leader(rig: &mut Rig<'_>, writer: &Writer) -> Result<(), Error> {
+    writer.until_exposed(rig)?;
     rig.end(&[1], Signal::KILL)?;
     rig.set_peers(Line::Open);
     rig.tell("broker 1, the leader, is killed");
@@ -181,7 +181,7 @@ fn acks_0(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
     )?;
     rig.signal(1, Signal::STOP);
     rig.tell("the broker hangs");
-    kill_leader(rig)?;
+    kill_leader(rig, &writer)?;
     rig.restart(&[1])?;
     end(rig, &writer)
 }
@@ -198,7 +198,7 @@ fn acks_1(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
     let writer = begin(rig, ALL, &[(MIN_ISR, "2")], manner)?;
     rig.set_peers(Line::Cut);
     rig.tell("the brokers are cut off from one another");
-    kill_leader(rig)?;
+    kill_leader(rig, &writer)?;
     rig.until_replicas(TOPIC, "a follower leads", |it| it.leader > Some(1))?;
     rig.restart(&[1])?;
     end(rig, &writer)
@@ -212,7 +212,7 @@ fn min_isr(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
         choose(is_safe, Manner::SAFE, Manner::PLAIN),
     )?;
     isolate_leader(rig)?;
-    kill_leader(rig)?;
+    kill_leader(rig, &writer)?;
     rig.until_replicas(TOPIC, "it no longer leads", |it| it.leader != Some(1))?;
     rig.wipe(1)?;
     rig.tell("it returns with an empty disk");
@@ -235,7 +235,7 @@ fn unclean_election(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
         choose(is_safe, Manner::SAFE, Manner::PLAIN),
     )?;
     isolate_leader(rig)?;
-    kill_leader(rig)?;
+    kill_leader(rig, &writer)?;
     let (what, leader) = choose(
         is_safe,
         ("nobody leads", None),

@@ -22,7 +22,7 @@ use penstock_check::RecordId;
 use penstock_engine::format::{Batch, Scratch};
 use penstock_wire::{Client, Connector, address};
 
-use crate::error::{Error, code_name};
+use crate::error::Error;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -338,9 +338,7 @@ fn only<T>(mut answers: impl Iterator<Item = T>) -> Result<T, Error> {
 }
 
 fn check(code: i16) -> Result<(), Error> {
-    (code == 0)
-        .then_some(())
-        .ok_or_else(|| Error::Broker(code_name(code)))
+    (code == 0).then_some(()).ok_or(Error::Refused(code))
 }
 
 fn text<T: From<StrBytes>>(text: &str) -> T {

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use penstock_check::{Acks, History, Outages, RecordId};
 use penstock_engine::format::{BatchBuilder, Compression};
 
@@ -15,6 +17,8 @@ use crate::error::Error;
 
 /// How many records must be acknowledged before a fault, and after it.
 const PROOF: usize = 50;
+/// How many must be sent into a fault that doesn't stop them.
+const EXPOSED: usize = 10;
 const PACE: Duration = Duration::from_millis(5);
 const BACKOFF: Duration = Duration::from_millis(50);
 
@@ -45,6 +49,7 @@ pub(super) struct Ledger {
     pub delivered: usize,
     /// Attempts that got an error or no answer.
     pub failures: usize,
+    last_failure: String,
     outages: Outages,
 }
 
@@ -98,7 +103,11 @@ impl Writer {
     pub fn until_progress(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
         let goal = self.ledger().delivered + PROOF;
         let what = format!("{}-{} to take records", self.place.0, self.place.1);
-        rig.until(&what, |_| self.ledger().delivered >= goal)
+        rig.get(&what, |_| {
+            let ledger = self.ledger();
+            let is_reached = ledger.delivered >= goal;
+            is_reached.then_some(()).ok_or(ledger.last_failure.clone())
+        })
     }
 
     /// Returns once `fault` has made an attempt fail.
@@ -107,6 +116,16 @@ impl Writer {
         let before = self.ledger().failures;
         rig.until("the producer to meet the fault", |_| {
             self.ledger().failures > before
+        })
+    }
+
+    /// Returns once the fault that is in force has held a record up, or been blind to a few.
+    pub fn until_exposed(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+        let count = |ledger: &Ledger| (ledger.delivered, ledger.failures);
+        let (delivered, failures) = count(&self.ledger());
+        rig.until("the producer to meet the fault", |_| {
+            let now = count(&self.ledger());
+            now.0 >= delivered + EXPOSED || now.1 > failures
         })
     }
 
@@ -141,7 +160,7 @@ impl Shared {
 fn write(
     mut session: Session,
     place: Place<'_>,
-    (mut manner, id): (Manner, Option<i64>),
+    (mut manner, mut id): (Manner, Option<i64>),
     shared: &Shared,
 ) {
     let began = Instant::now();
@@ -151,28 +170,28 @@ fn write(
         if is_last {
             manner = Manner::SAFE;
         }
-        let (record, mut batch) = (
-            RecordId {
-                producer: place.1 as u32,
-                number,
-            },
-            BatchBuilder::new(Compression::None),
-        );
-        if let Some(id) = id {
-            batch.producer(id, 0, number as i32);
-        }
-        let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        let (batch, sent_at) = (
-            batch.push(now_ms, None, Some(&value_of(record))).finish(),
-            Instant::now(),
-        );
+        let record = RecordId {
+            producer: place.1 as u32,
+            number,
+        };
+        let (mut batch, sent_at) = (batch_of(record, id), Instant::now());
         shared.lock().history.sent(record);
         let outcome = loop {
             match session.produce(place, manner.acks, batch.clone()) {
                 _ if shared.is_abandoned.load(Relaxed) => return,
                 Ok(offset) => break Ok(offset),
                 Err(cause) if sent_at.elapsed() >= manner.delivery_timeout => break Err(cause),
-                Err(_) => shared.lock().failures += 1,
+                Err(cause) => {
+                    // The broker has lost earlier records. Going on without sequence numbers lets
+                    // the run reach the check that counts them.
+                    let gap = ResponseError::OutOfOrderSequenceNumber.code();
+                    if matches!(cause, Error::Refused(code) if code == gap) {
+                        (id, batch) = (None, batch_of(record, None));
+                    }
+                    let mut ledger = shared.lock();
+                    (ledger.failures, ledger.last_failure) =
+                        (ledger.failures + 1, cause.to_string());
+                }
             }
             thread::sleep(BACKOFF);
         };
@@ -203,4 +222,13 @@ fn write(
         }
         thread::sleep(PACE);
     }
+}
+
+fn batch_of(record: RecordId, producer_id: Option<i64>) -> Bytes {
+    let mut batch = BatchBuilder::new(Compression::None);
+    if let Some(id) = producer_id {
+        batch.producer(id, 0, record.number as i32);
+    }
+    let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+    batch.push(now_ms, None, Some(&value_of(record))).finish()
 }

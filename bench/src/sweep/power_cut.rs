@@ -55,7 +55,7 @@ impl Disks {
             drop(cluster);
         };
         let revive = |topic: &mut Topic| {
-            self.images.iter().try_for_each(Image::cut_power)?;
+            Image::cut_power(self.images.iter())?;
             let mut cluster = Cluster::start(&self.launch, stop)?;
             match topic.rejoin(&cluster.bootstrap(), workload, stop) {
                 Ok(()) => Ok(cluster),

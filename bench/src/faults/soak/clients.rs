@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
 use penstock_check::{
     Commit, CommitOutcome, GroupHistory, GroupViolation, Output, Place, RecordId,
     TransactionHistory, TransactionViolation,
@@ -17,7 +18,7 @@ use penstock_wire::{Group, Transactor};
 
 use crate::error::Error;
 use crate::faults::rig::Rig;
-use crate::faults::session::{Session, value_of};
+use crate::faults::session::{Fetched, Session, value_of};
 use crate::faults::writer::Writer;
 
 pub(super) const ORDERS: &str = "orders";
@@ -37,6 +38,10 @@ type Step = Result<(), Box<dyn AnyError>>;
 struct Seen {
     group: GroupHistory,
     transactions: TransactionHistory,
+    /// What the reader of the outputs was given, for each partition.
+    audited: [Vec<(i64, RecordId)>; 3],
+    /// Fetches that left records out, or disowned an offset.
+    misreadings: Vec<String>,
     /// Offsets committed, transactions committed, and outputs read.
     progress: [usize; 3],
     /// The last error of each client.
@@ -108,6 +113,12 @@ impl Clients {
             let records = rig.get("the outputs to be read", |rig| {
                 rig.session.read_all((LEDGER, partition))
             })?;
+            let mut seen = self.seen();
+            if !records.starts_with(&seen.audited[partition as usize]) {
+                let text =
+                    format!("what was read of {LEDGER}-{partition} isn't the start of its log");
+                seen.misreadings.push(text);
+            }
             log.extend(records.into_iter().map(|(_, record)| output(record)));
         }
         let seen = self.seen();
@@ -121,6 +132,10 @@ impl Clients {
             seen.transactions
                 .check(&log, &BTreeMap::from([(0, position)])),
         ))
+    }
+
+    pub fn misreadings(&self) -> Vec<String> {
+        self.seen().misreadings.clone()
     }
 
     pub fn totals(&self) -> String {
@@ -156,7 +171,7 @@ impl Clients {
         for (index, writer) in (0..).zip(writers) {
             let from = offsets.get(&(ORDERS.into(), index)).copied();
             self.seen().group.fetched(index, asked_at, from);
-            let Ok(found) = session.fetch((ORDERS, index), from.unwrap_or(0)) else {
+            let Some(found) = self.fetch_orders(session, index, from.unwrap_or(0)) else {
                 continue;
             };
             for (offset, record) in found.records {
@@ -175,6 +190,21 @@ impl Clients {
         }
         *kept = Some(member);
         Ok(())
+    }
+
+    /// This topic has no markers, so its offsets have no gaps.
+    fn fetch_orders(&self, session: &mut Session, index: i32, from: i64) -> Option<Fetched> {
+        let found = session.fetch((ORDERS, index), from);
+        let is_wrong = match &found {
+            Ok(found) => !(found.records.iter().map(|it| it.0)).eq(from..found.next),
+            Err(Error::Refused(code)) => *code == ResponseError::OffsetOutOfRange.code(),
+            Err(_) => false,
+        };
+        if is_wrong {
+            let text = format!("a fetch of {ORDERS}-{index} from offset {from} missed records");
+            self.seen().misreadings.push(text);
+        }
+        found.ok()
     }
 
     fn commit(&self, member: &mut Group, partition: i32, offset: i64) -> Step {
@@ -244,6 +274,7 @@ impl Clients {
             let (found, mut seen) = (session.fetch((LEDGER, partition), *position)?, self.seen());
             (*position, seen.progress[2]) = (found.next, seen.progress[2] + found.records.len());
             (found.records.iter()).for_each(|(_, record)| seen.transactions.read(output(*record)));
+            seen.audited[partition as usize].extend(found.records);
         }
         Ok(())
     }

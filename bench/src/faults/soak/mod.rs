@@ -4,55 +4,24 @@
 //! and `flush.messages=1` promise to survive. The seed fixes the faults, and not their timing.
 
 mod clients;
-mod rot;
+mod fault;
+mod files;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use fastrand::Rng;
 use penstock_check::{GroupViolation, TransactionViolation};
-use rustix::process::Signal;
 
 use self::clients::{Clients, LEDGER, ORDERS};
+use self::fault::Fault;
 use super::harm::Harm;
-use super::proxy::Line;
 use super::rig::Rig;
 use super::writer::{Manner, Writer};
-use crate::error::{During, Error};
+use crate::error::Error;
 use crate::report::Folder;
-
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Kill,
-    KillAll,
-    Pause,
-    CutFromPeers,
-    CutFromClients,
-    Delay,
-    Wipe,
-    RollingRestart,
-    PowerCut,
-    PowerCutAll,
-    FullDisk,
-    FlippedBit,
-}
-
-const ANYWHERE: [Fault; 8] = {
-    use Fault::*;
-    [
-        Kill,
-        KillAll,
-        Pause,
-        CutFromPeers,
-        CutFromClients,
-        Delay,
-        Wipe,
-        RollingRestart,
-    ]
-};
-const ON_IMAGES: [Fault; 3] = [Fault::PowerCut, Fault::PowerCutAll, Fault::FullDisk];
 
 pub(super) fn run(
     rig: &mut Rig<'_>,
@@ -83,21 +52,26 @@ pub(super) fn run(
     if !matches!(outcome, Err(Error::Interrupted))
         && !outcome.as_ref().is_ok_and(|it| it.verify().is_ok())
     {
-        let folder = Folder::open(out)?;
-        let produced = Vec::from_iter(
-            writers
-                .iter()
-                .map(|it| format!("{:?}", it.ledger().history)),
-        );
-        folder.save(
-            "history.txt",
-            format!("{}\n{}\n", produced.join("\n"), clients.history()),
-        )?;
-        folder.save("steps.txt", rig.steps.join("\n") + "\n")?;
-        rig.keep_logs(out)?;
-        rig.tell(format!("the history and the logs are in {}", out.display()));
+        // A failure to keep them must not hide the failure that they are about.
+        rig.tell(match keep(rig, &writers, &clients, out) {
+            Ok(()) => format!("the history and the logs are in {}", out.display()),
+            Err(cause) => format!("the history and the logs are lost: {cause}"),
+        });
     }
     outcome.map_err(|error| rig.explain(error))
+}
+
+fn keep(rig: &Rig<'_>, writers: &[Writer], clients: &Clients, out: &Path) -> Result<(), Error> {
+    let folder = Folder::open(out)?;
+    let produced = writers
+        .iter()
+        .map(|it| format!("{:?}\n", it.ledger().history));
+    folder.save(
+        "history.txt",
+        String::from_iter(produced) + &clients.history() + "\n",
+    )?;
+    folder.save("steps.txt", rig.steps.join("\n") + "\n")?;
+    rig.keep_logs(out)
 }
 
 fn torment(
@@ -106,10 +80,7 @@ fn torment(
     duration: Duration,
     (writers, clients): (&[Writer], &Clients),
 ) -> Result<(), Error> {
-    let mut faults = ANYWHERE.to_vec();
-    faults.extend(ON_IMAGES.iter().filter(|_| rig.shape.has_images));
-    // Kafka doesn't look for damage, so it would never heal.
-    faults.extend((!rig.is_kafka()).then_some(Fault::FlippedBit));
+    let faults = Fault::possible(rig);
     let began = Instant::now();
     loop {
         rig.until_in_sync()?;
@@ -121,70 +92,8 @@ fn torment(
             return Ok(());
         }
         let (fault, id) = (faults[rng.usize(..faults.len())], rng.usize(1..=3));
-        inflict(rig, fault, id, &mut rng)?;
+        fault.inflict(rig, id, writers, &mut rng)?;
     }
-}
-
-fn inflict(rig: &mut Rig<'_>, fault: Fault, id: usize, rng: &mut Rng) -> Result<(), Error> {
-    // Either side of the time in which a node is fenced or dropped from the ISR.
-    let time = Duration::from_millis(rng.u64(..6000));
-    let is_everywhere = matches!(
-        fault,
-        Fault::KillAll | Fault::PowerCutAll | Fault::RollingRestart
-    );
-    let ids = if is_everywhere { rig.all() } else { vec![id] };
-    rig.tell(format!("{fault:?} of {ids:?} for {time:.1?}"));
-    match fault {
-        Fault::Kill | Fault::KillAll | Fault::Wipe | Fault::PowerCut | Fault::PowerCutAll => {
-            match fault {
-                Fault::PowerCut | Fault::PowerCutAll => rig.cut_power(&ids)?,
-                Fault::Wipe => rig.end(&ids, Signal::KILL).and_then(|()| rig.wipe(id))?,
-                _ => rig.end(&ids, Signal::KILL)?,
-            }
-            rig.pause(time)?;
-            rig.restart(&ids)?;
-        }
-        Fault::RollingRestart => {
-            for id in ids {
-                rig.end(&[id], Signal::TERM)?;
-                rig.pause(time / 3)?;
-                rig.restart(&[id])?;
-                rig.until_in_sync()?;
-            }
-        }
-        Fault::Pause => {
-            rig.signal(id, Signal::STOP);
-            let paused = rig.pause(time);
-            rig.signal(id, Signal::CONT);
-            paused?;
-        }
-        Fault::CutFromPeers | Fault::CutFromClients | Fault::Delay => {
-            match fault {
-                Fault::CutFromPeers => rig.node(id).peers.set(Line::Cut),
-                Fault::CutFromClients => rig.node(id).clients.set(Line::Cut),
-                _ => rig.node(id).peers.set(Line::Slow(time / 20)),
-            }
-            let paused = rig.pause(time);
-            rig.set_peers(Line::Open);
-            rig.set_clients(Line::Open);
-            paused?;
-        }
-        Fault::FlippedBit => rot::flip_and_heal(rig, id, rng.fork())?,
-        Fault::FullDisk => {
-            let filler = rig
-                .node(id)
-                .image
-                .as_ref()
-                .map(|image| image.fill())
-                .transpose()?;
-            rig.pause(time)?;
-            filler
-                .map(fs::remove_file)
-                .transpose()
-                .during("free a disk")?;
-        }
-    }
-    Ok(())
 }
 
 fn judge(rig: &mut Rig<'_>, writers: &[Writer], clients: &Clients) -> Result<Harm, Error> {
@@ -199,6 +108,13 @@ fn judge(rig: &mut Rig<'_>, writers: &[Writer], clients: &Clients) -> Result<Har
     harm.aborted_read = (of_transactions.iter())
         .filter(|it| matches!(it, TransactionViolation::Uncommitted(_)))
         .count();
+    for violation in &of_transactions {
+        use TransactionViolation::{Doubled, Lost, Partial};
+        harm.lost += usize::from(matches!(violation, Lost(_) | Partial(_)));
+        harm.duplicated += usize::from(matches!(violation, Doubled(_)));
+    }
+    harm.list(clients.misreadings());
+    harm.list(files::divergences(rig, [ORDERS, LEDGER])?);
     harm.list(of_groups);
     harm.list(of_transactions);
     rig.tell(clients.totals());
