@@ -27,7 +27,7 @@ lint     lintian
 compose  three nodes from the compose file's variables; needs ip, and root or user namespaces
 
 With no PART, all are checked. Builds are debug builds in $target.
---release      build as a user does
+--release      build as a user does, and for git from nothing
 --binary FILE  the program for all parts but path and git (default: the one that path installs)
 USAGE
     exit 2
@@ -101,8 +101,20 @@ serves_and_benchmarks() {
 
 # installed NAME SOURCE_OPTION...
 installed() {
-    (cd "$work" && cargo install --quiet --locked --root "$work/$1" --target-dir "$target" \
-        "${profile[@]}" "${@:2}")
+    local install=(env -C "$work" cargo install --quiet --locked --root "$work/$1" "${@:2}")
+    if $is_release; then
+        env -u CARGO_TARGET_DIR "${install[@]}"
+        return
+    fi
+    # Cargo moves the program out of the target folder, where other scripts look for it.
+    local built=$target/debug/penstock
+    [[ ! -e $built ]] || ln -f "$built" "$built.kept"
+    "${install[@]}" --debug --target-dir "$target"
+    [[ ! -e $built.kept ]] || mv "$built.kept" "$built"
+}
+
+need_path_install() {
+    [[ -x $work/path/bin/penstock ]] || installed path --path "$root/tools"
 }
 
 works_as_a_user() {
@@ -119,7 +131,7 @@ works_as_a_user() {
 need_binary() {
     [[ -n $binary ]] && return
     binary=$work/path/bin/penstock
-    [[ -x $binary ]] || installed path --path "$root/tools"
+    need_path_install
 }
 
 need_package() {
@@ -130,11 +142,11 @@ need_package() {
 }
 
 check_path() {
-    installed path --path "$root/tools"
+    need_path_install
     works_as_a_user path
 }
 
-# The same sources give the same URL and commit, which Cargo then needn't build again.
+# The same sources give the same URL and commit, so Cargo keeps only one checkout of them.
 check_git() {
     local repository=$target/packaging/penstock.git epoch='2000-01-01T00:00:00Z'
     rm -rf "$repository"
@@ -144,7 +156,12 @@ check_git() {
         git -C "$root" --git-dir "$repository" --work-tree "$root")
     "${git[@]}" add --all
     "${git[@]}" commit --quiet --no-gpg-sign --no-verify --message 'The sources'
+    # Cargo takes what is in the target folder for a build of its checkout, whatever that holds. So
+    # that must be up to date, and the checkout must have each file that it was built from.
+    $is_release || need_path_install
     installed git --git "file://$repository" penstock
+    $is_release || cut -d ' ' -f 2- "$target/debug/penstock.d" | xargs ls >/dev/null ||
+        fail "the repository lacks a source file"
     works_as_a_user git
 }
 
@@ -286,10 +303,10 @@ if [[ ${1:-} == --inside ]]; then
     exit
 fi
 
-profile=(--debug) binary='' parts=()
+is_release=false binary='' parts=()
 while (($# > 0)); do
     case $1 in
-    --release) profile=() ;;
+    --release) is_release=true ;;
     --binary) [[ -x ${2:-} ]] || usage && binary=$(realpath "$2") && shift ;;
     *) [[ " ${all_parts[*]} " == *" $1 "* ]] || usage && parts+=("$1") ;;
     esac
