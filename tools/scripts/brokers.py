@@ -1,7 +1,9 @@
 """Starts Penstock or Apache Kafka on 127.0.0.1 for the scripts that measure them side by side."""
 
 import argparse
+import errno
 import os
+import random
 import socket
 import struct
 import tempfile
@@ -18,9 +20,24 @@ class Failure(Exception):
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A port below the kernel's ephemeral range, so that no client takes it while a node is down.
+
+    It stays this process's own: the name of an abstract socket keeps other scripts from it.
+    """
+    while True:
+        port = random.SystemRandom().randrange(10000, 20000)
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0penstock-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            claim.close()
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            claim.detach()
+            return port
 
 
 def is_serving(port: int) -> bool:

@@ -308,6 +308,8 @@ members=()
 work=$(mktemp -d)
 trap clean_up EXIT
 start_broker
+# With KAFKA_QUICK, the first run of this tool takes longer and makes the later ones quicker.
+"$scripts/kafka.sh" tool org.apache.kafka.tools.TopicCommand --bootstrap-server "$address" --list
 check_kcat
 bounded "$python" "$scripts/python_client.py" "$address"
 check_java_tools

@@ -21,6 +21,7 @@ tool   runs one of Kafka's tools, such as org.apache.kafka.tools.ProducerPerform
 
 KAFKA_HEAP       the JVM's heap (serve: 1g; tool: 512m)
 KAFKA_LOG_LEVEL  what is logged to stderr (WARN)
+KAFKA_QUICK      if set, JVMs start sooner and never reach full speed: for checks, not for figures
 USAGE
     exit 2
 }
@@ -76,6 +77,7 @@ prepare_java() {
     fetch
     java=(java -cp "$cache/libs/*" "-Dlog4j2.configurationFile=$cache/log4j2.properties"
         -Djava.net.preferIPv4Stack=true -Djava.awt.headless=true)
+    [[ -z ${KAFKA_QUICK:-} ]] || java+=(-XX:TieredStopAtLevel=1 -Xlog:disable)
 }
 
 # Prints a port other than $1 that no socket uses, from below the kernel's ephemeral range.
@@ -146,7 +148,19 @@ serve() {
 tool() {
     (($# >= 1)) || usage
     prepare_java
-    exec "${java[@]}" "-Xmx${KAFKA_HEAP:-512m}" "$@"
+    java+=("-Xmx${KAFKA_HEAP:-512m}")
+    [[ -n ${KAFKA_QUICK:-} ]] || exec "${java[@]}" "$@"
+    # Loading classes is most of a tool's work, so the first kafka-topics saves them for all tools.
+    local archive=$cache/tools.jsa
+    java+=(-XX:+UseSerialGC)
+    if [[ -f $archive ]]; then
+        java+=("-XX:SharedArchiveFile=$archive")
+    elif [[ $1 == *.TopicCommand ]]; then
+        "${java[@]}" "-XX:ArchiveClassesAtExit=$archive.$$" "$@"
+        [[ ! -f $archive.$$ ]] || mv "$archive.$$" "$archive"
+        return
+    fi
+    exec "${java[@]}" "$@"
 }
 
 case ${1:-} in
