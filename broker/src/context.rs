@@ -1,5 +1,8 @@
 //! What a request can reach from the shard that it arrived on.
 
+mod usage;
+mod watermarks;
+
 use std::cell::{Cell, RefCell};
 use std::fmt::Arguments;
 use std::ops::Range;
@@ -15,6 +18,8 @@ use penstock_engine::format::Scratch;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
+pub(crate) use self::usage::{Kind, Tally, Usage};
+use self::watermarks::Inquiries;
 use crate::auth::{Meters, Security};
 use crate::bell::Bell;
 use crate::config::Config;
@@ -31,7 +36,7 @@ use crate::view::View;
 /// Clients can cause log lines, so a shard writes at most this many of them a second.
 const COMPLAINTS_PER_SECOND: u32 = 200;
 
-const STUCK_AFTER_SECONDS: u64 = 5;
+pub(crate) const STUCK_AFTER_SECONDS: u64 = 5;
 
 /// What the shards of a node share. Producing and fetching change only the meters of quotas.
 pub(crate) struct Node {
@@ -105,15 +110,22 @@ impl Node {
     /// A broker that has a stuck shard, or can't get its metadata to one, stops its heartbeats, so
     /// that others take its partitions over.
     pub fn is_healthy(&self) -> bool {
-        let now = self.started.elapsed().as_secs();
-        let is_recent =
-            |moment: &AtomicU64| now.saturating_sub(moment.load(Relaxed)) <= STUCK_AFTER_SECONDS;
         !self.is_stopping.load(Relaxed)
-            && self
-                .pulses
-                .iter()
-                .chain([&self.publishing_since])
-                .all(is_recent)
+            && !self.is_publisher_stuck()
+            && !(0..self.pulses.len()).any(|shard| self.is_stuck(ShardId(shard)))
+    }
+
+    pub fn is_stuck(&self, shard: ShardId) -> bool {
+        self.is_long_ago(&self.pulses[shard.0])
+    }
+
+    pub fn is_publisher_stuck(&self) -> bool {
+        self.is_long_ago(&self.publishing_since)
+    }
+
+    fn is_long_ago(&self, moment: &AtomicU64) -> bool {
+        let now = self.started.elapsed().as_secs();
+        now.saturating_sub(moment.load(Relaxed)) > STUCK_AFTER_SECONDS
     }
 }
 
@@ -155,6 +167,8 @@ pub(crate) struct Context {
     pub connections: RefCell<slab::Slab<Rc<Connection>>>,
     pub waits: RefCell<FxHashMap<WaitId, Rc<Bell>>>,
     pub producer_ids: RefCell<Range<i64>>,
+    pub usage: Usage,
+    inquiries: Inquiries,
     view: RefCell<LocalView>,
     /// The version of the newest image that every shard has.
     settled: Cell<u64>,
@@ -182,6 +196,8 @@ impl Context {
         });
         Context {
             budget: Rc::new(Budget::new(share)),
+            usage: Usage::new(node.config.metrics_listener.is_some()),
+            inquiries: Inquiries::default(),
             aside: Aside::default(),
             scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
             coordinators: Coordinators::new(
@@ -266,6 +282,8 @@ impl Context {
     /// Takes a note that has reached this node to the shard that it is for.
     pub fn route(&self, note: Note) {
         let shard = match &note {
+            Note::Inquiry(from, partitions) => return self.answer_inquiry(*from, partitions),
+            Note::Watermarks(to, found) => return self.take_watermarks(*to, found.clone()),
             Note::Answer(to, _) => self.post.mailboxes.shards().nth(to.shard),
             Note::Call(call) => {
                 let (id, view) = (call.partition, self.view());

@@ -9,6 +9,7 @@ mod simulation;
 
 mod server;
 
+mod metrics;
 mod shard;
 
 mod api;

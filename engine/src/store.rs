@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join;
 use uuid::Uuid;
@@ -16,7 +17,7 @@ use crate::producers::Producers;
 use crate::recovery::Recovery;
 use crate::side_file::SideFile;
 use crate::volume::Volume;
-use crate::{LeaderEpoch, LogConfig, Offset, StoreConfig, checkpoint};
+use crate::{Histogram, LeaderEpoch, LogConfig, Offset, StoreConfig, checkpoint};
 
 /// Opens logs in the subfolders of one data folder.
 ///
@@ -43,6 +44,23 @@ pub struct Counters {
     pub syncs: u64,
     /// Durable writes to the journal.
     pub journal_writes: u64,
+}
+
+/// The syncs of one kind that have succeeded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Syncs {
+    /// How long each took.
+    pub micros: Histogram,
+    /// How much each wrote out.
+    pub bytes: Histogram,
+}
+
+impl Syncs {
+    pub(crate) fn record(&mut self, took: Duration, bytes: u64) {
+        self.micros.record(took.as_micros() as u64);
+        self.bytes.record(bytes);
+    }
 }
 
 impl<D: Disk + Clock> Store<D> {
@@ -110,6 +128,16 @@ impl<D: Disk + Clock> Store<D> {
             syncs: self.volume.syncs.get(),
             journal_writes: self.volume.journal.writes.get(),
         }
+    }
+
+    /// The writes to the journal since the store was made.
+    pub fn journal_syncs(&self) -> Syncs {
+        self.volume.journal_syncs.borrow().clone()
+    }
+
+    /// The times that a log has synced its own segments since the store was made.
+    pub fn segment_syncs(&self) -> Syncs {
+        self.volume.segment_syncs.borrow().clone()
     }
 
     /// The disk under the store.

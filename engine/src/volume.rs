@@ -7,7 +7,6 @@ use std::sync::Arc;
 use async_lock::Semaphore;
 use uuid::Uuid;
 
-use crate::StoreConfig;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
@@ -16,6 +15,7 @@ use crate::segment::{self, Caches, Index, IndexFile, Scan, Segment};
 use crate::side_file::SideFile;
 use crate::space::Space;
 use crate::transactions::Transactions;
+use crate::{StoreConfig, Syncs};
 
 /// How many logs may recover, and how many may write a checkpoint, at once. This keeps both from
 /// crowding out live traffic.
@@ -33,6 +33,8 @@ pub(crate) struct Volume<D: Disk> {
     pub stranded: RefCell<Vec<Uuid>>,
     /// How many times a segment has been synced.
     pub syncs: Cell<u64>,
+    pub journal_syncs: RefCell<Syncs>,
+    pub segment_syncs: RefCell<Syncs>,
     pub recoveries: Semaphore,
     pub checkpoints: Semaphore,
     /// One log is compacted at a time, which bounds the memory and the disk that it takes.
@@ -57,6 +59,8 @@ impl<D: Disk> Volume<D> {
             leftovers,
             stranded: RefCell::default(),
             syncs: Cell::default(),
+            journal_syncs: RefCell::default(),
+            segment_syncs: RefCell::default(),
             config,
             space: Space::default(),
             recoveries: Semaphore::new(BACKGROUND_JOBS),

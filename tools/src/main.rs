@@ -20,6 +20,7 @@ mod topic;
 mod user;
 
 mod error;
+mod logging;
 mod position;
 mod record;
 mod remote;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use penstock_broker::{Config, Server};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+
+use crate::logging::{self, Format};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -28,16 +28,25 @@ pub struct Options {
     /// A setting that takes precedence over the file and the environment
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
+    /// How the log on standard error is written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
 }
 
 pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
-    // A closed standard error is no reason to stop serving.
-    let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false);
-    log.with_target(false).finish().with(only_ours()).init();
-    abort_on_panic();
+    logging::start(options.log_format);
+    abort_on_panic(options.log_format);
+    match serve(options) {
+        // Whoever reads JSON can't take a last line of plain text.
+        Err(error) if options.log_format == Format::Json => {
+            tracing::error!("{error}");
+            std::process::exit(1)
+        }
+        outcome => outcome,
+    }
+}
 
+fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
     let config = Config::load(options.config.as_deref(), environment, &options.overrides)?;
@@ -82,16 +91,14 @@ fn relay(mut signals: Signals, is_serving: &AtomicBool, relayed: &mpsc::Sender<i
     std::process::exit(1);
 }
 
-/// Libraries log their inner workings, which would bury what an operator needs.
-fn only_ours() -> Targets {
-    Targets::new().with_target("penstock", LevelFilter::INFO)
-}
-
 /// A panic is a broken invariant, and must not leave a dead shard behind a live port.
-fn abort_on_panic() {
+fn abort_on_panic(format: Format) {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
+        match format {
+            Format::Text => report(panic),
+            Format::Json => tracing::error!("{panic}"),
+        }
         std::process::abort();
     }));
 }

@@ -41,7 +41,7 @@ use self::login::Login;
 use self::throttle::{Throttle, Toll};
 use crate::auth::{Gate, Principal};
 use crate::connection::{Charge, Closing, Connection, Reply};
-use crate::context::Context;
+use crate::context::{Context, Kind};
 use crate::group::Client;
 use crate::metadata::{MAX_NAME_LENGTH, Traffic};
 
@@ -81,6 +81,7 @@ impl Requests {
     /// Handles one frame as far as it must be before the next is read.
     pub async fn handle(&mut self, frame: Bytes, charge: Charge) -> Result<(), Closing> {
         let at = (&*self.context, &self.connection);
+        let started = self.context.usage.start();
         if self.login.expects_bare_token() {
             return Box::pin(self.login.handle_bare(at, frame)).await;
         }
@@ -106,13 +107,16 @@ impl Requests {
         let body = || frame.slice(head.body_start..);
         let principal = match (head.api, self.login.principal()) {
             (ApiKey::SaslHandshake | ApiKey::SaslAuthenticate, _) => {
-                return Box::pin(self.login.handle(at, &head, body())).await;
+                let outcome = Box::pin(self.login.handle(at, &head, body())).await;
+                self.context.usage.finish(Kind::of(head.api), started);
+                return outcome;
             }
             (ApiKey::ApiVersions, known) if known.is_some() || self.login.is_new() => {
                 let response = api_versions::handle(head.version, &decode(&head, body())?);
                 self.connection
                     .reserve_reply()
                     .fill(encode(&head, &response));
+                self.context.usage.finish(Kind::of(head.api), started);
                 self.connection.replies_sent().await;
                 return Ok(());
             }
@@ -137,14 +141,20 @@ impl Requests {
 
         if head.api == ApiKey::Produce {
             let (request, throttle_ms) = (decode(&head, body())?, toll.charge(at.0, frame.len()));
+            self.context.usage.produced(frame.len());
             drop(frame);
             let at = (&self.context, &self.connection, &*principal);
-            produce::handle(at, (head, throttle_ms), request, charge).await;
+            produce::handle(at, (head, throttle_ms, started), request, charge).await;
         } else {
             self.connection.replies_ready().await;
             let slot = self.connection.reserve_reply();
             let answer = self.answer((&principal, &mut toll), &head, frame, charge);
-            slot.fill(Box::pin(answer).await.unwrap_or_else(Reply::Close));
+            let reply = Box::pin(answer).await.unwrap_or_else(Reply::Close);
+            if head.api == ApiKey::Fetch {
+                self.context.usage.fetched(&reply);
+            }
+            slot.fill(reply);
+            self.context.usage.finish(Kind::of(head.api), started);
             // Such a reply can be large, so a connection has one at a time.
             self.connection.replies_sent().await;
         }

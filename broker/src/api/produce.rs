@@ -18,7 +18,7 @@ use super::transactions::refusal_code;
 use crate::auth::Resource;
 use crate::config::TopicConfig;
 use crate::connection::{Charge, Closing, Connection, Reply, Slot};
-use crate::context::Context;
+use crate::context::{Context, Kind};
 use crate::coordinator::Claim;
 use crate::failure::Failure;
 use crate::machine::Producer;
@@ -36,7 +36,7 @@ const FIRST_ADDING_VERSION: i16 = 12;
 /// Starts the appends. The reply follows when the last of them is held.
 pub(super) async fn handle(
     (context, connection, principal): (&Rc<Context>, &Rc<Connection>, &str),
-    (head, throttle_ms): (Head, i32),
+    (head, throttle_ms, started): (Head, i32, Option<Instant>),
     request: ProduceRequest,
     charge: Charge,
 ) {
@@ -51,6 +51,7 @@ pub(super) async fn handle(
         connection: connection.clone(),
         slot: Some(connection.reserve_reply()),
         head,
+        started,
         acks: request.acks,
         transactional_id: (request.transactional_id)
             .filter(|id| id.len() <= MAX_ID_BYTES && may_claim(id))
@@ -194,6 +195,7 @@ struct Pending {
     connection: Rc<Connection>,
     slot: Option<Slot>,
     head: Head,
+    started: Option<Instant>,
     acks: i16,
     transactional_id: Option<Arc<str>>,
     timeout: Duration,
@@ -247,6 +249,7 @@ impl Pending {
         entry.error_code =
             refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
         entry.error_message = failure.message();
+        self.context.usage.refused(entry.error_code);
         if let Failure::Batch(BatchError::Timestamp { index, .. } | BatchError::NullKey { index }) =
             failure
         {
@@ -288,6 +291,7 @@ impl Drop for Pending {
     fn drop(&mut self) {
         if let Some(slot) = self.slot.take() {
             slot.fill(self.reply());
+            (self.context.usage).finish(Kind::produce(self.acks), self.started);
         }
     }
 }

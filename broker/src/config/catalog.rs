@@ -100,6 +100,9 @@ settings! {
     CONTROLLER_NAMES("controller.listener.names", List):
         "The listeners that belong to the quorum. A voter binds the first. Unset, it is the one \
          named `CONTROLLER`.";
+    METRICS_LISTENER("metrics.listener", Text):
+        "Where to serve `/metrics`, `/healthz` and `/readyz` over HTTP, as `host:port`. Unset, \
+         they aren't served.";
 
     NUM_SHARDS("num.shards", Int(1, 1024)):
         "Shard threads. Unset, there is one per allowed core. They are pinned only when they \

@@ -8,12 +8,12 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::{
     catalog::{
-        ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, INTER_BROKER_PROTOCOL, LISTENERS, PROTOCOL_MAP,
-        PROTOCOLS,
+        ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, INTER_BROKER_PROTOCOL, LISTENERS,
+        METRICS_LISTENER, PROTOCOL_MAP, PROTOCOLS,
     },
     error::{ConfigError, quote},
-    quorum::has_role,
-    setting::Setting,
+    quorum::{Address, has_role},
+    setting::{Kind, Setting},
     values::Values,
 };
 
@@ -161,6 +161,23 @@ fn endpoints(values: &Values, setting: &Setting) -> Result<Vec<Endpoint>, Config
         endpoints.push(endpoint);
     }
     Ok(endpoints)
+}
+
+/// The address of the metrics listener, if there is to be one.
+pub(super) fn metrics(values: &Values) -> Result<Option<Address>, ConfigError> {
+    let given = values.given(METRICS_LISTENER).unwrap_or_default();
+    let text = Kind::List.uncomment(&given);
+    match address(text) {
+        Some((host, port)) => Ok(Some(Address { host, port })),
+        None if text.is_empty() => Ok(None),
+        None => Err(values.refuse(
+            METRICS_LISTENER,
+            format!(
+                "must be host:port, such as 127.0.0.1:9404, not {}",
+                quote(text)
+            ),
+        )),
+    }
 }
 
 /// Splits `host:port` or `[v6]:port`. The host may be empty.

@@ -84,6 +84,7 @@ pub struct Config {
     pub(crate) listeners: Vec<Listener>,
     /// The name of one of `listeners`, if there are any.
     pub(crate) inter_broker_listener: String,
+    pub(crate) metrics_listener: Option<Address>,
     /// Only if it was given.
     pub(crate) min_insync_replicas: Option<i32>,
     pub(crate) replica_lag_time_max: Duration,
@@ -174,9 +175,10 @@ impl Config {
         warnings.extend(cluster_surprises(&values, &quorum));
         let groups = group::resolve(&values)?;
         let security = security::resolve((&values, &scopes), &listeners, &quorum, &mut warnings)?;
-        Ok(Config::new(
-            values, listeners, quorum, groups, security, warnings,
-        ))
+        Ok(Config {
+            metrics_listener: listeners::metrics(&values)?,
+            ..Config::new(values, listeners, quorum, groups, security, warnings)
+        })
     }
 
     /// What the operator should know about these settings, a line each.
@@ -203,6 +205,7 @@ impl Config {
             quorum,
             listeners: listeners.clients,
             inter_broker_listener: listeners.inter_broker,
+            metrics_listener: None,
             min_insync_replicas: values.given_number(MIN_INSYNC).map(|min| min as i32),
             replica_lag_time_max: values.duration(REPLICA_LAG),
             auto_leader_rebalance: (values.text(AUTO_REBALANCE) == "true").then(|| {

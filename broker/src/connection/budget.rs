@@ -35,6 +35,10 @@ impl Budget {
         }
     }
 
+    pub fn used_bytes(&self) -> usize {
+        self.used.get()
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.used.get() < self.limit
     }

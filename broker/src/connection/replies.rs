@@ -15,6 +15,18 @@ use crate::bell::Bell;
 const MAX_OUTSTANDING: usize = 256;
 
 impl Reply {
+    /// Its size on the wire.
+    pub fn size(&self) -> usize {
+        let stored = |part: &Part| match part {
+            Part::Stored(slice) => slice.length as usize,
+            Part::Bytes(_) => 0,
+        };
+        match self {
+            Reply::Parts(parts) => self.memory_bytes() + parts.iter().map(stored).sum::<usize>(),
+            _ => self.memory_bytes(),
+        }
+    }
+
     pub(super) fn memory_bytes(&self) -> usize {
         let part = |part: &Part| {
             if let Part::Bytes(bytes) = part {

@@ -9,6 +9,7 @@
 
 // What the thread does.
 mod admin;
+mod glance;
 mod heartbeat;
 mod join;
 mod leader;
@@ -49,6 +50,7 @@ use std::{
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub(crate) use self::admin::{Member, QuorumState};
+pub(crate) use self::glance::Glance;
 pub use self::recover::{Recovery, RecoveryError};
 use self::{
     admin::Errand,

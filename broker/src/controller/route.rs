@@ -41,7 +41,7 @@ impl PartialEq for Leader {
 pub(super) struct Route {
     /// The last leader known. Heartbeats go to it even while it is in doubt.
     pub leader: Option<Leader>,
-    is_current: bool,
+    pub is_current: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

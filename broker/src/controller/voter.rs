@@ -32,7 +32,7 @@ const HEARTBEAT_MS: u64 = 250;
 const ELECTION_MIN_MS: u64 = 600;
 /// Also the length of the leader's lease.
 const ELECTION_MAX_MS: u64 = 1200;
-const LEASE: Duration = Duration::from_millis(ELECTION_MAX_MS);
+pub(super) const LEASE: Duration = Duration::from_millis(ELECTION_MAX_MS);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Voter {

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
-use penstock_engine::LeaderEpoch;
 use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
@@ -33,6 +33,10 @@ pub(crate) enum Note {
     Call(Call),
     /// For the caller's shard.
     Answer(Caller, Answer),
+    /// For the broker that leads these partitions, which is asked for their high watermarks.
+    Inquiry(Caller, Vec<PartitionId>),
+    /// For the inquirer's shard. It leaves out the partitions that the broker doesn't serve.
+    Watermarks(Caller, Vec<(PartitionId, Offset)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

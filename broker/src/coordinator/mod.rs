@@ -23,7 +23,7 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, Marker};
 
 use self::calls::{Answer, Calls, Question};
-pub(crate) use self::calls::{Courier, Note};
+pub(crate) use self::calls::{Caller, Courier, Note};
 pub(crate) use self::gates::Claim;
 use self::gates::{Gates, Passage};
 use self::seats::Seats;
@@ -158,6 +158,7 @@ impl<D: Disk + Clock> Coordinators<D> {
         let call = match note {
             Note::Call(call) => call,
             Note::Answer(to, answer) => return self.calls.answered(to, answer),
+            Note::Inquiry(..) | Note::Watermarks(..) => unreachable!("it is for no coordinator"),
         };
         let (calls, id, from) = (self.calls.clone(), call.partition, call.from);
         let answer = move |answer: Answer| calls.answer(from, answer);

@@ -141,6 +141,10 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
         self.unload();
     }
 
+    pub fn inspect<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
+        Some(look(&self.loaded.borrow().as_ref()?.coordinator))
+    }
+
     pub fn image_changed(self: &Rc<Self>) {
         if let Some(loaded) = &mut *self.loaded.borrow_mut() {
             self.turn(loaded, M::topics_changed);

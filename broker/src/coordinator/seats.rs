@@ -68,6 +68,11 @@ impl<M: Machine, D: Disk + Clock> Seats<M, D> {
         self.seats.borrow().keys().copied().collect()
     }
 
+    /// Looks at the machine of the partition `id`, if it is loaded. Its state may be uncommitted.
+    pub fn inspect<T>(&self, id: PartitionId, look: impl FnOnce(&M) -> T) -> Option<T> {
+        self.seats.borrow().get(&id)?.inspect(look)
+    }
+
     /// Handles a request for the coordinator of the partition `id`.
     pub fn submit(&self, id: PartitionId, request: M::Request, respond: Respond<M::Response>) {
         match self.seats.borrow().get(&id) {

@@ -34,6 +34,7 @@ use std::{convert::Infallible, sync::Arc};
 pub(crate) use self::{
     coordinator::Coordinator,
     message::{Request, Response, failed_topics},
+    offsets::Positions,
 };
 pub(crate) use crate::config::GroupSettings;
 use crate::machine::{self, Record, RecordError, Timers, Token};

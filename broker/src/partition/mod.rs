@@ -14,6 +14,7 @@ mod life;
 mod scrub;
 mod site;
 mod state;
+mod survey;
 mod table;
 mod throttle;
 mod waiting;
@@ -33,6 +34,7 @@ pub(crate) use self::cleanup::Deletion;
 pub(crate) use self::homes::Homes;
 pub(crate) use self::site::{Outside, Site};
 use self::state::{Backlog, Fate, MAX_BACKLOG_BYTES, State, Status};
+pub(crate) use self::survey::{Behind, Survey};
 pub(crate) use self::table::Partitions;
 pub(crate) use self::waiting::{Acknowledge, Stored};
 use crate::bell::Bell;
@@ -323,6 +325,7 @@ impl<D: Disk + Clock> Partition<D> {
         if new.leader != Some(self.site.node) {
             return;
         }
+        self.site.changes.borrow_mut().count(old, new);
         let (name, epoch) = (&self.name, new.leader_epoch);
         let isr = || new.isr.iter().map(|node| node.0).collect::<Vec<_>>();
         if epoch != old.leader_epoch && new.may_have_lost {

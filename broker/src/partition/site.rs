@@ -9,6 +9,7 @@ use penstock_engine::Store;
 use penstock_engine::disk::{Clock, Disk};
 
 use super::Homes;
+use super::survey::Changes;
 use super::throttle::Throttles;
 use crate::config::Config;
 use crate::metadata::{Image, NodeId, PartitionChange};
@@ -43,6 +44,7 @@ pub(crate) struct Site<D: Disk> {
     /// Whether the broker is about to give up its leaderships.
     pub(super) is_leaving: Cell<bool>,
     pub(super) renamings: Cell<u64>,
+    pub(super) changes: RefCell<Changes>,
 }
 
 impl<D: Disk + Clock> Site<D> {
@@ -76,6 +78,7 @@ impl<D: Disk + Clock> Site<D> {
             has_failed: Cell::default(),
             is_leaving: Cell::default(),
             renamings: Cell::default(),
+            changes: RefCell::default(),
         }
     }
 

@@ -132,6 +132,10 @@ impl<D: Disk + Clock> Partitions<D> {
         self.owned.borrow().keys().copied().collect()
     }
 
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<D>)) {
+        (self.owned.borrow().values()).for_each(|owned| visit(&owned.partition));
+    }
+
     pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
         for Owned { partition, .. } in self.owned.borrow().values() {
             if let Some(log) = partition.open_log() {

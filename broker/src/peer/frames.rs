@@ -9,7 +9,7 @@
 //! | … | [`Hello`], in postcard's encoding |
 //!
 //! Every other is an [`Envelope`] in postcard's encoding, and then any record batches verbatim; or
-//! for transactions, a [`Note`].
+//! for transactions and consumer lag, a [`Note`].
 
 use bytes::{BufMut, Bytes, BytesMut};
 use penstock_engine::disk::CompioFile;

@@ -21,6 +21,11 @@ impl Lag {
         self.0.map(|(_, since)| since.saturating_add(limit))
     }
 
+    /// For how long the replica has been short of its target.
+    pub fn age(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.0.map_or(now, |(_, since)| since))
+    }
+
     pub fn forgive(&mut self) {
         self.0 = None;
     }

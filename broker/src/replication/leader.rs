@@ -118,6 +118,22 @@ impl Leader {
         self.partition.isr.len() >= self.partition.min_isr
     }
 
+    /// Each follower, with the records that it isn't known to hold and how long it has been behind.
+    pub fn lags(
+        &self,
+        log: &impl Shape,
+        now: Duration,
+    ) -> impl Iterator<Item = (NodeId, u64, Duration)> {
+        let ends = log.ends();
+        self.streams.iter().map(move |stream| {
+            let node = stream.peer.node;
+            let implied = (self.partition.isr.contains(&node)).then_some(self.high_watermark);
+            let reached = stream.last_acked.max(implied).unwrap_or(ends.start);
+            let records = (ends.assigned - reached.max(ends.start)).max(0);
+            (node, records as u64, stream.lag.age(now))
+        })
+    }
+
     /// How far every replica has compacted, in sync or not.
     pub fn compacted_everywhere(&self, own: &Cleanup) -> Offset {
         let others = self.streams.iter().map(|stream| stream.cleanup.compacted);

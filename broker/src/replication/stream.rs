@@ -66,6 +66,8 @@ pub(super) struct Stream {
     pub peer: Peer,
     /// What the follower has acknowledged on this stream.
     pub acked: Option<Offset>,
+    /// The same on any stream of this leader. It proves nothing, and is only shown.
+    pub last_acked: Option<Offset>,
     /// What it has told of its cleaning on this stream. It may have lost a disk since the last.
     pub cleanup: Cleanup,
     pub lag: Lag,
@@ -81,6 +83,7 @@ impl Stream {
         Stream {
             peer,
             acked: None,
+            last_acked: None,
             cleanup: Cleanup::default(),
             lag: Lag::default(),
             number: 1,
@@ -130,6 +133,7 @@ impl Stream {
                 if held <= flow.next && Some(held) > self.acked =>
             {
                 (self.acked, flow.stalls_at) = (Some(held), None);
+                self.last_acked = self.acked;
                 while self
                     .in_flight
                     .pop_front_if(|(end, _)| *end <= held)

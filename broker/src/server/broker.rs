@@ -20,6 +20,7 @@ use crate::controller::ControllerHandle;
 use crate::data_dir::{DataDir, Folders};
 use crate::mailbox::{Mailboxes, ShardId};
 use crate::metadata::Command;
+use crate::metrics::Shards;
 use crate::partition::Homes;
 use crate::peer::Sent;
 use crate::shard::{self, Backend, Cores, Shard};
@@ -161,6 +162,13 @@ impl Broker {
             );
         }
         Ok(())
+    }
+
+    pub fn shards(&self) -> Shards {
+        Shards {
+            node: self.node.clone(),
+            mailboxes: self.mailboxes.clone(),
+        }
     }
 
     pub fn log_counters(&self) {

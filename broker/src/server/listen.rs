@@ -7,7 +7,7 @@ use std::{fmt, io, thread};
 use socket2::{Domain, Socket, Type};
 
 use super::Cause;
-use crate::config::{Config, Listener};
+use crate::config::{Address, Config, Listener};
 use crate::metadata::Endpoint;
 
 const BIND_ATTEMPTS: usize = 100;
@@ -83,6 +83,10 @@ impl fmt::Display for Bound {
             write!(f, " and advertising {host}:{port}")
         }
     }
+}
+
+pub(super) fn for_metrics(address: &Address, config: &Config) -> io::Result<TcpListener> {
+    once_free(|| bind(&address.host, address.port, config)).map(Socket::into)
 }
 
 /// The kernel takes a killed broker's ring down in the background, and until then the ring keeps the

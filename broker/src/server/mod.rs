@@ -20,6 +20,7 @@ use crate::config::{Config, ConfigError};
 use crate::controller::{Controller, ControllerError};
 use crate::data_dir::{DataDirError, Folders};
 use crate::metadata::NodeId;
+use crate::metrics::{Monitor, Subject};
 use crate::shard::Backend;
 
 /// Why a broker didn't start, or didn't stop cleanly.
@@ -51,6 +52,7 @@ pub struct Server {
     broker: Option<Broker>,
     controller: Controller,
     folders: Folders,
+    monitor: Option<Monitor>,
 }
 
 impl Server {
@@ -77,6 +79,7 @@ impl Server {
     /// Hands leadership over, answers the requests that have arrived, then syncs and closes every
     /// log.
     pub fn stop(self) -> Result<(), ServerError> {
+        self.monitor.iter().for_each(Monitor::note_stopping);
         let stopped = self
             .broker
             .map_or(Ok(()), |broker| broker.stop(&self.folders.first));
@@ -95,6 +98,8 @@ impl Server {
             .iter()
             .map(|listener| Bound::new(listener, &config));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let monitor = start_monitor(&config)?;
+        let reserved_bytes = config.disk_reserved_bytes;
         let folders = Folders::open(&config.log_dirs, NodeId(config.node_id))?;
 
         let (images, inbox) = mpsc::channel();
@@ -122,12 +127,39 @@ impl Server {
         if broker.is_none() {
             tracing::info!("serving as a controller only");
         }
+        if let Some(monitor) = &monitor {
+            monitor.watch(Subject {
+                controller: controller.handle(),
+                shards: broker.as_ref().map(Broker::shards),
+                folders: folders.present.clone(),
+                missing_folders: folders.missing.clone(),
+                reserved_bytes,
+            });
+        }
         Ok(Server {
             broker,
             controller,
             folders,
+            monitor,
         })
     }
+}
+
+/// It comes before all that can take long, so that a node can say that it is starting.
+fn start_monitor(config: &Config) -> Result<Option<Monitor>, Cause> {
+    let Some(wanted) = &config.metrics_listener else {
+        return Ok(None);
+    };
+    let failed = |source| Cause::Listen {
+        listener: format!("{wanted} (metrics.listener)"),
+        source,
+    };
+    let socket = listen::for_metrics(wanted, config).map_err(failed)?;
+    let address = socket.local_addr().map_err(failed)?;
+    let monitor = Monitor::start(socket, NodeId(config.node_id));
+    let monitor = monitor.map_err(|error| Cause::System("start the metrics listener", error))?;
+    tracing::info!("serving metrics at http://{address}/metrics");
+    Ok(Some(monitor))
 }
 
 fn warn_of_open_listeners(config: &Config, security: &Security) {

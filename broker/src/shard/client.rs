@@ -54,8 +54,7 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
     let context = context.clone();
     let serve = async move {
         match serve(&context, (&connection, &place), moved).await {
-            Closing::Gone | Closing::Moved => {}
-            idle @ Closing::Idle => tracing::info!("closing connection from {peer}: {idle}"),
+            Closing::Gone | Closing::Moved | Closing::Idle => {}
             cause => context.complain(format_args!("closing connection from {peer}: {cause}")),
         }
         context.connections.borrow_mut().remove(key);

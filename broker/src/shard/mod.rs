@@ -159,7 +159,8 @@ fn set_up(
             context.partitions.scrub(scrubber, shards).await
         }));
     }
-    if !config.is_lone {
+    if !config.is_lone || config.metrics_listener.is_some() {
+        node.pulse(here);
         tasks.push(repeat(Duration::from_secs(1), |context| {
             context.node.pulse(context.post.here)
         }));

@@ -92,12 +92,15 @@ impl<D: Disk + Clock> Running<'_, D> {
                 self.set_aside(file);
                 continue;
             };
+            let started = self.volume.disk.now();
             if let Err(error) = file.append(self.volume, round, growth).await {
                 tracing::warn!("syncing segments in place of the journal: {error}");
                 self.set_aside(file);
                 return false;
             }
             self.journal.writes.update(|writes| writes + 1);
+            let took = self.volume.disk.now() - started;
+            (self.volume.journal_syncs.borrow_mut()).record(took, round.bytes as u64);
             *filling = Some(file);
             return true;
         }

@@ -189,6 +189,15 @@ impl<F> State<F> {
         }
     }
 
+    /// The size of the batches between two points near the end.
+    pub fn bytes_between(&self, from: Point, to: Point) -> u64 {
+        let earlier = (self.summary.segments.iter().rev())
+            .skip_while(|segment| segment.base >= to.segment)
+            .take_while(|segment| segment.base >= from.segment);
+        let whole: u64 = earlier.map(|segment| u64::from(segment.size)).sum();
+        (whole + u64::from(to.position)).saturating_sub(from.position.into())
+    }
+
     /// Whether more is unsynced than may be held.
     pub fn is_over_slack(&self) -> bool {
         self.written.offset > self.holdable()

@@ -18,6 +18,12 @@ use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 
 impl<D: Disk + Clock> Log<D> {
+    /// The size of the batches that are written and not yet durable.
+    pub fn unsynced_bytes(&self) -> u64 {
+        let state = self.state.borrow();
+        state.bytes_between(state.synced, state.written)
+    }
+
     pub(super) async fn commit_loop(&self, on_held: &impl Fn()) {
         while self.commit_may_be_due().await {
             self.advance_held(on_held);
@@ -69,10 +75,16 @@ impl<D: Disk + Clock> Log<D> {
                 state.dirty_since = None;
                 (state.written, take(&mut state.dirty_folder))
             });
+            let (from, started) = (self.account.flushed.get(), self.volume.disk.now());
+            let bytes = self.state.borrow().bytes_between(from, covered);
             self.sync_dirty_files().await?;
             if has_new_names {
                 let synced = self.volume.disk.sync_folder(&self.folder).await;
                 synced.synced(&self.folder)?;
+            }
+            if bytes > 0 {
+                let took = self.volume.disk.now() - started;
+                self.volume.segment_syncs.borrow_mut().record(took, bytes);
             }
             self.volume.journal.note_flushed(&self.account, covered);
             self.update(|state| state.note_synced(covered));

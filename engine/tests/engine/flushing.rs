@@ -102,3 +102,22 @@ fn the_mark_catches_up_however_often_retention_runs_and_then_the_log_is_quiet() 
         assert!(!rig.executor.step(), "an idle store keeps a timer");
     });
 }
+
+#[test]
+fn every_written_byte_is_either_unsynced_or_in_a_measured_sync() {
+    each_rig(3, |rig| {
+        let log = rig.open(&config(FlushPolicy::NEVER, 1000));
+        rig.drive
+            .configure(|disk| disk.sync_delay = ms(50)..=ms(50));
+        for batches in 1..=23 {
+            rig.fill(&log, 1, 200);
+            let synced = rig.store.segment_syncs().bytes.sum();
+            assert_eq!(synced, 200 * log.ends().synced.0 as u64);
+            assert_eq!(synced + log.unsynced_bytes(), 200 * batches);
+        }
+        rig.close(log);
+        let syncs = rig.store.segment_syncs();
+        assert_eq!(syncs.bytes.sum(), 200 * 23);
+        assert!(syncs.micros.sum() >= 50_000 * syncs.micros.count());
+    });
+}

@@ -49,6 +49,9 @@ fn many_logs_share_a_write_and_survive_a_power_cut() {
         let after = rig.store.counters();
         assert_eq!(after.syncs, before.syncs);
         assert!((5..=25).contains(&after.journal_writes), "{after:?}");
+        let measured = rig.store.journal_syncs();
+        assert_eq!(measured.micros.count(), after.journal_writes);
+        assert!(measured.bytes.sum() >= 5 * 64 * 300);
 
         let contents: Vec<_> = logs.iter().map(|log| rig.read_log(log)).collect();
         let rig = rig.cut_power();

@@ -25,6 +25,7 @@ mod kernel;
 mod librdkafka;
 mod lifecycle;
 mod limits;
+mod monitoring;
 mod power_cut;
 mod protocol;
 mod restart;

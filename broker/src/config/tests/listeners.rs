@@ -43,6 +43,23 @@ fn named_listeners_are_advertised_by_name() {
 }
 
 #[test]
+fn the_metrics_listener_is_a_host_and_a_port_or_nothing() {
+    for (text, expected) in [
+        ("", None),
+        ("metrics.listener=", None),
+        ("metrics.listener=:9404 # all", Some(":9404")),
+        ("metrics.listener=[::1]:0", Some("[::1]:0")),
+    ] {
+        let found = load(text).metrics_listener.map(|it| it.to_string());
+        assert_eq!(found.as_deref(), expected);
+    }
+    for value in ["9404", "localhost", "http://a:1", "a:65536", "a:1,b:2"] {
+        let text = format!("metrics.listener={value}");
+        assert_refused(&text, &[":1: ", "must be host:port", value]);
+    }
+}
+
+#[test]
 fn listeners_that_cannot_work_are_refused() {
     for (text, cause) in [
         ("listeners=localhost:9092", "NAME://host:port"),

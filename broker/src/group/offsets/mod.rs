@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use self::pending::Pending;
 use super::{
-    Name,
+    Coordinator, Name,
     record::{Key, Reader, RecordError, Writer},
     step::Step,
 };
@@ -58,6 +58,27 @@ impl Committed {
             expire_ms: (version == 1).then(|| input.i64()).transpose()?,
             topic_id: (input.end()?).map_or(Ok(Uuid::nil()), |mut tagged| tagged.uuid())?,
         })
+    }
+}
+
+/// How far one group has come in one topic.
+pub(crate) struct Positions {
+    pub group: Name,
+    pub topic: Name,
+    /// The committed offsets, by partition.
+    pub offsets: Vec<(i32, i64)>,
+}
+
+impl Coordinator {
+    pub(crate) fn positions(&self) -> Vec<Positions> {
+        let each = self.groups.0.iter().flat_map(|(id, group)| {
+            (group.offsets.stable.iter()).map(|(topic, partitions)| Positions {
+                group: id.clone(),
+                topic: topic.clone(),
+                offsets: Vec::from_iter(partitions.iter().map(|(at, one)| (*at, one.offset))),
+            })
+        });
+        each.collect()
     }
 }
 

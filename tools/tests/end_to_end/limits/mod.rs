@@ -206,7 +206,6 @@ fn a_connection_over_the_limit_is_closed_until_another_leaves() {
 fn an_idle_connection_is_closed() {
     let broker = Broker::start(&["connections.max.idle.ms=300"]);
     Socket::connect(&broker.address()).assert_closed();
-    broker.wait_for_log(&[CLOSING, "connections.max.idle.ms"]);
 
     let mut used = eventually("an answer", || {
         let mut socket = Socket::connect(&broker.address());

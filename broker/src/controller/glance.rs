@@ -1,0 +1,54 @@
+//! What this node knows of the quorum without asking anyone, so also when there is none.
+
+use std::sync::Arc;
+
+use openraft::Instant;
+use tokio::sync::oneshot;
+
+use super::{ControllerHandle, Message, node::Node, route::Leader, voter::LEASE};
+use crate::metadata::Image;
+
+pub(crate) struct Glance {
+    pub image: Arc<Image>,
+    /// Whether a node, maybe this one, has lately said that it leads with a majority behind it.
+    pub has_leader: bool,
+    pub leads: bool,
+    /// The term and the number of voters, on a controller.
+    pub raft: Option<(u64, usize)>,
+    /// On the leader: how many voters it hasn't heard from within its lease.
+    pub silent_voters: Option<usize>,
+}
+
+impl ControllerHandle {
+    /// The answer is dropped if the controller has stopped.
+    pub(crate) fn glance(&self) -> oneshot::Receiver<Glance> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.0.send(Message::Errand(Box::new(move |node| {
+            Box::pin(async move { drop(answer.send(node.glance())) })
+        })));
+        answered
+    }
+}
+
+impl Node {
+    fn glance(&self) -> Glance {
+        let route = self.route.borrow().clone();
+        let leads = self.voter.as_ref().is_some_and(|voter| voter.leads());
+        let raft = self.voter.as_ref().map(|voter| voter.metrics());
+        let silent_voters = raft.as_ref().filter(|_| leads).map(|now| {
+            let is_heard = |id| {
+                let heard = now.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
+                id == self.id || heard.is_some_and(|at| at.elapsed() < LEASE)
+            };
+            let voters = now.membership_config.voter_ids();
+            voters.filter(|id| !is_heard(*id)).count()
+        });
+        Glance {
+            image: self.holdings.image(),
+            has_leader: leads || route.is_current && matches!(route.leader, Some(Leader::There(_))),
+            leads,
+            raft: raft.map(|now| (now.current_term, now.membership_config.voter_ids().count())),
+            silent_voters,
+        }
+    }
+}

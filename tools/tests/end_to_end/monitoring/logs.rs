@@ -1,0 +1,106 @@
+//! The log is quiet when all is well, and can be JSON.
+
+use std::net::TcpStream;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rustix::net::sockopt::set_socket_linger;
+use serde_json::Value;
+
+use super::listener::{Listener, ON, wait_for_totals};
+use crate::broker::{Broker, PATIENCE, Process, wait_until};
+use crate::driver::{Driver, FETCH, FOR_EVER_MS};
+use crate::groups::librdkafka::config;
+use crate::groups::scene::SETTINGS;
+use crate::socket::{Socket, frame};
+
+/// Stops the broker, and gives what it logged between its start and that.
+fn logged_while_serving(mut broker: Broker) -> Vec<String> {
+    broker.terminate();
+    let log = broker.log();
+    let lines = log.lines().skip_while(|it| !it.contains("listening on"));
+    let lines = lines.skip(1).take_while(|it| !it.contains("stopping;"));
+    lines.map(str::to_owned).collect()
+}
+
+#[test]
+fn ordinary_clients_that_come_and_go_log_nothing() {
+    let broker = Broker::start(&[&SETTINGS[..], &[ON]].concat());
+    let (listener, address) = (Listener::ready(&broker), broker.address());
+    let mut settings = rdkafka::ClientConfig::new();
+    settings.set("bootstrap.servers", &address);
+    let producer: BaseProducer = settings.set("enable.idempotence", "true").create().unwrap();
+    for _ in 0..10 {
+        let record = BaseRecord::<(), _>::to("made-by-asking").payload("v");
+        producer.send(record).unwrap();
+    }
+    producer.flush(PATIENCE).unwrap();
+    drop(producer);
+    for (group, assignor) in [("classic", "range"), ("modern", "consumer/uniform")] {
+        let consumer: BaseConsumer = config(&address, group, assignor).create().unwrap();
+        consumer.subscribe(&["made-by-asking"]).unwrap();
+        let mut read = 0;
+        wait_until("the records", || {
+            let polled = consumer.poll(Duration::from_millis(10));
+            read += polled.map(Result::unwrap).iter().count();
+            read == 10
+        });
+        consumer.commit_consumer_state(CommitMode::Sync).unwrap();
+    }
+
+    let mut driver = Driver::connect(&address);
+    let topic = driver.create(1, &[]);
+    let waiting = topic.fetch(&[(0, 0)]).with_min_bytes(1);
+    Socket::connect(&address).send(&frame(FETCH, &waiting.with_max_wait_ms(FOR_EVER_MS)));
+    for linger in [None, Some(Duration::ZERO)] {
+        set_socket_linger(TcpStream::connect(&address).unwrap(), linger).unwrap();
+        set_socket_linger(listener.connect(), linger).unwrap();
+    }
+    driver.delete(&topic);
+    drop(driver);
+    wait_for_totals(&[&listener], &[("shard_connections", |n| n == 0.0)]);
+    assert_eq!(logged_while_serving(broker), [""; 0]);
+}
+
+#[test]
+fn closing_an_idle_connection_logs_nothing() {
+    let broker = Broker::start(&["connections.max.idle.ms=100"]);
+    Socket::connect(&broker.address()).assert_closed();
+    assert_eq!(logged_while_serving(broker), [""; 0]);
+}
+
+/// Each line's level and message.
+fn parsed(process: &Process) -> Vec<(String, String)> {
+    let parse = |line| {
+        let Ok(Value::Object(fields)) = serde_json::from_str(line) else {
+            panic!("not a JSON object: {line}");
+        };
+        assert_eq!(fields.len(), 3, "{line}");
+        let field = |name| fields[name].as_str().unwrap().to_owned();
+        humantime::parse_rfc3339(&field("time")).unwrap();
+        (field("level"), field("message"))
+    };
+    process.log().lines().map(parse).collect()
+}
+
+#[test]
+fn every_line_can_be_json_and_so_can_a_failed_start() {
+    let words = ["serve", "--log-format", "json"];
+    let folder = tempfile::Builder::new()
+        .prefix("a \"b\\")
+        .tempdir()
+        .unwrap();
+    let serving = Process::run(&words, folder.path(), &["log.flush.interval.ms=100"]);
+    wait_until("the start", || serving.log().contains("listening on"));
+    let (lines, path) = (parsed(&serving), folder.path().to_str().unwrap());
+    for (level, words) in [("WARN", "a power cut can lose"), ("INFO", path)] {
+        let is_it = |line: &(String, String)| line.0 == level && line.1.contains(words);
+        assert!(lines.iter().any(is_it), "{lines:?}");
+    }
+
+    let mut refused = Process::run(&words, folder.path(), &["num.shards=x", "node.id=y"]);
+    assert_eq!(refused.wait().code(), Some(1));
+    let [(level, message)] = parsed(&refused).try_into().unwrap();
+    assert_eq!((&*level, message.lines().count()), ("ERROR", 2));
+}
