@@ -81,6 +81,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} replica(s) on {{ $labels.instance }} have failed. Its log says why."
+      - alert: PenstockReplicasDamaged
+        expr: penstock_damaged_replicas > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} replica(s) on {{ $labels.instance }} are damaged, and can't be rebuilt."
       # Such an election often comes between a start and its first scrape, and so shows no increase.
       - alert: PenstockUncleanElection
         expr: >-

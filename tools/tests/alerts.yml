@@ -92,6 +92,17 @@ tests:
         eval_time: 11m
         exp_samples: []
 
+  - name: damage alerts unless the replica is soon given up
+    interval: 1m
+    input_series:
+      - {series: 'penstock_damaged_replicas{job="penstock", instance="a"}', values: 1x60}
+      - {series: 'penstock_damaged_replicas{job="penstock", instance="b"}', values: 0 1 0x58}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="PenstockReplicasDamaged", instance="a"}', value: 1}
+
   - name: many shrinks at once aren't flapping
     interval: 1m
     input_series:

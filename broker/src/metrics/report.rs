@@ -244,6 +244,9 @@ pub(super) fn replicas(page: &mut Page, samples: &[&Sample]) {
         &[("state", "offline")],
         sum(samples, |it| it.replicas.offline),
     );
+    let help = "Replicas that serve on with damage, as too few others are in sync to rebuild them.";
+    page.gauge("damaged_replicas", help)
+        .set(&[], sum(samples, |it| it.replicas.damaged));
     page.counter(
         "isr_shrinks_total",
         "Replicas that left the ISR of a led partition.",

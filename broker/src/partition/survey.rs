@@ -52,6 +52,8 @@ pub(crate) struct Survey {
     pub online: u64,
     pub opening: u64,
     pub offline: u64,
+    /// Those that are online although a scrub has found damage.
+    pub damaged: u64,
     pub unsynced_bytes: u64,
     pub changes: Changes,
     pub followers: BTreeMap<NodeId, Behind>,
@@ -82,6 +84,7 @@ impl<D: Disk + Clock> Partitions<D> {
                 Status::Offline(_) => return survey.offline += 1,
             };
             survey.online += 1;
+            survey.damaged += u64::from(state.damage.is_some());
             survey.unsynced_bytes += log.unsynced_bytes();
             if let Some(leader) = &state.leader {
                 survey.watermarks.push((partition.id, state.high_watermark));

@@ -1,6 +1,7 @@
 //! What one broker counts is what its clients did.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use kafka_protocol::messages::GroupId;
 
@@ -124,4 +125,17 @@ fn a_missing_folder_shows_with_its_replicas_offline() {
     let size = (disk.f_blocks * disk.f_frsize) as f64;
     assert_eq!(scrape.get("disk_size_bytes"), size);
     assert!((1.0..size).contains(&scrape.get("disk_free_bytes")));
+}
+
+#[test]
+fn a_replica_that_serves_on_with_damage_shows() {
+    let broker = Broker::start(&[ON, "log.scrub.interval.ms=50"]);
+    let (listener, mut driver) = (Listener::ready(&broker), Driver::connect(&broker.address()));
+    let topic = driver.create(1, &[]);
+    assert_eq!(driver.produce(&topic, 0, &Batch::sized(500)), Ok(0));
+    assert_eq!(listener.scrape().get("damaged_replicas"), 0.0);
+    let segment = (broker.partition_folder(&topic.name, 0)).join(format!("{:020}.log", 0));
+    let segment = fs::File::options().write(true).open(segment).unwrap();
+    segment.write_all_at(b"flipped", 300).unwrap();
+    wait_for_totals(&[&listener], &[("damaged_replicas", |n| n == 1.0)]);
 }

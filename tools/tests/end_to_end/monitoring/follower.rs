@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest};
 
-use super::listener::{Listener, ON, wait_for_totals};
+use super::listener::{Listener, ON, Wanted, wait_for_totals};
 use super::promtool::Promtool;
 use super::rules::assert_names_agree;
 use crate::batch::Batch;
@@ -61,7 +61,7 @@ fn pausing_a_follower_fires_the_alerts_and_resuming_it_clears_them() {
     let lag = |unit| format!(r#"replica_lag_{unit}{{follower="{paused}"}}"#);
     let (lag_records, lag_seconds) = (lag("records"), lag("seconds"));
     let fenced = r#"brokers{state="fenced"}"#;
-    let well: &[(&str, fn(f64) -> bool)] = &[
+    let well: &[Wanted] = &[
         ("ready", |n| n == 3.0),
         ("quorum_has_leader", |n| n == 3.0),
         ("quorum_is_leader", |n| n == 1.0),
@@ -106,7 +106,7 @@ fn pausing_a_follower_fires_the_alerts_and_resuming_it_clears_them() {
     assert_eq!(errors, 1.0);
 
     cluster.resume(paused);
-    let rejoined: (&str, fn(f64) -> bool) = ("isr_expands_total", |n| n >= 3.0);
+    let rejoined: Wanted = ("isr_expands_total", |n| n >= 3.0);
     let healed = wait_for_totals(&all, &[well, &[rejoined]].concat());
     cluster.kill(&ALL);
 

@@ -108,9 +108,12 @@ impl Scrape {
     }
 }
 
+/// A name as [`Scrape::find`] takes it, and a condition on its value.
+pub type Wanted<'a> = (&'a str, fn(f64) -> bool);
+
 /// Scrapes until each of these, summed over the nodes, meets its condition at the same time.
 #[track_caller]
-pub fn wait_for_totals(nodes: &[&Listener], wanted: &[(&str, fn(f64) -> bool)]) -> Vec<Scrape> {
+pub fn wait_for_totals(nodes: &[&Listener], wanted: &[Wanted]) -> Vec<Scrape> {
     let mut printed = Vec::new();
     eventually("the figures", || {
         let scrapes = Vec::from_iter(nodes.iter().map(|node| node.scrape()));
