@@ -70,6 +70,8 @@ pub(crate) enum Failure {
     CoordinatorLoading,
     #[error("The coordinator is not available.")]
     NoCoordinator,
+    #[error("the group id is empty")]
+    NamelessGroup,
     #[error("clients may not write to an internal topic")]
     InternalTopic,
     #[error("records can't be deleted from a topic whose cleanup.policy is only compact")]
@@ -142,6 +144,7 @@ impl Failure {
             Failure::NotCoordinator => Code::NotCoordinator,
             Failure::CoordinatorLoading => Code::CoordinatorLoadInProgress,
             Failure::NoCoordinator => Code::CoordinatorNotAvailable,
+            Failure::NamelessGroup => Code::InvalidGroupId,
             Failure::InternalTopic => Code::InvalidTopicException,
             Failure::Denied(Kind::Topic) => Code::TopicAuthorizationFailed,
             Failure::Denied(Kind::Group) => Code::GroupAuthorizationFailed,

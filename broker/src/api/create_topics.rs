@@ -47,7 +47,9 @@ pub(super) async fn handle(
         } else if twice.contains(&asked.name) {
             Err(Failure::InvalidRequest("Duplicate topic name.".into()))
         } else {
-            new_topic(config, asked)
+            (view.image.check_new_name(&asked.name))
+                .map_err(Failure::from)
+                .and_then(|()| new_topic(config, asked))
                 .and_then(|new| Ok((view.image.plan_topic(&new, config.max_partitions)?, new)))
         };
         let result = planned.map(|(topic, new)| {

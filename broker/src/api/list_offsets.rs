@@ -12,6 +12,7 @@ use penstock_engine::{LeaderEpoch, Offset};
 use super::Partition;
 use super::{repeated, scatter};
 use crate::api::Caller;
+use crate::auth::Resource;
 use crate::failure::Failure;
 use crate::metadata::acl::Operation;
 
@@ -47,6 +48,7 @@ pub(super) async fn handle(
     };
     let committed = request.isolation_level == READ_COMMITTED;
     let questions = all().map(|(topic, asked)| {
+        caller.require(Operation::Describe, Resource::topic(topic))?;
         if twice.contains(&(topic, asked.partition_index)) {
             return Err(Failure::InvalidRequest(
                 "the partition is given more than once".into(),
@@ -55,9 +57,7 @@ pub(super) async fn handle(
             return Err(Failure::Unsupported("this version has no such timestamp"));
         }
         Ok((
-            caller
-                .route(Operation::Describe, &view, topic)?
-                .locate(asked.partition_index)?,
+            view.route(topic)?.locate(asked.partition_index)?,
             (asked.current_leader_epoch, asked.timestamp, committed),
         ))
     });

@@ -35,6 +35,9 @@ pub(crate) enum Edit<'a> {
 pub(crate) enum EditError {
     #[error("Cannot update {0} dynamically: {1}.")]
     NotLive(String, String),
+    /// Kafka has another error code for this than for a topic's bad value.
+    #[error(transparent)]
+    BrokerValue(ConfigError),
     #[error(transparent)]
     Invalid(#[from] ConfigError),
 }
@@ -102,7 +105,8 @@ impl Config {
         }
         for (key, value) in &mut configs {
             let (setting, name) = look_up(scope, key)?;
-            *value = setting.check(name, value).map_err(ConfigError::new)?;
+            let checked = setting.check(name, value).map_err(ConfigError::new);
+            *value = checked.map_err(EditError::BrokerValue)?;
         }
         Ok(configs)
     }

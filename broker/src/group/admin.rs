@@ -95,14 +95,13 @@ impl Groups {
         };
         let protocol = (group.protocol.as_deref()).filter(|_| group.state == State::Stable);
         let members = group.members.iter().map(|(id, member)| {
-            let assignment = protocol.map(|_| member.assignment.clone());
             DescribedGroupMember::default()
                 .with_member_id(text(id))
                 .with_group_instance_id(member.instance.as_deref().map(text))
                 .with_client_id(text(&member.client_id))
                 .with_client_host(text(&member.client_host))
                 .with_member_metadata(member.metadata(protocol))
-                .with_member_assignment(assignment.unwrap_or_default())
+                .with_member_assignment(member.assignment.clone())
         });
         Response::Describe(
             described

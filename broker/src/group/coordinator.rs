@@ -206,6 +206,11 @@ fn serve(
     use Request::*;
     let id = step.group_id;
     let response = match request {
+        Sync(sync)
+            if version >= 5 && (sync.protocol_type.is_none() || sync.protocol_name.is_none()) =>
+        {
+            return Err(Code::InconsistentGroupProtocol);
+        }
         // Old consumers commit under the empty id, so the other requests take it.
         Join(_) | Sync(_) | Heartbeat(_) | Leave(_) | DeleteOffsets(_) | DescribeConsumer(_)
             if id.is_empty() =>
@@ -213,12 +218,7 @@ fn serve(
             return Err(Code::InvalidGroupId);
         }
         Join(join) => return groups.join((token, version), client, join, step),
-        Sync(sync) => {
-            if version >= 5 && (sync.protocol_type.is_none() || sync.protocol_name.is_none()) {
-                return Err(Code::InconsistentGroupProtocol);
-            }
-            return groups.classic(id)?.sync(token, sync, step);
-        }
+        Sync(sync) => return groups.classic(id)?.sync(token, sync, step),
         Heartbeat(heartbeat) => {
             groups.classic(id)?.heartbeat(heartbeat, step)?;
             request.success(version)

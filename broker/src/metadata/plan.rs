@@ -116,15 +116,20 @@ impl Image {
         partitions.collect()
     }
 
-    fn check_unused(&self, NewTopic { id, name, .. }: &NewTopic) -> Result<(), Refusal> {
+    pub(crate) fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
         check_topic_name(name)?;
         if self.topic(name).is_some() {
-            return Err(Refusal::TopicExists(name.clone()));
+            return Err(Refusal::TopicExists(name.to_owned()));
         }
         if let Some(other) = self.colliding_name(name) {
             let reason = format!("'{name}' collides with existing topic '{other}'");
             return Err(Refusal::InvalidName(reason));
         }
+        Ok(())
+    }
+
+    fn check_unused(&self, NewTopic { id, name, .. }: &NewTopic) -> Result<(), Refusal> {
+        self.check_new_name(name)?;
         if self.topic_by_id(*id).is_some() || self.was_deleted(*id) {
             return Err(Refusal::TopicExists(id.to_string()));
         }

@@ -92,6 +92,15 @@ impl Step<'_> {
                 });
                 Err(BUSY)
             }
+            // The holder has lost track of the transaction whose end raised its epoch.
+            State::Complete { .. } if is_retry && self.entry.bumped => {
+                let producer = self.successor(Some(spare_id))?;
+                self.change(|entry, now_ms| {
+                    *entry = Entry::new(producer, timeout_ms, now_ms);
+                    entry.former = resuming;
+                });
+                Ok(producer)
+            }
             _ if is_retry => self.successor(Some(spare_id)),
             _ => {
                 let (id, epoch) = match holder.epoch {
@@ -112,7 +121,8 @@ impl Step<'_> {
         if let State::Prepared { .. } = self.entry.state {
             return Err(BUSY);
         }
-        if !partitions.iter().all(|one| self.entry.includes(one)) {
+        let is_open = self.entry.state == State::Ongoing;
+        if !is_open || !partitions.iter().all(|one| self.entry.includes(one)) {
             self.change(|entry, now_ms| entry.add(partitions, now_ms));
         }
         Ok(producer)

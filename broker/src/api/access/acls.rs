@@ -30,6 +30,7 @@ const ANY: i8 = 1;
 const MATCH: i8 = 2;
 /// Each filter is held against every ACL.
 const MAX_FILTERS: usize = 1000;
+const UNKNOWN_CODE: &str = "The filter has an unknown type or operation.";
 
 pub(super) async fn create(caller: &Caller<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
     let ready = prepare(caller, Operation::Alter).await;
@@ -90,6 +91,10 @@ pub(super) async fn delete(caller: &Caller<'_>, request: DeleteAclsRequest) -> D
     }
     let plan = |filter| -> Planned {
         let acls = &ready.as_ref().map_err(Failure::clone)?.access.acls;
+        // A filter that could match nothing would look like a deletion that had nothing to do.
+        if !is_known(filter) {
+            return Err(invalid(UNKNOWN_CODE));
+        }
         Ok(matching(acls, filter)?
             .into_iter()
             .map(AccessChange::RemoveAcl)
@@ -146,13 +151,21 @@ fn new_acl(asked: &AclCreation) -> Result<Acl, Failure> {
     }
 }
 
+fn is_known(filter: &DeleteAclsFilter) -> bool {
+    let (kind, pattern) = (filter.resource_type_filter, filter.pattern_type_filter);
+    (kind == ANY || Kind::of(kind).is_some())
+        && (matches!(pattern, ANY | MATCH) || Pattern::of(pattern).is_some())
+        && (filter.operation == ANY || Operation::of(filter.operation).is_some())
+        && (filter.permission_type == ANY || Permission::of(filter.permission_type).is_some())
+}
+
 fn matching(acls: &Acls, filter: &DeleteAclsFilter) -> Result<Vec<Acl>, Failure> {
     let (kind, pattern) = (filter.resource_type_filter, filter.pattern_type_filter);
     if [kind, pattern, filter.operation, filter.permission_type]
         .iter()
         .any(|code| *code < ANY)
     {
-        return Err(invalid("The filter has an unknown type or operation."));
+        return Err(invalid(UNKNOWN_CODE));
     }
     let is = |asked: i8, code: i8| asked == ANY || asked == code;
     let equals =

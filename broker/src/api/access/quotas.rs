@@ -1,5 +1,7 @@
 //! DescribeClientQuotas and AlterClientQuotas.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, DescribeClientQuotasRequest,
@@ -61,7 +63,7 @@ pub(super) async fn describe(
 
 pub(super) async fn alter(
     caller: &Caller<'_>,
-    request: AlterClientQuotasRequest,
+    mut request: AlterClientQuotasRequest,
 ) -> AlterClientQuotasResponse {
     let ready = catch_up(caller, Operation::AlterConfigs).await;
     let twice = repeated(
@@ -70,6 +72,8 @@ pub(super) async fn alter(
             .iter()
             .filter_map(|it| entity(&it.entity).ok()),
     );
+    let mut seen = HashSet::new();
+    (request.entries).retain(|it| entity(&it.entity).map_or(true, |it| seen.insert(it)));
     let planned = request.entries.iter().map(|entry| {
         ready.as_ref().map_err(Failure::clone)?;
         match entity(&entry.entity)? {
@@ -149,24 +153,31 @@ fn plan(entity: &Entity, operations: &[asked::OpData]) -> Planned {
             rate,
         ))
     };
-    operations.iter().map(change).collect()
+    // A quota that can't be set has been removed already.
+    let matters = |it: &&asked::OpData| !it.remove || KEYS.iter().any(|key| key.0 == &*it.key);
+    operations.iter().filter(matters).map(change).collect()
 }
 
 fn check_filter(components: &[ComponentData]) -> Result<(), Failure> {
-    let is_sound = |it: &ComponentData| {
-        [USER, CLIENT, ADDRESS].contains(&it.entity_type.as_str())
-            && matches!(
-                (it.match_type, &it._match),
-                (EXACT, Some(_)) | (DEFAULT | ANY, None)
-            )
-    };
-    match components.iter().all(is_sound)
-        && repeated(components.iter().map(|it| &it.entity_type)).is_empty()
-    {
-        true => Ok(()),
-        false => Err(invalid(
-            "The filter has an unknown, repeated or contradictory component.",
-        )),
+    let mut kinds = HashSet::new();
+    for component in components {
+        let kind = component.entity_type.as_str();
+        if kind.is_empty() || !kinds.insert(kind) {
+            return Err(invalid("The filter has an empty or repeated entity type."));
+        } else if ![USER, CLIENT, ADDRESS].contains(&kind) {
+            return Err(Failure::Unsupported("The entity type is not known."));
+        } else if !matches!(
+            (component.match_type, &component._match),
+            (EXACT, Some(_)) | (DEFAULT | ANY, None)
+        ) {
+            return Err(invalid(
+                "An exact match needs a name, and no other has one.",
+            ));
+        }
+    }
+    match kinds.contains(ADDRESS) && kinds.len() > 1 {
+        true => Err(invalid("An ip can't be combined with another entity type.")),
+        false => Ok(()),
     }
 }
 

@@ -107,14 +107,14 @@ pub(super) async fn alter(
 
 fn plan(caller: &Caller<'_>, access: &Access, user: &str, asked: &[Asked<'_>]) -> Planned {
     check_name(user).map_err(|_| unacceptable("The user's name is empty or too long."))?;
-    if !repeated(asked.iter().map(|it| it.0)).is_empty() {
-        return Err(TWICE);
-    }
-    let mut changes = Vec::new();
+    let (mut changes, mut seen) = (Vec::new(), IndexSet::new());
     if access.seed.is_none() {
         changes.push(AccessChange::Seed(Hidden(salt_from(None).into_bytes())));
     }
     for &(code, new) in asked {
+        if !seen.insert(code) {
+            return Err(TWICE);
+        }
         let unknown =
             Failure::Credential(Code::UnsupportedSaslMechanism, "Unknown SCRAM mechanism.");
         let mechanism = Mechanism::of_scram_code(code).ok_or(unknown)?;

@@ -13,7 +13,9 @@ use crate::api::repeated;
 use crate::config::{Config, Edit, EditError, Scope};
 use crate::failure::Failure;
 use crate::metadata::acl::Operation;
-use crate::metadata::{Alteration, Command, Configs, Image, NodeId, Refusal, Resource};
+use crate::metadata::{
+    Alteration, Command, Configs, Image, NodeId, Refusal, Resource, check_topic_name,
+};
 use crate::view::live_config;
 
 /// How often a change is worked out again because others got in first.
@@ -155,7 +157,20 @@ fn plan(config: &Config, image: &Image, asked: &Asked<'_>) -> Result<Alteration,
     // Only one way to write an id, so that no broker can be named twice.
     let id = asked.name.parse::<i32>().ok();
     let (resource, scope) = match (asked.kind, id.filter(|id| id.to_string() == asked.name)) {
-        (TOPIC, _) => (Resource::Topic(topic(image, asked.name)?.id), Scope::Topic),
+        (TOPIC, _) if asked.name.is_empty() => {
+            return Err(invalid(
+                "Topics have their defaults from the brokers.".into(),
+            ));
+        }
+        (TOPIC, _) => {
+            check_topic_name(asked.name)?;
+            let topic = topic(image, asked.name).or_else(|unknown| {
+                // As in Kafka, a bad setting is reported before a missing topic.
+                let checked = config.edit(Scope::Topic, Configs::new(), edits.iter().copied());
+                checked.map_err(refusal).and(Err(unknown))
+            })?;
+            (Resource::Topic(topic.id), Scope::Topic)
+        }
         (BROKER, _) if asked.name.is_empty() => (Resource::Cluster, Scope::Cluster),
         (BROKER, Some(id)) => (Resource::Broker(NodeId(id)), Scope::Broker),
         (BROKER, None) => return Err(invalid(format!("'{}' is not a broker id.", asked.name))),
@@ -167,17 +182,19 @@ fn plan(config: &Config, image: &Image, asked: &Asked<'_>) -> Result<Alteration,
         true => Configs::new(),
         false => old.clone(),
     };
-    let new = config
-        .edit(scope, base, edits)
-        .map_err(|error| match error {
-            EditError::NotLive(..) => invalid(error.to_string()),
-            EditError::Invalid(_) => Failure::InvalidConfig(error.to_string()),
-        })?;
+    let new = config.edit(scope, base, edits).map_err(refusal)?;
     match new.iter().find(|(_, value)| value.len() > MAX_VALUE_BYTES) {
         Some((key, _)) => Err(Failure::InvalidConfig(format!(
             "The value of {key} is longer than {MAX_VALUE_BYTES} bytes."
         ))),
         None => Ok(Alteration { resource, old, new }),
+    }
+}
+
+fn refusal(error: EditError) -> Failure {
+    match error {
+        EditError::NotLive(..) | EditError::BrokerValue(_) => invalid(error.to_string()),
+        EditError::Invalid(_) => Failure::InvalidConfig(error.to_string()),
     }
 }
 

@@ -29,7 +29,6 @@ pub(super) async fn handle(
     let patience = request.timeout_ms.clamp(PATIENCE_MS.0, PATIENCE_MS.1);
     let deadline = Instant::now() + Duration::from_millis(patience as u64);
     let caught_up = catch_up(caller, Operation::Alter).await;
-    let is_denied = matches!(caught_up, Err(Failure::Denied(_)));
     let ready = match request.election_type {
         PREFERRED => caught_up.map(|it| (it, Order::ElectPreferred)),
         UNCLEAN => caught_up.map(|it| (it, Order::ElectUnclean)),
@@ -37,6 +36,7 @@ pub(super) async fn handle(
             "Election type {other} is not known."
         ))),
     };
+    let is_refused = matches!(ready, Err(Failure::Denied(_) | Failure::InvalidRequest(_)));
     let is_for_all = request.topic_partitions.is_none();
     let asked = request.topic_partitions.unwrap_or_else(|| match &ready {
         Ok((image, order)) => in_need(image, order),
@@ -75,7 +75,7 @@ pub(super) async fn handle(
     });
     // Named partitions each carry the failure, since version 0 has no place for it here.
     ElectLeadersResponse::default()
-        .with_error_code(if version > 0 && (is_for_all || is_denied) {
+        .with_error_code(if version > 0 && (is_for_all || is_refused) {
             verdict(&ready).0
         } else {
             0

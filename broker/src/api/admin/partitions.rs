@@ -1,5 +1,7 @@
 //! CreatePartitions.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
@@ -15,18 +17,20 @@ use crate::metadata::{Addition, Command, is_internal};
 
 pub(super) async fn create(
     caller: &Caller<'_>,
-    request: CreatePartitionsRequest,
+    mut request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let context = caller.context;
     let (caught_up, max_partitions) = (context.catch_up().await, context.config().max_partitions);
-    let twice = repeated(request.topics.iter().map(|asked| &asked.name));
+    let twice = repeated(request.topics.iter().map(|asked| asked.name.clone()));
+    let mut seen = HashSet::new();
+    (request.topics).retain(|asked| seen.insert(asked.name.clone()));
     let mut room = MAX_PARTITIONS_AT_ONCE;
     let plan = |asked: &CreatePartitionsTopic| {
-        caller.require(Operation::Alter, Resource::topic(&asked.name))?;
-        let image = caught_up.as_ref().map_err(Failure::clone)?;
         if twice.contains(&asked.name) {
             return Err(Failure::InvalidRequest("Duplicate topic name.".into()));
         }
+        caller.require(Operation::Alter, Resource::topic(&asked.name))?;
+        let image = caught_up.as_ref().map_err(Failure::clone)?;
         let topic = topic(image, &asked.name)?;
         if is_internal(&topic.name) {
             let reason = "Coordinators find their records by this topic's number of partitions, \

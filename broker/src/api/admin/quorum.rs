@@ -119,7 +119,12 @@ pub(super) async fn add_voter(
     let context = caller.context;
     let node = NodeId(request.voter_id);
     let added = async {
-        let state = quorum_of(caller, request.cluster_id).await?;
+        let state = quorum_of(
+            caller,
+            request.cluster_id,
+            (node, request.voter_directory_id),
+        )
+        .await?;
         if state.voters.iter().any(|voter| voter.node == node) {
             return Err(Failure::DuplicateVoter(node));
         }
@@ -140,7 +145,7 @@ pub(super) async fn remove_voter(
     let context = caller.context;
     let (node, directory_id) = (NodeId(request.voter_id), request.voter_directory_id);
     let removed = async {
-        let state = quorum_of(caller, request.cluster_id).await?;
+        let state = quorum_of(caller, request.cluster_id, (node, directory_id)).await?;
         let is_meant = |voter: &Member| (voter.node, voter.directory_id) == (node, directory_id);
         if !state.voters.iter().any(is_meant) {
             return Err(Failure::VoterNotFound(node));
@@ -170,12 +175,16 @@ pub(super) async fn unregister_broker(
 async fn quorum_of(
     caller: &Caller<'_>,
     cluster_id: Option<StrBytes>,
+    (voter, directory_id): (NodeId, Uuid),
 ) -> Result<QuorumState, Failure> {
     let context = caller.context;
     caller.require(Operation::Alter, Resource::CLUSTER)?;
     let ours = context.view().image.cluster_id.clone();
     match cluster_id {
         Some(theirs) if *theirs != *ours => Err(Failure::OtherCluster(ours)),
+        _ if voter.0 < 0 || directory_id.is_nil() => Err(Failure::InvalidRequest(
+            "A voter needs a node id and a directory id.".into(),
+        )),
         _ => context.consult(None).await,
     }
 }

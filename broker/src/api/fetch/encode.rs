@@ -109,11 +109,13 @@ impl<'a> Writer<'a> {
         if version >= FIRST_LOG_START_VERSION {
             self.bytes.put_i64(log_start);
         }
-        let aborted = outcome
-            .as_ref()
-            .ok()
-            .filter(|_| committed)
-            .map(|found| &found.aborted);
+        let aborted = match outcome {
+            Ok(found) if committed => Some(&found.aborted[..]),
+            Err(Failure::UnknownPartition | Failure::UnknownTopicId | Failure::Denied(_)) => {
+                Some(&[][..])
+            }
+            _ => None,
+        };
         self.length(aborted.map_or(-1, |aborted| aborted.len() as i32));
         for transaction in aborted.into_iter().flatten() {
             self.bytes.put_i64(transaction.producer_id);

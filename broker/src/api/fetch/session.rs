@@ -204,7 +204,7 @@ fn add(entries: &mut Entries, request: &FetchRequest, uses_ids: bool) {
             let position = Position {
                 offset: Offset(asked.fetch_offset),
                 max_bytes: asked.partition_max_bytes.max(0) as u32,
-                leader_epoch: asked.current_leader_epoch,
+                leader_epoch: asked.current_leader_epoch.max(-1),
             };
             let fresh = Entry {
                 position,

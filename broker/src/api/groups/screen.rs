@@ -31,10 +31,14 @@ pub(in crate::api) fn request(
         Request::Delete(_) | Request::DeleteOffsets(_) => Delete,
         Request::List(_) | Request::Mark(..) => unreachable!("it is about no one group"),
     };
-    caller.require(
-        operation,
-        Resource::group(request.group_id().unwrap_or_default()),
-    )?;
+    let group = Resource::group(request.group_id().unwrap_or_default());
+    if let Err(denial) = caller.require(operation, group) {
+        if let Request::Join(join) = request {
+            // The answer repeats the id, and Kafka's denial has none.
+            join.member_id = Default::default();
+        }
+        return Err(denial);
+    }
 
     let lacks = |operation, name: &str| caller.require(operation, Resource::topic(name)).is_err();
     Ok(match request {

@@ -23,6 +23,7 @@ pub(super) async fn describe(
     let mut states = Vec::new();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
         let response = match caller.require(Operation::Describe, Resource::transactional_id(&id)) {
+            Ok(()) if id.is_empty() => Response::Failed(Code::InvalidRequest.code()),
             Ok(()) => ask(context, &id, Request::Describe(id.as_str().into())).await,
             Err(denial) => Response::Failed(denial.code()),
         };

@@ -1,5 +1,7 @@
 //! TxnOffsetCommit. Group coordinators know it in the layout of OffsetCommit.
 
+use std::sync::Arc;
+
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -15,8 +17,11 @@ use crate::api::Caller;
 use crate::api::find_coordinator::locate;
 use crate::api::groups::screen;
 use crate::coordinator::Claim;
+use crate::failure::Failure;
 use crate::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
 use crate::machine::Producer;
+use crate::metadata::Image;
+use crate::metadata::acl::Kind;
 
 const FIRST_ABORTABLE_VERSION: i16 = 4;
 const FIRST_ADDING_VERSION: i16 = 5;
@@ -37,9 +42,16 @@ pub(super) async fn commit(
     };
     let allowed = require_ids(caller, &request.transactional_id, &request.group_id);
     let mut request = Request::CommitInTransaction(as_commit(request), claim.producer);
-    let mut withheld = None;
+    let (mut withheld, mut image) = (None, None);
     let place = allowed.and_then(|()| {
         withheld = screen::request(caller, version, &mut request)?;
+        let image = image.insert(context.view().image.clone());
+        // A commit of nothing must not begin a transaction.
+        if !names_a_partition(image, &request) {
+            return Err(Failure::UnknownPartition);
+        } else if request.group_id() == Some("") {
+            return Err(Failure::NamelessGroup);
+        }
         locate(
             context,
             OFFSETS_TOPIC,
@@ -69,7 +81,13 @@ pub(super) async fn commit(
     };
     let topics = response.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|one| {
-            let code = refusal_code(one.error_code, version >= FIRST_ABORTABLE_VERSION);
+            let is_unknown = |image: &Arc<Image>| !exists(image, &topic.name, one.partition_index);
+            let code = match one.error_code {
+                0 => 0,
+                code if code == Failure::Denied(Kind::Topic).code() => code,
+                _ if image.as_ref().is_some_and(is_unknown) => Failure::UnknownPartition.code(),
+                code => refusal_code(code, version >= FIRST_ABORTABLE_VERSION),
+            };
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(one.partition_index)
                 .with_error_code(code)
@@ -79,6 +97,20 @@ pub(super) async fn commit(
             .with_name(topic.name)
     });
     TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+fn exists(image: &Image, topic: &str, index: i32) -> bool {
+    let topic = image.topic(topic);
+    topic.is_some_and(|topic| (0..topic.partitions.len() as i32).contains(&index))
+}
+
+fn names_a_partition(image: &Image, request: &Request) -> bool {
+    let Request::CommitInTransaction(commit, _) = request else {
+        mismatched()
+    };
+    commit.topics.iter().any(|topic| {
+        (topic.partitions.iter()).any(|one| exists(image, &topic.name, one.partition_index))
+    })
 }
 
 fn as_commit(request: TxnOffsetCommitRequest) -> OffsetCommitRequest {

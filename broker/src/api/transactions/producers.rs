@@ -23,6 +23,7 @@ use crate::context::Context;
 use crate::failure::Failure;
 use crate::machine::Producer;
 use crate::metadata::acl::Operation;
+use crate::metadata::check_topic_name;
 
 /// Any replica answers. A partition that is named twice is answered once.
 pub(super) async fn describe(
@@ -41,10 +42,9 @@ pub(super) async fn describe(
         }
     }
     let questions = request.topics.iter().flat_map(|topic| {
-        let (route, indexes) = (
-            caller.route(Operation::Read, &view, &topic.name),
-            topic.partition_indexes.iter(),
-        );
+        let named = check_topic_name(&topic.name).map_err(Failure::from);
+        let route = named.and_then(|()| caller.route(Operation::Read, &view, &topic.name));
+        let indexes = topic.partition_indexes.iter();
         indexes.map(move |index| Ok((route.clone()?.locate(*index)?, ())))
     });
     let mut answers = scatter::ask(context, questions, producers_of)

@@ -44,6 +44,8 @@ impl ClassicGroup {
         if before != State::Preparing {
             if before == State::Completing {
                 self.release_syncs(Some(Code::RebalanceInProgress), step);
+                // These are from two generations ago by now.
+                (self.members.values_mut()).for_each(|member| member.assignment.clear());
             }
             self.unsynced.clear();
             self.enter(State::Preparing, step);

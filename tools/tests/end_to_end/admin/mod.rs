@@ -8,4 +8,5 @@ mod protocol;
 mod quorum;
 mod racks;
 mod reassignment;
+mod refusals;
 mod settings;

@@ -168,7 +168,7 @@ fn a_broker_refuses_what_it_cannot_change_live() {
             "1",
             code::INVALID_CONFIG,
         ),
-        (CLUSTER, "log.retention.ms", "soon", code::INVALID_CONFIG),
+        (CLUSTER, "log.retention.ms", "soon", code::INVALID_REQUEST),
     ];
     let codes = cases.map(|(whose, key, value, _)| driver.edit(whose, &[(key, SET, Some(value))]));
     assert_eq!(codes, cases.map(|case| case.3));

@@ -340,3 +340,23 @@ fn a_static_member_returns_without_a_rebalance_and_fences_its_former_self() {
     assert_eq!(Classic::new(&scene).instance("leader").leave(), 0);
     assert_eq!(returned.heartbeat(), REBALANCE_IN_PROGRESS);
 }
+
+#[test]
+fn a_rebalancing_group_shows_its_last_assignments_until_a_generation_is_abandoned() {
+    let mut scene = Scene::new(1);
+    let mut member = Classic::new(&scene).settled();
+    for (metadata, shown) in [("second", "alone"), ("third", "")] {
+        member.request.protocols = vec![protocol("range", metadata)];
+        member.join();
+        assert_eq!(scene.describe().members[0].member_assignment, shown);
+    }
+}
+
+#[test]
+fn a_sync_without_its_protocol_is_refused_before_its_group_id_is_looked_at() {
+    let scene = Scene::new(1);
+    let mut member = Classic::new(&scene);
+    let request = member.sync_request(&[]).with_group_id(GroupId::default());
+    let answer = member.driver.call(5, &request);
+    assert_eq!(answer.error_code, INCONSISTENT_GROUP_PROTOCOL);
+}

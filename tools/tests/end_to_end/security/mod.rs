@@ -6,6 +6,7 @@ mod command;
 mod keys;
 mod logins;
 mod quotas;
+mod refusals;
 mod rules;
 mod tls;
 

@@ -1,10 +1,12 @@
 //! What a producer may not do gets Kafka's error, and stores nothing.
 
+use kafka_protocol::messages::AddPartitionsToTxnRequest;
+
 use super::code::*;
 use super::producer::Version;
 use super::scene::{NOTHING, Scene, for_each_version};
 use crate::batch::Batch;
-use crate::driver::{LATEST, text};
+use crate::driver::{Driver, LATEST, text};
 
 #[test]
 fn a_fenced_producer_can_do_nothing_and_its_transaction_is_aborted() {
@@ -185,4 +187,50 @@ fn an_id_must_have_a_name_and_a_timeout_within_bounds() {
     assert_eq!(described.error_code, TRANSACTIONAL_ID_NOT_FOUND);
     (producer.timeout_ms, producer.name.0) = (900_000, text(""));
     assert_eq!(producer.init(), INVALID_REQUEST);
+}
+
+#[test]
+fn an_offset_for_an_unknown_partition_or_a_nameless_group_begins_no_transaction() {
+    for_each_version(|scene| {
+        let producer = scene.producer();
+        let mut request = producer.offset_request(5);
+        request.topics[0].partitions[0].partition_index = 9;
+        assert_eq!(producer.send_offset(&request), UNKNOWN_TOPIC_OR_PARTITION);
+        let request = producer.offset_request(5).with_group_id(text("").into());
+        assert_eq!(producer.send_offset(&request), INVALID_GROUP_ID);
+        assert_eq!(&*scene.describe(&producer).transaction_state, "Empty");
+    });
+}
+
+#[test]
+fn adding_no_partitions_begins_a_transaction() {
+    let scene = Scene::new();
+    let mut producer = scene.producer();
+    let request = AddPartitionsToTxnRequest::default()
+        .with_v3_and_below_transactional_id(producer.name.clone())
+        .with_v3_and_below_producer_id(producer.id.into())
+        .with_v3_and_below_producer_epoch(producer.epoch);
+    Driver::connect(&producer.address).call(3, &request);
+    assert_eq!(producer.commit(), 0);
+}
+
+#[test]
+fn a_producer_that_starts_over_during_a_transaction_has_none_and_its_new_timeout() {
+    for_each_version(|scene| {
+        let mut producer = scene.producer();
+        producer.write(0, "abandoned");
+        producer.timeout_ms -= 1;
+        assert_eq!(producer.init(), 0);
+        let found = scene.describe(&producer);
+        assert_eq!(&*found.transaction_state, "Empty");
+        assert_eq!(found.transaction_timeout_ms, producer.timeout_ms);
+    });
+}
+
+#[test]
+fn the_empty_transactional_id_is_not_described() {
+    let scene = Scene::new();
+    let mut producer = scene.producer();
+    producer.name = text("").into();
+    assert_eq!(scene.describe(&producer).error_code, INVALID_REQUEST);
 }
