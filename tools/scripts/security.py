@@ -144,6 +144,8 @@ def serving(ports: dict[str, int]) -> Iterator[None]:
         "listener.name.sasl_plaintext.connections.max.reauth.ms=3000",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users=User:admin",
+        # A JVM that starts on a busy machine can take longer than the default.
+        "connection.authentication.timeout.ms=120000",
         *(
             f"listener.name.{name}.plain.sasl.jaas.config=PlainLoginModule required {users};"
             for name in ("sasl_ssl", "sasl_plaintext")
