@@ -42,6 +42,17 @@ pub(crate) struct Summary {
 impl SideFile for Summary {
     const KIND: [u8; 4] = *b"PSCK";
     const VERSION: u32 = 1;
+
+    fn is_sound(&self) -> bool {
+        let leaves_a_row = |swap: Swap| {
+            let mut after = self.clone();
+            after.apply(&swap);
+            after.has_segments_in_a_row()
+        };
+        self.has_segments_in_a_row()
+            && self.producers.is_sound()
+            && (self.compaction.swap).is_none_or(|it| it.segment.is_sound() && leaves_a_row(it))
+    }
 }
 
 impl Summary {
@@ -58,6 +69,13 @@ impl Summary {
             deleted_before: Offset(0),
             compaction: Progress::default(),
         }
+    }
+
+    fn has_segments_in_a_row(&self) -> bool {
+        let mut pairs = self.segments.iter().zip(self.segments.iter().skip(1));
+        !self.segments.is_empty()
+            && self.segments.iter().all(Segment::is_sound)
+            && pairs.all(|(one, next)| one.size > 0 && one.next == next.base)
     }
 
     pub fn active(&self) -> &Segment {
@@ -127,7 +145,7 @@ pub(crate) async fn load<D: Disk>(disk: &D, folder: &Path) -> Result<Option<Summ
         .await?
         .map(|bytes| Summary::decode(&bytes))
     {
-        Some(Ok(summary)) if !summary.segments.is_empty() => Ok(Some(summary)),
+        Some(Ok(summary)) => Ok(Some(summary)),
         Some(Err(Unreadable::Version(version))) => Err(Error::NewerFormat { path, version }),
         _ => Ok(None),
     }

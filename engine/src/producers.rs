@@ -126,6 +126,10 @@ pub(crate) struct Producers(BTreeMap<i64, Producer>);
 impl SideFile for Producers {
     const KIND: [u8; 4] = *b"PSPR";
     const VERSION: u32 = 1;
+
+    fn is_sound(&self) -> bool {
+        (self.0.values()).all(|it| (1..=REMEMBERED_BATCHES).contains(&it.batches.len()))
+    }
 }
 
 impl Producers {

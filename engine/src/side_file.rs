@@ -22,7 +22,14 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
     const KIND: [u8; 4];
     const VERSION: u32;
 
+    /// Whether the value keeps the invariants that its users rely on. A checksum shows only that
+    /// the bytes are the writer's, and the writer may be a faulty peer or tool.
+    fn is_sound(&self) -> bool {
+        true
+    }
+
     fn encode(&self) -> Bytes {
+        debug_assert!(self.is_sound(), "this would be read back as damaged");
         let envelope = [Self::KIND, Self::VERSION.to_be_bytes()].concat();
         let mut bytes = postcard::to_extend(self, envelope).expect("plain data serializes");
         bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
@@ -34,7 +41,8 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
         if version != Self::VERSION {
             return Err(Unreadable::Version(version));
         }
-        postcard::from_bytes(value).map_err(|_| Unreadable::Damaged)
+        let value = postcard::from_bytes(value).ok().filter(Self::is_sound);
+        value.ok_or(Unreadable::Damaged)
     }
 }
 

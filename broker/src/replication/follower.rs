@@ -90,7 +90,9 @@ impl Follower {
                 (has_new_leader && needs_earlier_leader(log, partition)).then(Surgery::afresh)
             }
             Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
-            Message::Reset { start } => Some(Surgery::Reset(start, unwrap_producers(records))),
+            Message::Reset { start } if start >= Offset(0) => {
+                Some(Surgery::Reset(start, unwrap_producers(records)))
+            }
             _ => return Step::Nothing,
         };
         if stream > self.stream {

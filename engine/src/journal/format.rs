@@ -103,6 +103,7 @@ impl Label {
 /// Takes the first entry off a frame's.
 pub(super) fn split_entry<'a>(entries: &mut &'a [u8]) -> Option<(Head<'a>, &'a [u8])> {
     let (head, rest) = postcard::take_from_bytes::<Head<'_>>(entries).ok()?;
+    head.position.checked_add(head.length)?;
     let batches;
     (batches, *entries) = rest.split_at_checked(head.length as usize)?;
     Some((head, batches))
@@ -130,4 +131,24 @@ fn padded(mut bytes: Vec<u8>, start: usize, size: usize) -> Bytes {
     assert!(bytes.len() <= start + size, "a frame outgrew its room");
     bytes.resize(start + size, 0);
     Bytes::from(bytes).slice(start..)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_ends_beyond_any_segment_is_malformed() {
+        for (position, is_whole) in [(u32::MAX - 1, true), (u32::MAX, false)] {
+            let head = Head {
+                folder: "events-0",
+                incarnation: Uuid::nil(),
+                segment: Offset(0),
+                position,
+                length: 1,
+            };
+            let entry = [postcard::to_extend(&head, Vec::new()).unwrap(), vec![0]].concat();
+            assert_eq!(split_entry(&mut &entry[..]).is_some(), is_whole);
+        }
+    }
 }

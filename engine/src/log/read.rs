@@ -135,7 +135,7 @@ impl<D: Disk + Clock> Log<D> {
             let around =
                 |index: &Index| (index.by_position(furthest), index.offset_after(furthest));
             let (boundary, beyond) = self.with_index(&segment, around).await?;
-            if boundary > start {
+            if boundary.position > start.position {
                 (boundary.position, boundary.offset, boundary.offset)
             } else {
                 let (_, first) = self.walk(&segment, start, |_| true).await?;

@@ -59,6 +59,9 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     /// What is below `start` goes last. Were it cut first, a crash would leave a log whose end has
     /// gone back, and which could give out committed offsets again.
     pub async fn reset(&self, start: Offset, producers: Producers) -> Result<(), Error> {
+        if start < Offset(0) {
+            return Err(Error::OutOfRange);
+        }
         let old_start = self.run().await?.summary.start();
         self.truncate(start.max(old_start)).await?;
         // Until the checkpoint names it, recovery removes the new segment, or takes it for a roll.

@@ -145,6 +145,11 @@ pub(crate) struct IndexFile {
 impl SideFile for IndexFile {
     const KIND: [u8; 4] = *b"PSIX";
     const VERSION: u32 = 1;
+
+    fn is_sound(&self) -> bool {
+        let entries = &self.index.entries;
+        entries.len() <= MAX_ENTRIES && entries.is_sorted_by(|a, b| a.position < b.position)
+    }
 }
 
 impl IndexFile {

@@ -60,6 +60,11 @@ impl Segment {
         }
     }
 
+    /// Whether a file could be named for it, and it has offsets exactly if it has bytes.
+    pub fn is_sound(&self) -> bool {
+        (Offset(0)..=self.next).contains(&self.base) && (self.size == 0) == (self.base == self.next)
+    }
+
     pub fn start(&self) -> Point {
         Point {
             offset: self.base,

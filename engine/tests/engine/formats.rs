@@ -1,7 +1,7 @@
 //! The bytes of the side files. A change here needs a new format version.
 
 use penstock_engine::format::{BatchBuilder, Compression};
-use penstock_engine::{Error, FlushPolicy};
+use penstock_engine::{Error, FlushPolicy, Offset, ReadLimit};
 
 use crate::rig::*;
 
@@ -87,4 +87,61 @@ fn a_checkpoint_from_a_later_release_is_refused_and_left_alone() {
     let opened = rig.try_open(NAME, &roomy(FlushPolicy::ALWAYS));
     assert!(matches!(opened, Err(Error::NewerFormat { version: 2, .. })));
     assert_eq!(rig.drive.contents(CHECKPOINT), Some(later));
+}
+
+/// A side file with the one place that has `old` changed, and its checksum mended.
+fn forged(file: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let body = &file[..file.len() - 4];
+    let mut places = (0..body.len()).filter(|at| body[*at..].starts_with(old));
+    let at = places.next_back().expect("the bytes to change");
+    sealed(&[&body[..at], new, &body[at + old.len()..]])
+}
+
+const TWO_BATCHES: &[u8] = b"\x02\x00\x00\x04\x64\x04\x04\x08\x78";
+
+#[test]
+fn a_checkpoint_whose_checksum_holds_and_whose_values_cannot_is_rebuilt() {
+    let segment = |offsets: &[u8]| [b"\x01", offsets, SEGMENT_BYTES].concat();
+    // The last timestamp, the coordinator epoch, all that is unset, and then the swap.
+    let last = |swap: &[u8]| [&b"\x78\x01"[..], &[0; 14], swap].concat();
+    for (old, new) in [
+        (TWO_BATCHES.to_vec(), vec![0]),
+        (segment(b"\x00\x08"), segment(b"\x00\x01")),
+        (segment(b"\x00\x08"), segment(b"\x00\x00")),
+        (segment(b"\x00\x08"), segment(b"\x01\x08")),
+        // Swaps of offsets 4 to 0, and of 6 to 8.
+        (last(b"\0"), last(b"\x01\x08\x00\x01\0\0\0\x01\0")),
+        (last(b"\0"), last(b"\x01\x0c\x10\x01\0\0\0\x01\0")),
+    ] {
+        let (rig, _case) = (written(), Case(format!("{new:x?}")));
+        rig.edit(CHECKPOINT, |bytes| *bytes = forged(bytes, &old, &new));
+        let log = rig.open(&roomy(FlushPolicy::ALWAYS));
+        assert_eq!((log.ends().start, log.ends().held), (Offset(0), Offset(4)));
+        assert_eq!(log.producer(7).unwrap().last_sequence, 3);
+    }
+}
+
+#[test]
+fn an_index_whose_positions_go_back_is_rebuilt() {
+    let (rig, path) = (written(), "/events-0/00000000000000000000.idx");
+    let (old, new) = (b"\x01\x02\x93\xb9\x02\x64", b"\x02\x01\x09\x64\x02\x08\x64");
+    rig.edit(path, |bytes| *bytes = forged(bytes, old, new));
+    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
+    let slice = rig.wait(log.read(Offset(2), END, ReadLimit::AtLeastOneBatch(1)));
+    assert_eq!(slice.unwrap().unwrap().position, 40_083);
+}
+
+#[test]
+fn a_reset_takes_neither_a_negative_start_nor_a_producer_without_batches() {
+    let (rig, config) = (written(), roomy(FlushPolicy::ALWAYS));
+    let refused = rig.wait(rig.store.reset(NAME, TOPIC, Offset(-1), &[]));
+    assert!(matches!(refused, Err(Error::OutOfRange)));
+    let log = rig.open(&config);
+    assert_eq!(log.ends().held, Offset(4));
+
+    let producers = forged(&log.producers_before(Offset(4)), TWO_BATCHES, &[0]);
+    rig.close(log);
+    let reset = rig.store.reset(NAME, TOPIC, Offset(4), &producers);
+    rig.wait(reset).unwrap();
+    assert_eq!(rig.open(&config).producers(), []);
 }
