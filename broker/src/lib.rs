@@ -47,4 +47,7 @@ mod mailbox;
 pub use auth::load_connector;
 pub use config::{Config, ConfigError};
 pub use controller::{Recovery, RecoveryError};
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use peer::fuzzing;
 pub use server::{Finding, Server, ServerError, Severity};

@@ -8,6 +8,8 @@
 //! [`Lane`]: crate::replication::Lane
 
 mod frames;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod links;
 
 pub(crate) use frames::{Hello, Protocol, decode, decode_note};

@@ -1,0 +1,103 @@
+//! The journal's replay after a power cut. Besides what `Harmed::recover` checks, after decay:
+//!
+//! - A bad label, or a bad frame before a good one, closes every log.
+//! - With no other harm than to bytes outside the frames, every acknowledged record is there.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use libfuzzer_sys::fuzz_target;
+use penstock_engine::Error;
+use penstock_fuzz::checksums::{self, LABEL_BYTES};
+use penstock_fuzz::folder::{Folder, Harmed};
+use penstock_fuzz::rig::{NAME, ms};
+use penstock_fuzz::workload::{self, Written};
+
+static FOLDERS: LazyLock<[Folder; 4]> = LazyLock::new(|| {
+    [
+        write(1, 4, 10, false),
+        // Both files fill, so that frames of an earlier lap lie behind the last.
+        write(2, 11, 10, false),
+        // Frames of more than a block.
+        write(3, 3, 3000, false),
+        write(4, 4, 10, true),
+    ]
+});
+
+/// Two logs that lost power after these rounds. A truncation half-way voids one's entries.
+fn write(seed: u64, rounds: usize, value_bytes: usize, truncates: bool) -> Folder {
+    let (rig, config) = (workload::rig(seed, 48 << 10), workload::log_config(7000));
+    let mut written = vec![Written::named(NAME), Written::named("events-1")];
+    let open = |it: &Written| rig.try_open(&it.name, &config).unwrap();
+    let mut logs: Vec<_> = written.iter().map(open).collect();
+    for round in 0..=rounds {
+        for (written, log) in written.iter_mut().zip(&logs) {
+            written.append(log, value_bytes);
+        }
+        logs.iter().for_each(|log| rig.hold(log));
+        // The first append has the journal made.
+        rig.sleep(ms(100));
+        if truncates && round == rounds / 2 {
+            rig.close(logs.remove(0));
+            rig.truncate(written[0].batches[1].base_offset().0);
+            written[0].batches.truncate(1);
+            logs.insert(0, open(&written[0]));
+        }
+    }
+    rig.drive.cut_power();
+    let folder = Folder::of(&rig, written, config);
+    let has_frames = |(path, bytes): (&String, &Vec<u8>)| {
+        path.ends_with(".jnl") && !checksums::frames(bytes).is_empty()
+    };
+    assert!(folder.files.iter().any(has_frames));
+    folder
+}
+
+fuzz_target!(init: penstock_fuzz::sow(Folder::seeds(&*FOLDERS)), |input: &[u8]| check(input));
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Harm {
+    None,
+    /// The last frames or the whole file are gone, as if they had never been written.
+    Tail,
+    Evident,
+}
+
+fn harm_to_journals(harmed: &Harmed) -> Harm {
+    let harm = |(path, original): (&String, &Vec<u8>)| {
+        let Some(now) = harmed.files.get(path) else {
+            return Harm::Tail;
+        };
+        let is_intact = |range: std::ops::Range<_>| now.get(range.clone()) == original.get(range);
+        let frames = checksums::frames(original).into_iter();
+        let frames: Vec<bool> = frames.map(is_intact).collect();
+        if !is_intact(0..LABEL_BYTES) || frames.windows(2).any(|pair| pair == [false, true]) {
+            Harm::Evident
+        } else if frames.contains(&false) {
+            Harm::Tail
+        } else {
+            Harm::None
+        }
+    };
+    let journals = (harmed.original.files.iter()).filter(|(path, _)| path.ends_with(".jnl"));
+    journals.map(harm).max().expect("a journal")
+}
+
+fn check(input: &[u8]) {
+    let Some(harmed) = Folder::harm(&*FOLDERS, input) else {
+        return;
+    };
+    let outcomes = harmed.recover();
+    if harmed.is_forged {
+        return;
+    }
+    let harm = harm_to_journals(&harmed);
+    for (outcome, written) in outcomes.into_iter().zip(&harmed.original.logs) {
+        let is_closed = matches!(outcome, Err(Error::JournalDamaged { .. }));
+        assert_eq!(is_closed, harm == Harm::Evident);
+        if harm == Harm::None && harmed.has_intact(&written.name) {
+            assert_eq!(outcome.unwrap().1.len(), written.batches.len());
+        }
+    }
+}
