@@ -2,6 +2,9 @@
 
 Some of them dial fixed ports, so `run` gives this script a network of its own.
 KGO_TEST_RECORDS sets the records of each long test, and KGO_TEST_RUN a pattern of tests to run.
+
+Test848RegexBrokerResolves can fail by a race of its own: it stops reading once it has records of
+two topics, and __consumer_offsets may be one of them.
 """
 
 import fcntl
