@@ -73,6 +73,9 @@ const ROWS: &[Row] = &[
     ("A Fetch with a last fetched epoch", &[
         case(&[Fetch], &["last_fetched_epoch: 1"], CODE, ("1", "0")),
     ]),
+    ("A committed Fetch with no room for a partition's first batch", &[
+        case(&[Fetch], &["isolation_level: 1"], ".aborted_transactions", ("None", "[]")),
+    ]),
     ("OffsetForLeaderEpoch for an epoch below −1", &[
         case(&[OffsetForLeaderEpoch], &[" leader_epoch: -2"], ".leader_epoch", ("-2", "-1")),
         case(&[OffsetForLeaderEpoch], &[" leader_epoch: -2"], ".end_offset", (ANY, "-1")),
@@ -87,6 +90,15 @@ const ROWS: &[Row] = &[
     ]),
     ("Metadata 10 or 11 with topic ids", &[
         case(&[Metadata], &["(ids too early)"], "", (ANY, ANY)),
+    ]),
+    ("Metadata's allowed operations for an unknown topic id", &[
+        case(&[Metadata], &["topic_id: ffffffff"], "_operations", ("-2147483648", "3576")),
+    ]),
+    ("Two new topics in one request whose names collide", &[
+        case(&[CreateTopics], &["f.g"], CODE, ("0", "17")),
+    ]),
+    ("Appending to a setting that is no list, of a topic with an invalid name", &[
+        case(&[IncrementalAlterConfigs], &["not valid", "2, resource_name: \"\""], CODE, ("40", "17|42")),
     ]),
     ("The default of `flush.messages`", &[
         case(SHOW_CONFIGS, &[], "[\"flush.messages\"]", ("\"9223372036854775807\"", "\"1\"")),
@@ -151,6 +163,12 @@ const ROWS: &[Row] = &[
     ("A stable OffsetFetch of all topics, while a partition's first commit is pending", &[
         case(&[OffsetFetch], &["require_stable: true"], ".topics", ("absent", "present")),
         case(&[OffsetFetch], &["require_stable: true"], ".partitions", ("absent", "present")),
+    ]),
+    ("An OffsetFetch with an empty member id and no epoch", &[
+        case(&[OffsetFetch], &["member_id: Some(\"\"), member_epoch: -"], CODE, ("25", "0")),
+    ]),
+    ("The start time after an abort with no transaction open", &[
+        case(&[DescribeTransactions], &[], "_start_time_ms", ("present", "-1")),
     ]),
     ("WriteTxnMarkers from a client", &[
         case(&[WriteTxnMarkers], &["transaction_result: true"], CODE, (ANY, "42")),

@@ -119,7 +119,11 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     pub fn of(mut self, penstock: &Value, kafka: &Value) -> Vec<Difference> {
-        self.values(("", ""), Some(penstock), Some(kafka));
+        let [penstock, kafka] = [penstock, kafka].map(|reply| match self.api {
+            ApiKey::Fetch => regrouped(reply),
+            _ => reply.clone(),
+        });
+        self.values(("", ""), Some(&penstock), Some(&kafka));
         self.found
     }
 
@@ -238,6 +242,29 @@ impl Comparison<'_> {
         }
         keyed
     }
+}
+
+/// A Fetch reply with one entry for each topic. Kafka puts the partitions that fail early last.
+fn regrouped(reply: &Value) -> Value {
+    let mut reply = reply.clone();
+    let Some(Value::Array(entries)) = reply.get_mut("responses") else {
+        return reply;
+    };
+    for mut entry in std::mem::take(entries) {
+        let is_same = |it: &&mut Value| {
+            ["topic", "topic_id"]
+                .iter()
+                .all(|key| it[key] == entry[key])
+        };
+        match entries.iter_mut().find(is_same) {
+            Some(first) => {
+                let more = entry["partitions"].as_array_mut().unwrap();
+                first["partitions"].as_array_mut().unwrap().append(more);
+            }
+            None => entries.push(entry),
+        }
+    }
+    reply
 }
 
 #[test]
