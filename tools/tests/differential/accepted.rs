@@ -126,7 +126,6 @@ const ROWS: &[Row] = &[
     ]),
     ("An unknown resource type or operation among settings", &[
         case(&[DescribeConfigs], &["(unknown type)"], CODE, ("42", ANY)),
-        case(&[IncrementalAlterConfigs], &["config_operation: 9"], CODE, ("-1", ANY)),
     ]),
     ("A reassignment of no topics", &[
         case(&[AlterPartitionReassignments], &["topics: []"], "_factor_change", ("true", "false")),

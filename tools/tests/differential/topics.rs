@@ -187,6 +187,7 @@ fn replace_configs(d: &Draw<'_>) -> AlterConfigsRequest {
         .with_validate_only(validate_only)
 }
 
+/// No operation is unknown, since Kafka's controller resigns over one.
 fn edit_configs(d: &Draw<'_>) -> IncrementalAlterConfigsRequest {
     let validate_only = d.flip();
     let resources = d.each(
@@ -201,7 +202,7 @@ fn edit_configs(d: &Draw<'_>) -> IncrementalAlterConfigsRequest {
                     new!(incremental::AlterableConfig {
                         name: name,
                         value: value,
-                        config_operation: d.mostly(usual, &[0, 2, 3, 9]),
+                        config_operation: d.mostly(usual, &[0, 2, 3, 1]),
                     })
                 }),
             })
