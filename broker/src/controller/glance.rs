@@ -21,12 +21,10 @@ pub(crate) struct Glance {
 
 impl ControllerHandle {
     /// The answer is dropped if the controller has stopped.
-    pub(crate) fn glance(&self) -> oneshot::Receiver<Glance> {
-        let (answer, answered) = oneshot::channel();
+    pub(crate) fn glance(&self, answer: oneshot::Sender<Glance>) {
         let _ = self.0.send(Message::Errand(Box::new(move |node| {
             Box::pin(async move { drop(answer.send(node.glance())) })
         })));
-        answered
     }
 }
 

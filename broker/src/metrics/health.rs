@@ -86,7 +86,7 @@ pub(super) struct Health {
 
 #[derive(Default)]
 struct Quorum {
-    latest: Option<Arc<Glance>>,
+    latest: Option<Glance>,
     /// When the question that the controller's thread has yet to answer was put.
     asked_at: Option<Instant>,
 }
@@ -116,10 +116,6 @@ impl Health {
     /// `None` while the node starts.
     pub fn subject(&self) -> Option<&Subject> {
         self.subject.get()
-    }
-
-    pub fn glance(&self) -> Option<Arc<Glance>> {
-        self.quorum().latest.clone()
     }
 
     pub fn condition(&self) -> Condition {
@@ -158,11 +154,13 @@ impl Health {
         let glances = async {
             loop {
                 self.quorum().asked_at = Some(Instant::now());
-                let Ok(glance) = subject.controller.glance().await else {
+                let (answer, answered) = oneshot::channel();
+                subject.controller.glance(answer);
+                let Ok(glance) = answered.await else {
                     return *self.quorum() = Quorum::default();
                 };
                 *self.quorum() = Quorum {
-                    latest: Some(Arc::new(glance)),
+                    latest: Some(glance),
                     asked_at: None,
                 };
                 sleep(LOOK_EVERY).await;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -18,10 +18,11 @@ use super::lag::{self, Lags};
 use super::page::Page;
 use super::sample::Sample;
 use super::{Shards, Subject, report};
+use crate::controller::Glance;
 use crate::mailbox::ShardId;
 use crate::metadata::Image;
 
-/// How long a shard or a disk has to answer.
+/// How long a shard, the controller or a disk has to answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -43,6 +44,7 @@ struct Gathered {
     last: Option<(Instant, Instant, Bytes)>,
     shards: Vec<Source<Sample>>,
     disks: Vec<Source<Option<Room>>>,
+    quorum: Source<Glance>,
 }
 
 /// Something that may stop answering, and is then asked nothing more until it does.
@@ -51,14 +53,16 @@ struct Source<T> {
     latest: Option<T>,
 }
 
-impl<T> Source<T> {
-    fn new() -> Source<T> {
+impl<T> Default for Source<T> {
+    fn default() -> Source<T> {
         Source {
             awaited: None,
             latest: None,
         }
     }
+}
 
+impl<T> Source<T> {
     /// Says whether `latest` is fresh.
     async fn refresh(&mut self, ask: impl FnOnce(oneshot::Sender<T>)) -> bool {
         // An answer that came after its scrape had ended is old by now.
@@ -107,17 +111,23 @@ impl Scraper {
     }
 
     async fn gather(&self, subject: &Subject, gathered: &mut Gathered, page: &mut Page) {
-        let Gathered { shards, disks, .. } = gathered;
-        let (fresh, rooms) = join(
+        let Gathered {
+            shards,
+            disks,
+            quorum,
+            ..
+        } = gathered;
+        let (fresh, rooms, _) = join3(
             sample(subject.shards.as_ref(), shards),
             measure(&subject.folders, disks),
+            quorum.refresh(|answer| subject.controller.glance(answer)),
         )
         .await;
         report::disks(page, subject, &rooms);
-        let Some(glance) = self.health.glance() else {
+        let Some(glance) = &quorum.latest else {
             return;
         };
-        report::quorum(page, &glance);
+        report::quorum(page, glance);
         let Some(broker) = &subject.shards else {
             return;
         };
@@ -141,7 +151,7 @@ async fn sample(broker: Option<&Shards>, sources: &mut Vec<Source<Sample>>) -> V
     let Some(Shards { mailboxes, .. }) = broker else {
         return Vec::new();
     };
-    sources.resize_with(mailboxes.shards().len(), Source::new);
+    sources.resize_with(mailboxes.shards().len(), Source::default);
     let mut asking = Vec::new();
     for (shard, source) in mailboxes.shards().zip(sources) {
         let ask = move |answer: oneshot::Sender<Sample>| {
@@ -161,7 +171,7 @@ async fn measure(
     folders: &[PathBuf],
     sources: &mut Vec<Source<Option<Room>>>,
 ) -> Vec<Option<Room>> {
-    sources.resize_with(folders.len(), Source::new);
+    sources.resize_with(folders.len(), Source::default);
     let mut asking = Vec::new();
     for (folder, source) in folders.iter().cloned().zip(sources) {
         let ask = move |answer: oneshot::Sender<Option<Room>>| {
