@@ -18,7 +18,7 @@ const MAX_BROKERS: u16 = 32;
 const FOLDER_PREFIX: &str = "node-";
 
 /// [`Launch::command`] sets these, or a key that outranks them.
-const RESERVED_KEYS: [&str; 13] = [
+const RESERVED_KEYS: [&str; 14] = [
     "node.id",
     "broker.id",
     "process.roles",
@@ -32,6 +32,7 @@ const RESERVED_KEYS: [&str; 13] = [
     "log.dirs",
     "log.dir",
     "metadata.log.dir",
+    "metrics.listener",
 ];
 
 /// How to start a lone Penstock broker, or a cluster of them.
@@ -214,6 +215,7 @@ impl Launch {
             ("security.inter.broker.protocol", ""),
             ("controller.listener.names", ""),
             ("controller.quorum.bootstrap.servers", ""),
+            ("metrics.listener", ""),
             ("log.dirs", &folder.display().to_string()),
         ];
         let chosen = self.overrides.iter().map(|(key, value)| (&**key, &**value));
