@@ -73,14 +73,18 @@ impl<D: Disk + Clock> Partition<D> {
         self.bell.ring();
     }
 
-    /// Stops a log that is known to be damaged, if the partition can do without it.
+    /// Stops a log that is known to be damaged, if the partition can do without it. A leader hands
+    /// over first, or the `acks=1` records that it alone has would go with its log.
     pub(super) fn give_up_if_damaged(&self, state: &mut State<D>, log: &Log<D>) {
-        if state.damage.is_some() && self.can_be_spared(state) {
-            state
-                .damage
-                .take()
-                .into_iter()
-                .for_each(|it| log.condemn(*it));
+        if state.damage.is_none() {
+            return;
+        }
+        let is_spare = self.can_be_spared(state);
+        if let Some(leader) = &mut state.leader {
+            let mut others = state.metadata.isr.iter().copied();
+            leader.name_heir(others.find(|node| is_spare && *node != self.site.node));
+        } else if let Some(damage) = state.damage.take_if(|_| is_spare) {
+            log.condemn(*damage);
         }
     }
 

@@ -70,6 +70,8 @@ pub(crate) struct Leader {
     proposal: Option<(Change, Duration)>,
     /// When to start handing over to another replica, and whether that time has come.
     hand_over: Option<(Duration, bool)>,
+    /// A member of the ISR that this leader wants to hand over to at once.
+    heir: Option<NodeId>,
     deadline: Option<Duration>,
 }
 
@@ -97,6 +99,7 @@ impl Leader {
             own_lag: Lag::default(),
             proposal: None,
             hand_over: None,
+            heir: None,
             deadline: None,
         }
     }
@@ -399,7 +402,14 @@ impl Leader {
         ))
     }
 
-    /// Passes leadership to the successor that the quorum names, or in time to the preferred
+    /// Starts or stops passing the leadership on for a reason of this replica's own.
+    pub fn name_heir(&mut self, heir: Option<NodeId>) {
+        if std::mem::replace(&mut self.heir, heir) != heir {
+            self.hand_over = None;
+        }
+    }
+
+    /// Passes leadership to a successor that has been named, or in time to the preferred
     /// replica, once that has all that was written here.
     fn hand_over(
         &mut self,
@@ -407,7 +417,7 @@ impl Leader {
         end: Offset,
         has_passed: &mut impl FnMut(Option<Duration>) -> bool,
     ) -> Option<Change> {
-        let (next, after) = match self.partition.successor {
+        let (next, after) = match self.partition.successor.or(self.heir) {
             Some(successor) => (successor, Some(Duration::ZERO)),
             None => (self.partition.replicas[0], self.limits.rebalance_after),
         };

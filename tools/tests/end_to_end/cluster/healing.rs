@@ -124,6 +124,22 @@ fn a_scrub_finds_damage_that_nobody_reads_and_the_replica_is_rebuilt() {
 }
 
 #[test]
+fn a_damaged_leader_hands_over_before_it_gives_its_log_up() {
+    let cluster = Cluster::start(&[PATIENT, SCRUBBING]);
+    let topic = cluster.create(&[&[1, 2, 3]], &[]);
+    fill(&cluster, (&topic, 0), 0..10, 800);
+    spoil(&cluster, 1, &topic);
+    let name = format!("{}-0", *topic.name);
+    cluster[1].wait_for_log(&["rebuilding", &name]);
+    // A leader that had withdrawn would be missing from its successor's first ISR.
+    cluster[2].wait_for_log(&["leading", &name]);
+    assert_eq!(
+        cluster[2].count_in_log(&["leading", &name, "ISR [1, 2, 3]"]),
+        1
+    );
+}
+
+#[test]
 fn a_damaged_replica_serves_on_until_its_partition_can_spare_it() {
     let mut cluster = Cluster::start(&[PATIENT, SCRUBBING]);
     let [alone, needed] = [&[1][..], &[1, 2, 3]].map(|ids| cluster.create(&[ids], &[]));
