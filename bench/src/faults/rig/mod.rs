@@ -1,28 +1,28 @@
 //! A cluster whose nodes can be stopped, cut off and robbed of their disks one by one.
 //!
 //! Brokers are numbered from 1. Each has a proxy before each of its listeners: for clients, for
-//! peers and, with Penstock, for the quorum. Unless they vote themselves, one more node is the controller.
+//! peers and, with Penstock, for the quorum. Unless they vote themselves, one more node is the
+//! controller.
+
+mod waits;
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-use std::{io::Write, thread};
+use std::time::Instant;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::proxy::{Line, Proxy};
-use super::session::{Replicas, Session};
+use super::session::Session;
 use crate::cluster::{Image, Launch, Port};
 use crate::error::{During, Error};
 use crate::sys;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
-/// After this long, Kafka is taken to have no leader that it will elect by itself.
-const OPERATOR_AFTER: Duration = Duration::from_secs(20);
 const IMAGE_BYTES: u64 = 1 << 30;
 
 /// So that a fault is noticed in seconds. An override comes before these, and they before a file.
@@ -110,6 +110,10 @@ impl<'a> Rig<'a> {
 
     pub fn all(&self) -> Vec<usize> {
         (1..=self.nodes.len()).collect()
+    }
+
+    pub fn is_kafka(&self) -> bool {
+        self.launch.kafka.is_some()
     }
 
     pub fn node(&self, id: usize) -> &Node {
@@ -201,96 +205,6 @@ impl<'a> Rig<'a> {
             rig.session.create(topic, replicas, configs)
         })?;
         self.until_in_sync()
-    }
-
-    /// Every broker is asked, since any one may be behind in its metadata.
-    pub fn until_in_sync(&mut self) -> Result<(), Error> {
-        self.get("every replica to be in sync", |rig| {
-            let mut counts = Vec::new();
-            for _ in 0..rig.shape.brokers {
-                let partitions = rig.session.partitions(None)?;
-                let is_behind = |it: &&Replicas| it.leader.is_none() || it.isr.len() < it.count;
-                if let Some(behind) = partitions.iter().find(is_behind) {
-                    return Err(Error::Broker(format!("{behind:?}")));
-                }
-                counts.push(partitions.len());
-            }
-            let agree = counts.iter().all(|count| *count > 0 && *count == counts[0]);
-            let text = format!("the brokers know of {counts:?} partitions");
-            agree.then_some(()).ok_or(Error::Broker(text))
-        })
-    }
-
-    /// Where Penstock elects the best log there is, Kafka may wait for an operator. This is one.
-    pub fn until_led(&mut self, topic: &str) -> Result<(), Error> {
-        let (began, mut has_ordered) = (Instant::now(), false);
-        self.get("a leader", |rig| {
-            let partitions = rig.session.partitions(Some(topic))?;
-            if partitions.iter().all(|it| it.leader.is_some()) {
-                return Ok(());
-            } else if rig.is_kafka() && !has_ordered && began.elapsed() > OPERATOR_AFTER {
-                rig.session.elect_uncleanly((topic, 0))?;
-                rig.tell("nobody is elected, so an operator orders an unclean election");
-                has_ordered = true;
-            }
-            Err(Error::Broker(format!("{partitions:?}")))
-        })
-    }
-
-    pub fn is_kafka(&self) -> bool {
-        self.launch.kafka.is_some()
-    }
-
-    /// Waits until the metadata says this of a topic's first partition.
-    pub fn until_replicas(
-        &mut self,
-        topic: &str,
-        what: &str,
-        holds: impl Fn(&Replicas) -> bool,
-    ) -> Result<(), Error> {
-        self.until(what, |rig| {
-            rig.session
-                .partitions(Some(topic))
-                .is_ok_and(|all| all.first().is_some_and(&holds))
-        })?;
-        self.tell(what);
-        Ok(())
-    }
-
-    pub fn pause(&mut self, time: Duration) -> Result<(), Error> {
-        let began = Instant::now();
-        self.until("time to pass", |_| began.elapsed() >= time)
-    }
-
-    pub fn until(
-        &mut self,
-        what: &str,
-        mut holds: impl FnMut(&mut Rig<'a>) -> bool,
-    ) -> Result<(), Error> {
-        self.get(what, |rig| {
-            holds(rig).then_some(()).ok_or("it didn't happen")
-        })
-    }
-
-    /// Repeats `attempt` until it succeeds, a node dies by itself, or the run is stopped.
-    pub fn get<T, E: std::fmt::Display>(
-        &mut self,
-        what: &str,
-        mut attempt: impl FnMut(&mut Rig<'a>) -> Result<T, E>,
-    ) -> Result<T, Error> {
-        let began = Instant::now();
-        loop {
-            self.check()?;
-            match attempt(self) {
-                Ok(found) => return Ok(found),
-                Err(cause) if began.elapsed() > PATIENCE => {
-                    return Err(Error::Broker(format!(
-                        "waited {PATIENCE:?} in vain for: {what}: {cause}"
-                    )));
-                }
-                Err(_) => thread::sleep(Duration::from_millis(25)),
-            }
-        }
     }
 
     /// Adds the end of each node's log to an error.

@@ -1,0 +1,100 @@
+//! How the lab waits for its cluster: on a condition, and never for ever.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Rig;
+use crate::error::Error;
+use crate::faults::session::Replicas;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+/// After this long, Kafka is taken to have no leader that it will elect by itself.
+const OPERATOR_AFTER: Duration = Duration::from_secs(20);
+
+impl<'a> Rig<'a> {
+    /// Every broker is asked, since any one may be behind in its metadata.
+    pub fn until_in_sync(&mut self) -> Result<(), Error> {
+        self.get("every replica to be in sync", |rig| {
+            let mut counts = Vec::new();
+            for _ in 0..rig.shape.brokers {
+                let partitions = rig.session.partitions(None)?;
+                let is_behind = |it: &&Replicas| it.leader.is_none() || it.isr.len() < it.count;
+                if let Some(behind) = partitions.iter().find(is_behind) {
+                    return Err(Error::Broker(format!("{behind:?}")));
+                }
+                counts.push(partitions.len());
+            }
+            let agree = counts.iter().all(|count| *count > 0 && *count == counts[0]);
+            let text = format!("the brokers know of {counts:?} partitions");
+            agree.then_some(()).ok_or(Error::Broker(text))
+        })
+    }
+
+    /// Where Penstock elects the best log there is, Kafka may wait for an operator. This is one.
+    pub fn until_led(&mut self, topic: &str) -> Result<(), Error> {
+        let (began, mut has_ordered) = (Instant::now(), false);
+        self.get("a leader", |rig| {
+            let partitions = rig.session.partitions(Some(topic))?;
+            if partitions.iter().all(|it| it.leader.is_some()) {
+                return Ok(());
+            } else if rig.is_kafka() && !has_ordered && began.elapsed() > OPERATOR_AFTER {
+                rig.session.elect_uncleanly((topic, 0))?;
+                rig.tell("nobody is elected, so an operator orders an unclean election");
+                has_ordered = true;
+            }
+            Err(Error::Broker(format!("{partitions:?}")))
+        })
+    }
+
+    /// Waits until the metadata says this of a topic's first partition.
+    pub fn until_replicas(
+        &mut self,
+        topic: &str,
+        what: &str,
+        holds: impl Fn(&Replicas) -> bool,
+    ) -> Result<(), Error> {
+        self.until(what, |rig| {
+            rig.session
+                .partitions(Some(topic))
+                .is_ok_and(|all| all.first().is_some_and(&holds))
+        })?;
+        self.tell(what);
+        Ok(())
+    }
+
+    pub fn pause(&mut self, time: Duration) -> Result<(), Error> {
+        let began = Instant::now();
+        self.until("time to pass", |_| began.elapsed() >= time)
+    }
+
+    pub fn until(
+        &mut self,
+        what: &str,
+        mut holds: impl FnMut(&mut Rig<'a>) -> bool,
+    ) -> Result<(), Error> {
+        self.get(what, |rig| {
+            holds(rig).then_some(()).ok_or("it didn't happen")
+        })
+    }
+
+    /// Repeats `attempt` until it succeeds, a node dies by itself, or the run is stopped.
+    pub fn get<T, E: std::fmt::Display>(
+        &mut self,
+        what: &str,
+        mut attempt: impl FnMut(&mut Rig<'a>) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let began = Instant::now();
+        loop {
+            self.check()?;
+            match attempt(self) {
+                Ok(found) => return Ok(found),
+                Err(cause) if began.elapsed() > PATIENCE => {
+                    return Err(Error::Broker(format!(
+                        "waited {PATIENCE:?} in vain for: {what}: {cause}"
+                    )));
+                }
+                Err(_) => thread::sleep(Duration::from_millis(25)),
+            }
+        }
+    }
+}
