@@ -22,21 +22,27 @@ impl Spread {
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
         Some(Spread { median, min, max })
     }
+
+    /// The median, and the range if it shows, with each number as `write` gives it.
+    pub(crate) fn written(self, write: fn(f64) -> String) -> String {
+        let [median, min, max] = [self.median, self.min, self.max].map(write);
+        match min == max {
+            true => median,
+            false => format!("{median} ({min} to {max})"),
+        }
+    }
 }
 
 impl Display for Spread {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let [median, min, max] = [self.median, self.min, self.max].map(number);
-        match min == max {
-            true => write!(f, "{median}"),
-            false => write!(f, "{median} ({min} to {max})"),
-        }
+        f.write_str(&self.written(number))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::table::whole;
 
     #[test]
     fn the_median_ignores_order_and_outliers() {
@@ -48,5 +54,11 @@ mod tests {
         );
         assert_eq!(shown(&[7.0]).unwrap(), "7.00");
         assert_eq!(shown(&[]), None);
+    }
+
+    #[test]
+    fn a_count_has_no_decimals() {
+        let lost = Spread::of([39.0, 2.0, 1200.0]).unwrap();
+        assert_eq!(lost.written(whole), "39 (2 to 1,200)");
     }
 }

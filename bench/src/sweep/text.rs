@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::results::{ACK_P99, E2E_P99, Findings, LOST, RATE, Row};
-use crate::report::table::{Cells, aligned, cell, number, printable};
+use crate::report::table::{Cells, aligned, cell, number, printable, whole};
 
 /// A table's rows, and how many of its columns, counted from the end, are text.
 pub(super) type Table = (Vec<Cells>, usize);
@@ -36,7 +36,8 @@ impl Row {
             ("syncs/s", self.median("syncs_per_s")),
             ("records/sync", self.median("records_per_sync")),
         ];
-        let counted = has_power_cuts.then(|| ("really lost", self.spread(LOST)));
+        let lost = cell(self.summary.get(LOST), |spread| spread.written(whole));
+        let counted = has_power_cuts.then_some(("really lost", lost));
         let promised = vec![
             ("a power cut loses", self.can_lose.power_cut.clone()),
             ("a lost broker loses", self.can_lose.broker_lost.clone()),
