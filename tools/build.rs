@@ -24,6 +24,7 @@ fn main() {
         println!("cargo::rerun-if-changed={path}");
     }
     if let Some(commit) = git(&["describe", "--always", "--dirty", "--abbrev=12"]) {
-        println!("cargo::rustc-env=PENSTOCK_COMMIT={commit}");
+        // `cargo run` passes this on, and a broker takes any `PENSTOCK_*` variable for a setting.
+        println!("cargo::rustc-env=BUILT_FROM_COMMIT={commit}");
     }
 }

@@ -53,7 +53,7 @@ impl Setup {
 }
 
 pub fn origin() -> Origin {
-    Origin::here(option_env!("PENSTOCK_COMMIT"))
+    Origin::here(option_env!("BUILT_FROM_COMMIT"))
 }
 
 /// The folder that was given, or else one named after the subcommand and the time.
@@ -62,4 +62,15 @@ pub fn results_folder(given: Option<PathBuf>, subcommand: &str) -> PathBuf {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         PathBuf::from("penstock-results").join(format!("{subcommand}-{}", now.replace(':', "")))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_build_hands_a_broker_no_setting() {
+        let script = include_str!("../../build.rs");
+        let mut variables = script.split("cargo::rustc-env=").skip(1).peekable();
+        assert!(variables.peek().is_some());
+        assert!(variables.all(|variable| !variable.starts_with("PENSTOCK_")));
+    }
 }
