@@ -13,6 +13,7 @@ async fn scrub(log: &Running) -> Result<u64, Error> {
         assert!(step.next_offset > from && step.bytes <= 2500);
         (from, bytes) = (step.next_offset, bytes + u64::from(step.bytes));
     }
+    assert_eq!(from, log.ends().written, "the scrub ended early");
     Ok(bytes)
 }
 
