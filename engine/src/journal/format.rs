@@ -6,7 +6,7 @@
 //! | Bytes | Field |
 //! |---|---|
 //! | 16 | the label's nonce |
-//! | 4 | the size of the entries, big-endian |
+//! | 4 | the size of the entries, big-endian and never 0 |
 //! | 4 | their CRC-32C, big-endian |
 //! | … | entries, each a [`Head`] in postcard's encoding and then the bytes of whole batches |
 //!
@@ -96,7 +96,10 @@ impl Label {
         let (size, rest) = bytes.strip_prefix(&self.nonce)?.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
         let entries = rest.get(..u32::from_be_bytes(*size) as usize)?;
-        (crc32c::crc32c(entries) == u32::from_be_bytes(*checksum)).then_some(entries)
+        // The checksum of no bytes is 0, so a header that has been zeroed would vouch for itself.
+        let is_whole =
+            !entries.is_empty() && crc32c::crc32c(entries) == u32::from_be_bytes(*checksum);
+        is_whole.then_some(entries)
     }
 }
 

@@ -181,22 +181,26 @@ fn a_replay_that_fails_is_finished_before_its_log_opens() {
 
 #[test]
 fn a_bad_last_frame_is_a_torn_write_and_a_bad_earlier_one_is_named() {
-    let damaged = |frame: usize| {
+    let damaged = |frame: usize, harm: fn(&mut [u8])| {
         let rig = journaled(1, 8 << 20);
         let logs = open_logs(&rig, 1);
         (0..3).for_each(|_| round(&rig, &logs, 300));
         rig.drive.cut_power();
         let path = filled_file(&rig);
-        rig.edit(&path, |bytes| bytes[frame * 4096 + 100] ^= 1);
+        rig.edit(&path, |bytes| harm(&mut bytes[frame * 4096..]));
         let rig = rig.restart();
         let end = reopen(&rig, NAME).map(|log| log.ends().assigned);
         (end, rig.drive.contents(&path).is_some(), path)
     };
-    assert!(matches!(damaged(3), (Ok(Offset(3..=4)), false, _)));
-    let (opened, is_kept, path) = damaged(2);
-    let message = opened.unwrap_err().to_string();
-    let expected = format!("{path} is damaged at byte 8192");
-    assert!(is_kept && message.contains(&expected), "{message}");
+    let flip_a_bit: fn(&mut [u8]) = |frame| frame[100] ^= 1;
+    let zero_size_and_checksum = |frame: &mut [u8]| frame[16..24].fill(0);
+    for harm in [flip_a_bit, zero_size_and_checksum] {
+        assert!(matches!(damaged(3, harm), (Ok(Offset(3..=4)), false, _)));
+        let (opened, is_kept, path) = damaged(2, harm);
+        let message = opened.unwrap_err().to_string();
+        let expected = format!("{path} is damaged at byte 8192");
+        assert!(is_kept && message.contains(&expected), "{message}");
+    }
 }
 
 #[test]
