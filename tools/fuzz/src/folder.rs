@@ -170,22 +170,25 @@ impl Harmed<'_> {
                 assert!(is_kept, "a refusal changed {path}");
             }
         })?;
-        let read = read_verified(rig, &log).and_then(|read| {
-            let is_indexed = look_up(rig, &log, &read.batches)?;
-            assert!((read.is_whole && is_indexed) || self.is_forged);
-            Some(read.batches)
-        });
-        let Some(batches) = read else {
+        let Some(read) = read_verified(rig, &log) else {
             return Err(rig.outcome(log).unwrap_err());
         };
         let ends = log.ends();
+        let Some(is_indexed) = look_up(rig, &log, &read.batches) else {
+            // Only a search decodes records, and which ones depends on whether its index has the
+            // timestamps of the checkpoint or of forged batches. So this may happen in one recovery.
+            assert!(self.is_forged, "a search found damage in verified batches");
+            self.check_refusal(&rig.outcome(log).unwrap_err());
+            return Ok((ends.stored, read.batches));
+        };
+        assert!((read.is_whole && is_indexed) || self.is_forged);
         if appends {
             let batch = workload::batch(0, 10).placed(ends.assigned, EPOCH);
             let appended = log.append_copy(batch);
             assert!(appended.is_ok() || self.is_forged, "{appended:?}");
             rig.hold(&log);
         }
-        Ok((ends.stored, batches))
+        Ok((ends.stored, read.batches))
     }
 
     fn check_refusal(&self, error: &Error) {
