@@ -15,7 +15,7 @@ use crate::segment::{self, Caches, Index, IndexFile, Scan, Segment};
 use crate::side_file::SideFile;
 use crate::space::Space;
 use crate::transactions::Transactions;
-use crate::{StoreConfig, Syncs};
+use crate::{Offset, StoreConfig, Syncs};
 
 /// How many logs may recover, and how many may write a checkpoint, at once. This keeps both from
 /// crowding out live traffic.
@@ -87,10 +87,12 @@ impl<D: Disk> Volume<D> {
         file.index_of(topic_id, segment, file_bytes)
     }
 
-    /// A synced segment's index from its batches, each of which is verified on the way.
+    /// A synced segment's index from its batches, each of which is verified on the way. They must
+    /// end at `next`.
     pub async fn build_index(
         &self,
         mut scan: Scan<'_, D>,
+        next: Offset,
         epochs: &Epochs,
         interval_bytes: u32,
     ) -> Result<Index, Error> {
@@ -103,6 +105,10 @@ impl<D: Disk> Volume<D> {
             segment.extend(&mut index, &batch, &mut transactions, 0);
             transactions.settle(segment.next);
             scan.pass(&header);
+        }
+        let found = segment.next;
+        if found != next {
+            return Err(scan.damaged(format!("it ends at offset {found} where {next} belongs")));
         }
         Ok(index)
     }

@@ -279,7 +279,7 @@ impl<D: Disk + Clock> Log<D> {
                 let epochs = self.state.borrow().summary.epochs.clone();
                 let interval_bytes = self.state.borrow().config.index_interval_bytes;
                 self.volume
-                    .build_index(scan, &epochs, interval_bytes)
+                    .build_index(scan, segment.next, &epochs, interval_bytes)
                     .await?
             }
         });

@@ -266,7 +266,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         )
         .await?;
         let scan = self.scan(segment.start(), segment.size.into()).await?;
-        let index = volume.build_index(scan, &summary.epochs, self.index_interval_bytes);
+        let epochs = &summary.epochs;
+        let index = volume.build_index(scan, segment.next, epochs, self.index_interval_bytes);
         Ok((index.await?, IndexFile::is_kept_for(segment)))
     }
 

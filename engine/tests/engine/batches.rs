@@ -49,7 +49,7 @@ fn repair(mut bytes: Vec<u8>) -> Bytes {
     bytes.into()
 }
 
-fn patched(batch: &[u8], at: usize, with: &[u8]) -> Bytes {
+pub fn patched(batch: &[u8], at: usize, with: &[u8]) -> Bytes {
     repair([&batch[..at], with, &batch[at + with.len()..]].concat())
 }
 

@@ -3,6 +3,7 @@
 use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_engine::{Error, FlushPolicy, LogConfig, Offset, ReadLimit};
 
+use crate::batches::patched;
 use crate::rig::*;
 
 const INDEX: &str = "/events-0/00000000000000000000.idx";
@@ -97,6 +98,27 @@ fn below_the_mark_damage_is_named_and_nothing_is_cut_while_other_logs_serve() {
             rig.fill(&rig.try_open("events-1", &always()).unwrap(), 1, 200);
         });
     }
+}
+
+#[test]
+fn a_segment_that_ends_at_another_offset_than_its_checkpoint_says_is_damaged() {
+    // Gives the second batch a last offset delta of 5, and a checksum to match.
+    let stretch = |bytes: &mut Vec<u8>| {
+        let batch = patched(&bytes[200..], 23, &5i32.to_be_bytes());
+        bytes[200..].copy_from_slice(&batch);
+    };
+    each_rig(1, |rig| {
+        let config = config(FlushPolicy::ALWAYS, 400);
+        write(&rig, &config, 4, 200);
+        rig.edit(&segment(0), stretch);
+        let log = rig.open(&config);
+        let read = rig.wait(log.read(Offset(1), END, ReadLimit::Strict(1000)));
+        assert!(matches!(read, Err(Error::Stopped)));
+        assert_damaged(rig.outcome(log), &segment(0), 400);
+
+        rig.edit(&segment(2), stretch);
+        assert_damaged(rig.try_open(NAME, &config), &segment(2), 400);
+    });
 }
 
 #[test]
