@@ -5,18 +5,18 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_channel::oneshot;
 use penstock_check::{Place, RecordId};
 use penstock_engine::disk::Clock;
 use penstock_engine::disk::sim::SimDisk;
-use penstock_engine::format::{Batch, BatchBuilder, Compression, Scratch};
+use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{AppendError, Error, LeaderEpoch, Offset, ReadLimit};
 
 use super::cluster::Cluster;
 use super::ms;
 use super::plan::pick;
 use super::quorum::partition_in;
+use super::records::{self, records_in};
 use crate::failure::Failure;
 use crate::metadata::NodeId;
 use crate::partition::{Acks, Partition, Stored};
@@ -154,17 +154,10 @@ impl Producer {
         );
         let numbers = self.numbered..self.numbered + count;
         for number in numbers.clone() {
-            self.cluster.ledger(self.topic).history.sent(RecordId {
-                producer: self.id,
-                number,
-            });
-            let value = [
-                &self.id.to_be_bytes()[..],
-                &number.to_be_bytes(),
-                &[b'.'; 200][..padding],
-            ]
-            .concat();
-            builder.push(self.cluster.clock.unix_ms(), None, Some(&value));
+            let producer = self.id;
+            let record = RecordId { producer, number };
+            self.cluster.ledger(self.topic).history.sent(record);
+            records::push(&mut builder, record, self.cluster.clock.unix_ms(), padding);
         }
         (self.numbered, self.sequence) = (numbers.end, self.sequence + count as i32);
         let batch = Batch::split(&mut builder.finish()).unwrap().unwrap();
@@ -311,21 +304,25 @@ impl Cluster {
             Err(Error::OutOfRange) => return Some(log.ends().start),
             Err(_) => return None,
         };
-        let bytes = slice.file.pages(slice.position, slice.length).into();
-        let (records, mut ledger) = (records_in(bytes, slice.base_offset), self.ledger(topic));
+        let mut bytes = slice.file.pages(slice.position, slice.length).into();
+        let (mut records, mut next) = (Vec::new(), slice.base_offset);
+        while let Ok(Some(batch)) = Batch::split(&mut bytes)
+            && batch.base_offset() == next
+        {
+            records.extend(records_in(&batch));
+            next = batch.next_offset();
+        }
+        let mut ledger = self.ledger(topic);
         self.note(format_args!(
             "t{topic} read {} from {from} below {end}",
             records.len()
         ));
-        let next = records
-            .last()
-            .map_or(from, |(offset, _)| Offset(offset + 1));
         assert!(
             next >= slice.next_offset || ledger.damaged.is_some(),
             "t{topic} gave bad bytes at offset {next}"
         );
         self.count("records read", records.len());
-        for (offset, record) in records {
+        for (Offset(offset), record) in records {
             ledger.history.read(
                 record,
                 Place {
@@ -341,24 +338,4 @@ impl Cluster {
         let is_late = self.chance(self.network.weather.get());
         self.some_millis(if is_late { 100..=900 } else { 0..=1 })
     }
-}
-
-/// The records of consecutive batches from `base` on, as far as they are whole and intact.
-pub(super) fn records_in(mut bytes: Bytes, mut base: Offset) -> Vec<(i64, RecordId)> {
-    let (mut records, mut scratch) = (Vec::new(), Scratch::default());
-    while let Ok(Some(batch)) = Batch::split(&mut bytes)
-        && batch.base_offset() == base
-    {
-        base = batch.next_offset();
-        let visited = batch.for_each_record(&mut scratch, |record| {
-            let (producer, rest) = record.value.unwrap().split_first_chunk().unwrap();
-            let (producer, number) = (
-                u32::from_be_bytes(*producer),
-                u64::from_be_bytes(*rest.first_chunk().unwrap()),
-            );
-            records.push((record.offset.0, RecordId { producer, number }));
-        });
-        visited.unwrap();
-    }
-    records
 }

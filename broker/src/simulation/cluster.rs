@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::{Either, select};
-use penstock_engine::disk::Clock;
 use penstock_engine::disk::sim::{Executor, SimClock, Task};
+use penstock_engine::disk::{Clock, Disk};
 
 use super::ledger::Ledger;
 use super::ms;
@@ -51,6 +51,8 @@ pub(super) struct Cluster {
     pub ledgers: Vec<RefCell<Ledger>>,
     /// Whether the faults are over.
     pub is_healing: Cell<bool>,
+    /// Whether the disks are about to be judged, so that no compaction may begin.
+    pub is_judging: Cell<bool>,
     pub clock: SimClock,
     executor: Weak<Executor>,
     tasks: RefCell<Vec<Task<()>>>,
@@ -77,6 +79,7 @@ impl Cluster {
             quorum: Quorum::default(),
             ledgers: plan.topics.iter().map(|_| RefCell::default()).collect(),
             is_healing: Cell::new(false),
+            is_judging: Cell::new(false),
             plan,
             clock,
             executor: Rc::downgrade(&executor),
@@ -109,6 +112,7 @@ impl Cluster {
 
     async fn form(self: &Rc<Self>) {
         self.note(format_args!("{:?}", self.plan.topics));
+        self.make_data_folders().await;
         self.spawn(self.clone().supervise());
         self.ids().for_each(|node| self.start(node));
         self.until("every node serves", || {
@@ -125,6 +129,16 @@ impl Cluster {
         });
         self.until("the new topics are in sync", || self.is_whole())
             .await;
+    }
+
+    async fn make_data_folders(&self) {
+        for node in self.nodes.iter().filter(|_| self.plan.folders > 1) {
+            let disk = node.drive.attach();
+            for root in self.plan.data_folders() {
+                disk.create_folder(root.as_ref()).await.expect("a new disk");
+            }
+            disk.sync_folder("/".as_ref()).await.expect("a new disk");
+        }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {

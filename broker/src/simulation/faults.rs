@@ -9,6 +9,7 @@ use super::cluster::Cluster;
 use super::ms;
 use super::network::QUORUM;
 use super::plan::{Flush, pick};
+use super::stored::{UNCHECKED_BYTES, sound_in};
 use crate::metadata::NodeId;
 
 /// Gives false if it can't strike.
@@ -23,7 +24,7 @@ pub(super) struct Target {
 }
 
 /// Each with its weight.
-pub(super) const FAULTS: [(&str, usize, Fault); 19] = [
+pub(super) const FAULTS: [(&str, usize, Fault); 20] = [
     ("kill", 4, kill),
     ("kill of all", 1, kill_all),
     ("power cut", 3, power_cut),
@@ -44,6 +45,7 @@ pub(super) const FAULTS: [(&str, usize, Fault); 19] = [
     ("failing disk", 2, failing_disk),
     ("wiped disk", 3, wiped_disk),
     ("deleted folder", 2, deleted_folder),
+    ("missing data folder", 3, missing_data_folder),
     ("damaged segment", 2, damaged_segment),
 ];
 
@@ -118,33 +120,16 @@ impl Cluster {
 
     pub fn wipe(self: &Rc<Self>, node: NodeId) {
         self.kill(node);
-        self.node(node).empty_disk();
+        self.node(node).empty_disk(&self.plan.data_folders());
         self.topics().for_each(|topic| self.lose_all(topic, node));
     }
 
     pub fn delete_folder(self: &Rc<Self>, topic: usize, node: NodeId) {
         self.kill(node);
-        self.node(node).drive.delete(self.plan.folder(topic));
-        self.lose_all(topic, node);
-    }
-
-    /// The base offset and path of each of a replica's segments, in order.
-    pub fn segments(&self, topic: usize, node: NodeId) -> Vec<(i64, String)> {
-        let (drive, folder) = (&self.node(node).drive, self.plan.folder(topic));
-        if !drive.names("/").iter().any(|name| *name == folder[1..]) {
-            return Vec::new();
+        if let Some(folder) = self.folder(topic, node) {
+            self.node(node).drive.delete(folder);
         }
-        let segment = |name: String| {
-            Some((
-                name.strip_suffix(".log")?.parse().ok()?,
-                format!("{folder}/{name}"),
-            ))
-        };
-        drive
-            .names(&folder)
-            .into_iter()
-            .filter_map(segment)
-            .collect()
+        self.lose_all(topic, node);
     }
 
     /// Inverts a byte of a segment, or cuts it short while the node is down.
@@ -153,7 +138,7 @@ impl Cluster {
         self.rng().shuffle(&mut segments);
         let mut contents = segments
             .iter()
-            .filter_map(|(_, path)| Some((path, drive.contents(path)?)));
+            .filter_map(|it| Some((&it.path, drive.contents(&it.path)?)));
         let Some((path, mut bytes)) = contents.find(|(_, bytes)| !bytes.is_empty()) else {
             return false;
         };
@@ -162,7 +147,14 @@ impl Cluster {
         if !self.node(node).is_running() && self.chance(0.3) {
             bytes.truncate(at);
         } else {
+            let spoiled = &mut self.ledger(topic).spoiled_headers;
+            let sound = sound_in(bytes.clone().into(), spoiled);
             bytes[at] ^= 0xff;
+            let headers = sound
+                .iter()
+                .map(|it| it.position..it.position + UNCHECKED_BYTES);
+            let struck = headers.filter(|header| header.contains(&at));
+            spoiled.extend(struck.map(|header| bytes[header].to_vec()));
         }
         drive.overwrite(path, bytes);
         self.ledger(topic).damaged = Some(node);
@@ -309,6 +301,22 @@ fn deleted_folder(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) 
     cluster.may_lose([topic], &[node]) && {
         cluster.delete_folder(topic, node);
         cluster.start_after(lasts, node)
+    }
+}
+
+/// The node starts without one of its further data folders, and later with it again.
+fn missing_data_folder(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let (node, lasts) = (target.node, ms(10));
+    let restart = move |cluster: &Rc<Cluster>| kill(cluster, Target { lasts, ..target });
+    cluster.plan.folders > 1 && {
+        let missing = cluster.rng().usize(1..cluster.plan.folders);
+        cluster.node(node).missing_folder.set(Some(missing));
+        cluster.after(target.lasts, move |cluster| {
+            if cluster.node(node).missing_folder.take().is_some() {
+                restart(cluster);
+            }
+        });
+        restart(cluster)
     }
 }
 

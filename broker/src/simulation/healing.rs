@@ -1,22 +1,17 @@
-//! Ends the faults, waits for the cluster to mend itself, and judges what is left.
+//! Ends the faults, and waits for the cluster to mend itself.
 //!
 //! An operator does only what the design leaves to one: starts nodes, restarts those whose disks
-//! gave errors, and gives up a damaged replica when no other has anything.
+//! gave errors or were missing, and gives up a damaged replica when no other has anything.
 
 use std::fmt::Write;
 use std::rc::Rc;
 
-use penstock_check::Place;
 use penstock_engine::Offset;
-use penstock_engine::format::Batch;
 
-use super::clients::{ACKS_ALL, Producer, records_in};
 use super::cluster::Cluster;
 use super::ms;
 use super::quorum::partition_in;
 use crate::metadata::NodeId;
-
-const LAST_PRODUCER: u32 = 1000;
 
 impl Cluster {
     pub async fn heal(self: &Rc<Self>) {
@@ -31,7 +26,8 @@ impl Cluster {
             self.node(node).drive.forget_faults();
             self.resume(node);
             self.publish(node);
-            if self.node(node).has_failing_disk.take() {
+            let lacks_folder = self.node(node).missing_folder.take().is_some();
+            if self.node(node).has_failing_disk.take() || lacks_folder {
                 self.kill(node);
             }
         }
@@ -48,21 +44,6 @@ impl Cluster {
             }
         }
         self.settle().await;
-    }
-
-    /// Checks that each topic takes a write, that its replicas agree, and its clients' history.
-    pub async fn judge(self: &Rc<Self>) {
-        for topic in self.topics() {
-            Producer::new(self, topic, LAST_PRODUCER, ACKS_ALL)
-                .write(1)
-                .await;
-        }
-        self.settle().await;
-        for topic in self.topics() {
-            self.judge_topic(topic);
-        }
-        let has_allowance = self.topics().any(|topic| self.ledger(topic).has_allowance);
-        self.count("runs that may lose nothing", usize::from(!has_allowance));
     }
 
     pub async fn settle(self: &Rc<Self>) {
@@ -87,7 +68,8 @@ impl Cluster {
                     .filter(|_| !self.is_stopping(*node))?;
                 let ends = replica.open_log().filter(|log| log.is_open())?.ends();
                 let is_current = replica.leader_epoch() == partition.leader_epoch;
-                (is_current && ends.held == ends.assigned)
+                let is_busy = self.is_judging.get() && replica.open_log()?.is_compacting();
+                (is_current && !is_busy && ends.held == ends.assigned)
                     .then_some((ends.held, replica.high_watermark()))
             };
             let leader = partition.replicas[0];
@@ -136,8 +118,8 @@ impl Cluster {
             .replica(topic, node)
             .and_then(|replica| replica.open_log());
         let log = log.expect("the cluster is whole");
-        for (base, _) in self.segments(topic, node) {
-            log.verify(Offset(base), u32::MAX).await;
+        for segment in self.segments(topic, node) {
+            log.verify(segment.base, u32::MAX).await;
         }
     }
 
@@ -157,77 +139,5 @@ impl Cluster {
             self.count("damaged replicas given up", 1);
             self.delete_folder(topic, damaged);
         }
-    }
-
-    fn judge_topic(&self, topic: usize) {
-        let (plan, partition) = (&self.plan.topics[topic], self.committed(topic));
-        let logs: Vec<_> = partition
-            .replicas
-            .iter()
-            .map(|node| self.stored(topic, *node))
-            .collect();
-        let (start, longest) = logs
-            .iter()
-            .min_by_key(|(start, _)| *start)
-            .expect("there is a replica");
-        for ((from, bytes), node) in logs.iter().zip(&partition.replicas) {
-            assert!(
-                longest.ends_with(bytes),
-                "node {node} differs from its peers in t{topic}"
-            );
-            let first = Batch::split(&mut bytes.clone().into()).expect("an intact batch");
-            assert!(first.is_none_or(|first| first.base_offset().0 == *from));
-            assert!(
-                *from == 0 || plan.retention_bytes.is_some(),
-                "node {node} lacks the start of t{topic}"
-            );
-            self.count("replicas cut by retention", usize::from(*from > 0));
-        }
-        let records = records_in(longest.clone().into(), Offset(*start));
-        let end = self
-            .replica(topic, partition.replicas[0])
-            .expect("it leads")
-            .high_watermark()
-            .0;
-        assert_eq!(
-            start + records.len() as i64,
-            end,
-            "the files of t{topic} don't reach its high watermark"
-        );
-
-        let mut ledger = self.ledger(topic);
-        ledger.history.shown(Place {
-            leader_epoch: partition.leader_epoch.0,
-            offset: end,
-        });
-        let verdict = ledger.history.check(*start, &records);
-        if let Some(first) = verdict.violations.first() {
-            panic!(
-                "t{topic}: {first} (the first of {})",
-                verdict.violations.len()
-            );
-        }
-        self.count("records acknowledged", verdict.acknowledged);
-        self.count("records forfeited", verdict.forfeited);
-    }
-
-    /// Where a replica's first segment begins, which on a follower may be before its log start, and
-    /// its bytes from there on as its disk has them.
-    fn stored(&self, topic: usize, node: NodeId) -> (i64, Vec<u8>) {
-        let log = self
-            .replica(topic, node)
-            .and_then(|replica| replica.open_log());
-        let (start, drive) = (
-            log.expect("it is open").ends().stored.0,
-            &self.node(node).drive,
-        );
-        let segments = self
-            .segments(topic, node)
-            .into_iter()
-            .filter(|(base, _)| *base >= start);
-        let contents: Vec<_> = segments
-            .filter_map(|(_, path)| drive.contents(path))
-            .collect();
-        (start, contents.concat())
     }
 }

@@ -14,15 +14,16 @@
 //! Even then only an election that reports possible loss may lose it. That report is no excuse in
 //! itself. [`Cluster::allowance`] has the exceptions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use penstock_check::{History, Place};
+use penstock_check::{History, Place, RecordId};
 use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::{Log, Offset};
 
 use super::cluster::Cluster;
 use super::plan::Flush;
+use super::stored::Slot;
 use crate::metadata::{NodeId, Partition, Standing};
 
 /// Of one topic.
@@ -30,6 +31,10 @@ use crate::metadata::{NodeId, Partition, Standing};
 pub(super) struct Ledger {
     pub history: History,
     pub damaged: Option<NodeId>,
+    /// The records that have been seen on a disk, which compaction or damage may since have taken.
+    pub archive: BTreeMap<Slot, RecordId>,
+    /// The beginnings of batches that were damaged where the checksum doesn't show it.
+    pub spoiled_headers: BTreeSet<Vec<u8>>,
     /// Whether an operator reassigns it, so that any node may have had a replica.
     pub is_moved: bool,
     /// Whether any election has been allowed to lose records.

@@ -16,8 +16,12 @@ mod network;
 mod node;
 mod plan;
 mod quorum;
+mod records;
+mod stored;
 mod tests;
 mod transactions;
+mod upkeep;
+mod verdict;
 
 use std::ops::Range;
 use std::time::Duration;

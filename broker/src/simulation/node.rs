@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
+use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use penstock_engine::Store;
 use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, SimFile, Task};
 use uuid::Uuid;
@@ -30,6 +31,8 @@ pub(super) struct Node {
     pub starts: Cell<u64>,
     /// Whether the disk has been told to give errors.
     pub has_failing_disk: Cell<bool>,
+    /// The place of a further data folder that a start doesn't find.
+    pub missing_folder: Cell<Option<usize>>,
     /// What the data folder says.
     directory_id: Cell<u128>,
     clean_epoch: Cell<Option<i64>>,
@@ -65,6 +68,7 @@ impl Node {
             drive: Drive::new(clock, seed),
             starts: Cell::new(0),
             has_failing_disk: Cell::new(false),
+            missing_folder: Cell::new(None),
             directory_id: Cell::new((id.0 as u128) << 32),
             clean_epoch: Cell::new(None),
             failed_syncs_seen: Cell::new(0),
@@ -93,11 +97,12 @@ impl Node {
     }
 
     /// Gives it a disk with nothing on it. It must not be running.
-    pub fn empty_disk(&self) {
-        self.drive
-            .names("/")
-            .iter()
-            .for_each(|name| self.drive.delete(format!("/{name}")));
+    pub fn empty_disk(&self, data_folders: &[String]) {
+        for root in data_folders {
+            for name in self.drive.names(root) {
+                self.drive.delete(format!("{root}{name}"));
+            }
+        }
         self.directory_id.update(|id| id + 1);
         self.clean_epoch.set(None);
     }
@@ -302,26 +307,32 @@ impl Cluster {
             }),
         );
 
-        let limits = crate::shard::store_config(&config, 1);
+        let mut roots = Vec::from_iter(self.plan.data_folders().into_iter().map(PathBuf::from));
+        let missing = self.node(id).missing_folder.get();
+        let missing = Vec::from_iter(missing.map(|place| roots.remove(place)));
+        let limits = crate::shard::store_config(&config, roots.len());
         let drive = &self.node(id).drive;
-        let store = Store::new(drive.attach(), "/".into(), limits).await;
+        let open = |root: &PathBuf| Store::new(drive.attach(), root.clone(), limits.clone());
+        let stores = join_all(roots.iter().map(open)).await;
         let wires = Box::new(Wires {
             cluster: Rc::downgrade(&self),
             node: id,
             epoch,
         });
-        let homes = Arc::new(Homes::new(vec!["/".into()], Vec::new()));
-        let mut site = Site::new((vec![store], homes), wires, (&config, 1), epoch);
+        let homes = Arc::new(Homes::new(roots.clone(), missing));
+        let mut site = Site::new((stores, homes), wires, (&config, 1), epoch);
         (site.limits.push_bytes, site.limits.window_bytes) =
             (self.plan.push_bytes, self.plan.window_bytes);
         site.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
         let partitions = Partitions::new(site);
         let (site, image) = (partitions.site.clone(), process.image.borrow().clone());
         self.spawn_on(id, Box::pin(async move { site.run().await }));
-        partitions.sweep(vec![drive.names("/")], image).await;
+        let listings = roots.iter().map(|root| drive.names(root)).collect();
+        partitions.sweep(listings, image).await;
 
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
+        self.spawn_on(id, Box::pin(self.clone().compact(id)));
         while !process.is_closing.get() {
             let image = process.image.borrow().clone();
             if process.view.borrow().loses_replicas(id, &image) {
@@ -381,21 +392,6 @@ impl Cluster {
                 return broker_epoch;
             }
             self.sleep(ms(100)).await;
-        }
-    }
-
-    async fn apply_retention(self: Rc<Self>, id: NodeId) {
-        while self
-            .plan
-            .topics
-            .iter()
-            .any(|topic| topic.retention_bytes.is_some())
-        {
-            self.sleep(self.plan.config.retention_check_interval).await;
-            if let Some(partitions) = self.partitions(id) {
-                partitions
-                    .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
-            }
         }
     }
 }

@@ -18,12 +18,15 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         "replica.lag.time.max.ms=1200",
         "leader.imbalance.check.interval.seconds=1",
         "log.retention.check.interval.ms=400",
+        "log.cleaner.backoff.ms=500",
     ];
     Config::load(None, [], &overrides.map(String::from)).expect("valid settings")
 });
 
 pub(super) struct Plan {
     pub nodes: i32,
+    /// How many data folders each node has.
+    pub folders: usize,
     pub topics: Vec<TopicPlan>,
     /// Every node's, but for the node id.
     pub config: Config,
@@ -55,6 +58,7 @@ pub(super) struct TopicPlan {
     pub flush: Flush,
     pub segment_bytes: u32,
     pub retention_bytes: Option<u64>,
+    pub is_compacted: bool,
     pub allows_unclean: bool,
 }
 
@@ -67,10 +71,12 @@ impl Plan {
             flush: Flush::Always,
             segment_bytes: 2048,
             retention_bytes: None,
+            is_compacted: false,
             allows_unclean: false,
         };
         Plan {
             nodes: 3,
+            folders: 1,
             topics: vec![topic],
             config: CONFIG.clone(),
             push_bytes: 1024,
@@ -99,6 +105,7 @@ impl Plan {
             .collect();
         Plan {
             nodes,
+            folders: pick(rng, [1, 1, 2, 3]),
             topics,
             config,
             push_bytes: pick(rng, [150, 1024, 1 << 20]),
@@ -118,8 +125,12 @@ impl Plan {
         }
     }
 
-    pub fn folder(&self, topic: usize) -> String {
-        format!("/{}-0", self.name(topic))
+    /// Each ends in a slash.
+    pub fn data_folders(&self) -> Vec<String> {
+        match self.folders {
+            1 => vec!["/".into()],
+            count => (0..count).map(|number| format!("/d{number}/")).collect(),
+        }
     }
 }
 
@@ -144,6 +155,7 @@ impl TopicPlan {
             },
             segment_bytes: pick(rng, [1024, 3000, 1 << 20]),
             retention_bytes: pick(rng, [None, None, None, Some(0), Some(2000)]),
+            is_compacted: rng.u8(..4) == 0,
             allows_unclean: is_reckless && rng.u8(..3) == 0,
         }
     }
@@ -167,7 +179,16 @@ impl TopicPlan {
                 self.allows_unclean.to_string(),
             ),
         ];
+        let compaction = [
+            ("cleanup.policy", "compact,delete"),
+            ("min.cleanable.dirty.ratio", "0.1"),
+            ("delete.retention.ms", "100"),
+        ];
+        let compaction = (compaction.into_iter())
+            .filter(|_| self.is_compacted)
+            .map(|(key, value)| (key, value.to_owned()));
         let configs = configs.into_iter().chain(flush).chain(retention);
+        let configs = configs.chain(compaction);
         NewTopic {
             id: partition_id(topic).topic,
             name,

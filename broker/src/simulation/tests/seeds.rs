@@ -18,7 +18,7 @@ use crate::simulation::plan::Plan;
 const DEFAULT_SEEDS: u64 = 300;
 
 /// What must happen, besides each kind of fault, for the runs to have tested anything.
-const EVENTS: [&str; 19] = [
+const EVENTS: [&str; 21] = [
     "ISR members gained",
     "batches retried",
     "bytes pushed from files",
@@ -32,11 +32,13 @@ const EVENTS: [&str; 19] = [
     "messages lost",
     "messages repeated",
     "processes with a failed sync",
+    "records compacted away",
     "records forfeited",
     "replicas cut by retention",
     "replicas that lost their cache while it held records",
     "resets asked",
     "sequences given up",
+    "tombstones compacted away",
     "truncations asked",
 ];
 

@@ -1,0 +1,155 @@
+//! Judges what a healed cluster has on its disks, and by that what its clients were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use penstock_check::{Place, RecordId};
+use penstock_engine::disk::sim::SimDisk;
+use penstock_engine::format::Batch;
+use penstock_engine::{Log, Offset};
+
+use super::clients::{ACKS_ALL, Producer};
+use super::cluster::Cluster;
+use super::records::{Key, is_tombstone, records_in};
+use super::stored::Slot;
+use crate::metadata::NodeId;
+
+const LAST_PRODUCER: u32 = 1000;
+
+/// The record at each offset of a topic, whether or not a replica still has it.
+type Truth = BTreeMap<Offset, RecordId>;
+
+struct Replica {
+    node: NodeId,
+    log: Rc<Log<SimDisk>>,
+    /// From its first segment on, which on a follower may begin before its log start.
+    batches: Vec<Batch>,
+}
+
+impl Cluster {
+    /// Checks that each topic takes a write, that its replicas agree, and its clients' history.
+    pub async fn judge(self: &Rc<Self>) {
+        for topic in self.topics() {
+            Producer::new(self, topic, LAST_PRODUCER, ACKS_ALL)
+                .write(1)
+                .await;
+        }
+        self.is_judging.set(true);
+        self.settle().await;
+        for topic in self.topics() {
+            self.judge_topic(topic);
+        }
+        let has_allowance = self.topics().any(|topic| self.ledger(topic).has_allowance);
+        self.count("runs that may lose nothing", usize::from(!has_allowance));
+    }
+
+    fn judge_topic(&self, topic: usize) {
+        let (plan, partition) = (&self.plan.topics[topic], self.committed(topic));
+        let replicas = partition.replicas.iter();
+        let replicas: Vec<_> = replicas.map(|node| self.inspect(topic, *node)).collect();
+        let leader = self.replica(topic, partition.replicas[0]);
+        let end = leader.expect("it leads").high_watermark();
+        let longest = replicas.iter().min_by_key(|it| it.log.ends().stored);
+        let longest = &longest.expect("there is a replica").log;
+        let truth = self.truth(topic, longest, end);
+
+        let mut agreed = BTreeMap::new();
+        for replica in &replicas {
+            let (node, ends) = (replica.node, replica.log.ends());
+            assert!(
+                ends.start == Offset(0) || plan.retention_bytes.is_some(),
+                "node {node} lacks the start of t{topic}"
+            );
+            self.count("replicas cut by retention", (ends.stored.0 > 0).into());
+            self.judge_coverage(topic, replica, end);
+            self.judge_records(topic, replica, &truth);
+            for batch in &replica.batches {
+                let base = batch.base_offset();
+                let is_same = Some(batch.leader_epoch()) == longest.epoch_at(base)
+                    && (plan.is_compacted
+                        || *agreed.entry(base).or_insert(batch.parts()) == batch.parts());
+                assert!(
+                    is_same,
+                    "node {node} differs from its peers at offset {base} of t{topic}"
+                );
+            }
+        }
+
+        let mut ledger = self.ledger(topic);
+        ledger.history.shown(Place {
+            leader_epoch: partition.leader_epoch.0,
+            offset: end.0,
+        });
+        let records = Vec::from_iter(truth.iter().map(|(offset, record)| (offset.0, *record)));
+        let verdict = ledger.history.check(longest.ends().stored.0, &records);
+        if let Some(first) = verdict.violations.first() {
+            panic!(
+                "t{topic}: {first} (the first of {})",
+                verdict.violations.len()
+            );
+        }
+        self.count("records acknowledged", verdict.acknowledged);
+        self.count("records forfeited", verdict.forfeited);
+    }
+
+    fn inspect(&self, topic: usize, node: NodeId) -> Replica {
+        let log = self.replica(topic, node).and_then(|it| it.open_log());
+        let log = log.expect("the cluster is whole");
+        let mut batches = self.sound_batches(topic, node);
+        batches.retain(|batch| batch.base_offset() >= log.ends().stored);
+        self.archive(topic, &batches);
+        Replica { node, log, batches }
+    }
+
+    fn truth(&self, topic: usize, log: &Log<SimDisk>, end: Offset) -> Truth {
+        let ledger = self.ledger(topic);
+        let record_at = |offset| {
+            let epoch = log.epoch_at(offset)?;
+            ledger.archive.get(&Slot { offset, epoch }).copied()
+        };
+        let offsets = (log.ends().stored.0..end.0).map(Offset);
+        let records = offsets.map(|offset| match record_at(offset) {
+            Some(record) => (offset, record),
+            None => panic!("no replica has had a record at offset {offset} of t{topic}"),
+        });
+        records.collect()
+    }
+
+    /// Checks that a replica's batches follow one another, from its first segment to `end`.
+    fn judge_coverage(&self, topic: usize, replica: &Replica, end: Offset) {
+        let (node, mut next) = (replica.node, replica.log.ends().stored);
+        let spans = (replica.batches.iter()).map(|it| it.base_offset()..it.next_offset());
+        for span in spans.chain(std::iter::once(end..end)) {
+            assert_eq!(
+                span.start, next,
+                "the batches of t{topic} on node {node} don't follow one another"
+            );
+            next = span.end;
+        }
+    }
+
+    /// Checks that a replica lacks only what compaction may remove, and no tombstone that it needs.
+    fn judge_records(&self, topic: usize, replica: &Replica, truth: &Truth) {
+        let node = replica.node;
+        let stored = Truth::from_iter(replica.batches.iter().flat_map(records_in));
+        let last_offsets = BTreeMap::from_iter(truth.iter().map(|(at, it)| (Key::of(*it), *at)));
+        let keys = BTreeSet::from_iter(stored.values().map(|record| Key::of(*record)));
+        for (offset, record) in truth.range(replica.log.ends().start..) {
+            if let Some(found) = stored.get(offset) {
+                assert_eq!(
+                    found, record,
+                    "node {node} differs from its peers at offset {offset} of t{topic}"
+                );
+                continue;
+            }
+            let key = Key::of(*record);
+            let is_spent = is_tombstone(*record) && !keys.contains(&key);
+            assert!(
+                self.plan.topics[topic].is_compacted && (last_offsets[&key] > *offset || is_spent),
+                "node {node} lacks {record}, at offset {offset} of t{topic}"
+            );
+            self.count("records compacted away", 1);
+            self.count("tombstones compacted away", is_spent.into());
+        }
+    }
+}
