@@ -131,6 +131,11 @@ impl Summary {
         self.epochs
             .record(batch.leader_epoch(), batch.base_offset());
         self.producers.record(batch, now_ms, &self.transactions);
+        // A copied or recovered batch that lacks records shows that compaction has reached it,
+        // even where a crash or a lost checkpoint has taken the note of that.
+        if i64::from(batch.record_count()) < batch.next_offset() - batch.base_offset() {
+            self.compaction.reach = self.compaction.reach.max(batch.base_offset() + 1);
+        }
     }
 }
 

@@ -41,7 +41,7 @@ impl FlushPolicy {
 pub struct Compaction {
     /// A pass is due when this share of the bytes that could be compacted is new since the last.
     pub min_dirty_ratio: f64,
-    /// A segment is left alone until its last record is this old.
+    /// A segment is left alone until its newest record is this old, by its timestamp.
     pub min_lag: Duration,
     /// A segment is rolled and compacted when its first record is this old, whatever the ratio.
     pub max_lag: Option<Duration>,
@@ -68,7 +68,7 @@ pub struct LogConfig {
     pub flush: FlushPolicy,
     /// A segment rolls before it would pass this size, and no batch may be larger.
     pub segment_bytes: u32,
-    /// A segment rolls at the first append this long after its own first.
+    /// A segment rolls at a batch that is stamped or appended this long after its own first.
     pub segment_age: Duration,
     /// The oldest segment goes while the rest still come to this size.
     pub retention_bytes: Option<u64>,

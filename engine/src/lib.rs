@@ -54,7 +54,10 @@ pub use config::{Compaction, FlushPolicy, LogConfig, StoreConfig};
 pub use error::Error;
 pub use histogram::Histogram;
 pub use ids::{LeaderEpoch, Offset};
-pub use log::{AppendError, Ends, Found, KeepDeletions, Log, Outdated, ReadLimit, Scrubbed, Slice};
+pub use log::{
+    AppendError, Ends, Fetch, Fetched, Found, KeepDeletions, Log, Outdated, Pieces, ReadLimit,
+    Records, Scrubbed, Slice,
+};
 pub use producers::{Appended, ProducerError, ProducerState};
 pub use store::{Counters, SharedFolder, Store, Syncs};
 pub use transactions::Aborted;

@@ -7,6 +7,7 @@
 mod access;
 mod admin;
 mod api_versions;
+mod bad_records;
 mod caller;
 mod create_topics;
 mod delete_records;

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
-};
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_wire::Head;
 
 use super::Caller;
+use super::bad_records::BadRecords;
 use super::transactions::refusal_code;
 use crate::auth::Resource;
 use crate::config::TopicConfig;
@@ -58,6 +57,7 @@ pub(super) async fn handle(
             .map(|id| id.as_str().into()),
         timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
         response: RefCell::new(ProduceResponse::default().with_throttle_time_ms(throttle_ms)),
+        bad_records: BadRecords::default(),
         _charge: charge,
     });
     let view = context.view();
@@ -100,7 +100,7 @@ fn start(
         other => return Err(Failure::InvalidAcks(other)),
     };
 
-    let batch = admit(batch, config, context)?;
+    let batch = admit(batch, config, pending, at)?;
     let claim = (batch.is_transactional().then(|| pending.claim(&batch))).transpose()?;
 
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
@@ -161,19 +161,28 @@ fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<
 }
 
 /// Checks a batch's records, and gives it as the topic stores it.
-fn admit(mut batch: Batch, config: &TopicConfig, context: &Context) -> Result<Batch, Failure> {
-    let (rules, scratch) = (
-        rules(config, context.unix_ms()),
-        &mut *context.scratch.borrow_mut(),
-    );
-    match config.compaction {
-        Some(_) => batch.validate_keyed(&rules, scratch)?,
-        None => batch.validate(&rules, scratch)?,
-    }
-    let Some(compression) = config.compression else {
-        return Ok(batch);
+fn admit(
+    mut batch: Batch,
+    config: &TopicConfig,
+    pending: &Pending,
+    at: (usize, usize),
+) -> Result<Batch, Failure> {
+    let rules = rules(config, pending.context.unix_ms());
+    let scratch = &mut *pending.context.scratch.borrow_mut();
+    let needs_keys = config.compaction.is_some();
+    let verdict = match needs_keys {
+        true => batch.validate_keyed(&rules, scratch),
+        false => batch.validate(&rules, scratch),
     };
-    let batch = batch.recompressed(compression, scratch)?;
+    if let Err(BatchError::Timestamp { .. } | BatchError::NullKey { .. }) = verdict {
+        let topic = &mut pending.response.borrow_mut().responses[at.0];
+        topic.partition_responses[at.1].record_errors =
+            (pending.bad_records).name(&batch, &rules, needs_keys, scratch);
+    }
+    verdict?;
+    if let Some(compression) = config.compression {
+        batch = batch.recompressed(compression, scratch)?;
+    }
     let (size, limit) = (batch.size(), config.max_message_bytes);
     if size > limit {
         return Err(Failure::BatchTooLarge { size, limit });
@@ -200,6 +209,7 @@ struct Pending {
     transactional_id: Option<Arc<str>>,
     timeout: Duration,
     response: RefCell<ProduceResponse>,
+    bad_records: BadRecords,
     _charge: Charge,
 }
 
@@ -250,14 +260,6 @@ impl Pending {
             refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
         entry.error_message = failure.message();
         self.context.usage.refused(entry.error_code);
-        if let Failure::Batch(BatchError::Timestamp { index, .. } | BatchError::NullKey { index }) =
-            failure
-        {
-            let culprit = BatchIndexAndErrorMessage::default().with_batch_index(*index);
-            entry
-                .record_errors
-                .push(culprit.with_batch_index_error_message(failure.message()));
-        }
         // A denial has been logged already.
         if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
             return;

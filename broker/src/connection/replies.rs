@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use penstock_engine::Slice;
 use penstock_engine::disk::CompioFile;
+use penstock_engine::{Pieces, Slice};
 
 use super::{Closing, Connection};
 use crate::bell::Bell;
@@ -17,23 +17,22 @@ const MAX_OUTSTANDING: usize = 256;
 impl Reply {
     /// Its size on the wire.
     pub fn size(&self) -> usize {
-        let stored = |part: &Part| match part {
+        let size = |part: &Part| match part {
+            Part::Bytes(bytes) => bytes.len(),
             Part::Stored(slice) => slice.length as usize,
-            Part::Bytes(_) => 0,
+            Part::Pieces(pieces) => pieces.length() as usize,
         };
         match self {
-            Reply::Parts(parts) => self.memory_bytes() + parts.iter().map(stored).sum::<usize>(),
+            Reply::Parts(parts) => parts.iter().map(size).sum(),
             _ => self.memory_bytes(),
         }
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
-        let part = |part: &Part| {
-            if let Part::Bytes(bytes) = part {
-                bytes.len()
-            } else {
-                0
-            }
+        let part = |part: &Part| match part {
+            Part::Bytes(bytes) => bytes.len(),
+            Part::Stored(_) => 0,
+            Part::Pieces(pieces) => size_of_val(&pieces.ranges[..]),
         };
         match self {
             Reply::Bytes(bytes) => bytes.len(),
@@ -47,13 +46,14 @@ impl Reply {
 pub(crate) enum Part {
     Bytes(Bytes),
     Stored(Slice<CompioFile>),
+    Pieces(Pieces<CompioFile>),
 }
 
 impl Part {
     pub(super) fn into_bytes(self) -> Option<Bytes> {
         match self {
             Part::Bytes(bytes) => Some(bytes),
-            Part::Stored(_) => None,
+            Part::Stored(_) | Part::Pieces(_) => None,
         }
     }
 }

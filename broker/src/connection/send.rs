@@ -1,10 +1,12 @@
 //! Writes replies to the socket, which never blocks: bytes by `sendmsg`, records by `sendfile`.
-//! Under TLS, records are read through the ring and sent as bytes.
+//! Under TLS, or where empty batches are left out between them, records are read through the ring
+//! and sent as bytes.
 //!
 //! `sendfile` would wait for the disk if a page weren't cached. So each stretch is probed first,
 //! and a cold one is read through the ring, which caches it without holding up the shard.
 
 use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -79,7 +81,12 @@ impl Connection {
             match part {
                 Part::Bytes(bytes) => run.push(bytes),
                 Part::Stored(slice) if self.is_secured() => {
-                    self.copy_stored(&slice, run, disk).await?
+                    let whole = slice.position..slice.position + u64::from(slice.length);
+                    self.copy_stored(&slice.file, &[whole], run, disk).await?
+                }
+                Part::Pieces(pieces) => {
+                    let (file, ranges) = (&pieces.file, &pieces.ranges);
+                    self.copy_stored(file, ranges, run, disk).await?
                 }
                 Part::Stored(slice) => {
                     self.send_bytes(run).await?;
@@ -115,26 +122,31 @@ impl Connection {
         Ok(())
     }
 
-    /// Sends what is in `run`, and then the slice.
+    /// Sends what is in `run`, and then these ranges of a file. One read serves all in a stretch.
     async fn copy_stored(
         self: &Rc<Self>,
-        slice: &Slice<CompioFile>,
+        file: &CompioFile,
+        mut ranges: &[Range<u64>],
         run: &mut Vec<Bytes>,
         disk: &CompioDisk,
     ) -> Result<(), Closing> {
-        let (mut position, end) = (slice.position, slice.position + u64::from(slice.length));
-        while position < end {
-            let length = (end - position).min(STRETCH_BYTES) as usize;
-            let read = disk.read(&slice.file, position, length).await;
+        let mut position = 0;
+        while let (Some(first), Some(last)) = (ranges.first(), ranges.last()) {
+            let start = first.start.max(position);
+            let length = (last.end - start).min(STRETCH_BYTES) as usize;
+            let read = disk.read(file, start, length).await;
             let bytes = read.map_err(Closing::Segment)?;
             if bytes.is_empty() {
                 return Err(Closing::Segment(io::ErrorKind::UnexpectedEof.into()));
             }
-            position += bytes.len() as u64;
-            // It is in memory twice, open and sealed, for as long as the client doesn't read.
+            position = start + bytes.len() as u64;
+            let within = |at: u64| (at.clamp(start, position) - start) as usize;
+            let begun = ranges.iter().take_while(|it| it.start < position);
+            run.extend(begun.map(|it| bytes.slice(within(it.start)..within(it.end))));
+            ranges = &ranges[ranges.partition_point(|it| it.end <= position)..];
+            // Under TLS it is in memory twice, open and sealed, while the client doesn't read.
             let others = self.sending_bytes.get();
             self.sending_bytes.set(others + 2 * bytes.len());
-            run.push(bytes);
             self.send_bytes(run).await?;
             self.sending_bytes.set(others);
         }

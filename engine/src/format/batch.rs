@@ -100,10 +100,19 @@ impl Batch {
     pub fn for_each_record(
         &self,
         scratch: &mut Scratch,
+        visit: impl FnMut(Record<'_>),
+    ) -> Result<(), BatchError> {
+        let records = scratch.decompress(self.compression()?, &self.records)?;
+        self.for_each_record_in(records.plain, visit)
+    }
+
+    /// The same, given its records decompressed.
+    pub(super) fn for_each_record_in(
+        &self,
+        mut bytes: &[u8],
         mut visit: impl FnMut(Record<'_>),
     ) -> Result<(), BatchError> {
         let header = &self.header;
-        let mut bytes = scratch.decompress(self.compression()?, &self.records)?;
         for _ in 0..header.record_count.get() {
             let mut record = record::parse(
                 &mut bytes,

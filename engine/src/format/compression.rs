@@ -1,4 +1,8 @@
 //! The four codecs, with a bound on what they may produce.
+//!
+//! Clients' decoders agree only on one gzip member, one LZ4 frame of independent blocks, one zstd
+//! frame, and one snappy block or stream, each with nothing after it. Kafka takes some other
+//! framings too, so those are told apart here, for validation to write them anew.
 
 use std::io::{self, Read, Write};
 
@@ -8,7 +12,11 @@ use super::header::COMPRESSION_MASK;
 /// Java's snappy library writes this, two version numbers, and then length-prefixed blocks.
 /// librdkafka writes one bare block.
 const SNAPPY_JAVA_MAGIC: &[u8] = b"\x82SNAPPY\0";
-const SNAPPY_JAVA_HEADER_BYTES: usize = 16;
+const SNAPPY_JAVA_VERSIONS: &[u8; 8] = b"\0\0\0\x01\0\0\0\x01";
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
+/// In the byte after the magic.
+const LZ4_INDEPENDENT_BLOCKS: u8 = 1 << 5;
 
 /// A buffer that grew past this is given back before the next batch.
 const KEPT_BYTES: usize = 4 << 20;
@@ -36,6 +44,31 @@ impl Compression {
             4 => Ok(Compression::Zstd),
             other => Err(BatchError::Compression(format!("codec {other} is unknown"))),
         }
+    }
+
+    /// Refuses what decompresses here, but not in Kafka or its Java client. Stored batches aren't
+    /// put to this test, since compaction and look-ups by time must get past any that fail it.
+    pub(super) fn check_java_reads(self, stored: &[u8]) -> Result<(), BatchError> {
+        let fault = match self {
+            Compression::Lz4 => match stored.strip_prefix(LZ4_MAGIC) {
+                Some([flags, ..]) if flags & LZ4_INDEPENDENT_BLOCKS != 0 => return Ok(()),
+                Some([_, ..]) => {
+                    "the lz4 frame has linked blocks, and Kafka needs independent ones"
+                }
+                _ => "the records don't begin with an lz4 frame",
+            },
+            Compression::Snappy => {
+                let versions = stored.strip_prefix(SNAPPY_JAVA_MAGIC);
+                match versions.and_then(<[u8]>::first_chunk) {
+                    Some(version) if i32::from_be_bytes(*version) < 1 => {
+                        "the snappy stream's version is below 1"
+                    }
+                    _ => return Ok(()),
+                }
+            }
+            _ => return Ok(()),
+        };
+        Err(undecodable(fault))
     }
 
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -66,10 +99,25 @@ impl Compression {
                 encoder.write_all(plain)?;
                 encoder.finish()?;
             }
-            Compression::Zstd => zstd::stream::copy_encode(plain, out, level.unwrap_or(0))?,
+            // In one call, so that the frame gives its size, by which clients size their buffers.
+            Compression::Zstd => out.extend(zstd::bulk::compress(plain, level.unwrap_or(0))?),
         }
         Ok(())
     }
+}
+
+/// Which decoders can read a batch's compressed bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Framing {
+    /// Every client's.
+    Usual,
+    /// Kafka's, but not every client's.
+    Unusual,
+}
+
+pub(super) struct Decompressed<'a> {
+    pub plain: &'a [u8],
+    pub framing: Framing,
 }
 
 /// Room to decompress one batch at a time. Keep one per thread.
@@ -100,25 +148,40 @@ impl Scratch {
         &'a mut self,
         compression: Compression,
         stored: &'a [u8],
-    ) -> Result<&'a [u8], BatchError> {
+    ) -> Result<Decompressed<'a>, BatchError> {
         if self.plain.capacity() > KEPT_BYTES {
             *self = Scratch::with_limit(self.limit);
         }
         let Scratch { plain, limit, zstd } = self;
         plain.clear();
-        match compression {
-            Compression::None => return Ok(stored),
-            Compression::Gzip => drain(flate2::bufread::MultiGzDecoder::new(stored), plain, *limit),
-            Compression::Snappy => snappy(stored, plain, *limit),
-            Compression::Lz4 => lz4(stored, plain, *limit),
+        let framing = match compression {
+            Compression::None => {
+                return Ok(Decompressed {
+                    plain: stored,
+                    framing: Framing::Usual,
+                });
+            }
+            Compression::Gzip => gzip(stored, plain, *limit)?,
+            Compression::Snappy => snappy(stored, plain, *limit)?,
+            Compression::Lz4 => lz4(stored, plain, *limit)?,
             Compression::Zstd => {
                 let context = zstd.get_or_insert_with(Default::default);
                 let decoder = zstd::stream::Decoder::with_context(stored, context);
                 // A failure leaves the context in the middle of a frame.
-                drain(decoder, plain, *limit).inspect_err(|_| *zstd = None)
+                drain(decoder, plain, *limit).inspect_err(|_| *zstd = None)?;
+                let first_frame = zstd::zstd_safe::find_frame_compressed_size(stored);
+                usual_if(first_frame == Ok(stored.len()))
             }
-        }?;
-        Ok(plain)
+        };
+        Ok(Decompressed { plain, framing })
+    }
+}
+
+fn usual_if(is_usual: bool) -> Framing {
+    if is_usual {
+        Framing::Usual
+    } else {
+        Framing::Unusual
     }
 }
 
@@ -126,9 +189,10 @@ fn undecodable(cause: impl ToString) -> BatchError {
     BatchError::Compression(cause.to_string())
 }
 
+/// Adds to `plain`, which may not grow past `limit`.
 fn drain(decoder: impl Read, plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {
     decoder
-        .take((limit as u64).saturating_add(1))
+        .take(((limit - plain.len()) as u64).saturating_add(1))
         .read_to_end(plain)
         .map_err(undecodable)?;
     if plain.len() > limit {
@@ -138,9 +202,25 @@ fn drain(decoder: impl Read, plain: &mut Vec<u8>, limit: usize) -> Result<(), Ba
     }
 }
 
-/// Takes exactly one whole frame. The decoder alone takes one that lacks its end mark and ignores
-/// what follows one, and consumers can't read past either.
-fn lz4(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {
+/// Takes members for as long as they follow one another, and ignores the rest, as Java does.
+fn gzip(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Framing, BatchError> {
+    let (mut decoder, mut framing) = (flate2::bufread::GzDecoder::new(stored), Framing::Usual);
+    loop {
+        drain(&mut decoder, plain, limit)?;
+        let rest = *decoder.get_ref();
+        if rest.is_empty() {
+            return Ok(framing);
+        } else if !rest.starts_with(GZIP_MAGIC) {
+            return Ok(Framing::Unusual);
+        }
+        decoder.reset(rest);
+        framing = Framing::Unusual;
+    }
+}
+
+/// Takes one whole frame, and ignores the rest, as Kafka does. The decoder alone takes a frame that
+/// lacks its end mark, which consumers can't read past.
+fn lz4(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Framing, BatchError> {
     struct CutShort;
 
     impl Read for CutShort {
@@ -152,29 +232,32 @@ fn lz4(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchErro
     let mut rest = stored;
     let decoder = lz4_flex::frame::FrameDecoder::new(Read::chain(&mut rest, CutShort));
     drain(decoder, plain, limit)?;
-    if rest.is_empty() {
-        Ok(())
-    } else {
-        Err(undecodable("bytes remain after the lz4 frame"))
-    }
+    Ok(usual_if(rest.is_empty()))
 }
 
-fn snappy(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {
+/// Takes a bare block, or streams for as long as they follow one another. As Java does, it ignores
+/// a rest that is too short to be a block's length.
+fn snappy(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Framing, BatchError> {
     if !stored.starts_with(SNAPPY_JAVA_MAGIC) {
-        return snappy_block(stored, plain, limit);
+        return snappy_block(stored, plain, limit).map(|()| Framing::Usual);
     }
     let cut_short = || undecodable("a snappy block is cut short");
-    let mut rest = stored
-        .get(SNAPPY_JAVA_HEADER_BYTES..)
-        .ok_or_else(cut_short)?;
-    while !rest.is_empty() {
-        let (length, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
+    let (mut rest, mut is_usual) = (stored, true);
+    while let Some((length, after)) = rest.split_first_chunk() {
+        if let Some(after) = rest.strip_prefix(SNAPPY_JAVA_MAGIC) {
+            let (versions, after) = after.split_first_chunk().ok_or_else(cut_short)?;
+            is_usual &= rest.len() == stored.len() && versions == SNAPPY_JAVA_VERSIONS;
+            rest = after;
+            continue;
+        }
         let length = u32::from_be_bytes(*length) as usize;
         let (block, after) = after.split_at_checked(length).ok_or_else(cut_short)?;
+        let before = plain.len();
         snappy_block(block, plain, limit)?;
+        is_usual &= plain.len() > before;
         rest = after;
     }
-    Ok(())
+    Ok(usual_if(is_usual && rest.is_empty()))
 }
 
 fn snappy_block(block: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), BatchError> {

@@ -1,5 +1,7 @@
 //! Makes one batch from another. Records are copied byte for byte, headers and all.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use zerocopy::FromZeros;
 
@@ -34,7 +36,7 @@ impl Batch {
         if stored == codec {
             return Ok(self);
         }
-        let plain = scratch.decompress(stored, &self.records)?;
+        let plain = scratch.decompress(stored, &self.records)?.plain;
         Batch::compressing(self.header, plain, codec, level)
     }
 
@@ -74,7 +76,7 @@ impl Batch {
         mut keep: impl FnMut(Record<'_>) -> bool,
     ) -> Result<Option<Batch>, BatchError> {
         let (mut header, codec) = (self.header, self.compression()?);
-        let mut rest = scratch.decompress(codec, &self.records)?;
+        let mut rest = scratch.decompress(codec, &self.records)?.plain;
         let (mut kept, mut count, mut newest) = (Vec::new(), 0, -1);
         for _ in 0..self.record_count() {
             let from = rest;
@@ -96,7 +98,31 @@ impl Batch {
         Batch::compressing(header, &kept, codec, None).map(Some)
     }
 
-    fn compressing(
+    /// The batch with only its last record, uncompressed, and with offsets that go on until `next`,
+    /// where `epoch` is the leader's. There is none unless that record is `within` these offsets.
+    pub(crate) fn last_record_stretched(
+        &self,
+        within: Range<Offset>,
+        next: Offset,
+        epoch: LeaderEpoch,
+    ) -> Option<Batch> {
+        let (scratch, mut last) = (&mut Scratch::default(), None);
+        let visited = self.for_each_record(scratch, |record| last = Some(record.offset));
+        let last = visited.ok().and(last).filter(|at| within.contains(at))?;
+        let alone = self.retain(scratch, |it| it.offset == last).ok()??;
+        let plain = alone
+            .recompressed((Compression::None, None), scratch)
+            .ok()?;
+        let last_offset_delta = i32::try_from(next - self.base_offset() - 1).ok()?;
+        let header = Header {
+            last_offset_delta: last_offset_delta.into(),
+            leader_epoch: epoch.0.into(),
+            ..plain.header
+        };
+        Some(Batch::sealed(header, plain.records))
+    }
+
+    pub(super) fn compressing(
         mut header: Header,
         plain: &[u8],
         codec: Compression,

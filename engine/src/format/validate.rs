@@ -2,11 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use super::compression::Framing;
 use super::header::{CONTROL, LOG_APPEND_TIME};
-use super::{Batch, BatchError, Scratch};
+use super::{Batch, BatchError, Record, Scratch};
 use crate::Offset;
 
 const NO_TIMESTAMP: i64 = -1;
+/// No less than clients use by default, in gzip or zstd, so that a batch doesn't outgrow its limit.
+const USUAL_LEVEL: i32 = 6;
 
 /// A topic's rule for timestamps.
 #[derive(Clone, Debug)]
@@ -18,9 +21,26 @@ pub enum Rules {
     LogAppendTime(i64),
 }
 
+impl Rules {
+    /// What is wrong with one record, if anything.
+    fn fault_of(&self, record: &Record<'_>, index: i32, needs_key: bool) -> Option<BatchError> {
+        let timestamp = record.timestamp;
+        let is_timely = match self {
+            Rules::CreateTime(allowed) => timestamp == NO_TIMESTAMP || allowed.contains(&timestamp),
+            Rules::LogAppendTime(_) => true,
+        };
+        if needs_key && record.key.is_none() {
+            Some(BatchError::NullKey { index })
+        } else {
+            (!is_timely).then_some(BatchError::Timestamp { index, timestamp })
+        }
+    }
+}
+
 impl Batch {
     /// Checks every record of a batch that came from a producer, and sets the header's maximum
-    /// timestamp, which the time index relies on and some producers leave out.
+    /// timestamp, which the time index relies on and some producers leave out. Records in a
+    /// framing that only some clients can read are compressed anew.
     pub fn validate(&mut self, rules: &Rules, scratch: &mut Scratch) -> Result<(), BatchError> {
         self.validate_records(rules, false, scratch)
     }
@@ -34,6 +54,24 @@ impl Batch {
         self.validate_records(rules, true, scratch)
     }
 
+    /// Calls `visit` with the [`BatchError::Timestamp`] or [`BatchError::NullKey`] of every record
+    /// that has one. Validation gives only one of them.
+    pub fn for_each_bad_record(
+        &self,
+        rules: &Rules,
+        needs_keys: bool,
+        scratch: &mut Scratch,
+        mut visit: impl FnMut(BatchError),
+    ) -> Result<(), BatchError> {
+        let mut index = 0;
+        self.for_each_record(scratch, |record| {
+            if let Some(fault) = rules.fault_of(&record, index, needs_keys) {
+                visit(fault);
+            }
+            index += 1;
+        })
+    }
+
     fn validate_records(
         &mut self,
         rules: &Rules,
@@ -41,29 +79,33 @@ impl Batch {
         scratch: &mut Scratch,
     ) -> Result<(), BatchError> {
         self.validate_header()?;
-        let allowed = match rules {
-            Rules::CreateTime(_) if self.header.has(LOG_APPEND_TIME) => {
-                return Err(BatchError::TimestampType);
-            }
-            Rules::CreateTime(range) => range.clone(),
-            Rules::LogAppendTime(_) => i64::MIN..=i64::MAX,
-        };
+        if matches!(rules, Rules::CreateTime(_)) && self.header.has(LOG_APPEND_TIME) {
+            return Err(BatchError::TimestampType);
+        }
+        let codec = self.compression()?;
+        codec.check_java_reads(&self.records)?;
+        let records = scratch.decompress(codec, &self.records)?;
 
-        let (mut index, mut newest, mut fault) = (0, NO_TIMESTAMP, None);
-        self.for_each_record(scratch, |record| {
-            let timestamp = record.timestamp;
-            if record.offset != Offset(index.into()) {
-                fault.get_or_insert(BatchError::Invalid("offset deltas don't count up from 0"));
-            } else if needs_keys && record.key.is_none() {
-                fault.get_or_insert(BatchError::NullKey { index });
-            } else if timestamp != NO_TIMESTAMP && !allowed.contains(&timestamp) {
-                fault.get_or_insert(BatchError::Timestamp { index, timestamp });
+        let (mut index, mut newest, mut is_in_order) = (0, NO_TIMESTAMP, true);
+        let (mut untimely, mut keyless) = (None, None);
+        self.for_each_record_in(records.plain, |record| {
+            is_in_order &= record.offset == Offset(index.into());
+            match rules.fault_of(&record, index, needs_keys) {
+                Some(fault @ BatchError::NullKey { .. }) => _ = keyless.get_or_insert(fault),
+                Some(fault) => _ = untimely.get_or_insert(fault),
+                None => {}
             }
-            newest = newest.max(timestamp);
+            newest = newest.max(record.timestamp);
             index += 1;
         })?;
-        if let Some(fault) = fault {
+        // Of a batch with both faults, Kafka's error code tells of the timestamp.
+        if let Some(fault) = untimely.or(keyless) {
             return Err(fault);
+        } else if !is_in_order {
+            return Err(BatchError::Invalid("offset deltas don't count up from 0"));
+        }
+        if records.framing == Framing::Unusual {
+            *self = Batch::compressing(self.header, records.plain, codec, Some(USUAL_LEVEL))?;
         }
 
         match *rules {

@@ -78,7 +78,9 @@ impl<D: Disk + Clock> Log<D> {
         let now_ms = self.volume.disk.unix_ms();
         self.update(|state| {
             let (active, policy) = (state.summary.active(), state.config.compaction.as_ref());
-            let is_overdue = policy.is_some_and(|policy| is_overdue(active, policy, now_ms));
+            // By timestamps, a stream of late records would call for a pass at every check.
+            let since_ms = active.first_append_ms;
+            let is_overdue = policy.is_some_and(|policy| is_overdue(since_ms, policy, now_ms));
             if state.phase == Phase::Open && active.size > 0 && is_overdue {
                 state.roll();
             }
@@ -92,7 +94,7 @@ impl<D: Disk + Clock> Log<D> {
         let progress = &summary.compaction;
         let stable = summary.transactions.last_stable(summary.committed);
         let is_ready = |segment: &&Segment| {
-            let age_ms = now_ms.saturating_sub(segment.last_append_ms).max(0);
+            let age_ms = now_ms.saturating_sub(segment.newest_ms()).max(0);
             segment.base < summary.active().base
                 && segment.next <= stable.min(limit)
                 && (segment.next <= progress.compacted || age_ms >= millis(policy.min_lag))
@@ -103,7 +105,7 @@ impl<D: Disk + Clock> Log<D> {
             (end, all_bytes) = (segment.next, all_bytes + u64::from(segment.size));
             if segment.next > from {
                 dirty_bytes += u64::from(segment.size);
-                is_late |= is_overdue(segment, policy, now_ms);
+                is_late |= is_overdue(segment.oldest_ms(), policy, now_ms);
             }
         }
 
@@ -231,7 +233,7 @@ impl<D: Disk + Clock> Log<D> {
     fn may_merge(&self, new: &Segment, following: &Segment) -> bool {
         let config = &self.state.borrow().config;
         // A segment expires with its newest record, so old records must not keep joining new ones.
-        let span_ms = following.last_append_ms.saturating_sub(new.first_append_ms);
+        let span_ms = following.newest_ms().saturating_sub(new.oldest_ms());
         u64::from(new.size) + u64::from(following.size) <= config.segment_bytes.into()
             && following.next - new.base <= i32::MAX.into()
             && config
@@ -282,7 +284,7 @@ impl<D: Disk + Clock> Log<D> {
     }
 }
 
-fn is_overdue(segment: &Segment, policy: &Compaction, now_ms: i64) -> bool {
-    let age_ms = now_ms.saturating_sub(segment.first_append_ms);
+fn is_overdue(since_ms: i64, policy: &Compaction, now_ms: i64) -> bool {
+    let age_ms = now_ms.saturating_sub(since_ms);
     policy.max_lag.is_some_and(|lag| age_ms > millis(lag))
 }

@@ -12,8 +12,10 @@
 //! A crash keeps everything below `synced`, and some prefix of the rest. The first failure of a
 //! write or sync stops the log for good: nothing more is held, and it has to be opened again.
 
+mod age;
 mod cleaning;
 mod compact;
+mod fetch;
 mod producers;
 mod read;
 mod scrub;
@@ -42,6 +44,7 @@ use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset};
 
 pub use cleaning::{KeepDeletions, Outdated};
+pub use fetch::{Fetch, Fetched, Pieces, Records};
 pub use read::{ReadLimit, Slice};
 pub use scrub::Scrubbed;
 use state::{Phase, State};

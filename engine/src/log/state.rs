@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::millis;
+use super::age::{early_timestamp, stamped};
 use crate::checkpoint::Summary;
 use crate::disk::Clock;
 use crate::error::Error;
@@ -45,6 +45,8 @@ pub(super) struct State<F> {
     /// Describes the log up to the assigned end, queued batches and segments included.
     pub summary: Summary,
     pub active_index: Index,
+    /// The newest timestamp of the active segment's first batch that has one.
+    pub first_timestamp: Option<i64>,
     /// Indexes of rolled segments that the next checkpoint will save.
     pub unsaved_indexes: BTreeMap<Offset, Rc<Index>>,
     /// The starts of the batches that aren't held yet, and of the last few that are.
@@ -98,6 +100,7 @@ impl<F> State<F> {
             config,
             is_reconfigured: false,
             saved_start: summary.visible_start(),
+            first_timestamp: early_timestamp(summary.active(), &active_index),
             summary,
             active_index,
             unsaved_indexes: BTreeMap::new(),
@@ -127,10 +130,12 @@ impl<F> State<F> {
         let (active, config) = (self.summary.active(), &self.config);
         let full = active.size as usize + batch.size() > config.segment_bytes as usize
             || batch.next_offset() - active.base > i32::MAX.into();
-        let old = now_ms.saturating_sub(active.first_append_ms) > millis(config.segment_age);
-        if active.size > 0 && (full || old) {
+        if active.size > 0 && (full || self.is_too_old_for(&batch, now_ms)) {
+            self.backdate_active();
             self.roll();
         }
+        let timestamp = stamped(batch.header.max_timestamp.get());
+        self.first_timestamp = self.first_timestamp.or(timestamp);
         self.recent.push_back(self.summary.end());
         if batch.is_control() {
             self.markers.push_back(batch.base_offset());
@@ -142,6 +147,7 @@ impl<F> State<F> {
     /// Ends the active segment, which must not be empty. The checkpoint that follows syncs it.
     pub fn roll(&mut self) {
         let Segment { base, next, .. } = *self.summary.active();
+        self.first_timestamp = None;
         let fresh = Index::new(next, self.config.index_interval_bytes);
         let index = std::mem::replace(&mut self.active_index, fresh);
         self.unsaved_indexes.insert(base, Rc::new(index));

@@ -40,7 +40,8 @@ pub(crate) struct Segment {
     pub size: u32,
     /// The newest record timestamp, or −1.
     pub max_timestamp: i64,
-    /// The wall clock at the first and last append, or at the recovery that found them.
+    /// The wall clock at the first and last append, or at the recovery that found them. An append
+    /// that rolls it moves the first back to its first batch's timestamp, if that is earlier.
     pub first_append_ms: i64,
     pub last_append_ms: i64,
     /// Which of its log's swaps made it, or 0. This tells it from the file that had its name.

@@ -204,7 +204,7 @@ fn records_that_inflate_past_the_limit_are_refused() {
 }
 
 #[test]
-fn a_compressed_stream_that_is_cut_short_or_runs_on_is_refused() {
+fn a_compressed_stream_that_is_cut_short_is_refused_and_what_follows_one_is_never_stored() {
     for codec in CODECS {
         let batch = build(codec, &three());
         for end in HEADER_BYTES..batch.len() {
@@ -213,10 +213,11 @@ fn a_compressed_stream_that_is_cut_short_or_runs_on_is_refused() {
                 "{codec:?} cut at {end}"
             );
         }
-        assert!(
-            check(repair([&batch[..], b"more"].concat())).is_err(),
-            "{codec:?}"
-        );
+        let mut longer = parse(repair([&batch[..], b"more"].concat()));
+        let verdict = longer.validate(&ANY_TIME, &mut Scratch::default());
+        let is_taken = matches!(codec, Compression::Gzip | Compression::Lz4);
+        assert_eq!(verdict.is_ok(), is_taken, "{codec:?}");
+        assert!(!is_taken || !longer.parts().1.ends_with(b"more"));
     }
 }
 

@@ -64,8 +64,6 @@ const ROWS: &[Row] = &[
     ]),
     ("A refused batch", &[
         case(&[Produce], &[], ".log_start_offset", (ANY, "-1")),
-        case(&[Produce], &[], "[']", ("present", "absent")),
-        case(&[Produce], &[], "['']", ("present", "absent")),
     ]),
     ("A repeated batch, on a topic with CreateTime", &[
         case(&[Produce], &["sequence"], ".log_append_time_ms", ("present", "-1")),

@@ -57,7 +57,7 @@ impl Codec {
         }
     }
 
-    fn compress(self, plain: &[u8]) -> Vec<u8> {
+    pub fn compress(self, plain: &[u8]) -> Vec<u8> {
         match self {
             Codec::Plain => plain.to_vec(),
             Codec::Gzip => {
@@ -234,12 +234,17 @@ impl Batch {
         }
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    /// The records before compression.
+    pub fn plain_records(&self) -> Vec<u8> {
         let mut plain = Vec::new();
         self.records
             .iter()
             .for_each(|record| record.write(&mut plain));
-        self.encode_around(&self.codec.compress(&plain))
+        plain
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        self.encode_around(&self.codec.compress(&self.plain_records()))
     }
 
     /// This batch's header, with a right length and CRC, before any payload.

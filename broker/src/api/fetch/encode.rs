@@ -3,6 +3,7 @@
 //! `kafka-protocol` would need the records in memory, and would copy them.
 
 use bytes::{BufMut, BytesMut};
+use penstock_engine::Records;
 use penstock_wire::Head;
 
 use super::Outcome;
@@ -130,11 +131,19 @@ impl<'a> Writer<'a> {
             .as_ref()
             .ok()
             .and_then(|found| found.records.clone());
-        self.length(records.as_ref().map_or(0, |slice| slice.length as i32));
-        if let Some(slice) = records {
-            self.record_bytes += slice.length as usize;
-            self.records.push((self.bytes.len(), Part::Stored(slice)));
-        }
+        let length = records.as_ref().map_or(0, Records::length);
+        self.length(length as i32);
+        let part = match records {
+            Some(Records::Stored(slice)) => Some(Part::Stored(slice)),
+            Some(Records::Pieces(pieces)) => Some(Part::Pieces(pieces)),
+            Some(Records::Made(batch)) => {
+                let (header, records) = batch.parts();
+                Some(Part::Bytes([header, records].concat().into()))
+            }
+            None => None,
+        };
+        self.record_bytes += length as usize;
+        self.records.extend(part.map(|it| (self.bytes.len(), it)));
         self.no_tags();
     }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use penstock_engine::disk::CompioFile;
-use penstock_engine::{Aborted, Offset, ReadLimit, Slice};
+use penstock_engine::{Aborted, Fetch, Offset, ReadLimit, Records};
 
 use super::Outcome;
 use super::racks::Source;
@@ -27,7 +27,7 @@ pub(super) struct Found {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub log_start: Offset,
-    pub records: Option<Slice<CompioFile>>,
+    pub records: Option<Records<CompioFile>>,
     /// The aborted transactions among the records, if only committed ones were wanted.
     pub aborted: Vec<Aborted>,
     /// Whether records that the consumer may see were left out.
@@ -42,7 +42,7 @@ impl Found {
     }
 
     pub fn length(&self) -> u32 {
-        self.records.as_ref().map_or(0, |slice| slice.length)
+        self.records.as_ref().map_or(0, Records::length)
     }
 }
 
@@ -143,21 +143,20 @@ pub(super) async fn one(
     } else {
         high_watermark
     };
-    let found = if committed {
-        let found = log.read_committed(position.offset, end, limit).await;
-        found.map(Option::unzip)
-    } else {
-        let found = log.read(position.offset, end, limit).await;
-        found.map(|records| (records, None))
+    let fetch = Fetch {
+        from: position.offset,
+        until: end,
+        limit,
+        is_committed: committed,
     };
-    let (records, aborted) = found.map_err(|error| match partition.read_failure(error) {
+    let fetched = log.fetch(fetch).await;
+    let fetched = fetched.map_err(|error| match partition.read_failure(error) {
         // The start moved during the read. Only a leader may have a consumer give up its position.
         Failure::OffsetOutOfRange if is_follower => Failure::NotLeader,
         failure => failure,
     })?;
-    let more = records
-        .as_ref()
-        .map_or(position.offset < end, |slice| !slice.reaches_end);
+    let more = (fetched.as_ref()).map_or(position.offset < end, |it| !it.reaches_end);
+    let (records, aborted) = fetched.map(|it| (it.records, it.aborted)).unzip();
     Ok(Found {
         high_watermark,
         last_stable,

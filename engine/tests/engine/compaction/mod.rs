@@ -1,6 +1,8 @@
 //! Compaction keeps the last value of each key, at its original offset.
 
+mod ages;
 mod crashes;
+mod fetching;
 mod model;
 mod replicas;
 
@@ -46,6 +48,12 @@ fn keyed(key: u8, has_value: bool) -> Bytes {
     let value = has_value.then_some(&[0; 129][..]);
     let mut builder = BatchBuilder::new(Compression::None);
     builder.push(key.into(), Some(&[key]), value).finish()
+}
+
+/// A batch of 200 bytes that is as old as its append.
+fn unstamped(key: u8) -> Bytes {
+    let mut builder = BatchBuilder::new(Compression::None);
+    builder.push(-1, Some(&[key]), Some(&[0; 129])).finish()
 }
 
 fn transactional(producer: i64, key: u8) -> Bytes {
@@ -100,7 +108,7 @@ fn a_pass_waits_for_the_ratio_the_least_lag_and_the_limit_but_not_past_the_great
     (policy.min_lag, policy.max_lag) = (ms(5000), Some(ms(60_000)));
     let log = rig.open(&compacted(400, policy));
     for key in [0, 0, 1, 2, 3, 4, 5, 6, 7] {
-        log.put(keyed(key, true));
+        log.put(unstamped(key));
     }
     compact(&rig, &log);
     assert_eq!(log.cleanup().compacted, Offset(0));
@@ -111,8 +119,8 @@ fn a_pass_waits_for_the_ratio_the_least_lag_and_the_limit_but_not_past_the_great
     compact(&rig, &log);
     assert_eq!(log.cleanup().compacted, Offset(8));
 
-    log.put(keyed(1, true));
-    log.put(keyed(2, true));
+    log.put(unstamped(1));
+    log.put(unstamped(2));
     rig.sleep(ms(6000));
     compact(&rig, &log);
     assert_eq!(offsets(&rig, &log), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]);

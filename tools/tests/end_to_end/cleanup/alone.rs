@@ -4,7 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::{EAGER, OFTEN, consume, contents, delete_records, keyed};
-use crate::batch::{Batch, Codec};
+use crate::batch::{Batch, Codec, now_ms};
 use crate::broker::{Broker, PATIENCE, wait_until};
 use crate::driver::{Driver, FETCH, FOR_EVER_MS, Topic, code};
 
@@ -64,6 +64,29 @@ fn retention_empties_an_idle_topic_unless_it_is_only_compacted() {
     assert_eq!(driver.watermarks(&kept, 0), (0, 1));
     let refused = delete_records(&mut driver, &kept, 1, FOR_EVER_MS);
     assert_eq!(refused, Err(POLICY_VIOLATION));
+}
+
+#[test]
+fn records_stamped_long_ago_go_once_a_new_one_follows() {
+    let broker = Broker::start(&OFTEN);
+    let mut driver = Driver::connect(&broker.address());
+    let hour = "3600000";
+    let expiring = [("segment.ms", hour), ("retention.ms", hour)];
+    let compacted = [
+        ("cleanup.policy", "compact"),
+        ("max.compaction.lag.ms", hour),
+    ];
+    for (settings, left) in [(expiring, &["3:b=2"][..]), (compacted, &["2:a=1", "3:b=2"])] {
+        let topic = driver.create(1, &settings);
+        let mut old = keyed(&["a=1"]);
+        old.base_timestamp = now_ms() - 2 * 86_400_000;
+        for batch in [&old, &old, &old, &keyed(&["b=2"])] {
+            driver.produce(&topic, 0, batch).unwrap();
+        }
+        wait_until("the old records to go", || {
+            consume(&driver.address, &topic) == left
+        });
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Compaction, DeleteRecords, retention and recompression.
 
 mod alone;
+mod empty_batches;
 mod replicas;
 
 use std::time::Duration;
