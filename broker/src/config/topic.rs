@@ -158,6 +158,14 @@ impl<'a> Layers<'a> {
 }
 
 impl Config {
+    /// The flush keys that the broker was given, which the quorum judges its next crash by.
+    pub(crate) fn flush_settings(&self) -> BTreeMap<String, String> {
+        let given =
+            |setting: &Setting| Some((setting.broker?.to_owned(), self.values.given(setting)?));
+        let settings = [FLUSH_MESSAGES, FLUSH_MS, FLUSH_SCHEDULER];
+        settings.into_iter().filter_map(given).collect()
+    }
+
     /// Checks a topic's own settings, and resolves them over the broker's. The error's text is
     /// meant for the client.
     pub(crate) fn topic(

@@ -18,7 +18,7 @@ impl Cluster {
         }
     }
 
-    fn order(&mut self, order: Order) -> Result<(), Refusal> {
+    pub(super) fn order(&mut self, order: Order) -> Result<(), Refusal> {
         let (topic, index) = (TOPIC, 0);
         self.run(Command::OrderPartitions(vec![(
             PartitionId { topic, index },
@@ -26,7 +26,7 @@ impl Cluster {
         )]))
     }
 
-    fn reassign(&mut self, target: &[i32]) {
+    pub(super) fn reassign(&mut self, target: &[i32]) {
         let (target, may_resize) = (nodes(target), true);
         self.order(Order::Reassign { target, may_resize }).unwrap();
     }
@@ -43,12 +43,12 @@ impl Cluster {
         .unwrap();
     }
 
-    fn says(&mut self, node: i32, change: Change) {
+    pub(super) fn says(&mut self, node: i32, change: Change) {
         self.apply(self.request(node, change));
     }
 
     /// The leader makes these the ISR.
-    fn sync(&mut self, members: &[i32]) {
+    pub(super) fn sync(&mut self, members: &[i32]) {
         let members = members
             .iter()
             .map(|node| (NodeId(*node), self.epoch(*node)));
@@ -59,7 +59,7 @@ impl Cluster {
     }
 
     /// Reports a log of this length, under a policy that syncs everything.
-    fn reports(&mut self, node: i32, length: i64) {
+    pub(super) fn reports(&mut self, node: i32, length: i64) {
         let log = Some(LogEnd {
             epoch: (length > 0).then(Default::default),
             offset: penstock_engine::Offset(length),

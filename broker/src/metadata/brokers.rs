@@ -31,6 +31,7 @@ impl Image {
             Some(old) if new.clean_epoch == Some(old.epoch) => Trust::Whole,
             _ => Trust::IfSynced,
         };
+        let earlier_flush = old.and_then(|old| old.flush.clone());
         let broker_epoch = index.cast_signed();
         let broker = Broker {
             epoch: broker_epoch,
@@ -41,11 +42,15 @@ impl Image {
             endpoints: new.endpoints.clone(),
             peer_listener: new.peer_listener.clone(),
             min_insync_replicas: new.min_insync_replicas,
+            flush: new.flush.clone(),
         };
         self.brokers.insert(new.node, broker);
         self.revise_all(|image, topic, partition| {
             image.set_minimum(&topic.configs, partition);
             partition.withdraw(new.node, trust);
+            if new.flush != earlier_flush {
+                image.judge_crash(topic, partition, new.node, earlier_flush.as_ref());
+            }
         });
         self.grow_topics();
         Outcome::Registered { broker_epoch }

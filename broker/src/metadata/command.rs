@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{AccessChange, Alteration, Change, Endpoint, NodeId, Order, PartitionId};
+use super::{AccessChange, Alteration, Change, Configs, Endpoint, NodeId, Order, PartitionId};
 
 /// A change to the metadata. It carries everything that is random or configured.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +88,9 @@ pub(crate) struct Registration {
     pub peer_listener: String,
     /// The broker's own setting. The greatest among the brokers is the cluster's default.
     pub min_insync_replicas: Option<i32>,
+    /// The broker's own flush settings. `None` in a log that 0.1.0 wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flush: Option<Configs>,
 }
 
 #[cfg(test)]
@@ -105,6 +108,7 @@ impl Registration {
             endpoints: Vec::new(),
             peer_listener: "PLAINTEXT".into(),
             min_insync_replicas: None,
+            flush: Some(old.and_then(|old| old.flush.clone()).unwrap_or_default()),
         }
     }
 }

@@ -7,6 +7,9 @@
 //! These types are stored, as JSON, in the quorum's log and snapshots. Renaming a field or a
 //! variant changes that format, and changing what a command does changes what old logs mean.
 
+mod absence;
+#[cfg(test)]
+mod absence_tests;
 mod access;
 pub(crate) mod acl;
 #[cfg(test)]
@@ -16,6 +19,9 @@ mod command;
 mod configs;
 #[cfg(test)]
 mod election_tests;
+mod flush;
+#[cfg(test)]
+mod flush_tests;
 mod image;
 mod orders;
 mod partition;
@@ -28,6 +34,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use absence::Absence;
 pub(crate) use access::{Access, AccessChange, Credential, Entity, Hidden, Traffic, Whom};
 pub(crate) use command::{
     Addition, Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
@@ -68,6 +75,9 @@ pub(crate) struct Broker {
     /// The listener on which it takes replication traffic.
     pub peer_listener: String,
     pub min_insync_replicas: Option<i32>,
+    /// The flush settings that it was started with. `None` if it registered under 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flush: Option<Configs>,
 }
 
 impl Broker {

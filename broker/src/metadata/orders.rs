@@ -16,7 +16,8 @@ use super::{Image, NodeId, Partition, PartitionId, Refusal, Topic};
 pub(crate) enum Order {
     /// Have the leader hand over to the first replica.
     ElectPreferred,
-    /// Elect the best log that has been reported, without waiting for better ones.
+    /// Elect the best log that has been reported, without waiting for better ones. If there is
+    /// none, a replica whose folder is lost starts empty.
     ElectUnclean,
     Reassign {
         target: Vec<NodeId>,
@@ -152,7 +153,8 @@ impl Partition {
             logs.extend(report.log.map(|end| (*node, end)));
         }
         let best = logs.into_iter().max_by_key(|(_, end)| *end);
-        self.install(best.ok_or(Refusal::NoCandidate)?.0, false, brokers);
+        let winner = best.map(|(node, _)| node).or(self.first_lost(brokers));
+        self.install(winner.ok_or(Refusal::NoCandidate)?, false, brokers);
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use penstock_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, NodeId, Reassignment, Standing};
+use super::{Absence, Broker, NodeId, Reassignment, Standing};
 
 pub(super) type Brokers = BTreeMap<NodeId, Broker>;
 
@@ -22,7 +22,7 @@ pub(crate) struct Partition {
     /// Moves whenever the leader changes or restarts, when there ceases to be one, and when a
     /// replica is removed.
     pub leader_epoch: LeaderEpoch,
-    /// Moves at every change but a report or a replica's news that it has synced.
+    /// Moves at every change but a report, or a replica's news that it has synced or has a folder.
     pub partition_epoch: i32,
     /// The preferred leader comes first. During a reassignment, the new replicas and the old.
     pub replicas: Vec<NodeId>,
@@ -46,6 +46,9 @@ pub(crate) struct Partition {
     /// synced. They count as lazy, whatever that policy is.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsynced: BTreeSet<NodeId>,
+    /// The replicas that aren't known to have a folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub absent: BTreeMap<NodeId, Absence>,
 }
 
 /// How far a replica can be trusted to still have what it held, from least to most.
@@ -94,6 +97,10 @@ pub(crate) enum Change {
     /// The sender's policy holds only what is synced, and it has no backlog from an earlier one.
     /// Like a report, this leaves the partition epoch alone: a delayed copy is still true.
     Synced,
+    /// The sender has a folder. This leaves the partition epoch alone too.
+    Present,
+    /// The sender's folder is gone.
+    Lost,
 }
 
 impl Partition {
@@ -101,7 +108,7 @@ impl Partition {
     pub(super) fn new(replicas: Vec<NodeId>, min_isr: usize, brokers: &Brokers) -> Partition {
         let mut isr = replicas.clone();
         isr.retain(|node| is_active(brokers, *node));
-        Partition {
+        let mut partition = Partition {
             leader: isr.first().copied(),
             leader_epoch: LeaderEpoch(0),
             partition_epoch: 0,
@@ -115,7 +122,10 @@ impl Partition {
             reassignment: None,
             former: BTreeSet::new(),
             unsynced: BTreeSet::new(),
-        }
+            absent: BTreeMap::new(),
+        };
+        partition.settle_absences(&[], brokers);
+        partition
     }
 
     /// Whether `node` is out of the ISR and trusted no more than `trust`.
@@ -139,6 +149,7 @@ impl Partition {
             |heir: &NodeId| next.leader == self.leader && next.may_succeed(*heir, brokers);
         next.successor = next.successor.filter(is_wanted);
         next.advance_reassignment(brokers);
+        next.settle_absences(&self.replicas, brokers);
         if next.isr.len() >= next.min_isr {
             next.eligible.clear();
         }
@@ -208,6 +219,11 @@ impl Partition {
                 self.unsynced.remove(&from);
                 return;
             }
+            Change::Present => {
+                self.absent.remove(&from);
+                return;
+            }
+            Change::Lost => self.note_lost(from),
             Change::Isr(members) if leads => self.replace_isr(from, members, brokers),
             Change::HandOver(to) if leads && self.isr.contains(to) && is_active(brokers, *to) => {
                 (self.leader, self.may_have_lost) = (Some(*to), false);
@@ -277,7 +293,7 @@ impl Partition {
     /// The replica to elect when the ISR is empty, and whether it surely has every committed record.
     fn compare_logs(&self, brokers: &Brokers) -> Option<(NodeId, bool)> {
         if let [only] = self.replicas[..] {
-            return is_active(brokers, only).then_some((only, true));
+            return (is_active(brokers, only) && !self.is_lost(only)).then_some((only, true));
         }
         let report = |node: &NodeId| self.reports.get(node).filter(|_| is_active(brokers, *node));
         let log = |node: &NodeId| report(node)?.log;
@@ -311,7 +327,7 @@ impl Partition {
         let is_due = self.reports[&winner].allows_unclean || self.eligible.iter().all(is_heard);
         // An empty disk never wins over one that may have data.
         let has_standing =
-            end.offset > Offset(0) || self.replicas.iter().all(|node| log(node).is_some());
+            end.offset > Offset(0) || self.may_start_empty(|node| log(node).is_some());
         (is_due && has_standing).then_some((winner, false))
     }
 }

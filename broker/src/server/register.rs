@@ -44,6 +44,7 @@ pub(super) fn register(
                 .collect(),
             peer_listener: config.inter_broker_listener.clone(),
             min_insync_replicas: config.min_insync_replicas,
+            flush: Some(config.flush_settings()),
         };
         match commit(
             controller,
