@@ -12,7 +12,7 @@ readonly target=${CARGO_TARGET_DIR:-$root/target}
 readonly all_parts=(path deb unit lint compose git)
 readonly any_port=(--override listeners=PLAINTEXT://127.0.0.1:0)
 PATH=$PATH:/usr/sbin:/sbin
-unset "${!PENSTOCK_@}" 2>/dev/null || true
+unset "${!PENSTOCK_@}" "${!KAFKA_@}" 2>/dev/null || true
 nodes=()
 
 usage() {

@@ -14,7 +14,8 @@ use crate::logging::{self, Format};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Settings also come from PENSTOCK_* variables, such as PENSTOCK_LOG_DIRS for log.dirs.
+Settings also come from PENSTOCK_* variables, such as PENSTOCK_LOG_DIRS for log.dirs, and from the
+KAFKA_* and KAFKA_CFG_* variables of Kafka's container images.
 With none given, the broker serves 127.0.0.1:9092 from ./penstock-data.
 SIGTERM stops it cleanly, and SIGUSR1 has it log its counts of syncs.
 

@@ -46,6 +46,9 @@ macro_rules! settings {
 settings! {
     NODE_ID("node.id", int(0)).or(&[name("broker.id", 1)]).default("1"):
         "This node's id.";
+    CLUSTER_ID("cluster.id", Text):
+        "The id that a new cluster shows to clients. Unset, it is random. A node refuses a cluster \
+         that was given another.";
     RACK("broker.rack", Text):
         "The rack that clients are told this broker is in.";
     ROLES("process.roles", Choices(&["broker", "controller"])).default("broker,controller"):

@@ -5,10 +5,11 @@ use std::path::Path;
 use penstock_wire::sasl::{Login, Mechanism};
 
 use super::catalog::{self, PROTOCOLS, SASL_JAAS};
+use super::container::Variables;
 use super::foreign::{self, Layer, Verdict};
 use super::jaas::Jaas;
 use super::security::uses;
-use super::{ConfigError, TlsSettings, sources, values::Values};
+use super::{ConfigError, TlsSettings, placeholder, sources, values::Values};
 
 pub(crate) struct ClientSettings {
     pub tls: Option<TlsSettings>,
@@ -17,7 +18,7 @@ pub(crate) struct ClientSettings {
 
 impl ClientSettings {
     pub(crate) fn load(file: &Path) -> Result<ClientSettings, ConfigError> {
-        let entries = sources::gather(Some(file), [], &[])?;
+        let entries = sources::gather(Some(file), &Variables::default(), &[])?;
         let refuse = |text: &str| ConfigError::new(format!("{}: {text}", file.display()));
         let word = |key| {
             let entry = entries.iter().find(|entry| entry.key == key)?;
@@ -40,7 +41,8 @@ impl ClientSettings {
                     "{key} is set, but security.protocol is {protocol}, which doesn't use it"
                 )),
                 _ if key == "sasl.mechanism" => continue,
-                (_, Some((setting, name))) => (values.insert(setting, name, entry))
+                (_, Some((setting, name))) => (placeholder::check(entry))
+                    .and_then(|()| values.insert(setting, name, entry))
                     .map_or_else(Verdict::Stop, |_| Verdict::Accept),
                 (_, None) => foreign::judge_security(key, &entry.value),
             };

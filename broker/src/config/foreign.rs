@@ -4,7 +4,7 @@
 //! A key that could change safety or access is never merely warned about. Such keys can hold
 //! secrets, so a value is repeated only when it is a number or a well-known word.
 
-use super::{catalog, error::Origin, sources::Entry, spelling};
+use super::{catalog, error::Origin, listeners::Listeners, sources::Entry, spelling};
 
 /// Kafka's broker keys, of 4.4.0 and earlier, that change nothing here.
 const NO_EFFECT: &str = include_str!("keys/no-effect.txt");
@@ -154,6 +154,27 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
         ));
     }
     unknown(entry)
+}
+
+/// Whether one of Kafka's variables asks for nothing that the node lacks, though its key would stop
+/// a start from a file. Compose files and shells often have such variables, and Kafka ignores them.
+pub(super) fn is_harmless(entry: &Entry, all: &[Entry], listeners: &Listeners) -> bool {
+    if !matches!(&entry.origin, Origin::Variable(name) if name.starts_with("KAFKA_")) {
+        return false;
+    }
+    let given = |key| all.iter().find(|other| other.key == key);
+    let value = entry.value.to_uppercase();
+    match entry.key.as_str() {
+        "security.protocol" => listeners.protocols.values().any(|it| *it == value),
+        "sasl.mechanism" | "sasl.mechanisms" => given("sasl.enabled.mechanisms")
+            .is_some_and(|enabled| enabled.value.to_uppercase().contains(&value)),
+        "port" | "advertised.port" | "host.name" | "advertised.host.name" => {
+            let is_named = |it: &Entry| !it.origin.to_string().starts_with("PENSTOCK_IMAGE_");
+            value == "9092" || given("advertised.listeners").is_some_and(is_named)
+        }
+        "client.listener.name" | "client.sasl.mechanism" => true,
+        key => layer(key).is_none() && keys(CLIENT).any(|client| client == key),
+    }
 }
 
 /// The two ways in which a listener can be secured.

@@ -1,13 +1,14 @@
-//! The broker's settings: Kafka's `server.properties`, `PENSTOCK_*` variables and overrides.
+//! The broker's settings: Kafka's `server.properties`, variables and overrides.
 //!
 //! - Each setting is declared once, in `catalog`; `foreign` decides about every other key.
 //! - A setting that would change safety or access is honoured or refused, never ignored.
 //! - No message repeats a value that could be a secret.
-//! - Loading reads the one file, and touches neither the data folder nor the network.
+//! - Loading reads only the files that hold settings. It writes nothing, and uses no network.
 
 mod catalog;
 mod cleanup;
 mod client;
+mod container;
 mod describe;
 mod error;
 mod foreign;
@@ -15,6 +16,7 @@ mod group;
 mod jaas;
 mod listeners;
 mod live;
+mod placeholder;
 mod properties;
 mod quorum;
 mod security;
@@ -52,6 +54,7 @@ pub(crate) use self::{
     transaction::TransactionSettings,
 };
 use self::{
+    container::Variables,
     foreign::{Layer, Verdict},
     listeners::Listeners,
     security::Scopes,
@@ -135,8 +138,8 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads a `server.properties` file, then the `PENSTOCK_*` variables of `env`, then
-    /// `key=value` overrides. The last value of a key counts.
+    /// Reads a `server.properties` file, then the `KAFKA_*` and the `PENSTOCK_*` variables of
+    /// `env`, then `key=value` overrides. The last value of a key counts.
     ///
     /// # Errors
     ///
@@ -147,7 +150,17 @@ impl Config {
         env: impl IntoIterator<Item = (String, String)>,
         overrides: &[String],
     ) -> Result<Config, ConfigError> {
-        let sorted = Sorted::new(&sources::gather(file, env, overrides)?);
+        let variables = Variables::new(env);
+        let mut entries = sources::gather(file, &variables, overrides)?;
+        let mut harmless = Vec::new();
+        // What some of Kafka's variables mean depends on the listeners.
+        if let Ok(listeners) = listeners::resolve(&Sorted::new(&entries).values, &host_name()) {
+            variables.add_security(&mut entries, &listeners)?;
+            let all = entries.clone();
+            let is_harmless = |entry: &mut Entry| foreign::is_harmless(entry, &all, &listeners);
+            harmless.extend(entries.extract_if(.., is_harmless));
+        }
+        let sorted = Sorted::new(&entries);
         let Sorted {
             values,
             mut warnings,
@@ -166,6 +179,10 @@ impl Config {
         check_node_id(&values)?;
         let listeners = listeners?;
         let quorum = quorum::resolve(&values, &listeners, &host_name())?;
+        check_zookeeper(&entries, &values)?;
+        warnings.extend(harmless.iter().map(|Entry { key, origin, .. }| {
+            format!("{origin}: {key} is not a broker's setting, and is ignored")
+        }));
         for (index, count) in replica_counts {
             if let Some(excess) = excess(count, &quorum) {
                 warnings[index] += &format!(", and {excess}");
@@ -282,6 +299,10 @@ impl Sorted {
         let mut sorted = Sorted::default();
         for entry in entries {
             let Entry { key, origin, .. } = entry;
+            if let Err(text) = placeholder::check(entry) {
+                sorted.errors.push(format!("{origin}: {text}"));
+                continue;
+            }
             let layer = foreign::layer(key);
             (sorted.layered).extend(layer.map(|layer| (layer, format!("{origin}: {key}"))));
             let inserted = match catalog::by_broker_key(key) {
@@ -317,6 +338,23 @@ fn check_node_id(values: &Values) -> Result<(), ConfigError> {
             catalog::NODE_ID,
             format!("is {node} but broker.id is {broker}; set only one of them"),
         )),
+        _ => Ok(()),
+    }
+}
+
+/// Brokers that would have found one another through ZooKeeper must not each start a cluster.
+fn check_zookeeper(entries: &[Entry], values: &Values) -> Result<(), ConfigError> {
+    use catalog::{QUORUM_BOOTSTRAP, ROLES, VOTERS};
+    let is_placed = [VOTERS, QUORUM_BOOTSTRAP, ROLES].map(|it| values.given(it).is_some());
+    let asks = |entry: &&Entry| entry.key == "zookeeper.connect" && !entry.value.is_empty();
+    match entries.iter().find(asks) {
+        Some(Entry { key, origin, .. }) if !is_placed.contains(&true) => {
+            Err(ConfigError::new(format!(
+                "{origin}: {key} can't be honoured: there is no ZooKeeper, so each broker would \
+                 start a cluster of its own. Set controller.quorum.voters, or remove {key} for a \
+                 lone node"
+            )))
+        }
         _ => Ok(()),
     }
 }

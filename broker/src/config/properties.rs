@@ -4,12 +4,16 @@
 //! backslash, and `;` or `//` comment lines. A value is never cut at `#` here, because only its
 //! setting knows whether it is free text. Errors never repeat the file's text.
 
+const BAD_ESCAPE: &str = "\\u needs four hex digits; write a backslash as \\\\";
+
 /// One key and value, with the line on which it starts.
 #[derive(Debug)]
 pub(super) struct Property {
     pub line: usize,
     pub key: String,
     pub value: String,
+    /// The value before its escapes were read.
+    pub written: String,
 }
 
 /// A line that can't be read.
@@ -31,7 +35,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, BadLine> {
             continue;
         }
         let mut joined = first.to_owned();
-        while joined.chars().rev().take_while(|&c| c == '\\').count() % 2 == 1 {
+        while is_continued(&joined) {
             joined.pop();
             joined.extend(lines.next().map(|(_, next)| next));
         }
@@ -40,16 +44,33 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, BadLine> {
             return Err(bad("this is not a text file; save it as UTF-8"));
         }
         let (key, value) = split(&joined);
-        let read = |text| {
-            unescape(text).ok_or(bad("\\u needs four hex digits; write a backslash as \\\\"))
-        };
+        let read = |text| unescape(text).ok_or(bad(BAD_ESCAPE));
         properties.push(Property {
             line,
             key: read(key)?,
             value: read(value)?,
+            written: value.to_owned(),
         });
     }
     Ok(properties)
+}
+
+/// Reads a value on its own, with its escapes and continued lines. Other line ends are kept.
+pub(super) fn value(written: &str) -> Result<String, &'static str> {
+    let mut joined = String::new();
+    for line in written.lines().map(|line| line.trim_matches(is_blank)) {
+        joined.push_str(line);
+        if is_continued(line) {
+            joined.pop();
+        } else {
+            joined.push('\n');
+        }
+    }
+    unescape(joined.trim()).ok_or(BAD_ESCAPE)
+}
+
+fn is_continued(line: &str) -> bool {
+    line.chars().rev().take_while(|&c| c == '\\').count() % 2 == 1
 }
 
 fn is_blank(c: char) -> bool {
@@ -57,7 +78,7 @@ fn is_blank(c: char) -> bool {
 }
 
 /// UTF-16 by its mark, else UTF-8, else Java's own Latin-1.
-fn decode(bytes: &[u8]) -> String {
+pub(super) fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)

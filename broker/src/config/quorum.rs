@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    catalog::{AUTO_JOIN, HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS},
+    catalog::{
+        AUTO_JOIN, CLUSTER_ID, HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS,
+    },
     error::{ConfigError, quote},
     listeners::{Listener, Listeners, address, is_localhost, is_wildcard},
     setting::Setting,
@@ -44,6 +46,8 @@ pub(crate) struct QuorumConfig {
     pub voters: BTreeMap<i32, Address>,
     /// The other nodes that the settings name. With none, this node starts a cluster by itself.
     pub seeds: Vec<Address>,
+    /// `cluster.id`.
+    pub cluster_id: Option<String>,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
 }
@@ -128,9 +132,21 @@ pub(super) fn resolve(
         listener,
         voters,
         seeds,
+        cluster_id: cluster_id(values)?,
         heartbeat_interval,
         session_timeout,
     })
+}
+
+fn cluster_id(values: &Values) -> Result<Option<String>, ConfigError> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.=".contains(c);
+    match values.given(CLUSTER_ID) {
+        Some(id) if id.len() > 64 || !id.chars().all(is_allowed) => {
+            let form = "up to 64 letters, digits and marks of -_.=";
+            Err(values.refuse(CLUSTER_ID, format!("must be {form}, not {}", quote(&id))))
+        }
+        given => Ok(given),
+    }
 }
 
 fn voters(values: &Values) -> Result<BTreeMap<i32, Address>, ConfigError> {

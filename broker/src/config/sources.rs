@@ -1,10 +1,17 @@
 //! Gathers keys and values from the file, the environment and the command line.
 //!
-//! Each key comes out once, with the value that was written last in that order.
+//! Each key comes out once, with the value that was written last in that order. A container's
+//! defaults fill in what none of them gives.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
 
 use super::{
+    container::{self, Variables},
     error::{ConfigError, Origin},
     properties,
 };
@@ -12,41 +19,58 @@ use super::{
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A key and its value, neither of them checked yet.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub key: String,
     pub value: String,
+    /// The value before its escapes were read, in which to look for placeholders.
+    pub written: String,
     pub origin: Origin,
     /// The line of the same file whose different value this one replaces.
     pub replaces: Option<usize>,
 }
 
+impl Entry {
+    pub fn new(key: &str, value: &str, origin: Origin) -> Entry {
+        Entry {
+            key: key.trim().to_owned(),
+            value: value.trim().to_owned(),
+            written: value.to_owned(),
+            origin,
+            replaces: None,
+        }
+    }
+}
+
 pub(super) fn gather(
     file: Option<&Path>,
-    env: impl IntoIterator<Item = (String, String)>,
+    variables: &Variables,
     overrides: &[String],
 ) -> Result<Vec<Entry>, ConfigError> {
     let mut entries = Vec::new();
-    if let Some(path) = file {
+    let mounted = container::settings_file(variables);
+    if let Some(path) = file.or(mounted.as_deref()) {
+        let bytes = read(path).map_err(|cause| {
+            let path = path.display();
+            ConfigError::new(format!("can't read the settings file {path}: {cause}"))
+        })?;
         let path = Arc::<Path>::from(path);
         let at = |line| Origin::File {
             path: path.clone(),
             line,
         };
-        let properties = properties::parse(&read(&path)?)
+        let properties = properties::parse(&bytes)
             .map_err(|bad| ConfigError::new(format!("{}: {}", at(bad.line), bad.cause)))?;
         for property in properties {
-            set(
-                &mut entries,
-                &property.key,
-                &property.value,
-                at(property.line),
-            );
+            let entry = Entry {
+                written: property.written,
+                ..Entry::new(&property.key, &property.value, at(property.line))
+            };
+            set(&mut entries, entry);
         }
     }
-    for (name, value) in env {
-        if let Some(key) = variable_key(&name, &value) {
-            set(&mut entries, &key, &value, Origin::Variable(name));
-        }
+    for entry in variables.entries()? {
+        set(&mut entries, entry);
     }
     for (number, text) in (1..).zip(overrides) {
         let pair = text
@@ -57,61 +81,31 @@ pub(super) fn gather(
                 "--override number {number} is not of the form key=value"
             ))
         })?;
-        set(&mut entries, key, value, Origin::Override);
+        set(&mut entries, Entry::new(key, value, Origin::Override));
     }
+    container::add_defaults(variables, &mut entries);
     Ok(entries)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    let failed = |cause: String| {
-        ConfigError::new(format!(
-            "can't read the settings file {}: {cause}",
-            path.display()
-        ))
-    };
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| failed(cause.to_string()))?;
+    (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(failed("it is larger than 1 MiB".to_owned()));
+        return Err(io::Error::other("it is larger than 1 MiB"));
     }
     Ok(bytes)
 }
 
-fn set(entries: &mut Vec<Entry>, key: &str, value: &str, origin: Origin) {
-    let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
+fn set(entries: &mut Vec<Entry>, mut entry: Entry) {
     let earlier = entries
         .iter()
-        .position(|entry| entry.key == key)
+        .position(|earlier| earlier.key == entry.key)
         .map(|at| entries.remove(at));
-    let replaces = earlier.and_then(|earlier| match (earlier.origin, &origin) {
-        (Origin::File { line, .. }, Origin::File { .. }) if earlier.value != value => Some(line),
+    entry.replaces = earlier.and_then(|earlier| match (earlier.origin, &entry.origin) {
+        (Origin::File { line, .. }, Origin::File { .. }) if earlier.value != entry.value => {
+            Some(line)
+        }
         _ => None,
     });
-    entries.push(Entry {
-        key,
-        value,
-        origin,
-        replaces,
-    });
-}
-
-/// The key that a variable sets, spelled as in Kafka's container image.
-fn variable_key(name: &str, value: &str) -> Option<String> {
-    let rest = name.strip_prefix("PENSTOCK_")?;
-    // Kubernetes describes each service whose name starts with "penstock" in such variables.
-    let describes_service = value.starts_with("tcp://")
-        || ["_SERVICE_HOST", "_SERVICE_PORT", "_TCP_"]
-            .iter()
-            .any(|part| name.contains(part));
-    if rest.starts_with("TEST_") || describes_service {
-        return None;
-    }
-    Some(
-        rest.to_lowercase()
-            .replace('_', ".")
-            .replace("...", "-")
-            .replace("..", "_"),
-    )
+    entries.push(entry);
 }

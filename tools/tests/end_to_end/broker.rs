@@ -74,7 +74,10 @@ impl Process {
             }
         }
         for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"PENSTOCK_") {
+            if ["PENSTOCK_", "KAFKA_"]
+                .iter()
+                .any(|it| name.to_string_lossy().starts_with(it))
+            {
                 command.env_remove(name);
             }
         }

@@ -1,9 +1,11 @@
 //! Settings as an operator or a client gives them, and what comes out.
 
+mod container;
 mod files;
 mod kafka;
 mod keys;
 mod listeners;
+mod placeholders;
 mod quorum;
 mod security;
 mod topics;

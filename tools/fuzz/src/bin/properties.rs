@@ -1,7 +1,8 @@
 //! The settings file, from its bytes to a checked configuration.
 //!
 //! - What is read, once written out again in any of the encodings, reads the same.
-//! - No error or warning repeats a password, whatever stands around its line.
+//! - No error or warning repeats a password, whatever stands around its line, or when the
+//!   bytes are read as a JAAS file.
 
 #![no_main]
 
@@ -112,6 +113,9 @@ fn check_round_trip(input: &[u8]) {
     let line = |it: &properties::Property| format!("{}={}\n", escaped(&it.key), escaped(&it.value));
     let text: String = read.iter().map(line).collect();
     let again = properties::parse(&encodings(&text)[input.len() % 3]).unwrap();
+    for property in &again {
+        assert_eq!(properties::value(&property.written), Ok(property.value.clone()));
+    }
     let pair = |it: properties::Property| (it.key, it.value);
     assert!(read.into_iter().map(pair).eq(again.into_iter().map(pair)));
 }
@@ -130,4 +134,18 @@ fn check_messages(input: &[u8]) {
         Err(error) => error.to_string(),
     };
     assert!(!said.to_ascii_lowercase().contains(SECRET), "{said}");
+    check_as_jaas_file(&path);
+}
+
+fn check_as_jaas_file(path: &str) {
+    let options = format!("-Djava.security.auth.login.config={path}");
+    let variables = [
+        ("KAFKA_LISTENERS", "SASL_PLAINTEXT://:9092"),
+        ("KAFKA_SASL_ENABLED_MECHANISMS", "PLAIN"),
+        ("KAFKA_OPTS", &options),
+    ];
+    let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    if let Err(error) = Config::load(None, variables, &[]) {
+        assert!(!error.to_string().contains(SECRET), "{error}");
+    }
 }
