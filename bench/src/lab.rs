@@ -9,7 +9,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use penstock_wire::Connector;
 
-use crate::cluster::{Cluster, Launch, Topic};
+use crate::cluster::{Cluster, Launch, Topic, TopicDefaults};
 use crate::error::Error;
 use crate::load::{Outcome, Pace, Pass};
 use crate::measure::{FileSystem, cpu_seconds};
@@ -108,6 +108,18 @@ pub(crate) struct Remarks {
 }
 
 impl Target {
+    /// The replication factor of a topic that gives none.
+    pub fn default_replicas(&self) -> Result<u16, Error> {
+        match self {
+            Target::Own(launch) => Ok(launch.brokers.clamp(1, 3)),
+            Target::Running {
+                bootstrap,
+                connector,
+                ..
+            } => Ok(TopicDefaults::of(bootstrap, connector)?.replicas),
+        }
+    }
+
     /// Runs one pass, and clears away what it made.
     pub(crate) fn run(
         &self,

@@ -163,7 +163,8 @@ impl Workload {
         BATCH_HEADER + u64::from(self.batch_records) * (self.record_size as u64 + KEY_AND_FRAMING)
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// Fails if an option is out of its range, or two contradict each other.
+    pub fn validate(&self) -> Result<(), Error> {
         let (zero, tick) = (Duration::ZERO, Duration::from_millis(100));
         within("--rate", self.rate.unwrap_or(1), 1, 1_000_000_000)?;
         within("--latency-at", self.latency_at, 0, 100)?;

@@ -324,7 +324,7 @@ fn records_reach_their_leaders_and_only_the_labs_topics_are_deleted() {
         "lingering records share batches"
     );
     let topic = &state.created[0];
-    assert_eq!((topic.num_partitions, topic.replication_factor), (5, 1));
+    assert_eq!((topic.num_partitions, topic.replication_factor), (5, 2));
     for (key, value) in [
         ("flush.ms", "9"),
         ("retention.ms", "-1"),
@@ -368,7 +368,8 @@ fn the_top_rate_is_followed_by_latency_at_a_share_of_it() {
 #[test]
 fn the_disk_limit_ends_a_pass_and_loses_nothing() {
     let mock = Mock::start(Fault::None);
-    let options = "--acks 0,1 --duration 10m --warmup 10m --latency-at 0 --consumers 0";
+    let options =
+        "--acks 0,1 --duration 10m --warmup 10m --latency-at 0 --consumers 0 --replicas 1";
     let run = Bench::against(&mock, &format!("{options} --max-disk 8MiB")).finish();
     assert!(run.success);
     assert!(run.stderr.contains("on reaching --max-disk"));

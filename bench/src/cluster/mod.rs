@@ -2,6 +2,7 @@
 
 mod counters;
 mod cpus;
+mod defaults;
 mod image;
 mod kafka;
 mod launch;
@@ -11,6 +12,7 @@ mod topic;
 
 pub(crate) use counters::Counters;
 pub use cpus::Cpus;
+pub(crate) use defaults::TopicDefaults;
 pub(crate) use image::Image;
 pub use kafka::Kafka;
 pub use launch::Launch;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
@@ -21,7 +22,7 @@ use penstock_wire::{Client, Connector};
 use crate::error::{Error, code_name};
 use crate::workload::{KEEP_EVERYTHING, Workload};
 
-const ADMIN_TIMEOUT_MS: i32 = 30_000;
+pub(super) const ADMIN_TIMEOUT_MS: i32 = 30_000;
 const DURABILITY_KEYS: [&str; 3] = ["flush.messages", "flush.ms", "min.insync.replicas"];
 
 pub(crate) struct Topic {
@@ -113,10 +114,7 @@ impl Topic {
                     result.error_message.as_deref().unwrap_or("no reason given")
                 )));
             }
-            self.durability = (result.configs.into_iter().flatten())
-                .filter(|config| DURABILITY_KEYS.contains(&config.name.as_str()))
-                .filter_map(|config| Some((config.name.to_string(), config.value?.to_string())))
-                .collect();
+            self.durability = durability_of(result);
         }
         Ok(())
     }
@@ -216,7 +214,7 @@ impl Topic {
     }
 
     /// Brokers that use ZooKeeper create and delete topics only at the controller.
-    fn controller(&self) -> Result<Client, Error> {
+    pub(super) fn controller(&self) -> Result<Client, Error> {
         let mut client = self.connector.connect(&self.bootstrap)?;
         let metadata = metadata(&mut client, None)?;
         match address_of(&metadata, metadata.controller_id) {
@@ -224,6 +222,13 @@ impl Topic {
             _ => Ok(client),
         }
     }
+}
+
+pub(super) fn durability_of(result: CreatableTopicResult) -> BTreeMap<String, String> {
+    (result.configs.into_iter().flatten())
+        .filter(|config| DURABILITY_KEYS.contains(&config.name.as_str()))
+        .filter_map(|config| Some((config.name.to_string(), config.value?.to_string())))
+        .collect()
 }
 
 /// Everything that would make two brokers do different work is set, whatever their defaults.
@@ -252,7 +257,10 @@ pub(super) fn is_serving(address: &str, brokers: usize) -> bool {
     ask().is_ok_and(|answer| answer.brokers.len() >= brokers)
 }
 
-fn metadata(client: &mut Client, topic: Option<&TopicName>) -> Result<MetadataResponse, Error> {
+pub(super) fn metadata(
+    client: &mut Client,
+    topic: Option<&TopicName>,
+) -> Result<MetadataResponse, Error> {
     let topic = topic.map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
     let request = MetadataRequest::default()
         .with_topics(Some(topic.into_iter().collect()))

@@ -89,6 +89,20 @@ impl Durability<'_> {
         }
     }
 
+    /// Whether neither flush limit is looser than `other`'s, which may be unknown.
+    pub(super) fn syncs_as_often_as(&self, other: &Durability<'_>) -> bool {
+        match (self.limits, other.limits) {
+            (Some((1, _) | (_, 0)), _) => true,
+            (Some(ours), Some(theirs)) => ours.0 <= theirs.0 && ours.1 <= theirs.1,
+            (ours, theirs) => ours == theirs,
+        }
+    }
+
+    /// Whether it syncs, but less often than for every record.
+    pub(super) fn is_periodic(&self) -> bool {
+        !matches!(self.limits, None | Some((1, _) | (_, 0) | (NEVER, NEVER)))
+    }
+
     /// Less is safer. Losing a broker is likelier than losing power everywhere, so it comes first.
     pub(super) fn risk(&self) -> impl Ord + use<> {
         let Setting {

@@ -5,6 +5,7 @@
 
 mod advice;
 mod csv;
+mod floor;
 mod histograms;
 mod loss;
 mod page;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use humantime::format_duration;
 
+use self::floor::Floor;
 use self::histograms::HistogramLog;
 use self::power_cut::Disks;
 pub use self::results::Findings;
@@ -27,6 +29,7 @@ use self::scenario::Plan;
 pub use self::scenario::Scenario;
 pub(crate) use self::setting::Labels;
 use self::setting::Setting;
+use crate::cluster::TopicDefaults;
 use crate::error::{During, Error};
 use crate::lab::{Remarks, Target, raise_open_files_limit};
 use crate::load::Pass;
@@ -36,10 +39,13 @@ use crate::report::{FORMAT_VERSION, Folder, Origin};
 /// What starting brokers and reading back are taken to add to a run, until one has been timed.
 const OVERHEAD: Duration = Duration::from_secs(1);
 
+const MIN_INSYNC: &str = "min.insync.replicas";
+
 /// A sweep that is ready to run.
 pub struct Sweep {
     scenario: Scenario,
     plan: Plan,
+    floor: Floor,
     target: Target,
     folder: Folder,
     findings: Findings,
@@ -55,11 +61,7 @@ impl Sweep {
         out: PathBuf,
         origin: Origin,
     ) -> Result<Sweep, Error> {
-        let mut plan = scenario.plan(if matches!(target, Target::Own(_)) {
-            3
-        } else {
-            1
-        })?;
+        let mut plan = scenario.plan(None)?;
         for setting in &plan.settings {
             target_for(&target, setting).map_err(|error| Error::Options(scenario.blame(&error)))?;
         }
@@ -77,8 +79,12 @@ impl Sweep {
             warnings: Vec::new(),
             failures: Vec::new(),
         };
+        let mut floor = Floor::default();
         match &target {
             Target::Own(launch) => {
+                let mut overrides = launch.overrides.iter().rev();
+                let given = overrides.find(|(key, _)| key == MIN_INSYNC);
+                plan.keep_min_insync(given.map(|(_, value)| value));
                 let file_system = FileSystem::under(&launch.dir)?;
                 plan.base.max_disk = file_system.budget(plan.base.max_disk);
                 findings.warnings.extend(file_system.caveat(&launch.dir));
@@ -92,10 +98,23 @@ impl Sweep {
                 return Err(Error::Options(text.to_owned()));
             }
             Target::Running {
-                bootstrap, pids, ..
+                bootstrap,
+                connector,
+                pids,
             } => {
                 pids.iter()
                     .try_for_each(|&pid| cpu_seconds(pid).map(drop))?;
+                let defaults = TopicDefaults::of(bootstrap, connector)?;
+                plan = scenario.plan(Some(&defaults))?;
+                plan.keep_min_insync(defaults.durability.get(MIN_INSYNC));
+                floor = Floor::new(&defaults, &scenario);
+                if floor.keeps_replication {
+                    findings.warn(format!(
+                        "the cluster doesn't tell its default replication factor, so {} is \
+                         measured; choose with --replicas",
+                        defaults.replicas
+                    ));
+                }
                 findings.bootstrap = Some(bootstrap.clone());
                 if plan
                     .settings
@@ -112,6 +131,7 @@ impl Sweep {
         Ok(Sweep {
             scenario,
             plan,
+            floor,
             target,
             folder,
             findings,
@@ -212,13 +232,10 @@ impl Sweep {
 
     fn recommend(&mut self, budget: Duration) {
         let findings = &mut self.findings;
-        findings.recommendation =
-            advice::advise(&findings.rows, budget, &self.plan.base, &self.target);
-        if findings.recommendation.is_none() {
-            let budget = format_duration(budget);
-            findings.failures.push(format!(
-                "no setting met the rate with a p99 within {budget} in every run"
-            ));
+        let base = &self.plan.base;
+        match advice::advise(&findings.rows, budget, base, &self.target, &self.floor) {
+            Ok(advice) => findings.recommendation = Some(advice),
+            Err(failure) => findings.failures.push(failure),
         }
     }
 

@@ -109,7 +109,7 @@ fn figures(outcome: &Outcome, workload: &Workload) -> [Option<f64>; FIGURES.len(
 }
 
 impl Row {
-    fn new(setting: &Setting, durability: &BTreeMap<String, String>) -> Row {
+    pub(super) fn new(setting: &Setting, durability: &BTreeMap<String, String>) -> Row {
         Row {
             setting: setting.clone(),
             durability: durability.clone(),

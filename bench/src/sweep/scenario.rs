@@ -7,7 +7,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use super::loss::Durability;
 use super::setting::{LIST_KEYS, Setting, whole};
+use crate::cluster::TopicDefaults;
 use crate::error::{During, Error};
 use crate::workload::{Workload, within};
 
@@ -82,6 +84,14 @@ impl Default for Plan {
 }
 
 impl Plan {
+    /// Has no setting go below the brokers' `min.insync.replicas`.
+    pub(super) fn keep_min_insync(&mut self, theirs: Option<&String>) {
+        let theirs = theirs.and_then(|text| text.parse().ok());
+        for setting in &mut self.settings {
+            setting.brokers_min_insync = theirs.filter(|min| *min > 1);
+        }
+    }
+
     fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
         let time =
             || humantime::parse_duration(text).map_err(|_| "expected a time, such as 5ms or 2s");
@@ -184,6 +194,10 @@ impl Scenario {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.find(key).is_some()
+    }
+
     /// Starts a broker's complaint with the place of the setting that it names, if it names one.
     pub(super) fn blame(&self, error: &Error) -> String {
         let text = error.to_string();
@@ -194,21 +208,25 @@ impl Scenario {
         }
     }
 
-    /// `replicas` is what a survey or a recommendation uses unless it is told otherwise.
-    pub(super) fn plan(&self, replicas: u16) -> Result<Plan, Error> {
-        let has = |key| self.find(key).is_some();
+    /// `cluster` is what the brokers give a topic, where they are running already.
+    pub(super) fn plan(&self, cluster: Option<&TopicDefaults>) -> Result<Plan, Error> {
+        let has = |key| self.has(key);
         let is_survey = !has("p99")
             && self
                 .entries
                 .iter()
                 .all(|entry| SINGLE_KEYS.contains(&&*entry.key));
-        let replicas = replicas.to_string();
-        let mut defaults = Vec::new();
+        let replicas = cluster.map_or(3, |it| it.replicas).to_string();
+        let mut defaults = Vec::from_iter(cluster.map(|_| ("replicas", replicas.as_str())));
         if is_survey || has("p99") {
             defaults.push(("acks", if is_survey { "0, 1, all" } else { "1, all" }));
             defaults.push(("replicas", replicas.as_str()));
             if !has("flush-messages") && !has("flush-ms") {
                 defaults.extend(POLICIES);
+                let unset = Setting::default();
+                if cluster.is_some_and(|it| Durability::new(&unset, &it.durability).is_periodic()) {
+                    defaults.push(("flush-messages", "1, unset, 1000, never"));
+                }
             }
         }
         if is_survey {
@@ -344,7 +362,7 @@ mod tests {
             "num.shards = 1, 2\nflush-messages = 1, never\nflush-ms = 10, 200\nrecord-size = 4KiB\nrepeats = 7",
             "\u{feff}# Shards\r\nRepeats: 7 # odd\r\n\r\n flush.ms=[10, 200]\r\nflush_messages\t= 1, \"Never\",\rrecord-size = 4 kib\nnum.shards=1,2\r\n",
         ] {
-            let plan = Scenario::parse("f", text).unwrap().plan(3).unwrap();
+            let plan = Scenario::parse("f", text).unwrap().plan(None).unwrap();
             let policies = ["1", "never flush.ms=10", "never flush.ms=200"];
             let expected =
                 [1, 2].map(|n| policies.map(|p| format!("num.shards={n} flush.messages={p}")));
@@ -388,7 +406,7 @@ mod tests {
             ("p99 = 5ms", "p99: a budget needs one rate"),
         ] {
             let plan =
-                Scenario::parse("f", &format!("acks = all\r\n\n{line}")).and_then(|s| s.plan(1));
+                Scenario::parse("f", &format!("acks = all\r\n\n{line}")).and_then(|s| s.plan(None));
             let error = plan.err().expect(line).to_string();
             assert!(error.starts_with(&format!("f:3: {expected}")), "{error}");
         }
@@ -396,7 +414,7 @@ mod tests {
 
     #[test]
     fn with_no_lists_every_ack_level_and_policy_fits_in_three_minutes() {
-        let plan = Scenario::default().plan(3).unwrap();
+        let plan = Scenario::default().plan(None).unwrap();
         assert_eq!(plan.settings.len(), 2 * 3 * 5);
         assert_eq!(
             labels(&plan)[29],

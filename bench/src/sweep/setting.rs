@@ -29,6 +29,9 @@ pub(crate) struct Setting {
     pub(super) flush_messages: Option<i64>,
     pub(super) flush_ms: Option<i64>,
     pub(super) replicas: u16,
+    /// The `min.insync.replicas` that the brokers have anyway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) brokers_min_insync: Option<u16>,
     pub(super) partitions: u32,
     pub(super) record_size: usize,
     pub(super) batch_records: u32,
@@ -45,6 +48,7 @@ impl Default for Setting {
             flush_messages: None,
             flush_ms: None,
             replicas: workload.replicas,
+            brokers_min_insync: None,
             partitions: workload.partitions,
             record_size: workload.record_size,
             batch_records: workload.batch_records,
@@ -118,9 +122,12 @@ impl Setting {
         self
     }
 
-    /// Kafka would otherwise let `acks=all` mean one replica.
+    /// Kafka would otherwise let `acks=all` mean one replica. The brokers' own is never lowered,
+    /// except to the number of replicas.
     pub(super) fn min_insync_replicas(&self) -> Option<u16> {
-        (self.replicas >= 3 && !self.broker.contains_key("min.insync.replicas")).then_some(2)
+        let theirs = self.brokers_min_insync.map(|min| min.min(self.replicas));
+        let least = theirs.max((self.replicas >= 3).then_some(2));
+        least.filter(|_| !self.broker.contains_key("min.insync.replicas"))
     }
 
     pub(super) fn workload(&self, base: &Workload) -> Workload {

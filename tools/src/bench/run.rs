@@ -89,7 +89,7 @@ struct TopicOptions {
     /// Number of partitions
     #[arg(long, value_name = "N", default_value_t = defaults().partitions)]
     partitions: u32,
-    /// Replication factor [default: the smaller of 3 and --brokers]
+    /// Replication factor [default: a running cluster's own, or the smaller of 3 and --brokers]
     #[arg(long, value_name = "N")]
     replicas: Option<u16>,
     /// Sync after this many records; `never` is Kafka's default [default: the broker's policy]
@@ -150,7 +150,7 @@ pub fn address(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn workload(load: LoadOptions, topic: TopicOptions, brokers: u16) -> Workload {
+fn workload(load: LoadOptions, topic: TopicOptions) -> Workload {
     let mut workload = defaults();
     workload.rate = load.rate;
     workload.latency_at = load.latency_at;
@@ -167,7 +167,7 @@ fn workload(load: LoadOptions, topic: TopicOptions, brokers: u16) -> Workload {
     workload.max_disk = load.max_disk.0;
     workload.timeout = load.timeout.into();
     workload.partitions = topic.partitions;
-    workload.replicas = topic.replicas.unwrap_or(brokers.clamp(1, 3));
+    workload.replicas = topic.replicas.unwrap_or(1);
     workload.topic_config = topic.topic_config;
     let flush = [
         ("flush.messages", topic.flush_messages),
@@ -205,9 +205,15 @@ fn target(broker: BrokerOptions) -> Result<Target, Box<dyn Error>> {
 }
 
 pub fn run(options: Options) -> Result<(), Box<dyn Error>> {
-    let workload = workload(options.load, options.topic, options.broker.brokers);
-    let mut lab = Lab::new(target(options.broker)?, workload, origin())?;
+    let has_replicas = options.topic.replicas.is_some();
+    let mut workload = workload(options.load, options.topic);
+    workload.validate()?;
+    let target = target(options.broker)?;
     options.output.check()?;
+    if !has_replicas {
+        workload.replicas = target.default_replicas()?;
+    }
+    let mut lab = Lab::new(target, workload, origin())?;
     let stop = stop_flag()?;
     let measured = (options.acks.iter()).try_for_each(|&acks| lab.measure(acks, &stop));
     // The levels that finished are worth having even if a later one did not.

@@ -27,7 +27,8 @@ pub struct Options {
     /// A file of `key = value, value` lines, with these options' names or brokers' settings as keys
     #[arg(value_name = "SCENARIO")]
     scenario: Option<PathBuf>,
-    /// Recommend the safest setting whose p99 is within this, such as 5ms, at the one --rate
+    /// Recommend the safest setting whose p99 is within this, such as 5ms, at the one --rate; to a
+    /// running cluster, none that is less safe than it is, unless a list names that
     #[arg(long, value_name = "TIME")]
     p99: Option<String>,
     /// After each run, cut every broker's power under the same load and count what is lost; needs root
@@ -69,7 +70,7 @@ struct Lists {
     /// Sync within this many milliseconds, `never` or `unset` [default: unset]
     #[arg(long, value_name = "LIST")]
     flush_ms: Vec<String>,
-    /// Replication factors [default: 1]
+    /// Replication factors [default: a running cluster's own, or 1]
     #[arg(long, value_name = "LIST")]
     replicas: Vec<String>,
     /// Numbers of partitions [default: 4]

@@ -1,8 +1,10 @@
 //! `penstock bench sweep`, and `penstock bench report` on what it saves.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{fs, thread};
 
+use penstock_bench::{Cluster, Launch};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::{Value, json};
@@ -224,6 +226,27 @@ fn the_recommendation_is_the_safest_setting_and_its_lines_start_a_broker() {
         fresh.json["results"][0]["durability"]["flush.messages"],
         "7"
     );
+}
+
+#[test]
+fn a_running_cluster_is_measured_and_advised_with_its_own_replication() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut launch = Launch::new(env!("CARGO_BIN_EXE_penstock").into(), folder.path().into());
+    launch.brokers = 3;
+    launch.overrides = vec![("min.insync.replicas".into(), "3".into())];
+    let cluster = Cluster::start(&launch, &AtomicBool::new(false)).unwrap();
+    let target = format!("--bootstrap {} --acks all", cluster.brokers()[0].0);
+    let brief = "--rate 1 --duration 1s --warmup 0s";
+
+    let run = start(&format!(
+        "{target} {brief} --flush-messages 1 --repeats 1 --p99 1h"
+    ))
+    .finish();
+    assert!(run.success, "{}", run.stderr);
+    assert_eq!(rows(&run)[0]["setting"]["replicas"], 3);
+    assert!((run.stdout).contains("\ndefault.replication.factor=3\nmin.insync.replicas=3\n"));
+    let run = Bench::start(&format!("{target} {brief}")).finish();
+    assert_eq!(run.json["workload"]["replicas"], 3);
 }
 
 #[test]
