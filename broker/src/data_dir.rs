@@ -5,7 +5,7 @@
 //! clean-stop.json  {"version":1,"broker_epoch":7}, once the broker has stopped cleanly
 //! folders/         a file for each of the node's [further] data folders
 //! journal/         appends that may be durable nowhere else yet
-//! quorum/          the metadata log and snapshot
+//! quorum/          the metadata log and snapshot, and a copy of each
 //! <topic>-<n>/     a partition
 //! ```
 //!
@@ -42,6 +42,7 @@ const IDENTITY: &str = "identity.json";
 const CLEAN_STOP: &str = "clean-stop.json";
 const QUORUM: &str = "quorum";
 const METADATA_LOG: &str = "quorum/log";
+const METADATA_LOG_COPY: &str = "quorum/log.copy";
 const METADATA_SNAPSHOT: &str = "quorum/snapshot";
 const KAFKA_FILES: [&str; 3] = [
     "meta.properties",
@@ -316,7 +317,8 @@ impl Drop for Lock {
 
 /// Refuses a folder that shows a later step of the set-up without an earlier one.
 fn check_complete(folder: &Path, identity: Option<&Identity>) -> Result<(), Problem> {
-    let has_log = folder.join(METADATA_LOG).try_exists()?;
+    let has_log =
+        folder.join(METADATA_LOG).try_exists()? || folder.join(METADATA_LOG_COPY).try_exists()?;
     let missing = match identity {
         None => IDENTITY,
         Some(_) if has_log => return Ok(()),
@@ -369,7 +371,7 @@ pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
     }
 }
 
-fn sync_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 

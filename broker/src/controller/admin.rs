@@ -19,7 +19,7 @@ use super::{
     route::NoStatus,
     types::VoterId,
     voter::Voter,
-    wire::{Answer, Applicant, Fate, Question, Refusal},
+    wire::{Answer, Applicant, Fate, Question, Refusal, Status},
 };
 use crate::{
     config::Address,
@@ -202,7 +202,8 @@ impl Node {
     }
 
     async fn is_running(&self, id: VoterId, address: &Address) -> bool {
-        id == self.id || (self.link(address).status().await).is_ok_and(|status| status.id == id)
+        let can_vote = |status: Status| status.id == id && status.disk.can_vote();
+        id == self.id || self.link(address).status().await.is_ok_and(can_vote)
     }
 
     async fn set_dismissed(

@@ -19,7 +19,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use rustix::{
     fs::{Advice, FallocateFlags},
     io::Errno,
@@ -33,41 +33,104 @@ pub(super) type Magic = &'static [u8; 8];
 const FORMAT_VERSION: u32 = 1;
 pub(super) const HEADER_BYTES: usize = 24;
 const FRAME_HEADER_BYTES: usize = 8;
-/// The room kept allocated past the end of the log, while the disk has it.
-pub(super) const RESERVE_BYTES: u64 = 4 << 20;
+/// The room kept allocated past the end of the log and of its copy, while the disk has it.
+pub(super) const RESERVE_BYTES: u64 = 2 << 20;
 
-/// The whole frames of a file.
-pub(super) struct Contents<T> {
-    pub values: Vec<T>,
-    /// Where the last whole frame ends.
-    pub end: u64,
+/// All the frames of a file, each of them whole.
+#[derive(Clone)]
+pub(super) struct Frames(Bytes);
+
+impl Frames {
+    pub(super) fn encode<T: Serialize>(values: &[T]) -> io::Result<Frames> {
+        Ok(Frames(frames(HEADER_BYTES as u64, values)?.into()))
+    }
+
+    /// `path` is for the error.
+    pub(super) fn decode<T: DeserializeOwned>(&self, path: &Path) -> io::Result<Vec<T>> {
+        let (mut values, mut rest) = (Vec::new(), &self.0[..]);
+        while !rest.is_empty() {
+            let position = self.end() - rest.len() as u64;
+            let (length, _crc) = (rest.get_u32() as usize, rest.get_u32());
+            let value = serde_json::from_slice(&rest[..length]);
+            values.push(value.map_err(|error| damaged(path, position, &error.to_string()))?);
+            rest.advance(length);
+        }
+        Ok(values)
+    }
+
+    /// Where the last ends in the file.
+    pub(super) fn end(&self) -> u64 {
+        (HEADER_BYTES + self.0.len()) as u64
+    }
+
+    pub(super) fn starts_with(&self, prefix: &Frames) -> bool {
+        self.0.starts_with(&prefix.0)
+    }
+
+    /// The bytes of those that `prefix` lacks.
+    pub(super) fn after(&self, prefix: &Frames) -> &[u8] {
+        &self.0[prefix.0.len()..]
+    }
 }
 
-/// Reads and checks a file, changing nothing in it. `None` if it doesn't exist.
-pub(super) fn read<T: DeserializeOwned>(
-    path: &Path,
-    magic: Magic,
-) -> io::Result<Option<Contents<T>>> {
-    let bytes = match read_from_disk(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        read => read.map_err(failed("read", path))?,
-    };
-    let synced = parse_header(path, magic, &bytes)?;
-    let mut contents = Contents {
-        values: Vec::new(),
-        end: HEADER_BYTES as u64,
-    };
-    while let Some(json) = parse_frame(&bytes, contents.end) {
-        let value = serde_json::from_slice(json)
-            .map_err(|error| damaged(path, contents.end, &error.to_string()))?;
-        contents.values.push(value);
-        contents.end += (FRAME_HEADER_BYTES + json.len()) as u64;
+/// A file as it is on the disk, damaged or not.
+pub(super) struct Found {
+    path: PathBuf,
+    bytes: Bytes,
+    /// The synced length, if the header is sound.
+    synced: io::Result<u64>,
+    /// Where the whole frames at its start end.
+    end: usize,
+}
+
+impl Found {
+    /// Changes nothing in the file. One of a later format fails as `Unsupported`.
+    pub(super) fn read(path: &Path, magic: Magic) -> io::Result<Found> {
+        let bytes = Bytes::from(read_from_disk(path).map_err(failed("read", path))?);
+        let synced = match parse_header(path, magic, &bytes) {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(error),
+            synced => synced,
+        };
+        let mut end = HEADER_BYTES;
+        while let Some(frame) = whole_frame(&bytes, end) {
+            end += frame.len();
+        }
+        Ok(Found {
+            path: path.to_owned(),
+            bytes,
+            synced,
+            end,
+        })
     }
-    if contents.end < synced {
-        let reason = format!("a record is bad or missing, though {synced} bytes were synced");
-        return Err(damaged(path, contents.end, &reason));
+
+    pub(super) fn is_whole(&self) -> bool {
+        (self.synced.as_ref()).is_ok_and(|synced| self.end as u64 >= *synced)
     }
-    Ok(Some(contents))
+
+    /// Fails unless all that was synced is whole.
+    pub(super) fn into_frames(self) -> io::Result<Frames> {
+        let (synced, end) = (self.synced?, self.end as u64);
+        if end < synced {
+            let reason = format!("a record is bad or missing, though {synced} bytes were synced");
+            return Err(damaged(&self.path, end, &reason));
+        }
+        Ok(Frames(self.bytes.slice(HEADER_BYTES..self.end)))
+    }
+
+    /// Takes each frame from whichever of two damaged files has it whole. `None` if both lack one
+    /// that was synced, or if they prove to have held different frames.
+    pub(super) fn merge(&self, other: &Found) -> Option<Frames> {
+        let synced = self.synced.iter().chain(&other.synced).max()?;
+        let mut merged = Vec::new();
+        loop {
+            let position = HEADER_BYTES + merged.len();
+            match [self, other].map(|file| whole_frame(&file.bytes, position)) {
+                [Some(one), Some(other)] if one != other => return None,
+                [Some(frame), _] | [_, Some(frame)] => merged.extend_from_slice(frame),
+                [None, None] => return (position as u64 >= *synced).then(|| Frames(merged.into())),
+            }
+        }
+    }
 }
 
 /// After a failed sync the page cache can show bytes that the disk never got, so it is dropped.
@@ -94,16 +157,23 @@ fn parse_header(path: &Path, magic: Magic, bytes: &[u8]) -> io::Result<u64> {
     let found = bytes.get(..HEADER_BYTES).ok_or_else(bad)?;
     let mut fields = found.strip_prefix(magic).ok_or_else(bad)?;
     let (version, synced) = (fields.get_u32(), fields.get_u64());
-    if version != FORMAT_VERSION {
-        return Err(io::Error::other(format!(
-            "{} has format version {version}, and this Penstock reads only version {FORMAT_VERSION}",
-            path.display()
-        )));
+    if found == header(magic, synced) {
+        return Ok(synced);
     }
-    if found != header(magic, synced) {
+    if version == FORMAT_VERSION {
         return Err(bad());
     }
-    Ok(synced)
+    // A version that damage has changed must not keep the file from being mended.
+    let is_sound = fields.get_u32() == crc32c::crc32c(&found[..HEADER_BYTES - size_of::<u32>()]);
+    let kind = match is_sound {
+        true => io::ErrorKind::Unsupported,
+        false => io::ErrorKind::InvalidData,
+    };
+    let message = format!(
+        "{} has format version {version}, and this Penstock reads only version {FORMAT_VERSION}",
+        path.display()
+    );
+    Err(io::Error::new(kind, message))
 }
 
 fn frame_crc(position: u64, length: u32, json: &[u8]) -> u32 {
@@ -126,27 +196,33 @@ fn frames<T: Serialize>(start: u64, values: &[T]) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn parse_frame(file: &[u8], position: u64) -> Option<&[u8]> {
-    let mut rest = file.get(position as usize..)?;
+/// The frame at `position`, with its length and checksum, if it is whole.
+fn whole_frame(file: &[u8], position: usize) -> Option<&[u8]> {
+    let frame = file.get(position..)?;
+    let mut rest = frame;
     let (length, crc) = (rest.try_get_u32().ok()?, rest.try_get_u32().ok()?);
     let json = rest.get(..length as usize)?;
-    (crc == frame_crc(position, length, json)).then_some(json)
+    (crc == frame_crc(position as u64, length, json))
+        .then(|| &frame[..FRAME_HEADER_BYTES + json.len()])
 }
 
-/// Durably replaces the file with one that holds `values`, and has `spare` bytes allocated after
-/// them. On a full disk it fails and leaves the old file.
-pub(super) fn replace<T: Serialize>(
+/// Durably replaces the file with one that holds `frames`, and has `spare` bytes allocated after
+/// them. `before_rename` runs once the new file is on the disk. If it fails, or the disk is full,
+/// the old file stays.
+pub(super) fn replace(
     path: &Path,
     magic: Magic,
-    values: &[T],
+    frames: &Frames,
     spare: u64,
+    before_rename: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<Appender> {
-    let frames = frames(HEADER_BYTES as u64, values)?;
-    let end = (HEADER_BYTES + frames.len()) as u64;
+    let end = frames.end();
     let file = replace_file(path, |file| {
         allocate(file, 0, end + spare)?;
         file.write_all_at(&header(magic, end), 0)?;
-        file.write_all_at(&frames, HEADER_BYTES as u64)
+        file.write_all_at(&frames.0, HEADER_BYTES as u64)?;
+        file.sync_all()?;
+        before_rename()
     })
     .map_err(failed("write", path))?;
     Ok(Appender {
@@ -177,7 +253,7 @@ pub(super) struct Appender {
 }
 
 impl Appender {
-    /// Opens a file that [`read`] found whole up to `end`, and cuts off what follows.
+    /// Opens a file that was [`Found`] whole up to `end`, and cuts off what follows.
     pub(super) fn open(path: &Path, magic: Magic, end: u64) -> io::Result<Appender> {
         let open = || {
             let file = File::options().write(true).open(path)?;
@@ -202,18 +278,30 @@ impl Appender {
         })
     }
 
-    /// Returns once `values` are durable.
-    pub(super) fn append<T: Serialize>(&mut self, values: &[T]) -> io::Result<()> {
-        let frames = frames(self.end, values)?;
-        let path = &self.path;
+    /// The frames that would hold `values` at the file's end.
+    pub(super) fn encode<T: Serialize>(&self, values: &[T]) -> io::Result<Vec<u8>> {
+        frames(self.end, values)
+    }
+
+    pub(super) fn write(&mut self, frames: &[u8]) -> io::Result<()> {
         self.file
-            .write_all_at(&frames, self.end)
-            .map_err(failed("write", path))?;
-        self.file.sync_data().map_err(failed("sync", path))?;
+            .write_all_at(frames, self.end)
+            .map_err(failed("write", &self.path))?;
         self.end += frames.len() as u64;
+        Ok(())
+    }
+
+    /// Returns once all that is written is durable.
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        let path = &self.path;
+        self.file.sync_data().map_err(failed("sync", path))?;
         self.file
             .write_all_at(&header(self.magic, self.end), 0)
             .map_err(failed("write", path))
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.end
     }
 
     pub(super) fn spare_bytes(&self) -> u64 {
@@ -244,6 +332,12 @@ impl Appender {
             * 512;
         Ok(self.end + bytes <= held)
     }
+}
+
+/// What the file system under `path` has free, if it says.
+pub(super) fn free_bytes(path: &Path) -> Option<u64> {
+    let disk = rustix::fs::statvfs(path).ok()?;
+    Some(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 pub(super) fn damaged(path: &Path, position: u64, reason: &str) -> io::Error {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use openraft::Instant;
 use tokio::sync::oneshot;
 
-use super::{ControllerHandle, Message, node::Node, route::Leader, voter::LEASE};
+use super::{ControllerHandle, DiskFault, Message, node::Node, route::Leader, voter::LEASE};
 use crate::metadata::Image;
 
 pub(crate) struct Glance {
@@ -17,6 +17,8 @@ pub(crate) struct Glance {
     pub raft: Option<(u64, usize)>,
     /// On the leader: how many voters it hasn't heard from within its lease.
     pub silent_voters: Option<usize>,
+    /// On a controller that isn't a lone node: what is wrong with the disk of its metadata log.
+    pub disk_fault: Option<DiskFault>,
 }
 
 impl ControllerHandle {
@@ -42,11 +44,14 @@ impl Node {
             voters.filter(|id| !is_heard(*id)).count()
         });
         Glance {
-            image: self.holdings.image(),
+            image: self.newest_image(),
             has_leader: leads || route.is_current && matches!(route.leader, Some(Leader::There(_))),
             leads,
             raft: raft.map(|now| (now.current_term, now.membership_config.voter_ids().count())),
             silent_voters,
+            disk_fault: (self.voter.as_ref())
+                .filter(|_| !self.settings.is_lone())
+                .and_then(|voter| voter.disk().fault),
         }
     }
 }

@@ -194,11 +194,13 @@ impl Node {
         parts.join("; ")
     }
 
-    /// Keeps the image of a broker that doesn't vote up to date.
+    /// Keeps `images` up to date from the leader, whenever this node is pulling.
     pub(super) async fn pull(self: Arc<Self>, images: watch::Sender<Arc<Image>>) {
+        let mut is_pulling = self.is_pulling.subscribe();
         loop {
+            let _ = is_pulling.wait_for(|is_pulling| *is_pulling).await;
             let leader = self.leader().await;
-            let mut image = self.holdings.image();
+            let mut image = self.newest_image();
             let version = Some(image.version).filter(|_| !image.cluster_id.is_empty());
             let answer = tokio::select! {
                 answer = self.ask(&leader, Question::Fetch(version), SNAPSHOT_TIMEOUT) => answer,

@@ -1,6 +1,6 @@
 //! The quorum's log and this node's vote.
 //!
-//! Both are [`Record`]s in one file (see [`file`]), so they reach the disk in the order Raft made
+//! Both are [`Record`]s in one file (see [`file`] and [`mirror`]), so they reach the disk in the order Raft made
 //! them, and a start needs no new file. A change shows in memory at once, and is synced by the
 //! [`Writer`] while the controller's thread goes on.
 //!
@@ -9,7 +9,8 @@
 use std::{
     collections::VecDeque,
     fmt::Debug,
-    io,
+    fs,
+    io::{self, Write},
     ops::RangeBounds,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
@@ -20,14 +21,19 @@ use openraft::{
     storage::{IOFlushed, RaftLogStorage},
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::{oneshot, watch};
+use tokio::{
+    sync::{oneshot, watch},
+    task::spawn_blocking,
+};
 
 use super::{
-    file::{self, Appender, Magic, RESERVE_BYTES},
+    file::{self, Magic, RESERVE_BYTES},
+    mirror::{self, Files},
     types::{Entry, LogId, Quorum, Vote},
     wire,
-    writer::{Disk, Writer},
+    writer::{Disk, Progress, Writer},
 };
+use crate::data_dir::replace_file;
 
 pub(super) const MAGIC: Magic = b"PNSTKLOG";
 
@@ -89,30 +95,29 @@ pub(super) struct StoredLog {
     pub state: State,
     path: PathBuf,
     /// `None` if there is no file yet.
-    end: Option<u64>,
+    files: Option<Files>,
 }
 
 impl StoredLog {
     pub(super) fn read(path: &Path) -> io::Result<StoredLog> {
-        let contents = file::read(path, MAGIC)?;
-        let end = contents.as_ref().map(|contents| contents.end);
         let mut state = State::default();
-        for record in contents.into_iter().flat_map(|contents| contents.values) {
-            state.apply(record);
-        }
+        let files = mirror::read(path, MAGIC)?.map(|contents| {
+            (contents.values.into_iter()).for_each(|record| state.apply(record));
+            contents.files
+        });
         Ok(StoredLog {
             state,
             path: path.to_owned(),
-            end,
+            files,
         })
     }
 
-    /// Creates the file, or cuts its torn tail.
+    /// Creates the files, or mends them and cuts a torn tail.
     pub(super) fn open(self) -> io::Result<Log> {
-        let StoredLog { state, path, end } = self;
-        let mut appender = match end {
-            Some(end) => Appender::open(&path, MAGIC, end)?,
-            None => file::replace::<Record>(&path, MAGIC, &[], 0)?,
+        let StoredLog { state, path, files } = self;
+        let mut appender = match files {
+            Some(files) => files.mend(RESERVE_BYTES)?,
+            None => mirror::replace::<Record>(&path, MAGIC, &[], 0)?,
         };
         appender.make_room(RESERVE_BYTES / 2)?;
         let writer = Writer::start(Disk {
@@ -182,8 +187,32 @@ impl Log {
 
     /// Whether the disk seems to have room for another file of `bytes`.
     pub(super) fn disk_has(&self, bytes: u64) -> bool {
-        let disk = rustix::fs::statvfs(&self.0.path).ok();
-        disk.is_none_or(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= bytes)
+        file::free_bytes(&self.0.path).is_none_or(|free| free >= bytes)
+    }
+
+    pub(super) fn progress(&self) -> watch::Ref<'_, Progress> {
+        self.0.writer.progress.borrow()
+    }
+
+    /// Has the writer look at the disk's room, and make a small write if `writes`. The outcome
+    /// shows in the [`Progress`].
+    pub(super) async fn probe(&self, writes: bool) {
+        let (done, finished) = oneshot::channel();
+        (self.0.writer).run(
+            move |disk| disk.probe(writes),
+            move |it| drop(done.send(it)),
+        );
+        let _ = finished.await;
+    }
+
+    /// Whether a new file can be written and synced beside the log, whatever became of the log.
+    pub(super) async fn folder_is_writable(&self) -> bool {
+        let path = self.0.path.with_file_name("probe");
+        let attempt = move || {
+            replace_file(&path, |mut file| file.write_all(MAGIC))?;
+            fs::remove_file(path)
+        };
+        matches!(spawn_blocking(attempt).await, Ok(Ok(())))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -220,6 +249,13 @@ impl Log {
         let (hold, released) = std::sync::mpsc::channel();
         self.0.writer.run(move |_| Ok(released.recv()), drop);
         hold
+    }
+
+    /// Fails a write, as a dead disk does.
+    #[cfg(test)]
+    pub(super) fn fail(&self) {
+        let error = || io::Error::from_raw_os_error(libc::EIO);
+        self.0.writer.run(move |_| Err::<(), _>(error()), drop);
     }
 }
 

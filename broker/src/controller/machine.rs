@@ -21,6 +21,7 @@ use tokio::{sync::watch, task::spawn_blocking};
 
 use super::{
     file::{self, HEADER_BYTES, Magic},
+    mirror::{self, Files},
     types::{Entry, LogId, Proposal, Quorum},
 };
 use crate::{
@@ -46,6 +47,8 @@ pub(super) struct Machine {
     pub applied: Meta,
     pub image: watch::Sender<Arc<Image>>,
     saved: Option<Snapshot>,
+    /// The snapshot as it was loaded, until it is mended.
+    files: Option<Files>,
 }
 
 impl Machine {
@@ -56,16 +59,25 @@ impl Machine {
             applied: Meta::default(),
             image: watch::Sender::default(),
             saved: None,
+            files: None,
         };
-        if let Some(mut contents) = file::read(path, MAGIC)? {
+        if let Some(mut contents) = mirror::read(path, MAGIC)? {
             let empty = || file::damaged(path, HEADER_BYTES as u64, "it holds no snapshot");
             let StoredSnapshot { meta, image } = contents.values.pop().ok_or_else(empty)?;
             machine.restore(Snapshot {
                 meta,
                 snapshot: image,
             });
+            machine.files = Some(contents.files);
         }
         Ok(machine)
+    }
+
+    /// Makes the snapshot and its copy whole again.
+    pub(super) fn mend(&mut self) -> io::Result<()> {
+        self.files
+            .take()
+            .map_or(Ok(()), |files| files.mend(0).map(drop))
     }
 
     fn restore(&mut self, snapshot: Snapshot) {
@@ -116,7 +128,7 @@ pub(super) fn advance(image: &mut Image, Entry { log_id, payload }: &Entry) -> O
 }
 
 pub(super) fn write_snapshot(path: &Path, meta: Meta, image: Arc<Image>) -> io::Result<()> {
-    file::replace(path, MAGIC, &[StoredSnapshot { meta, image }], 0).map(drop)
+    mirror::replace(path, MAGIC, &[StoredSnapshot { meta, image }], 0).map(drop)
 }
 
 impl RaftStateMachine<Quorum> for Machine {

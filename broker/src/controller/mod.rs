@@ -2,13 +2,15 @@
 //!
 //! A [`Command`] is answered only when a majority of the voters have synced it, and it is in an
 //! image that this node has published, so a crash loses no command that was answered. A storage
-//! error after the start ends the process. A full disk is no such error: see [`leader`].
+//! error after the start ends the process: at once on the only voter, and otherwise when the disk
+//! works again (see [`disk_watch`]). A full disk is no such error: see [`leader`].
 //!
 //! The controller's thread never waits for the disk, so a slow one causes no election or fencing.
 //! `docs/quorum.md` describes what an operator sees.
 
 // What the thread does.
 mod admin;
+mod disk_watch;
 mod glance;
 mod heartbeat;
 mod join;
@@ -30,6 +32,7 @@ mod wire;
 mod file;
 mod log;
 mod machine;
+mod mirror;
 mod recover;
 mod secure;
 mod storage;
@@ -50,6 +53,7 @@ use std::{
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub(crate) use self::admin::{Member, QuorumState};
+pub(crate) use self::disk_watch::DiskFault;
 pub(crate) use self::glance::Glance;
 pub use self::recover::{Recovery, RecoveryError};
 use self::{

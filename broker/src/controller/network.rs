@@ -160,7 +160,7 @@ impl Voter {
             RaftMessage::Append(append) if self.log.make_room(room).await.ok()? => {
                 Answer::Appended(raft.append_entries(append).await.ok()?)
             }
-            RaftMessage::Snapshot(vote, meta, snapshot) if self.log.disk_has(room) => {
+            RaftMessage::Snapshot(vote, meta, snapshot) if self.log.disk_has(2 * room) => {
                 let install = raft.install_full_snapshot(vote, Snapshot { meta, snapshot });
                 Answer::Installed(install.await.ok()?)
             }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::{Address, QuorumConfig},
-    metadata::NodeId,
+    metadata::{Image, NodeId},
 };
 
 /// How long a request waits for the quorum.
@@ -41,6 +41,11 @@ pub(super) struct Node {
     pub events: mpsc::Sender<Event>,
     /// The version of the last image that `on_image` has had.
     pub published: watch::Sender<u64>,
+    /// Whether this node pulls the metadata from the leader: always if it doesn't vote, and
+    /// otherwise while its disk may hold Raft up.
+    pub is_pulling: watch::Sender<bool>,
+    /// The last image that a voter pulled.
+    pub pulled: watch::Sender<Arc<Image>>,
     /// When each broker's last heartbeat came here, and the version of its image.
     pub heard: Mutex<BTreeMap<NodeId, (Instant, u64)>>,
 }
@@ -50,6 +55,12 @@ impl Node {
         let mut links = self.links.lock().expect("no holder panics");
         let new = || Arc::new(Link::new(address.clone(), self.holdings.clone()));
         links.entry(address.clone()).or_insert_with(new).clone()
+    }
+
+    /// The later of the image that Raft has applied here and the one that was pulled.
+    pub(super) fn newest_image(&self) -> Arc<Image> {
+        let pulled = self.pulled.borrow().clone();
+        std::cmp::max_by_key(pulled, self.holdings.image(), |image| image.version)
     }
 
     /// Tells the task that judges liveness. Each kind of event recurs, or has a timeout behind it.
@@ -88,7 +99,7 @@ impl Node {
         match question {
             Question::Status => Answer::Status(self.status(voter)),
             Question::Raft(_, message) => voter.receive(message, bytes).await.unwrap_or(not_leader),
-            _ if !voter.raft.is_leader() => not_leader,
+            _ if !voter.is_leader() => not_leader,
             Question::Join(controller) => match self.in_time(self.welcome(voter, controller)).await
             {
                 Some(Ok(version)) => Answer::Joined(version),
@@ -139,9 +150,13 @@ impl Node {
 
     pub(super) fn status(&self, voter: &Voter) -> Status {
         let voters = voter.voters().into_iter();
+        let now = voter.metrics();
         Status {
             id: self.id,
             leads: voter.leads(),
+            term: now.current_term,
+            last_index: now.last_log_index,
+            disk: voter.disk(),
             is_empty: voter.log.is_empty() && self.holdings.lineage().cluster.is_none(),
             listed: self.settings.voters.keys().copied().collect(),
             voters: voters.map(|(id, address)| (id.node, address)).collect(),

@@ -20,6 +20,7 @@ use super::{
     ControllerError,
     log::{Record, StoredLog},
     machine::{self, Machine, Meta},
+    mirror::copy_of,
     storage::Stored,
     types::{GENERATION_INDEXES, GENERATION_TERMS, LogId, Vote, VoterId, generation},
 };
@@ -124,7 +125,8 @@ impl Recovery {
             .find(|name| !name.exists())
             .expect("the names don't end");
         create_folder(&std::path::absolute(&folder)?)?;
-        for path in [log, self.dir.metadata_snapshot()] {
+        let snapshot = self.dir.metadata_snapshot();
+        for path in [copy_of(&log), log, copy_of(&snapshot), snapshot] {
             if let Some(name) = path.file_name().filter(|_| path.exists()) {
                 let mut original = fs::File::open(&path)?;
                 replace_file(&folder.join(name), |mut file| {

@@ -85,8 +85,10 @@ impl Node {
             return self.follow(&mut announced).await;
         };
         let mut changes = voter.raft.server_metrics();
+        let mut least_term = voter.least_term.subscribe();
         loop {
-            let leads = changes.borrow_and_update().state.is_leader();
+            drop(changes.borrow_and_update());
+            let leads = voter.is_leader();
             let follow = async {
                 if leads {
                     self.set_leader(Leader::Here, self.id.node, &mut announced);
@@ -95,7 +97,9 @@ impl Node {
                 self.follow(&mut announced).await
             };
             tokio::select! {
-                changed = changes.changed() => if changed.is_err() { return },
+                // This fails once Raft has stopped, and the node then goes on following.
+                Ok(()) = changes.changed() => {}
+                _ = least_term.changed() => {}
                 () = follow => {}
             }
         }

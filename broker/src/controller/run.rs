@@ -54,6 +54,10 @@ pub(super) async fn run(
     on_image(image.clone());
     node.published.send_replace(image.version);
     tokio::spawn(publish(node.clone(), on_image));
+    if let Some(voter) = node.voter.clone().filter(|_| !node.settings.is_lone()) {
+        tokio::spawn(node.clone().watch_disk(voter));
+        tokio::spawn(node.clone().pull(node.pulled.clone()));
+    }
     let _ = started.send(Ok(image));
     let finish = async {
         serve(&node, inbox).await;
@@ -63,9 +67,10 @@ pub(super) async fn run(
     };
     tokio::select! {
         () = finish => {}
-        error = failure(&node) => exit(error),
+        error = lasting_failure(&node) => exit(error),
     }
     if let Some(voter) = &node.voter
+        && !voter.has_retired()
         && let Err(error) = voter.raft.shutdown().await
     {
         exit(failed(error));
@@ -89,6 +94,8 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
     let node = Arc::new(Node {
         id,
         address: own_address(&settings, id.node.0, listener.as_ref())?,
+        is_pulling: watch::Sender::new(!settings.votes),
+        pulled: watch::Sender::default(),
         settings,
         holdings,
         voter: voter.map(Arc::new),
@@ -140,10 +147,14 @@ fn own_address(
 }
 
 async fn publish(node: Arc<Node>, on_image: impl Fn(Arc<Image>)) {
+    let mut pulled = node.pulled.subscribe();
     loop {
         let last = *node.published.borrow();
-        node.holdings.reach(last + 1).await;
-        let image = node.holdings.image();
+        tokio::select! {
+            () = node.holdings.reach(last + 1) => {}
+            _ = pulled.wait_for(|image| image.version > last) => {}
+        }
+        let image = node.newest_image();
         // What this node has acted on may be among what the rebuilt quorum lost.
         if generation(image.version) != generation(last) {
             exit(ControllerError::Refused(
@@ -196,6 +207,14 @@ async fn failure(node: &Node) -> ControllerError {
         error = voter.failure() => error,
         error = voter.log.failure() => error.into(),
     }
+}
+
+async fn lasting_failure(node: &Node) -> ControllerError {
+    let error = failure(node).await;
+    if let Some(voter) = &node.voter {
+        node.outlast_failure(voter, &error).await;
+    }
+    error
 }
 
 /// What reached the disk is unknown after a storage error, and only a new start can find out.

@@ -22,10 +22,12 @@ pub(super) struct Storage {
 impl Storage {
     /// A refusal leaves every file as it was.
     pub(super) fn open(dir: &DataDir, settings: &QuorumConfig) -> Result<Storage, ControllerError> {
-        let stored = Stored::read_for(dir, settings)?;
+        let mut stored = Stored::read_for(dir, settings)?;
+        let log = stored.log.open()?;
+        stored.machine.mend()?;
         Ok(Storage {
             id: stored.id,
-            log: stored.log.open()?,
+            log,
             machine: stored.machine,
         })
     }

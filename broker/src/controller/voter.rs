@@ -11,9 +11,10 @@ use std::{
 };
 
 use openraft::{
-    Config, Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy, async_runtime::WatchReceiver,
+    Config, Instant, Raft, RaftMetrics, SnapshotPolicy, async_runtime::WatchReceiver,
     raft::TransferLeaderRequest,
 };
+use tokio::sync::watch;
 
 use super::{
     ControllerError,
@@ -44,6 +45,9 @@ pub(super) struct Voter {
     pub promised_bytes: AtomicU64,
     /// Held while the set of voters is being changed.
     pub admitting: tokio::sync::Mutex<()>,
+    /// This node leads no term below this one. Raft doesn't notice a successor while it waits for
+    /// the disk.
+    pub least_term: watch::Sender<u64>,
 }
 
 impl Voter {
@@ -84,6 +88,7 @@ impl Voter {
             listed,
             promised_bytes: AtomicU64::new(0),
             admitting: Default::default(),
+            least_term: watch::Sender::new(0),
         })
     }
 
@@ -101,12 +106,37 @@ impl Voter {
         members.voter_ids().filter_map(locate).collect()
     }
 
+    /// Whether this node won the last election that it knows of.
+    pub(super) fn is_leader(&self) -> bool {
+        let server = self.raft.server_metrics();
+        let now = server.borrow_watched();
+        now.state.is_leader() && now.vote.leader_id.term >= *self.least_term.borrow()
+    }
+
+    /// Notes that another node leads in `term`.
+    pub(super) fn note_leader_of(&self, term: u64) {
+        if term > *self.least_term.borrow() {
+            self.least_term.send_replace(term);
+        }
+    }
+
+    /// Stops Raft for good, after a storage error.
+    pub(super) fn retire(self: &Arc<Self>) {
+        self.least_term.send_replace(u64::MAX);
+        let voter = self.clone();
+        tokio::spawn(async move { voter.raft.shutdown().await });
+    }
+
+    pub(super) fn has_retired(&self) -> bool {
+        *self.least_term.borrow() == u64::MAX
+    }
+
     /// Whether this node leads, has applied all that earlier leaders committed, and has lately
     /// heard from a majority.
     pub(super) fn leads(&self) -> bool {
         let now = self.metrics();
         let is_alone = now.membership_config.voter_ids().eq([self.id]);
-        now.state == ServerState::Leader
+        self.is_leader()
             && (now.last_applied).is_some_and(|id| id.leader_id == now.vote.leader_id)
             && (is_alone || now.last_quorum_acked.is_some_and(|at| at.elapsed() < LEASE))
     }

@@ -26,6 +26,7 @@ use tokio::{
 
 use super::{
     admin::{Petition, Verdict},
+    disk_watch::DiskHealth,
     machine::Meta,
     types::{Entry, Quorum, Vote, VoterId},
 };
@@ -35,7 +36,7 @@ use crate::{
 };
 
 pub(super) const MAGIC: &[u8; 8] = b"PNSTKQRM";
-pub(super) const PROTOCOL_VERSION: u32 = 1;
+pub(super) const PROTOCOL_VERSION: u32 = 2;
 pub(super) const MAX_FRAME_BYTES: u32 = 256 << 20;
 /// The most JSON in one command, and in the commands or entries that share a frame.
 pub(super) const MAX_BATCH_BYTES: u64 = 64 << 20;
@@ -123,6 +124,10 @@ pub(super) struct Status {
     pub id: VoterId,
     /// Whether it leads, with a majority behind it.
     pub leads: bool,
+    pub term: u64,
+    /// The index of the last entry in its log.
+    pub last_index: Option<u64>,
+    pub disk: DiskHealth,
     /// Whether its folder holds no metadata at all.
     pub is_empty: bool,
     /// The voters that its settings list.

@@ -8,13 +8,15 @@ use std::{
     path::PathBuf,
     sync::mpsc,
     thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
 use tokio::sync::watch;
 
 use super::{
-    file::{self, Appender, RESERVE_BYTES},
+    file::RESERVE_BYTES,
     log::{MAGIC, Record},
+    mirror::{self, Mirror},
     types::LogId,
 };
 use crate::data_dir::is_disk_full;
@@ -27,11 +29,17 @@ pub(super) struct Progress {
     /// Allocated past the end of the file.
     pub spare_bytes: u64,
     pub failure: Option<String>,
+    /// When the job that is under way began.
+    pub busy_since: Option<Instant>,
+    /// How long the last job took.
+    pub last_took: Duration,
+    /// Whether the last probe found too little room to renew the reserves of the log and its copy.
+    pub is_full: bool,
 }
 
 pub(super) struct Disk {
     pub path: PathBuf,
-    pub appender: Appender,
+    pub appender: Mirror,
     pub progress: watch::Sender<Progress>,
 }
 
@@ -64,9 +72,14 @@ impl Writer {
     ) {
         let job = move |disk: &mut Disk| {
             let failure = disk.progress.borrow().failure.clone();
+            let began = Instant::now();
+            disk.progress
+                .send_modify(|progress| progress.busy_since = Some(began));
             let result =
                 failure.map_or_else(|| action(disk), |earlier| Err(io::Error::other(earlier)));
             disk.progress.send_modify(|progress| {
+                progress.busy_since = None;
+                progress.last_took = began.elapsed();
                 progress.spare_bytes = disk.appender.spare_bytes();
                 progress.failure = result.as_ref().err().map(ToString::to_string);
             });
@@ -97,9 +110,20 @@ impl Disk {
         Ok(())
     }
 
+    pub(super) fn probe(&mut self, writes: bool) -> io::Result<()> {
+        let is_full = (self.appender.free_bytes()).is_some_and(|free| free < 2 * RESERVE_BYTES);
+        self.progress
+            .send_modify(|progress| progress.is_full = is_full);
+        // A file system that copies on write needs a free block even to overwrite one.
+        if writes && !is_full {
+            self.appender.probe()?;
+        }
+        Ok(())
+    }
+
     /// Replaces the file with a shorter one that means the same, unless the disk is full.
     pub(super) fn rewrite(&mut self, records: &[Record]) -> io::Result<()> {
-        match file::replace(&self.path, MAGIC, records, RESERVE_BYTES) {
+        match mirror::replace(&self.path, MAGIC, records, RESERVE_BYTES) {
             Ok(new) => self.appender = new,
             Err(error) if is_disk_full(&error) => {
                 tracing::warn!("keeping old metadata records for now: {error}")

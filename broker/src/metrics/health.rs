@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::{Shards, Subject};
 use crate::context::STUCK_AFTER_SECONDS;
-use crate::controller::Glance;
+use crate::controller::{DiskFault, Glance};
 use crate::mailbox::ShardId;
 use crate::metadata::{NodeId, Standing};
 
@@ -27,6 +27,7 @@ pub(super) enum Condition {
     StuckController,
     Stopping,
     Starting,
+    QuorumDisk(DiskFault),
     NoQuorum,
     Fenced,
     Recovering,
@@ -37,6 +38,9 @@ impl Condition {
     /// `broker` is the node's id and whether its logs have opened, unless it is only a controller.
     fn while_serving(glance: &Glance, broker: Option<(NodeId, bool)>) -> Condition {
         let standing = |id| glance.image.brokers.get(&id).map(|it| it.standing);
+        if let Some(fault) = glance.disk_fault {
+            return Condition::QuorumDisk(fault);
+        }
         match broker {
             _ if !glance.has_leader => Condition::NoQuorum,
             Some((id, _)) if standing(id) != Some(Standing::Active) => Condition::Fenced,
@@ -66,6 +70,9 @@ impl fmt::Display for Condition {
             Condition::StuckPublisher => "stuck: the shards aren't taking new metadata",
             Condition::StuckController => "stuck: the controller's thread isn't running",
             Condition::Starting => "starting",
+            Condition::QuorumDisk(fault) => {
+                return write!(f, "disk: the one that holds the metadata is {fault}");
+            }
             Condition::NoQuorum => "isolated: no leader of the metadata quorum is in reach",
             Condition::Fenced => "fenced: the quorum has taken this broker's partitions away",
             Condition::Recovering => "recovering: logs are still being opened",
@@ -207,6 +214,7 @@ mod tests {
                 leads: false,
                 raft: None,
                 silent_voters: None,
+                disk_fault: None,
             };
             Condition::while_serving(&glance, broker)
         };

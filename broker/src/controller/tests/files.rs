@@ -11,9 +11,10 @@ use tempfile::{TempDir, tempdir};
 
 use super::*;
 use crate::controller::{
-    file::{self, HEADER_BYTES},
+    file::HEADER_BYTES,
     log::{Log, Record, StoredLog},
     machine::{Machine, Meta},
+    mirror,
     types::{Entry, LogId, Proposal, Quorum, Vote, VoterId},
 };
 
@@ -33,7 +34,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
     runtime.unwrap().block_on(future)
 }
 
-fn open(path: &Path) -> Log {
+pub(super) fn open(path: &Path) -> Log {
     StoredLog::read(path).unwrap().open().unwrap()
 }
 
@@ -41,7 +42,7 @@ fn log_id(index: u64) -> LogId {
     LogId::new(*Vote::new(1, 1.into()).leader_id(), index)
 }
 
-fn entry(index: u64) -> Record {
+pub(super) fn entry(index: u64) -> Record {
     let payload = openraft::EntryPayload::Normal(Proposal::Command(Command::AllocateProducerIds));
     Record::Entry(Entry {
         log_id: log_id(index),
@@ -49,13 +50,13 @@ fn entry(index: u64) -> Record {
     })
 }
 
-fn indexes(path: &Path) -> io::Result<Vec<u64>> {
+pub(super) fn indexes(path: &Path) -> io::Result<Vec<u64>> {
     let entries = StoredLog::read(path)?.state.entries;
     Ok(entries.iter().map(|entry| entry.log_id.index).collect())
 }
 
 /// The file when it is new, and after each of `count` entries.
-fn history(count: u64) -> Vec<Vec<u8>> {
+pub(super) fn history(count: u64) -> Vec<Vec<u8>> {
     let folder = tempdir().unwrap();
     let path = folder.path().join("log");
     let log = open(&path);
@@ -189,6 +190,7 @@ fn a_crash_while_entries_are_replaced_never_mixes_the_two_logs() {
 
     let whole = with_header_of(&before, &fs::read(&path).unwrap());
     let mut seen = Vec::new();
+    fs::write(mirror::copy_of(&path), &before).unwrap();
     for length in before.len()..=whole.len() {
         fs::write(&path, &whole[..length]).unwrap();
         let entries = StoredLog::read(&path).unwrap().state.entries;
@@ -290,7 +292,8 @@ fn files_of_format_1_still_start() {
     let stored: serde_json::Value = serde_json::from_str(include_str!("format-1.json")).unwrap();
     let write = |name: &str, magic| {
         let path = folder.path().join("quorum").join(name);
-        file::replace(&path, magic, stored[name].as_array().unwrap(), 0).unwrap();
+        mirror::replace(&path, magic, stored[name].as_array().unwrap(), 0).unwrap();
+        fs::remove_file(mirror::copy_of(&path)).unwrap();
     };
     fs::create_dir(folder.path().join("quorum")).unwrap();
     fs::write(

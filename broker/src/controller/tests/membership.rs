@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{cluster::*, *};
 use crate::{
-    controller::{Recovery, voter::ENTRIES_PER_SNAPSHOT},
+    controller::{Recovery, mirror::copy_of, voter::ENTRIES_PER_SNAPSHOT},
     metadata::Standing,
 };
 
@@ -235,6 +235,9 @@ fn a_recovery_that_crashes_leaves_the_old_quorum_or_the_new() {
         // The last record is the purge that follows the snapshot.
         fs::write(&log, &new[..new.len() - 1]).unwrap();
         fs::write(&snapshot, &rebuilt).unwrap();
+        for path in [&log, &snapshot] {
+            fs::remove_file(copy_of(path)).unwrap();
+        }
         if !has_snapshot {
             fs::remove_file(&snapshot).unwrap();
         }

@@ -1,4 +1,6 @@
+mod bad_disks;
 mod cluster;
+mod copies;
 mod failures;
 mod files;
 mod guards;

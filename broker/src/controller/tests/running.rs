@@ -5,7 +5,9 @@ use std::{fs, os::unix::fs::MetadataExt};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::controller::{ControllerError, file::RESERVE_BYTES, voter::ENTRIES_PER_SNAPSHOT};
+use crate::controller::{
+    ControllerError, file::RESERVE_BYTES, mirror::copy_of, voter::ENTRIES_PER_SNAPSHOT,
+};
 
 fn with_topic() -> TempDir {
     let folder = tempdir().unwrap();
@@ -111,9 +113,10 @@ fn a_snapshot_replaces_old_entries_and_a_restart_needs_it() {
 
     let mut bytes = fs::read(&snapshot).unwrap();
     bytes[1000] ^= 1;
-    fs::write(&snapshot, bytes).unwrap();
+    let both = [copy_of(&snapshot), snapshot];
+    (both.iter()).for_each(|path| fs::write(path, &bytes).unwrap());
     assert_refused(folder.path(), "quorum/snapshot is damaged at byte 24");
-    fs::remove_file(&snapshot).unwrap();
+    (both.iter()).for_each(|path| fs::remove_file(path).unwrap());
     assert_refused(folder.path(), "quorum/snapshot is missing");
 }
 
@@ -150,6 +153,7 @@ fn a_log_that_is_not_the_folders_own_is_refused() {
     fs::copy(other.path().join("quorum/log"), &log).unwrap();
     assert_refused(folder.path(), "is that of cluster");
     fs::write(&log, files::empty_log()).unwrap();
+    fs::remove_file(copy_of(&log)).unwrap();
     assert_refused(folder.path(), "metadata log is empty");
 
     let new = tempdir().unwrap();

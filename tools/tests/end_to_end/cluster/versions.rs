@@ -8,9 +8,9 @@ use crate::batch::Batch;
 use crate::broker::{Broker, PATIENCE, eventually};
 use crate::socket::{Socket, resized};
 
-const OURS: &[u8] = b"PNSTKQRM\0\0\0\x01";
-const LATER: &[u8] = b"PNSTKQRM\0\0\0\x02";
-const REFUSAL: &str = "speaks version 2 of the quorum's protocol, not 1";
+const OURS: &[u8] = b"PNSTKQRM\0\0\0\x02";
+const LATER: &[u8] = b"PNSTKQRM\0\0\0\x03";
+const REFUSAL: &str = "speaks version 3 of the quorum's protocol, not 2";
 
 /// Greets as a later release, and gives all that the node sends before it closes the connection.
 fn greet(mut node: TcpStream) -> Vec<u8> {

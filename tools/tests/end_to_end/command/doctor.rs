@@ -241,6 +241,7 @@ fn a_folder_that_a_start_refuses_is_a_problem_for_the_same_reason() {
     };
     let later: fn(&mut Vec<u8>) = |bytes| *bytes = br#"{"version":9}"#.to_vec();
     with("identity.json", later, "format version 9");
+    fs::remove_file(folder.join("quorum/log.copy")).unwrap();
     with("quorum/log", |bytes| bytes[11] = 9, "format version 9");
     with("quorum/log", |bytes| bytes[40] ^= 1, "a record is bad");
     fs::write(folder.join("meta.properties"), "").unwrap();
