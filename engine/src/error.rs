@@ -36,8 +36,9 @@ pub enum Error {
     /// The log may have records in a journal that can't be replayed before the next start.
     #[error("the journal in {} can't be replayed: {cause}", path.display())]
     Journal { path: PathBuf, cause: String },
-    /// A journal is damaged, so the log may lack records that were synced.
-    #[error("{cause}, so any partition may lack records")]
+    /// A journal is damaged, so the log may lack records that were synced, and that couldn't be
+    /// noted in its folder. The next start tries again.
+    #[error("the log may lack records: {cause}")]
     JournalDamaged { cause: String },
     /// The offset is below the log's start or above its end.
     #[error("the offset is outside the log")]

@@ -35,6 +35,7 @@ mod epochs;
 mod error;
 pub mod format;
 mod histogram;
+mod identity;
 mod ids;
 mod journal;
 mod log;
@@ -44,6 +45,7 @@ mod recovery;
 mod segment;
 mod side_file;
 mod signal;
+mod snapshot;
 mod space;
 mod store;
 mod transactions;
@@ -53,6 +55,7 @@ pub use cleanup::Cleanup;
 pub use config::{Compaction, FlushPolicy, LogConfig, StoreConfig};
 pub use error::Error;
 pub use histogram::Histogram;
+pub use identity::Contents;
 pub use ids::{LeaderEpoch, Offset};
 pub use log::{
     AppendError, Ends, Fetch, Fetched, Found, KeepDeletions, Log, Outdated, Pieces, ReadLimit,

@@ -11,13 +11,14 @@ use uuid::Uuid;
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
+use crate::identity::{self, Contents, Identity};
 use crate::journal::Leftovers;
 use crate::log::Log;
-use crate::producers::Producers;
-use crate::recovery::Recovery;
+use crate::recovery::{Recovered, Recovery};
 use crate::side_file::SideFile;
+use crate::snapshot::ProducerSnapshot;
 use crate::volume::Volume;
-use crate::{Histogram, LeaderEpoch, LogConfig, Offset, StoreConfig, checkpoint};
+use crate::{Histogram, LeaderEpoch, LogConfig, Offset, StoreConfig};
 
 /// Opens logs in the subfolders of one data folder.
 ///
@@ -147,6 +148,8 @@ impl<D: Disk + Clock> Store<D> {
 
     /// Recovers the log in the subfolder `name`, or durably starts an empty one there. All that it
     /// holds is then synced. A batch with an epoch after `newest_epoch` counts as a bad batch.
+    ///
+    /// Segments that are [unidentified](Contents::Unidentified) are taken for this topic's.
     pub async fn open(
         &self,
         name: &str,
@@ -156,11 +159,8 @@ impl<D: Disk + Clock> Store<D> {
     ) -> Result<Log<D>, Error> {
         let folder = self.volume.root.join(name);
         let _turn = self.volume.recoveries.acquire().await;
-        let recovered = Box::pin(
-            self.recovery(&folder, topic_id, newest_epoch, &config)
-                .run(),
-        )
-        .await?;
+        let recovery = self.recovery(&folder, topic_id, newest_epoch, &config);
+        let recovered = Box::pin(self.recover(&recovery)).await?;
         let serial = self.openings.replace(self.openings.get() + 1);
         Ok(Log::new(
             self.volume.clone(),
@@ -204,14 +204,24 @@ impl<D: Disk + Clock> Store<D> {
             &LogConfig::default(),
         );
         recovery
-            .reset(start, Producers::decode(producers).unwrap_or_default())
+            .reset(
+                start,
+                ProducerSnapshot::decode(producers).unwrap_or_default(),
+            )
             .await
     }
 
-    /// The topic that a subfolder belongs to, unless its checkpoint is missing or damaged.
+    /// What a subfolder holds, which need not exist. Nothing is written.
+    pub async fn inspect(&self, name: &str) -> Result<Contents, Error> {
+        identity::inspect(self.disk(), &self.volume.root.join(name)).await
+    }
+
+    /// The topic that a subfolder's log belongs to, if it has one and anything there says.
     pub async fn topic_id(&self, name: &str) -> Result<Option<Uuid>, Error> {
-        let stored = checkpoint::load(self.disk(), &self.volume.root.join(name)).await?;
-        Ok(stored.map(|summary| summary.topic_id))
+        Ok(match self.inspect(name).await? {
+            Contents::Log { topic_id, .. } => Some(topic_id),
+            Contents::Nothing | Contents::Unidentified { .. } => None,
+        })
     }
 
     /// Durably renames a subfolder, which frees its name at once.
@@ -231,6 +241,25 @@ impl<D: Disk + Clock> Store<D> {
             .remove_folder(&folder)
             .await
             .at("remove", &folder)
+    }
+
+    /// Recovers a log unless it is another topic's, and brings its identity file up to date.
+    async fn recover(&self, recovery: &Recovery<'_, D>) -> Result<Recovered, Error> {
+        let (disk, folder) = (self.disk(), recovery.folder);
+        let stored = Identity::load(disk, folder).await?;
+        if stored.is_some_and(|it| it.topic_id != recovery.topic_id)
+            && let Contents::Log { topic_id, .. } = identity::inspect(disk, folder).await?
+            && topic_id != recovery.topic_id
+        {
+            let path = folder.to_owned();
+            return Err(Error::OtherTopic { path, topic_id });
+        }
+        let recovered = recovery.run().await?;
+        let current = Identity::of(&recovered.summary);
+        if stored != Some(current) {
+            current.refresh(disk, folder).await?;
+        }
+        Ok(recovered)
     }
 
     fn recovery<'a>(

@@ -73,6 +73,24 @@ impl Transactions {
         Some(ended)
     }
 
+    /// For a log that begins where these transactions are open.
+    pub fn with_open(open: BTreeMap<i64, Offset>) -> Transactions {
+        Transactions {
+            open,
+            ..Transactions::default()
+        }
+    }
+
+    /// The transactions that begin before `start` and aren't known to have ended for good, or
+    /// before there.
+    pub fn open_at(&self, start: Offset) -> BTreeMap<i64, Offset> {
+        let ending_later = self.unsettled.iter().filter(|ended| ended.marker >= start);
+        (self.open.iter().map(|(id, first)| (*id, *first)))
+            .chain(ending_later.map(|ended| (ended.producer_id, ended.first_offset)))
+            .filter(|(_, first)| *first < start)
+            .collect()
+    }
+
     /// Where the producer's open transaction begins.
     pub fn start_of(&self, producer_id: i64) -> Option<Offset> {
         self.open.get(&producer_id).copied()

@@ -101,6 +101,52 @@ impl Label {
             !entries.is_empty() && crc32c::crc32c(entries) == u32::from_be_bytes(*checksum);
         is_whole.then_some(entries)
     }
+
+    /// The label of the frame that `bytes` begin with, if that is whole.
+    pub fn of_frame(bytes: &[u8]) -> Option<Label> {
+        let nonce = *bytes.first_chunk()?;
+        Some(Label { nonce }).filter(|label| label.entries_at(bytes).is_some())
+    }
+
+    /// The entries of the frame that `bytes` begin with, if flipping one bit makes it whole.
+    pub fn mended_at(&self, bytes: &[u8]) -> Option<Bytes> {
+        let (nonce, rest) = bytes.split_first_chunk()?;
+        let (size, rest) = rest.split_first_chunk()?;
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let (size, checksum) = (u32::from_be_bytes(*size), u32::from_be_bytes(*checksum));
+        let entries_of = |size: u32| rest.get(..size as usize).filter(|it| !it.is_empty());
+        let whole_with = |size| entries_of(size).filter(|it| crc32c::crc32c(it) == checksum);
+
+        match (u128::from_be_bytes(*nonce) ^ u128::from_be_bytes(self.nonce)).count_ones() {
+            0 => {}
+            1 => return whole_with(size).map(Bytes::copy_from_slice),
+            _ => return None,
+        }
+        if let Some(entries) = (0..u32::BITS).find_map(|bit| whole_with(size ^ (1 << bit))) {
+            return Some(Bytes::copy_from_slice(entries));
+        }
+        let mut entries = entries_of(size)?.to_vec();
+        let difference = crc32c::crc32c(&entries) ^ checksum;
+        // A difference of one bit is a flip in the checksum itself.
+        if difference.count_ones() != 1 {
+            let bit = flipped_bit(difference, entries.len())?;
+            entries[bit / 8] ^= 1 << (bit % 8);
+        }
+        Some(entries.into())
+    }
+}
+
+/// The bit of a message of `length` bytes whose flip changes its CRC-32C by `difference`.
+///
+/// A CRC is linear, so the change depends only on how many bits follow the flipped one: it is what
+/// the register makes of a single 1 in that many steps and one more.
+fn flipped_bit(difference: u32, length: usize) -> Option<usize> {
+    const POLYNOMIAL: u32 = 0x82F6_3B78;
+    let mut register = 1_u32;
+    (0..length * 8).rev().find(|_| {
+        register = (register >> 1) ^ ((register & 1) * POLYNOMIAL);
+        register == difference
+    })
 }
 
 /// Takes the first entry off a frame's.
@@ -139,6 +185,27 @@ fn padded(mut bytes: Vec<u8>, start: usize, size: usize) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_one_flipped_bit_of_a_frame_is_mended() {
+        let label = Label::fresh();
+        let head = Head {
+            folder: "events-0",
+            incarnation: Uuid::max(),
+            segment: Offset(7),
+            position: 9,
+            length: 5,
+        };
+        let pieces = [Bytes::from_static(b"batch")];
+        let frame = label.frame([(head, &pieces[..])].into_iter(), BLOCK_BYTES);
+        let entries = label.entries_at(&frame).unwrap();
+        for bit in 0..(FRAME_HEADER_BYTES + entries.len()) * 8 {
+            let mut flipped = frame.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(label.entries_at(&flipped).is_none());
+            assert_eq!(label.mended_at(&flipped).unwrap(), entries, "bit {bit}");
+        }
+    }
 
     #[test]
     fn an_entry_that_ends_beyond_any_segment_is_malformed() {

@@ -12,7 +12,9 @@
 
 mod file;
 mod format;
+mod read;
 mod replay;
+mod restore;
 mod run;
 
 use std::cell::{Cell, RefCell};

@@ -1,8 +1,7 @@
 //! Puts what the journals of an earlier process hold back into the segments, and removes them.
 //!
-//! Frames are written one after another, so only the last can be torn. A bad frame before a good
-//! one is damage. The good frames are replayed all the same, but since nothing tells whose records
-//! the bad one had, every log stays closed until the file has been taken away.
+//! Where damage may have taken entries, nothing tells whose they were. So every log in the data
+//! folder gets a note of that in its [`Identity`], and only then is the file set aside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -12,16 +11,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use super::format::{self, BLOCK_BYTES, FOLDER, FRAME_HEADER_BYTES, Head, LABEL_BYTES, Label};
+use super::format::{self, FOLDER};
+use super::read::Reading;
+use super::restore::restore;
+use crate::checkpoint;
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
-use crate::side_file::{SideFile, Unreadable};
-use crate::{checkpoint, segment};
+use crate::identity::{Identity, Position};
 
 const LOGS_AT_ONCE: usize = 8;
-
-/// Entries by folder, each in the order that they were written.
-type Entries<'a> = BTreeMap<&'a str, Vec<(Head<'a>, Bytes)>>;
+const DAMAGED: &str = "damaged";
 
 /// What is left of a data folder's journals after their replay. All its stores share this.
 #[derive(Debug, Default)]
@@ -30,62 +29,123 @@ pub(crate) struct Leftovers {
     files: Vec<(PathBuf, BTreeSet<String>)>,
     /// A file that couldn't be read, and why.
     unreadable: Option<(PathBuf, String)>,
-    damage: Option<String>,
+    /// The folders that couldn't be given their note of a damaged journal, and why.
+    unmarked: BTreeMap<String, String>,
     next_number: AtomicU64,
+}
+
+/// What replaying one file came to.
+#[derive(Default)]
+struct Replayed {
+    /// Where each log's last entry ends.
+    ends: BTreeMap<String, Position>,
+    failed: BTreeMap<String, Error>,
+    /// Damage that may have taken entries.
+    loss: Option<Error>,
 }
 
 impl Leftovers {
     /// Replays every journal in the data folder, where no log may be open.
     pub async fn replay<D: Disk>(disk: &D, root: &Path) -> Leftovers {
         let (mut leftovers, folder) = (Leftovers::default(), root.join(FOLDER));
-        let mut names = match disk.list(&folder).await {
-            Ok(names) => names,
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            Err(error) => {
-                leftovers.unreadable = Some((folder, error.to_string()));
-                return leftovers;
-            }
-        };
-        names.sort();
-        for (name, _) in names {
-            let path = folder.join(&name);
-            if let Some(number) = format::parse_name(&name) {
-                *leftovers.next_number.get_mut() = number + 1;
-                if !leftovers.replay_or_keep(disk, root, &path).await {
-                    continue;
-                }
-            } else if path.extension().is_none_or(|it| it != files::UNFINISHED) {
-                continue;
-            }
-            // Should a crash bring the file back, replaying it again does no harm.
-            if let Err(error) = files::remove(disk, &path).await {
-                tracing::warn!("{error}");
-            }
+        if let Err(error) = leftovers.replay_all(disk, root).await {
+            leftovers.unreadable = Some((folder, error.to_string()));
         }
         leftovers
     }
 
-    /// Gives true if the file is no longer needed.
-    async fn replay_or_keep<D: Disk>(&mut self, disk: &D, root: &Path, path: &Path) -> bool {
-        match replay_file(disk, root, path, None).await {
-            Ok(failed) if failed.is_empty() => return true,
-            Ok(failed) => {
-                let folders = failed.into_iter().map(|(folder, _)| folder);
-                self.files.push((path.to_owned(), folders.collect()));
+    async fn replay_all<D: Disk>(&mut self, disk: &D, root: &Path) -> Result<(), Error> {
+        let folder = root.join(FOLDER);
+        let mut names = match disk.list(&folder).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            listed => listed.at("list", &folder)?,
+        };
+        names.sort();
+        let (mut spent, mut damaged) = (Vec::new(), Vec::new());
+        let mut ends = BTreeMap::<String, Position>::new();
+        let mut loss = None;
+        for (name, _) in names {
+            let path = folder.join(&name);
+            let Some(number) = format::parse_name(&name) else {
+                if path.extension().is_some_and(|it| it == files::UNFINISHED) {
+                    spent.push(path);
+                }
+                continue;
+            };
+            *self.next_number.get_mut() = number + 1;
+            let replayed = match replay_file(disk, root, &path, None).await {
+                Ok(replayed) => replayed,
+                Err(error) => {
+                    self.unreadable = Some((path, error.to_string()));
+                    continue;
+                }
+            };
+            for (name, end) in replayed.ends {
+                let known = ends.entry(name).or_default();
+                *known = end.max(*known);
             }
-            Err(damage @ Error::Damaged { .. }) => self.damage = Some(damage.to_string()),
-            Err(error) => self.unreadable = Some((path.to_owned(), error.to_string())),
+            match &replayed.loss {
+                _ if !replayed.failed.is_empty() => {
+                    self.files
+                        .push((path, replayed.failed.into_keys().collect()));
+                }
+                Some(_) => damaged.push(path),
+                None => spent.push(path),
+            }
+            loss = loss.or(replayed.loss);
         }
-        false
+
+        if let Some(loss) = loss {
+            tracing::error!(
+                "{loss}, so any partition in {} may lack records",
+                root.display()
+            );
+            self.mark_all(disk, root, &ends, &loss).await?;
+            if !self.unmarked.is_empty() {
+                return Ok(());
+            }
+        }
+        // Should a crash bring a file back, replaying it again does no harm.
+        for path in damaged {
+            if let Err(error) = disk.rename(&path, &path.with_extension(DAMAGED)).await {
+                tracing::warn!("can't set {} aside: {error}", path.display());
+            }
+        }
+        for path in spent {
+            if let Err(error) = files::remove(disk, &path).await {
+                tracing::warn!("{error}");
+            }
+        }
+        Ok(())
+    }
+
+    async fn mark_all<D: Disk>(
+        &mut self,
+        disk: &D,
+        root: &Path,
+        ends: &BTreeMap<String, Position>,
+        loss: &Error,
+    ) -> Result<(), Error> {
+        let mut names = disk.list(root).await.at("list", root)?;
+        // Only root may look into this folder of a file system's own.
+        names.retain(|(name, _)| name != "lost+found");
+        names.sort();
+        let mark_one = async |(name, _): (String, u64)| {
+            let end = ends.get(&name).copied().unwrap_or_default();
+            let error = mark(disk, &root.join(&name), end).await.err()?;
+            Some((name, format!("{loss}, and {error}")))
+        };
+        let outcomes = stream::iter(names).map(mark_one).buffered(LOGS_AT_ONCE);
+        self.unmarked = outcomes.filter_map(async |failed| failed).collect().await;
+        Ok(())
     }
 
     /// Fails if the journals aren't known in full. No log may open then, and no new file be made,
     /// which could take the name of one that wasn't seen.
     pub fn check(&self) -> Result<(), Error> {
-        match (self.damage.clone(), self.unreadable.clone()) {
-            (Some(cause), _) => Err(Error::JournalDamaged { cause }),
-            (None, Some((path, cause))) => Err(Error::Journal { path, cause }),
-            (None, None) => Ok(()),
+        match self.unreadable.clone() {
+            Some((path, cause)) => Err(Error::Journal { path, cause }),
+            None => Ok(()),
         }
     }
 
@@ -94,9 +154,12 @@ impl Leftovers {
         self.check()?;
         let root = folder.parent().unwrap_or(folder);
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        if let Some(cause) = self.unmarked.get(&*name).cloned() {
+            return Err(Error::JournalDamaged { cause });
+        }
         for (path, _) in self.files.iter().filter(|(_, it)| it.contains(&*name)) {
-            let failed = replay_file(disk, root, path, Some(&name)).await?;
-            if let Some((_, error)) = failed.into_iter().next() {
+            let replayed = replay_file(disk, root, path, Some(&name)).await?;
+            if let Some(error) = replayed.failed.into_values().next() {
                 return Err(error);
             }
         }
@@ -111,140 +174,67 @@ impl Leftovers {
 
 /// Whether a journal file has anything to replay. Damage is an error.
 pub(crate) fn has_entries(path: &Path, bytes: &Bytes) -> Result<bool, Error> {
-    let (entries, damage) = parse(path, bytes)?;
-    damage.map_or(Ok(!entries.is_empty()), Err)
+    let reading = Reading::of(path, bytes)?;
+    match reading.fault {
+        Some(fault) => Err(fault.in_file(path)),
+        None => Ok(!reading.pieces.is_empty()),
+    }
 }
 
-/// Replays a file for one folder or for all, and gives those that it failed for.
+/// Replays a file for one folder or for all.
 async fn replay_file<D: Disk>(
     disk: &D,
     root: &Path,
     path: &Path,
     only: Option<&str>,
-) -> Result<Vec<(String, Error)>, Error> {
+) -> Result<Replayed, Error> {
     let bytes = Bytes::from(files::load(disk, path).await?.unwrap_or_default());
-    let (mut entries, damage) = parse(path, &bytes)?;
-    entries.retain(|folder, _| only.is_none_or(|only| only == *folder));
-    let restore = async |(folder, entries): (&str, Vec<_>)| {
-        let restored = restore(disk, &root.join(folder), entries).await;
-        Some((folder.to_owned(), restored.err()?))
+    let mut reading = Reading::of(path, &bytes)?;
+    let mut replayed = Replayed::default();
+    match reading.fault.map(|fault| fault.in_file(path)) {
+        Some(damage) if reading.has_loss => replayed.loss = Some(damage),
+        Some(damage) => tracing::warn!("{damage}; that cost no entry"),
+        None => {}
+    }
+    (reading.pieces).retain(|name, _| only.is_none_or(|only| only == name));
+    if reading.has_loss {
+        // A salvaged entry may name anything, a path that leads out of the data folder included.
+        let listed = disk.list(root).await.at("list", root)?;
+        let names = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name));
+        reading.pieces.retain(|name, _| names.contains(name));
+    }
+
+    let restore_one = async |(name, pieces): (String, Vec<_>)| {
+        let outcome = restore(disk, &root.join(&name), pieces).await;
+        (name, outcome)
     };
-    let outcomes = stream::iter(entries).map(restore).buffered(LOGS_AT_ONCE);
-    let failed = outcomes.filter_map(async |failed| failed).collect().await;
-    damage.map_or(Ok(failed), Err)
+    let outcomes = stream::iter(reading.pieces).map(restore_one);
+    for (name, outcome) in outcomes.buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await {
+        match outcome {
+            Ok(end) => replayed.ends.extend(end.map(|end| (name, end))),
+            Err(error) if is_not_a_folder(&error) => {}
+            Err(error) => drop(replayed.failed.insert(name, error)),
+        }
+    }
+    Ok(replayed)
 }
 
-/// The entries of the good frames, and the first damage between them.
-fn parse<'a>(path: &Path, bytes: &'a Bytes) -> Result<(Entries<'a>, Option<Error>), Error> {
-    let damaged = |position: usize, cause: &str| Error::Damaged {
-        path: path.to_owned(),
-        position: position as u64,
-        cause: cause.to_owned(),
+/// Notes in a log's folder that a journal may have lost records of it, and had others up to `end`.
+/// A folder that names no topic needs no note, since it isn't trusted anyway.
+async fn mark<D: Disk>(disk: &D, folder: &Path, end: Position) -> Result<(), Error> {
+    let stored = match Identity::load(disk, folder).await {
+        Err(error) if is_not_a_folder(&error) => return Ok(()),
+        loaded => loaded?,
     };
-    let label = match Label::decode(&bytes[..LABEL_BYTES.min(bytes.len())]) {
-        Ok(label) => label,
-        Err(Unreadable::Damaged) => return Err(damaged(0, "its label is unreadable")),
-        Err(Unreadable::Version(version)) => {
-            let path = path.to_owned();
-            return Err(Error::NewerFormat { path, version });
-        }
+    let summary = checkpoint::load(disk, folder).await?;
+    let Some(mut identity) = summary.as_ref().map(Identity::of).or(stored) else {
+        return Ok(());
     };
-    let (mut entries, mut position) = (Entries::new(), BLOCK_BYTES);
-    let (mut first_bad, mut damage) = (None, None);
-    while position < bytes.len() {
-        let Some(mut frame) = label.entries_at(&bytes[position..]) else {
-            first_bad.get_or_insert(position);
-            position += BLOCK_BYTES;
-            continue;
-        };
-        damage = first_bad;
-        let size = (FRAME_HEADER_BYTES + frame.len()).next_multiple_of(BLOCK_BYTES);
-        while !frame.is_empty() {
-            let (head, batches) = format::split_entry(&mut frame)
-                .ok_or_else(|| damaged(position, "an entry is malformed"))?;
-            let list = entries.entry(head.folder).or_default();
-            list.push((head, bytes.slice_ref(batches)));
-        }
-        position += size;
-    }
-    let cause = "a frame is bad, and later ones are good";
-    Ok((entries, damage.map(|position| damaged(position, cause))))
+    let earlier = stored.filter(|it| it.incarnation == identity.incarnation);
+    identity.journal_loss = earlier.and_then(|it| it.journal_loss).max(Some(end));
+    identity.save(disk, folder).await
 }
 
-/// Writes the entries that are of this incarnation of the log and beyond its mark, and syncs them.
-async fn restore<D: Disk>(
-    disk: &D,
-    folder: &Path,
-    mut entries: Vec<(Head<'_>, Bytes)>,
-) -> Result<(), Error> {
-    let Some(summary) = checkpoint::load(disk, folder).await? else {
-        return check_present(disk, folder, &entries).await;
-    };
-    let mark = summary.end();
-    entries.retain(|(head, _)| {
-        head.incarnation == summary.incarnation
-            && (head.segment, head.position + head.length) > (mark.segment, mark.position)
-    });
-    for entries in entries.chunk_by(|(a, _), (b, _)| a.segment == b.segment) {
-        let path = segment::log_path(folder, entries[0].0.segment);
-        let file = match disk.open(&path).await {
-            // Recovery says what that means.
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            opened => opened.at("open", &path)?,
-        };
-        // Pages that once failed to sync pass for clean, and writing to them may not reach the disk.
-        disk.sync(&file).await.synced(&path)?;
-        let dropped = disk.drop_cache(&file, entries[0].0.position.into()).await;
-        dropped.at("drop the cache of", &path)?;
-        for run in entries.chunk_by(|(a, _), (b, _)| a.position + a.length == b.position) {
-            let bytes: Vec<&[u8]> = run.iter().map(|(_, batches)| &batches[..]).collect();
-            let (position, bytes) = (run[0].0.position.into(), bytes.concat().into());
-            let written = files::write_all(disk, &file, position, vec![bytes]).await;
-            written.at("write", &path)?;
-        }
-        disk.sync(&file).await.synced(&path)?;
-    }
-    Ok(())
-}
-
-/// Without a checkpoint, nothing tells which entries are void, so none may be written. That loses
-/// nothing if the folder is gone or new, or if the segments have them all anyway.
-async fn check_present<D: Disk>(
-    disk: &D,
-    folder: &Path,
-    entries: &[(Head<'_>, Bytes)],
-) -> Result<(), Error> {
-    match disk.list(folder).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        listed => {
-            let is_new = |(name, size): &(String, u64)| {
-                *size == 0 || Path::new(name).extension() == Some(files::UNFINISHED.as_ref())
-            };
-            if listed.at("list", folder)?.iter().all(is_new) {
-                return Ok(());
-            }
-        }
-    }
-    for (head, batches) in entries {
-        let (path, position) = (
-            segment::log_path(folder, head.segment),
-            head.position.into(),
-        );
-        let file = match disk.open(&path).await {
-            // Retention has deleted it.
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            opened => opened.at("open", &path)?,
-        };
-        disk.sync(&file).await.synced(&path)?;
-        let found = files::read_all(disk, &file, position, batches.len()).await;
-        if found.at("read", &path)? != batches {
-            let cause = "the journal has other bytes here, and there is no checkpoint to go by";
-            return Err(Error::Damaged {
-                path,
-                position,
-                cause: cause.to_owned(),
-            });
-        }
-    }
-    Ok(())
+fn is_not_a_folder(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::NotADirectory)
 }

@@ -99,10 +99,20 @@ impl<D: Disk + Clock> Log<D> {
         // What this log is about to copy has been compacted.
         let reach = leaders.reach.min(high_watermark);
         if reach > ends.assigned {
-            let progress = &mut self.state.borrow_mut().summary.compaction;
-            progress.reach = progress.reach.max(reach);
+            self.update(|state| {
+                let progress = &mut state.summary.compaction;
+                progress.reach = progress.reach.max(reach);
+                state.checkpoint_wanted |= state.saved_reach < progress.reach;
+            });
         }
         Ok(())
+    }
+
+    /// Whether the leader's next batches may be appended after [`Log::follow`]. Compacted ones must
+    /// wait for a checkpoint, so that a partial copy is still known as one after a crash.
+    pub fn is_ready_to_copy(&self) -> bool {
+        let state = self.state.borrow();
+        state.summary.compaction.reach <= state.saved_reach.max(state.summary.end().offset)
     }
 
     /// Forgets what a leader has said of its compaction beyond this log's end. Call it for a log

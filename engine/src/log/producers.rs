@@ -10,6 +10,7 @@ use crate::disk::{Clock, Disk};
 use crate::error::Error;
 use crate::producers::ProducerState;
 use crate::side_file::SideFile;
+use crate::snapshot::ProducerSnapshot;
 use crate::transactions::{Aborted, overlapping};
 
 impl<D: Disk + Clock> Log<D> {
@@ -32,14 +33,19 @@ impl<D: Disk + Clock> Log<D> {
         summary.producers.expire(since, &summary.transactions);
     }
 
-    /// What is known of the producers' batches below `start`, for
+    /// What is known of the producers' batches and open transactions below `start`, for
     /// [`Store::reset`](crate::Store::reset) to begin another replica there.
     pub fn producers_before(&self, start: Offset) -> Bytes {
-        let mut producers = self.state.borrow().summary.producers.clone();
+        let summary = &self.state.borrow().summary;
+        let mut producers = summary.producers.clone();
         let rewound = producers.rewound(start);
         producers.forget_from(start);
         producers.fill_from(rewound);
-        producers.encode()
+        let snapshot = ProducerSnapshot {
+            producers,
+            open_transactions: summary.transactions.open_at(start),
+        };
+        snapshot.encode()
     }
 
     /// The offset below which every transaction has its marker below `high_watermark`, which must

@@ -78,6 +78,8 @@ pub(super) struct State<F> {
     pub retention_limit: Option<Offset>,
     /// The start that a crash can't take back.
     pub saved_start: Offset,
+    /// The checkpoint on disk has compaction reach at least this far.
+    pub saved_reach: Offset,
     pub compaction_limit: Option<Offset>,
     pub is_compacting: bool,
     /// A segment's new file, while its name may still lead to the old one.
@@ -100,6 +102,7 @@ impl<F> State<F> {
             config,
             is_reconfigured: false,
             saved_start: summary.visible_start(),
+            saved_reach: summary.compaction.reach,
             first_timestamp: early_timestamp(summary.active(), &active_index),
             summary,
             active_index,

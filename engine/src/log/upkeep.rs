@@ -69,7 +69,9 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(true);
         }
         let _turn = self.volume.checkpoints.acquire().await;
+        let reach = self.state.borrow().summary.compaction.reach;
         let (start, end, summary, active_index, rolled) = self.update(|state| {
+            state.saved_reach = state.saved_reach.min(reach);
             (state.checkpoint_wanted, state.is_committed_saved) = (false, true);
             state.flush_wanted = state.summary.end();
             let active = self.encode_index(state, state.summary.active().base, &state.active_index);
@@ -116,6 +118,7 @@ impl<D: Disk + Clock> Log<D> {
                     .synced(&self.folder)?;
                 let mut state = self.state.borrow_mut();
                 (state.mark, state.saved_start) = (end, start);
+                state.saved_reach = reach;
                 Ok(true)
             }
         }

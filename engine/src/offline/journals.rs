@@ -16,7 +16,7 @@ use crate::journal::{FOLDER, Leftovers, has_entries, parse_name, path};
 pub struct Journal {
     /// The file.
     pub path: PathBuf,
-    /// The first bad byte, and what is wrong. Such a file keeps every log closed.
+    /// The first bad byte, and what is wrong.
     pub damage: Option<(u64, String)>,
 }
 
@@ -38,24 +38,12 @@ impl Journal {
         }
         Ok(journals)
     }
-
-    /// Durably gives the file a name that nothing reads, and returns that.
-    pub fn set_aside(&self) -> Result<PathBuf, Error> {
-        let kept = self.path.with_extension(super::repair::suffix());
-        finish(Blocking::Writable.rename(&self.path, &kept)).at("rename", &self.path)?;
-        let folder = kept.with_file_name("");
-        finish(Blocking::Writable.sync_folder(&folder)).synced(&folder)?;
-        Ok(kept)
-    }
 }
 
-/// Replays and removes the journals, as a start does. A damaged one stays.
+/// Replays the journals as a start does, and removes them or sets them aside.
 pub fn replay_journals(root: &Path) -> Result<(), Error> {
     finish(Leftovers::replay(&Blocking::Writable, root));
-    match Journal::find(root)?
-        .into_iter()
-        .find(|left| left.damage.is_none())
-    {
+    match Journal::find(root)?.into_iter().next() {
         None => Ok(()),
         Some(Journal { path, .. }) => {
             let cause = "a partition can't take its records; the broker's log says why".to_owned();

@@ -11,12 +11,14 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use uuid::Uuid;
 
-use super::disk::finish;
+use super::disk::{Blocking, finish};
 use super::survey::{Fault, Part, Survey};
 use crate::Offset;
 use crate::error::{At, Error};
 use crate::format::{Batch, BatchError, Scratch};
+use crate::identity::Identity;
 use crate::segment::{Point, Segment, log_path};
 
 /// Which good batches a repair keeps.
@@ -30,7 +32,7 @@ pub enum Keep {
 }
 
 /// The end of the name of something that a repair has replaced.
-pub(super) fn suffix() -> String {
+fn suffix() -> String {
     format!(
         "{}.damaged",
         UNIX_EPOCH.elapsed().unwrap_or_default().as_millis()
@@ -91,8 +93,27 @@ impl Survey {
                 break;
             }
         }
+        self.identify(into, &original)?;
         hand_over(into, &original)?;
         sync(into)
+    }
+
+    /// Gives the new folder the original's topic id, if that is known, in a new incarnation.
+    fn identify(&self, into: &Path, original: &fs::Metadata) -> Result<(), Error> {
+        let known = match &self.stored {
+            Some(summary) => Some(Identity::of(summary)),
+            None => finish(Identity::load(&Blocking::ReadOnly, &self.folder))?,
+        };
+        let Some(Identity { topic_id, .. }) = known else {
+            return Ok(());
+        };
+        let identity = Identity {
+            topic_id,
+            incarnation: Uuid::new_v4(),
+            journal_loss: None,
+        };
+        finish(identity.save(&Blocking::Writable, into))?;
+        hand_over(&Identity::path(into), original)
     }
 
     /// Writes the segment's good batches up to `end`, with gaps for its other faults.

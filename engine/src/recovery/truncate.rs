@@ -11,8 +11,9 @@ use crate::Offset;
 use crate::checkpoint::Summary;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
-use crate::producers::Producers;
 use crate::segment::{Index, Segment, log_path};
+use crate::snapshot::ProducerSnapshot;
+use crate::transactions::Transactions;
 
 impl<D: Disk + Clock> Recovery<'_, D> {
     /// Durably removes the batch that holds `offset`, and all after it.
@@ -22,7 +23,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             return Ok(());
         }
         let last = summary.segment_at(offset).ok_or(Error::OutOfRange)?;
-        let kept = *self.reread(&[last], offset).await?.active();
+        let kept = *self
+            .reread(&[last], offset, Transactions::default())
+            .await?
+            .active();
 
         summary.segments.retain(|segment| segment.base < last.base);
         summary.segments.push_back(Segment {
@@ -38,14 +42,21 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let mut holding = Vec::from(summary.segments.clone());
         holding.retain(|segment| segment.next > replay_from);
         if !holding.is_empty() {
-            summary
-                .producers
-                .fill_from(self.reread(&holding, kept.next).await?.producers);
+            summary.producers.fill_from(
+                self.reread(&holding, kept.next, Transactions::default())
+                    .await?
+                    .producers,
+            );
         }
         summary.producers.fill_from(rewound);
         if !summary.transactions.rewind(kept.next) {
             let segments = Vec::from(summary.segments.clone());
-            summary.transactions = self.reread(&segments, kept.next).await?.transactions;
+            // Retention may have taken the first batches of some that are open.
+            let earlier = Transactions::with_open(summary.transactions.open_at(summary.start()));
+            summary.transactions = self
+                .reread(&segments, kept.next, earlier)
+                .await?
+                .transactions;
             summary.transactions.settle(summary.committed);
         }
         summary.incarnation = Uuid::new_v4();
@@ -58,7 +69,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     ///
     /// What is below `start` goes last. Were it cut first, a crash would leave a log whose end has
     /// gone back, and which could give out committed offsets again.
-    pub async fn reset(&self, start: Offset, producers: Producers) -> Result<(), Error> {
+    pub async fn reset(&self, start: Offset, snapshot: ProducerSnapshot) -> Result<(), Error> {
         if start < Offset(0) {
             return Err(Error::OutOfRange);
         }
@@ -70,7 +81,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.synced_file(start).await?;
         self.sync_folder().await?;
         let summary = Summary {
-            producers,
+            producers: snapshot.producers,
+            transactions: Transactions::with_open(snapshot.open_transactions),
             ..Summary::empty(self.topic_id, start)
         };
         self.save(&summary).await?;
@@ -78,10 +90,16 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.run().await.map(drop)
     }
 
-    /// A summary of consecutive segments alone, up to `until`.
-    async fn reread(&self, segments: &[Segment], until: Offset) -> Result<Summary, Error> {
+    /// A summary of consecutive segments alone, up to `until`, where these transactions came before.
+    async fn reread(
+        &self,
+        segments: &[Segment],
+        until: Offset,
+        transactions: Transactions,
+    ) -> Result<Summary, Error> {
         let mut summary = Summary::empty(self.topic_id, Offset(0));
         summary.segments.clear();
+        summary.transactions = transactions;
         for segment in segments {
             summary.segments.push_back(Segment::empty(segment.base));
             let mut index = Index::new(segment.base, u32::MAX);

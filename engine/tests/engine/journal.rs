@@ -2,7 +2,7 @@
 //! `crashes` has it under every mishap at every step.
 
 use penstock_engine::disk::sim::{Fault, Operation};
-use penstock_engine::{Error, FlushPolicy, Offset};
+use penstock_engine::{Contents, Error, FlushPolicy, Offset};
 
 use crate::rig::*;
 
@@ -179,27 +179,77 @@ fn a_replay_that_fails_is_finished_before_its_log_opens() {
     });
 }
 
+fn may_lack_records(rig: &Rig, name: &str) -> bool {
+    match rig.wait(rig.store.inspect(name)).unwrap() {
+        Contents::Log {
+            may_lack_records, ..
+        } => may_lack_records,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Starts again after harm to a journal whose three frames each have a record of the first log. Its
+/// segment has kept only the record before those, and a second log is idle.
+fn after_harm(harm: impl FnOnce(&mut [u8])) -> Rig {
+    let rig = journaled(1, 8 << 20);
+    let logs = open_logs(&rig, 2);
+    (0..3).for_each(|_| round(&rig, &logs[..1], 300));
+    rig.drive.kill();
+    rig.edit(&segment(0), |bytes| bytes.truncate(200));
+    rig.edit(&filled_file(&rig), |bytes| harm(bytes));
+    rig.restart()
+}
+
 #[test]
-fn a_bad_last_frame_is_a_torn_write_and_a_bad_earlier_one_is_named() {
-    let damaged = |frame: usize, harm: fn(&mut [u8])| {
-        let rig = journaled(1, 8 << 20);
-        let logs = open_logs(&rig, 1);
+fn a_flipped_bit_costs_no_record() {
+    for block in 0..=3 {
+        for byte in [0, 9, 17, 21, 26, 40, 70, 200] {
+            let rig = after_harm(|bytes| bytes[block * 4096 + byte] ^= 4);
+            assert!(!may_lack_records(&rig, NAME), "block {block}, byte {byte}");
+            assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(4));
+            assert_eq!(rig.drive.names(FOLDER), [""; 0]);
+        }
+    }
+}
+
+#[test]
+fn a_bad_last_frame_is_a_torn_write() {
+    let rig = after_harm(|bytes| bytes[3 * 4096 + 200..][..8].fill(0xff));
+    assert!(!may_lack_records(&rig, NAME));
+    assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(3));
+}
+
+#[test]
+fn sound_batches_are_salvaged_from_a_bad_frame_and_every_log_is_doubted_until_it_opens() {
+    let zero_a_header: fn(&mut [u8]) = |bytes| bytes[2 * 4096..][..24].fill(0);
+    let zero_the_label_too = |bytes: &mut [u8]| bytes[..4096 + 24].fill(0);
+    for harm in [zero_a_header, zero_the_label_too] {
+        let rig = after_harm(harm).cut_power();
+        for (name, end) in [(NAME, 4), ("events-1", 0)] {
+            assert!(may_lack_records(&rig, name));
+            assert_eq!(reopen(&rig, name).unwrap().ends().assigned, Offset(end));
+            assert!(!may_lack_records(&rig, name));
+        }
+        let rig = rig.kill();
+        assert!(!may_lack_records(&rig, NAME));
+        assert!(rig.drive.names(FOLDER)[0].ends_with(".damaged"));
+    }
+}
+
+#[test]
+fn a_fault_during_a_replay_never_hides_the_damage() {
+    for step in 0..60 {
+        let rig = journaled(step, 8 << 20);
+        let logs = open_logs(&rig, 2);
         (0..3).for_each(|_| round(&rig, &logs, 300));
-        rig.drive.cut_power();
-        let path = filled_file(&rig);
-        rig.edit(&path, |bytes| harm(&mut bytes[frame * 4096..]));
+        rig.drive.kill();
+        rig.edit(&filled_file(&rig), |bytes| bytes[4096..8192].fill(0));
+        rig.drive
+            .fail_step(rig.drive.counts().steps + step, Fault::Io);
         let rig = rig.restart();
-        let end = reopen(&rig, NAME).map(|log| log.ends().assigned);
-        (end, rig.drive.contents(&path).is_some(), path)
-    };
-    let flip_a_bit: fn(&mut [u8]) = |frame| frame[100] ^= 1;
-    let zero_size_and_checksum = |frame: &mut [u8]| frame[16..24].fill(0);
-    for harm in [flip_a_bit, zero_size_and_checksum] {
-        assert!(matches!(damaged(3, harm), (Ok(Offset(3..=4)), false, _)));
-        let (opened, is_kept, path) = damaged(2, harm);
-        let message = opened.unwrap_err().to_string();
-        let expected = format!("{path} is damaged at byte 8192");
-        assert!(is_kept && message.contains(&expected), "{message}");
+        rig.drive.forget_faults();
+        let rig = rig.cut_power();
+        assert!(may_lack_records(&rig, NAME) && may_lack_records(&rig, "events-1"));
     }
 }
 
@@ -233,19 +283,26 @@ fn the_good_frames_of_a_damaged_file_are_replayed() {
     round(&rig, &logs[..1], 300);
     (0..20).for_each(|_| round(&rig, &logs[1..], 300));
     rig.drive.cut_power();
-    let path = filled_file(&rig);
-    rig.edit(&path, |bytes| bytes[4096 + 100] ^= 1);
+    rig.edit(&filled_file(&rig), |bytes| bytes[4096..8192].fill(0));
+    let log = reopen(&rig.restart(), "events-1").unwrap();
+    assert_eq!(log.ends().assigned, Offset(20));
+}
+
+#[test]
+fn without_a_checkpoint_the_identity_says_which_entries_to_replay() {
+    let rig = journaled(1, 8 << 20);
+    let mut logs = open_logs(&rig, 1);
+    (0..5).for_each(|_| round(&rig, &logs, 300));
+    rig.close(logs.remove(0));
+    rig.truncate(2);
+    let logs = [reopen(&rig, NAME).unwrap()];
+    round(&rig, &logs, 150);
+    let expected = rig.read_log(&logs[0]);
+    rig.drive.kill();
+    rig.drive.delete(CHECKPOINT);
+    rig.edit(&segment(0), |bytes| bytes.truncate(500));
     let rig = rig.restart();
-    assert!(matches!(
-        reopen(&rig, "events-1"),
-        Err(Error::JournalDamaged { .. })
-    ));
-    rig.drive.delete(&path);
-    let rig = rig.kill();
-    assert_eq!(
-        reopen(&rig, "events-1").unwrap().ends().assigned,
-        Offset(20)
-    );
+    assert!(rig.read_log(&reopen(&rig, NAME).unwrap()) == expected);
 }
 
 #[test]
@@ -268,13 +325,14 @@ fn journals_that_could_not_be_listed_are_not_written_over() {
 }
 
 #[test]
-fn without_a_checkpoint_a_log_opens_only_if_it_has_all_that_the_journal_does() {
+fn without_side_files_a_log_opens_only_if_it_has_all_that_the_journal_does() {
     for loses_records in [false, true] {
         let rig = journaled(1, 8 << 20);
         let logs = open_logs(&rig, 1);
         (0..5).for_each(|_| round(&rig, &logs, 300));
         rig.drive.kill();
         rig.edit(CHECKPOINT, |bytes| bytes[10] ^= 1);
+        rig.drive.delete("/events-0/identity");
         if loses_records {
             rig.edit(&segment(0), |bytes| bytes.truncate(500));
         }

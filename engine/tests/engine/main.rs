@@ -12,6 +12,7 @@ mod durability;
 mod flushing;
 mod formats;
 mod history;
+mod identity;
 mod journal;
 mod producers;
 mod reading;

@@ -166,3 +166,39 @@ fn readers_skip_exactly_the_aborted_records_through_restarts_and_truncations() {
         }
     });
 }
+
+#[test]
+fn a_replica_that_begins_inside_a_transaction_has_its_leaders_last_stable_offset() {
+    for has_marker in [false, true] {
+        let (rig, mut config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 1000));
+        config.retention_bytes = Some(0);
+        let leader = rig.open(&config);
+        leader.append(data(7, 0, 0), EPOCH).unwrap();
+        rig.hold(&leader);
+        leader.apply_retention(END);
+        rig.until(|| leader.ends().stored == Offset(1));
+        let mut batches = vec![parse(sized(200))];
+        batches.extend(has_marker.then(|| marker(7, 0, false, 1)));
+        for batch in &batches {
+            leader.append(batch.clone(), EPOCH).unwrap();
+        }
+        rig.hold(&leader);
+
+        let (other, snapshot) = (Rig::new(2), leader.producers_before(Offset(1)));
+        let reset = other.store.reset(NAME, TOPIC, Offset(1), &snapshot);
+        other.wait(reset).unwrap();
+        let other = other.cut_power();
+        let follower = other.open(&config);
+        for (offset, batch) in (1..).zip(batches) {
+            let copy = batch.placed(Offset(offset), EPOCH);
+            follower.append_copy(copy).unwrap();
+        }
+        assert_eq!(leader.last_stable(Offset(2)), Offset(1));
+        for committed in (1..=leader.ends().held.0).map(Offset) {
+            assert_eq!(
+                follower.last_stable(committed),
+                leader.last_stable(committed)
+            );
+        }
+    }
+}

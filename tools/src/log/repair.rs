@@ -3,13 +3,13 @@
 //! It holds the broker's own lock throughout, so no broker runs on the folder meanwhile.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use penstock_engine::Offset;
 use penstock_engine::offline::{Journal, Keep, Survey, replay_journals};
 use serde_json::json;
 
-use super::folder::{Target, lock, name, partitions_in};
+use super::folder::{Target, lock, name};
 use super::verify::{describe, describe_journal, span};
 use crate::error::{Error, Result};
 use crate::terminal::{Consent, Format, count, tell};
@@ -53,36 +53,31 @@ impl Options {
                 root.display()
             ))
         })?;
-        let mut journals = Journal::find(root).map_err(Error::new)?;
-        let has_journal = !journals.is_empty();
-        journals.retain(|journal| journal.damage.is_some());
-        let mut surveys = needy(&target, root, &journals)?;
-        if has_journal && !surveys.is_empty() {
+        let journals = Journal::find(root).map_err(Error::new)?;
+        let damaged_journals = Vec::from_iter(journals.iter().filter_map(describe_journal));
+        let mut surveys = damaged_partitions(&target)?;
+        for damage in &damaged_journals {
+            tell(format!("Damaged: {damage}"));
+        }
+        if !damaged_journals.is_empty() || (!journals.is_empty() && !surveys.is_empty()) {
             tell(
                 "A crash left a journal. It must be replayed first, which drops nothing and may mend something.",
             );
             if !self.dry_run {
                 self.consent.ask("replay the journal")?;
                 replay_journals(root).map_err(Error::new)?;
-                surveys = needy(&target, root, &journals)?;
+                surveys = damaged_partitions(&target)?;
             }
         }
 
-        let mut plans =
-            Vec::from_iter(journals.iter().filter_map(describe_journal).map(|damage| {
-                format!(
-                    "Damaged: {damage}\nWhat the journal had there is lost. Nothing tells whose \
-                 records those were, so every partition here is treated as repaired."
-                )
-            }));
-        plans.extend(surveys.iter().map(|survey| self.plan(survey)));
+        let plans = Vec::from_iter(surveys.iter().map(|survey| self.plan(survey)));
         let mut originals = Vec::new();
         if !plans.is_empty() {
             format.preview(plans.join("\n\n"))?;
             if !self.dry_run {
                 self.consent
                     .ask(&format!("repair {}", count(surveys.len(), "partition")))?;
-                originals = self.carry_out(&surveys, &journals)?;
+                originals = self.carry_out(&surveys)?;
             }
         }
         let repairs = surveys.iter().enumerate().map(|(index, survey)| {
@@ -93,8 +88,11 @@ impl Options {
         });
         let outcome = json!({"applied": !self.dry_run, "partitions": Vec::from_iter(repairs)});
         format.show(&outcome, |_| match () {
-            () if plans.is_empty() => "There is no damage.".to_owned(),
+            () if plans.is_empty() && damaged_journals.is_empty() => {
+                "There is no damage.".to_owned()
+            }
             () if self.dry_run => "Nothing was changed.".to_owned(),
+            () if plans.is_empty() => "Replayed what was sound in the journal.".to_owned(),
             () => format!("Repaired {}.", count(surveys.len(), "partition")),
         })
     }
@@ -166,8 +164,7 @@ impl Options {
         lines.join("\n  ")
     }
 
-    /// A damaged journal goes last, so that it keeps the broker out until all else is done.
-    fn carry_out(&self, surveys: &[Survey], journals: &[Journal]) -> Result<Vec<PathBuf>> {
+    fn carry_out(&self, surveys: &[Survey]) -> Result<Vec<PathBuf>> {
         let mut originals = Vec::new();
         for survey in surveys {
             let name = name(&survey.folder);
@@ -180,25 +177,15 @@ impl Options {
             ));
             originals.push(original);
         }
-        for journal in journals {
-            let kept = journal.set_aside().map_err(Error::new)?;
-            tell(format!("The damaged journal is now {}.", kept.display()));
-        }
         Ok(originals)
     }
 }
 
-/// The partitions to repair: the damaged ones, or all if a journal is.
-fn needy(target: &Target, root: &Path, damaged_journals: &[Journal]) -> Result<Vec<Survey>> {
-    let all = !damaged_journals.is_empty();
+fn damaged_partitions(target: &Target) -> Result<Vec<Survey>> {
     let mut surveys = Vec::new();
-    for folder in if all {
-        partitions_in(root)?
-    } else {
-        target.partitions()?
-    } {
+    for folder in target.partitions()? {
         let survey = Survey::of(&folder).map_err(Error::new)?;
-        surveys.extend((all || !survey.damage.is_empty()).then_some(survey));
+        surveys.extend((!survey.damage.is_empty()).then_some(survey));
     }
     Ok(surveys)
 }

@@ -110,7 +110,7 @@ impl Options {
                 "damage in {damaged} of {}",
                 count(surveys.len(), "partition")
             ),
-            _ => "damage in the journal, which keeps every partition here offline".to_owned(),
+            _ => "damage in the journal, of which the next start replays what is sound".to_owned(),
         };
         Err(Error::of(
             Kind::Found,

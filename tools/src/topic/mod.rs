@@ -1,6 +1,7 @@
 //! `penstock topic`: its options, and which part does what.
 
 mod change;
+mod give_up;
 mod show;
 
 use crate::error::Result;
@@ -34,6 +35,8 @@ enum Command {
     Alter(change::Alter),
     /// Delete topics with all their records
     Delete(change::Delete),
+    /// Bring offline partitions back, without the records that no running broker has
+    GiveUp(give_up::GiveUp),
 }
 
 pub fn run(options: Options) -> Result {
@@ -44,5 +47,6 @@ pub fn run(options: Options) -> Result {
         Command::Describe(describe) => describe.run(remote, format),
         Command::Alter(alter) => alter.run(remote, format),
         Command::Delete(delete) => delete.run(remote, format),
+        Command::GiveUp(give_up) => give_up.run(remote, format),
     }
 }

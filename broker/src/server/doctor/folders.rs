@@ -80,8 +80,10 @@ fn in_use(folder: &Path) -> Finding {
     };
     if let Some(damaged) = journals.iter().find(|journal| journal.damage.is_some()) {
         let path = damaged.path.display();
-        let found = format!("{path} is damaged, so the folder's partitions would be offline");
-        return Finding::warning(FOLDER, found).advise("see `penstock log repair --help`");
+        let found =
+            format!("{path} is damaged, so partitions without a sound peer may lack records");
+        return Finding::warning(FOLDER, found)
+            .advise("the start replays what is sound in it, as `penstock log repair` does");
     }
     let replay = match journals.is_empty() {
         true => "",

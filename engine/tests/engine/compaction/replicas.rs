@@ -184,3 +184,16 @@ fn a_partial_copy_that_leads_forgets_what_it_was_told_of_later_offsets() {
         [copy.end(); 2]
     );
 }
+
+#[test]
+fn a_copy_waits_until_a_crash_would_leave_it_known_as_partial() {
+    let rig = Rig::new(1);
+    let config = compacted(1000, eager());
+    let log = open(&rig, &config);
+    let mut leaders = log.cleanup();
+    leaders.reach = Offset(9);
+    log.follow(&leaders, Offset(20)).unwrap();
+    assert!(!log.is_ready_to_copy());
+    rig.until(|| log.is_ready_to_copy());
+    assert_eq!(open(&rig.cut_power(), &config).cleanup().reach, Offset(9));
+}

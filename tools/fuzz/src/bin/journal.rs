@@ -1,6 +1,6 @@
 //! The journal's replay after a power cut. Besides what `Harmed::recover` checks, after decay:
 //!
-//! - A bad label, or a bad frame before a good one, closes every log.
+//! - No damage to a journal keeps a log closed.
 //! - With no other harm than to bytes outside the frames, every acknowledged record is there.
 
 #![no_main]
@@ -8,7 +8,6 @@
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use penstock_engine::Error;
 use penstock_fuzz::checksums::{self, LABEL_BYTES};
 use penstock_fuzz::folder::{Folder, Harmed};
 use penstock_fuzz::rig::{NAME, ms};
@@ -56,32 +55,15 @@ fn write(seed: u64, rounds: usize, value_bytes: usize, truncates: bool) -> Folde
 
 fuzz_target!(init: penstock_fuzz::sow(Folder::seeds(&*FOLDERS)), |input: &[u8]| check(input));
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Harm {
-    None,
-    /// The last frames or the whole file are gone, as if they had never been written.
-    Tail,
-    Evident,
-}
-
-fn harm_to_journals(harmed: &Harmed) -> Harm {
-    let harm = |(path, original): (&String, &Vec<u8>)| {
-        let Some(now) = harmed.files.get(path) else {
-            return Harm::Tail;
-        };
-        let is_intact = |range: std::ops::Range<_>| now.get(range.clone()) == original.get(range);
-        let frames = checksums::frames(original).into_iter();
-        let frames: Vec<bool> = frames.map(is_intact).collect();
-        if !is_intact(0..LABEL_BYTES) || frames.windows(2).any(|pair| pair == [false, true]) {
-            Harm::Evident
-        } else if frames.contains(&false) {
-            Harm::Tail
-        } else {
-            Harm::None
-        }
+fn has_intact_frames(harmed: &Harmed) -> bool {
+    let is_intact = |(path, original): (&String, &Vec<u8>)| {
+        let mut ranges = std::iter::once(0..LABEL_BYTES).chain(checksums::frames(original));
+        let now = harmed.files.get(path);
+        now.is_some_and(|now| ranges.all(|range| now.get(range.clone()) == original.get(range)))
     };
-    let journals = (harmed.original.files.iter()).filter(|(path, _)| path.ends_with(".jnl"));
-    journals.map(harm).max().expect("a journal")
+    (harmed.original.files.iter())
+        .filter(|(path, _)| path.ends_with(".jnl"))
+        .all(is_intact)
 }
 
 fn check(input: &[u8]) {
@@ -92,12 +74,11 @@ fn check(input: &[u8]) {
     if harmed.is_forged {
         return;
     }
-    let harm = harm_to_journals(&harmed);
+    let has_intact_frames = has_intact_frames(&harmed);
     for (outcome, written) in outcomes.into_iter().zip(&harmed.original.logs) {
-        let is_closed = matches!(outcome, Err(Error::JournalDamaged { .. }));
-        assert_eq!(is_closed, harm == Harm::Evident);
-        if harm == Harm::None && harmed.has_intact(&written.name) {
-            assert_eq!(outcome.unwrap().1.len(), written.batches.len());
+        if harmed.has_intact(&written.name) {
+            let (_, batches) = outcome.unwrap();
+            assert!(!has_intact_frames || batches.len() == written.batches.len());
         }
     }
 }

@@ -313,17 +313,14 @@ fn an_unreplayed_journal_is_announced_and_left_alone_until_a_repair_needs_it() {
 }
 
 #[test]
-fn a_damaged_journal_is_set_aside_and_every_partition_marked() {
+fn a_damaged_journal_is_replayed_and_set_aside() {
     let (mut broker, topic, journal) = crashed();
-    edit(&journal, |bytes| bytes[4096 + 30] ^= 1);
+    edit(&journal, |bytes| bytes[4096..][..24].fill(0));
     log("verify", broker.folder()).says(3, "damage in the journal");
     let folder = broker.partition_folder(&topic.name, 0);
-    log("repair --yes", &folder).shows(0, "Repaired 16 partitions.");
-    let verified = log("verify --json", broker.folder()).json(0);
-    assert_eq!(
-        column(&verified["partitions"], "has_checkpoint"),
-        json!(vec![false; 16])
-    );
+    log("repair --yes", &folder).shows(0, "Replayed what was sound in the journal.");
+    assert!(journal.with_extension("damaged").exists());
+    log("verify", broker.folder()).ok();
     broker.restart(&[]);
     assert_eq!(first_partition(&broker, &topic).len(), 9);
 }
