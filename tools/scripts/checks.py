@@ -153,22 +153,33 @@ class Dialogue:
 
     def __init__(self, stack: ExitStack, name: str, command: Command) -> None:
         self.name = name
+        self.unheard = bytearray()
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=JAVA_ENV
         )
         stack.callback(self.end)
 
+    def speaks_within(self, seconds: float) -> bool:
+        assert self.process.stdout
+        return b"\n" in self.unheard or any(select.select([self.process.stdout], [], [], seconds))
+
     def hear(self) -> str:
         assert self.process.stdout
-        if not select.select([self.process.stdout], [], [], PATIENCE_S)[0]:
-            raise Failure(f"'{self.name}' gave no answer")
-        if not (line := self.process.stdout.readline()):
-            raise Failure(f"'{self.name}' failed")
+        while b"\n" not in self.unheard:
+            if not self.speaks_within(PATIENCE_S):
+                raise Failure(f"'{self.name}' gave no answer")
+            if not (more := self.process.stdout.read(1 << 16)):
+                raise Failure(f"'{self.name}' failed")
+            self.unheard += more
+        line, _, self.unheard = self.unheard.partition(b"\n")
         return line.decode().strip()
 
-    def ask(self, command: str) -> str:
+    def tell(self, command: str) -> None:
         assert self.process.stdin
         self.process.stdin.write(f"{command}\n".encode())
+
+    def ask(self, command: str) -> str:
+        self.tell(command)
         return self.hear()
 
     def kill(self) -> None:

@@ -46,31 +46,6 @@ impl Compression {
         }
     }
 
-    /// Refuses what decompresses here, but not in Kafka or its Java client. Stored batches aren't
-    /// put to this test, since compaction and look-ups by time must get past any that fail it.
-    pub(super) fn check_java_reads(self, stored: &[u8]) -> Result<(), BatchError> {
-        let fault = match self {
-            Compression::Lz4 => match stored.strip_prefix(LZ4_MAGIC) {
-                Some([flags, ..]) if flags & LZ4_INDEPENDENT_BLOCKS != 0 => return Ok(()),
-                Some([_, ..]) => {
-                    "the lz4 frame has linked blocks, and Kafka needs independent ones"
-                }
-                _ => "the records don't begin with an lz4 frame",
-            },
-            Compression::Snappy => {
-                let versions = stored.strip_prefix(SNAPPY_JAVA_MAGIC);
-                match versions.and_then(<[u8]>::first_chunk) {
-                    Some(version) if i32::from_be_bytes(*version) < 1 => {
-                        "the snappy stream's version is below 1"
-                    }
-                    _ => return Ok(()),
-                }
-            }
-            _ => return Ok(()),
-        };
-        Err(undecodable(fault))
-    }
-
     pub(super) fn compress(self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         self.compress_at(None, plain, out)
     }
@@ -174,6 +149,18 @@ impl Scratch {
             }
         };
         Ok(Decompressed { plain, framing })
+    }
+}
+
+/// Refuses LZ4 that decompresses here, but not in Kafka or its Java client. Stored batches aren't
+/// put to this test, since compaction and look-ups by time must get past any that fail it.
+pub(super) fn check_lz4_frame(stored: &[u8]) -> Result<(), BatchError> {
+    match stored.strip_prefix(LZ4_MAGIC) {
+        Some([flags, ..]) if flags & LZ4_INDEPENDENT_BLOCKS != 0 => Ok(()),
+        Some([_, ..]) => Err(undecodable(
+            "the lz4 frame has linked blocks, and Kafka needs independent ones",
+        )),
+        _ => Err(undecodable("the records don't begin with an lz4 frame")),
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::compression::Framing;
+use super::compression::{Framing, check_lz4_frame};
 use super::header::{CONTROL, LOG_APPEND_TIME};
-use super::{Batch, BatchError, Record, Scratch};
+use super::{Batch, BatchError, Compression, Record, Scratch};
 use crate::Offset;
 
 const NO_TIMESTAMP: i64 = -1;
@@ -83,7 +83,9 @@ impl Batch {
             return Err(BatchError::TimestampType);
         }
         let codec = self.compression()?;
-        codec.check_java_reads(&self.records)?;
+        if codec == Compression::Lz4 {
+            check_lz4_frame(&self.records)?;
+        }
         let records = scratch.decompress(codec, &self.records)?;
 
         let (mut index, mut newest, mut is_in_order) = (0, NO_TIMESTAMP, true);

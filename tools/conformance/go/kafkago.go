@@ -94,6 +94,10 @@ func (k kafkaGo) consume(count int) (words []string, _ error) {
 		if err != nil {
 			return nil, err
 		}
+		// The library passes on transactions' markers, which have no header, as if they were records.
+		if len(r.Headers) == 0 {
+			continue
+		}
 		h := r.Headers[0]
 		words = append(words, show(r.Partition, r.Offset, r.Key, r.Value, h.Key, h.Value))
 		read = append(read, r)

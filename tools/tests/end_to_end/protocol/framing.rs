@@ -31,8 +31,6 @@ fn a_framing_that_java_cannot_read_is_refused() {
     let block = lz4_flex::block::compress(&plain);
     let legacy = [0x184c_2102, block.len() as u32].map(u32::to_le_bytes);
     let legacy = [legacy.as_flattened(), &block, &[0; 4]].concat();
-    let mut unversioned = Codec::SnappyXerial.compress(&plain);
-    unversioned[8..16].fill(0);
     let cases = [
         ("linked blocks", linked(large())),
         ("one linked block", linked(Batch::of(&["small"]))),
@@ -40,10 +38,6 @@ fn a_framing_that_java_cannot_read_is_refused() {
         (
             "two LZ4 frames",
             around(Codec::Lz4, &in_halves(Codec::Lz4, &plain)),
-        ),
-        (
-            "snappy version 0",
-            around(Codec::SnappyXerial, &unversioned),
         ),
         (
             "padded zstd",
@@ -68,6 +62,8 @@ fn unusual(plain: &[u8]) -> Vec<(&'static str, Codec, Vec<u8>)> {
     let halves = |name, codec| (name, codec, in_halves(codec, plain));
     let mut swapped = Codec::SnappyXerial.compress(plain);
     swapped[8..16].reverse();
+    let mut unversioned = Codec::SnappyXerial.compress(plain);
+    unversioned[8..16].fill(0);
     let skippable = b"\x50\x2a\x4d\x18\x01\0\0\0?";
     vec![
         followed("gzip and zeros", Codec::Gzip, &[0; 700]),
@@ -80,6 +76,7 @@ fn unusual(plain: &[u8]) -> Vec<(&'static str, Codec, Vec<u8>)> {
         halves("two snappy streams", Codec::SnappyXerial),
         halves("two zstd frames", Codec::Zstd),
         ("little-endian snappy", Codec::SnappyXerial, swapped),
+        ("snappy version 0", Codec::SnappyXerial, unversioned),
     ]
 }
 
