@@ -336,7 +336,7 @@ settings! {
         "The size at which a new segment is started.";
     SEGMENT_MS("log.roll.ms", Long(1)).or(&[name("log.roll.hours", HOUR_MS)])
         .topic("segment.ms").default("604800000"):
-        "The age at which a new segment is started.";
+        "The age, by record timestamps or by the clock, at which a new segment is started.";
     RETENTION_BYTES("log.retention.bytes", Long(-1)).topic("retention.bytes").default("-1"):
         "The size of a partition beyond which its oldest segments are deleted. -1 means no limit.";
     RETENTION_MS("log.retention.ms", Long(-1))
@@ -372,7 +372,7 @@ settings! {
         "How long a tombstone or marker stays once every replica has compacted past it.";
     MIN_LAG("log.cleaner.min.compaction.lag.ms", Long(0)).topic("min.compaction.lag.ms")
         .default("0"):
-        "How long a record is left alone by compaction.";
+        "How long after its timestamp a record is left alone by compaction.";
     MAX_LAG("log.cleaner.max.compaction.lag.ms", Long(1)).topic("max.compaction.lag.ms")
         .default(UNLIMITED):
         "How long a record waits for compaction before its segment is rolled and compacted.";

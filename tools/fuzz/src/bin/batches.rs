@@ -57,6 +57,9 @@ fn seeds() -> Vec<Vec<u8>> {
     let (header, block) = batches[2].split_at(BATCH_HEADER_BYTES);
     let (java, length) = (b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", block.len() as u32);
     batches.push([header, java, &length.to_be_bytes(), block].concat());
+    let second_stream = batches[batches.len() - 1][BATCH_HEADER_BYTES..].to_vec();
+    batches.push([&batches[batches.len() - 1][..], &second_stream].concat());
+    batches.push([&batches[1][..], &[0; 9]].concat());
     let seeds = (0..).zip(batches);
     (seeds.map(|(codec, batch)| [vec![0, codec], batch].concat())).collect()
 }
