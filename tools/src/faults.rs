@@ -47,6 +47,9 @@ Examples:
         /// How long to go on starting faults
         #[arg(long, value_name = "TIME", default_value = "1m")]
         duration: humantime::Duration,
+        /// Only these faults, each at least once, by the names that the steps show [default: all]
+        #[arg(long = "fault", value_name = "LIST", value_delimiter = ',')]
+        faults: Vec<String>,
         /// Where a failure's history and logs are kept [default: a new folder in penstock-results]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
@@ -104,11 +107,15 @@ pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Soak {
             seed,
             duration,
+            faults,
             out,
             brokers,
             output,
         } => {
-            let (lab, out) = (brokers.lab(&output)?, results_folder(out, "soak"));
+            let (lab, out) = (
+                brokers.lab(&output)?.only(faults),
+                results_folder(out, "soak"),
+            );
             (
                 lab.soak(seed, duration.into(), &out, &*stop_flag()?)?,
                 output,

@@ -100,6 +100,13 @@ impl Image {
         }
     }
 
+    /// Has every write wait for as long as the result lives.
+    pub fn freeze(&self) -> Result<Frozen, Error> {
+        let frozen = run(Command::new("fsfreeze").arg("-f").arg(&self.root));
+        frozen.map_err(io::Error::other).during("hang a disk")?;
+        Ok(Frozen(self.root.clone()))
+    }
+
     fn writes_if_idle(&self) -> Option<String> {
         let device = stat(&self.root).ok()?.st_dev;
         let counters = fs::read_to_string(format!(
@@ -111,6 +118,17 @@ impl Image {
         let counters = Vec::from_iter(counters.split_whitespace());
         let (sectors_written, in_flight) = (counters.get(6)?, counters.get(8)?);
         (*in_flight == "0").then(|| sectors_written.to_string())
+    }
+}
+
+/// A file system that takes no writes. A process that waits for one can't even be killed.
+pub(crate) struct Frozen(PathBuf);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        if let Err(cause) = run(Command::new("fsfreeze").arg("-u").arg(&self.0)) {
+            let _ = writeln!(io::stderr(), "warning: {}: {cause}", self.0.display());
+        }
     }
 }
 

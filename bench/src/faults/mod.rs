@@ -27,6 +27,8 @@ use crate::error::Error;
 #[derive(Clone, Debug)]
 pub struct Faults {
     launch: Launch,
+    /// The soak's faults, unless it has all.
+    only: Vec<String>,
 }
 
 impl Faults {
@@ -39,7 +41,18 @@ impl Faults {
         }
         launch.kafka = kafka;
         launch.validate()?;
-        Ok(Faults { launch })
+        Ok(Faults {
+            launch,
+            only: Vec::new(),
+        })
+    }
+
+    /// Limits a soak to the faults of these names, each of which it then has at least once.
+    pub fn only(self, names: Vec<String>) -> Faults {
+        Faults {
+            only: names,
+            ..self
+        }
     }
 
     /// Runs one of [`SCENARIOS`], with its steps on stderr. Raising `stop` ends it.
@@ -71,12 +84,17 @@ impl Faults {
             Err(cause @ Error::NeedsRoot(_)) => {
                 let mut rig = Rig::start(&self.launch, shape(false), stop)?;
                 rig.tell(format!(
-                    "leaving out power cuts and full disks, since {cause}"
+                    "leaving out power cuts, and full and hung disks, since {cause}"
                 ));
                 rig
             }
             started => started?,
         };
-        soak::run(&mut rig, seed, duration, out)
+        let plan = soak::Plan {
+            seed,
+            duration,
+            names: &self.only,
+        };
+        soak::run(&mut rig, &plan, out)
     }
 }

@@ -1,10 +1,14 @@
 //! A client that tries each thing once. After any failure it looks its leaders up afresh.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -14,8 +18,8 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, ElectLeadersRequest, FetchRequest, InitProducerIdRequest,
-    MetadataRequest, MetadataResponse, ProduceRequest,
+    AlterPartitionReassignmentsRequest, BrokerId, CreateTopicsRequest, ElectLeadersRequest,
+    FetchRequest, InitProducerIdRequest, MetadataRequest, MetadataResponse, ProduceRequest,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use penstock_check::RecordId;
@@ -49,6 +53,8 @@ pub(super) struct Session {
     brokers: VecDeque<String>,
     connections: HashMap<String, Client>,
     leaders: HashMap<(String, i32), String>,
+    /// The first damaged answer to this client, or to any that came from [`Session::another`].
+    served_damage: Arc<OnceLock<String>>,
 }
 
 impl Session {
@@ -57,12 +63,20 @@ impl Session {
             brokers: brokers.into(),
             connections: HashMap::new(),
             leaders: HashMap::new(),
+            served_damage: Arc::default(),
         }
     }
 
     /// Another client of the same cluster.
     pub fn another(&self) -> Session {
-        Session::new(self.brokers.clone().into())
+        Session {
+            served_damage: self.served_damage.clone(),
+            ..Session::new(self.brokers.clone().into())
+        }
+    }
+
+    pub fn served_damage(&self) -> Option<&String> {
+        self.served_damage.get()
     }
 
     pub fn bootstrap(&self) -> String {
@@ -142,6 +156,19 @@ impl Session {
         check(only(topics.into_iter().flat_map(|it| it.partition_result))?.error_code)
     }
 
+    pub fn reassign(&mut self, (topic, index): Place<'_>, ids: &[usize]) -> Result<(), Error> {
+        let partition = ReassignablePartition::default()
+            .with_partition_index(index)
+            .with_replicas(Some(ids.iter().map(|id| BrokerId(*id as i32)).collect()));
+        let topic = ReassignableTopic::default()
+            .with_name(text(topic))
+            .with_partitions(vec![partition]);
+        let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
+        let answer = self.ask_any(0, &request)?;
+        check(answer.error_code)?;
+        check(only(answer.responses.into_iter().flat_map(|it| it.partitions))?.error_code)
+    }
+
     pub fn new_producer_id(&mut self) -> Result<i64, Error> {
         let answer = self.ask_any(
             1,
@@ -194,10 +221,16 @@ impl Session {
         let request = FetchRequest::default()
             .with_isolation_level(1)
             .with_topics(vec![topic]);
-        self.with_leader(place, |client| {
+        let answer = self.with_leader(place, |client| {
             let topics = client.call(11, &request)?.responses;
             let answer = only(topics.into_iter().flat_map(|topic| topic.partitions))?;
-            check(answer.error_code).and_then(|()| committed(answer, from))
+            check(answer.error_code).map(|()| answer)
+        })?;
+        committed(answer, from).map_err(|cause| {
+            let (topic, index) = place;
+            let text = format!("a fetch of {topic}-{index} from offset {from} was served {cause}");
+            let _ = self.served_damage.set(text.clone());
+            Error::Broker(text)
         })
     }
 
@@ -290,16 +323,21 @@ fn record_in(value: &[u8]) -> Option<RecordId> {
     })
 }
 
-/// The records of a reply, from `from` on, without those of aborted transactions.
-fn committed(answer: PartitionData, from: i64) -> Result<Fetched, Error> {
-    let damaged = |cause| Error::Broker(format!("a batch is damaged: {cause}"));
+/// The records of a reply, from `from` on, without those of aborted transactions. The error says
+/// what is wrong with the reply. No log here is compacted, so each batch must follow the last.
+fn committed(answer: PartitionData, from: i64) -> Result<Fetched, String> {
+    let damaged = |cause| format!("a damaged batch: {cause}");
     let (mut bytes, mut aborted) = (
         answer.records.unwrap_or_default(),
         answer.aborted_transactions.unwrap_or_default(),
     );
     let (mut records, mut next, mut aborting) = (Vec::new(), from, HashSet::new());
     while let Some(batch) = Batch::split(&mut bytes).map_err(damaged)? {
-        next = batch.next_offset().0;
+        let offsets = batch.base_offset().0..batch.next_offset().0;
+        if !offsets.contains(&next) || (next > from && offsets.start != next) {
+            return Err(format!("offsets {offsets:?} in place of {next}"));
+        }
+        next = offsets.end;
         aborting.extend(
             aborted
                 .extract_if(.., |it| it.first_offset < next)
@@ -323,6 +361,10 @@ fn committed(answer: PartitionData, from: i64) -> Result<Fetched, Error> {
             visited.map_err(damaged)?;
         }
     }
+    // Only a later batch may be cut short by the size limit.
+    if next == from && !bytes.is_empty() {
+        return Err("a first batch that is cut short".to_owned());
+    }
     records.retain(|(offset, _)| *offset >= from);
     Ok(Fetched {
         records,
@@ -343,4 +385,34 @@ fn check(code: i16) -> Result<(), Error> {
 
 fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_engine::{LeaderEpoch, Offset};
+
+    use super::*;
+    use crate::faults::writer::batch_of;
+
+    #[test]
+    fn a_served_batch_is_refused_for_any_flipped_bit_that_a_client_could_notice() {
+        const LEADER_EPOCH: std::ops::Range<usize> = 12..16;
+        let record = RecordId {
+            producer: 0,
+            number: 0,
+        };
+        let batch = Batch::split(&mut batch_of(record, None)).unwrap().unwrap();
+        let batch = batch.placed(Offset(5), LeaderEpoch(0));
+        let sound = [batch.parts().0, batch.parts().1].concat();
+        let read = |bytes: Vec<u8>| {
+            let answer = PartitionData::default().with_records(Some(bytes.into()));
+            committed(answer, 5).map(|found| found.records)
+        };
+        assert_eq!(read(sound.clone()), Ok(vec![(5, record)]));
+        for bit in (0..sound.len() * 8).filter(|bit| !LEADER_EPOCH.contains(&(bit / 8))) {
+            let mut damaged = sound.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(read(damaged).is_err(), "bit {bit}");
+        }
+    }
 }

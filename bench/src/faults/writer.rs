@@ -224,7 +224,7 @@ fn write(
     }
 }
 
-fn batch_of(record: RecordId, producer_id: Option<i64>) -> Bytes {
+pub(super) fn batch_of(record: RecordId, producer_id: Option<i64>) -> Bytes {
     let mut batch = BatchBuilder::new(Compression::None);
     if let Some(id) = producer_id {
         batch.producer(id, 0, record.number as i32);

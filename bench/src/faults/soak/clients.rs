@@ -50,6 +50,8 @@ struct Seen {
 
 pub(super) struct Clients {
     bootstrap: String,
+    /// Each client's session comes from this one.
+    origin: Mutex<Session>,
     began: Instant,
     seen: Mutex<Seen>,
 }
@@ -58,6 +60,7 @@ impl Clients {
     pub fn new(session: &Session) -> Clients {
         Clients {
             bootstrap: session.bootstrap(),
+            origin: Mutex::new(session.another()),
             began: Instant::now(),
             seen: Mutex::default(),
         }
@@ -287,7 +290,8 @@ impl Clients {
     }
 
     fn session(&self) -> Session {
-        Session::new(self.bootstrap.split(',').map(str::to_owned).collect())
+        let origin = self.origin.lock();
+        origin.unwrap_or_else(PoisonError::into_inner).another()
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {

@@ -6,13 +6,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use super::files;
+use super::archive::Archive;
+use super::clients::ORDERS;
+use super::damage;
 use crate::error::{During, Error};
 use crate::faults::proxy::Line;
 use crate::faults::rig::Rig;
 use crate::faults::writer::Writer;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
     Kill,
     KillAll,
@@ -31,7 +33,17 @@ pub(super) enum Fault {
     PowerCut,
     PowerCutAll,
     FullDisk,
+    HungDisk,
     FlippedBit,
+    /// In every replica of a partition, but each batch keeps a sound copy.
+    FlippedBits,
+    /// The same batch in every replica.
+    LastCopy,
+    DamagedMove,
+    LostSegment,
+    BadIndex,
+    BadCheckpoint,
+    BadJournal,
 }
 
 use Fault::*;
@@ -44,12 +56,25 @@ impl Fault {
         if rig.shape.has_images {
             faults.extend([PowerCut, PowerCutAll]);
         }
-        // Kafka doesn't look for damage, and stops when its only disk is full.
+        // Kafka doesn't look for damage, stops when its only disk is full, and waits for a hung one.
         if !rig.is_kafka() {
-            faults.push(FlippedBit);
-            faults.extend(rig.shape.has_images.then_some(FullDisk));
+            faults.extend([FlippedBit, FlippedBits, LastCopy, DamagedMove]);
+            faults.extend([LostSegment, BadIndex, BadCheckpoint, BadJournal]);
+            if rig.shape.has_images {
+                faults.extend([FullDisk, HungDisk]);
+            }
         }
         faults
+    }
+
+    /// Those that `names` lists, by the names that the steps show.
+    pub fn named(names: &[String], possible: &[Fault]) -> Result<Vec<Fault>, Error> {
+        let find = |name: &String| {
+            let mut all = possible.iter().copied();
+            all.find(|it| format!("{it:?}").eq_ignore_ascii_case(name))
+                .ok_or_else(|| Error::Options(format!("--fault {name} is none of {possible:?}")))
+        };
+        names.iter().map(find).collect()
     }
 
     pub fn inflict(
@@ -57,12 +82,15 @@ impl Fault {
         rig: &mut Rig<'_>,
         id: usize,
         writers: &[Writer],
+        archive: &mut Archive,
         rng: &mut Rng,
     ) -> Result<(), Error> {
         // Either side of the time in which a node is fenced or dropped from the ISR.
         let time = Duration::from_millis(rng.u64(..6000));
         let ids = match self {
-            KillAll | CutAllPeers | PowerCutAll | RollingRestart => rig.all(),
+            KillAll | CutAllPeers | PowerCutAll | RollingRestart | FlippedBits | LastCopy => {
+                rig.all()
+            }
             _ => vec![id],
         };
         rig.tell(format!("{self:?} of {ids:?} for {time:.1?}"));
@@ -83,7 +111,16 @@ impl Fault {
             Delay => node.peers.set(Line::Slow(time / 20)),
             RollingRestart => return roll(rig, time / 3),
             FullDisk => return fill(rig, id, writers, time),
-            FlippedBit => return files::flip_until_found(rig, id, rng.fork()),
+            HungDisk => return hang(rig, id, writers, time),
+            FlippedBit => return damage::flip_one(rig, id, rng),
+            FlippedBits => return damage::flip_several(rig, id, rng),
+            LastCopy => return archive.lose_a_batch(rig, id, rng),
+            DamagedMove => return damage::flip_and_move(rig, id, rng),
+            LostSegment => return damage::remove_segment(rig, id, rng),
+            BadIndex | BadCheckpoint => {
+                return damage::spoil_side_file(rig, id, self == BadIndex, rng);
+            }
+            BadJournal => return damage::flip_in_journal(rig, id, rng),
         }
         let paused = rig.pause(time);
         rig.set_peers(Line::Open);
@@ -109,10 +146,29 @@ fn roll(rig: &mut Rig<'_>, absence: Duration) -> Result<(), Error> {
 }
 
 fn fill(rig: &mut Rig<'_>, id: usize, writers: &[Writer], time: Duration) -> Result<(), Error> {
-    let failures = || writers.iter().map(|it| it.ledger().failures).sum::<usize>();
-    let (image, before) = (rig.node(id).image.as_ref(), failures());
+    let image = rig.node(id).image.as_ref();
     let filler = image.expect("the rig has images").fill()?;
-    rig.until("a write to meet the full disk", |_| failures() > before)?;
-    rig.pause(time)?;
+    do_without(rig, id, writers, time)?;
     fs::remove_file(filler).during("free a disk")
+}
+
+fn hang(rig: &mut Rig<'_>, id: usize, writers: &[Writer], time: Duration) -> Result<(), Error> {
+    let image = rig.node(id).image.as_ref();
+    let _frozen = image.expect("the rig has images").freeze()?;
+    do_without(rig, id, writers, time)
+}
+
+/// The node must step aside, and the others take writes while its disk is still bad.
+fn do_without(
+    rig: &mut Rig<'_>,
+    id: usize,
+    writers: &[Writer],
+    time: Duration,
+) -> Result<(), Error> {
+    rig.until(&format!("node {id} to leave an in-sync set"), |rig| {
+        let all = rig.session.partitions(Some(ORDERS)).unwrap_or_default();
+        all.iter().any(|it| !it.isr.contains(&(id as i32)))
+    })?;
+    (writers.iter()).try_for_each(|writer| writer.until_progress(rig))?;
+    rig.pause(time)
 }

@@ -1,11 +1,15 @@
 //! Faults at random, one at a time, under producers, a group and transactions.
 //!
 //! The cluster heals after each, so none goes beyond what three replicas, `min.insync.replicas=2`
-//! and `flush.messages=1` promise to survive. The seed fixes the faults, and not their timing.
+//! and `flush.messages=1` promise to survive. Only the archive loses batches, and only those with no
+//! sound copy left. The seed fixes the faults, and not their timing.
 
+mod archive;
 mod clients;
+mod damage;
+mod disk;
 mod fault;
-mod files;
+mod replicas;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,6 +19,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use penstock_check::{GroupViolation, TransactionViolation};
 
+use self::archive::Archive;
 use self::clients::{Clients, LEDGER, ORDERS};
 use self::fault::Fault;
 use super::harm::Harm;
@@ -23,17 +28,35 @@ use super::writer::{Manner, Writer};
 use crate::error::Error;
 use crate::report::Folder;
 
-pub(super) fn run(
-    rig: &mut Rig<'_>,
-    seed: u64,
-    duration: Duration,
-    out: &Path,
-) -> Result<Harm, Error> {
+/// Only a larger segment gets an index.
+const INDEXED_BYTES: usize = 64 << 10;
+
+/// Which faults a soak has, and for how long.
+pub(super) struct Plan<'a> {
+    pub seed: u64,
+    pub duration: Duration,
+    /// With none, all that the rig allows. Otherwise each of these at least once.
+    pub names: &'a [String],
+}
+
+pub(super) fn run(rig: &mut Rig<'_>, plan: &Plan<'_>, out: &Path) -> Result<Harm, Error> {
+    let faults = match plan.names {
+        [] => Fault::possible(rig),
+        names => Fault::named(names, &Fault::possible(rig))?,
+    };
+    // Kafka allows no less than 1 MiB. Small segments roll within seconds.
+    let segment_bytes = if rig.is_kafka() {
+        1 << 20
+    } else {
+        INDEXED_BYTES * 3 / 2
+    };
+    let segment_bytes = segment_bytes.to_string();
     let configs = [
         ("min.insync.replicas", "2"),
         ("flush.messages", "1"),
-        ("segment.bytes", "1048576"),
+        ("segment.bytes", &segment_bytes),
     ];
+    let mut archive = Archive::write(rig, &configs)?;
     let mut writers = Vec::new();
     for topic in [ORDERS, LEDGER] {
         rig.create(topic, &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &configs)?;
@@ -44,7 +67,7 @@ pub(super) fn run(
     let (clients, is_over) = (Clients::new(&rig.session), AtomicBool::new(false));
     let outcome = thread::scope(|scope| {
         clients.spawn(scope, &writers, &is_over);
-        let outcome = torment(rig, Rng::with_seed(seed), duration, (&writers, &clients));
+        let outcome = torment(rig, plan, &faults, &writers, &clients, &mut archive);
         is_over.store(true, Relaxed);
         outcome
     });
@@ -58,7 +81,10 @@ pub(super) fn run(
             Err(cause) => format!("the history and the logs are lost: {cause}"),
         });
     }
-    outcome.map_err(|error| rig.explain(error))
+    outcome.map_err(|error| match rig.session.served_damage() {
+        Some(served) => Error::Broker(format!("a promise was broken: {served}; then: {error}")),
+        None => rig.explain(error),
+    })
 }
 
 fn keep(rig: &Rig<'_>, writers: &[Writer], clients: &Clients, out: &Path) -> Result<(), Error> {
@@ -76,24 +102,35 @@ fn keep(rig: &Rig<'_>, writers: &[Writer], clients: &Clients, out: &Path) -> Res
 
 fn torment(
     rig: &mut Rig<'_>,
-    mut rng: Rng,
-    duration: Duration,
-    (writers, clients): (&[Writer], &Clients),
+    plan: &Plan<'_>,
+    faults: &[Fault],
+    writers: &[Writer],
+    clients: &Clients,
+    archive: &mut Archive,
 ) -> Result<(), Error> {
-    let faults = Fault::possible(rig);
+    let mut rng = Rng::with_seed(plan.seed);
     let began = Instant::now();
-    loop {
+    let mut round = Vec::new();
+    for count in 0.. {
         rig.until_in_sync()?;
         writers
             .iter()
             .try_for_each(|writer| writer.until_progress(rig))?;
         clients.until_progress(rig)?;
-        if began.elapsed() >= duration {
-            return Ok(());
+        archive.until_only_the_lost_are_missing(rig)?;
+        let is_done = began.elapsed() >= plan.duration && count >= plan.names.len();
+        if is_done || rig.session.served_damage().is_some() {
+            break;
         }
-        let (fault, id) = (faults[rng.usize(..faults.len())], rng.usize(1..=3));
-        fault.inflict(rig, id, writers, &mut rng)?;
+        // Every kind has its turn before any has another.
+        if round.is_empty() {
+            round = faults.to_vec();
+            rng.shuffle(&mut round);
+        }
+        let fault = round.pop().expect("a round has a fault");
+        fault.inflict(rig, rng.usize(1..=3), writers, archive, &mut rng.fork())?;
     }
+    Ok(())
 }
 
 fn judge(rig: &mut Rig<'_>, writers: &[Writer], clients: &Clients) -> Result<Harm, Error> {
@@ -113,8 +150,9 @@ fn judge(rig: &mut Rig<'_>, writers: &[Writer], clients: &Clients) -> Result<Har
         harm.lost += usize::from(matches!(violation, Lost(_) | Partial(_)));
         harm.duplicated += usize::from(matches!(violation, Doubled(_)));
     }
+    harm.list(rig.session.served_damage());
     harm.list(clients.misreadings());
-    harm.list(files::divergences(rig, [ORDERS, LEDGER])?);
+    harm.list(replicas::divergences(rig, [ORDERS, LEDGER])?);
     harm.list(of_groups);
     harm.list(of_transactions);
     rig.tell(clients.totals());
