@@ -33,7 +33,7 @@ pub(super) fn handle(
     }
     let image = &context.view().image;
     response
-        .with_cluster_id(text(&image.cluster_id))
+        .with_cluster_id(text(image.public_cluster_id()))
         .with_controller_id(controller(context, image))
         .with_brokers(brokers(
             image,

@@ -85,7 +85,7 @@ pub(super) async fn handle(
         });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(text(&image.cluster_id)))
+        .with_cluster_id(Some(text(image.public_cluster_id())))
         .with_controller_id(describe_cluster::controller(context, image))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {

@@ -136,7 +136,9 @@ impl Node {
         voter: &Voter,
         petition: Petition,
     ) -> Result<Verdict, Refusal> {
-        voter.barrier(&self.holdings).await?;
+        voter
+            .barrier(&self.holdings, self.settings.cluster_id.as_deref())
+            .await?;
         let outcome = match petition {
             Petition::Describe => Ok(()),
             Petition::AddVoter(id) => self.add_voter(voter, id).await?,

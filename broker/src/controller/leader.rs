@@ -15,13 +15,12 @@ use std::{
     time::Duration,
 };
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::StreamExt;
 use openraft::{ChangeMembers, RaftLogReader, ReadPolicy, errors::ClientWriteError};
 use tokio::time::timeout;
-use uuid::Uuid;
 
 use super::{
+    cluster_id,
     file::RESERVE_BYTES,
     link::Holdings,
     node::Node,
@@ -88,12 +87,16 @@ impl Voter {
 
     /// Confirms with a majority that this node leads, and returns a version that includes all
     /// that is committed. The first call gives the cluster its id.
-    pub(super) async fn barrier(&self, holdings: &Holdings) -> Result<u64, Refusal> {
+    pub(super) async fn barrier(
+        &self,
+        holdings: &Holdings,
+        given_id: Option<&str>,
+    ) -> Result<u64, Refusal> {
         let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
         confirmed.map_err(|_| Refusal::NotLeader)?;
         if holdings.image().cluster_id.is_empty() {
             let form = Proposal::FormCluster {
-                id: new_cluster_id(),
+                id: cluster_id::generate(given_id),
                 founders: self.voters().keys().map(|id| id.node).collect(),
             };
             let written = self.raft.client_write(form).await;
@@ -221,15 +224,5 @@ fn room_to_leave(command: &Command) -> u64 {
         | Command::AlterConfigs(_)
         | Command::OrderPartitions(_) => RESERVE_BYTES / 16,
         _ => RESERVE_BYTES / 256,
-    }
-}
-
-fn new_cluster_id() -> String {
-    loop {
-        let id = URL_SAFE_NO_PAD.encode(Uuid::new_v4());
-        // Command-line tools would take a leading dash for an option.
-        if !id.starts_with('-') {
-            return id;
-        }
     }
 }

@@ -10,6 +10,7 @@
 
 // What the thread does.
 mod admin;
+mod cluster_id;
 mod disk_watch;
 mod glance;
 mod heartbeat;
@@ -139,6 +140,7 @@ impl Controller {
         };
 
         let image = started.recv().map_err(|_| ControllerError::Stopped)??;
+        cluster_id::check(config.quorum.cluster_id.as_deref(), &image)?;
         if dir.cluster_id().is_none() {
             dir.join_cluster(&image.cluster_id)?;
         }

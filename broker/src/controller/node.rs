@@ -140,7 +140,9 @@ impl Node {
     }
 
     async fn welcome(&self, voter: &Voter, controller: Option<Applicant>) -> Result<u64, Refusal> {
-        voter.barrier(&self.holdings).await?;
+        voter
+            .barrier(&self.holdings, self.settings.cluster_id.as_deref())
+            .await?;
         if let Some(applicant) = controller {
             let _one_at_a_time = voter.admitting.lock().await;
             voter.admit(self, applicant).await?;

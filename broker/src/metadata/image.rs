@@ -26,7 +26,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 pub(crate) struct Image {
     /// The index of the last log entry applied.
     pub version: u64,
-    /// In Kafka's base64 form. Empty until the cluster has formed.
+    /// Unique, though `cluster.id` may give its first part. Empty until the cluster has formed.
     pub cluster_id: String,
     /// The voters that formed the cluster.
     pub founders: BTreeSet<NodeId>,
@@ -50,6 +50,11 @@ pub(crate) struct Image {
 }
 
 impl Image {
+    /// The id that clients see.
+    pub(crate) fn public_cluster_id(&self) -> &str {
+        self.cluster_id.split('/').next().unwrap_or_default()
+    }
+
     /// Whether every founder has registered, so that the brokers can be counted.
     pub(crate) fn is_formed(&self) -> bool {
         self.founders

@@ -33,3 +33,4 @@ mod security;
 mod stored;
 mod strictness;
 mod transactions;
+mod variables;

@@ -179,7 +179,7 @@ async fn quorum_of(
 ) -> Result<QuorumState, Failure> {
     let context = caller.context;
     caller.require(Operation::Alter, Resource::CLUSTER)?;
-    let ours = context.view().image.cluster_id.clone();
+    let ours = context.view().image.public_cluster_id().to_owned();
     match cluster_id {
         Some(theirs) if *theirs != *ours => Err(Failure::OtherCluster(ours)),
         _ if voter.0 < 0 || directory_id.is_nil() => Err(Failure::InvalidRequest(

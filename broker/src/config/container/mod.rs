@@ -114,6 +114,12 @@ impl Variables {
             if name == "KAFKA_INITIAL_CONTROLLERS" {
                 value = Vec::from_iter(items(&value).map(without_directory_id)).join(",");
             }
+            // Such a folder would be relative, and so on no volume that was meant for it.
+            if key.starts_with("log.dir") && value.starts_with(['"', '\'']) {
+                return Err(refuse(
+                    "the quotes would be part of the folder's name; remove them",
+                ));
+            }
             let is_optional = UNSET_IF_EMPTY.contains(&&*key) || name.ends_with("_CONTROLLERS");
             if value.is_empty() && is_optional {
                 continue;

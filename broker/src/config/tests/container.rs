@@ -168,6 +168,7 @@ fn what_would_start_another_cluster_than_was_meant_stops() {
         ("KAFKA_AUTHORISER_CLASS_NAME=x", "authorizer.class.name?"),
         ("KAFKA_LISTENERS=tcp://:9092", "protocol is unknown"),
         ("KAFKA_LOG_DIRS=${DATA}", "unresolved"),
+        ("KAFKA_LOG_DIRS=\"/data\"", "quotes"),
         ("KAFKA_CLUSTER_ID=a/b", "letters"),
     ] {
         assert_stopped(lines, &[lines.split('=').next().unwrap(), cause]);
