@@ -29,7 +29,7 @@ use crate::coordinator::{Coordinators, Courier, Note};
 use crate::failure::Failure;
 use crate::mailbox::{Mailboxes, Post, ShardId};
 use crate::metadata::{Command, Image, NodeId, Outcome};
-use crate::partition::{Homes, Partitions};
+use crate::partition::{Homes, Partitions, Refusals};
 use crate::peer::Links;
 use crate::view::View;
 
@@ -167,6 +167,8 @@ pub(crate) struct Context {
     pub connections: RefCell<slab::Slab<Rc<Connection>>>,
     pub waits: RefCell<FxHashMap<WaitId, Rc<Bell>>>,
     pub producer_ids: RefCell<Range<i64>>,
+    /// Batches that were refused before they reached a partition, which has yet to be told.
+    pub refusals: RefCell<Refusals>,
     pub usage: Usage,
     inquiries: Inquiries,
     view: RefCell<LocalView>,
@@ -213,6 +215,7 @@ impl Context {
             connections: RefCell::default(),
             waits: RefCell::default(),
             producer_ids: RefCell::default(),
+            refusals: RefCell::default(),
             view: RefCell::default(),
             settled: Cell::default(),
             settling: Event::new(),

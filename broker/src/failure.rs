@@ -1,6 +1,7 @@
 //! Why part of a request failed, and the one mapping from that to Kafka's error codes.
 //!
-//! Where a batch may be in the log, the code is one that producers retry.
+//! Where a batch may be in some replica's log, the code is one that producers retry and that they
+//! read as "possibly stored". `docs/compatibility.md` says what they do with each.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
@@ -29,6 +30,10 @@ pub(crate) enum Failure {
     NotEnoughReplicasAfterAppend,
     #[error("the request timed out, and may still take effect")]
     TimedOut,
+    #[error("this broker stopped leading after it appended the batch, which may be stored")]
+    Interrupted,
+    #[error("an earlier batch of this producer was refused, and must be sent again first")]
+    HeldBack,
     #[error("the leader epoch is older than the broker's")]
     FencedLeaderEpoch,
     #[error("the leader epoch is newer than the broker's")]
@@ -124,7 +129,7 @@ impl Failure {
             Failure::Unsettled => Code::OffsetNotAvailable,
             Failure::NotEnoughReplicas => Code::NotEnoughReplicas,
             Failure::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
-            Failure::TimedOut => Code::RequestTimedOut,
+            Failure::TimedOut | Failure::Interrupted => Code::RequestTimedOut,
             Failure::FencedLeaderEpoch => Code::FencedLeaderEpoch,
             Failure::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
             Failure::Storage | Failure::Controller(_) => Code::KafkaStorageError,
@@ -135,7 +140,7 @@ impl Failure {
             Failure::Transactional => Code::TransactionalIdAuthorizationFailed,
             Failure::Transaction(code) => *code,
             // Every producer retries this, without looking for another leader.
-            Failure::Unverified => Code::NotEnoughReplicas,
+            Failure::Unverified | Failure::HeldBack => Code::NotEnoughReplicas,
             Failure::Batch(error) => batch_code(error),
             Failure::Append(error) => append_code(error),
             Failure::UnknownFetchSession => Code::FetchSessionIdNotFound,
@@ -176,8 +181,15 @@ impl Failure {
                 | Failure::NotEnoughReplicas
                 | Failure::NotEnoughReplicasAfterAppend
                 | Failure::TimedOut
+                | Failure::Interrupted
+                | Failure::HeldBack
                 | Failure::Unverified
         )
+    }
+
+    /// Whether a client sends the same again.
+    pub fn is_retriable(&self) -> bool {
+        Code::try_from_code(self.code()).is_some_and(|code| code.is_retriable())
     }
 
     /// The text for a reply, cut to a length that every version can carry.

@@ -137,7 +137,7 @@ impl Producers {
     pub fn check(
         &self,
         batch: &Batch,
-        log_end: Offset,
+        _log_end: Offset,
         transactions: &Transactions,
     ) -> Result<Option<Appended>, ProducerError> {
         let Some((id, epoch)) = batch.producer() else {
@@ -150,8 +150,8 @@ impl Producers {
         let expected = match known {
             // Coordinators number neither their markers nor their offsets.
             _ if sent < 0 => return Ok(None),
-            // The producer's state may have expired, unless nothing was ever written.
-            None if log_end > Offset(0) => sent,
+            // The producer's state may have expired, or have gone with an earlier topic of this name.
+            None => sent,
             Some(known) if epoch == known.epoch => {
                 let count = batch.next_offset() - batch.base_offset();
                 let original = known.batches.iter().find(|(sequence, place)| {

@@ -1,7 +1,8 @@
 //! Refuses appends before the disk fills.
 //!
 //! Asking the file system on every append would be too slow, so each measurement grants the store
-//! a share of the room, and appends spend it. An idle store measures nothing.
+//! a share of the room, and appends spend it. An idle store measures nothing, unless it is short
+//! of room: it would otherwise refuse the first append after room was made.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -22,6 +23,8 @@ pub(crate) struct Space {
     spent: Cell<u64>,
     /// Bytes that were accepted and aren't written yet, which the file system doesn't know of.
     unwritten: Cell<u64>,
+    /// The size of the last append that was refused, until there is room for it.
+    lacking: Cell<u64>,
     asked: Cell<bool>,
     signal: Signal,
 }
@@ -39,6 +42,8 @@ impl Space {
         if fits {
             self.spent.set(spent);
             self.unwritten.update(|unwritten| unwritten + bytes as u64);
+        } else {
+            self.lacking.set(bytes as u64);
         }
         if !self.asked.replace(true) || self.is_half_spent() {
             self.signal.notify();
@@ -70,6 +75,11 @@ impl Space {
         self.granted_with_reserve
             .set(grant(config.reserved_bytes / 2));
         self.spent.set(0);
+        if self.granted.get() > self.lacking.get() {
+            self.lacking.set(0);
+        } else {
+            self.asked.set(true);
+        }
     }
 
     /// Completes when the last measurement should be replaced.

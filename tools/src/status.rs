@@ -18,7 +18,8 @@ const SILENCE_MS: i64 = 5_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The exit status is 3 if a broker or voter is down, or a partition is offline or under-replicated.
+The exit status is 3 if a broker or voter is down, a disk is full, failed or hung, or a
+partition is offline or under-replicated.
 
 Examples:
   penstock status
@@ -47,7 +48,7 @@ struct Broker {
     id: i32,
     address: Option<String>,
     rack: Option<String>,
-    /// `up`, `down` by the cluster's word, or `unreachable` from here.
+    /// `up`, `impaired` by a disk, `down` by the cluster's word, or `unreachable` from here.
     state: &'static str,
     leaders: usize,
     replicas: usize,
@@ -214,8 +215,10 @@ fn brokers(
             Some(Ok(disk)) => {
                 (broker.bytes, broker.free_bytes) =
                     (Some(disk.sizes.values().sum()), disk.free_bytes);
-                let failed = disk.failed_folders.iter();
-                problems.extend(failed.map(|folder| format!("{folder} has failed on broker {id}")));
+                for (folder, fault) in disk.faults {
+                    broker.state = "impaired";
+                    problems.push(format!("{folder} {fault} on broker {id}"));
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Produce. Batches are validated on the connection's shard, and appended on their partitions'.
 
 use std::cell::RefCell;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_wire::Head;
+use rustc_hash::FxBuildHasher;
 
 use super::Caller;
 use super::bad_records::BadRecords;
@@ -24,7 +26,7 @@ use crate::machine::Producer;
 use crate::mailbox::Ticket;
 use crate::metadata::acl::Operation;
 use crate::metadata::{PartitionId, is_internal};
-use crate::partition::{Acks, Stored};
+use crate::partition::{Acks, Sequence, Stored};
 use crate::transaction::MAX_ID_BYTES;
 use crate::view::Route;
 
@@ -67,10 +69,15 @@ pub(super) async fn handle(
         for (partition_at, data) in topic.partition_data.into_iter().enumerate() {
             let (at, records) = ((topic_at, partition_at), data.records.unwrap_or_default());
             let since = Instant::now();
+            let sent = Sequence::peek(&records);
             if let Err(failure) = route
                 .clone()
                 .and_then(|route| start(&pending, at, route, data.index, records))
             {
+                if let Some(sent) = sent.filter(|_| failure.is_retriable()) {
+                    let key = refusal_key(&topic.name, data.index, sent);
+                    context.refusals.borrow_mut().note(key, sent);
+                }
                 pending.fail(at, &failure);
             }
             connection.rest_after(since.elapsed()).await;
@@ -103,6 +110,15 @@ fn start(
     let batch = admit(batch, config, pending, at)?;
     let claim = (batch.is_transactional().then(|| pending.claim(&batch))).transpose()?;
 
+    let key = Sequence::of(&batch).map(|sent| refusal_key(&route.topic.name, index, sent));
+    if let Some(refused) = key.and_then(|key| context.refusals.borrow_mut().take(key)) {
+        context.post.send(owner, move |owner| {
+            if let Ok(partition) = owner.partitions.get(id) {
+                partition.note_refusal(refused);
+            }
+        });
+    }
+
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
     let ticket = context.post.ticket(move |outcome| match outcome {
         Ok(stored) => waiting.succeed(at, &stored, stamped),
@@ -120,6 +136,12 @@ fn start(
         }),
     }
     Ok(())
+}
+
+/// Goes by the topic's name, since the refusal may be that this broker doesn't know its id yet.
+fn refusal_key(topic: &str, index: i32, sent: Sequence) -> i64 {
+    let key = FxBuildHasher.hash_one((topic, index, sent.producer_id));
+    key.cast_signed()
 }
 
 fn append(

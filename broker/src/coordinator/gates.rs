@@ -66,9 +66,6 @@ struct Gate {
     is_overtaken: bool,
     /// The coordinator epoch and serial of the latest marker.
     last_mark: Option<(i32, u64)>,
-    /// The epoch and sequence of the earliest batch that was sent away to be tried again. A log
-    /// that doesn't know the producer would take a later one in its place.
-    deferred: Option<(i16, i32)>,
     used: Duration,
 }
 
@@ -199,16 +196,12 @@ impl<D: Disk + Clock> Gates<D> {
             });
             for entrant in judged {
                 let is_known = known(&partition, producer).is_some();
-                let check = |gate: &mut Gate| gate.check_order(&entrant, is_known, &verdict);
-                let verdict = self.with_gate(id, producer, check);
+                let verdict = verdict.clone().and(entrant.check_order(is_known));
                 (entrant.enter)(verdict);
             }
         }
-        if known(&partition, producer).is_some() {
-            self.with_gate(id, producer, |gate| gate.deferred = None);
-        }
         // Any client can name any producer, so a gate that holds nothing isn't kept.
-        let is_blank = |gate: &mut Gate| gate.last_mark.is_none() && gate.deferred.is_none();
+        let is_blank = |gate: &mut Gate| gate.last_mark.is_none();
         if self.with_gate(id, producer, is_blank) {
             self.gates.borrow_mut().remove(&(id, producer));
         }
@@ -279,38 +272,19 @@ impl<D: Disk + Clock> Gates<D> {
     }
 }
 
-impl Gate {
-    /// Keeps a producer that the log doesn't know from skipping a batch.
-    fn check_order(
-        &mut self,
-        Entrant {
-            claim, sequence, ..
-        }: &Entrant,
-        is_known: bool,
-        verdict: &Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let (Producer { id, epoch }, Some(sent), false) = (claim.producer, *sequence, is_known)
-        else {
-            return verdict.clone();
-        };
-        let expected = match self.deferred {
-            // Each of such a producer's transactions starts at 0.
-            _ if claim.adds => 0,
-            Some((of_epoch, earliest)) if of_epoch == epoch => earliest.min(sent),
-            _ => sent,
-        };
-        match verdict {
-            Ok(()) if sent != expected => {
-                return Err(producer_error(ProducerError::OutOfOrder {
-                    id,
+impl Entrant {
+    /// A producer whose writes add their partitions starts each transaction at sequence 0.
+    fn check_order(&self, is_known: bool) -> Result<(), Failure> {
+        match self.sequence {
+            Some(sent) if self.claim.adds && !is_known && sent != 0 => {
+                Err(producer_error(ProducerError::OutOfOrder {
+                    id: self.claim.producer.id,
                     sent,
-                    expected,
-                }));
+                    expected: 0,
+                }))
             }
-            Err(Failure::Transaction(_)) => {}
-            _ => self.deferred = Some((epoch, expected)),
+            _ => Ok(()),
         }
-        verdict.clone()
     }
 }
 

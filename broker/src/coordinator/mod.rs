@@ -33,7 +33,7 @@ use crate::group::{self, OFFSETS_TOPIC};
 use crate::machine::{Machine, Producer};
 use crate::mailbox::ShardId;
 use crate::metadata::{Image, PartitionId};
-use crate::partition::{Acknowledge, Acks, Partitions, Site};
+use crate::partition::{Acknowledge, Acks, Partitions, Sequence, Site};
 use crate::transaction::{self, Action, TransactionSettings};
 
 /// Is called exactly once, and must not call back.
@@ -104,7 +104,7 @@ impl<D: Disk + Clock> Coordinators<D> {
         let (target, sequence) = (partition.clone(), Some(batch.base_sequence()));
         let enter = Box::new(move |verdict| match verdict {
             Ok(()) => target.append(batch, acks, acknowledge),
-            Err(failure) => acknowledge(Err(failure)),
+            Err(failure) => acknowledge(Err(target.refuse_batch(Sequence::of(&batch), failure))),
         });
         self.gates.admit((id, partition), claim, sequence, enter);
     }

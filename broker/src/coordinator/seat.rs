@@ -7,6 +7,7 @@
 //!
 //! A leader may have been deposed without knowing it. So where there are other replicas, a reply
 //! that needs proof of leadership also waits for a batch that was written after its request came.
+//! Others, such as those to heartbeats, stop as soon as the partition has cause to doubt.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -157,6 +158,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
             .as_mut()
             .filter(|loaded| !loaded.commits.has_failed.get())
         {
+            _ if self.partition.may_be_deposed() => Err(Failure::NotCoordinator),
             // A write would fail, and cost a reload.
             _ if !self.partition.has_min_isr() && self.partition.open_log().is_some() => {
                 Err(Failure::NoCoordinator)

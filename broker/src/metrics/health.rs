@@ -4,6 +4,7 @@
 //! current by asking the controller's thread a few times a second.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -20,13 +21,14 @@ use crate::metadata::{NodeId, Standing};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// The first of these that holds is the node's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Condition {
     StuckShard(ShardId),
     StuckPublisher,
     StuckController,
     Stopping,
     Starting,
+    DataDisk(PathBuf, penstock_wire::DiskFault),
     QuorumDisk(DiskFault),
     NoQuorum,
     Fenced,
@@ -50,13 +52,13 @@ impl Condition {
     }
 
     /// Whether a restart would do no good.
-    pub fn is_healthy(self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         use Condition::*;
         !matches!(self, StuckShard(_) | StuckPublisher | StuckController)
     }
 
-    pub fn is_ready(self) -> bool {
-        self == Condition::Ready
+    pub fn is_ready(&self) -> bool {
+        *self == Condition::Ready
     }
 }
 
@@ -70,6 +72,9 @@ impl fmt::Display for Condition {
             Condition::StuckPublisher => "stuck: the shards aren't taking new metadata",
             Condition::StuckController => "stuck: the controller's thread isn't running",
             Condition::Starting => "starting",
+            Condition::DataDisk(folder, fault) => {
+                return write!(f, "disk: {} {fault}", folder.display());
+            }
             Condition::QuorumDisk(fault) => {
                 return write!(f, "disk: the one that holds the metadata is {fault}");
             }
@@ -142,6 +147,9 @@ impl Health {
             _ if self.is_stopping.load(Relaxed) => Condition::Stopping,
             None => Condition::Starting,
             Some(glance) => {
+                if let Some((folder, fault)) = shards.and_then(|it| it.node.homes.first_fault()) {
+                    return Condition::DataDisk(folder.to_owned(), fault);
+                }
                 let broker = shards.map(|_| (self.id, self.has_recovered.load(Relaxed)));
                 Condition::while_serving(glance, broker)
             }

@@ -111,7 +111,7 @@ async fn respond(path: String, scraper: Arc<Scraper>) -> Response {
         } else {
             Status::UNAVAILABLE
         };
-        Response::text(status, condition)
+        Response::text(status, &condition)
     };
     match path.as_str() {
         "/healthz" => verdict(condition.is_healthy()),

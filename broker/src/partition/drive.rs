@@ -57,8 +57,9 @@ impl<D: Disk + Clock> Partition<D> {
         }
         let (ends, now) = (log.ends(), self.site.now());
         state.survey_cleanup(log);
+        self.assess(state, now);
         let Some(leader) = &mut state.leader else {
-            return self.follow(state, log);
+            return earlier(self.follow(state, log), state.unreadable_until);
         };
         let deadline = leader.poll(
             now,
@@ -111,6 +112,8 @@ impl<D: Disk + Clock> Partition<D> {
                 .awaiting_commit
                 .fail(&Failure::NotEnoughReplicasAfterAppend);
         }
+        self.check_leadership(state);
+        let deadline = earlier(deadline, state.unreadable_until);
         earlier(deadline, state.awaiting_commit.expire(now))
     }
 
@@ -124,7 +127,8 @@ impl<D: Disk + Clock> Partition<D> {
             };
             return self.report(state, Some(end));
         };
-        while let Some(message) = state.follower.poll(log) {
+        let is_impaired = self.is_impaired(state);
+        while let Some(message) = state.follower.poll(log, is_impaired) {
             let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
             let on = (state.metadata.leader_epoch, state.follower.stream());
             self.send(to, on, message, Records::Memory(Vec::new()));
@@ -176,6 +180,7 @@ impl<D: Disk + Clock> Partition<D> {
         let slice = log
             .read_stored(read.from, read.until, limit)
             .await
+            .inspect_err(|error| self.note_read_error(error))
             .ok()
             .flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
@@ -251,7 +256,7 @@ impl<D: Disk + Clock> Partition<D> {
         });
     }
 
-    fn send(
+    pub(super) fn send(
         &self,
         (to, lane): (Peer, Lane),
         (leader_epoch, stream): (LeaderEpoch, u64),

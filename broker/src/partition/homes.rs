@@ -5,15 +5,20 @@
 //! fails or is deleted.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use penstock_wire::DiskFault;
+
+use super::probe::DiskState;
 use crate::metadata::PartitionId;
 
 pub(crate) struct Homes {
     /// A folder is known by its place here.
     pub present: Vec<PathBuf>,
     pub missing: Vec<PathBuf>,
+    /// One for each folder that is present.
+    pub disks: Vec<DiskState>,
     ledger: Mutex<Ledger>,
 }
 
@@ -37,10 +42,17 @@ impl Homes {
             loads: vec![Load::default(); present.len()],
         });
         Homes {
+            disks: present.iter().map(|_| DiskState::default()).collect(),
             present,
             missing,
             ledger,
         }
+    }
+
+    /// The first folder whose disk can't serve, and why.
+    pub fn first_fault(&self) -> Option<(&Path, DiskFault)> {
+        let mut folders = self.present.iter().zip(&self.disks);
+        folders.find_map(|(folder, disk)| Some((folder.as_path(), disk.fault()?)))
     }
 
     pub(super) fn is_single(&self) -> bool {

@@ -170,7 +170,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             let (now, patience) = (self.site.now(), self.site.limits.max_lag / 2);
             match *resigns_at.get_or_insert(now.saturating_add(patience)) {
-                at if now < at => Some(at),
+                at if now < at && !self.is_disk_unusable() => Some(at),
                 _ => Some(self.petition(state, Change::Withdraw(Trust::Whole))),
             }
         };

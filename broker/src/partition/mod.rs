@@ -6,11 +6,15 @@
 //! Calls from outside change the state at once and ring the replica's task, which does all that
 //! follows from them. A produce that waits belongs to one leader epoch, and fails when that ends.
 
+mod append;
 mod cleanup;
 mod drive;
 mod folders;
 mod homes;
+mod impairment;
 mod life;
+mod probe;
+mod refusals;
 mod scrub;
 mod site;
 mod state;
@@ -27,13 +31,15 @@ use bytes::Bytes;
 use event_listener::Event;
 use futures_util::future::select;
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::format::Batch;
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
+pub(crate) use self::append::Acks;
 pub(crate) use self::cleanup::Deletion;
 pub(crate) use self::homes::Homes;
+pub(crate) use self::probe::{Probe, Traffic};
+pub(crate) use self::refusals::{Refusals, Sequence};
 pub(crate) use self::site::{Outside, Site};
-use self::state::{Backlog, Fate, MAX_BACKLOG_BYTES, State, Status};
+use self::state::{Backlog, Fate, State, Status};
 pub(crate) use self::survey::{Behind, Survey};
 pub(crate) use self::table::Partitions;
 pub(crate) use self::waiting::{Acknowledge, Stored};
@@ -42,15 +48,6 @@ use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{self, PartitionId, Trust};
 use crate::replication::{Envelope, Follower, Leader, Step};
-
-/// When a producer wants its answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Acks {
-    /// When the leader holds the batch.
-    Leader,
-    /// When every in-sync replica does, or else after this long.
-    All { timeout: Duration },
-}
 
 pub(crate) struct Partition<D: Disk> {
     id: PartitionId,
@@ -62,7 +59,7 @@ pub(crate) struct Partition<D: Disk> {
     state: RefCell<State<D>>,
     /// Rings the partition's task.
     bell: Rc<Bell>,
-    /// Tells readers that the status has changed.
+    /// Tells readers that the status, the role or the state of the disk has changed.
     opened: Event,
 }
 
@@ -116,30 +113,6 @@ impl<D: Disk + Clock> Partition<D> {
             .is_some_and(Leader::has_min_isr)
     }
 
-    /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
-    /// retry is acknowledged when its original satisfies the retry's `acks`. `acknowledge` must
-    /// not call this partition.
-    pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
-        let state = &mut *self.state.borrow_mut();
-        if let Status::Opening(backlog) = &mut state.status
-            && state.metadata.leader == Some(self.site.node)
-            && backlog.bytes < MAX_BACKLOG_BYTES
-        {
-            backlog.bytes += batch.size();
-            return backlog.appends.push((batch, acks, acknowledge));
-        }
-        match (self.assign(state, batch, acks), acks) {
-            (Err(failure), _) => return acknowledge(Err(failure)),
-            (Ok(place), Acks::Leader) => state.awaiting_held.add(place, None, acknowledge),
-            (Ok(place), Acks::All { timeout }) => {
-                let has_followers = state.metadata.replicas.len() > 1;
-                let deadline = has_followers.then(|| self.site.now() + timeout);
-                state.awaiting_commit.add(place, deadline, acknowledge);
-            }
-        }
-        self.bell.ring();
-    }
-
     /// The leader's log once it is open, for a client that believes in `leader_epoch` (−1 for any).
     pub async fn log(&self, leader_epoch: i32) -> Result<Rc<Log<D>>, Failure> {
         loop {
@@ -171,12 +144,13 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    /// Whether this is a follower in the ISR, with its log open.
+    /// Whether this is a follower in the ISR, with its log open on a disk that reads.
     pub fn is_following(&self) -> bool {
         let (state, me) = (self.state.borrow(), self.site.node);
         state.metadata.leader != Some(me)
             && state.metadata.isr.contains(&me)
             && state.log().is_some()
+            && !self.is_disk_unusable()
     }
 
     /// The log of a follower that can serve a consumer from `offset`. Only a leader may call an
@@ -209,6 +183,7 @@ impl<D: Disk + Clock> Partition<D> {
             Error::Stopped => self.state.borrow().offline_failure(),
             other => {
                 tracing::error!("can't read partition {}: {other}", self.name);
+                self.note_read_error(&other);
                 Failure::Storage
             }
         }
@@ -221,6 +196,7 @@ impl<D: Disk + Clock> Partition<D> {
         let is_current = envelope.leader_epoch == state.metadata.leader_epoch
             && envelope.to_epoch == self.site.broker_epoch;
         let Some(log) = state.log().filter(|_| is_current).cloned() else {
+            self.answer_if_impaired(state, envelope);
             if is_current && matches!(state.status, Status::Offline(_)) {
                 self.refuse(state, envelope);
             }
@@ -244,6 +220,7 @@ impl<D: Disk + Clock> Partition<D> {
                     if batches
                         .into_iter()
                         .try_for_each(|batch| log.append_copy(batch))
+                        .inspect_err(|error| self.note_append_error(error))
                         .is_err()
                     {
                         state.follower.give_up(None);
@@ -264,38 +241,6 @@ impl<D: Disk + Clock> Partition<D> {
     /// The log, if it is open, whatever this replica's role.
     pub fn open_log(&self) -> Option<Rc<Log<D>>> {
         self.state.borrow().log().cloned()
-    }
-
-    fn assign(
-        &self,
-        state: &mut State<D>,
-        batch: Batch,
-        acks: Acks,
-    ) -> Result<penstock_engine::Appended, Failure> {
-        let log = state
-            .leading_log(self.site.node)
-            .unwrap_or(Err(Failure::NotLeader))?
-            .clone();
-        let is_leaving = self.site.is_leaving.get() && state.metadata.isr.len() > 1;
-        let leader = state
-            .leader
-            .as_mut()
-            .filter(|leader| !is_leaving && !leader.is_handing_over(self.site.now()));
-        let leader = leader.ok_or(Failure::NotLeader)?;
-        if acks != Acks::Leader && !leader.has_min_isr() {
-            return Err(Failure::NotEnoughReplicas);
-        }
-        let (end, copy) = (
-            log.ends().assigned,
-            leader
-                .pushes_from_memory(batch.size())
-                .then(|| batch.clone()),
-        );
-        let place = log.append(batch, leader.epoch())?;
-        if let Some(copy) = copy.filter(|_| place.base_offset == end) {
-            leader.appended(copy.placed(end, leader.epoch()));
-        }
-        Ok(place)
     }
 
     /// Takes later metadata and settings. The site has the image that they are from.

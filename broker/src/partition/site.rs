@@ -9,6 +9,7 @@ use penstock_engine::Store;
 use penstock_engine::disk::{Clock, Disk};
 
 use super::Homes;
+use super::impairment::NodeHealth;
 use super::survey::Changes;
 use super::throttle::Throttles;
 use crate::config::Config;
@@ -34,6 +35,7 @@ pub(crate) struct Site<D: Disk> {
     pub credits: Credits,
     /// This shard's share of `replica.catch.up.bytes.per.second`.
     pub catch_up_rate: Option<u64>,
+    pub(super) health: NodeHealth,
     pub(super) throttles: Throttles,
     pub(super) outside: Box<dyn Outside<D::File>>,
     pub(super) image: RefCell<Arc<Image>>,
@@ -58,6 +60,7 @@ impl<D: Disk + Clock> Site<D> {
             .replica_catch_up_rate
             .map(|rate| (rate / shards as u64).max(1));
         Site {
+            health: NodeHealth::new(stores.len()),
             stores,
             homes,
             node: NodeId(config.node_id),

@@ -8,7 +8,7 @@ use penstock_engine::format::Batch;
 use penstock_engine::{Error, KeepDeletions, Log, Offset};
 
 use super::waiting::Waiting;
-use super::{Acknowledge, Acks};
+use super::{Acknowledge, Acks, Refusals};
 use crate::bell::Bell;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
@@ -59,7 +59,11 @@ pub(super) struct State<D: Disk> {
     pub fate: Fate,
     /// There is one while the log is open and the metadata names this broker.
     pub leader: Option<Leader>,
+    /// For a leader: whether another may have taken over without its hearing of that.
+    pub may_be_deposed: bool,
     pub follower: Follower,
+    /// Until when the replica is impaired by a read that failed.
+    pub unreadable_until: Option<Duration>,
     /// Asked for by the leader, and not yet begun.
     pub surgery: Option<Surgery>,
     /// What a scrub has found in the open log, while the partition can't do without it.
@@ -72,6 +76,7 @@ pub(super) struct State<D: Disk> {
     pub keeps_deletions: Option<KeepDeletions>,
     pub awaiting_held: Waiting,
     pub awaiting_commit: Waiting,
+    pub refusals: Refusals,
     /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
     pub watchers: Vec<Weak<Bell>>,
     /// The partition epoch at which this replica last asked something of the quorum, other than as
@@ -90,7 +95,9 @@ impl<D: Disk> State<D> {
             status: Status::Opening(Backlog::new(now)),
             fate: Fate::Serve,
             leader: None,
+            may_be_deposed: false,
             follower: Follower::default(),
+            unreadable_until: None,
             surgery: None,
             damage: None,
             actions: Vec::new(),
@@ -99,6 +106,7 @@ impl<D: Disk> State<D> {
             keeps_deletions: None,
             awaiting_held: Waiting::default(),
             awaiting_commit: Waiting::default(),
+            refusals: Refusals::default(),
             watchers: Vec::new(),
             petition: None,
         }
@@ -134,14 +142,8 @@ impl<D: Disk> State<D> {
     pub fn step_down(&mut self, failure: &Failure) {
         (self.leader, self.low_watermark, self.keeps_deletions) = (None, None, None);
         self.actions.clear();
-        if let Status::Opening(backlog) = &mut self.status {
-            backlog.bytes = 0;
-            for (_, _, acknowledge) in backlog.appends.drain(..) {
-                acknowledge(Err(failure.clone()));
-            }
-        }
-        self.awaiting_held.fail(failure);
-        self.awaiting_commit.fail(failure);
+        self.may_be_deposed = false;
+        self.fail_appends(failure);
         self.ring_watchers();
     }
 

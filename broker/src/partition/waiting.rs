@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use penstock_engine::{Appended, Offset};
 
+use super::Sequence;
 use crate::failure::Failure;
 use crate::replication::earlier;
 
@@ -18,6 +19,7 @@ pub(crate) type Acknowledge = Box<dyn FnOnce(Result<Stored, Failure>)>;
 
 struct Waiter {
     place: Appended,
+    sequence: Option<Sequence>,
     deadline: Option<Duration>,
     acknowledge: Acknowledge,
 }
@@ -31,7 +33,13 @@ pub(super) struct Waiting {
 }
 
 impl Waiting {
-    pub fn add(&mut self, place: Appended, deadline: Option<Duration>, acknowledge: Acknowledge) {
+    pub fn add(
+        &mut self,
+        place: Appended,
+        sequence: Option<Sequence>,
+        deadline: Option<Duration>,
+        acknowledge: Acknowledge,
+    ) {
         let at = self
             .queue
             .partition_point(|other| other.place.next_offset <= place.next_offset);
@@ -39,6 +47,7 @@ impl Waiting {
             at,
             Waiter {
                 place,
+                sequence,
                 deadline,
                 acknowledge,
             },
@@ -57,6 +66,10 @@ impl Waiting {
                 log_start,
             }));
         }
+    }
+
+    pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
+        self.queue.iter().filter_map(|waiter| waiter.sequence)
     }
 
     pub fn fail(&mut self, failure: &Failure) {

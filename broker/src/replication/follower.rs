@@ -58,6 +58,8 @@ pub(crate) struct Follower {
     leaders_start: Offset,
     /// What the leader has been told of this log's cleaning, on this stream.
     told: Cleanup,
+    /// Whether it has been told, on this stream, that this replica is impaired.
+    told_impaired: bool,
 }
 
 impl Follower {
@@ -123,7 +125,10 @@ impl Follower {
 
     /// The next message that is due to the leader. Call it until there is none, after any event and
     /// when the log has changed.
-    pub fn poll(&mut self, log: &impl Shape) -> Option<Message> {
+    pub fn poll(&mut self, log: &impl Shape, is_impaired: bool) -> Option<Message> {
+        if std::mem::replace(&mut self.told_impaired, is_impaired) != is_impaired {
+            return Some(Message::Impaired(is_impaired));
+        }
         if std::mem::take(&mut self.owes_position) {
             return Some(Message::Position(log.end()));
         }

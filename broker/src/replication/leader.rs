@@ -7,6 +7,10 @@
 //! - A follower is proposed only when its current incarnation, on a stream begun in the current
 //!   partition epoch, holds all below both the high watermark and the start of this epoch, and
 //!   has durably deleted what the leader has.
+//! - An impaired replica gives way only to sound ones: a leader hands over to one, and a follower
+//!   is out of the ISR only while they meet the minimum.
+//! - Any other leader comes from the ISR, and then no longer answers this one. So a leader that
+//!   can't hear the quorum knows that it still leads for as long as its whole ISR answers.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -28,6 +32,10 @@ const DRAIN: Duration = Duration::from_millis(200);
 const HANDING_OVER: Duration = Duration::from_millis(500);
 /// A deadline that is missed by this much shows that the leader itself wasn't running.
 const OVERSLEPT: Duration = Duration::from_secs(1);
+/// An isolated leader asks a member of its ISR for an answer after this much silence.
+const SOLICIT_AFTER: Duration = Duration::from_millis(500);
+/// And is in doubt after this much.
+const DOUBT_AFTER: Duration = Duration::from_millis(1500);
 
 /// One incarnation of a broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +80,11 @@ pub(crate) struct Leader {
     hand_over: Option<(Duration, bool)>,
     /// A member of the ISR that this leader wants to hand over to at once.
     heir: Option<NodeId>,
+    /// Whether its own disk keeps it from serving.
+    is_impaired: bool,
+    /// Since when it could have been replaced without hearing of that.
+    isolated_since: Option<Duration>,
+    is_in_doubt: bool,
     deadline: Option<Duration>,
 }
 
@@ -100,6 +113,9 @@ impl Leader {
             proposal: None,
             hand_over: None,
             heir: None,
+            is_impaired: false,
+            isolated_since: None,
+            is_in_doubt: false,
             deadline: None,
         }
     }
@@ -167,6 +183,23 @@ impl Leader {
         self.hand_over.is_some_and(|(begins_at, has_begun)| {
             has_begun && now < begins_at + DRAIN + HANDING_OVER
         })
+    }
+
+    pub fn has_proposed_hand_over(&self) -> bool {
+        matches!(self.proposal, Some((Change::HandOver(_), _)))
+    }
+
+    /// Whether it hears from neither the quorum nor all of its ISR, as of the last poll.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt
+    }
+
+    pub fn set_impaired(&mut self, is_impaired: bool) {
+        self.is_impaired = is_impaired;
+    }
+
+    pub fn set_isolated(&mut self, is_isolated: bool, now: Duration) {
+        self.isolated_since = is_isolated.then(|| self.isolated_since.unwrap_or(now));
     }
 
     /// Whether a batch of this size should be passed to [`Leader::appended`].
@@ -276,7 +309,7 @@ impl Leader {
                 .for_each(|since| *since = now);
         }
 
-        let mut deadline = self.govern(now, ends.assigned, actions);
+        let mut deadline = earlier(self.confirm(now), self.govern(now, ends.assigned, actions));
         let (high_watermark, partition_epoch) =
             (self.high_watermark, self.partition.partition_epoch);
         let (tail, limits) = (&self.tail, &self.limits);
@@ -327,6 +360,33 @@ impl Leader {
         }
     }
 
+    /// While isolated, keeps asking the ISR whether this still leads. Gives when to look again.
+    fn confirm(&mut self, now: Duration) -> Option<Duration> {
+        self.is_in_doubt = false;
+        let (since, mut deadline) = (self.isolated_since?, None);
+        let is_member = |stream: &&mut Stream| self.partition.isr.contains(&stream.peer.node);
+        for stream in self.streams.iter_mut().filter(is_member) {
+            let silent_since = stream.heard_at.map_or(since, |at| at.max(since));
+            let (solicit_at, doubt_at) = (silent_since + SOLICIT_AFTER, silent_since + DOUBT_AFTER);
+            if solicit_at <= now {
+                stream.solicit();
+            }
+            self.is_in_doubt |= doubt_at <= now;
+            let next = [solicit_at, doubt_at].into_iter().find(|at| *at > now);
+            deadline = earlier(deadline, next);
+        }
+        deadline
+    }
+
+    /// The followers in the ISR that have answered, and aren't impaired.
+    fn sound_members(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().filter(|stream| {
+            self.partition.isr.contains(&stream.peer.node)
+                && stream.heard_at.is_some()
+                && !stream.is_impaired()
+        })
+    }
+
     /// A leader whose own disk is stuck, in a write or a read, goes before its followers can seem
     /// to lag.
     fn resigns_at(&mut self) -> Option<Duration> {
@@ -375,8 +435,12 @@ impl Leader {
     fn isr_change(&self, has_passed: &mut impl FnMut(Option<Duration>) -> bool) -> Option<Change> {
         let needed = Some(self.high_watermark.max(self.epoch_start));
         let is_member = |stream: &Stream| self.partition.isr.contains(&stream.peer.node);
+        let has_enough_sound =
+            || !self.is_impaired && self.sound_members().count() + 1 >= self.partition.min_isr;
         let mut belongs = |stream: &&Stream| {
-            if is_member(stream) {
+            if stream.is_impaired() && has_enough_sound() {
+                false
+            } else if is_member(stream) {
                 !has_passed(stream.lag.due(self.limits.max_lag))
             } else {
                 stream.peer.is_active
@@ -409,20 +473,28 @@ impl Leader {
         }
     }
 
-    /// Passes leadership to a successor that has been named, or in time to the preferred
-    /// replica, once that has all that was written here.
+    /// Passes leadership to a successor that has been named, to a sound replica if this one is
+    /// impaired, or in time to the preferred replica, once that has all that was written here.
     fn hand_over(
         &mut self,
         now: Duration,
         end: Offset,
         has_passed: &mut impl FnMut(Option<Duration>) -> bool,
     ) -> Option<Change> {
-        let (next, after) = match self.partition.successor.or(self.heir) {
+        let relief = (self.sound_members())
+            .filter(|stream| self.is_impaired && stream.peer.is_active)
+            .max_by_key(|stream| (stream.last_acked, stream.heard_at))
+            .map(|stream| stream.peer.node);
+        let named = self.partition.successor.or(self.heir).or(relief);
+        let (next, after) = match named {
             Some(successor) => (successor, Some(Duration::ZERO)),
             None => (self.partition.replicas[0], self.limits.rebalance_after),
         };
         let is_ready = |stream: &&Stream| {
-            stream.peer.node == next && stream.peer.is_active && self.partition.isr.contains(&next)
+            stream.peer.node == next
+                && stream.peer.is_active
+                && self.partition.isr.contains(&next)
+                && (named.is_some() || !stream.is_impaired())
         };
         let Some((heir, after)) = self.streams.iter().find(is_ready).zip(after) else {
             self.hand_over = None;
@@ -431,6 +503,7 @@ impl Leader {
         let (begins_at, has_begun) = self
             .hand_over
             .get_or_insert((now.saturating_add(after), false));
+        *begins_at = now.saturating_add(after).min(*begins_at);
         *has_begun = *begins_at <= now;
         let is_drained = *has_begun && heir.acked >= Some(end) && self.high_watermark >= end;
         let next_step = if *has_begun {

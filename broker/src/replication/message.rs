@@ -59,6 +59,9 @@ pub(crate) enum Message {
     Broken {
         corrupt: Option<Offset>,
     },
+    /// Whether the follower's disk keeps it from serving. While it does, this comes first on every
+    /// stream.
+    Impaired(bool),
 }
 
 /// The head of zero or more batches of one epoch.

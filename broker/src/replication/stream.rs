@@ -19,6 +19,8 @@ const FIRST_REPEAT: Duration = Duration::from_millis(5);
 const LAST_REPEAT: Duration = Duration::from_millis(500);
 /// A stream with nothing acknowledged for this long is taken to have lost a message.
 const STALL: Duration = Duration::from_secs(1);
+/// An impaired follower is asked again this often, in case its news of recovery was lost.
+const RECHECK_IMPAIRED: Duration = Duration::from_secs(5);
 /// The high watermark rides on the next push, if there is one within this time.
 const TELL_AFTER: Duration = Duration::from_millis(100);
 const MAX_BATCHES_A_PUSH: usize = 256;
@@ -58,7 +60,7 @@ struct Flow {
     told: Option<(Offset, Cleanup)>,
     tell_at: Option<Duration>,
     stalls_at: Option<Duration>,
-    /// When a follower that should have moved its start is taken to have said so in vain.
+    /// When news that is expected of the follower, of its start or its recovery, is taken as lost.
     unheard_at: Option<Duration>,
 }
 
@@ -71,6 +73,10 @@ pub(super) struct Stream {
     /// What it has told of its cleaning on this stream. It may have lost a disk since the last.
     pub cleanup: Cleanup,
     pub lag: Lag,
+    /// When the follower last showed that it is in this leader epoch.
+    pub heard_at: Option<Duration>,
+    /// The last stream on which the follower said that it is impaired, unless it has recovered.
+    impaired_on: Option<u64>,
     number: u64,
     phase: Phase,
     repeat_after: Duration,
@@ -86,6 +92,8 @@ impl Stream {
             last_acked: None,
             cleanup: Cleanup::default(),
             lag: Lag::default(),
+            heard_at: None,
+            impaired_on: None,
             number: 1,
             phase: Phase::Handshake {
                 question: None,
@@ -100,6 +108,17 @@ impl Stream {
     pub fn restart(&mut self) {
         self.repeat_after = FIRST_REPEAT;
         self.ask(None, Duration::ZERO);
+    }
+
+    pub fn is_impaired(&self) -> bool {
+        self.impaired_on.is_some()
+    }
+
+    /// Has the follower answer, which it does only while it is in this leader epoch.
+    pub fn solicit(&mut self) {
+        if matches!(self.phase, Phase::Flowing(Flow { reading: None, .. })) {
+            self.restart();
+        }
     }
 
     /// When the read that is under way began, unless it is one that the throttle may hold up.
@@ -124,7 +143,11 @@ impl Stream {
         if number != self.number {
             return None;
         }
+        if !matches!(message, Message::Impaired(_)) {
+            self.heard_at = Some(now);
+        }
         match (message, &mut self.phase) {
+            (Message::Impaired(is_impaired), _) => self.impaired_on = is_impaired.then_some(number),
             (Message::Position(end), Phase::Handshake { .. }) => match correction(end, log) {
                 Some(question) => self.ask(Some(question), now),
                 None => self.start_flow(end.offset, log),
@@ -134,6 +157,7 @@ impl Stream {
             {
                 (self.acked, flow.stalls_at) = (Some(held), None);
                 self.last_acked = self.acked;
+                self.impaired_on.take_if(|stream| *stream < number);
                 while self
                     .in_flight
                     .pop_front_if(|(end, _)| *end <= held)
@@ -239,6 +263,9 @@ impl Stream {
                 let start = turn.log.cleanup().start;
                 if self.cleanup.start < start && self.acked >= Some(start) {
                     flow.unheard_at.get_or_insert(turn.now + STALL);
+                }
+                if self.impaired_on.is_some() {
+                    flow.unheard_at.get_or_insert(turn.now + RECHECK_IMPAIRED);
                 }
                 earlier(earlier(flow.stalls_at, flow.unheard_at), flow.tell_at)
             }

@@ -4,6 +4,7 @@
 
 mod accept;
 mod client;
+mod health;
 mod outside;
 mod runtime;
 
@@ -29,6 +30,9 @@ use crate::context::{Context, Node};
 use crate::mailbox::{Mailboxes, Post, ShardId};
 use crate::partition::{Partitions, Site};
 use crate::peer::Links;
+
+/// No batch that was sent behind a refused one is on its way for as long.
+const AGE_REFUSALS_EVERY: Duration = Duration::from_mins(5);
 
 /// A running shard. Dropping it ends the thread at once, whatever it is doing.
 pub(crate) struct Shard {
@@ -134,6 +138,11 @@ fn set_up(
         spawn(async move { mail.post.deliver(&mail).await }),
         spawn(async move { site.run().await }),
         spawn(proposals.submit(context.clone())),
+        spawn(health::observe(context.clone())),
+        repeat(AGE_REFUSALS_EVERY, |context| {
+            context.refusals.borrow_mut().age();
+            context.partitions.age_refusals();
+        }),
         repeat(config.retention_check_interval, |context| {
             context
                 .partitions
@@ -146,6 +155,10 @@ fn set_up(
                 .for_each_log(|_, log| log.expire_producers(idle));
         }),
     ];
+    if here == ShardId(0) {
+        let homes = 0..node.homes.present.len();
+        tasks.extend(homes.map(|home| spawn(health::probe(context.clone(), home))));
+    }
     if let Some(interval) = config.cleaner.interval {
         tasks.push(repeat(interval.max(Duration::from_millis(1)), |context| {
             context

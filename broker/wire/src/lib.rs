@@ -6,6 +6,7 @@
 //! [`Group`] joins a consumer group and commits offsets, and [`Transactor`] writes transactions.
 
 mod client;
+mod disk_fault;
 mod frame;
 mod group;
 mod guard;
@@ -14,6 +15,7 @@ pub mod sasl;
 mod transactor;
 
 pub use client::{Client, ClientError, Connector, Pending, address};
+pub use disk_fault::DiskFault;
 pub use frame::{FrameError, decode_response, encode_request, encode_response, split_frame};
 pub use group::{Group, GroupError, decode_assignment};
 pub use guard::{GuardError, Head, guard, served};

@@ -54,11 +54,10 @@ fn the_last_five_batches_are_recognised_while_still_in_flight() {
 }
 
 #[test]
-fn an_unknown_producer_must_start_at_zero_only_on_an_untouched_log() {
+fn an_unknown_producer_may_start_anywhere_even_on_an_untouched_log() {
     let rig = Rig::new(0);
     let log = rig.open(&always());
-    assert_eq!(send(&log, 1, 0, 5, 1), out_of_order(5, 0));
-    assert_eq!(send(&log, -1, -1, -1, 1), Ok(0));
+    assert_eq!(send(&log, 2, 0, 5, 1), Ok(0));
     assert_eq!(send(&log, -1, -1, -1, 1), Ok(1));
     assert_eq!(send(&log, 1, 0, 5, 1), Ok(2));
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, ListPartitionReassignmentsRequest,
 };
+use penstock_wire::DiskFault;
 
 use super::metadata::ids;
 use super::{PartitionId, Remote};
@@ -16,7 +17,7 @@ pub struct Disk {
     pub sizes: BTreeMap<PartitionId, u64>,
     /// In the fullest folder.
     pub free_bytes: Option<u64>,
-    pub failed_folders: Vec<String>,
+    pub faults: BTreeMap<String, DiskFault>,
 }
 
 impl Disk {
@@ -24,8 +25,12 @@ impl Disk {
         check(response.error_code, None)?;
         let mut disk = Disk::default();
         for folder in response.results {
+            let named = folder.unknown_tagged_fields.get(&DiskFault::TAG);
+            let named = named.and_then(|field| DiskFault::from_byte(*field.first()?));
+            if let Some(fault) = named.or((folder.error_code != 0).then_some(DiskFault::Failed)) {
+                disk.faults.insert(folder.log_dir.to_string(), fault);
+            }
             if folder.error_code != 0 {
-                disk.failed_folders.push(folder.log_dir.to_string());
                 continue;
             }
             let free = u64::try_from(folder.usable_bytes).ok();
@@ -67,7 +72,9 @@ impl Moving {
 impl Remote {
     /// Asks every live broker, once.
     pub fn disks(&mut self) -> BTreeMap<i32, Result<Disk>> {
-        let everything = DescribeLogDirsRequest::default().with_topics(None);
+        let everything = DescribeLogDirsRequest::default()
+            .with_topics(None)
+            .with_unknown_tagged_field(DiskFault::TAG, Default::default());
         let requests = self.brokers.keys().map(|&id| (id, everything.clone()));
         let answers = self.ask_each(&requests.collect()).into_iter();
         (answers.map(|(id, answer)| (id, answer.and_then(Disk::read)))).collect()

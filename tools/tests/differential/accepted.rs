@@ -50,9 +50,6 @@ const ROWS: &[Row] = &[
         case(&[ApiVersions], &[], ".supported_features.min_version", ("0", "2")),
         case(&[ApiVersions], &["v3 "], ".supported_features", ("absent", "present")),
     ]),
-    ("A non-zero first sequence on a partition never written to", &[
-        case(&[Produce], &["(first sequence)"], CODE, ("0", "45")),
-    ]),
     ("Wrong offset deltas in a batch", &[
         case(&[Produce], &["(offset deltas)"], CODE, ("0", "87")),
     ]),

@@ -207,9 +207,6 @@ fn produce_in_sequence(pair: &mut Pair<'_>, log: &mut Log) {
         .next_version(ApiKey::Produce as i16)
         .max(FIRST_PRODUCE_VERSION);
     let reply = pair.ask_at(version, |d| {
-        if next == 0 && sequence != 0 {
-            d.note("first sequence");
-        }
         d.note(&format!(
             "epoch {epoch} and sequence {sequence} after {now} and {next}"
         ));

@@ -105,6 +105,9 @@ fn a_disk_that_fails_takes_only_its_own_replicas_and_gets_no_new_ones() {
     let mut driver = Driver::connect(&broker.address());
     let (topic, [sound, failing]) = spread(&mut driver);
     image.fail();
+    // A write that fails may have left its batch behind.
+    let interrupted = Err(code::REQUEST_TIMED_OUT);
+    assert_eq!(write(&broker, &topic, failing), interrupted);
     assert_eq!(write(&broker, &topic, failing), OFFLINE);
     assert_eq!(write(&broker, &topic, sound), Ok(1));
     let new = driver.create(4, &[]);

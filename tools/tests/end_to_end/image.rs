@@ -119,6 +119,12 @@ impl Image {
         .unwrap();
     }
 
+    /// Has every write to this file system wait, for as long as the result lives.
+    pub fn freeze(&self) -> Frozen {
+        run(Command::new("fsfreeze").arg("--freeze").arg(self.root())).unwrap();
+        Frozen(self.root())
+    }
+
     fn file(&self) -> PathBuf {
         self.folder.path().join("image")
     }
@@ -139,6 +145,15 @@ impl Image {
         let counters: Vec<_> = counters.split_whitespace().collect();
         let (sectors_written, in_flight) = (counters[6], counters[8]);
         (in_flight == "0").then(|| sectors_written.parse().unwrap())
+    }
+}
+
+/// It must be dropped before a broker on the image is, since a frozen write can't be killed.
+pub struct Frozen(PathBuf);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        run(Command::new("fsfreeze").arg("--unfreeze").arg(&self.0)).unwrap();
     }
 }
 

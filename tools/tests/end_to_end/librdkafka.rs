@@ -371,3 +371,37 @@ fn only_a_committed_transaction_shows_its_records_and_offsets() {
     let committed = group.committed_offsets(positions(&topic, 2, Offset::Invalid), PATIENCE);
     assert_eq!(committed.unwrap(), positions(&topic, 2, Offset::Offset(2)));
 }
+
+#[test]
+fn a_producer_goes_on_when_its_topic_is_deleted_and_created_again() {
+    let idempotent = ("enable.idempotence", "true");
+    for setting in [idempotent, ("transactional.id", "recreated")] {
+        let mut driver = Driver::start();
+        let topic = driver.create(1, &[]);
+        let producer = producer(&driver, &[setting]);
+        let is_transactional = setting != idempotent;
+        if is_transactional {
+            producer.init_transactions(PATIENCE).unwrap();
+        }
+        let send = || {
+            if is_transactional {
+                producer.begin_transaction().unwrap();
+            }
+            let record = BaseRecord::<(), _>::to(&topic.name).payload("v");
+            producer.send(record).unwrap();
+            let delivered = deliveries(&producer);
+            if is_transactional {
+                producer.commit_transaction(PATIENCE).unwrap();
+            }
+            delivered
+        };
+        assert_eq!(send(), [Ok(0)]);
+        wait_until("the transaction's marker", || {
+            driver.watermarks(&topic, 0).1 == 1 + i64::from(is_transactional)
+        });
+        driver.delete(&topic);
+        assert_eq!(driver.try_create(7, topic.creatable(1, &[])).error_code, 0);
+        driver.wait_for_topic(&topic);
+        assert_eq!(send(), [Ok(0)]);
+    }
+}

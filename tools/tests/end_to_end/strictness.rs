@@ -4,20 +4,6 @@ use crate::batch::{Batch, Codec, LOG_APPEND_TIME};
 use crate::broker::Broker;
 use crate::driver::{Driver, code};
 
-/// Accepting it would let a producer's second batch overtake a first that failed retriably.
-#[test]
-fn a_partition_never_written_to_takes_only_sequence_0() {
-    let broker = Broker::start(&[]);
-    let mut driver = Driver::connect(&broker.address());
-    let (topic, id) = (driver.create(1, &[]), driver.new_producer_id());
-    let batch = |sequence| Batch::of(&["v"]).sequenced(id, 0, sequence);
-    assert_eq!(
-        driver.produce(&topic, 0, &batch(1)),
-        Err(code::OUT_OF_ORDER_SEQUENCE_NUMBER)
-    );
-    assert_eq!(driver.produce(&topic, 0, &batch(0)), Ok(0));
-}
-
 /// Consumers would see repeated offsets, or offsets that belong to later batches.
 #[test]
 fn offset_deltas_must_count_up_from_0() {

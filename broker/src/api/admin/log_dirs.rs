@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
+use penstock_wire::DiskFault;
 
 use crate::api::Caller;
 use crate::api::{Partition, scatter, text};
@@ -61,13 +63,23 @@ pub(super) async fn describe(
         }
     }
     let mut results = Vec::new();
-    for (folder, open) in homes.present.iter().zip(open) {
+    let names_faults = request.unknown_tagged_fields.contains_key(&DiskFault::TAG);
+    for ((folder, disk), open) in homes.present.iter().zip(&homes.disks).zip(open) {
         let topics = open.chunk_by(|one, next| one.0 == next.0).map(|replicas| {
             DescribeLogDirsTopic::default()
                 .with_name(TopicName(text(replicas[0].0)))
                 .with_partitions(replicas.iter().map(|(_, entry)| entry.clone()).collect())
         });
-        results.push(room(folder).await.with_topics(topics.collect()));
+        let fault = disk.fault();
+        let mut result = match fault {
+            Some(DiskFault::Failed | DiskFault::Hung) => failed(folder),
+            _ => room(folder).await.with_topics(topics.collect()),
+        };
+        if let Some(fault) = fault.filter(|_| names_faults) {
+            let field = Bytes::from(vec![fault.to_byte()]);
+            result.unknown_tagged_fields.insert(DiskFault::TAG, field);
+        }
+        results.push(result);
     }
     results.extend(homes.missing.iter().map(|folder| failed(folder)));
     DescribeLogDirsResponse::default().with_results(results)

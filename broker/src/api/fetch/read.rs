@@ -143,13 +143,17 @@ pub(super) async fn one(
     } else {
         high_watermark
     };
+    // What it has is committed, but more may be with a new leader, which the consumer must look for.
+    if partition.may_be_deposed() && position.offset >= end {
+        return Err(Failure::NotLeader);
+    }
     let fetch = Fetch {
         from: position.offset,
         until: end,
         limit,
         is_committed: committed,
     };
-    let fetched = log.fetch(fetch).await;
+    let fetched = partition.unless_hung(log.fetch(fetch)).await?;
     let fetched = fetched.map_err(|error| match partition.read_failure(error) {
         // The start moved during the read. Only a leader may have a consumer give up its position.
         Failure::OffsetOutOfRange if is_follower => Failure::NotLeader,

@@ -1,6 +1,7 @@
 //! Seeded runs, and stories that pin what chance would seldom show.
 
 mod elections;
+mod impairment;
 mod moves;
 mod seeds;
 mod streams;

@@ -4,10 +4,13 @@
 pub mod nodes;
 pub mod writer;
 
+mod bad_disks;
 mod command;
+mod deposed;
 mod faults;
 mod guarantees;
 mod healing;
+mod held_back;
 mod membership;
 mod peers;
 mod versions;

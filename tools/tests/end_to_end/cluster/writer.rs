@@ -114,7 +114,15 @@ impl Writer {
 
     /// Stops after some more progress, and checks that the replicas hold just what was sent.
     #[track_caller]
-    pub fn verify(mut self, cluster: &Cluster) {
+    pub fn verify(self, cluster: &Cluster) {
+        let topic = self.topic.clone();
+        self.verify_values(cluster);
+        cluster.wait_until_identical(&topic);
+    }
+
+    /// The same for what consumers see, without a look at the files.
+    #[track_caller]
+    pub fn verify_values(mut self, cluster: &Cluster) {
         self.wait_for_progress();
         cluster.wait_until_in_sync(&self.topic);
         self.stop.store(true, Relaxed);
@@ -128,7 +136,6 @@ impl Writer {
                 .find(|(n, v)| **v != value(partition, *n));
             assert_eq!((stored.len(), wrong), (sent, None), "in {partition}");
         }
-        cluster.wait_until_identical(&self.topic);
     }
 
     #[track_caller]

@@ -4,7 +4,7 @@
 //! `PENSTOCK_TEST_REQUIRE_PROMTOOL=1` they fail instead.
 
 mod frozen;
-mod listener;
+pub mod listener;
 mod promtool;
 
 mod figures;

@@ -1,0 +1,72 @@
+//! Runs the probes of a node's disks, and keeps a shard's replicas told of the disks and the quorum.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use compio::runtime::spawn_blocking;
+use compio::time::sleep;
+use rustix::fs::{major, minor, stat};
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
+use crate::context::Context;
+use crate::partition::{Probe, Traffic};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A controller's thread that doesn't answer for this many looks brings no metadata either.
+const SILENT_AFTER_LOOKS: u32 = 8;
+
+pub(super) async fn observe(context: Rc<Context>) {
+    let (mut question, mut unanswered, mut has_leader) = (None, 0, true);
+    loop {
+        if !context.config().is_lone {
+            let answered = question.get_or_insert_with(|| {
+                let (answer, answered) = oneshot::channel();
+                context.node.controller.glance(answer);
+                answered
+            });
+            // Awaiting the answer would have another thread wake this task.
+            match answered.try_recv() {
+                Ok(glance) => (question, unanswered, has_leader) = (None, 0, glance.has_leader),
+                Err(TryRecvError::Empty | TryRecvError::Closed) => unanswered += 1,
+            }
+        }
+        (context.partitions).observe_node(!has_leader || unanswered >= SILENT_AFTER_LOOKS);
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+/// Probes the data folder that is at this place among those present, for ever.
+pub(super) async fn probe(context: Rc<Context>, home: usize) {
+    let homes = &context.node.homes;
+    let folder = homes.present[home].clone();
+    let counters = spawn_blocking(move || counters_of(&folder)).await;
+    let counters = counters.ok().flatten();
+    let probe = Probe {
+        disk: context.partitions.site.stores[home].disk(),
+        folder: &homes.present[home],
+        state: &homes.disks[home],
+        reserved_bytes: context.config().disk_reserved_bytes,
+        traffic: &|| counters.as_deref().and_then(traffic).unwrap_or_default(),
+    };
+    probe.run().await;
+}
+
+/// Where the kernel counts the completed I/O of the device under `folder`. A file system without
+/// one device of its own, such as Btrfs or NFS, has no such file.
+fn counters_of(folder: &Path) -> Option<PathBuf> {
+    let device = stat(folder).ok()?.st_dev;
+    Some(format!("/sys/dev/block/{}:{}/stat", major(device), minor(device)).into())
+}
+
+/// The kernel answers from memory, so this doesn't block.
+fn traffic(counters: &Path) -> Option<Traffic> {
+    const SECTORS_READ: usize = 2;
+    const SECTORS_WRITTEN: usize = 6;
+    let text = std::fs::read_to_string(counters).ok()?;
+    let field = |at| text.split_whitespace().nth(at)?.parse().ok();
+    Some(Traffic {
+        read: field(SECTORS_READ)?,
+        written: field(SECTORS_WRITTEN)?,
+    })
+}
