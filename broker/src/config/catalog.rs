@@ -56,8 +56,8 @@ settings! {
     VOTERS("controller.quorum.voters", List):
         "The voters of the metadata quorum, as `id@host:port`, the same on every node.";
     QUORUM_BOOTSTRAP("controller.quorum.bootstrap.servers", List):
-        "Where a running quorum is, as `host:port`, if the voters aren't listed. Naming only this \
-         node's controller listener starts one.";
+        "Where a running quorum is, as `host:port`, if the voters aren't listed. A node that names \
+         only itself starts one when a new node asks to join.";
     AUTO_JOIN("controller.quorum.auto.join.enable", Bool).default("true"):
         "Whether a controller that finds the quorum by its bootstrap servers becomes a voter by \
          itself. If not, it observes until it is added.";

@@ -46,7 +46,7 @@ pub(crate) use self::{
     jaas::Secret,
     listeners::Listener,
     live::{Edit, EditError, Scope},
-    quorum::{Address, QuorumConfig},
+    quorum::{Address, Founding, QuorumConfig},
     security::{SaslSettings, SecuritySettings},
     throttle::{Side, Throttled},
     tls::{Source, Store, TlsSettings},

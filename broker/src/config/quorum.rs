@@ -1,6 +1,6 @@
 //! Works out this node's part in the metadata quorum, and where the other nodes are.
 //!
-//! A node starts a cluster by itself only when no setting names another node, so one cluster's
+//! A node founds a cluster by itself only when no setting names another node, so one cluster's
 //! files never start several lone clusters. No name is looked up.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
@@ -34,6 +34,21 @@ impl fmt::Display for Address {
     }
 }
 
+/// When a node with an empty folder founds a cluster. It never does once a node of an existing
+/// cluster has called it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Founding {
+    /// It has no address at which an earlier cluster could know it.
+    AtOnce,
+    /// Its settings describe a cluster with it as the only voter.
+    UnlessCalled,
+    /// A cluster may have grown from it, so it waits for a node that has no cluster either.
+    ForNewcomer,
+    /// When every listed voter is empty.
+    WithOtherVoters,
+    Never,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct QuorumConfig {
     /// Whether this node has the controller role, and so votes.
@@ -44,8 +59,9 @@ pub(crate) struct QuorumConfig {
     pub listener: Option<Listener>,
     /// `controller.quorum.voters`, by node id.
     pub voters: BTreeMap<i32, Address>,
-    /// The other nodes that the settings name. With none, this node starts a cluster by itself.
+    /// The other nodes that the settings name.
     pub seeds: Vec<Address>,
+    pub founding: Founding,
     /// `cluster.id`.
     pub cluster_id: Option<String>,
     pub heartbeat_interval: Duration,
@@ -99,6 +115,8 @@ pub(super) fn resolve(
         );
         return Err(values.refuse(QUORUM_BOOTSTRAP, text));
     }
+    // Kafka's own sample file says this, and no other machine can have joined by that name.
+    let is_sample = !servers.is_empty() && servers.iter().all(|it| it.host == "localhost");
     let seeds: Vec<_> = if voters.is_empty() {
         servers.retain(|server| !(votes && names_itself(server, listeners, host_name)));
         servers
@@ -125,6 +143,15 @@ pub(super) fn resolve(
         };
         return Err(values.refuse(setting, text));
     }
+    let has_fixed_port =
+        (listener.as_ref()).is_some_and(|it| it.advertised_port.unwrap_or(it.port) != 0);
+    let founding = match (seeds.is_empty(), voters.is_empty()) {
+        (false, false) if votes => Founding::WithOtherVoters,
+        (false, _) => Founding::Never,
+        (true, _) if !has_fixed_port => Founding::AtOnce,
+        (true, true) if !is_sample => Founding::ForNewcomer,
+        (true, _) => Founding::UnlessCalled,
+    };
     let (heartbeat_interval, session_timeout) = session(values)?;
     Ok(QuorumConfig {
         votes,
@@ -132,6 +159,7 @@ pub(super) fn resolve(
         listener,
         voters,
         seeds,
+        founding,
         cluster_id: cluster_id(values)?,
         heartbeat_interval,
         session_timeout,

@@ -44,6 +44,9 @@ pub(crate) enum Closing {
     HalfSent,
     #[error("the client hung up in the middle of a request")]
     CutShort,
+    /// Holds the limit that has been reached.
+    #[error("{0}")]
+    TooMany(String),
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
     #[error("replies that clients don't read have filled queued.max.request.bytes")]

@@ -1,8 +1,4 @@
-//! How a starting node forms a cluster or finds its own, and catches up with it.
-//!
-//! A cluster is formed by a node whose settings name no other, or by the lowest listed voter once
-//! every listed voter has said that its folder is empty. One voter that has metadata, or can't be
-//! reached, therefore keeps any number of wiped ones from forming another.
+//! How a starting node finds its cluster, or has one [founded](super::founding), and catches up.
 //!
 //! A broker that doesn't vote stores no metadata. It pulls the image and then each committed entry
 //! from the leader, so the quorum needs no way to reach it.
@@ -22,11 +18,11 @@ use super::{
     network::SNAPSHOT_TIMEOUT,
     node::{Node, QUORUM_TIMEOUT},
     route::NoStatus,
-    voter::{Voter, failed},
+    voter::failed,
     wire::{Answer, Applicant, Question, Refusal, Status},
 };
 use crate::{
-    config::Address,
+    config::{Address, Founding},
     metadata::{Image, NodeId},
 };
 
@@ -35,14 +31,14 @@ const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
-type Survey = Vec<(Address, Result<Status, NoStatus>)>;
+pub(super) type Survey = Vec<(Address, Result<Status, NoStatus>)>;
 
 impl Node {
     /// Returns once this node's image has all that was committed before the call, and, if the node
     /// is a controller, once it votes or has been told to observe.
     pub(super) async fn join(&self) -> Result<(), ControllerError> {
         if let Some(voter) = &self.voter {
-            if self.settings.seeds.is_empty() && self.status(voter).is_empty {
+            if self.settings.founding == Founding::AtOnce && self.status(voter).is_empty {
                 let alone = BTreeMap::from([(self.id, self.address.clone())]);
                 voter.raft.initialize(alone).await.map_err(failed)?;
             }
@@ -92,10 +88,11 @@ impl Node {
         }
     }
 
-    /// Forms the cluster when that falls to this node, and says what the start is waiting for.
+    /// Founds the cluster when that falls to this node, and says what the start is waiting for.
     /// Returns only if waiting is pointless.
     async fn watch_seeds(&self, last_refusal: &watch::Sender<Option<Refusal>>) -> ControllerError {
-        let mut next_report = Instant::now() + FIRST_REPORT;
+        let began = Instant::now();
+        let mut next_report = began + FIRST_REPORT;
         loop {
             let mut asking = Vec::new();
             for seed in &self.settings.seeds {
@@ -107,7 +104,7 @@ impl Node {
                 return error;
             }
             if let Some(voter) = &self.voter {
-                self.form(voter, &survey).await;
+                self.found_if_due(voter, &survey, began.elapsed()).await;
             }
             if Instant::now() >= next_report {
                 next_report = Instant::now() + REPORT_INTERVAL;
@@ -129,26 +126,6 @@ impl Node {
             "the data folder belongs to cluster {ours}, but the quorum at {address} is that of \
              cluster {theirs}; correct the settings, or use an empty folder"
         )))
-    }
-
-    async fn form(&self, voter: &Voter, survey: &Survey) {
-        let (own, listed) = (self.status(voter), &self.settings.voters);
-        if !own.is_empty || own.listed.first() != Some(&self.id.node.0) {
-            return;
-        }
-        let mut founders = BTreeMap::from([(self.id, self.address.clone())]);
-        for (address, status) in survey {
-            if let Ok(status) = status
-                && status.is_empty
-                && status.listed == own.listed
-                && listed.get(&status.id.node.0) == Some(address)
-            {
-                founders.insert(status.id, address.clone());
-            }
-        }
-        if founders.len() == listed.len() && voter.raft.initialize(founders).await.is_ok() {
-            tracing::info!("every voter's folder is empty: starting a new cluster");
-        }
     }
 
     fn describe(&self, survey: &Survey, last_refusal: Option<&Refusal>) -> String {
@@ -184,11 +161,8 @@ impl Node {
         } else if !is_empty || statuses().any(|status| !status.is_empty) {
             "a majority of the voters must run with their disks; if most of those are gone for \
              good, see `penstock recover`"
-        } else if listed.is_empty() {
-            "controller.quorum.bootstrap.servers only finds a running quorum; to start one, list \
-             controller.quorum.voters"
         } else {
-            "a new cluster starts when all its voters run"
+            &self.founding_advice()
         };
         parts.push(advice.to_owned());
         parts.join("; ")

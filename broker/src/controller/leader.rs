@@ -28,11 +28,15 @@ use super::{
     voter::Voter,
     wire::{self, Answer, Applicant, Fate, Refusal},
 };
-use crate::{config::Address, metadata::Command};
+use crate::{
+    config::Address,
+    metadata::{AccessChange, Command, Hidden},
+};
 
 /// More than a record adds to its command's JSON.
 const RECORD_OVERHEAD_BYTES: u64 = 256;
 const FETCH_WAIT: Duration = Duration::from_secs(1);
+const PEER_SECRET_BYTES: usize = 32;
 const ENTRIES_PER_FETCH: u64 = 256;
 
 /// Room in the log, given back when the commands are written or given up.
@@ -86,7 +90,7 @@ impl Voter {
     }
 
     /// Confirms with a majority that this node leads, and returns a version that includes all
-    /// that is committed. The first call gives the cluster its id.
+    /// that is committed. The first call gives the cluster its id, and its brokers' secret.
     pub(super) async fn barrier(
         &self,
         holdings: &Holdings,
@@ -94,6 +98,12 @@ impl Voter {
     ) -> Result<u64, Refusal> {
         let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
         confirmed.map_err(|_| Refusal::NotLeader)?;
+        if holdings.image().access.peer_secret.is_none() {
+            let secret = Hidden(rand::random::<[u8; PEER_SECRET_BYTES]>().to_vec());
+            let command = Command::ChangeAccess(vec![AccessChange::PeerSecret(secret)]);
+            let written = self.raft.client_write(Proposal::Command(command)).await;
+            written.map_err(|_| Refusal::NotLeader)?;
+        }
         if holdings.image().cluster_id.is_empty() {
             let form = Proposal::FormCluster {
                 id: cluster_id::generate(given_id),

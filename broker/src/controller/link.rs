@@ -35,6 +35,8 @@ const QUEUED_FRAMES: usize = 16;
 pub(super) struct Holdings {
     /// The cluster that the data folder named at the start.
     pub folder_cluster: Option<String>,
+    /// This node's controller listener, if it has one.
+    pub address: Option<Address>,
     pub images: watch::Receiver<Arc<Image>>,
     pub security: Arc<Security>,
 }
@@ -50,6 +52,7 @@ impl Holdings {
         Lineage {
             cluster: self.folder_cluster.clone().or_else(applied),
             generation: generation(image.version),
+            address: self.address.clone(),
         }
     }
 

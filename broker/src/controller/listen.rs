@@ -145,6 +145,7 @@ impl Connection {
             let read = timeout(RECEIVE_TIMEOUT, wire::read_message(&mut reader, length));
             let request: Request = read.await??;
             check_form(&request.body)?;
+            self.node.note_caller(&request.sender);
             let refusal = screen(&self.node, &request);
             if let (None, Question::Heartbeat { node, .. }) = (&refusal, &request.body) {
                 self.broker = Some(*node);

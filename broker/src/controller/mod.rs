@@ -12,6 +12,7 @@
 mod admin;
 mod cluster_id;
 mod disk_watch;
+mod founding;
 mod glance;
 mod heartbeat;
 mod join;

@@ -12,6 +12,7 @@ use tokio::{
 };
 
 use super::{
+    founding::Callers,
     link::{CallError, Holdings, Link},
     liveness::Event,
     route::{Leader, Route},
@@ -38,6 +39,7 @@ pub(super) struct Node {
     pub route: watch::Sender<Route>,
     /// To every controller that this node has heard of.
     pub links: Mutex<BTreeMap<Address, Arc<Link>>>,
+    pub callers: Mutex<Callers>,
     pub events: mpsc::Sender<Event>,
     /// The version of the last image that `on_image` has had.
     pub published: watch::Sender<u64>,

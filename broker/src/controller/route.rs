@@ -152,7 +152,11 @@ impl Node {
         }
         match asking.next().await {
             Some(found) => found,
-            None => pending().await,
+            // A caller may yet show this node where its cluster is.
+            None => {
+                sleep(CHECK_INTERVAL).await;
+                None
+            }
         }
     }
 

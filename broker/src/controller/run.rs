@@ -80,7 +80,10 @@ pub(super) async fn run(
 async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
     let (settings, Storage { id, log, machine }) = (parts.settings, parts.storage);
     let images = machine.image.clone();
+    let listener = parts.listener.map(TcpListener::from_std).transpose()?;
+    let address = own_address(&settings, id.node.0, listener.as_ref())?;
     let holdings = Holdings {
+        address: listener.is_some().then(|| address.clone()),
         folder_cluster: parts.folder_cluster,
         images: images.subscribe(),
         security: parts.security,
@@ -89,11 +92,10 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
         true => Some(Voter::start(id, &settings, holdings.clone(), log.clone(), machine).await?),
         false => None,
     };
-    let listener = parts.listener.map(TcpListener::from_std).transpose()?;
     let (events, observed) = mpsc::channel(QUEUED_EVENTS);
     let node = Arc::new(Node {
         id,
-        address: own_address(&settings, id.node.0, listener.as_ref())?,
+        address,
         is_pulling: watch::Sender::new(!settings.votes),
         pulled: watch::Sender::default(),
         settings,
@@ -101,6 +103,7 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
         voter: voter.map(Arc::new),
         route: watch::Sender::default(),
         links: Default::default(),
+        callers: Default::default(),
         events,
         published: watch::Sender::new(0),
         heard: Default::default(),

@@ -61,7 +61,7 @@ impl Stored {
     ) -> Result<Stored, ControllerError> {
         let stored = Stored::read(dir)?;
         stored
-            .check_role(settings)
+            .check_role(dir, settings)
             .map_err(|reason| mismatch(dir, reason))?;
         Ok(stored)
     }
@@ -108,7 +108,7 @@ impl Stored {
         }
     }
 
-    fn check_role(&self, settings: &QuorumConfig) -> Result<(), String> {
+    fn check_role(&self, dir: &DataDir, settings: &QuorumConfig) -> Result<(), String> {
         let logged = self
             .after_snapshot()
             .rev()
@@ -118,7 +118,10 @@ impl Stored {
             });
         let members = logged.unwrap_or(self.machine.applied.last_membership.membership());
         let (id, voters) = (self.id, members.voter_ids().collect::<BTreeSet<_>>());
-        let is_stranded = settings.seeds.is_empty() && !voters.contains(&id);
+        // A learner finds the quorum by its log, and one that has only begun to join by its callers.
+        let is_stranded = settings.seeds.is_empty()
+            && members.get_node(&id).is_none()
+            && dir.cluster_id().is_some();
         match voters.iter().find(|other| **other != id) {
             _ if !settings.votes && !voters.is_empty() => {
                 Err("it is a controller's, but process.roles doesn't include controller".to_owned())
@@ -128,7 +131,7 @@ impl Stored {
                  settings describe a cluster of one; give controller.quorum.voters and a \
                  controller listener"
             )),
-            None if is_stranded && self.log.state.observes.is_some() => Err(
+            None if settings.seeds.is_empty() && !voters.contains(&id) && self.log.state.observes.is_some() => Err(
                 "it is that of a broker whose quorum is elsewhere; give controller.quorum.voters"
                     .to_owned(),
             ),

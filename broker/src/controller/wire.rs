@@ -58,13 +58,15 @@ pub(super) struct Response {
     pub body: Answer,
 }
 
-/// Which metadata a node holds.
+/// Which metadata a node holds, and where it can be asked for it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Lineage {
     /// `None` until it has any.
     pub cluster: Option<String>,
     /// How many times that cluster's quorum had been rebuilt.
     pub generation: u64,
+    /// The node's controller listener, if it has one.
+    pub address: Option<Address>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Who may do what, and how fast: ACLs, SCRAM credentials and quotas.
+//! Who may do what, and how fast: ACLs, SCRAM credentials, the brokers' secret and quotas.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,6 +14,9 @@ pub(crate) struct Access {
     pub users: BTreeMap<String, BTreeMap<i8, Credential>>,
     /// From this, every node makes up the same salt for a user that doesn't exist.
     pub seed: Option<Hidden>,
+    /// What brokers prove to one another that they know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_secret: Option<Hidden>,
     /// In bytes a second, for each broker.
     #[serde(serialize_with = "as_pairs", deserialize_with = "from_pairs")]
     pub quotas: Quotas,
@@ -68,6 +71,8 @@ pub(crate) enum AccessChange {
     SetCredential(String, i8, Option<Credential>),
     /// Has no effect if there is a seed already.
     Seed(Hidden),
+    /// Has no effect if there is a secret already.
+    PeerSecret(Hidden),
     SetQuota(Entity, Traffic, Option<u64>),
 }
 
@@ -83,6 +88,9 @@ impl Access {
                 self.users.extend((!own.is_empty()).then_some((user, own)));
             }
             AccessChange::Seed(seed) => self.seed = self.seed.take().or(Some(seed)),
+            AccessChange::PeerSecret(secret) => {
+                self.peer_secret.get_or_insert(secret);
+            }
             AccessChange::SetQuota(entity, traffic, rate) => {
                 let key = (entity, traffic);
                 self.quotas.remove(&key);

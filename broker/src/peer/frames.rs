@@ -1,4 +1,4 @@
-//! The bytes of the two protocols between brokers, both at version 1.
+//! The bytes of the two protocols between brokers, both at version 2.
 //!
 //! Like Kafka's requests, frames have a four-byte size before them. The first is the hello:
 //!
@@ -8,19 +8,20 @@
 //! | 2 | protocol version, big-endian |
 //! | … | [`Hello`], in postcard's encoding |
 //!
-//! Every other is an [`Envelope`] in postcard's encoding, and then any record batches verbatim; or
-//! for transactions and consumer lag, a [`Note`].
+//! The [proofs](super::proof) follow. Every later frame is an [`Envelope`] in postcard's encoding,
+//! and then any record batches verbatim; or for transactions and consumer lag, a [`Note`].
 
 use bytes::{BufMut, Bytes, BytesMut};
 use penstock_engine::disk::CompioFile;
 use serde::{Deserialize, Serialize};
 
+use super::proof::Nonce;
 use crate::connection::{Closing, Part, Reply};
 use crate::coordinator::Note;
 use crate::metadata::{Image, NodeId};
 use crate::replication::{Envelope, Records};
 
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 const SIZE_BYTES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,7 @@ pub(crate) struct Hello {
     pub to: NodeId,
     /// The sender's shard.
     pub shard: usize,
+    pub nonce: Nonce,
 }
 
 impl Hello {
@@ -92,12 +94,16 @@ impl Hello {
         Err(Closing::BadRequest(problem))
     }
 
-    pub(super) fn encode(&self, protocol: Protocol) -> Reply {
-        let mut frame = BytesMut::zeroed(SIZE_BYTES);
-        frame.put_slice(protocol.magic());
-        frame.put_u16(VERSION);
-        Reply::Bytes(finish(frame, self, 0).freeze())
+    /// The frame, without its size.
+    pub(super) fn encode(&self, protocol: Protocol) -> Vec<u8> {
+        let head = [protocol.magic(), &VERSION.to_be_bytes()].concat();
+        postcard::to_extend(self, head).expect("plain data serializes")
     }
+}
+
+/// Puts its size before a frame.
+pub(crate) fn sized(frame: &[u8]) -> Reply {
+    Reply::Bytes([&(frame.len() as u32).to_be_bytes(), frame].concat().into())
 }
 
 /// The records aren't copied: only the batches' headers are.
@@ -168,15 +174,17 @@ mod tests {
     }
 
     #[test]
-    fn frames_have_the_bytes_of_version_1() {
+    fn frames_have_the_bytes_of_version_2() {
         let hello = Hello {
             cluster_id: "c".into(),
             from: NodeId(1),
             to: NodeId(2),
             shard: 3,
+            nonce: [7; 32],
         };
-        let frame = bytes(hello.encode(Protocol::Replication));
-        assert_eq!(&frame[..], b"\0\0\0\x0d\xff\xffPSRP\0\x01\x01c\x02\x04\x03");
+        let frame = bytes(sized(&hello.encode(Protocol::Replication)));
+        let head = b"\0\0\0\x2d\xff\xffPSRP\0\x02\x01c\x02\x04\x03";
+        assert_eq!(frame, [&head[..], &[7; 32]].concat());
         assert_eq!(
             Hello::decode(&frame[4..]).unwrap().unwrap(),
             (hello, Protocol::Replication)
@@ -204,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_later_protocol_is_refused_by_number() {
-        let refusal = Hello::decode(b"\xff\xffPSRP\0\x02").unwrap().unwrap_err();
-        assert!(refusal.to_string().contains("protocol 2"), "{refusal}");
+        let refusal = Hello::decode(b"\xff\xffPSRP\0\x03").unwrap().unwrap_err();
+        assert!(refusal.to_string().contains("protocol 3"), "{refusal}");
     }
 }

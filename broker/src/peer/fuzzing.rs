@@ -32,8 +32,13 @@ pub fn read(frame: &Bytes) -> [Option<Reading>; 3] {
         _ => unreachable!("a frame without records is in one piece"),
     };
     [
-        (Hello::decode(frame).and_then(Result::ok))
-            .map(|it| reading(format!("{it:?}"), it.0.encode(it.1), Bytes::new())),
+        (Hello::decode(frame).and_then(Result::ok)).map(|it| {
+            reading(
+                format!("{it:?}"),
+                frames::sized(&it.0.encode(it.1)),
+                Bytes::new(),
+            )
+        }),
         frames::decode(frame).ok().map(|(it, records)| {
             let reply = frames::encode(&it, Records::Memory(Vec::new()));
             reading(format!("{it:?}"), reply, records)

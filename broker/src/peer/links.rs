@@ -18,6 +18,7 @@ use penstock_wire::{ClientError, address};
 use rustc_hash::FxHashMap;
 
 use super::frames::{self, Hello, Protocol};
+use super::proof::Handshake;
 use crate::auth::{Gate, Security};
 use crate::connection::{Budget, Closing, Connection, Receiver, Reply, Session};
 use crate::coordinator::Note;
@@ -27,6 +28,9 @@ use crate::replication::{Envelope, Lane, Records};
 
 /// For the connection, and for each step of its handshake and login.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// For the peer's answer to the hello, which a busy shard has to give.
+const PROOF_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CHALLENGE_BYTES: usize = 1024;
 /// After a long cut, TCP would wait up to two minutes between tries. A new connection doesn't.
 const UNACKNOWLEDGED_MS: u32 = 8000;
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
@@ -137,6 +141,7 @@ impl Links {
         });
         match link {
             Link::Down => return false,
+            Link::Connecting(queue) if queue.len() >= MAX_QUEUED_MESSAGES => return false,
             Link::Connecting(queue) => queue.push(frame()),
             Link::Up(connection) if connection.backlog() >= MAX_QUEUED_MESSAGES => {
                 connection.abort(Closing::Gone);
@@ -188,8 +193,8 @@ impl Links {
         let is_absent = cause.downcast_ref().is_some_and(|cause| {
             !matches!(cause, ClientError::Tls(_) | ClientError::Authentication(_))
         });
-        if !is_absent && self.refusal.replace(cause.to_string()) != cause.to_string() {
-            tracing::warn!("can't connect to broker {peer}: {cause}");
+        if !is_absent {
+            self.warn_once(peer, &*cause);
         }
         None
     }
@@ -202,31 +207,63 @@ impl Links {
             Rc::new(Budget::new(usize::MAX)),
         ));
         connection.secure(session);
+        let talk = async {
+            let mut receiver = Receiver::new(&connection, MAX_CHALLENGE_BYTES, Duration::MAX);
+            let proving = self.prove(key, &connection, &mut receiver);
+            match compio::time::timeout(PROOF_TIMEOUT, proving).await {
+                Ok(Ok(())) if self.endpoint(key).is_some() => {
+                    self.flush(key, &connection);
+                    // The peer sends no more, so a read ends only when the connection does.
+                    let _ = receiver.next().await;
+                }
+                Ok(Err(cause @ Closing::Authentication(_))) => self.warn_once(key.0, &cause),
+                _ => {}
+            }
+            connection.abort(Closing::Gone);
+        };
+        join(pin!(connection.send_replies(&self.disk)), pin!(talk)).await;
+    }
+
+    /// Says hello, and exchanges proofs of the cluster's secret.
+    async fn prove(
+        &self,
+        key: Key,
+        connection: &Rc<Connection>,
+        receiver: &mut Receiver<'_>,
+    ) -> Result<(), Closing> {
+        let image = self.image.borrow().clone();
         let hello = Hello {
-            cluster_id: self.image.borrow().cluster_id.clone(),
+            cluster_id: image.cluster_id.clone(),
             from: self.me,
             shard: self.shard.0,
             to: key.0,
+            nonce: rand::random(),
         };
         let protocol = key
             .2
             .map_or(Protocol::Transactions, |_| Protocol::Replication);
-        connection.reserve_reply().fill(hello.encode(protocol));
-        if let Some(Link::Connecting(queue)) = self
-            .links
-            .borrow_mut()
-            .insert(key, Link::Up(connection.clone()))
-        {
+        let hello = hello.encode(protocol);
+        connection.reserve_reply().fill(frames::sized(&hello));
+        let (challenge, _) = receiver.next().await?;
+        let answer = Handshake::new(&image, &hello).answer(&challenge)?;
+        connection.reserve_reply().fill(frames::sized(&answer));
+        Ok(())
+    }
+
+    /// Sends what has waited for the connection, and has later frames go straight to it.
+    fn flush(&self, key: Key, connection: &Rc<Connection>) {
+        let up = Link::Up(connection.clone());
+        if let Some(Link::Connecting(queue)) = self.links.borrow_mut().insert(key, up) {
             queue
                 .into_iter()
                 .for_each(|frame| connection.reserve_reply().fill(frame));
         }
-        // The peer sends nothing, so a read ends only when the connection does.
-        let watch = async {
-            let _ = Receiver::new(&connection, 0, Duration::MAX).next().await;
-            connection.abort(Closing::Gone);
-        };
-        join(pin!(connection.send_replies(&self.disk)), pin!(watch)).await;
+    }
+
+    fn warn_once(&self, peer: NodeId, cause: &dyn Error) {
+        if self.refusal.replace(cause.to_string()) != cause.to_string() {
+            tracing::warn!("can't connect to broker {peer}: {cause}");
+        }
     }
 }
 

@@ -3,12 +3,11 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use compio::driver::op::{Interest, PollOnce};
 
-use super::client::{self, Arrival};
+use super::client::{self, Arrival, Stage};
 use crate::connection::prepare;
 use crate::context::Context;
 use crate::mailbox::ShardId;
@@ -48,8 +47,17 @@ fn admit(
     peer: SocketAddr,
     turns: &mut impl Iterator<Item = ShardId>,
 ) {
-    let place = match context.node.census.admit(peer.ip(), context.config()) {
-        Ok(place) => Arc::new(place),
+    let census = &context.node.census;
+    let place = census.admit(peer.ip(), context.config()).or_else(|limit| {
+        let may_be_peer = name == context.config().inter_broker_listener
+            && context.view().image.brokers.len() > 1;
+        match may_be_peer.then(|| stream.try_clone()) {
+            Some(Ok(socket)) => Ok(census.admit_unproven(peer.ip(), socket, limit)),
+            _ => Err(limit),
+        }
+    });
+    let place = match place {
+        Ok(place) => place,
         Err(limit) => {
             return context.complain(format_args!("closing connection from {peer}: {limit}"));
         }
@@ -59,8 +67,7 @@ fn admit(
             stream,
             peer,
             listener: name.to_owned(),
-            place,
-            moved: None,
+            stage: Stage::New(place),
         };
         context
             .post

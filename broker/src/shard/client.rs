@@ -6,34 +6,40 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use compio::runtime::{JoinHandle, spawn};
 
 use crate::api::Requests;
-use crate::auth::{self, Gate, Principal};
-use crate::connection::{Closing, Connection, Place, Receiver, Session};
+use crate::auth::{self, Gate};
+use crate::connection::{Charge, Closing, Connection, Place, Receiver, Session};
 use crate::context::Context;
 use crate::mailbox::ShardId;
-use crate::peer::{self, Hello, Protocol};
+use crate::peer::{self, Handshake, Hello, Protocol};
 
 /// When the broker stops, how long it goes on reading from clients that keep sending.
 const READ_GRACE: Duration = Duration::from_millis(500);
 /// And how long after that it waits for them to take their replies.
 const REPLY_GRACE: Duration = Duration::from_secs(3);
 
+/// How long a connection beyond the limits has to prove that it is a peer's.
+const UNPROVEN_GRACE: Duration = Duration::from_secs(5);
+
 /// A connection on its way to a shard.
 pub(super) struct Arrival {
     pub stream: TcpStream,
     pub peer: SocketAddr,
     pub listener: String,
-    pub place: Arc<Place>,
-    pub moved: Option<Moved>,
+    pub stage: Stage,
 }
 
-/// How far another shard had come with a peer's connection.
-pub(super) struct Moved {
-    session: Option<Box<Session>>,
-    principal: Principal,
-    unread: Vec<u8>,
+pub(super) enum Stage {
+    New(Place),
+    /// Another shard has found it to be a peer's.
+    Moved {
+        session: Option<Box<Session>>,
+        protocol: Protocol,
+        unread: Vec<u8>,
+    },
 }
 
 pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
@@ -41,8 +47,7 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
         stream,
         peer,
         listener,
-        place,
-        moved,
+        stage,
     } = arrival;
     let connection = Rc::new(Connection::new(
         stream,
@@ -53,7 +58,7 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
     let key = context.connections.borrow_mut().insert(connection.clone());
     let context = context.clone();
     let serve = async move {
-        match serve(&context, (&connection, &place), moved).await {
+        match serve(&context, &connection, stage).await {
             Closing::Gone | Closing::Moved | Closing::Idle => {}
             cause => context.complain(format_args!("closing connection from {peer}: {cause}")),
         }
@@ -63,15 +68,13 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
 }
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
-async fn serve(
-    context: &Rc<Context>,
-    (connection, place): (&Rc<Connection>, &Arc<Place>),
-    moved: Option<Moved>,
-) -> Closing {
+async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, stage: Stage) -> Closing {
     let (sending, site) = (connection.clone(), context.partitions.site.clone());
     let sender = spawn(async move { sending.send_replies(site.disk()).await });
     let mut watchdog = watch(context, connection, context.config().connections_max_idle);
-    let Err(cause) = receive(context, (connection, place), moved, &mut watchdog).await;
+    // A client keeps its place until its last reply has gone.
+    let mut place = None;
+    let Err(cause) = receive(context, connection, stage, &mut place, &mut watchdog).await;
     connection.finish(cause);
     let _ = sender.await;
     connection.take_cause()
@@ -131,72 +134,131 @@ fn watch(context: &Context, connection: &Rc<Connection>, max_idle: Duration) -> 
     spawn(async move { watched.enforce_deadlines(max_idle, receive_timeout).await })
 }
 
-/// The first frame after any login tells a client from a peer.
+/// Who is on a new connection.
+enum Caller {
+    /// With its first request.
+    Client(Requests, Bytes, Charge),
+    Peer(Hello, Protocol),
+}
+
+/// The first frame after any login tells a client from a peer, which must then prove itself.
+async fn identify(
+    context: &Rc<Context>,
+    connection: &Rc<Connection>,
+    receiver: &mut Receiver<'_>,
+) -> Result<Caller, Closing> {
+    let security = &context.node.security;
+    let gate = (security.gate(&connection.listener)).expect("every listener has a gate");
+    let requests = admit(context, (connection, gate), receiver).await?;
+    let (frame, charge) = receiver.next().await?;
+    let takes_peers = connection.listener == context.config().inter_broker_listener;
+    let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
+        return Ok(Caller::Client(requests, frame, charge));
+    };
+    let principal = requests.principal().ok_or(Closing::Gone)?;
+    let image = context.view().image.clone();
+    (security.check_member((gate, &image.access), principal, connection.peer.ip()))
+        .map_err(Closing::Authentication)?;
+    let (hello, protocol) = hello?;
+    hello.check(context.node.id, &image)?;
+
+    let handshake = Handshake::new(&image, &frame);
+    let challenge = handshake.challenge();
+    connection.reserve_reply().fill(peer::sized(&challenge));
+    handshake.verify(&challenge, &receiver.next().await?.0)?;
+    connection.replies_sent().await;
+    Ok(Caller::Peer(hello, protocol))
+}
+
 async fn receive(
     context: &Rc<Context>,
-    (connection, place): (&Rc<Connection>, &Arc<Place>),
-    moved: Option<Moved>,
+    connection: &Rc<Connection>,
+    stage: Stage,
+    kept_place: &mut Option<Place>,
     watchdog: &mut JoinHandle<()>,
 ) -> Result<Infallible, Closing> {
-    let (config, security) = (context.config(), &context.node.security);
-    let gate = (security.gate(&connection.listener)).expect("every listener has a gate");
+    let config = context.config();
     let mut receiver = Receiver::new(
         connection,
         config.socket_request_max_bytes,
         config.request_receive_timeout,
     );
-    let mut requests = match moved {
-        None => Box::pin(admit(context, (connection, gate), &mut receiver)).await?,
-        Some(moved) => {
-            connection.secure(moved.session);
-            receiver.resume(&moved.unread);
-            Requests::new(
-                context.clone(),
-                (connection.clone(), gate.clone()),
-                Some(moved.principal),
-            )
+    let protocol = match stage {
+        Stage::New(place) => {
+            let too_many = (place.exceeded_limit()).map(|limit| Closing::TooMany(limit.into()));
+            let _deadline = too_many.map(|cause| {
+                let late = connection.clone();
+                spawn(async move {
+                    compio::time::sleep(UNPROVEN_GRACE).await;
+                    late.abort(cause);
+                })
+            });
+            let caller = Box::pin(identify(context, connection, &mut receiver)).await?;
+            match (caller, place.exceeded_limit()) {
+                (Caller::Client(..), Some(limit)) => return Err(Closing::TooMany(limit.into())),
+                (Caller::Client(mut requests, frame, charge), None) => {
+                    *kept_place = Some(place);
+                    requests.handle(frame, charge).await?;
+                    loop {
+                        let (frame, charge) = receiver.next().await?;
+                        requests.handle(frame, charge).await?;
+                    }
+                }
+                (Caller::Peer(hello, protocol), _) => {
+                    move_home(context, connection, &hello, protocol, receiver.unread())?;
+                    protocol
+                }
+            }
+        }
+        Stage::Moved {
+            session,
+            protocol,
+            unread,
+        } => {
+            connection.secure(session);
+            receiver.resume(&unread);
+            protocol
         }
     };
-    let (frame, charge) = receiver.next().await?;
-    let takes_peers = connection.listener == config.inter_broker_listener;
-    let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
-        requests.handle(frame, charge).await?;
-        loop {
-            let (frame, charge) = receiver.next().await?;
-            requests.handle(frame, charge).await?;
-        }
-    };
-    let principal = requests.principal().cloned().ok_or(Closing::Gone)?;
-    let member = (&**gate, &*context.view().image.access.clone());
-    (security.check_member(member, &principal, connection.peer.ip()))
-        .map_err(Closing::Authentication)?;
-    let (hello, protocol) = hello?;
-    hello.check(context.node.id, &context.view().image)?;
-    place.exempt();
-    // Nodes deal partitions to shards alike, so this is most likely where its messages are for.
+    receiver.trust_as_peer();
+    *watchdog = watch(context, connection, Duration::MAX);
+    receive_from_peer(context, &mut receiver, protocol).await
+}
+
+/// Gives a peer's connection to the shard with its sender's number, unless that is this one, and
+/// then fails as `Moved`. Nodes deal partitions to shards alike, so most messages are for that shard.
+fn move_home(
+    context: &Context,
+    connection: &Connection,
+    hello: &Hello,
+    protocol: Protocol,
+    unread: &[u8],
+) -> Result<(), Closing> {
     let home = ShardId(hello.shard % context.post.mailboxes.shards().len());
     if home != context.post.here
         && let Ok(stream) = connection.duplicate_socket()
     {
-        let size = (frame.len() as u32).to_be_bytes();
-        let moved = Moved {
-            session: connection.secure(None),
-            principal,
-            unread: [&size, &frame[..], receiver.unread()].concat(),
-        };
         let arrival = Arrival {
             stream,
             peer: connection.peer,
             listener: connection.listener.clone(),
-            place: place.clone(),
-            moved: Some(moved),
+            stage: Stage::Moved {
+                session: connection.secure(None),
+                protocol,
+                unread: unread.to_vec(),
+            },
         };
         context.post.send(home, move |home| start(home, arrival));
         return Err(Closing::Moved);
     }
-    drop((frame, charge));
-    receiver.trust_as_peer();
-    *watchdog = watch(context, connection, Duration::MAX);
+    Ok(())
+}
+
+async fn receive_from_peer(
+    context: &Context,
+    receiver: &mut Receiver<'_>,
+    protocol: Protocol,
+) -> Result<Infallible, Closing> {
     if protocol == Protocol::Transactions {
         loop {
             context.route(peer::decode_note(&receiver.next().await?.0)?);
@@ -224,8 +286,8 @@ async fn receive(
 /// Handles the requests that have already arrived, sends their replies, and closes the shard's
 /// connections. A client that won't let that finish is cut off.
 pub(crate) async fn drain(context: Rc<Context>) {
-    type Stage = (fn(&Connection), Duration);
-    let stages: [Stage; 3] = [
+    type Step = (fn(&Connection), Duration);
+    let stages: [Step; 3] = [
         (Connection::stop_waiting_for_requests, READ_GRACE),
         (|connection| connection.finish(Closing::Gone), REPLY_GRACE),
         (|connection| connection.abort(Closing::Gone), Duration::ZERO),

@@ -41,7 +41,9 @@ fn status(address: &str) -> Option<Value> {
 #[test]
 fn the_variables_of_kafkas_images_make_one_cluster_with_acls() {
     let claims = [(); 6].map(|()| claim(0).unwrap());
-    let addresses = claims.each_ref().map(|(port, _)| format!("127.0.0.1:{port}"));
+    let addresses = claims
+        .each_ref()
+        .map(|(port, _)| format!("127.0.0.1:{port}"));
     let (clients, voters) = addresses.split_at(3);
     let listed = Vec::from_iter((0..3).map(|id| format!("{id}@{}", voters[id]))).join(",");
     let _containers = [0, 1, 2].map(|id| {

@@ -52,6 +52,27 @@ fn a_node_starts_alone_only_when_no_other_is_named() {
 }
 
 #[test]
+fn a_node_from_which_a_cluster_may_have_grown_founds_none_unasked() {
+    use crate::config::Founding::*;
+    let quorum = |line| format!("{NODE}controller.quorum.{line}");
+    for (text, founding) in [
+        (String::new(), AtOnce),
+        (
+            "listeners=PLAINTEXT://:0,CONTROLLER://:0".to_owned(),
+            AtOnce,
+        ),
+        (quorum("voters=1@a:9093"), UnlessCalled),
+        (quorum("bootstrap.servers=localhost:9093"), UnlessCalled),
+        (quorum("bootstrap.servers=127.0.0.1:9093"), ForNewcomer),
+        (NODE.to_owned(), ForNewcomer),
+        (format!("{NODE}{THREE}"), WithOtherVoters),
+        (quorum("bootstrap.servers=b:9093"), Never),
+    ] {
+        assert_eq!(load(&text).quorum.founding, founding, "{text}");
+    }
+}
+
+#[test]
 fn a_quorum_that_cannot_work_is_refused() {
     let voters = |list| format!("{NODE}controller.quorum.voters={list}");
     for (text, cause) in [

@@ -313,6 +313,7 @@ fn files_of_format_1_still_start() {
             .eq(["assigned", "old", "spread"])
     );
     assert_eq!(image.topic("old").unwrap().partitions[0].leader_epoch.0, 1);
+    assert!(image.access.peer_secret.is_some());
     assert_eq!(image.brokers[&NODE].endpoints[0].port, 9092);
     assert!(image.was_deleted(Uuid::from_u128(2)) && image.was_deleted(Uuid::from_u128(5)));
     assert_eq!(

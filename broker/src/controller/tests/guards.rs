@@ -16,7 +16,8 @@ use crate::controller::{
 
 /// A cluster of node 1 alone, which listens for others.
 fn listening() -> Cluster {
-    let mut cluster = Cluster::new(&["controller.quorum.voters="]);
+    let mut cluster = Cluster::new(&[]);
+    cluster.extra = vec![format!("controller.quorum.voters=1@{}", cluster.address(1))];
     cluster.start(&[1]);
     cluster
 }
@@ -34,6 +35,7 @@ fn request(cluster: Option<&str>, body: Question) -> Vec<u8> {
     let sender = Lineage {
         cluster: cluster.map(str::to_owned),
         generation: 0,
+        address: None,
     };
     framed(
         &serde_json::to_vec(&Request {

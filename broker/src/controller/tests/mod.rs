@@ -3,6 +3,7 @@ mod cluster;
 mod copies;
 mod failures;
 mod files;
+mod founding;
 mod guards;
 mod liveness;
 mod membership;

@@ -40,6 +40,12 @@ fn a_restart_keeps_the_cluster_its_topics_and_its_producer_ids() {
 
     let node = Node::start(folder.path());
     assert_eq!(node.image().cluster_id, before.cluster_id);
+    let secret = |image: &Image| image.access.peer_secret.clone().unwrap();
+    assert_eq!(secret(&node.image()), secret(&before));
+    assert_ne!(
+        secret(&Node::start(with_topic().path()).image()),
+        secret(&before)
+    );
     assert_eq!(node.dir.cluster_id(), Some(&*before.cluster_id));
     assert_eq!(node.image().topic("t").unwrap(), before.topic("t").unwrap());
     assert_eq!(

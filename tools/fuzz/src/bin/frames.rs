@@ -54,11 +54,12 @@ fn seeds() -> Vec<Vec<u8>> {
         envelope(2, &[1, 2, 18], &[]),
     );
     let call = [&[0], PARTITION, &[6, 2, 8, 0, 1]].concat();
+    let hello = |magic: &[u8]| [b"\xff\xff", magic, b"\0\x02\x01c\x02\x04\x03", &[7; 32]].concat();
     let mut seeds = vec![
         input_of(&[&probe, &push(1, 0), &truncate, &push(2, 4)]),
         input_of(&[&reset, &push(1, 7), &undo]),
-        input_of(&[b"\xff\xffPSRP\0\x01\x01c\x02\x04\x03"]),
-        input_of(&[b"\xff\xffPSTX\0\x01\x01c\x02\x04\x03"]),
+        input_of(&[&hello(b"PSRP")]),
+        input_of(&[&hello(b"PSTX")]),
         input_of(&[&[&call, &b"\0\x01t\x0e\0"[..], PARTITION, &[1]].concat()]),
         input_of(&[&[&call[..], &[1, 14, 0, 1, 0, 2]].concat()]),
         input_of(&[&[1, 2, 8, 0, 1, 0, 0, 0, 0]]),

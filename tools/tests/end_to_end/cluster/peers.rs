@@ -1,10 +1,15 @@
 //! The connections between brokers: how records go, and who may connect.
 
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use kafka_protocol::messages::MetadataRequest;
 
 use super::PATIENT;
 use super::nodes::{Cluster, Role};
 use crate::batch::Batch;
+use crate::broker::{PATIENCE, wait_until};
 use crate::socket::{Socket, resized};
 
 /// The bytes that a stopped node says it pushed from memory, and by `sendfile`.
@@ -48,41 +53,40 @@ fn the_zero_copy_size_decides_which_way_live_batches_go() {
     }
 }
 
-/// The first frame of the replication protocol. Small ids take one byte, doubled.
-fn hello(version: u8, cluster_id: &str, from: u8, to: u8) -> Vec<u8> {
-    let head = [version, cluster_id.len() as u8];
+/// The first frame of a protocol between brokers. Small ids take one byte, doubled.
+fn hello(magic: &[u8; 4], version: u8, cluster_id: &str, from: u8, to: u8) -> Vec<u8> {
+    let head = [0, version, cluster_id.len() as u8];
     let parts = [
-        &b"\0\0\0\0\xff\xffPSRP\0"[..],
+        &b"\0\0\0\0\xff\xff"[..],
+        magic,
         &head,
         cluster_id.as_bytes(),
         &[from * 2, to * 2, 1],
+        &[7; 32],
     ];
     resized(parts.concat())
 }
 
+fn cluster_id(cluster: &Cluster) -> String {
+    let metadata = cluster.driver(1).call(12, &MetadataRequest::default());
+    metadata.cluster_id.unwrap().to_string()
+}
+
 #[test]
-fn a_bad_hello_or_garbage_after_one_costs_only_that_connection() {
+fn a_bad_hello_costs_only_that_connection() {
     let cluster = Cluster::start(&[PATIENT]);
     let topic = cluster.create(&[&[1, 2, 3]], &[("min.insync.replicas", "3")]);
     let mut leader = cluster.leader(&topic, 0);
     let before = cluster.wait_until_in_sync(&topic);
-    let ours = leader
-        .call(12, &MetadataRequest::default())
-        .cluster_id
-        .unwrap();
-    let good = hello(1, &ours, 1, 2);
+    let ours = cluster_id(&cluster);
     let cases = [
-        (hello(1, "elsewhere", 1, 2), "in another cluster"),
-        (hello(1, &ours, 1, 3), "took this node for node 3"),
-        (hello(1, &ours, 9, 2), "not a known peer"),
-        (hello(2, &ours, 1, 2), "replication protocol 2"),
+        (hello(b"PSRP", 2, "elsewhere", 1, 2), "in another cluster"),
+        (hello(b"PSRP", 2, &ours, 1, 3), "took this node for node 3"),
+        (hello(b"PSRP", 2, &ours, 9, 2), "not a known peer"),
+        (hello(b"PSRP", 1, &ours, 1, 2), "replication protocol 1"),
         (
-            [&good[..], &resized(vec![0xff; 64])].concat(),
+            resized(b"\0\0\0\0\xff\xffPSRP\0\x02\xff".to_vec()),
             "malformed replication frame",
-        ),
-        (
-            [&good[..], &i32::MAX.to_be_bytes()].concat(),
-            "socket.request.max.bytes",
         ),
     ];
     for (offset, (bytes, cause)) in (0..).zip(cases) {
@@ -94,4 +98,53 @@ fn a_bad_hello_or_garbage_after_one_costs_only_that_connection() {
     }
     cluster.wait_until_identical(&topic);
     assert_eq!(cluster.wait_until_in_sync(&topic), before);
+}
+
+#[test]
+fn a_caller_that_does_not_know_the_secret_is_no_peer() {
+    let cluster = Cluster::of(&[(Role::Both, &[PATIENT]), (Role::Broker, &[PATIENT])]);
+    let ours = cluster_id(&cluster);
+    let mut challenges = BTreeSet::new();
+    for magic in [b"PSRP", b"PSTX"] {
+        // Nothing, a guess, and the listener's own proof.
+        for answer in [0..0, 4..36, 36..68] {
+            let mut caller = TcpStream::connect(cluster[2].address()).unwrap();
+            caller.set_read_timeout(Some(PATIENCE)).unwrap();
+            caller.write_all(&hello(magic, 2, &ours, 1, 2)).unwrap();
+            let mut challenge = [0; 68];
+            caller.read_exact(&mut challenge).unwrap();
+            let answer = resized([&[0; 4], &challenge[answer]].concat());
+            caller.write_all(&answer).unwrap();
+            assert_eq!(caller.read(&mut [0]).unwrap(), 0);
+            assert!(challenges.insert(challenge));
+        }
+    }
+    wait_until("each to be refused for its proof", || {
+        cluster[2].count_in_log(&["closing connection", "secret"]) == challenges.len()
+    });
+}
+
+#[test]
+fn clients_at_a_connection_limit_do_not_lock_peers_out() {
+    for limit in ["max.connections=20", "max.connections.per.ip=20"] {
+        let settings = [PATIENT, limit];
+        let mut cluster = Cluster::of(&[(Role::Both, &settings), (Role::Broker, &settings)]);
+        let topic = cluster.create(&[&[1, 2]], &[("min.insync.replicas", "2")]);
+        let mut leader = cluster.leader(&topic, 0);
+        cluster.terminate(2);
+        // More than the places for unproven connections, too.
+        let connect = || TcpStream::connect(cluster[1].address()).unwrap();
+        let _crowd = Vec::from_iter((0..200).map(|_| connect()));
+        cluster.take_down(2).respawn(&[]);
+        wait_until("the follower to rejoin", || {
+            leader.describe(&topic).partitions[0].isr_nodes.len() == 2
+        });
+        assert_eq!(leader.produce(&topic, 0, &Batch::of(&["v"])), Ok(0));
+
+        // ApiVersions, at version 0.
+        let request = resized(b"\0\0\0\0\0\x12\0\0\0\0\0\x01\xff\xff".to_vec());
+        Socket::connect(&cluster[1].address())
+            .send(&request)
+            .assert_closed();
+    }
 }

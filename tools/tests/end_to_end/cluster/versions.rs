@@ -29,11 +29,11 @@ fn a_caller_from_a_later_release_is_refused_on_every_kind_of_connection() {
     cluster[1].wait_for_log(&["WARN", "closing the quorum connection", REFUSAL]);
 
     for (magic, protocol) in [(b"PSRP", "replication"), (b"PSTX", "transaction")] {
-        let hello = resized([b"\0\0\0\0\xff\xff", &magic[..], b"\0\x02 anything"].concat());
+        let hello = resized([b"\0\0\0\0\xff\xff", &magic[..], b"\0\x03 anything"].concat());
         Socket::connect(&cluster[1].address())
             .send(&hello)
             .assert_closed();
-        let refusal = format!("a peer speaks {protocol} protocol 2, and this node 1");
+        let refusal = format!("a peer speaks {protocol} protocol 3, and this node 2");
         cluster[1].wait_for_log(&["WARN", "closing connection", &refusal]);
     }
     let topic = cluster.create(&[&[1]], &[]);
