@@ -42,6 +42,7 @@ mod metadata;
 
 mod bell;
 mod config;
+mod device;
 mod mailbox;
 
 pub use auth::load_connector;

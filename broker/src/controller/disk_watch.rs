@@ -7,7 +7,11 @@
 //! Raft waits for the disk, so nothing here goes through this node's Raft: the other voters are
 //! asked and told directly.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use futures_util::future::join_all;
 use openraft::raft::TransferLeaderRequest;
@@ -28,6 +32,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const SLOW_AFTER: Duration = Duration::from_secs(1);
 const HUNG_AFTER: Duration = Duration::from_secs(3);
+/// A device that completes other writes is busy, and is given this long instead.
+const STARVED_AFTER: Duration = Duration::from_secs(10);
+const DEVICE_QUIET_AFTER: Duration = Duration::from_millis(2500);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a successor has to win its election, or a failed disk to mend, before the next look.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,7 +44,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) enum DiskFault {
     /// The log's reserve can't be renewed.
     Full,
-    /// One write or sync has not returned for [`HUNG_AFTER`].
+    /// One write or sync has not returned for [`HUNG_AFTER`], or for [`STARVED_AFTER`].
     Hung,
     /// A write or sync gave an error. The node doesn't vote until it has restarted.
     Failed,
@@ -62,11 +69,16 @@ pub(super) struct DiskHealth {
 }
 
 impl DiskHealth {
-    fn of(progress: &Progress) -> DiskHealth {
+    fn of(progress: &Progress, is_device_active: bool) -> DiskHealth {
+        let limit = if is_device_active {
+            STARVED_AFTER
+        } else {
+            HUNG_AFTER
+        };
         let busy_for = (progress.busy_since).map_or(Duration::ZERO, |since| since.elapsed());
         let fault = if progress.failure.is_some() {
             Some(DiskFault::Failed)
-        } else if busy_for >= HUNG_AFTER {
+        } else if busy_for >= limit {
             Some(DiskFault::Hung)
         } else {
             progress.is_full.then_some(DiskFault::Full)
@@ -89,11 +101,24 @@ impl DiskHealth {
 
 impl Voter {
     pub(super) fn disk(&self) -> DiskHealth {
-        let mut health = DiskHealth::of(&self.log.progress());
+        let mut health = DiskHealth::of(&self.log.progress(), self.is_device_active.load(Relaxed));
         if self.has_retired() {
             health.fault = Some(DiskFault::Failed);
         }
         health
+    }
+
+    async fn watch_device(&self) {
+        let mut writes = self.log.device_writes();
+        let mut wrote_at = None;
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            if std::mem::replace(&mut writes, self.log.device_writes()) != writes {
+                wrote_at = Some(Instant::now());
+            }
+            let is_active = wrote_at.is_some_and(|at| at.elapsed() < DEVICE_QUIET_AFTER);
+            self.is_device_active.store(is_active, Relaxed);
+        }
     }
 }
 
@@ -112,7 +137,7 @@ impl Node {
                 sleep(PROBE_INTERVAL).await;
             }
         };
-        tokio::join!(probe, self.act_on_faults(&voter));
+        tokio::join!(probe, voter.watch_device(), self.act_on_faults(&voter));
     }
 
     async fn act_on_faults(&self, voter: &Voter) {
@@ -187,8 +212,8 @@ impl Node {
     }
 
     async fn await_successor(&self, voter: &Voter) {
-        let deadline = tokio::time::Instant::now() + RETRY_INTERVAL;
-        while voter.is_leader() && tokio::time::Instant::now() < deadline {
+        let deadline = Instant::now() + RETRY_INTERVAL;
+        while voter.is_leader() && Instant::now() < deadline {
             sleep(LOOK_INTERVAL).await;
             self.survey(voter).await;
         }
@@ -207,5 +232,24 @@ impl Node {
         while !voter.log.folder_is_writable().await {
             sleep(RETRY_INTERVAL).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_write_is_hung_sooner_on_a_device_that_completes_nothing() {
+        let fault = |busy_for, is_device_active| {
+            let progress = Progress {
+                busy_since: Some(Instant::now() - busy_for),
+                ..Progress::default()
+            };
+            DiskHealth::of(&progress, is_device_active).fault
+        };
+        assert_eq!(fault(HUNG_AFTER, false), Some(DiskFault::Hung));
+        assert_eq!(fault(HUNG_AFTER, true), None);
+        assert_eq!(fault(STARVED_AFTER, true), Some(DiskFault::Hung));
     }
 }

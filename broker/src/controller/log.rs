@@ -33,7 +33,7 @@ use super::{
     wire,
     writer::{Disk, Progress, Writer},
 };
-use crate::data_dir::replace_file;
+use crate::{data_dir::replace_file, device::Device};
 
 pub(super) const MAGIC: Magic = b"PNSTKLOG";
 
@@ -128,6 +128,7 @@ impl StoredLog {
         let state = Mutex::new(state);
         Ok(Log(Arc::new(Shared {
             state,
+            device: Device::under(&path),
             path,
             writer,
         })))
@@ -137,6 +138,7 @@ impl StoredLog {
 struct Shared {
     state: Mutex<State>,
     path: PathBuf,
+    device: Option<Device>,
     writer: Writer,
 }
 
@@ -188,6 +190,11 @@ impl Log {
     /// Whether the disk seems to have room for another file of `bytes`.
     pub(super) fn disk_has(&self, bytes: u64) -> bool {
         file::free_bytes(&self.0.path).is_none_or(|free| free >= bytes)
+    }
+
+    /// A count that rises while the log's device completes writes, anyone's.
+    pub(super) fn device_writes(&self) -> Option<u64> {
+        Some(self.0.device.as_ref()?.sectors()?.written)
     }
 
     pub(super) fn progress(&self) -> watch::Ref<'_, Progress> {

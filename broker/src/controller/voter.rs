@@ -6,7 +6,10 @@
 use std::{
     collections::BTreeMap,
     error::Error,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
     time::Duration,
 };
 
@@ -48,6 +51,8 @@ pub(super) struct Voter {
     /// This node leads no term below this one. Raft doesn't notice a successor while it waits for
     /// the disk.
     pub least_term: watch::Sender<u64>,
+    /// Whether the log's device has lately completed any write.
+    pub is_device_active: AtomicBool,
 }
 
 impl Voter {
@@ -89,6 +94,7 @@ impl Voter {
             promised_bytes: AtomicU64::new(0),
             admitting: Default::default(),
             least_term: watch::Sender::new(0),
+            is_device_active: AtomicBool::new(false),
         })
     }
 

@@ -1,15 +1,14 @@
 //! Runs the probes of a node's disks, and keeps a shard's replicas told of the disks and the quorum.
 
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use compio::runtime::spawn_blocking;
 use compio::time::sleep;
-use rustix::fs::{major, minor, stat};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use crate::context::Context;
+use crate::device::{Device, Sectors};
 use crate::partition::{Probe, Traffic};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -40,33 +39,18 @@ pub(super) async fn observe(context: Rc<Context>) {
 pub(super) async fn probe(context: Rc<Context>, home: usize) {
     let homes = &context.node.homes;
     let folder = homes.present[home].clone();
-    let counters = spawn_blocking(move || counters_of(&folder)).await;
-    let counters = counters.ok().flatten();
+    let device = spawn_blocking(move || Device::under(&folder)).await;
+    let device = device.ok().flatten();
+    let traffic = || match device.as_ref().and_then(Device::sectors) {
+        Some(Sectors { read, written }) => Traffic { read, written },
+        None => Traffic::default(),
+    };
     let probe = Probe {
         disk: context.partitions.site.stores[home].disk(),
         folder: &homes.present[home],
         state: &homes.disks[home],
         reserved_bytes: context.config().disk_reserved_bytes,
-        traffic: &|| counters.as_deref().and_then(traffic).unwrap_or_default(),
+        traffic: &traffic,
     };
     probe.run().await;
-}
-
-/// Where the kernel counts the completed I/O of the device under `folder`. A file system without
-/// one device of its own, such as Btrfs or NFS, has no such file.
-fn counters_of(folder: &Path) -> Option<PathBuf> {
-    let device = stat(folder).ok()?.st_dev;
-    Some(format!("/sys/dev/block/{}:{}/stat", major(device), minor(device)).into())
-}
-
-/// The kernel answers from memory, so this doesn't block.
-fn traffic(counters: &Path) -> Option<Traffic> {
-    const SECTORS_READ: usize = 2;
-    const SECTORS_WRITTEN: usize = 6;
-    let text = std::fs::read_to_string(counters).ok()?;
-    let field = |at| text.split_whitespace().nth(at)?.parse().ok();
-    Some(Traffic {
-        read: field(SECTORS_READ)?,
-        written: field(SECTORS_WRITTEN)?,
-    })
 }
