@@ -118,8 +118,8 @@ async fn look_up(
             let first = log.epoch_at(start).filter(|_| start < log.ends().assigned);
             return Ok(Some((start, -1, first.unwrap_or(epoch))));
         }
-        MAX_TIMESTAMP => log.find_newest(end).await,
-        _ => log.find_time(timestamp, end).await,
+        MAX_TIMESTAMP => partition.unless_hung(log.find_newest(end)).await?,
+        _ => partition.unless_hung(log.find_time(timestamp, end)).await?,
     };
     let found = found.map_err(|error| partition.read_failure(error))?;
     if found.is_none() && is_unsettled {

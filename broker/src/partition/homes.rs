@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use penstock_wire::DiskFault;
@@ -92,6 +93,7 @@ impl Homes {
     /// Keeps new replicas out of a folder, for as long as there is another that hasn't failed.
     pub(super) fn note_failure(&self, folder: usize) {
         self.ledger().loads[folder].has_failed = true;
+        self.disks[folder].is_suspect.store(true, Relaxed);
     }
 
     pub(super) fn deleted(&self, id: PartitionId) {

@@ -75,6 +75,11 @@ impl<D: Disk + Clock> Partition<D> {
         state.may_be_deposed || (has_failed && state.metadata.replicas.len() > 1)
     }
 
+    /// Whether more may be committed than this replica will hear of, as leader or as follower.
+    pub fn may_be_outdated(&self) -> bool {
+        self.may_be_deposed() || (self.site.health.is_isolated.get() && self.is_following())
+    }
+
     /// Does a read for a client, unless the disk hangs and another replica can serve instead.
     pub async fn unless_hung<T>(&self, read: impl Future<Output = T>) -> Result<T, Failure> {
         let abandoned = async {
@@ -102,6 +107,9 @@ impl<D: Disk + Clock> Partition<D> {
         if matches!(error, Error::Io { .. }) && !error.is_shortage() {
             self.state.borrow_mut().unreadable_until = Some(self.site.now() + UNREADABLE_FOR);
             self.bell.ring();
+            if let Some(home) = self.home() {
+                self.site.homes.disks[home].is_suspect.store(true, Relaxed);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Finds out whether a data folder's disk is full, failing or hung.
 //!
-//! Once a second, one shard writes a block to the disk and reads it back. The block's file has no
+//! Once or twice a second, one shard writes a block to the disk and reads it back. The block's file has no
 //! name, so it leaves nothing in the folder. A disk is hung only if that takes long while nothing
 //! else gets through either, so one that is merely slow under load is not.
 
@@ -19,12 +19,14 @@ use penstock_wire::DiskFault;
 
 const FILE_NAME: &str = "probe.tmp";
 const BLOCK_BYTES: usize = 4096;
-const INTERVAL: Duration = Duration::from_secs(1);
 /// A wait is counted in ticks, so that the time for which this process was paused is left out.
 const TICK: Duration = Duration::from_millis(250);
+/// The pause between probes, for a disk that is idle and for one that producers are waiting for.
+const IDLE_PAUSE_TICKS: u32 = 4;
+const BUSY_PAUSE_TICKS: u32 = 2;
 const HUNG_AFTER_TICKS: u32 = 10;
-/// A refused append keeps a disk full for this many probes. Its batch may be larger than the room.
-const FULL_FOR_PROBES: u32 = 3;
+/// A refused append keeps a disk full for this long. Its batch may be larger than the room.
+const FULL_FOR: Duration = Duration::from_secs(3);
 
 /// What a node's shards know of one data folder's disk.
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub(crate) struct DiskState {
     fault: AtomicU8,
     /// Whether an append has been refused for want of room since the last probe.
     pub(super) has_refused: AtomicBool,
+    /// Whether a read or write has failed since then.
+    pub(super) is_suspect: AtomicBool,
     /// The syncs that have completed, on all shards.
     pub(super) syncs: AtomicU64,
 }
@@ -39,6 +43,12 @@ pub(crate) struct DiskState {
 impl DiskState {
     pub fn fault(&self) -> Option<DiskFault> {
         DiskFault::from_byte(self.fault.load(Relaxed))
+    }
+
+    /// Says whether that is news.
+    pub fn set_fault(&self, fault: Option<DiskFault>) -> bool {
+        let byte = fault.map_or(0, DiskFault::to_byte);
+        self.fault.swap(byte, Relaxed) != byte
     }
 }
 
@@ -66,23 +76,37 @@ struct Handles<F> {
 impl<D: Disk + Clock> Probe<'_, D> {
     /// Keeps the disk's state current, for ever.
     pub async fn run(&self) {
-        let (mut handles, mut full_for) = (None, 0u32);
+        let (mut handles, mut full_until) = (None, Duration::ZERO);
         loop {
             let is_reading = Cell::new(false);
             let attempt = self.attempt(&mut handles, &is_reading);
             let outcome = self.watch(attempt, &is_reading).await;
-            full_for = match self.state.has_refused.swap(false, Relaxed) {
-                true => FULL_FOR_PROBES,
-                false => full_for.saturating_sub(1),
-            };
+            let now = self.disk.now();
+            if self.state.has_refused.swap(false, Relaxed) {
+                full_until = now + FULL_FOR;
+            }
             match outcome {
-                Ok(free) if full_for > 0 || free <= self.full_at() => {
+                Ok(free) if now < full_until || free <= self.full_at() => {
                     self.report(Some(DiskFault::Full), &format!("{free} bytes are free"))
                 }
                 Ok(_) => self.report(None, ""),
                 Err(error) => self.report_error(&error),
             }
-            self.disk.sleep(INTERVAL).await;
+            self.pause().await;
+        }
+    }
+
+    async fn pause(&self) {
+        let (state, syncs) = (self.state, self.state.syncs.load(Relaxed));
+        for ticks in 1..=IDLE_PAUSE_TICKS {
+            self.disk.sleep(TICK).await;
+            let is_busy = state.syncs.load(Relaxed) != syncs;
+            if state.is_suspect.swap(false, Relaxed)
+                || state.has_refused.load(Relaxed)
+                || (is_busy && ticks >= BUSY_PAUSE_TICKS)
+            {
+                return;
+            }
         }
     }
 
@@ -158,8 +182,7 @@ impl<D: Disk + Clock> Probe<'_, D> {
     }
 
     fn report(&self, fault: Option<DiskFault>, cause: &str) {
-        let byte = fault.map_or(0, DiskFault::to_byte);
-        if self.state.fault.swap(byte, Relaxed) == byte {
+        if !self.state.set_fault(fault) {
             return;
         }
         let folder = self.folder.display();

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use penstock_engine::disk::sim::{self, Behaviour, Operation};
+use penstock_wire::DiskFault;
 
 use super::cluster::Cluster;
 use super::ms;
@@ -108,11 +109,15 @@ impl Cluster {
 
     fn upset_disk(self: &Rc<Self>, target: Target, upset: impl FnOnce(&mut Behaviour)) -> bool {
         self.node(target.node).drive.configure(upset);
+        // Faults are over before a probe would judge them, so its verdict is drawn, right or wrong.
+        let verdict = DiskFault::from_byte(self.rng().u8(..=3));
+        self.node(target.node).disk_verdict.set(verdict);
         self.after(target.lasts, move |cluster| cluster.calm_disk(target.node));
         true
     }
 
     pub fn calm_disk(&self, node: NodeId) {
+        self.node(node).disk_verdict.set(None);
         self.node(node)
             .drive
             .configure(|disk| *disk = Behaviour::default());

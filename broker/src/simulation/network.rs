@@ -70,6 +70,11 @@ impl Cluster {
             .insert(link, Cut { until, drops });
     }
 
+    pub fn is_cut(&self, link: (NodeId, NodeId)) -> bool {
+        let cuts = self.network.cuts.borrow();
+        cuts.get(&link).is_some_and(|cut| self.now() < cut.until)
+    }
+
     /// How long a message sent now takes, and whether it arrives.
     pub fn transit(&self, from: NodeId, to: NodeId, lane: Lane) -> (Duration, bool) {
         let (now, weather) = (self.now(), self.network.weather.get());

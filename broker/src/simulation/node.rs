@@ -10,6 +10,7 @@ use std::task::{Poll, Waker};
 use futures_util::future::{LocalBoxFuture, join_all};
 use penstock_engine::Store;
 use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, SimFile, Task};
+use penstock_wire::DiskFault;
 use uuid::Uuid;
 
 use super::cluster::Cluster;
@@ -31,6 +32,8 @@ pub(super) struct Node {
     pub starts: Cell<u64>,
     /// Whether the disk has been told to give errors.
     pub has_failing_disk: Cell<bool>,
+    /// What its probe is to say of the disk.
+    pub disk_verdict: Cell<Option<DiskFault>>,
     /// The place of a further data folder that a start doesn't find.
     pub missing_folder: Cell<Option<usize>>,
     /// What the data folder says.
@@ -68,6 +71,7 @@ impl Node {
             drive: Drive::new(clock, seed),
             starts: Cell::new(0),
             has_failing_disk: Cell::new(false),
+            disk_verdict: Cell::new(None),
             missing_folder: Cell::new(None),
             directory_id: Cell::new((id.0 as u128) << 32),
             clean_epoch: Cell::new(None),
@@ -333,6 +337,7 @@ impl Cluster {
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
         self.spawn_on(id, Box::pin(self.clone().compact(id)));
+        self.spawn_on(id, Box::pin(self.clone().observe_health(id)));
         while !process.is_closing.get() {
             let image = process.image.borrow().clone();
             if process.view.borrow().loses_replicas(id, &image) {

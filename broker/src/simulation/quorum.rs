@@ -145,7 +145,7 @@ impl Cluster {
         actions.deadline
     }
 
-    fn is_quorum_down(&self) -> bool {
+    pub fn is_quorum_down(&self) -> bool {
         self.now() < self.quorum.down_until.get()
     }
 }

@@ -3,6 +3,8 @@
 use std::rc::Rc;
 
 use super::cluster::Cluster;
+use super::ms;
+use super::network::QUORUM;
 use super::plan::TopicPlan;
 use crate::metadata::NodeId;
 
@@ -15,6 +17,22 @@ impl Cluster {
                 partitions
                     .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
             }
+        }
+    }
+
+    /// Tells a node's replicas of its disks, and whether it is in touch with the quorum.
+    pub async fn observe_health(self: Rc<Self>, node: NodeId) {
+        let mut told = None;
+        while let Some(partitions) = self.partitions(node) {
+            let verdict = self.node(node).disk_verdict.get();
+            if std::mem::replace(&mut told, verdict) != verdict {
+                for disk in &partitions.site.homes.disks {
+                    disk.set_fault(verdict);
+                }
+            }
+            let is_cut_off = self.is_cut((node, QUORUM)) || self.is_cut((QUORUM, node));
+            partitions.observe_node(is_cut_off || self.is_quorum_down());
+            self.sleep(ms(250)).await;
         }
     }
 

@@ -144,7 +144,7 @@ pub(super) async fn one(
         high_watermark
     };
     // What it has is committed, but more may be with a new leader, which the consumer must look for.
-    if partition.may_be_deposed() && position.offset >= end {
+    if partition.may_be_outdated() && position.offset >= end {
         return Err(Failure::NotLeader);
     }
     let fetch = Fetch {

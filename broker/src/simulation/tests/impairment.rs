@@ -26,49 +26,32 @@ fn patient(plan: &mut Plan) {
     plan.config.disk_reserved_bytes = 1 << 20;
 }
 
-/// What a node's shard would learn from the kernel and from its controller.
-#[derive(Default)]
-struct Surroundings {
-    is_device_moving: Cell<bool>,
-    is_isolated: Cell<bool>,
-}
-
 impl Cluster {
-    /// Has every node probe its disk, until it stops. Gives the first node's surroundings.
-    async fn probe_disks(self: &Rc<Self>) -> Rc<Surroundings> {
-        let first = Rc::new(Surroundings::default());
+    /// Has every node probe its disk, until it stops. While the result is set, the kernel says of
+    /// each device that it gets writes done.
+    async fn probe_disks(self: &Rc<Self>) -> Rc<Cell<bool>> {
+        let is_moving = Rc::new(Cell::new(false));
         for node in self.ids() {
-            let around = if node == ONE {
-                first.clone()
-            } else {
-                Rc::default()
-            };
             let (cluster, serving) = (self.clone(), self.partitions(node).unwrap());
+            let is_moving = is_moving.clone();
             let work = async move {
-                let site = &serving.site;
                 let traffic = || Traffic {
                     read: 0,
-                    written: u64::from(around.is_device_moving.get()) * cluster.now().as_secs(),
+                    written: u64::from(is_moving.get()) * cluster.now().as_secs(),
                 };
                 let probe = Probe {
-                    disk: site.disk(),
-                    folder: &site.homes.present[0],
-                    state: &site.homes.disks[0],
+                    disk: serving.site.disk(),
+                    folder: &serving.site.homes.present[0],
+                    state: &serving.site.homes.disks[0],
                     reserved_bytes: cluster.plan.config.disk_reserved_bytes,
                     traffic: &traffic,
                 };
-                let observe = async {
-                    loop {
-                        serving.observe_node(around.is_isolated.get());
-                        cluster.sleep(ms(250)).await;
-                    }
-                };
-                futures_util::future::join(probe.run(), observe).await;
+                probe.run().await;
             };
             self.spawn_on(node, Box::pin(work));
         }
         self.sleep(ms(100)).await;
-        first
+        is_moving
     }
 
     fn impair(&self, node: NodeId, fault: DiskFault) {
@@ -134,8 +117,7 @@ fn an_idle_replica_stays_aside_for_as_long_as_its_fault_lasts_and_then_returns()
 #[test]
 fn a_disk_that_is_slow_but_gets_work_done_moves_nothing() {
     play(patient, async |cluster, producer| {
-        let around = cluster.probe_disks().await;
-        around.is_device_moving.set(true);
+        cluster.probe_disks().await.set(true);
         (cluster.node(ONE).drive).configure(|disk| disk.sync_delay = ms(5000)..=ms(5000));
         for _ in 0..3 {
             producer.write(1).await;
@@ -214,10 +196,8 @@ fn a_leader_that_fails_to_read_one_file_hands_over_though_its_disk_is_sound() {
 #[test]
 fn an_isolated_leader_serves_while_its_isr_answers_and_stops_once_it_is_replaced() {
     play(patient, async |cluster, producer| {
-        let around = cluster.probe_disks().await;
         let old = cluster.replica(0, ONE).unwrap();
         cluster.blind(ONE);
-        around.is_isolated.set(true);
         for _ in 0..100 {
             cluster.sleep(ms(100)).await;
             assert!(!old.may_be_deposed());
@@ -229,5 +209,16 @@ fn an_isolated_leader_serves_while_its_isr_answers_and_stops_once_it_is_replaced
         cluster.until("node 2 leads", is_replaced).await;
         cluster.sleep(ms(2000)).await;
         assert!(old.led_watermark().is_some() && old.may_be_deposed());
+    });
+}
+
+#[test]
+fn a_follower_knows_that_it_may_be_outdated_while_it_is_isolated() {
+    play(patient, async |cluster, _| {
+        let follower = cluster.replica(0, THREE).unwrap();
+        assert!(!follower.may_be_outdated());
+        cluster.blind(THREE);
+        cluster.sleep(ms(500)).await;
+        assert!(follower.may_be_outdated());
     });
 }

@@ -1,5 +1,8 @@
 //! Produce. Batches are validated on the connection's shard, and appended on their partitions'.
 
+#[cfg(test)]
+mod tests;
+
 use std::cell::RefCell;
 use std::hash::BuildHasher;
 use std::rc::Rc;
