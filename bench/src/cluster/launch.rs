@@ -233,10 +233,13 @@ impl Launch {
     fn serve<'a>(&self, settings: impl Iterator<Item = (&'a str, &'a str)>) -> Command {
         let mut command = Command::new(&self.program);
         command.arg("serve");
-        // Such variables describe another cluster, or a client of one.
+        // Such variables describe another node, or a client of one.
         let names = std::env::vars_os().map(|(name, _)| name);
-        for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"KAFKA_")) {
-            command.env_remove(name);
+        for name in names {
+            let text = name.to_string_lossy();
+            if text.starts_with("KAFKA_") || text.starts_with("PENSTOCK_IMAGE_") {
+                command.env_remove(&name);
+            }
         }
         if let Some(config) = &self.config {
             command.arg("--config").arg(config);
