@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Offset;
 use crate::format::{Batch, Header};
-use crate::side_file::SideFile;
 use crate::transactions::Transactions;
 
 /// Clients keep at most five batches in flight for a partition.
@@ -123,16 +122,11 @@ impl Producer {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Producers(BTreeMap<i64, Producer>);
 
-impl SideFile for Producers {
-    const KIND: [u8; 4] = *b"PSPR";
-    const VERSION: u32 = 1;
-
-    fn is_sound(&self) -> bool {
+impl Producers {
+    pub fn is_sound(&self) -> bool {
         (self.0.values()).all(|it| (1..=REMEMBERED_BATCHES).contains(&it.batches.len()))
     }
-}
 
-impl Producers {
     /// Gives the original's place if the batch is a retry, and `None` if it should be appended.
     pub fn check(
         &self,

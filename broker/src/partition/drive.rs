@@ -38,7 +38,9 @@ impl<D: Disk + Clock> Partition<D> {
                 return Poll::Ready(outcome);
             }
             loop {
+                let announces_at = self.announce_folder(&mut self.state.borrow_mut());
                 let deadline = earlier(self.step(log, &mut errands), self.vouch(log));
+                let deadline = earlier(deadline, announces_at);
                 let has_news = errands.poll_next_unpin(task) == Poll::Ready(Some(()));
                 if !has_news && !alarm.has_rung(deadline, self.site.disk(), task) {
                     return Poll::Pending;
@@ -245,7 +247,7 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    fn propose(&self, state: &State<D>, change: Change) {
+    pub(super) fn propose(&self, state: &State<D>, change: Change) {
         let (topic, index, partition_epoch) =
             (self.id.topic, self.id.index, state.metadata.partition_epoch);
         self.site.outside.propose(PartitionChange {

@@ -5,8 +5,8 @@
 //! | No disk space or descriptors | opens again when there are | withdraws, then the same |
 //! | A write or sync fails | offline until a restart | withdraws, then the same |
 //! | Damage | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
-//! | Damage in a journal | offline until the file is taken away | withdraws, then the same |
-//! | Its folder is gone | starts empty | withdraws, and is rebuilt |
+//! | A journal can't be replayed | offline until a restart | withdraws, then the same |
+//! | Its folder is gone | offline until it is back or given up | withdraws, and is rebuilt from a leader |
 //! | Its data folder may be a missing one | offline until a restart | withdraws, then the same |
 //!
 //! Withdrawing is committed in the quorum before the folder is touched, so a crash can't make a
@@ -32,7 +32,7 @@ use crate::replication::{Surgery, earlier};
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 /// Whether a wait is over, or else when to look again if nothing happens first.
-type Progress = std::ops::ControlFlow<(), Option<Duration>>;
+pub(super) type Progress = std::ops::ControlFlow<(), Option<Duration>>;
 
 impl<D: Disk + Clock> Partition<D> {
     /// Serves until told to end. `existed` says that the partition is older than this process.
@@ -78,11 +78,10 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn serve_until_ended(&self, existed: bool) -> bool {
-        let is_replicated = self.state.borrow().metadata.replicas.len() > 1;
-        let (mut expects_folder, mut reported) = (existed && is_replicated, None);
+        let (mut is_checked, mut reported) = (false, None);
         while self.fate() == Fate::Serve {
             let served = {
-                let serving = pin!(self.serve(&mut expects_folder));
+                let serving = pin!(self.serve(existed, &mut is_checked));
                 self.with_vigil(serving).await
             };
             let Err(error) = served else {
@@ -104,17 +103,16 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Opens the log and runs it until it closes, or needs surgery and has had it.
-    async fn serve(&self, expects_folder: &mut bool) -> Result<(), Error> {
+    async fn serve(&self, existed: bool, is_checked: &mut bool) -> Result<(), Error> {
         let place = self.place()?;
         let store = &self.site.stores[place.home];
-        // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
-        if *expects_folder && store.topic_id(&self.name).await? != Some(self.id.topic) {
-            self.withdraw(Trust::Suspect, false).await;
+        if !*is_checked {
+            Box::pin(self.check_folder(place, existed)).await?;
             if self.fate() != Fate::Serve {
                 return Ok(());
             }
+            *is_checked = true;
         }
-        *expects_folder = false;
         let open = || {
             store.open(
                 &self.name,
@@ -130,6 +128,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             opened => opened?,
         });
+        self.await_announcement().await;
         // They may have changed while the log was being opened.
         log.reconfigure(log_config(&self.state.borrow()));
         self.set_status(Status::Online(log.clone()));
@@ -249,7 +248,7 @@ impl<D: Disk + Clock> Partition<D> {
     ///
     /// If it `may_have_acknowledged` anything, the leader could be proposing it on the strength of
     /// that. So the partition epoch has to move too, which voids the proposal and the proof.
-    async fn withdraw(&self, trust: Trust, may_have_acknowledged: bool) {
+    pub(super) async fn withdraw(&self, trust: Trust, may_have_acknowledged: bool) {
         let (me, failed_at) = (self.site.node, self.state.borrow().metadata.partition_epoch);
         self.state.borrow_mut().petition = None;
         let is_done = |state: &mut State<D>| {
@@ -265,7 +264,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Calls `look` whenever the bell rings or its deadline comes, until it or the partition ends.
-    async fn wait(&self, mut look: impl FnMut(&mut State<D>) -> Progress) {
+    pub(super) async fn wait(&self, mut look: impl FnMut(&mut State<D>) -> Progress) {
         let mut alarm = Alarm::default();
         poll_fn(|task| {
             self.bell.listen(task);

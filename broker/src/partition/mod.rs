@@ -13,6 +13,7 @@ mod folders;
 mod homes;
 mod impairment;
 mod life;
+mod presence;
 mod probe;
 mod refusals;
 mod scrub;

@@ -82,6 +82,8 @@ pub(super) struct State<D: Disk> {
     /// The partition epoch at which this replica last asked something of the quorum, other than as
     /// its leader, and when it may ask again.
     pub petition: Option<(i32, Duration)>,
+    /// The same for telling the quorum that it has a folder, which must not hold up a report.
+    pub announcement: Option<(i32, Duration)>,
 }
 
 impl<D: Disk> State<D> {
@@ -109,6 +111,7 @@ impl<D: Disk> State<D> {
             refusals: Refusals::default(),
             watchers: Vec::new(),
             petition: None,
+            announcement: None,
         }
     }
 

@@ -89,7 +89,7 @@ impl Follower {
                 partition_epoch: theirs,
             } if theirs <= partition.partition_epoch => {
                 let has_new_leader = self.stream == 0;
-                (has_new_leader && needs_earlier_leader(log, partition)).then(Surgery::afresh)
+                (has_new_leader && needs_earlier_leader(log)).then(Surgery::afresh)
             }
             Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
             Message::Reset { start } if start >= Offset(0) => {
@@ -179,10 +179,11 @@ impl Follower {
 
 /// Whether a log that was copied from a compacted one makes sense only with the rest of that one.
 /// Another may lack the markers of its transactions, and after an unclean election the records
-/// that superseded those which it never got.
-fn needs_earlier_leader(log: &impl Shape, partition: &Partition) -> bool {
+/// that superseded those which it never got. Any number of epochs may have passed since such an
+/// election, so the present one proves nothing.
+fn needs_earlier_leader(log: &impl Shape) -> bool {
     let (cleanup, end) = (log.cleanup(), log.ends().assigned);
-    cleanup.compacted_everywhere > end || (partition.may_have_lost && cleanup.reach > end)
+    cleanup.compacted_everywhere.max(cleanup.reach) > end
 }
 
 /// Cuts at the earlier of the two ends of the newest epoch that the logs may share.

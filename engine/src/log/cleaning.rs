@@ -108,11 +108,12 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// Whether the leader's next batches may be appended after [`Log::follow`]. Compacted ones must
-    /// wait for a checkpoint, so that a partial copy is still known as one after a crash.
-    pub fn is_ready_to_copy(&self) -> bool {
+    /// Whether the leader's batches up to `next` may be appended after [`Log::follow`]. Compacted
+    /// ones must wait for a checkpoint, so that a partial copy is still known as one after a crash.
+    pub fn may_copy_until(&self, next: Offset) -> bool {
         let state = self.state.borrow();
-        state.summary.compaction.reach <= state.saved_reach.max(state.summary.end().offset)
+        let reach = state.summary.compaction.reach;
+        reach <= state.summary.end().offset || state.saved_reach >= reach.min(next + 1)
     }
 
     /// Forgets what a leader has said of its compaction beyond this log's end. Call it for a log

@@ -193,7 +193,7 @@ fn a_copy_waits_until_a_crash_would_leave_it_known_as_partial() {
     let mut leaders = log.cleanup();
     leaders.reach = Offset(9);
     log.follow(&leaders, Offset(20)).unwrap();
-    assert!(!log.is_ready_to_copy());
-    rig.until(|| log.is_ready_to_copy());
+    assert!(!log.may_copy_until(Offset(1)));
+    rig.until(|| log.may_copy_until(Offset(1)));
     assert_eq!(open(&rig.cut_power(), &config).cleanup().reach, Offset(9));
 }

@@ -1,6 +1,7 @@
 //! Compaction, DeleteRecords, retention and recompression.
 
 mod alone;
+mod copies;
 mod empty_batches;
 mod replicas;
 

@@ -4,8 +4,10 @@
 pub mod nodes;
 pub mod writer;
 
+mod absence;
 mod bad_disks;
 mod command;
+mod crashes;
 mod deposed;
 mod faults;
 mod guarantees;
