@@ -27,7 +27,7 @@ use crate::bell::Alarm;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{Change, Trust};
-use crate::replication::{Surgery, earlier};
+use crate::replication::earlier;
 
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
@@ -134,25 +134,7 @@ impl<D: Disk + Clock> Partition<D> {
         self.set_status(Status::Online(log.clone()));
         self.apply_fate(&log);
         self.drive(&log).await?;
-
-        let surgery = self.state.borrow_mut().surgery.take();
-        let (name, end) = (&self.name, log.ends().assigned);
-        match surgery {
-            None => Ok(()),
-            Some(Surgery::Truncate(offset)) => {
-                tracing::info!(
-                    "truncating {name} from offset {end} to {offset}, where it parts from its leader's log"
-                );
-                Box::pin(store.truncate(name, self.id.topic, offset)).await
-            }
-            Some(Surgery::Reset(start, producers)) => {
-                tracing::info!(
-                    "starting {name} again at offset {start}: its leader's log can't follow on from offset {end}"
-                );
-                self.state.borrow_mut().high_watermark = start;
-                Box::pin(store.reset(name, self.id.topic, start, &producers)).await
-            }
-        }
+        Box::pin(self.operate(store, &log)).await
     }
 
     /// Does `work`, and resigns if this replica is named leader and its log stays closed: its disk

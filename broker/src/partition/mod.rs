@@ -19,6 +19,7 @@ mod refusals;
 mod scrub;
 mod site;
 mod state;
+mod surgery;
 mod survey;
 mod table;
 mod throttle;
@@ -40,7 +41,7 @@ pub(crate) use self::homes::Homes;
 pub(crate) use self::probe::{Probe, Traffic};
 pub(crate) use self::refusals::{Refusals, Sequence};
 pub(crate) use self::site::{Outside, Site};
-use self::state::{Backlog, Fate, State, Status};
+use self::state::{Fate, State, Status};
 pub(crate) use self::survey::{Behind, Survey};
 pub(crate) use self::table::Partitions;
 pub(crate) use self::waiting::{Acknowledge, Stored};
@@ -227,13 +228,7 @@ impl<D: Disk + Clock> Partition<D> {
                         state.follower.give_up(None);
                     }
                 }
-                Step::Operate(surgery) => {
-                    (state.surgery, state.status) = (
-                        Some(surgery),
-                        Status::Opening(Backlog::new(self.site.now())),
-                    );
-                    log.abandon();
-                }
+                Step::Operate(surgery) => self.close_for_surgery(state, &log, surgery),
             }
         }
         self.bell.ring();

@@ -7,13 +7,14 @@ use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
 use penstock_engine::{Error, KeepDeletions, Log, Offset};
 
+use super::surgery::PendingSurgery;
 use super::waiting::Waiting;
 use super::{Acknowledge, Acks, Refusals};
 use crate::bell::Bell;
 use crate::config::TopicConfig;
 use crate::failure::Failure;
 use crate::metadata::{self, NodeId};
-use crate::replication::{Action, Follower, Leader, Surgery};
+use crate::replication::{Action, Follower, Leader};
 
 /// Requests wait for a log that is opening, within these bounds. Beyond them they are told to try
 /// again, so that one long recovery holds up neither the budget nor a fetch's other partitions.
@@ -65,7 +66,7 @@ pub(super) struct State<D: Disk> {
     /// Until when the replica is impaired by a read that failed.
     pub unreadable_until: Option<Duration>,
     /// Asked for by the leader, and not yet begun.
-    pub surgery: Option<Surgery>,
+    pub surgery: Option<PendingSurgery>,
     /// What a scrub has found in the open log, while the partition can't do without it.
     pub damage: Option<Box<Error>>,
     pub actions: Vec<Action>,

@@ -1,5 +1,6 @@
 //! Seeded runs, and stories that pin what chance would seldom show.
 
+mod cuts;
 mod elections;
 mod impairment;
 mod moves;

@@ -15,6 +15,7 @@ mod healing;
 mod held_back;
 mod membership;
 mod peers;
+mod quorum_disk;
 mod versions;
 
 /// With this, only a node that has gone is fenced: never one that is paused, or short of CPU.

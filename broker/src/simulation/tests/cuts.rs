@@ -1,0 +1,81 @@
+//! An in-sync follower is told to cut records that are committed.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use penstock_engine::{LeaderEpoch, Offset};
+
+use super::{ONE, THREE, TWO, play};
+use crate::replication::{Envelope, Message};
+use crate::simulation::cluster::Cluster;
+use crate::simulation::ms;
+use crate::simulation::network::QUORUM;
+
+const ORDERS: [Message; 3] = [
+    Message::Reset { start: Offset(0) },
+    Message::Reset {
+        start: Offset(1000),
+    },
+    Message::Truncate {
+        epoch: LeaderEpoch(0),
+        end: Offset(0),
+    },
+];
+
+/// Gives node two an order in its leader's name, while it can't reach the quorum for a moment.
+async fn order_cut(cluster: &Rc<Cluster>, message: Message) {
+    cluster.sleep(ms(500)).await;
+    let image = cluster.image();
+    let envelope = Envelope {
+        partition: crate::simulation::plan::partition_id(0),
+        leader_epoch: cluster.committed(0).leader_epoch,
+        from: ONE,
+        from_epoch: image.brokers[&ONE].epoch,
+        to_epoch: image.brokers[&TWO].epoch,
+        stream: 1000,
+        message,
+    };
+    cluster.cut((TWO, QUORUM), ms(250), true);
+    cluster.on_node(TWO, move |_, partitions| {
+        partitions.receive(&envelope, Bytes::new())
+    });
+}
+
+#[test]
+fn a_follower_leaves_the_isr_before_it_cuts_committed_records() {
+    for message in ORDERS {
+        play(
+            |_| {},
+            async move |cluster, producer| {
+                producer.write(5).await;
+                let whole = cluster.ends(TWO).unwrap().held;
+                order_cut(cluster, message).await;
+                let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.held != whole);
+                cluster.until("the log is cut", is_cut).await;
+                assert_eq!(cluster.committed(0).isr, [ONE, THREE]);
+                // Only a new leader's streams can follow on from the one that was made up.
+                cluster.take_down(ONE).await;
+            },
+        );
+    }
+}
+
+#[test]
+fn a_follower_that_is_elected_while_it_waits_to_leave_the_isr_keeps_its_records() {
+    for message in ORDERS {
+        play(
+            |_| {},
+            async move |cluster, producer| {
+                producer.write(5).await;
+                let whole = cluster.ends(TWO).unwrap().held;
+                order_cut(cluster, message).await;
+                cluster.sleep(ms(10)).await;
+                cluster.take_down(ONE).await;
+                assert_eq!(cluster.leader(), Some(TWO));
+                (cluster.until("its log is open", || cluster.ends(TWO).is_some())).await;
+                assert_eq!(cluster.ends(TWO).unwrap().held, whole);
+                producer.write(5).await;
+            },
+        );
+    }
+}
