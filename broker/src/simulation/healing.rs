@@ -1,7 +1,7 @@
 //! Ends the faults, and waits for the cluster to mend itself.
 //!
 //! An operator does only what the design leaves to one: starts nodes, restarts those whose disks
-//! gave errors or were missing, and gives up a damaged replica when no other has anything.
+//! gave errors or were missing, and gives up a lost or damaged replica when no other has anything.
 
 use std::fmt::Write;
 use std::rc::Rc;
@@ -10,8 +10,9 @@ use penstock_engine::Offset;
 
 use super::cluster::Cluster;
 use super::ms;
+use super::plan::partition_id;
 use super::quorum::partition_in;
-use crate::metadata::NodeId;
+use crate::metadata::{Absence, Command, NodeId, Order};
 
 impl Cluster {
     pub async fn heal(self: &Rc<Self>) {
@@ -50,6 +51,7 @@ impl Cluster {
         self.until("the cluster is whole", || {
             self.topics()
                 .for_each(|topic| self.give_up_sole_damaged_replica(topic));
+            self.topics().for_each(|topic| self.give_up_lost(topic));
             self.ids().for_each(|node| self.start(node));
             self.is_whole()
         })
@@ -120,6 +122,22 @@ impl Cluster {
         let log = log.expect("the cluster is whole");
         for segment in self.segments(topic, node) {
             log.verify(segment.base, u32::MAX).await;
+        }
+    }
+
+    /// Orders an unclean election once every replica has said that it is lost or empty.
+    fn give_up_lost(self: &Rc<Self>, topic: usize) {
+        let partition = self.committed(topic);
+        let is_lost = |node: &NodeId| partition.absence(*node) == Some(Absence::Lost);
+        let has_nothing = |node: &NodeId| match partition.reports.get(node).map(|it| it.log) {
+            Some(Some(end)) => end.offset == Offset(0),
+            Some(None) => is_lost(node),
+            None => false,
+        };
+        if partition.replicas.iter().any(is_lost) && partition.replicas.iter().all(has_nothing) {
+            self.count("lost replicas given up", 1);
+            let order = (partition_id(topic), Order::ElectUnclean);
+            self.commit(&Command::OrderPartitions(vec![order]));
         }
     }
 
