@@ -1,7 +1,7 @@
 //! The first data folder: whose it is, and that only one process uses it.
 //!
 //! ```text
-//! identity.json    {"version":1,"node_id":1,"directory_id":"<uuid>","cluster_id":"<base64>"}
+//! identity.json    {"version":2,"node_id":1,"directory_id":"<uuid>","cluster_id":"<base64>"}
 //! clean-stop.json  {"version":1,"broker_epoch":7}, once the broker has stopped cleanly
 //! folders/         a file for each of the node's [further] data folders
 //! journal/         appends that may be durable nowhere else yet
@@ -37,7 +37,10 @@ pub(crate) use self::further::Folders;
 pub(crate) use self::survey::{Survey, nearest_existing};
 use crate::metadata::{NodeId, check_topic_name};
 
-const FORMAT_VERSION: u32 = 1;
+/// The version of the identity, which stands for all that is in the folder. It is raised when the
+/// folder is opened, so that an earlier release refuses the folder rather than misreads a part.
+const FORMAT_VERSION: u32 = 2;
+const CLEAN_STOP_VERSION: u32 = 1;
 const IDENTITY: &str = "identity.json";
 const CLEAN_STOP: &str = "clean-stop.json";
 const QUORUM: &str = "quorum";
@@ -70,7 +73,7 @@ enum Problem {
     Locked,
     #[error("it belongs to Apache Kafka (it has {0}); set log.dirs to an empty folder")]
     Kafka(&'static str),
-    #[error("it has format version {0}, and this Penstock reads only version {FORMAT_VERSION}")]
+    #[error("it has format version {0}, and this Penstock reads versions up to {FORMAT_VERSION}")]
     Version(u32),
     #[error("{} is damaged: {}", .0.display(), .1)]
     Damaged(PathBuf, serde_json::Error),
@@ -142,7 +145,7 @@ impl DataDir {
         create_folder(&std::path::absolute(path)?)?;
         let (lock, identity) = inspect_first(path, node_id)?;
         let identity = match identity {
-            Some(identity) => identity,
+            Some(identity) => identity.upgraded(path)?,
             None => Identity::new(node_id, None).write(path)?,
         };
         if !path.join(QUORUM).try_exists()? {
@@ -196,13 +199,13 @@ impl DataDir {
     pub(crate) fn clean_epoch(&self) -> Option<i64> {
         let bytes = fs::read(self.path.join(CLEAN_STOP)).ok()?;
         let stop: CleanStop = serde_json::from_slice(&bytes).ok()?;
-        (stop.version == FORMAT_VERSION).then_some(stop.broker_epoch)
+        (stop.version == CLEAN_STOP_VERSION).then_some(stop.broker_epoch)
     }
 
     /// Durably notes that every log was synced and closed in `broker_epoch`.
     pub(crate) fn mark_clean(&self, broker_epoch: i64) -> io::Result<()> {
         let stop = CleanStop {
-            version: FORMAT_VERSION,
+            version: CLEAN_STOP_VERSION,
             broker_epoch,
         };
         write_json(&self.path.join(CLEAN_STOP), &stop)
@@ -230,6 +233,20 @@ impl Identity {
             directory_id: Uuid::new_v4(),
             cluster_id: None,
             first,
+        }
+    }
+
+    /// Raises the stored version. Without room for that the folder opens all the same, since each
+    /// file in it has a version of its own.
+    fn upgraded(mut self, folder: &Path) -> Result<Identity, Problem> {
+        if std::mem::replace(&mut self.version, FORMAT_VERSION) == FORMAT_VERSION {
+            return Ok(self);
+        }
+        match write_json(&folder.join(IDENTITY), &self) {
+            Err(error) if error.kind() != io::ErrorKind::StorageFull => {
+                Err(Problem::Unwritable(error))
+            }
+            _ => Ok(self),
         }
     }
 
@@ -284,7 +301,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Problem> {
     let damaged = |error| Problem::Damaged(path.to_owned(), error);
     let any: AnyFormat = serde_json::from_slice(&bytes).map_err(damaged)?;
     match any.version {
-        FORMAT_VERSION => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
+        1..=FORMAT_VERSION => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
         other => Err(Problem::Version(other)),
     }
 }

@@ -40,6 +40,8 @@ pub(crate) enum Failure {
     UnknownLeaderEpoch,
     #[error("the partition's log can't be used; the broker's log says why")]
     Storage,
+    #[error("the batch is damaged, and no sound copy of it has been found")]
+    Corrupt,
     #[error("the offset is outside the log")]
     OffsetOutOfRange,
 
@@ -133,6 +135,7 @@ impl Failure {
             Failure::FencedLeaderEpoch => Code::FencedLeaderEpoch,
             Failure::UnknownLeaderEpoch => Code::UnknownLeaderEpoch,
             Failure::Storage | Failure::Controller(_) => Code::KafkaStorageError,
+            Failure::Corrupt => Code::CorruptMessage,
             Failure::OffsetOutOfRange => Code::OffsetOutOfRange,
             Failure::InvalidAcks(_) => Code::InvalidRequiredAcks,
             Failure::BatchTooLarge { .. } | Failure::Inflated(_) => Code::MessageTooLarge,

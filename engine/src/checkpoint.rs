@@ -16,10 +16,13 @@ use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
 use crate::format::Batch;
+use crate::log::ScrubProgress;
+use crate::placeholder::Placeholder;
 use crate::producers::Producers;
-use crate::segment::{Index, Point, Segment};
+use crate::segment::{DamagedRanges, Index, Point, Segment};
 use crate::side_file::{SideFile, Unreadable};
 use crate::transactions::Transactions;
+use crate::volume::BuiltIndex;
 
 /// A summary of a log. An open log keeps one current, and a checkpoint is a copy of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,21 +40,29 @@ pub(crate) struct Summary {
     /// Consumers see nothing below this, even where a segment still has it.
     pub deleted_before: Offset,
     pub compaction: Progress,
+    /// Version 1 ends before this field.
+    pub damage: DamagedRanges,
+    pub scrub: ScrubProgress,
 }
 
 impl SideFile for Summary {
     const KIND: [u8; 4] = *b"PSCK";
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    fn migrate(version: u32, value: &[u8]) -> Option<Vec<u8>> {
+        let added = (DamagedRanges::default(), ScrubProgress::default());
+        (version == 1).then(|| postcard::to_extend(&added, value.to_vec()).ok())?
+    }
 
     fn is_sound(&self) -> bool {
-        let leaves_a_row = |swap: Swap| {
+        let stays_consistent = |swap: Swap| {
             let mut after = self.clone();
             after.apply(&swap);
-            after.has_segments_in_a_row()
+            after.is_consistent()
         };
-        self.has_segments_in_a_row()
+        self.is_consistent()
             && self.producers.is_sound()
-            && (self.compaction.swap).is_none_or(|it| it.segment.is_sound() && leaves_a_row(it))
+            && (self.compaction.swap).is_none_or(|it| it.segment.is_sound() && stays_consistent(it))
     }
 }
 
@@ -68,14 +79,18 @@ impl Summary {
             committed: Offset(0),
             deleted_before: Offset(0),
             compaction: Progress::default(),
+            damage: DamagedRanges::default(),
+            scrub: ScrubProgress::default(),
         }
     }
 
-    fn has_segments_in_a_row(&self) -> bool {
+    /// Whether the segments are in a row, and hold the damaged ranges.
+    fn is_consistent(&self) -> bool {
         let mut pairs = self.segments.iter().zip(self.segments.iter().skip(1));
         !self.segments.is_empty()
             && self.segments.iter().all(Segment::is_sound)
             && pairs.all(|(one, next)| one.size > 0 && one.next == next.base)
+            && self.damage.is_sound(|offset| self.segment_at(offset))
     }
 
     pub fn active(&self) -> &Segment {
@@ -108,6 +123,7 @@ impl Summary {
         self.segments.pop_front();
         self.epochs.forget_before(self.start());
         self.transactions.forget_before(self.start());
+        self.damage.forget_before(self.start());
     }
 
     /// Accounts for a swap. Gives the base offsets of the segments that it replaces.
@@ -117,6 +133,7 @@ impl Summary {
             [new.base, new.next].map(|at| self.segments.partition_point(|old| old.base < at));
         let old = self.segments.drain(from..to).map(|old| old.base).collect();
         self.segments.insert(from, new);
+        self.damage.swap(&new);
         // A pass goes from the start, so nothing is left of what was aborted before here.
         self.transactions.forget_before(new.next.min(swap.reach));
         self.compaction.reach = self.compaction.reach.max(swap.reach);
@@ -124,12 +141,28 @@ impl Summary {
         old
     }
 
+    /// Gives a rebuilt index, and notes the aborts that it may have missed.
+    pub fn accept_index(&mut self, built: BuiltIndex) -> Index {
+        for undecided in built.undecided {
+            if self.transactions.has_aborts_from(undecided.end) {
+                self.damage.note_undecided(undecided);
+            }
+        }
+        built.index
+    }
+
     /// Accounts for a batch added at the end. `index` is the active segment's.
     pub fn extend(&mut self, index: &mut Index, batch: &Batch, now_ms: i64) {
         let active = self.segments.back_mut().expect("a log has a segment");
-        active.extend(index, batch, &mut self.transactions, now_ms);
+        let range = active.extend(index, batch, &mut self.transactions, now_ms);
         self.epochs
             .record(batch.leader_epoch(), batch.base_offset());
+        if let Some((range, placeholder)) =
+            range.and_then(|range| Some((range, Placeholder::of(batch)?)))
+        {
+            self.damage.add(range);
+            return self.producers.overwrite(placeholder.producers);
+        }
         self.producers.record(batch, now_ms, &self.transactions);
         // A copied or recovered batch that lacks records shows that compaction has reached it,
         // even where a crash or a lost checkpoint has taken the note of that.

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
+use crate::Offset;
+use crate::segment::{self, Damage};
+
 /// Why a log couldn't be opened or read, or has stopped.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -27,6 +30,9 @@ pub enum Error {
         position: u64,
         cause: String,
     },
+    /// The read starts in a [damaged range](crate::Damage). The rest of the log can be read.
+    #[error("offsets {from} to {} have no sound copy on this replica", *until + -1)]
+    Corrupt { from: Offset, until: Offset },
     /// A later release wrote the file.
     #[error("{} has format version {version}, which this release can't read", path.display())]
     NewerFormat { path: PathBuf, version: u32 },
@@ -59,6 +65,40 @@ impl Error {
             source.kind(),
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
         ) || lacks_descriptors(source)
+    }
+
+    pub(crate) fn corrupt(range: &Damage) -> Error {
+        let (from, until) = (range.from, range.until);
+        Error::Corrupt { from, until }
+    }
+
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Error::Damaged { .. })
+    }
+
+    /// Whether the disk failed a read, as it does for a bad sector.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Error::Io { action: "read", source, .. } if source.raw_os_error() == Some(libc::EIO))
+    }
+
+    pub(crate) fn unreadable_as_damage(self) -> Error {
+        match self {
+            Error::Io { ref path, .. } if self.is_unreadable() => Error::Damaged {
+                path: path.clone(),
+                position: 0,
+                cause: self.to_string(),
+            },
+            other => other,
+        }
+    }
+
+    /// The base offset of the segment whose file the error is about.
+    pub(crate) fn segment(&self) -> Option<Offset> {
+        let (Error::Damaged { path, .. } | Error::Io { path, .. }) = self else {
+            return None;
+        };
+        let (base, extension) = segment::parse_name(path.file_name()?.to_str()?)?;
+        (extension == segment::LOG_EXTENSION).then_some(base)
     }
 }
 

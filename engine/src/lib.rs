@@ -40,6 +40,7 @@ mod ids;
 mod journal;
 mod log;
 pub mod offline;
+mod placeholder;
 mod producers;
 mod recovery;
 mod segment;
@@ -58,9 +59,10 @@ pub use histogram::Histogram;
 pub use identity::Contents;
 pub use ids::{LeaderEpoch, Offset};
 pub use log::{
-    AppendError, Ends, Fetch, Fetched, Found, KeepDeletions, Log, Outdated, Pieces, ReadLimit,
-    Records, Scrubbed, Slice,
+    AppendError, CopyReply, CopyRequest, Ends, Fetch, Fetched, Found, KeepDeletions, Log, Outdated,
+    Pieces, ReadLimit, Records, ScrubProgress, Slice,
 };
 pub use producers::{Appended, ProducerError, ProducerState};
+pub use segment::{Damage, DamageKind, Search};
 pub use store::{Counters, SharedFolder, Store, Syncs};
 pub use transactions::Aborted;

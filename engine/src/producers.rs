@@ -5,6 +5,7 @@
 //! outlives the segments that retention deletes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -287,6 +288,25 @@ impl Producers {
                 .map(rewind)
                 .collect(),
         )
+    }
+
+    /// The producers that have a remembered batch or marker at `offsets`, as they stood after them.
+    pub fn remembered_in(&self, offsets: &Range<Offset>) -> Producers {
+        let is_there = |(_, producer): &(&i64, &Producer)| {
+            let batches = producer.batches.iter().map(|(_, place)| place.base_offset);
+            batches
+                .chain(producer.last_marker)
+                .any(|at| offsets.contains(&at))
+        };
+        let found = self.0.iter().filter(is_there);
+        let mut found = Producers(found.map(|(id, it)| (*id, it.clone())).collect());
+        found.forget_from(offsets.end);
+        found
+    }
+
+    /// Takes `other`'s word for the producers that it knows.
+    pub fn overwrite(&mut self, other: Producers) {
+        self.0.extend(other.0);
     }
 
     /// Adds the producers of `other` that aren't known here.

@@ -7,6 +7,8 @@
 //! | … | the value, in [postcard](https://postcard.jamesmunns.com/wire-format)'s encoding |
 //! | 4 | CRC-32C of all the above, big-endian |
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,6 +30,11 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
         true
     }
 
+    /// The value of an earlier version in this version's encoding, if that version can be read.
+    fn migrate(_version: u32, _value: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
     fn encode(&self) -> Bytes {
         debug_assert!(self.is_sound(), "this would be read back as damaged");
         let envelope = [Self::KIND, Self::VERSION.to_be_bytes()].concat();
@@ -38,10 +45,11 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
 
     fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         let (version, value) = open(bytes, Self::KIND).ok_or(Unreadable::Damaged)?;
-        if version != Self::VERSION {
-            return Err(Unreadable::Version(version));
-        }
-        let value = postcard::from_bytes(value).ok().filter(Self::is_sound);
+        let value = match version == Self::VERSION {
+            true => Cow::Borrowed(value),
+            false => Cow::Owned(Self::migrate(version, value).ok_or(Unreadable::Version(version))?),
+        };
+        let value = postcard::from_bytes(&value).ok().filter(Self::is_sound);
         value.ok_or(Unreadable::Damaged)
     }
 }

@@ -185,6 +185,15 @@ impl<D: Disk + Clock> Store<D> {
         recovery.truncate(offset).await
     }
 
+    /// Lets a log open whose active segment is short or missing, which [`Store::open`] refuses as
+    /// [`Error::Damaged`]. The log then ends where its checkpoint does, and may once have been longer.
+    /// Gives false if that isn't what is wrong with it.
+    pub async fn salvage(&self, name: &str, topic_id: Uuid) -> Result<bool, Error> {
+        let (folder, config) = (self.volume.root.join(name), LogConfig::default());
+        let recovery = self.recovery(&folder, topic_id, LeaderEpoch(i32::MAX), &config);
+        recovery.salvage().await
+    }
+
     /// Durably empties a log that isn't open, and has it begin at `start`. A crash meanwhile leaves
     /// the new log, or a prefix of the old one with every batch that ends at or before `start`.
     ///

@@ -5,6 +5,7 @@
 //! that segment alone can't tell how it ended.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,18 @@ pub(crate) struct Ended {
     pub marker: Offset,
     /// Every transaction with a later marker begins at or after this.
     stable: Offset,
+}
+
+/// What a stretch of a log does to transactions, for a replica that lacks its batches.
+///
+/// A transaction that is known to have committed is left out. To a reader, records that are in no
+/// transaction are the same, and a marker without a transaction has no effect.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Crossing {
+    /// Those with their markers in the stretch, in the order of their markers.
+    aborted: Vec<Ended>,
+    /// The first offset of each that is open at its end, by producer.
+    open: BTreeMap<i64, Offset>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,6 +104,48 @@ impl Transactions {
             .collect()
     }
 
+    /// What the batches at `offsets` did. `aborted` has every aborted transaction that touches them.
+    pub fn crossing(&self, offsets: &Range<Offset>, aborted: &[Ended]) -> Crossing {
+        let ended = aborted.iter().chain(&self.unsettled);
+        let ending_later = ended.filter(|it| it.marker >= offsets.end);
+        let open = (ending_later.map(|it| (it.producer_id, it.first_offset)))
+            .chain(self.open.iter().map(|(id, first)| (*id, *first)));
+        let ends_within = |it: &&Ended| offsets.contains(&it.marker);
+        Crossing {
+            aborted: aborted.iter().filter(ends_within).copied().collect(),
+            open: open.filter(|(_, first)| *first < offsets.end).collect(),
+        }
+    }
+
+    /// Accounts for batches that are missing up to `end`, in the segment that begins at `base`.
+    /// Gives the transactions that they abort, for that segment's index.
+    pub fn cross(&mut self, crossing: Crossing, end: Offset, base: Offset) -> Vec<Ended> {
+        self.open = crossing.open;
+        self.settled = end;
+        for ended in &crossing.aborted {
+            self.aborts_end = ended.marker + 1;
+            if ended.first_offset < base {
+                self.spanning.push(*ended);
+            }
+        }
+        crossing.aborted
+    }
+
+    /// Takes another replica's word for aborts that touch `segment`, whose markers this log has.
+    pub fn learn_aborted(&mut self, aborted: &[Ended], segment: &Segment) {
+        let spans = |it: &&Ended| it.first_offset < segment.base || it.marker >= segment.next;
+        let all = self.spanning.iter().chain(aborted.iter().filter(spans));
+        self.spanning = touching(all, &(Offset(0)..Offset(i64::MAX)));
+        let ends = aborted.iter().map(|it| it.marker + 1);
+        self.aborts_end = ends.fold(self.aborts_end, Offset::max);
+    }
+
+    /// Forgets the open transactions, whose markers may be among unreadable batches. Gives where
+    /// the first of them begins.
+    pub fn abandon_open(&mut self) -> Option<Offset> {
+        std::mem::take(&mut self.open).into_values().min()
+    }
+
     /// Where the producer's open transaction begins.
     pub fn start_of(&self, producer_id: i64) -> Option<Offset> {
         self.open.get(&producer_id).copied()
@@ -111,7 +166,7 @@ impl Transactions {
     /// Notes that the markers below `end` are committed.
     pub fn settle(&mut self, end: Offset) {
         while let Some(ended) = self.unsettled.pop_front_if(|ended| ended.marker < end) {
-            self.settled = ended.marker + 1;
+            self.settled = self.settled.max(ended.marker + 1);
         }
     }
 
@@ -172,6 +227,25 @@ impl AbortedRanges {
         let mut later = self.first_offsets.range((id, at)..=(id, Offset(i64::MAX)));
         later.next().is_some_and(|(_, first)| *first <= at)
     }
+}
+
+/// Those of `aborted` that have a record or their marker at `offsets`, once each, in the order of
+/// their markers. Of two accounts of one transaction, the one that begins earlier is the truer.
+pub(crate) fn touching<'a>(
+    aborted: impl Iterator<Item = &'a Ended>,
+    offsets: &Range<Offset>,
+) -> Vec<Ended> {
+    let touches = |it: &&Ended| it.marker >= offsets.start && it.first_offset < offsets.end;
+    let mut found: Vec<Ended> = aborted.filter(touches).copied().collect();
+    found.sort_by_key(|it| (it.marker, it.first_offset));
+    found.dedup_by_key(|it| it.marker);
+    // One account may not have known of a transaction that another has.
+    let mut later_begin = Offset(i64::MAX);
+    for ended in found.iter_mut().rev() {
+        ended.stable = ended.stable.min(later_begin);
+        later_begin = later_begin.min(ended.first_offset);
+    }
+    found
 }
 
 /// Those of `aborted`, which is in the order of its markers, that have their marker at or after

@@ -1,6 +1,7 @@
 //! What the logs of one store share: the disk, the journal, the caches and the limits.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,6 +21,13 @@ use crate::{Offset, StoreConfig, Syncs};
 /// How many logs may recover, and how many may write a checkpoint, at once. This keeps both from
 /// crowding out live traffic.
 const BACKGROUND_JOBS: usize = 8;
+
+/// An index that was made from a segment's batches.
+pub(crate) struct BuiltIndex {
+    pub index: Index,
+    /// For each damaged range that transactions were open at: from the first of them to the range.
+    pub undecided: Vec<Range<Offset>>,
+}
 
 pub(crate) struct Volume<D: Disk> {
     pub disk: D,
@@ -69,8 +77,8 @@ impl<D: Disk> Volume<D> {
         }
     }
 
-    /// A synced segment's index from its file, if there is a usable one. `file_bytes` is the size
-    /// of the segment's own file.
+    /// A synced segment's index from its file, if there is a usable one. `file_bytes` is the most
+    /// that it may cover.
     pub async fn load_index(
         &self,
         folder: &Path,
@@ -78,9 +86,6 @@ impl<D: Disk> Volume<D> {
         segment: &Segment,
         file_bytes: u64,
     ) -> Option<Index> {
-        if !IndexFile::is_kept_for(segment) {
-            return None;
-        }
         let loaded = files::load(&self.disk, &segment::index_path(folder, segment.base)).await;
         let bytes = loaded.inspect_err(|error| tracing::warn!("rebuilding an index: {error}"));
         let file = IndexFile::decode(&bytes.ok()??).ok()?;
@@ -95,11 +100,15 @@ impl<D: Disk> Volume<D> {
         next: Offset,
         epochs: &Epochs,
         interval_bytes: u32,
-    ) -> Result<Index, Error> {
+    ) -> Result<BuiltIndex, Error> {
         let base = scan.at().segment;
         let (mut segment, mut index) = (Segment::empty(base), Index::new(base, interval_bytes));
         let mut transactions = Transactions::default();
+        let mut undecided = Vec::new();
         while let Some(header) = scan.peek().await? {
+            if let Some(range) = scan.damage().filter(|range| !range.has_placeholder) {
+                undecided.extend(transactions.abandon_open().map(|first| first..range.from));
+            }
             scan.check_epoch(&header, epochs)?;
             let batch = scan.batch(&header).await?;
             segment.extend(&mut index, &batch, &mut transactions, 0);
@@ -110,6 +119,6 @@ impl<D: Disk> Volume<D> {
         if found != next {
             return Err(scan.damaged(format!("it ends at offset {found} where {next} belongs")));
         }
-        Ok(index)
+        Ok(BuiltIndex { index, undecided })
     }
 }

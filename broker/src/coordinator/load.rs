@@ -1,6 +1,7 @@
 //! Rebuilds a coordinator from its partition's log.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, Marker, Record, Scratch};
@@ -11,10 +12,14 @@ use crate::machine::{Machine, Stored};
 use crate::partition::Partition;
 
 const READ_BYTES: u32 = 256 << 10;
+/// How often a damaged batch is tried again. Passing over it would give groups stale offsets.
+const MENDING_WAIT: Duration = Duration::from_millis(200);
 
 pub(super) enum LoadError {
     /// The partition isn't being led here just now.
     NotLeading,
+    /// The next batch is waiting to be mended.
+    Damaged,
     Unreadable(String),
 }
 
@@ -22,6 +27,7 @@ impl From<Error> for LoadError {
     fn from(error: Error) -> LoadError {
         match error {
             Error::Stopped => LoadError::NotLeading,
+            Error::Corrupt { .. } => LoadError::Damaged,
             other => LoadError::Unreadable(other.to_string()),
         }
     }
@@ -50,7 +56,14 @@ pub(super) async fn load<D: Disk + Clock>(
     let _whole = log.keep_deletions();
     let (mut next, end) = (log.ends().start, log.ends().assigned);
     while next < end {
-        next = replay_some(coordinator, &log, disk, next, end).await?;
+        next = match replay_some(coordinator, &log, disk, next, end).await {
+            Err(LoadError::Damaged) => {
+                disk.sleep(MENDING_WAIT).await;
+                let led = partition.log(epoch.0).await;
+                led.map(|_| next).map_err(|_| LoadError::NotLeading)?
+            }
+            replayed => replayed?,
+        };
     }
     Ok(())
 }
@@ -80,7 +93,7 @@ async fn replay_some<D: Disk + Clock>(
             .flatten()
             .filter(|batch| batch.base_offset() == next)
         else {
-            // If the damage is on the disk, this takes the replica out, and another leads.
+            // If the damage is on the disk, this has it mended.
             log.verify(next, READ_BYTES).await;
             return Err(unreadable(next, &"the batch is damaged"));
         };
@@ -103,6 +116,9 @@ fn replay_batch(
             commit,
         });
         return restored.map_err(|cause| unreadable(batch.base_offset(), &cause));
+    }
+    if batch.is_control() {
+        return Ok(());
     }
     let mut outcome = Ok(());
     let replay = |record: Record<'_>| {

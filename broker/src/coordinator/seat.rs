@@ -124,7 +124,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
             let mut coordinator = M::create(settings.clone(), self.epoch, seed);
             match load(&mut coordinator, (&self.partition, self.epoch), disk).await {
                 Ok(()) if !self.has_ended.get() => self.serve(coordinator, write_timeout).await,
-                Ok(()) | Err(LoadError::NotLeading) => {}
+                Ok(()) | Err(LoadError::NotLeading | LoadError::Damaged) => {}
                 Err(LoadError::Unreadable(cause)) => {
                     tracing::error!(
                         "can't load the coordinator of {}-{index}: {cause}",

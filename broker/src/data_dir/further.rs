@@ -4,7 +4,7 @@
 //! to be missing, and is never taken for a new one that has no partitions.
 //!
 //! ```text
-//! <first>/folders/<uuid>.json  {"version":1,"path":"/where/it/was/last"}
+//! <first>/folders/<uuid>.json  {"version":2,"path":"/where/it/was/last"}
 //! <further>/identity.json      as the first's, with no cluster id, and "first":"<its uuid>"
 //! ```
 //!

@@ -77,9 +77,21 @@ fn another_nodes_folder_is_refused() {
 }
 
 #[test]
+fn opening_a_folder_of_format_1_raises_its_version_and_keeps_its_identity() {
+    let folder = set_up();
+    let path = folder.path().join(IDENTITY);
+    let current = fs::read_to_string(&path).unwrap();
+    let old = current.replace(r#""version": 2"#, r#""version": 1"#);
+    assert_ne!(old, current);
+    fs::write(&path, old).unwrap();
+    DataDir::open(folder.path(), NODE).unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), current);
+}
+
+#[test]
 fn a_newer_or_damaged_identity_is_refused() {
     let folder = set_up();
-    for (text, reason) in [(r#"{"version":2}"#, "format version 2"), ("", "is damaged")] {
+    for (text, reason) in [(r#"{"version":3}"#, "format version 3"), ("", "is damaged")] {
         fs::write(folder.path().join(IDENTITY), text).unwrap();
         assert_refused_untouched(folder.path(), NODE, reason);
     }

@@ -302,3 +302,29 @@ fn a_snapshot_keeps_live_settings_and_reassignments() {
     let stored = serde_json::to_string(&cluster.0).unwrap();
     assert_eq!(serde_json::from_str::<Image>(&stored).unwrap(), cluster.0);
 }
+
+#[test]
+fn an_election_that_may_lose_records_ends_a_move_with_every_replica_kept() {
+    let mut cluster = Cluster::with_spares();
+    cluster.reassign(&[4]);
+    [3, 2, 1].into_iter().for_each(|node| cluster.fence(node));
+    cluster.reports(4, 5);
+    cluster.order(Order::ElectUnclean).unwrap();
+    let ended = cluster.partition();
+    assert_eq!(cluster.elected(), Some((4, true)));
+    assert_eq!(ended.replicas, nodes(&[4, 1, 2, 3]));
+    assert!(ended.reassignment.is_none() && ended.former.is_empty());
+}
+
+#[test]
+fn no_replica_is_removed_while_one_that_stays_is_mending() {
+    let mut cluster = Cluster::with_spares();
+    cluster.says(2, Change::Mending(true));
+    cluster.reassign(&[1, 2, 4]);
+    cluster.sync(&[1, 2, 3, 4]);
+    let refusal = cluster.order(Order::CancelReassignment);
+    assert!(matches!(refusal, Err(Refusal::InvalidAssignment(_))));
+    assert_eq!(cluster.partition().replicas.len(), 4);
+    cluster.says(2, Change::Mending(false));
+    assert_eq!(cluster.partition().replicas, nodes(&[1, 2, 4]));
+}

@@ -3,6 +3,9 @@
 //! A reassignment adds the new replicas at once, and they catch up as any follower does. The old
 //! ones are removed in the step that finds the new ones in the ISR, at least the minimum of them,
 //! and one of them leading. A leader that is to go first hands over, so it loses no `acks=1` record.
+//!
+//! No replica is removed while one that stays is mending, nor on the strength of an election that
+//! may have lost records.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -185,6 +188,13 @@ impl Partition {
                     .into(),
             ));
         }
+        if self.would_strand_damage(&original) {
+            return Err(Refusal::InvalidAssignment(
+                "cancelling could drop the only sound copy of batches that are damaged on an \
+                 original replica; reassign to the original replicas, which waits for that"
+                    .into(),
+            ));
+        }
         self.settle_on(original);
         Ok(())
     }
@@ -201,6 +211,7 @@ impl Partition {
         let is_in_sync = |node: &&NodeId| self.isr.contains(node);
         if target.iter().filter(is_in_sync).count() < needed
             || !reassignment.adding().all(|node| is_in_sync(&node))
+            || self.would_strand_damage(&target)
         {
             return;
         }
@@ -212,6 +223,19 @@ impl Partition {
         }
     }
 
+    /// Ends a reassignment that would remove replicas, with the old ones and the new all kept.
+    pub(super) fn keep_all_replicas(&mut self) {
+        let removes = |it: &mut Reassignment| it.target.len() < self.replicas.len();
+        if let Some(ended) = self.reassignment.take_if(removes) {
+            self.min_isr = self.min_isr.max(ended.min_isr);
+        }
+    }
+
+    /// Whether keeping only `kept` would remove a replica that one of them may need for mending.
+    fn would_strand_damage(&self, kept: &[NodeId]) -> bool {
+        kept.len() < self.replicas.len() && kept.iter().any(|node| self.mending.contains(node))
+    }
+
     /// Removes every replica but these.
     fn settle_on(&mut self, replicas: Vec<NodeId>) {
         let stays = |node: &NodeId| replicas.contains(node);
@@ -220,6 +244,7 @@ impl Partition {
             Vec::from_iter((replicas.iter().copied()).filter(|node| self.isr.contains(node)));
         self.eligible.retain(|node, _| stays(node));
         self.unsynced.retain(stays);
+        self.mending.retain(stays);
         self.reports.retain(|node, _| stays(node));
         self.leader = self.leader.filter(stays);
         self.successor = self.successor.filter(|node| *node == replicas[0]);

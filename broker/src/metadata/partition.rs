@@ -49,6 +49,9 @@ pub(crate) struct Partition {
     /// The replicas that aren't known to have a folder.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub absent: BTreeMap<NodeId, Absence>,
+    /// The replicas with damaged batches of which another replica may have the only sound copy.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub mending: BTreeSet<NodeId>,
 }
 
 /// How far a replica can be trusted to still have what it held, from least to most.
@@ -101,6 +104,8 @@ pub(crate) enum Change {
     Present,
     /// The sender's folder is gone.
     Lost,
+    /// Whether the sender belongs in [`Partition::mending`].
+    Mending(bool),
 }
 
 impl Partition {
@@ -123,6 +128,7 @@ impl Partition {
             former: BTreeSet::new(),
             unsynced: BTreeSet::new(),
             absent: BTreeMap::new(),
+            mending: BTreeSet::new(),
         };
         partition.settle_absences(&[], brokers);
         partition
@@ -224,6 +230,8 @@ impl Partition {
                 return;
             }
             Change::Lost => self.note_lost(from),
+            Change::Mending(true) => self.mending.extend([from]),
+            Change::Mending(false) => self.mending.retain(|node| *node != from),
             Change::Isr(members) if leads => self.replace_isr(from, members, brokers),
             Change::HandOver(to) if leads && self.isr.contains(to) && is_active(brokers, *to) => {
                 (self.leader, self.may_have_lost) = (Some(*to), false);
@@ -274,6 +282,7 @@ impl Partition {
         (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
         self.eligible.remove(&winner);
         if !is_safe {
+            self.keep_all_replicas();
             // Until the minimum is regained, those that were compared are still worth waiting
             // for, should the winner's disk fail. What the others have is given up.
             let was_compared = |node: &NodeId| {

@@ -244,9 +244,15 @@ pub(super) fn replicas(page: &mut Page, samples: &[&Sample]) {
         &[("state", "offline")],
         sum(samples, |it| it.replicas.offline),
     );
-    let help = "Replicas that serve on with damage, as too few others are in sync to rebuild them.";
+    let help = "Replicas with damaged batches that haven't been mended. They serve the rest.";
     page.gauge("damaged_replicas", help)
         .set(&[], sum(samples, |it| it.replicas.damaged));
+    let help = "Offsets of those batches. A fetch there gets CORRUPT_MESSAGE.";
+    page.gauge("damaged_offsets", help)
+        .set(&[], sum(samples, |it| it.replicas.damaged_offsets));
+    let help = "Offsets that consumers pass over, as every replica that had their batches is gone.";
+    page.gauge("lost_offsets", help)
+        .set(&[], sum(samples, |it| it.replicas.lost_offsets));
     page.counter(
         "isr_shrinks_total",
         "Replicas that left the ISR of a led partition.",

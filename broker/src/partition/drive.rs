@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::{Error, LeaderEpoch, Log, ReadLimit, Slice};
+use penstock_engine::{Error, LeaderEpoch, Log, ReadLimit};
 
 use super::{Partition, State};
 use crate::bell::Alarm;
@@ -39,8 +39,9 @@ impl<D: Disk + Clock> Partition<D> {
             }
             loop {
                 let announces_at = self.announce_folder(&mut self.state.borrow_mut());
+                let mending = self.attend_to_damage(&mut self.state.borrow_mut(), log);
                 let deadline = earlier(self.step(log, &mut errands), self.vouch(log));
-                let deadline = earlier(deadline, announces_at);
+                let deadline = earlier(deadline, earlier(announces_at, mending));
                 let has_news = errands.poll_next_unpin(task) == Poll::Ready(Some(()));
                 if !has_news && !alarm.has_rung(deadline, self.site.disk(), task) {
                     return Poll::Pending;
@@ -52,7 +53,9 @@ impl<D: Disk + Clock> Partition<D> {
 
     fn step<'a>(&'a self, log: &'a Log<D>, errands: &mut Errands<'a>) -> Option<Duration> {
         let state = &mut *self.state.borrow_mut();
-        self.give_up_if_damaged(state, log);
+        for request in state.copy_requests.drain(..) {
+            errands.push(self.donate(log, request).boxed_local());
+        }
         // A log that is stopping can hold no more, so it must not be vouched for.
         if !log.is_open() && state.leader.is_none() {
             return None;
@@ -131,6 +134,10 @@ impl<D: Disk + Clock> Partition<D> {
         };
         let is_impaired = self.is_impaired(state);
         while let Some(message) = state.follower.poll(log, is_impaired) {
+            // The leader starts a new stream when it hears nothing, and so asks again.
+            if matches!(message, Message::Ack { .. }) && self.withholds_acks(state, log) {
+                continue;
+            }
             let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
             let on = (state.metadata.leader_epoch, state.follower.stream());
             self.send(to, on, message, Records::Memory(Vec::new()));
@@ -179,24 +186,33 @@ impl<D: Disk + Clock> Partition<D> {
             Lane::CatchUp => throttles.push_bytes(stream, self.site.limits.push_bytes),
             _ => self.site.limits.push_bytes,
         });
-        let slice = log
-            .read_stored(read.from, read.until, limit)
-            .await
-            .inspect_err(|error| self.note_read_error(error))
-            .ok()
-            .flatten();
+        let found = log.read_stored(read.from, read.until, limit).await;
+        let placeholder = match &found {
+            Err(Error::Corrupt { .. }) => log.placeholder(read.from, read.until).await,
+            _ => Ok(None),
+        };
+        let note_error = |error: &Error| self.note_read_error(error);
+        let placeholder = placeholder.inspect_err(note_error).ok().flatten();
+        let slice = found.inspect_err(note_error).ok().flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
             throttles.pace(self.site.disk(), stream, slice.length).await;
             self.site.pace().await;
         }
         // The follower's log may end among batches that compaction has since replaced with one.
-        let gap = match &slice {
+        let made = match &slice {
             Some(slice) if slice.base_offset < read.from => log.rest_of_gap(slice, read.from).await,
-            _ => None,
+            _ => placeholder,
         };
-        let extent = |slice: &Slice<_>| match &gap {
-            Some(gap) => (gap.base_offset(), gap.next_offset(), gap.size()),
-            None => (slice.base_offset, slice.next_offset, slice.length as usize),
+        let (extent, records) = match (made, slice) {
+            (Some(batch), _) => {
+                let extent = (batch.base_offset(), batch.next_offset(), batch.size());
+                (Some(extent), Records::Memory(vec![batch]))
+            }
+            (None, Some(slice)) => {
+                let extent = (slice.base_offset, slice.next_offset, slice.length as usize);
+                (Some(extent), Records::Stored(slice))
+            }
+            (None, None) => (None, Records::Memory(Vec::new())),
         };
         let mut state = self.state.borrow_mut();
         let Some(leader) = state
@@ -206,18 +222,15 @@ impl<D: Disk + Clock> Partition<D> {
         else {
             return;
         };
-        if let Some(((to, push), slice)) = leader
-            .found(&read, slice.as_ref().map(extent), log, self.site.now())
-            .zip(slice)
-        {
+        if let Some((to, push)) = leader.found(&read, extent, log, self.site.now()) {
             if read.lane == Lane::CatchUp {
-                self.site.charge(slice.length);
+                self.site.charge(records.size() as u32);
             }
             self.send(
                 (to, read.lane),
                 (epoch, read.stream),
                 Message::Push(push),
-                gap.map_or(Records::Stored(slice), |gap| Records::Memory(vec![gap])),
+                records,
             );
         }
     }

@@ -4,7 +4,9 @@
 //! |---|---|---|
 //! | No disk space or descriptors | opens again when there are | withdraws, then the same |
 //! | A write or sync fails | offline until a restart | withdraws, then the same |
-//! | Damage | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
+//! | Damaged batches | serves the rest | the same, and is [mended](super::mending) |
+//! | The newest segment is short or gone | offline, with nothing cut | withdraws, opens, and is mended |
+//! | Damage, and no checkpoint to bound it | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
 //! | A journal can't be replayed | offline until a restart | withdraws, then the same |
 //! | Its folder is gone | offline until it is back or given up | withdraws, and is rebuilt from a leader |
 //! | Its data folder may be a missing one | offline until a restart | withdraws, then the same |
@@ -203,6 +205,9 @@ impl<D: Disk + Clock> Partition<D> {
             Trust::IfSynced
         };
         self.withdraw(trust, true).await;
+        if is_damaged && self.salvage().await {
+            return;
+        }
         let reopen_at = error.is_shortage().then(|| self.site.now() + REOPEN_AFTER);
         let (me, mut rebuilds) = (self.site.node, false);
         let is_time = |state: &mut State<D>| {
@@ -224,6 +229,23 @@ impl<D: Disk + Clock> Partition<D> {
                 self.site.disk().sleep(REOPEN_AFTER).await;
             }
         }
+    }
+
+    /// Lets a log open that has lost its end, and says whether it can. An only replica stays offline
+    /// instead, since it could give out offsets that it has given before.
+    async fn salvage(&self) -> bool {
+        let is_suspect = {
+            let metadata = &self.state.borrow().metadata;
+            metadata.replicas.len() > 1 && metadata.has_withdrawn(self.site.node, Trust::Suspect)
+        };
+        let (true, Fate::Serve, Ok(place)) = (is_suspect, self.fate(), self.place()) else {
+            return false;
+        };
+        let salvaged = self.site.stores[place.home].salvage(&self.name, self.id.topic);
+        let salvaged = salvaged.await.inspect_err(|error| {
+            tracing::error!("can't salvage partition {}: {error}", self.name);
+        });
+        salvaged.unwrap_or(false)
     }
 
     /// Waits until the quorum has this replica out of the ISR, and trusts it no more than `trust`.

@@ -13,6 +13,7 @@ mod folders;
 mod homes;
 mod impairment;
 mod life;
+mod mending;
 mod presence;
 mod probe;
 mod refusals;
@@ -182,6 +183,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub fn read_failure(&self, error: Error) -> Failure {
         match error {
             Error::OutOfRange => Failure::OffsetOutOfRange,
+            Error::Corrupt { .. } | Error::Damaged { .. } => Failure::Corrupt,
             Error::Stopped => self.state.borrow().offline_failure(),
             other => {
                 tracing::error!("can't read partition {}: {other}", self.name);
@@ -195,6 +197,11 @@ impl<D: Disk + Clock> Partition<D> {
     /// epoch is dropped, as is any while the log is opening: the leader repeats what matters.
     pub fn receive(&self, envelope: &Envelope, records: Bytes) {
         let state = &mut *self.state.borrow_mut();
+        if envelope.to_epoch == self.site.broker_epoch
+            && self.receive_mending(state, envelope, &records)
+        {
+            return;
+        }
         let is_current = envelope.leader_epoch == state.metadata.leader_epoch
             && envelope.to_epoch == self.site.broker_epoch;
         let Some(log) = state.log().filter(|_| is_current).cloned() else {
@@ -252,7 +259,11 @@ impl<D: Disk + Clock> Partition<D> {
                 state.ring_watchers();
             }
             self.report_change(&state.metadata, metadata);
+            let has_moved = metadata.partition_epoch != state.metadata.partition_epoch;
             state.metadata = metadata.clone();
+            if has_moved {
+                self.name_peers(state);
+            }
             self.reconfigure(state, config);
             match &mut state.leader {
                 Some(leader) => leader.update(metadata, &self.site.image.borrow()),
@@ -320,8 +331,9 @@ impl<D: Disk + Clock> Partition<D> {
                 Status::Offline(failure) => state.step_down(failure),
                 Status::Opening(_) => {}
             }
-            state.damage = None;
+            state.copy_requests.clear();
             let previous = std::mem::replace(&mut state.status, status);
+            self.name_peers(state);
             self.lead_if_named(state);
             previous
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
-use penstock_engine::{Error, KeepDeletions, Log, Offset};
+use penstock_engine::{CopyRequest, KeepDeletions, Log, Offset};
 
 use super::surgery::PendingSurgery;
 use super::waiting::Waiting;
@@ -67,8 +67,8 @@ pub(super) struct State<D: Disk> {
     pub unreadable_until: Option<Duration>,
     /// Asked for by the leader, and not yet begun.
     pub surgery: Option<PendingSurgery>,
-    /// What a scrub has found in the open log, while the partition can't do without it.
-    pub damage: Option<Box<Error>>,
+    /// What other replicas have asked this one for, each by its sender.
+    pub copy_requests: Vec<CopyRequest>,
     pub actions: Vec<Action>,
     pub high_watermark: Offset,
     /// For a leader: every replica that could be elected starts here or later.
@@ -102,7 +102,7 @@ impl<D: Disk> State<D> {
             follower: Follower::default(),
             unreadable_until: None,
             surgery: None,
-            damage: None,
+            copy_requests: Vec::new(),
             actions: Vec::new(),
             high_watermark: Offset(0),
             low_watermark: None,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use penstock_engine::Offset;
 use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{Damage, DamageKind, Offset};
 
 use super::state::Status;
 use super::{Partition, Partitions};
@@ -52,8 +52,11 @@ pub(crate) struct Survey {
     pub online: u64,
     pub opening: u64,
     pub offline: u64,
-    /// Those that are online although a scrub has found damage.
+    /// Those that are online with batches that are waiting for a sound copy.
     pub damaged: u64,
+    /// The offsets of such batches, and of those that no replica can give any more.
+    pub damaged_offsets: u64,
+    pub lost_offsets: u64,
     pub unsynced_bytes: u64,
     pub changes: Changes,
     pub followers: BTreeMap<NodeId, Behind>,
@@ -84,7 +87,17 @@ impl<D: Disk + Clock> Partitions<D> {
                 Status::Offline(_) => return survey.offline += 1,
             };
             survey.online += 1;
-            survey.damaged += u64::from(state.damage.is_some());
+            let (lost, damaged): (Vec<_>, Vec<_>) =
+                (log.damage().into_iter()).partition(|range| range.kind == DamageKind::Lost);
+            let offsets = |ranges: &[Damage]| {
+                ranges
+                    .iter()
+                    .map(|it| (it.until - it.from) as u64)
+                    .sum::<u64>()
+            };
+            survey.damaged += u64::from(!damaged.is_empty());
+            survey.damaged_offsets += offsets(&damaged);
+            survey.lost_offsets += offsets(&lost);
             survey.unsynced_bytes += log.unsynced_bytes();
             if let Some(leader) = &state.leader {
                 survey.watermarks.push((partition.id, state.high_watermark));

@@ -128,10 +128,6 @@ impl<D: Disk + Clock> Partitions<D> {
         }
     }
 
-    pub(super) fn ids(&self) -> Vec<PartitionId> {
-        self.owned.borrow().keys().copied().collect()
-    }
-
     pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<D>)) {
         (self.owned.borrow().values()).for_each(|owned| visit(&owned.partition));
     }

@@ -78,6 +78,16 @@ impl Waiting {
         }
     }
 
+    pub fn fail_where(&mut self, failure: &Failure, applies: impl Fn(&Appended) -> bool) {
+        for waiter in std::mem::take(&mut self.queue) {
+            if applies(&waiter.place) {
+                (waiter.acknowledge)(Err(failure.clone()));
+            } else {
+                self.queue.push_back(waiter);
+            }
+        }
+    }
+
     /// Fails the waiters whose time is up, and gives the time at which to look again.
     pub fn expire(&mut self, now: Duration) -> Option<Duration> {
         if self.queue.is_empty() || self.deadline.is_some_and(|deadline| deadline <= now) {

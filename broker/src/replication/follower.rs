@@ -7,7 +7,7 @@ use bytes::Bytes;
 use penstock_engine::format::Batch;
 use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
-use super::message::unwrap_producers;
+use super::message::unwrap_bytes;
 use super::{Message, Push, Shape};
 use crate::metadata::Partition;
 
@@ -93,7 +93,7 @@ impl Follower {
             }
             Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
             Message::Reset { start } if start >= Offset(0) => {
-                Some(Surgery::Reset(start, unwrap_producers(records)))
+                Some(Surgery::Reset(start, unwrap_bytes(records)))
             }
             _ => return Step::Nothing,
         };

@@ -78,8 +78,6 @@ pub(crate) struct Leader {
     proposal: Option<(Change, Duration)>,
     /// When to start handing over to another replica, and whether that time has come.
     hand_over: Option<(Duration, bool)>,
-    /// A member of the ISR that this leader wants to hand over to at once.
-    heir: Option<NodeId>,
     /// Whether its own disk keeps it from serving.
     is_impaired: bool,
     /// Since when it could have been replaced without hearing of that.
@@ -112,7 +110,6 @@ impl Leader {
             own_lag: Lag::default(),
             proposal: None,
             hand_over: None,
-            heir: None,
             is_impaired: false,
             isolated_since: None,
             is_in_doubt: false,
@@ -466,13 +463,6 @@ impl Leader {
         ))
     }
 
-    /// Starts or stops passing the leadership on for a reason of this replica's own.
-    pub fn name_heir(&mut self, heir: Option<NodeId>) {
-        if std::mem::replace(&mut self.heir, heir) != heir {
-            self.hand_over = None;
-        }
-    }
-
     /// Passes leadership to a successor that has been named, to a sound replica if this one is
     /// impaired, or in time to the preferred replica, once that has all that was written here.
     fn hand_over(
@@ -485,7 +475,7 @@ impl Leader {
             .filter(|stream| self.is_impaired && stream.peer.is_active)
             .max_by_key(|stream| (stream.last_acked, stream.heard_at))
             .map(|stream| stream.peer.node);
-        let named = self.partition.successor.or(self.heir).or(relief);
+        let named = self.partition.successor.or(relief);
         let (next, after) = match named {
             Some(successor) => (successor, Some(Duration::ZERO)),
             None => (self.partition.replicas[0], self.limits.rebalance_after),

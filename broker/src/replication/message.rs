@@ -41,7 +41,9 @@ pub(crate) enum Message {
         epoch: LeaderEpoch,
         end: Offset,
     },
-    /// Nothing in your log is of use. Begin again here. A batch from [`wrap_producers`] follows.
+    /// Nothing in your log is of use. Begin again here. The state of the log's producers follows,
+    /// from [`wrap_bytes`]. Without it a replica that began after retention had deleted a batch
+    /// would take its retry for a new one.
     Reset {
         start: Offset,
     },
@@ -62,6 +64,27 @@ pub(crate) enum Message {
     /// Whether the follower's disk keeps it from serving. While it does, this comes first on every
     /// stream.
     Impaired(bool),
+
+    /// From any replica to any other: these offsets are damaged here.
+    WantCopy {
+        from: Offset,
+        until: Offset,
+    },
+    /// The answer. If a copy is found, a batch from [`wrap_bytes`] follows.
+    Copy {
+        from: Offset,
+        until: Offset,
+        outcome: CopyOutcome,
+    },
+}
+
+/// A [`CopyReply`](penstock_engine::CopyReply) without its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum CopyOutcome {
+    Found,
+    Damaged,
+    Absent,
+    Unknown,
 }
 
 /// The head of zero or more batches of one epoch.
@@ -93,23 +116,22 @@ impl<F> Records<F> {
     }
 }
 
-/// Puts the state of a log's producers in a batch of one record, which is never stored. Without it
-/// a replica that began after retention had deleted a batch would take its retry for a new one.
-pub(super) fn wrap_producers(producers: &[u8]) -> Vec<Batch> {
+/// Puts bytes in a batch of one record, which is never stored, so that they can follow a message.
+pub(crate) fn wrap_bytes(value: &[u8]) -> Vec<Batch> {
     let mut bytes = BatchBuilder::new(Compression::None)
-        .push(0, None, Some(producers))
+        .push(0, None, Some(value))
         .finish();
     Vec::from_iter(Batch::split(&mut bytes).ok().flatten())
 }
 
-pub(super) fn unwrap_producers(mut records: Bytes) -> Bytes {
-    let mut producers = Bytes::new();
+pub(crate) fn unwrap_bytes(mut records: Bytes) -> Bytes {
+    let mut value = Bytes::new();
     if let Ok(Some(batch)) = Batch::split(&mut records)
         && batch.compression() == Ok(Compression::None)
     {
         let _ = batch.for_each_record(&mut Scratch::default(), |record| {
-            producers = Bytes::copy_from_slice(record.value.unwrap_or_default());
+            value = Bytes::copy_from_slice(record.value.unwrap_or_default());
         });
     }
-    producers
+    value
 }

@@ -26,7 +26,9 @@ use penstock_engine::{Cleanup, Ends, LeaderEpoch, Log, Offset, Outdated};
 pub(crate) use credit::Credits;
 pub(crate) use follower::{Follower, Step, Surgery};
 pub(crate) use leader::{Leader, Peer};
-pub(crate) use message::{Envelope, Lane, Message, Push, Records};
+pub(crate) use message::{
+    CopyOutcome, Envelope, Lane, Message, Push, Records, unwrap_bytes, wrap_bytes,
+};
 
 use crate::metadata::{Change, LogEnd, NodeId};
 

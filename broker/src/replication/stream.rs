@@ -9,7 +9,7 @@ use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
 use super::credit::Credit;
 use super::lag::Lag;
-use super::message::wrap_producers;
+use super::message::wrap_bytes;
 use super::{Action, Credits, Lane, Limits, Message, Peer, Push, Read, Shape, earlier};
 use crate::bell::Bell;
 use crate::metadata::LogEnd;
@@ -235,9 +235,7 @@ impl Stream {
                         partition_epoch: turn.partition_epoch,
                     });
                     let batches = match message {
-                        Message::Reset { start } => {
-                            wrap_producers(&turn.log.producers_before(start))
-                        }
+                        Message::Reset { start } => wrap_bytes(&turn.log.producers_before(start)),
                         _ => Vec::new(),
                     };
                     turn.send(self.peer, Lane::Live, self.number, message, batches);

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Keys;
 use crate::Offset;
 use crate::format::{Batch, BatchError, Scratch};
+use crate::placeholder::Placeholder;
 
 /// The offsets below which tombstones, and markers that have no data left, may go.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,6 +54,10 @@ impl Sieve {
     ) -> Result<Option<Batch>, BatchError> {
         if batch.base_offset() >= self.end {
             return Ok(Some(batch));
+        } else if Placeholder::of(&batch).is_some() {
+            // Its offsets are lost for good, and the records that it aborts go in this pass.
+            self.removed += 1;
+            return Ok(None);
         } else if batch.is_control() {
             return Ok(self.keeps_marker(&batch, is_remembered).then_some(batch));
         }

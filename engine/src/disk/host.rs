@@ -13,6 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise, ftruncate, statvfs};
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::{Clock, Disk, files};
 
@@ -164,6 +165,17 @@ impl<H: Host> Disk for H {
         let from = position & !((2 << 20) - 1);
         let advise = move |file| Ok(fadvise(file, from, None, Advice::DontNeed)?);
         self.in_pool(H::descriptor(file), advise).await
+    }
+
+    fn is_cached(&self, file: &H::File, position: u64) -> bool {
+        let mut byte = [0];
+        let buffers = &mut [io::IoSliceMut::new(&mut byte)];
+        preadv2(
+            H::descriptor(file),
+            buffers,
+            position,
+            ReadWriteFlags::NOWAIT,
+        ) == Ok(1)
     }
 
     async fn list(&self, folder: &Path) -> io::Result<Vec<(String, u64)>> {

@@ -69,10 +69,12 @@ pub trait Disk: 'static {
         files::write_all(self, file, position, vec![blocks]).await?;
         self.sync(file).await
     }
-    /// Shortens the file.
+    /// Shortens the file, or lengthens it with zeros.
     async fn truncate(&self, file: &Self::File, length: u64) -> io::Result<()>;
     /// Makes later reads from `position` on come from the disk. The file must be synced.
     async fn drop_cache(&self, file: &Self::File, position: u64) -> io::Result<()>;
+    /// Whether the byte at `position` is known to be in the page cache. It doesn't wait for the disk.
+    fn is_cached(&self, file: &Self::File, position: u64) -> bool;
 
     /// The names and sizes of the files in a folder, in any order.
     async fn list(&self, folder: &Path) -> io::Result<Vec<(String, u64)>>;

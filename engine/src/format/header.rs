@@ -9,7 +9,7 @@ use crate::{LeaderEpoch, Offset};
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
 /// The base offset and the length itself, which the length leaves out.
-pub(super) const UNCOUNTED_BYTES: usize = 12;
+pub(crate) const UNCOUNTED_BYTES: usize = 12;
 const MAGIC_AT: usize = std::mem::offset_of!(Header, magic);
 const CHECKED_FROM: usize = std::mem::offset_of!(Header, attributes);
 
@@ -76,7 +76,7 @@ impl Header {
     }
 
     /// The checksum that a batch with this header and these records should carry.
-    pub(super) fn checksum_with(&self, records: &[u8]) -> u32 {
+    pub(crate) fn checksum_with(&self, records: &[u8]) -> u32 {
         crc32c::crc32c_append(crc32c::crc32c(&self.as_bytes()[CHECKED_FROM..]), records)
     }
 }

@@ -13,12 +13,13 @@ mod header;
 mod marker;
 mod record;
 mod rewrite;
+mod stand_in;
 mod validate;
 
 pub use batch::Batch;
 pub use builder::BatchBuilder;
 pub use compression::{Compression, Scratch};
-pub(crate) use header::{HEADER_BYTES, Header};
+pub(crate) use header::{HEADER_BYTES, Header, UNCOUNTED_BYTES};
 pub use marker::Marker;
 pub use record::Record;
 pub use validate::Rules;

@@ -45,7 +45,10 @@ impl<F> State<F> {
 /// Stands in for the first timestamp of a segment that was begun before the log was opened. It is
 /// the newest before the first index entry, which takes no read to find.
 pub(super) fn early_timestamp(segment: &Segment, index: &Index) -> Option<i64> {
-    let before_entry = index.offset_after(0).map(|at| index.by_offset(at).1);
+    let before_entry = index
+        .after(0)
+        .map(|boundary| boundary.offset)
+        .map(|at| index.by_offset(at).1);
     (before_entry.and_then(stamped)).or(stamped(segment.max_timestamp))
 }
 

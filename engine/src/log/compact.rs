@@ -3,6 +3,9 @@
 //! A pass only reads segments, and writes new ones under other names for `swap` to put in place.
 //! So it can be given up at any point, and is when the log closes, the disk fills or retention
 //! gets there first. It rests after each slice of work, which lets live traffic go ahead.
+//!
+//! A pass never goes beyond a damaged range: the batches that mend it could bring back a record
+//! whose tombstone the pass had removed, or hold the marker that aborts one which it had kept.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -36,21 +39,23 @@ struct Source<'a, D: Disk> {
 }
 
 impl<D: Disk + Clock> Log<D> {
-    pub(super) async fn compact_loop(&self) -> Result<(), Error> {
+    pub(super) async fn compact_loop(&self) {
         while self.until(|state| state.compaction_limit.is_some()).await {
             let limit = self.update(|state| {
                 state.is_compacting = true;
                 state.compaction_limit.take().unwrap_or_default()
             });
-            let outcome = Box::pin(self.compact_below(limit)).await;
+            let attempt = async || {
+                let _turn = self.rewriting.acquire().await;
+                self.compact_below(limit).await
+            };
+            let outcome = Box::pin(self.despite_damage(attempt)).await;
             self.state.borrow_mut().is_compacting = false;
             match outcome {
                 Ok(()) | Err(Error::Stopped | Error::OutOfRange) => {}
-                Err(damage @ Error::Damaged { .. }) => return Err(damage),
                 Err(error) => tracing::warn!("compaction is put off: {error}"),
             }
         }
-        Ok(())
     }
 
     async fn compact_below(&self, limit: Offset) -> Result<(), Error> {
@@ -93,6 +98,8 @@ impl<D: Disk + Clock> Log<D> {
         let (summary, policy) = (&state.summary, state.config.compaction.as_ref()?);
         let progress = &summary.compaction;
         let stable = summary.transactions.last_stable(summary.committed);
+        let barriers = summary.damage.all().iter().filter(|it| it.is_barrier());
+        let limit = barriers.fold(limit, |limit, range| limit.min(range.undecided_from));
         let is_ready = |segment: &&Segment| {
             let age_ms = now_ms.saturating_sub(segment.newest_ms()).max(0);
             segment.base < summary.active().base
@@ -257,6 +264,9 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(None);
         };
         let scan = &mut source.scan;
+        if scan.damage().is_some_and(|range| range.is_barrier()) {
+            return Err(Error::Stopped);
+        }
         scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
         let batch = scan.batch(&header).await?;
         let is_aborted = source.aborted.contain(&batch);
@@ -272,14 +282,16 @@ impl<D: Disk + Clock> Log<D> {
         self.pause(self.volume.disk.sleep(REST)).await
     }
 
-    /// Waits for `event`, unless the log closes first.
+    /// Waits for `event`, unless the log closes first, or mending wants its turn.
     async fn pause(&self, event: impl Future<Output = ()>) -> Result<(), Error> {
-        let is_ending = |state: &State<D::File>| state.phase != Phase::Open;
+        let is_ending = |state: &State<D::File>| {
+            state.phase != Phase::Open || state.mending.is_waiting_to_rewrite
+        };
         self.until_or(event, is_ending).await;
-        if self.is_open() {
-            Ok(())
-        } else {
+        if is_ending(&self.state.borrow()) {
             Err(Error::Stopped)
+        } else {
+            Ok(())
         }
     }
 }

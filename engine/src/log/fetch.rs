@@ -125,6 +125,11 @@ impl Selection {
 impl<D: Disk + Clock> Log<D> {
     /// Finds a consumer's next batches. Gives `None` at the end, or if the limit allows none.
     pub async fn fetch(&self, fetch: Fetch) -> Result<Option<Fetched<D::File>>, Error> {
+        self.despite_damage(async || self.next_records(fetch).await)
+            .await
+    }
+
+    async fn next_records(&self, fetch: Fetch) -> Result<Option<Fetched<D::File>>, Error> {
         let (mut from, mut is_searching) = (fetch.from, false);
         loop {
             let limit = if is_searching { SEARCH } else { fetch.limit };
@@ -143,10 +148,10 @@ impl<D: Disk + Clock> Log<D> {
                 aborted,
                 reaches_end,
             };
-            if !is_searching && !self.may_be_compacted(slice.base_offset) {
+            if !is_searching && !self.may_lack_records(slice.base_offset) {
                 return Ok(Some(fetched(Records::Stored(slice))));
             }
-            let selection = self.stop_on_damage(Box::pin(self.select(&slice, from)).await)?;
+            let selection = Box::pin(self.select(&slice, from)).await?;
             match selection.first_offset {
                 Some(first) if is_searching => (from, is_searching) = (from.max(first), false),
                 Some(_) => return Ok(Some(fetched(selection.into_records(slice)))),
@@ -163,9 +168,11 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    fn may_be_compacted(&self, offset: Offset) -> bool {
-        let progress = &self.state.borrow().summary.compaction;
-        offset < progress.reach.max(progress.compacted)
+    /// Whether a slice that begins at `offset` may have batches that aren't for a consumer.
+    fn may_lack_records(&self, offset: Offset) -> bool {
+        let summary = &self.state.borrow().summary;
+        let progress = &summary.compaction;
+        offset < progress.reach.max(progress.compacted) || summary.damage.at(offset).is_some()
     }
 
     async fn select(&self, slice: &Slice<D::File>, from: Offset) -> Result<Selection, Error> {
@@ -198,7 +205,14 @@ impl<D: Disk + Clock> Log<D> {
             let range = position..position + header.size() as u64;
             position = range.end;
             selection.empty_end = (header.record_count.get() == 0).then(|| range.clone());
-            if has_record_from(&mut scan, &header, from).await? {
+            let is_lost = self
+                .state
+                .borrow()
+                .summary
+                .damage
+                .at(header.base_offset())
+                .is_some();
+            if !is_lost && has_record_from(&mut scan, &header, from).await? {
                 selection.first_offset.get_or_insert(header.base_offset());
                 selection.keep(range);
             }
@@ -236,7 +250,7 @@ impl<D: Disk + Clock> Log<D> {
             while scan.at().offset < end
                 && let Some(header) = scan.peek().await?
             {
-                if header.record_count.get() > 0 {
+                if header.record_count.get() > 0 && scan.damage().is_none() {
                     last = Some(scan.batch(&header).await?);
                 }
                 scan.pass(&header);

@@ -1,9 +1,9 @@
 //! One partition's log.
 //!
-//! [`Log::append`] gives a batch its offsets and queues it. Five loops, which [`Log::run`] joins
+//! [`Log::append`] gives a batch its offsets and queues it. Six loops, which [`Log::run`] joins
 //! into one task, do the rest: `write` hands queued batches to the kernel, the two in `sync` make
-//! them durable, `upkeep` writes checkpoints and applies retention, and `compact` compacts. The
-//! ends follow one another:
+//! them durable, `upkeep` writes checkpoints and applies retention, `compact` compacts, and `mend`
+//! replaces damaged batches with other replicas'. The ends follow one another:
 //!
 //! ```text
 //! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
@@ -15,7 +15,11 @@
 mod age;
 mod cleaning;
 mod compact;
+mod damage;
+mod donate;
 mod fetch;
+mod freshness;
+mod mend;
 mod producers;
 mod read;
 mod scrub;
@@ -27,11 +31,12 @@ mod upkeep;
 mod write;
 
 use std::cell::RefCell;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join5;
+use futures_util::future::{join, join5};
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
@@ -44,9 +49,11 @@ use crate::volume::Volume;
 use crate::{LeaderEpoch, LogConfig, Offset};
 
 pub use cleaning::{KeepDeletions, Outdated};
+pub use donate::CopyReply;
 pub use fetch::{Fetch, Fetched, Pieces, Records};
+pub use mend::CopyRequest;
 pub use read::{ReadLimit, Slice};
-pub use scrub::Scrubbed;
+pub use scrub::ScrubProgress;
 use state::{Phase, State};
 pub use time::Found;
 
@@ -101,6 +108,10 @@ pub struct Log<D: Disk> {
     indexing: async_lock::Semaphore,
     /// Lets checkpoints and retention, or else a swap, change the folder.
     reshaping: async_lock::Semaphore,
+    /// Keeps several readers from searching a segment for the same damage.
+    inspecting: async_lock::Semaphore,
+    /// Lets compaction, or else mending, write new segments.
+    rewriting: async_lock::Semaphore,
     deletion_keepers: Rc<()>,
 }
 
@@ -121,6 +132,8 @@ impl<D: Disk + Clock> Log<D> {
             serial,
             indexing: async_lock::Semaphore::new(1),
             reshaping: async_lock::Semaphore::new(1),
+            inspecting: async_lock::Semaphore::new(1),
+            rewriting: async_lock::Semaphore::new(1),
             deletion_keepers: Rc::default(),
         }
     }
@@ -135,7 +148,7 @@ impl<D: Disk + Clock> Log<D> {
             self.commit_loop(&on_held),
             self.stop_on_error(self.flush_loop(&on_held)),
             self.stop_on_error(self.upkeep_loop()),
-            self.stop_on_error(self.compact_loop()),
+            join(self.compact_loop(), self.mend_loop()),
         )
         .await;
         Box::pin(self.leave_journal()).await;
@@ -351,6 +364,17 @@ impl<D: Disk + Clock> Log<D> {
         let (path, segment) = (self.path(base), self.written_segment(base)?);
         let opened = self.volume.disk.open(&path).await;
         self.check_unchanged(&segment)?;
+        if opened
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
+            let (position, cause) = (0, "the file is missing".to_owned());
+            return Err(Error::Damaged {
+                path,
+                position,
+                cause,
+            });
+        }
         let file = opened.at("open", &path)?;
         self.volume
             .caches

@@ -9,6 +9,7 @@ use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
 use crate::producers::ProducerState;
+use crate::segment::Damage;
 use crate::side_file::SideFile;
 use crate::snapshot::ProducerSnapshot;
 use crate::transactions::{Aborted, overlapping};
@@ -64,14 +65,40 @@ impl<D: Disk + Clock> Log<D> {
         until: Offset,
         limit: ReadLimit,
     ) -> Result<Option<(Slice<D::File>, Vec<Aborted>)>, Error> {
-        while let Some(slice) = self.read(from, until, limit).await? {
-            match self.stop_on_damage(self.aborted(&slice).await) {
+        while let Some(slice) = self
+            .read(from, self.decided_until(from, until)?, limit)
+            .await?
+        {
+            match self
+                .despite_damage(async || self.aborted(&slice).await)
+                .await
+            {
                 // What was known of the slice's aborted records has gone with its segment.
                 Err(Error::OutOfRange) => {}
-                aborted => return Ok(Some((slice, aborted?))),
+                // Rebuilding the index has shown that a marker may be missing.
+                Ok(_) if self.decided_until(from, slice.bound)? < slice.bound => {}
+                aborted => {
+                    let mut slice = slice;
+                    slice.reaches_end &= self.decided_until(from, until)? == until;
+                    return Ok(Some((slice, aborted?)));
+                }
             }
         }
         Ok(None)
+    }
+
+    /// How far from `from` towards `until` no transaction's outcome has gone with a damaged marker.
+    fn decided_until(&self, from: Offset, until: Offset) -> Result<Offset, Error> {
+        let damage = &self.state.borrow().summary.damage;
+        let is_undecided = |it: &&Damage| it.undecided_from < it.from && from < it.from;
+        let undecided = damage.after(from).iter().filter(is_undecided);
+        match undecided.min_by_key(|range| range.undecided_from) {
+            Some(range) if range.undecided_from <= from && from < until => {
+                Err(Error::corrupt(range))
+            }
+            Some(range) => Ok(until.min(range.undecided_from.max(from))),
+            None => Ok(until),
+        }
     }
 
     async fn aborted(&self, slice: &Slice<D::File>) -> Result<Vec<Aborted>, Error> {

@@ -3,6 +3,8 @@
 //! A read gives a range of a file rather than bytes, so that the caller can `sendfile` it. Ranges
 //! end on a boundary that is known in memory whenever they can. The next read of a consumer that
 //! goes through the log in order then starts on one, and needs no I/O to find its place.
+//!
+//! A read ends before a damaged range, and one that starts in such a range fails.
 
 use std::rc::Rc;
 
@@ -11,7 +13,7 @@ use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
 use crate::format::{Batch, Header};
-use crate::segment::{Index, IndexFile, Point, Scan, Segment};
+use crate::segment::{DamageKind, Index, IndexFile, Point, Scan, Segment};
 
 /// How much a read may give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,12 @@ pub enum ReadLimit {
     AtLeastOneBatch(u32),
     /// The same, and never part of a batch.
     WholeBatches(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reader {
+    Consumer,
+    Replica,
 }
 
 /// Stored batches. The first is whole, and holds the offset that was asked for. The last may be
@@ -56,22 +64,33 @@ impl<F> Slice<F> {
 
 impl<D: Disk + Clock> Log<D> {
     /// Finds the batches from the one that holds `from` up to `until`, within one segment. Nothing
-    /// unwritten is given, whatever `until` is.
+    /// unwritten is given, whatever `until` is, and nothing that came from the disk unverified.
     pub async fn read(
         &self,
         from: Offset,
         until: Offset,
         limit: ReadLimit,
     ) -> Result<Option<Slice<D::File>>, Error> {
-        if from < self.ends().start {
-            return self.stop_on_damage(Err(Error::OutOfRange));
+        if from < self.ends().start && !self.is_stopped() {
+            return Err(Error::OutOfRange);
         }
-        self.read_stored(from, until, limit).await
+        self.read_for(Reader::Consumer, from, until, limit).await
     }
 
-    /// The same for another replica, which may read from [`Ends::stored`](super::Ends::stored) on.
+    /// The same for another replica, which may read from [`Ends::stored`](super::Ends::stored) on,
+    /// and verifies the batches itself.
     pub async fn read_stored(
         &self,
+        from: Offset,
+        until: Offset,
+        limit: ReadLimit,
+    ) -> Result<Option<Slice<D::File>>, Error> {
+        self.read_for(Reader::Replica, from, until, limit).await
+    }
+
+    async fn read_for(
+        &self,
+        reader: Reader,
         from: Offset,
         until: Offset,
         limit: ReadLimit,
@@ -85,12 +104,73 @@ impl<D: Disk + Clock> Log<D> {
             } else if from >= until || limit == ReadLimit::Strict(0) {
                 return Ok(None);
             }
-            match self.slice(from, until, limit).await {
+            let attempt = async || {
+                let sound_until = self.sound_until(reader, from)?;
+                let Some(mut slice) = self.slice(from, until.min(sound_until), limit).await? else {
+                    return Ok(None);
+                };
+                slice.reaches_end &= until <= sound_until;
+                let is_in_doubt = match reader {
+                    Reader::Consumer => !self.is_fresh(&slice),
+                    // A replica whose log seems to end inside a batch is emptied, so this must be so.
+                    Reader::Replica => slice.base_offset != from,
+                };
+                if is_in_doubt {
+                    Box::pin(self.verify_slice(&slice)).await?;
+                }
+                Ok(Some(slice))
+            };
+            match self.despite_damage(attempt).await {
                 // The segment was deleted or replaced meanwhile.
                 Err(Error::OutOfRange) => {}
-                found => return self.stop_on_damage(found),
+                found => return found,
             }
         }
+    }
+
+    /// How far a read from `from` may go. A consumer gets the placeholder of a lost range, alone.
+    fn sound_until(&self, reader: Reader, from: Offset) -> Result<Offset, Error> {
+        match self.damage_after(from) {
+            None => Ok(Offset(i64::MAX)),
+            Some(range) if range.from > from => Ok(range.from),
+            Some(range) if range.kind == DamageKind::Lost && reader == Reader::Consumer => {
+                Ok(range.until)
+            }
+            Some(range) => Err(Error::corrupt(&range)),
+        }
+    }
+
+    /// Whether the slice is still in the pages that it was written to a moment ago.
+    fn is_fresh(&self, slice: &Slice<D::File>) -> bool {
+        let (disk, freshness) = (&self.volume.disk, &mut self.state.borrow_mut().freshness);
+        if !freshness.is_fresh(slice.base_offset, disk.now()) {
+            return false;
+        }
+        // The kernel evicts a file's oldest pages first.
+        let is_cached = disk.is_cached(&slice.file, slice.position);
+        if !is_cached {
+            freshness.note_eviction();
+        }
+        is_cached
+    }
+
+    /// Checks every batch that begins in the slice.
+    async fn verify_slice(&self, slice: &Slice<D::File>) -> Result<(), Error> {
+        let start = Point {
+            offset: slice.base_offset,
+            segment: slice.segment.base,
+            position: slice.position as u32,
+        };
+        let mut scan = self.scan(&slice.segment, start).await?;
+        scan.read_at_once(slice.length as usize);
+        while scan.at().position - start.position < slice.length
+            && let Some(header) = scan.peek().await?
+        {
+            scan.batch(&header).await?;
+            scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
+            scan.pass(&header);
+        }
+        Ok(())
     }
 
     /// If the slice begins with a batch of no records that compaction has put in the place of
@@ -132,8 +212,7 @@ impl<D: Disk + Clock> Log<D> {
         let (end, next_offset, bound) = if available.position <= furthest {
             (available.position, available.offset, available.offset)
         } else {
-            let around =
-                |index: &Index| (index.by_position(furthest), index.offset_after(furthest));
+            let around = |index: &Index| (index.by_position(furthest), index.after(furthest));
             let (boundary, beyond) = self.with_index(&segment, around).await?;
             if boundary.position > start.position {
                 (boundary.position, boundary.offset, boundary.offset)
@@ -148,7 +227,7 @@ impl<D: Disk + Clock> Log<D> {
                 (
                     end,
                     first.map_or(start.offset, |header| header.next_offset()),
-                    beyond.unwrap_or(available.offset),
+                    beyond.map_or(available.offset, |it| it.offset.min(available.offset)),
                 )
             }
         };
@@ -223,14 +302,12 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     pub(super) async fn scan(&self, segment: &Segment, from: Point) -> Result<Scan<'_, D>, Error> {
-        let (file, path) = (self.file_of(segment).await?, self.path(segment.base));
-        Ok(Scan::new(
-            &self.volume.disk,
-            file,
-            path,
-            from,
-            segment.size.into(),
-        ))
+        let (file, path) = (
+            self.file_if_present(segment).await?,
+            self.path(segment.base),
+        );
+        let scan = Scan::of_maybe_missing(&self.volume.disk, file, path, from, segment.size.into());
+        Ok(scan.around(self.state.borrow().summary.damage.within(segment)))
     }
 
     pub(super) async fn with_index<T>(
@@ -249,6 +326,24 @@ impl<D: Disk + Clock> Log<D> {
             Some(index) => Ok(search(&index)),
             None => Ok(search(&*Box::pin(self.fetch_index(segment)).await?)),
         }
+    }
+
+    /// The segment's index, unless it would have to be rebuilt.
+    pub(super) async fn index_without_reading(&self, segment: &Segment) -> Option<Rc<Index>> {
+        let topic_id = {
+            let state = self.state.borrow();
+            if state.summary.active().base == segment.base {
+                return Some(Rc::new(state.active_index.clone()));
+            }
+            state.summary.topic_id
+        };
+        if let Some(index) = self.resident_index(segment.base) {
+            return Some(index);
+        }
+        let loaded = self
+            .volume
+            .load_index(&self.folder, topic_id, segment, segment.size.into());
+        loaded.await.map(Rc::new)
     }
 
     fn resident_index(&self, base: Offset) -> Option<Rc<Index>> {
@@ -278,9 +373,12 @@ impl<D: Disk + Clock> Log<D> {
                 let scan = self.scan(&segment, segment.start()).await?;
                 let epochs = self.state.borrow().summary.epochs.clone();
                 let interval_bytes = self.state.borrow().config.index_interval_bytes;
-                self.volume
-                    .build_index(scan, segment.next, &epochs, interval_bytes)
-                    .await?
+                let built = self
+                    .volume
+                    .build_index(scan, segment.next, &epochs, interval_bytes);
+                let built = built.await?;
+                self.check_unchanged(&segment)?;
+                self.state.borrow_mut().summary.accept_index(built)
             }
         });
         self.check_unchanged(&segment)?;
@@ -288,25 +386,12 @@ impl<D: Disk + Clock> Log<D> {
             .caches
             .borrow_mut()
             .keep_index((self.serial, base), index.clone());
-        if rebuilt && IndexFile::is_kept_for(&segment) {
+        if rebuilt && IndexFile::is_kept_for(&segment, &index) {
             self.update(|state| {
                 state.unsaved_indexes.insert(base, index.clone());
                 state.checkpoint_wanted = true;
             });
         }
         Ok(index)
-    }
-
-    /// Damage stops the log, and [`Log::run`] reports it. A log that has stopped gives nothing, even
-    /// to a look-up that began before.
-    pub(super) fn stop_on_damage<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
-        match outcome {
-            Err(damage @ Error::Damaged { .. }) => {
-                self.fail(damage);
-                Err(Error::Stopped)
-            }
-            _ if self.is_stopped() => Err(Error::Stopped),
-            other => other,
-        }
     }
 }

@@ -1,72 +1,116 @@
 //! Reads stored batches only to check them.
 //!
-//! `sendfile` verifies nothing, so without this a flipped bit waits for a consumer, or for the day
-//! on which its replica is the last one.
+//! Without this a flipped bit waits for a reader, which may come only when its replica is the last.
+
+use serde::{Deserialize, Serialize};
 
 use super::Log;
 use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
-use crate::segment::{Scan, Segment};
+use crate::segment::Segment;
 
-/// A stretch of a log that is as it was written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A crash makes a scrub repeat at most this much.
+const SAVE_EVERY_BYTES: u64 = 256 << 20;
+
+/// How far the scrubbing of a log has come. It is part of the checkpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Scrubbed {
-    /// Where the next stretch begins.
-    pub next_offset: Offset,
-    /// Its size.
-    pub bytes: u32,
+pub struct ScrubProgress {
+    /// Where the pass that is under way goes on.
+    pub next: Offset,
+    /// Where that pass ends. It is fixed at the start, since a log may grow faster than it is read.
+    pub until: Offset,
+    /// The wall clock at the end of the last whole pass, or 0.
+    pub finished_ms: i64,
+    #[serde(skip)]
+    unsaved_bytes: u64,
+}
+
+impl ScrubProgress {
+    /// Whether a pass has begun and not ended.
+    pub fn is_under_way(&self) -> bool {
+        self.next < self.until
+    }
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// Checks about `bytes` of one segment, from the batch that holds `from` or else the oldest.
-    /// Gives `None` at the written end.
-    ///
-    /// Damage, which includes a sector that can't be read, is returned and leaves the log running.
-    /// [`Log::condemn`] stops it.
-    pub async fn scrub(&self, from: Offset, bytes: u32) -> Result<Option<Scrubbed>, Error> {
-        loop {
-            let ends = self.ends();
-            let from = from.max(ends.stored);
-            if from >= ends.written {
-                return Ok(None);
-            }
-            let segment = self.written_segment(from)?;
-            let outcome = self.scrub_segment(&segment, from, bytes).await;
-            // What a deleted or replaced file holds no longer matters.
-            match self.check_unchanged(&segment) {
-                Err(Error::OutOfRange) => {}
-                unchanged => return unchanged.and(outcome).map(Some),
-            }
+    /// How far scrubbing has come, in this opening of the log or an earlier one.
+    pub fn scrub_progress(&self) -> ScrubProgress {
+        self.state.borrow().summary.scrub
+    }
+
+    /// Checks about `bytes` more of the pass that is under way, or of a new one, and gives the
+    /// exact size. What is bad, or in a sector that can't be read, joins [`Log::damage`].
+    pub async fn scrub(&self, bytes: u32) -> Result<u32, Error> {
+        let mut progress = self.scrub_progress();
+        let written = self.ends().written;
+        if !progress.is_under_way() {
+            (progress.next, progress.until) = (Offset(0), written);
         }
+        let until = progress.until.min(written);
+        let (next, checked_bytes) = self.check_from(progress.next, until, bytes).await?;
+        (progress.next, progress.until) = (next, until);
+        progress.unsaved_bytes += u64::from(checked_bytes);
+        if !progress.is_under_way() {
+            progress.finished_ms = self.volume.disk.unix_ms();
+        }
+        self.update(|state| {
+            state.is_committed_saved = false;
+            if progress.unsaved_bytes >= SAVE_EVERY_BYTES {
+                (progress.unsaved_bytes, state.checkpoint_wanted) = (0, true);
+            }
+            state.summary.scrub = progress;
+        });
+        Ok(checked_bytes)
     }
 
-    /// Stops the log for damage that [`Log::scrub`] found, and has [`Log::run`] report it.
-    pub fn condemn(&self, damage: Error) {
-        self.fail(damage);
-    }
-
-    /// Checks about `bytes` of batches as a reader would get them, from the one that holds `from`.
-    /// Damage stops the log, and [`Log::run`] reports it.
+    /// Checks about `bytes` from the batch that holds `from`. What is bad joins [`Log::damage`].
     pub async fn verify(&self, from: Offset, bytes: u32) {
-        let checked = async {
-            let segment = self.written_segment(from)?;
-            let start = self.locate(&segment, from).await?;
-            let mut scan = self.scan(&segment, start).await?;
-            self.check_batches(&mut scan, bytes).await
-        };
-        if from < self.ends().written {
-            let _ = self.stop_on_damage(checked.await);
+        if let Err(error) = self.check_from(from, self.ends().written, bytes).await {
+            tracing::debug!("can't verify {}: {error}", self.folder.display());
         }
     }
 
-    async fn scrub_segment(
+    /// Gives the offset that the check has reached, and the size of what it read.
+    async fn check_from(
+        &self,
+        from: Offset,
+        until: Offset,
+        bytes: u32,
+    ) -> Result<(Offset, u32), Error> {
+        loop {
+            let from = from.max(self.ends().stored);
+            if from >= until {
+                return Ok((from, 0));
+            }
+            let attempt = async || {
+                let segment = self.written_segment(from)?;
+                let outcome = self.check_segment(&segment, from, bytes).await;
+                // What a deleted or replaced file holds no longer matters.
+                self.check_unchanged(&segment)?;
+                outcome.map_err(|error| error.unreadable_as_damage())
+            };
+            match self.despite_damage(attempt).await {
+                Err(Error::OutOfRange) => {}
+                checked => return checked,
+            }
+        }
+    }
+
+    async fn check_segment(
         &self,
         segment: &Segment,
         from: Offset,
         bytes: u32,
-    ) -> Result<Scrubbed, Error> {
+    ) -> Result<(Offset, u32), Error> {
+        let (known, epochs) = {
+            let summary = &self.state.borrow().summary;
+            (summary.damage.at(from), summary.epochs.clone())
+        };
+        if let Some(range) = known.filter(|range| !range.has_placeholder) {
+            return Ok((range.until, 0));
+        }
         let start = if from == segment.base {
             // It is the disk's copy that is in doubt.
             self.uncache(segment).await?;
@@ -75,38 +119,20 @@ impl<D: Disk + Clock> Log<D> {
             self.locate(segment, from).await?
         };
         let mut scan = self.scan(segment, start).await?;
-        match self.check_batches(&mut scan, bytes).await {
-            Err(Error::Io { source, .. }) if source.raw_os_error() == Some(libc::EIO) => {
-                return Err(scan.damaged(source));
-            }
-            checked => checked?,
-        }
+        scan.verify(&epochs, bytes).await?;
         let end = scan.at();
         if end.position == segment.size {
+            if end.offset != segment.next {
+                return Err(scan.damaged(format!("it doesn't end at offset {}", segment.next)));
+            }
             // Nobody asked for these pages, so they shouldn't displace any that are wanted.
             self.uncache(segment).await?;
         }
-        Ok(Scrubbed {
-            next_offset: end.offset,
-            bytes: end.position - start.position,
-        })
-    }
-
-    /// Checks at least one batch, if there is one.
-    async fn check_batches(&self, scan: &mut Scan<'_, D>, bytes: u32) -> Result<(), Error> {
-        let start = scan.at().position;
-        while scan.at().position - start <= bytes
-            && let Some(header) = scan.peek().await?
-        {
-            scan.batch(&header).await?;
-            scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
-            scan.pass(&header);
-        }
-        Ok(())
+        Ok((end.offset, end.position - start.position))
     }
 
     /// Leaves alone a segment that may have unsynced bytes, or readers at its end.
-    async fn uncache(&self, segment: &Segment) -> Result<(), Error> {
+    pub(super) async fn uncache(&self, segment: &Segment) -> Result<(), Error> {
         if segment.base >= self.state.borrow().mark.segment {
             return Ok(());
         }

@@ -5,6 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::age::{early_timestamp, stamped};
+use super::freshness::Freshness;
+use super::mend::Mending;
 use crate::checkpoint::Summary;
 use crate::disk::Clock;
 use crate::error::Error;
@@ -84,6 +86,8 @@ pub(super) struct State<F> {
     pub is_compacting: bool,
     /// A segment's new file, while its name may still lead to the old one.
     pub swapped_file: Option<(Offset, F)>,
+    pub freshness: Freshness,
+    pub mending: Mending,
 }
 
 impl<F> State<F> {
@@ -125,6 +129,8 @@ impl<F> State<F> {
             compaction_limit: None,
             is_compacting: false,
             swapped_file: None,
+            freshness: Freshness::default(),
+            mending: Mending::default(),
         }
     }
 

@@ -18,8 +18,8 @@ use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::format::{Batch, Header};
 use crate::recovery;
-use crate::segment::{Index, Segment};
-use crate::transactions::Transactions;
+use crate::segment::{Damage, Index, Segment};
+use crate::transactions::{Ended, Transactions};
 use crate::{LeaderEpoch, Offset};
 
 const WRITE_BYTES: usize = 512 << 10;
@@ -31,6 +31,8 @@ pub(super) struct Replacement<F> {
     pub segment: Segment,
     index: Index,
     transactions: Transactions,
+    /// The ranges of its placeholders.
+    damage: Vec<Damage>,
     /// The end and the epoch of the batches that have been removed since the last that stays.
     gap: Option<(Offset, LeaderEpoch)>,
     unwritten: Vec<u8>,
@@ -47,6 +49,7 @@ impl<F> Replacement<F> {
             },
             index: Index::new(base, index_interval_bytes),
             transactions: Transactions::default(),
+            damage: Vec::new(),
             gap: None,
             unwritten: Vec::new(),
             written_bytes: 0,
@@ -72,9 +75,15 @@ impl<F> Replacement<F> {
         }
     }
 
+    /// Has the index list these aborts too, though its own batches may not show them.
+    pub fn learn_aborted(&mut self, aborted: &[Ended]) {
+        self.index.learn_aborted(aborted, &self.segment);
+    }
+
     fn add(&mut self, batch: &Batch) {
         let (before, segment) = (self.segment, &mut self.segment);
-        segment.extend(&mut self.index, batch, &mut self.transactions, 0);
+        let range = segment.extend(&mut self.index, batch, &mut self.transactions, 0);
+        self.damage.extend(range);
         (segment.first_append_ms, segment.last_append_ms) =
             (before.first_append_ms, before.last_append_ms);
         self.transactions.settle(segment.next);
@@ -108,6 +117,7 @@ impl<D: Disk + Clock> Log<D> {
             disk.sync_folder(&self.folder).await.synced(&self.folder)?;
             self.update(|state| {
                 state.summary.compaction.swap = Some(swap);
+                state.summary.damage.swapped_in = new.damage;
                 state.checkpoint_wanted = true;
             });
             if !self.checkpoint().await? {

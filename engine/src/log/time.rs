@@ -3,8 +3,8 @@
 use super::Log;
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
-use crate::format::{Header, Scratch};
-use crate::segment::Segment;
+use crate::format::{Batch, Scratch};
+use crate::segment::{DamageKind, Scan, Segment};
 use crate::{LeaderEpoch, Offset};
 
 /// A record that was found by its timestamp.
@@ -21,12 +21,13 @@ impl<D: Disk + Clock> Log<D> {
     /// The first record below `until` whose timestamp is at least `timestamp`.
     pub async fn find_time(&self, timestamp: i64, until: Offset) -> Result<Option<Found>, Error> {
         loop {
+            let until = until.min(self.ends().written);
             match self
-                .first_since(timestamp, until.min(self.ends().written))
+                .despite_damage(async || self.first_since(timestamp, until).await)
                 .await
             {
                 Err(Error::OutOfRange) => {}
-                found => return self.stop_on_damage(found),
+                found => return found,
             }
         }
     }
@@ -35,11 +36,14 @@ impl<D: Disk + Clock> Log<D> {
     pub async fn find_newest(&self, until: Offset) -> Result<Option<Found>, Error> {
         let until = until.min(self.ends().written);
         loop {
-            match self.max_timestamp(until).await {
-                Ok(..0) => return self.stop_on_damage(Ok(None)),
+            match self
+                .despite_damage(async || self.max_timestamp(until).await)
+                .await
+            {
+                Ok(..0) => return Ok(None),
                 Ok(newest) => return self.find_time(newest, until).await,
                 Err(Error::OutOfRange) => {}
-                Err(error) => return self.stop_on_damage(Err(error)),
+                Err(error) => return Err(error),
             }
         }
     }
@@ -59,16 +63,13 @@ impl<D: Disk + Clock> Log<D> {
             let floor = self.with_index(&segment, |index| {
                 index.by_time(timestamp).max(index.by_offset(from).0)
             });
-            let has_one = |header: &Header| {
-                header.max_timestamp.get() >= timestamp && header.next_offset() > from
-            };
-            let (mut scan, header) = self.walk(&segment, floor.await?, has_one).await?;
-            let Some(header) = header else {
+            let mut scan = self.scan(&segment, floor.await?).await?;
+            let Some(batch) = self.first_batch_since(&mut scan, timestamp, from).await? else {
                 from = candidate.next;
                 continue;
             };
 
-            let (batch, mut found) = (scan.batch(&header).await?, None);
+            let (header, mut found) = (batch.header, None);
             let visited = batch.for_each_record(&mut Scratch::default(), |record| {
                 if record.timestamp >= timestamp && (from..until).contains(&record.offset) {
                     found.get_or_insert(Found {
@@ -85,6 +86,29 @@ impl<D: Disk + Clock> Log<D> {
             // The batch's only such records are deleted, or too late.
             from = header.next_offset();
         }
+    }
+
+    /// The scan's first batch that ends after `from` and may have a record of `timestamp` or later.
+    /// Those before it are verified too, since a flipped bit in a timestamp could hide a record.
+    async fn first_batch_since(
+        &self,
+        scan: &mut Scan<'_, D>,
+        timestamp: i64,
+        from: Offset,
+    ) -> Result<Option<Batch>, Error> {
+        while let Some(header) = scan.peek().await? {
+            scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
+            let batch = scan.batch(&header).await?;
+            if header.max_timestamp.get() >= timestamp && header.next_offset() > from {
+                match scan.damage() {
+                    None => return Ok(Some(batch)),
+                    Some(range) if range.kind == DamageKind::Lost => {}
+                    Some(range) => return Err(Error::corrupt(&range)),
+                }
+            }
+            scan.pass(&header);
+        }
+        Ok(None)
     }
 
     async fn max_timestamp(&self, until: Offset) -> Result<i64, Error> {
@@ -120,10 +144,10 @@ impl<D: Disk + Clock> Log<D> {
             && header.base_offset() < until
         {
             scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
+            let batch = scan.batch(&header).await?;
             if from <= header.base_offset() && header.next_offset() <= until {
                 newest = newest.max(header.max_timestamp.get());
             } else if header.next_offset() > from {
-                let batch = scan.batch(&header).await?;
                 let visited = batch.for_each_record(&mut Scratch::default(), |record| {
                     if (from..until).contains(&record.offset) {
                         newest = newest.max(record.timestamp);

@@ -1,8 +1,12 @@
 //! Checkpoints and retention, which run behind the appends and never hold them up.
 //!
-//! Retention deletes only segments that the checkpoint on disk shows as rolled, so the state of
-//! their producers is safe before they go. It deletes the oldest first and syncs each removal, so
-//! a crash can't leave a hole. It writes nothing for such segments, so it works on a full disk.
+//! Retention has a checkpoint record the log's new start, and only then deletes segments. So a
+//! segment that is missing above the recorded start is damage. Where the disk is too full for a
+//! checkpoint, it deletes first. After a crash just then the segments show as damaged, until
+//! retention comes to them again.
+//!
+//! It deletes only segments that the checkpoint on disk shows as rolled, so the state of their
+//! producers is safe before they go. It deletes the oldest first, and syncs each removal.
 
 use bytes::Bytes;
 
@@ -128,7 +132,7 @@ impl<D: Disk + Clock> Log<D> {
         let segment = state
             .summary
             .segment_at(base)
-            .filter(IndexFile::is_kept_for)?;
+            .filter(|segment| IndexFile::is_kept_for(segment, index))?;
         Some(IndexFile::new(state.summary.topic_id, &segment, index.clone()).encode())
     }
 
@@ -146,17 +150,29 @@ impl<D: Disk + Clock> Log<D> {
 
     async fn delete_expired(&self, limit: Offset) -> Result<(), Error> {
         let disk = &self.volume.disk;
-        for oldest in self.expired(limit) {
-            if self.state.borrow().mark.segment <= oldest.base {
-                let rolls = |state: &State<_>| *state.summary.active() == oldest;
-                self.update(|state| rolls(state).then(|| state.roll()));
-                self.checkpoint().await?;
+        let expired = self.expired(limit);
+        let active = self.state.borrow().summary.active().base;
+        if let Some(last) = expired.iter().rfind(|segment| segment.base < active) {
+            self.record_start(last.next).await?;
+        }
+        for oldest in expired {
+            let rolls = |state: &State<_>| *state.summary.active() == oldest;
+            self.update(|state| rolls(state).then(|| state.roll()));
+            let (is_unchanged, is_saved) = {
+                let state = self.state.borrow();
+                let is_saved = state.mark.segment > oldest.base;
+                (state.summary.segments[0] == oldest, is_saved)
+            };
+            // Deleting the others has made room for the checkpoint that the last one needs.
+            if is_unchanged && (oldest.base == active || !is_saved) {
+                self.record_start(oldest.next).await?;
             }
             {
                 let mut state = self.state.borrow_mut();
                 // The active segment may have taken new records since it was found expired.
                 let unchanged = state.summary.segments[0] == oldest;
-                if state.phase != Phase::Open || state.mark.segment <= oldest.base || !unchanged {
+                if state.phase == Phase::Stopped || state.mark.segment <= oldest.base || !unchanged
+                {
                     break;
                 }
                 state.summary.forget_oldest();
@@ -170,8 +186,20 @@ impl<D: Disk + Clock> Log<D> {
             files::remove(disk, &self.path(oldest.base)).await?;
             files::remove(disk, &segment::index_path(&self.folder, oldest.base)).await?;
             disk.sync_folder(&self.folder).await.synced(&self.folder)?;
-            let mut state = self.state.borrow_mut();
-            state.saved_start = state.saved_start.max(oldest.next);
+        }
+        Ok(())
+    }
+
+    /// Moves the log's start to `start`, and tries to make that durable.
+    async fn record_start(&self, start: Offset) -> Result<(), Error> {
+        let is_saved = self.update(|state| {
+            state.summary.deleted_before = state.summary.deleted_before.max(start);
+            let is_saved = state.saved_start >= start && state.mark.segment >= start;
+            state.checkpoint_wanted |= !is_saved;
+            is_saved
+        });
+        if !is_saved {
+            self.checkpoint().await?;
         }
         Ok(())
     }

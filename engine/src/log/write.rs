@@ -59,6 +59,7 @@ impl<D: Disk + Clock> Log<D> {
 
         let mut state = self.state.borrow_mut();
         state.written = to;
+        state.freshness.note_write(from.offset, disk.now());
         let earlier = state.entry.take();
         state.entry = copy.map(|copy| journal.extend(earlier, (from, to), copy));
         if state

@@ -12,7 +12,8 @@ use crate::cleanup::Swap;
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
 use crate::format::{Batch, HEADER_BYTES, Header};
-use crate::segment::{self, LOG_EXTENSION, Point, Scan};
+use crate::placeholder::Placeholder;
+use crate::segment::{self, DamageKind, LOG_EXTENSION, Point, Scan};
 use crate::{LeaderEpoch, Offset};
 
 const DISK: &Blocking = &Blocking::ReadOnly;
@@ -130,7 +131,10 @@ impl Survey {
                     parts.insert(new.base, Part { path, size });
                 }
             }
-            while summary.segments.len() > 1 && !parts.contains_key(&summary.start()) {
+            while summary.segments.len() > 1
+                && summary.segments[0].next <= summary.deleted_before
+                && !parts.contains_key(&summary.start())
+            {
                 summary.forget_oldest();
             }
             parts.retain(|base, _| *base >= summary.start());
@@ -220,6 +224,23 @@ impl Survey {
     ) -> Result<ControlFlow<()>, Error> {
         while let Some((header, batch)) = self.next_batch(scan, limit).await? {
             self.epoch = batch.leader_epoch();
+            if Placeholder::of(&batch).is_some_and(|it| it.kind != DamageKind::Lost) {
+                let position = u64::from(scan.at().position);
+                let fault = Fault {
+                    path: path.to_owned(),
+                    bytes: position..position + batch.size() as u64,
+                    offsets: batch.base_offset()..batch.next_offset(),
+                    cause: "a placeholder stands for batches that were damaged".to_owned(),
+                    epoch: self.epoch,
+                };
+                let flow = visit(Seen::Fault(&fault));
+                self.damage.push(fault);
+                if flow.is_break() {
+                    return Ok(flow);
+                }
+                scan.pass(&header);
+                continue;
+            }
             self.batches += 1;
             self.records += batch.record_count().max(0) as u64;
             self.has_transactions |= batch.is_transactional();

@@ -2,9 +2,10 @@
 //!
 //! What the checkpoint covers is trusted once the files' sizes agree with it. Only the rest is
 //! read, and it is cut at the first bad batch. Nothing that the checkpoint covers is ever cut: a
-//! fault there is [`Error::Damaged`]. A crash during recovery leaves a folder that recovers to
+//! fault there becomes a damaged range. A crash during recovery leaves a folder that recovers to
 //! the same log, or to a longer one.
 
+mod damage;
 mod swap;
 mod truncate;
 
@@ -49,16 +50,7 @@ pub(crate) struct Recovered {
 
 impl<D: Disk + Clock> Recovery<'_, D> {
     pub async fn run(&self) -> Result<Recovered, Error> {
-        let mut stored = checkpoint::load(&self.volume.disk, self.folder).await?;
-        if let Some(other) = stored
-            .as_ref()
-            .filter(|stored| stored.topic_id != self.topic_id)
-        {
-            return Err(Error::OtherTopic {
-                path: self.folder.into(),
-                topic_id: other.topic_id,
-            });
-        }
+        let mut stored = self.load_checkpoint().await?;
         let mut has_swapped = false;
         self.check_journal(stored.as_ref()).await?;
         if let Some(stored) = &mut stored
@@ -70,16 +62,18 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             finish_swap(&self.volume.disk, self.folder, &swap.segment, &old).await?;
             has_swapped = true;
         }
-        let sizes = self.list_segments().await?;
+        let sizes = self.list_segments(stored.as_ref()).await?;
         let Some(mut summary) = stored else {
             return self.run_without_checkpoint(&sizes).await;
         };
         let start = summary.start();
-        self.check_covered(&mut summary, &sizes)?;
+        self.check_covered(&mut summary, &sizes).await?;
         self.remove_before(start, &sizes).await?;
 
         let mark = summary.end();
-        let (mut index, rebuilt) = self.active_index(&summary, sizes[&mark.segment]).await?;
+        let (mut index, rebuilt) = self
+            .active_index(&mut summary, sizes[&mark.segment])
+            .await?;
         let has_tail = sizes.last_key_value() != Some((&mark.segment, &mark.position.into()));
         if has_tail {
             match self.replay(&mut summary, &mut index, &sizes).await {
@@ -96,11 +90,23 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         // A process that was killed may have left names unsynced, the checkpoint's among them.
         self.sync_folder().await?;
         Ok(Recovered {
-            needs_checkpoint: has_tail || rebuilt || has_swapped || summary.start() != start,
+            needs_checkpoint: (has_tail || rebuilt || has_swapped)
+                || summary.start() != start
+                || summary.damage.additions > 0,
             summary,
             active_index: index,
             mark,
         })
+    }
+
+    async fn load_checkpoint(&self) -> Result<Option<Summary>, Error> {
+        match checkpoint::load(&self.volume.disk, self.folder).await? {
+            Some(other) if other.topic_id != self.topic_id => Err(Error::OtherTopic {
+                path: self.folder.into(),
+                topic_id: other.topic_id,
+            }),
+            stored => Ok(stored),
+        }
     }
 
     /// Sees to it that no journal has records that the segments may lack.
@@ -161,15 +167,15 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             .synced(&self.volume.root)?;
         self.save(&summary).await?;
         Ok(Recovered {
+            needs_checkpoint: IndexFile::is_kept_for(&active, &index),
             summary,
             active_index: index,
             mark: active.end(),
-            needs_checkpoint: IndexFile::is_kept_for(&active),
         })
     }
 
     /// Lists the segments, making the folder if need be, and clears away what a crash left over.
-    async fn list_segments(&self) -> Result<Sizes, Error> {
+    async fn list_segments(&self, stored: Option<&Summary>) -> Result<Sizes, Error> {
         let disk = &self.volume.disk;
         let entries = match disk.list(self.folder).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -186,9 +192,15 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 sizes.insert(base, *size);
             }
         }
+        // The index of a missing segment still tells which of its transactions were aborted.
+        let is_named = |base| {
+            stored
+                .and_then(|it| it.segment_at(base))
+                .is_some_and(|it| it.base == base && it.size > 0)
+        };
         for (name, _) in &entries {
             let left_over = match segment::parse_name(name) {
-                Some((base, INDEX_EXTENSION)) => !sizes.contains_key(&base),
+                Some((base, INDEX_EXTENSION)) => !sizes.contains_key(&base) && !is_named(base),
                 _ => Path::new(name)
                     .extension()
                     .is_some_and(|last| last == files::UNFINISHED),
@@ -198,37 +210,6 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             }
         }
         Ok(sizes)
-    }
-
-    /// Checks that the files still hold all that the checkpoint covers.
-    fn check_covered(&self, summary: &mut Summary, sizes: &Sizes) -> Result<(), Error> {
-        // Retention deletes the oldest segments before the checkpoint says so.
-        while summary.segments.len() > 1 && !sizes.contains_key(&summary.start()) {
-            let path = segment::log_path(self.folder, summary.start());
-            tracing::warn!(
-                "{} is gone: taking it as deleted by retention",
-                path.display()
-            );
-            summary.forget_oldest();
-        }
-        for segment in &summary.segments {
-            let (synced, may_grow) = (u64::from(segment.size), segment == summary.active());
-            let (position, cause) = match sizes.get(&segment.base) {
-                None => (0, "the file is missing".to_owned()),
-                Some(&size) if size < synced || (size > synced && !may_grow) => (
-                    size.min(synced),
-                    format!("it has {size} bytes, and {synced} were synced"),
-                ),
-                Some(_) => continue,
-            };
-            let path = segment::log_path(self.folder, segment.base);
-            return Err(Error::Damaged {
-                path,
-                position,
-                cause,
-            });
-        }
-        Ok(())
     }
 
     /// Removes the segments that a reset has left below the checkpoint's start.
@@ -251,11 +232,11 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     /// The index of the active segment up to the mark, and whether its file has to be rewritten.
     async fn active_index(
         &self,
-        summary: &Summary,
+        summary: &mut Summary,
         file_bytes: u64,
     ) -> Result<(Index, bool), Error> {
-        let (volume, segment) = (self.volume, summary.active());
-        let loaded = volume.load_index(self.folder, self.topic_id, segment, file_bytes);
+        let (volume, segment) = (self.volume, *summary.active());
+        let loaded = volume.load_index(self.folder, self.topic_id, &segment, file_bytes);
         if let Some(index) = loaded.await {
             return Ok((index, false));
         }
@@ -265,10 +246,23 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             &segment::index_path(self.folder, segment.base),
         )
         .await?;
-        let scan = self.scan(segment.start(), segment.size.into()).await?;
-        let epochs = &summary.epochs;
-        let index = volume.build_index(scan, segment.next, epochs, self.index_interval_bytes);
-        Ok((index.await?, IndexFile::is_kept_for(segment)))
+        let built = loop {
+            let scan = self.scan(segment.start(), segment.size.into()).await?;
+            let (scan, epochs) = (
+                scan.around(summary.damage.within(&segment)),
+                &summary.epochs,
+            );
+            match volume
+                .build_index(scan, segment.next, epochs, self.index_interval_bytes)
+                .await
+            {
+                Ok(built) => break built,
+                Err(error) => self.absorb(summary, error).await?,
+            }
+        };
+        let index = summary.accept_index(built);
+        let is_kept = IndexFile::is_kept_for(&segment, &index);
+        Ok((index, is_kept))
     }
 
     /// Adds every batch after the summary's end to it. Stops at the first bad one.
@@ -321,7 +315,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         until: Offset,
     ) -> Result<(), Error> {
         let now_ms = self.volume.disk.unix_ms();
-        while let Some(header) = scan.peek().await?
+        while scan.at().offset < until
+            && let Some(header) = scan.peek().await?
             && header.next_offset() <= until
         {
             let batch = scan.batch(&header).await?;
@@ -375,7 +370,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         files::remove(disk, &segment::index_path(self.folder, end.segment)).await?;
         self.sync_folder().await?;
         let path = segment::log_path(self.folder, end.segment);
-        let file = disk.open(&path).await.at("open", &path)?;
+        let file = match self.file_if_present(end.segment).await? {
+            Some(file) => file,
+            None => disk.create(&path).await.at("create", &path)?,
+        };
         disk.truncate(&file, end.position.into())
             .await
             .at("truncate", &path)?;
@@ -390,12 +388,23 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     async fn scan(&self, from: Point, end: u64) -> Result<Scan<'_, D>, Error> {
-        let (disk, path) = (
+        let file = self.file_if_present(from.segment).await?;
+        let path = segment::log_path(self.folder, from.segment);
+        Ok(Scan::of_maybe_missing(
             &self.volume.disk,
-            segment::log_path(self.folder, from.segment),
-        );
-        let file = disk.open(&path).await.at("open", &path)?;
-        Ok(Scan::new(disk, file, path, from, end))
+            file,
+            path,
+            from,
+            end,
+        ))
+    }
+
+    async fn file_if_present(&self, base: Offset) -> Result<Option<D::File>, Error> {
+        let path = segment::log_path(self.folder, base);
+        match self.volume.disk.open(&path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => opened.at("open", &path).map(Some),
+        }
     }
 
     async fn save(&self, summary: &Summary) -> Result<(), Error> {

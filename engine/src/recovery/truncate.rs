@@ -11,7 +11,7 @@ use crate::Offset;
 use crate::checkpoint::Summary;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
-use crate::segment::{Index, Segment, log_path};
+use crate::segment::{DamagedRanges, Index, Segment, log_path};
 use crate::snapshot::ProducerSnapshot;
 use crate::transactions::Transactions;
 
@@ -22,9 +22,26 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if offset >= summary.end().offset {
             return Ok(());
         }
+        let mut shortened = loop {
+            match self.shortened(summary.clone(), offset).await {
+                Ok(shortened) => break shortened,
+                Err(error) => self.absorb(&mut summary, error).await?,
+            }
+        };
+        shortened.incarnation = Uuid::new_v4();
+        self.save(&shortened).await?;
+        let sizes = self.list_segments(Some(&shortened)).await?;
+        self.cut(shortened.end(), &sizes).await?;
+        // The cut may have made the file of a missing segment.
+        self.sync_folder().await
+    }
+
+    /// The summary of what a truncation at `offset` leaves.
+    async fn shortened(&self, mut summary: Summary, offset: Offset) -> Result<Summary, Error> {
         let last = summary.segment_at(offset).ok_or(Error::OutOfRange)?;
+        summary.damage.forget_from(offset);
         let kept = *self
-            .reread(&[last], offset, Transactions::default())
+            .reread(&[last], offset, Transactions::default(), &summary.damage)
             .await?
             .active();
 
@@ -43,9 +60,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         holding.retain(|segment| segment.next > replay_from);
         if !holding.is_empty() {
             summary.producers.fill_from(
-                self.reread(&holding, kept.next, Transactions::default())
-                    .await?
-                    .producers,
+                self.reread(
+                    &holding,
+                    kept.next,
+                    Transactions::default(),
+                    &summary.damage,
+                )
+                .await?
+                .producers,
             );
         }
         summary.producers.fill_from(rewound);
@@ -53,16 +75,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             let segments = Vec::from(summary.segments.clone());
             // Retention may have taken the first batches of some that are open.
             let earlier = Transactions::with_open(summary.transactions.open_at(summary.start()));
-            summary.transactions = self
-                .reread(&segments, kept.next, earlier)
-                .await?
-                .transactions;
+            // This must fail at a damaged range rather than go around it, and miss a marker there.
+            let undamaged = DamagedRanges::default();
+            let reread = self.reread(&segments, kept.next, earlier, &undamaged);
+            summary.transactions = reread.await?.transactions;
             summary.transactions.settle(summary.committed);
         }
-        summary.incarnation = Uuid::new_v4();
-
-        self.save(&summary).await?;
-        self.cut(summary.end(), &self.list_segments().await?).await
+        Ok(summary)
     }
 
     /// Durably empties the log, and has it begin at `start` knowing only these producers.
@@ -96,6 +115,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         segments: &[Segment],
         until: Offset,
         transactions: Transactions,
+        damage: &DamagedRanges,
     ) -> Result<Summary, Error> {
         let mut summary = Summary::empty(self.topic_id, Offset(0));
         summary.segments.clear();
@@ -104,6 +124,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             summary.segments.push_back(Segment::empty(segment.base));
             let mut index = Index::new(segment.base, u32::MAX);
             let scan = self.scan(segment.start(), segment.size.into()).await?;
+            let scan = scan.around(damage.within(segment));
             self.extend(&mut summary, &mut index, scan, until).await?;
         }
         Ok(summary)

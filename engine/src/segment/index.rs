@@ -4,7 +4,8 @@
 //! Offsets, positions and those timestamps all rise, so one list answers all three searches.
 //!
 //! An index is a cache. Its file is used only if it is intact and covers what is asked of it, and
-//! is otherwise rebuilt from the segment.
+//! is otherwise rebuilt from the segment. But where a marker is damaged, the index is all that
+//! remembers an abort, so a segment with transactions has a file however small it is.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -12,7 +13,7 @@ use uuid::Uuid;
 use super::{Point, Segment};
 use crate::Offset;
 use crate::side_file::SideFile;
-use crate::transactions::Ended;
+use crate::transactions::{Ended, touching};
 
 /// At this many entries every other one is dropped, so they never pass 256 KiB.
 const MAX_ENTRIES: usize = 16 << 10;
@@ -43,6 +44,9 @@ pub(crate) struct Index {
     /// In the order of their markers. Rebuilt from the segment alone, each begins no earlier than
     /// the segment does, which tells a reader of this segment just as much.
     aborted: Vec<Ended>,
+    /// Whether it needs a file, even to say that no transaction was aborted.
+    #[serde(skip)]
+    pub has_transactions: bool,
 }
 
 impl Index {
@@ -52,6 +56,7 @@ impl Index {
             interval_bytes: interval_bytes.max(1),
             entries: Vec::new(),
             aborted: Vec::new(),
+            has_transactions: false,
         }
     }
 
@@ -85,14 +90,28 @@ impl Index {
         self.aborted.push(aborted);
     }
 
+    /// Adds those of `aborted` that have their markers in `segment`, unless they are known.
+    pub fn learn_aborted(&mut self, aborted: &[Ended], segment: &Segment) {
+        let offsets = segment.base..segment.next;
+        let ours = aborted.iter().filter(|it| offsets.contains(&it.marker));
+        self.aborted = touching(self.aborted.iter().chain(ours), &offsets);
+    }
+
     pub fn aborted(&self) -> &[Ended] {
         &self.aborted
     }
 
-    /// The offset of the first boundary after `position`, if one is indexed.
-    pub fn offset_after(&self, position: u32) -> Option<Offset> {
+    /// The first boundary after `position`, if one is indexed.
+    pub fn after(&self, position: u32) -> Option<Point> {
         let after = self.entries.partition_point(|it| it.position <= position);
-        Some(self.point(self.entries.get(after)?).offset)
+        Some(self.point(self.entries.get(after)?))
+    }
+
+    /// A timestamp that no record below `offset` passes, if an entry tells of one.
+    pub fn newest_below(&self, offset: Offset) -> Option<i64> {
+        let is_below = |entry: &Entry| i64::from(entry.offset) < offset - self.base;
+        let entry = self.entries.get(self.entries.partition_point(is_below))?;
+        Some(entry.max_timestamp_before)
     }
 
     /// The last boundary at or before `offset`, and the newest timestamp before that boundary.
@@ -153,8 +172,8 @@ impl SideFile for IndexFile {
 }
 
 impl IndexFile {
-    pub fn is_kept_for(segment: &Segment) -> bool {
-        segment.size > UNSAVED_BYTES
+    pub fn is_kept_for(segment: &Segment, index: &Index) -> bool {
+        segment.size > UNSAVED_BYTES || index.has_transactions || !index.aborted.is_empty()
     }
 
     pub fn new(topic_id: Uuid, segment: &Segment, index: Index) -> IndexFile {
@@ -169,6 +188,8 @@ impl IndexFile {
     /// there are. Entries past the segment's end are left out.
     pub fn index_of(self, topic_id: Uuid, segment: &Segment, file_bytes: u64) -> Option<Index> {
         let mut index = self.index;
+        // A small segment has a file for no other reason, and a large one keeps its file anyway.
+        index.has_transactions = true;
         index.entries.retain(|entry| entry.position < segment.size);
         index.entries.shrink_to_fit();
         index.aborted.retain(|ended| ended.marker < segment.next);

@@ -4,7 +4,9 @@
 //! change in place, because a socket may still refer to their pages long after `sendfile` returns.
 
 mod cache;
+mod damage;
 mod index;
+mod inspection;
 mod scan;
 
 use std::path::{Path, PathBuf};
@@ -13,10 +15,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Offset;
 use crate::format::Batch;
+use crate::placeholder::Placeholder;
 use crate::transactions::Transactions;
 
 pub(crate) use cache::Caches;
+pub(crate) use damage::DamagedRanges;
+pub use damage::{Damage, DamageKind, Search};
 pub(crate) use index::{Index, IndexFile};
+pub(crate) use inspection::Inspection;
 pub(crate) use scan::Scan;
 
 pub(crate) const LOG_EXTENSION: &str = "log";
@@ -83,18 +89,27 @@ impl Segment {
     }
 
     /// Accounts for a batch added at the end, here, in the segment's index, and among the transactions.
+    /// If it is a placeholder, gives the range that it stands for.
     pub fn extend(
         &mut self,
         index: &mut Index,
         batch: &Batch,
         transactions: &mut Transactions,
         now_ms: i64,
-    ) {
+    ) -> Option<Damage> {
         let header = &batch.header;
         index.note(self);
+        index.has_transactions |= batch.is_transactional();
         if let Some(aborted) = transactions.record(batch, self.base) {
             index.note_aborted(aborted);
         }
+        let range = Placeholder::of(batch).map(|placeholder| {
+            let range = placeholder.range(batch, self.size);
+            for aborted in transactions.cross(placeholder.transactions, range.until, self.base) {
+                index.note_aborted(aborted);
+            }
+            range
+        });
         if self.size == 0 {
             self.first_append_ms = now_ms;
         }
@@ -102,6 +117,7 @@ impl Segment {
         self.next = header.next_offset();
         self.size += header.size() as u32;
         self.max_timestamp = self.max_timestamp.max(header.max_timestamp.get());
+        range
     }
 }
 

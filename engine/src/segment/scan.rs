@@ -1,10 +1,13 @@
 //! Reads a segment's batches in order, from a boundary, checking each.
+//!
+//! It can be told to go [around](Scan::around) damaged ranges. Each then appears as one batch without
+//! records, so that offsets and positions still add up.
 
 use std::path::PathBuf;
 
 use bytes::{Buf, Bytes};
 
-use super::Point;
+use super::{Damage, Point};
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::{At, Error};
@@ -16,27 +19,63 @@ const LARGEST_READ_BYTES: usize = 1 << 20;
 
 pub(crate) struct Scan<'a, D: Disk> {
     disk: &'a D,
-    file: D::File,
+    /// `None` if the file is missing.
+    file: Option<D::File>,
     path: PathBuf,
     at: Point,
     end: u64,
     /// Bytes from `at` on.
     window: Bytes,
     read_bytes: usize,
+    /// The damaged ranges that end after `at`, with the nearest last.
+    ahead: Vec<Damage>,
 }
 
 impl<'a, D: Disk> Scan<'a, D> {
     pub fn new(disk: &'a D, file: D::File, path: PathBuf, from: Point, end: u64) -> Self {
-        let (window, read_bytes) = (Bytes::new(), FIRST_READ_BYTES);
+        Scan::of_maybe_missing(disk, Some(file), path, from, end)
+    }
+
+    pub fn of_maybe_missing(
+        disk: &'a D,
+        file: Option<D::File>,
+        path: PathBuf,
+        from: Point,
+        end: u64,
+    ) -> Self {
         Scan {
             disk,
             file,
             path,
             at: from,
             end,
-            window,
-            read_bytes,
+            window: Bytes::new(),
+            read_bytes: FIRST_READ_BYTES,
+            ahead: Vec::new(),
         }
+    }
+
+    /// Has the scan leave the bad bytes of `ranges`, which are its segment's, unread.
+    pub fn around(mut self, ranges: &[Damage]) -> Self {
+        let is_ahead = |range: &&Damage| range.end > self.at.position;
+        self.ahead = ranges.iter().rev().take_while(is_ahead).copied().collect();
+        self
+    }
+
+    /// Has each read take only the batch that is wanted, so that a failed read names that batch.
+    pub fn stop_reading_ahead(&mut self) {
+        self.read_bytes = 0;
+    }
+
+    /// Has the first read take `bytes`, for a caller that will want them all.
+    pub fn read_at_once(&mut self, bytes: usize) {
+        self.read_bytes = bytes.min(LARGEST_READ_BYTES);
+    }
+
+    /// The damaged range that the scan has come to, if any.
+    pub fn damage(&self) -> Option<Damage> {
+        let nearest = self.ahead.last().copied();
+        nearest.filter(|range| range.start <= self.at.position)
     }
 
     /// The boundary before the next batch.
@@ -46,8 +85,12 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     /// The next batch's header, checked for its offsets and length, or `None` at the end.
     pub async fn peek(&mut self) -> Result<Option<Header>, Error> {
-        if self.remaining() == 0 {
+        if u64::from(self.at.position) >= self.end {
             return Ok(None);
+        } else if let Some(range) = self.unreadable() {
+            return self.stand_in(&range).map(Some);
+        } else if self.file.is_none() {
+            return Err(self.damaged("the file is missing"));
         }
         self.fill(HEADER_BYTES).await?;
         let header = Header::parse(&self.window).map_err(|cause| self.damaged(cause))?;
@@ -67,18 +110,36 @@ impl<'a, D: Disk> Scan<'a, D> {
     pub fn check_epoch(&self, header: &Header, epochs: &Epochs) -> Result<(), Error> {
         let found = header.leader_epoch();
         match epochs.at(self.at.offset) {
-            Some(expected) if expected != found => Err(self.damaged(format!(
-                "found leader epoch {found} where {expected} belongs"
-            ))),
+            Some(expected) if expected != found && self.unreadable().is_none() => Err(self
+                .damaged(format!(
+                    "found leader epoch {found} where {expected} belongs"
+                ))),
             _ => Ok(()),
         }
     }
 
     /// Reads and verifies the batch whose header [`Scan::peek`] gave, without passing it.
     pub async fn batch(&mut self, header: &Header) -> Result<Batch, Error> {
+        if self.unreadable().is_some() {
+            let (header, records) = (*header, Bytes::new());
+            return Ok(Batch { header, records });
+        }
         self.fill(header.size()).await?;
         let batch = Batch::split(&mut self.window.clone()).map_err(|cause| self.damaged(cause))?;
         batch.ok_or_else(|| self.damaged("the file ends inside a batch"))
+    }
+
+    /// Checks and passes one batch, if there is one, and more while they come to at most `bytes`.
+    pub async fn verify(&mut self, epochs: &Epochs, bytes: u32) -> Result<(), Error> {
+        let start = self.at.position;
+        while self.at.position - start <= bytes
+            && let Some(header) = self.peek().await?
+        {
+            self.batch(&header).await?;
+            self.check_epoch(&header, epochs)?;
+            self.pass(&header);
+        }
+        Ok(())
     }
 
     /// Whether the next batch starts as it should, and the file ends before it does.
@@ -98,6 +159,7 @@ impl<'a, D: Disk> Scan<'a, D> {
         self.window.advance(header.size().min(self.window.len()));
         self.at.offset = header.next_offset();
         self.at.position += header.size() as u32;
+        self.ahead.pop_if(|range| range.end <= self.at.position);
     }
 
     pub fn damaged(&self, cause: impl ToString) -> Error {
@@ -109,14 +171,43 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
     }
 
+    fn unreadable(&self) -> Option<Damage> {
+        self.damage().filter(|range| !range.has_placeholder)
+    }
+
+    /// The header that stands for the rest of `range`.
+    fn stand_in(&self, range: &Damage) -> Result<Header, Error> {
+        let (offset, bytes) = (self.at.offset, range.end - self.at.position);
+        let is_misplaced = range.start == self.at.position && range.from != offset;
+        if is_misplaced || offset >= range.until || (bytes as usize) < HEADER_BYTES {
+            return Err(self.damaged(format!(
+                "found offset {offset} where {} belongs",
+                range.from
+            )));
+        }
+        let offsets = offset..range.until;
+        Ok(Header::of_unreadable(
+            offsets,
+            range.epoch,
+            range.max_timestamp,
+            bytes,
+        ))
+    }
+
+    /// The bytes before the end, or before the next boundary of a damaged range.
     fn remaining(&self) -> u64 {
-        self.end.saturating_sub(self.at.position.into())
+        let boundary = self.ahead.last().map(|range| match self.damage() {
+            Some(_) => range.end,
+            None => range.start,
+        });
+        let end = boundary.map_or(self.end, |boundary| self.end.min(boundary.into()));
+        end.saturating_sub(self.at.position.into())
     }
 
     async fn fill(&mut self, wanted: usize) -> Result<(), Error> {
-        if self.window.len() < wanted {
+        if let Some(file) = self.file.as_ref().filter(|_| self.window.len() < wanted) {
             let length = self.remaining().min(wanted.max(self.read_bytes) as u64) as usize;
-            let read = files::read_all(self.disk, &self.file, self.at.position.into(), length);
+            let read = files::read_all(self.disk, file, self.at.position.into(), length);
             self.window = read.await.at("read", &self.path)?;
             self.read_bytes = (self.read_bytes * 2).min(LARGEST_READ_BYTES);
         }

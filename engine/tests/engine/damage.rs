@@ -1,10 +1,14 @@
 //! What recovery reads, what it cuts, what it refuses to cut, and what it rebuilds.
 
+use std::ops::Range;
+
 use penstock_engine::disk::sim::{Fault, Operation};
+use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{Error, FlushPolicy, LogConfig, Offset, ReadLimit};
 
 use crate::batches::patched;
 use crate::rig::*;
+use crate::scrubbing::scrub;
 
 const INDEX: &str = "/events-0/00000000000000000000.idx";
 
@@ -31,6 +35,39 @@ pub fn assert_damaged<T>(outcome: Result<T, Error>, file: &str, at: u64) {
         }
         other => panic!("{other:?} isn't damage"),
     }
+}
+
+/// The offsets that a log knows to be damaged.
+pub fn ranges(log: &Running) -> Vec<Range<i64>> {
+    log.damage()
+        .iter()
+        .map(|it| it.from.0..it.until.0)
+        .collect()
+}
+
+/// The offsets at which a consumer is refused. Each of the others must give only sound batches.
+fn refused(rig: &Rig, log: &Running) -> Vec<i64> {
+    let is_refused = |offset: &i64| {
+        let read = rig.wait(log.read(Offset(*offset), END, ReadLimit::WholeBatches(u32::MAX)));
+        if matches!(read, Err(Error::Corrupt { .. })) {
+            return true;
+        }
+        let slice = read.unwrap().unwrap();
+        let (mut next, bytes) = (
+            slice.base_offset,
+            rig.wait(bytes_of(rig.store.disk(), &slice)),
+        );
+        let mut bytes = bytes.unwrap().into();
+        while let Some(batch) = Batch::split(&mut bytes).unwrap() {
+            assert_eq!((batch.base_offset(), batch.leader_epoch()), (next, EPOCH));
+            next = batch.next_offset();
+        }
+        assert!(bytes.is_empty() && (slice.base_offset..next).contains(&Offset(*offset)));
+        false
+    };
+    (log.ends().start.0..log.ends().held.0)
+        .filter(is_refused)
+        .collect()
 }
 
 /// Checks that reads from many offsets start at the right batch, in a log of equal batches.
@@ -86,18 +123,52 @@ fn an_epoch_that_goes_back_above_the_mark_is_a_bad_batch() {
 }
 
 #[test]
-fn below_the_mark_damage_is_named_and_nothing_is_cut_while_other_logs_serve() {
-    for byte in FLIPPED_BYTES {
-        each_rig(1, |rig| {
-            let _case = Case(format!("byte {byte}"));
-            write(&rig, &always(), 5, 200);
-            rig.edit(&segment(0), |bytes| bytes[400 + byte] ^= 4);
-            let damaged = rig.drive.contents(segment(0));
-            assert_damaged(rig.try_open(NAME, &always()), &segment(0), 400);
-            assert_eq!(rig.drive.contents(segment(0)), damaged);
-            rig.fill(&rig.try_open("events-1", &always()).unwrap(), 1, 200);
-        });
+fn any_flipped_bit_below_the_mark_costs_its_batch_alone_and_is_remembered() {
+    // With no index file, and with one.
+    for (batches, size) in [(5, 200), (40, 2000)] {
+        for byte in 0..70 {
+            let (rig, _case) = (Rig::new(1), Case(format!("byte {byte} of {size}")));
+            write(&rig, &always(), batches, size);
+            rig.edit(&segment(0), |bytes| {
+                bytes[3 * size + byte] ^= 1 << (byte % 8)
+            });
+            let damaged = rig.drive.contents(segment(0)).unwrap();
+            let log = rig.open(&always());
+            rig.fill(&log, 1, size);
+            assert_eq!(refused(&rig, &log), [3]);
+            rig.sleep(ms(1000));
+            let rig = rig.cut_power();
+            assert_eq!(ranges(&rig.open(&always())), [3..4]);
+            assert!(
+                rig.drive
+                    .contents(segment(0))
+                    .unwrap()
+                    .starts_with(&damaged)
+            );
+        }
     }
+}
+
+#[test]
+fn batches_inside_a_record_are_not_taken_for_the_log_going_on() {
+    let rig = Rig::new(1);
+    let inner = [1, 2]
+        .map(|base| stored(&sized(200), Offset(base), EPOCH))
+        .concat();
+    let log = rig.open(&always());
+    log.put(
+        BatchBuilder::new(Compression::None)
+            .push(0, None, Some(&inner))
+            .finish(),
+    );
+    rig.fill(&log, 3, 200);
+    rig.close(log);
+    let outer_bytes = rig.drive.contents(segment(0)).unwrap().len() - 600;
+    rig.edit(&segment(0), |bytes| bytes[..61].fill(0));
+    let log = rig.open(&always());
+    assert_eq!(refused(&rig, &log), [0]);
+    let slice = rig.wait(log.read(Offset(1), END, ReadLimit::Strict(200)));
+    assert_eq!(slice.unwrap().unwrap().position, outer_bytes as u64);
 }
 
 #[test]
@@ -107,55 +178,134 @@ fn a_segment_that_ends_at_another_offset_than_its_checkpoint_says_is_damaged() {
         let batch = patched(&bytes[200..], 23, &5i32.to_be_bytes());
         bytes[200..].copy_from_slice(&batch);
     };
-    each_rig(1, |rig| {
-        let config = config(FlushPolicy::ALWAYS, 400);
+    for base in [0, 2] {
+        let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 400));
         write(&rig, &config, 4, 200);
-        rig.edit(&segment(0), stretch);
-        let log = rig.open(&config);
-        let read = rig.wait(log.read(Offset(1), END, ReadLimit::Strict(1000)));
-        assert!(matches!(read, Err(Error::Stopped)));
-        assert_damaged(rig.outcome(log), &segment(0), 400);
-
-        rig.edit(&segment(2), stretch);
-        assert_damaged(rig.try_open(NAME, &config), &segment(2), 400);
-    });
-}
-
-#[test]
-fn damage_that_a_look_up_meets_stops_the_log() {
-    // The checksum leaves these out, so a consumer couldn't tell.
-    for byte in [7, 8, 15] {
-        each_rig(1, |rig| {
-            write(&rig, &always(), 100, 1000);
-            rig.edit(&segment(0), |bytes| bytes[6000 + byte] ^= 4);
-            let log = rig.open(&always());
-            let read = rig.wait(log.read(Offset(7), END, ReadLimit::Strict(1000)));
-            assert!(matches!(read, Err(Error::Stopped)), "byte {byte}");
-            assert_damaged(rig.outcome(log), &segment(0), 6000);
-        });
+        rig.edit(&segment(base), stretch);
+        assert_eq!(refused(&rig, &rig.open(&config)), [base, base + 1]);
     }
 }
 
 #[test]
-fn a_synced_segment_that_is_short_long_or_missing_is_damage() {
+fn a_rolled_segment_that_is_short_or_missing_costs_only_the_batches_that_are_gone() {
     let config = config(FlushPolicy::ALWAYS, 400);
     let cases = [
-        (4, Some(200), 200),
-        (2, Some(399), 399),
-        (2, Some(401), 400),
-        (2, None, 0),
-        (4, None, 0),
+        (0, None, &[0, 1][..]),
+        (2, None, &[2, 3]),
+        (2, Some(399), &[3]),
+        (2, Some(200), &[3]),
+        (2, Some(401), &[]),
     ];
-    for (base, size, position) in cases {
-        each_rig(1, |rig| {
-            write(&rig, &config, 6, 200);
-            match size {
-                Some(size) => rig.edit(&segment(base), |bytes| bytes.resize(size, 0)),
-                None => rig.drive.delete(segment(base)),
-            }
-            assert_damaged(rig.try_open(NAME, &config), &segment(base), position);
-        });
+    for (base, size, expected) in cases {
+        let (rig, _case) = (
+            Rig::new(1),
+            Case(format!("segment {base} of {size:?} bytes")),
+        );
+        write(&rig, &config, 6, 200);
+        match size {
+            Some(size) => rig.edit(&segment(base), |bytes| bytes.resize(size, 0)),
+            None => rig.drive.delete(segment(base)),
+        }
+        let log = rig.open(&config);
+        assert_eq!(Vec::from_iter(ranges(&log).into_iter().flatten()), expected);
+        assert_eq!(
+            (log.cleanup().start, &refused(&rig, &log)[..]),
+            (Offset(0), expected)
+        );
     }
+}
+
+#[test]
+fn a_segment_that_goes_while_the_log_is_open_is_damage() {
+    let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 400));
+    write(&rig, &config, 6, 200);
+    let log = rig.open(&config);
+    rig.drive.delete(segment(2));
+    assert_eq!(refused(&rig, &log), [2, 3]);
+}
+
+#[test]
+fn an_active_segment_that_is_short_or_missing_opens_only_once_it_is_salvaged() {
+    let config = config(FlushPolicy::ALWAYS, 800);
+    for (size, expected) in [(Some(200), &[5][..]), (None, &[4, 5])] {
+        let rig = Rig::new(1);
+        write(&rig, &config, 6, 200);
+        match size {
+            Some(size) => rig.edit(&segment(4), |bytes| bytes.truncate(size)),
+            None => rig.drive.delete(segment(4)),
+        }
+        assert_damaged(
+            rig.try_open(NAME, &config),
+            &segment(4),
+            size.unwrap_or(0) as u64,
+        );
+        assert!(rig.wait(rig.store.salvage(NAME, TOPIC)).unwrap());
+        rig.fill(&rig.open(&config), 1, 200);
+        let rig = rig.cut_power();
+        let log = rig.open(&config);
+        assert_eq!(
+            (log.ends().held, &refused(&rig, &log)[..]),
+            (Offset(7), expected)
+        );
+    }
+}
+
+#[test]
+fn a_truncation_keeps_every_offset_below_it_whatever_is_damaged() {
+    let config = config(FlushPolicy::ALWAYS, 800);
+    for end in 0..10 {
+        let (rig, _case) = (Rig::new(1), Case(format!("at {end}")));
+        write(&rig, &config, 10, 200);
+        rig.edit(&segment(0), |bytes| bytes[300] ^= 1);
+        rig.drive.delete(segment(4));
+        rig.truncate(end);
+        let log = rig.open(&config);
+        rig.fill(&log, 2, 200);
+        rig.wait(scrub(&log)).unwrap();
+        let expected = Vec::from_iter([1, 4, 5, 6, 7].into_iter().filter(|offset| *offset < end));
+        assert_eq!(
+            (log.ends().held.0, refused(&rig, &log)),
+            (end + 2, expected)
+        );
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_retention_leaves_no_damage() {
+    for step in 0..60 {
+        let (rig, mut config) = (Rig::new(step), config(FlushPolicy::ALWAYS, 400));
+        write(&rig, &config, 10, 200);
+        config.retention_bytes = Some(400);
+        let (log, first) = (rig.open(&config), rig.drive.counts().steps);
+        log.apply_retention(END);
+        rig.until(|| rig.drive.counts().steps >= first + step || log.ends().stored == Offset(8));
+        let rig = rig.cut_power();
+        assert_eq!(refused(&rig, &rig.open(&config)), [0; 0], "step {step}");
+    }
+}
+
+#[test]
+fn a_look_up_by_time_never_passes_over_a_damaged_record() {
+    let rig = Rig::new(1);
+    let log = rig.open(&always());
+    for timestamp in [10, 20, 30] {
+        log.put(
+            BatchBuilder::new(Compression::None)
+                .push(timestamp, None, None)
+                .finish(),
+        );
+    }
+    rig.hold(&log);
+    // The second batch's newest timestamp becomes 4.
+    rig.edit(&segment(0), |bytes| bytes[68 + 42] ^= 16);
+    assert!(matches!(
+        rig.wait(log.find_time(15, END)),
+        Err(Error::Corrupt { .. })
+    ));
+    assert_eq!(
+        rig.wait(log.find_time(5, END)).unwrap().unwrap().offset,
+        Offset(0)
+    );
 }
 
 #[test]

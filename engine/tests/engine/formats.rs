@@ -1,6 +1,6 @@
 //! The bytes of the side files. A change here needs a new format version.
 
-use penstock_engine::format::{BatchBuilder, Compression};
+use penstock_engine::format::{BatchBuilder, Compression, Record, Scratch};
 use penstock_engine::{Error, FlushPolicy, Offset, ReadLimit};
 
 use crate::rig::*;
@@ -34,14 +34,12 @@ const APPENDED_MS: &[u8] = b"\xd0\xcf\xe2\x85\xe3\x68";
 /// 80,166 as a varint.
 const SEGMENT_BYTES: &[u8] = b"\xa6\xf2\x04";
 
-#[test]
-fn the_checkpoint_has_the_bytes_of_version_1() {
-    let found = written().drive.contents(CHECKPOINT).unwrap();
-    let expected = sealed(&[
-        b"PSCK\0\0\0\x01",
+/// The fields that the checkpoint of [`written`] has had since version 1.
+fn first_fields(incarnation: &[u8]) -> Vec<u8> {
+    [
         TOPIC_ID,
         b"\x10",
-        &found[26..42],  // a random incarnation
+        incarnation,
         b"\x01\x00\x08", // one segment, from offset 0 to 4
         SEGMENT_BYTES,
         b"\x78", // its newest timestamp, 60
@@ -60,8 +58,69 @@ fn the_checkpoint_has_the_bytes_of_version_1() {
         b"\x00",                 // or deleted
         b"\x00\x00\x00",         // nothing compacted or reached here, or compacted everywhere
         b"\x00\x00\x00\x00",     // no tombstone or marker waiting, no swap done or under way
+    ]
+    .concat()
+}
+
+#[test]
+fn the_checkpoint_has_the_bytes_of_version_2() {
+    let rig = written();
+    rig.edit(&segment(0), |bytes| bytes[100] ^= 1);
+    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
+    rig.wait(log.scrub(1)).unwrap();
+    rig.close(log);
+    let found = rig.drive.contents(CHECKPOINT).unwrap();
+    let expected = sealed(&[
+        b"PSCK\0\0\0\x02",
+        &first_fields(&found[26..42]),
+        b"\x01\x00\x04\x00", // one damaged range: offsets 0 to 2, this replica's own
+        b"\x00\x93\xb9\x02\x00", // bytes 0 to 40,083, which aren't a placeholder
+        b"\x06\x64\x00",     // leader epoch 3, timestamps up to 50, no transaction undecided
+        b"\x00",             // no range in a swap
+        b"\x04\x08\x00",     // a scrub at offset 2 of 4, and none finished
     ]);
     assert_eq!(found, expected);
+}
+
+#[test]
+fn a_checkpoint_of_version_1_is_used_as_it_is() {
+    let (rig, config) = (written(), roomy(FlushPolicy::ALWAYS));
+    let old = sealed(&[b"PSCK\0\0\0\x01", &first_fields(&[7; 16])]);
+    rig.drive.overwrite(CHECKPOINT, old);
+    let (log, read) = rig.bytes_read(|| rig.open(&config));
+    assert!(read < 1000, "{read} bytes were read");
+    assert_eq!((log.ends().held, log.damage()), (Offset(4), vec![]));
+    assert_eq!(log.producer(7).unwrap().last_sequence, 3);
+}
+
+#[test]
+fn a_placeholder_has_the_bytes_of_version_1() {
+    let rig = written();
+    rig.edit(&segment(0), |bytes| bytes[100] ^= 1);
+    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
+    rig.wait(log.scrub(1)).unwrap();
+    log.mend_from(Vec::new());
+    rig.sleep(ms(1000));
+    let batch = rig.wait(log.placeholder(Offset(0), END)).unwrap().unwrap();
+    assert!(batch.is_control() && batch.producer().is_none());
+    assert_eq!((batch.record_count(), batch.next_offset()), (1, Offset(2)));
+    let value = sealed(&[
+        b"PSPH\0\0\0\x01",
+        b"\x01\x00",         // a copy, with no transaction undecided
+        b"\x00\x00",         // none aborted in it, or open after it
+        b"\x01\x0e\x02\x00", // one producer: id 7, epoch 1, first seen at offset 0
+        APPENDED_MS,
+        b"\x01\x00\x00\x04\x64\x01\x00", // with its first batch, and no marker
+    ]);
+    let check = |record: Record| {
+        assert_eq!(
+            (record.key, record.value),
+            (Some(&b"\0\0PS"[..]), Some(&value[..]))
+        )
+    };
+    batch
+        .for_each_record(&mut Scratch::default(), check)
+        .unwrap();
 }
 
 #[test]
@@ -82,10 +141,10 @@ fn the_index_has_the_bytes_of_version_1() {
 
 #[test]
 fn a_checkpoint_from_a_later_release_is_refused_and_left_alone() {
-    let (rig, later) = (written(), sealed(&[b"PSCK\0\0\0\x02", b"anything"]));
+    let (rig, later) = (written(), sealed(&[b"PSCK\0\0\0\x03", b"anything"]));
     rig.drive.overwrite(CHECKPOINT, later.clone());
     let opened = rig.try_open(NAME, &roomy(FlushPolicy::ALWAYS));
-    assert!(matches!(opened, Err(Error::NewerFormat { version: 2, .. })));
+    assert!(matches!(opened, Err(Error::NewerFormat { version: 3, .. })));
     assert_eq!(rig.drive.contents(CHECKPOINT), Some(later));
 }
 

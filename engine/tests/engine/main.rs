@@ -14,6 +14,7 @@ mod formats;
 mod history;
 mod identity;
 mod journal;
+mod mending;
 mod producers;
 mod reading;
 mod replicas;

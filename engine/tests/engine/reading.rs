@@ -178,7 +178,7 @@ fn nothing_unwritten_is_given() {
             log.put(sized(200));
         }
         let read = |from| {
-            rig.wait(log.read(Offset(from), END, ReadLimit::Strict(1000)))
+            rig.wait(log.read_stored(Offset(from), END, ReadLimit::Strict(1000)))
                 .unwrap()
         };
         assert_eq!(

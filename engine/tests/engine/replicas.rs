@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use penstock_engine::disk::sim::Fault;
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
-use penstock_engine::{AppendError, Error, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadLimit};
+use penstock_engine::{AppendError, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadLimit};
 
 use crate::rig::{
     Case, END, EPOCH, FOLDER, NAME, Rig, TOPIC, config, each_rig, each_seed, parse, roomy, segment,
@@ -91,7 +91,7 @@ fn the_committed_offset_is_kept_and_never_passes_what_is_held() {
 }
 
 #[test]
-fn verifying_finds_damage_within_its_range_and_stops_the_log() {
+fn verifying_finds_damage_within_its_range() {
     // In the sixth batch: its offset, its length, its leader epoch, and its records.
     for byte in [7, 10, 15, 200] {
         let (rig, _case) = (Rig::new(1), Case(format!("byte {byte}")));
@@ -101,13 +101,10 @@ fn verifying_finds_damage_within_its_range_and_stops_the_log() {
         rig.edit(&segment(0), |bytes| bytes[1250 + byte] ^= 1);
         for (from, bytes) in [(0, 900), (6, u32::MAX), (8, u32::MAX), (99, u32::MAX)] {
             rig.wait(log.verify(Offset(from), bytes));
-            assert!(log.is_open());
+            assert_eq!(log.damage(), []);
         }
         rig.wait(log.verify(Offset(3), 600));
-        assert!(matches!(
-            rig.outcome(log),
-            Err(Error::Damaged { position: 1250, .. })
-        ));
+        assert_eq!(crate::damage::ranges(&log), [5..6]);
     }
 }
 
@@ -185,7 +182,7 @@ fn a_producer_keeps_its_place_when_retention_has_its_old_batches_and_the_rest_ar
         log.append(idempotent(7, 0), EPOCH).unwrap();
         rig.hold(&log);
         log.apply_retention(END);
-        rig.until(|| log.ends().start == Offset(1));
+        rig.until(|| log.ends().stored == Offset(1));
         for sequence in 1..=5 {
             log.append(idempotent(7, sequence), EPOCH).unwrap();
         }

@@ -3,17 +3,20 @@
 use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_engine::{Error, FlushPolicy, Offset};
 
-use crate::damage::{FLIPPED_BYTES, assert_damaged, write};
+use crate::damage::{FLIPPED_BYTES, ranges, write};
 use crate::rig::*;
 
-/// Scrubs to the end in small steps, and counts the bytes.
-async fn scrub(log: &Running) -> Result<u64, Error> {
-    let (mut from, mut bytes) = (Offset(0), 0);
-    while let Some(step) = log.scrub(from, 1500).await? {
-        assert!(step.next_offset > from && step.bytes <= 2500);
-        (from, bytes) = (step.next_offset, bytes + u64::from(step.bytes));
+/// Scrubs to the end of a pass in small steps, and counts the bytes.
+pub async fn scrub(log: &Running) -> Result<u64, Error> {
+    let mut bytes = u64::from(log.scrub(1500).await?);
+    while log.scrub_progress().is_under_way() {
+        bytes += u64::from(log.scrub(1500).await?);
     }
-    assert_eq!(from, log.ends().written, "the scrub ended early");
+    assert_eq!(
+        log.scrub_progress().next,
+        log.ends().written,
+        "the scrub ended early"
+    );
     Ok(bytes)
 }
 
@@ -28,7 +31,7 @@ fn every_byte_of_a_sound_log_is_checked_once() {
 }
 
 #[test]
-fn a_flipped_bit_is_named_and_stops_the_log_only_once_it_is_condemned() {
+fn a_flipped_bit_is_found_and_the_scrub_and_the_log_go_on() {
     let config = config(FlushPolicy::ALWAYS, 100_000);
     for byte in FLIPPED_BYTES {
         for (base, position) in [(0, 0), (0, 99_000), (200, 41_000)] {
@@ -37,23 +40,43 @@ fn a_flipped_bit_is_named_and_stops_the_log_only_once_it_is_condemned() {
                 write(&rig, &config, 290, 1000);
                 rig.edit(&segment(base), |bytes| bytes[position + byte] ^= 4);
                 let log = rig.open(&config);
-                let damage = rig.wait(scrub(&log)).unwrap_err();
+                rig.wait(scrub(&log)).unwrap();
+                let offset = base + position as i64 / 1000;
+                assert_eq!(ranges(&log), [offset..offset + 1]);
                 rig.fill(&log, 1, 1000);
-                log.condemn(damage);
-                assert_damaged(rig.outcome(log), &segment(base), position as u64);
             });
         }
     }
 }
 
 #[test]
-fn an_unreadable_sector_is_damage() {
-    each_rig(1, |rig| {
+fn a_read_that_fails_once_is_no_damage_and_one_that_keeps_failing_is() {
+    for (failures, expected) in [(1, vec![]), (3, vec![0..1])] {
+        let rig = Rig::new(1);
         let log = rig.open(&roomy(FlushPolicy::ALWAYS));
         rig.fill(&log, 3, 1000);
-        rig.drive.fail_next(Operation::Read, Fault::Io);
-        assert_damaged(rig.wait(scrub(&log)), &segment(0), 0);
-    });
+        for _ in 0..failures {
+            rig.drive.fail_next(Operation::Read, Fault::Io);
+        }
+        rig.wait(scrub(&log)).unwrap();
+        assert_eq!(ranges(&log), expected);
+    }
+}
+
+#[test]
+fn a_pass_goes_on_after_a_restart_where_it_stopped() {
+    let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 5000));
+    write(&rig, &config, 23, 1000);
+    let log = rig.open(&config);
+    assert_eq!(rig.wait(log.scrub(2500)).unwrap(), 3000);
+    rig.close(log);
+    let log = rig.open(&config);
+    assert_eq!(log.scrub_progress().finished_ms, 0);
+    assert_eq!(rig.wait(scrub(&log)).unwrap(), 20_000);
+    let finished_ms = log.scrub_progress().finished_ms;
+    rig.close(log);
+    assert!(finished_ms > 0);
+    assert_eq!(rig.open(&config).scrub_progress().finished_ms, finished_ms);
 }
 
 #[test]

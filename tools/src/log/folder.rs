@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::terminal::warn;
 
 const IDENTITY: &str = "identity.json";
-const FORMAT_VERSION: u64 = 1;
+/// The latest version of a data folder. Earlier ones are read too.
+const FORMAT_VERSION: u64 = 2;
 
 pub struct Target {
     /// The data folder, unless the partition's has been copied out of it.
@@ -121,7 +122,7 @@ fn is_data_folder(path: &Path) -> Result<bool> {
         .ok()
         .and_then(|identity| identity["version"].as_u64())
     {
-        Some(FORMAT_VERSION) | None => Ok(true),
+        Some(1..=FORMAT_VERSION) | None => Ok(true),
         Some(other) => Err(Error::new(format!(
             "{} has format version {other}, which this release can't read",
             path.display()

@@ -19,7 +19,7 @@ impl Change {
         match self {
             Change::Write(position, bytes) => put(image, *position, bytes),
             Change::Grow(end) => grow(image, *end, None),
-            Change::Truncate(length) => image.truncate(*length),
+            Change::Truncate(length) => image.resize(*length, 0),
         }
     }
 }

@@ -98,8 +98,9 @@ fn one_gap_stands_for_the_removed_batches_and_small_segments_merge() {
     rig.close(log);
     rig.edit(&segment(0), |bytes| bytes[261 + 7] += 1);
     let log = rig.open(&compacted(1000, eager()));
-    log.compact(END);
-    assert!(matches!(rig.outcome(log), Err(Error::Damaged { .. })));
+    compact(&rig, &log);
+    assert_eq!(crate::damage::ranges(&log).len(), 1);
+    assert_eq!(log.cleanup().compacted, Offset(0));
 }
 
 #[test]
@@ -311,10 +312,7 @@ fn a_deleted_prefix_is_hidden_at_once_and_stays_deleted_once_that_is_reported() 
 
         let rig = rig.cut_power();
         let log = rig.open(&config);
-        assert_eq!(
-            (log.ends().stored, log.ends().start),
-            (Offset(2), Offset(3))
-        );
+        assert_eq!(log.ends().start, Offset(3));
         let first_since = |time| rig.wait(log.find_time(time, END)).unwrap();
         let found = [0, 15, 25, 35].map(|time| first_since(time).map(|it| it.offset.0));
         assert_eq!(found, [Some(3), Some(4), Some(5), None]);

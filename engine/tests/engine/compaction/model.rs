@@ -125,10 +125,11 @@ impl Model {
         let end = log.last_stable(log.ends().assigned);
         assert_eq!(end, self.last_stable());
         let found = consume(disk, log, end).await?;
-        let mut from = Offset(0);
-        while let Some(step) = log.scrub(from, 400).await? {
-            from = step.next_offset;
+        log.scrub(400).await?;
+        while log.scrub_progress().is_under_way() {
+            log.scrub(400).await?;
         }
+        assert_eq!(log.damage(), []);
         self.check_genuine(&found);
         assert_eq!(last_values(&found), self.last_values(end));
         for (batch, _) in &self.0 {

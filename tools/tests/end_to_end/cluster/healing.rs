@@ -1,7 +1,6 @@
 //! What a cluster puts right without an operator.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 
 use rustix::process::Signal;
 
@@ -14,7 +13,7 @@ use crate::driver::{FETCH, Topic};
 use crate::socket::{Socket, frame};
 
 /// Appends records of `bytes` each to a partition that has `offsets.start` of them.
-fn fill(
+pub fn fill(
     cluster: &Cluster,
     (topic, partition): (&Topic, i32),
     offsets: std::ops::Range<i64>,
@@ -52,7 +51,7 @@ fn a_follower_behind_the_log_start_begins_again_from_there() {
 }
 
 #[test]
-fn a_damaged_segment_and_a_deleted_folder_are_rebuilt_from_peers() {
+fn damage_without_a_checkpoint_and_a_deleted_folder_are_rebuilt_from_peers() {
     let mut cluster = Cluster::start(&[PATIENT]);
     let topic = cluster.create(&[&[1, 2, 3], &[1, 2, 3]], &[]);
     let originals = [0, 1].map(|partition| {
@@ -61,8 +60,10 @@ fn a_damaged_segment_and_a_deleted_folder_are_rebuilt_from_peers() {
     });
     cluster.terminate(1);
     let segment = cluster.segments(1, &topic, 0).remove(0);
-    let half = fs::read(&segment).unwrap()[..4000].to_vec();
-    fs::write(&segment, &half).unwrap();
+    let mut damaged = fs::read(&segment).unwrap();
+    damaged[4000] ^= 1;
+    fs::write(&segment, &damaged).unwrap();
+    fs::remove_file(segment.with_file_name("checkpoint")).unwrap();
     fs::remove_dir_all(cluster[1].partition_folder(&topic.name, 1)).unwrap();
 
     cluster.restart(&[1]);
@@ -72,7 +73,7 @@ fn a_damaged_segment_and_a_deleted_folder_are_rebuilt_from_peers() {
     let mut paths = entries.map(|entry| entry.unwrap().path());
     let kept = paths.find(|path| path.extension().is_some_and(|end| end == "damaged"));
     let kept = kept.unwrap().join(segment.file_name().unwrap());
-    assert!(fs::read(kept).unwrap() == half);
+    assert!(fs::read(kept).unwrap() == damaged);
 
     // The rebuilt replicas serve what they once held.
     cluster.terminate(2);
@@ -80,85 +81,6 @@ fn a_damaged_segment_and_a_deleted_folder_are_rebuilt_from_peers() {
         all.iter().all(|one| one.leader == 1)
     });
     assert!([0, 1].map(|partition| cluster.values(&topic, partition)) == originals);
-}
-
-#[test]
-fn a_leader_whose_damage_shows_while_a_follower_catches_up_resigns_and_is_rebuilt() {
-    let mut cluster = Cluster::start(&[PATIENT]);
-    let topic = cluster.create(&[&[1, 2, 3]], &[]);
-    cluster.terminate(3);
-    fill(&cluster, (&topic, 0), 0..10, 800);
-    let original = cluster.values(&topic, 0);
-    spoil(&cluster, 1, &topic);
-
-    cluster.restart(&[3]);
-    cluster[1].wait_for_log(&[&format!("rebuilding {}-0", *topic.name)]);
-    cluster.wait_until_identical(&topic);
-    assert!(cluster.values(&topic, 0) == original);
-}
-
-const SCRUBBING: &str = "log.scrub.interval.ms=50";
-
-/// Spoils the fourth batch that [`fill`] wrote to a replica with records of 800 bytes.
-fn spoil(cluster: &Cluster, id: i32, topic: &Topic) {
-    let segment = cluster.segments(id, topic, 0).remove(0);
-    let segment = fs::File::options().write(true).open(segment).unwrap();
-    segment.write_all_at(b"flipped", 3000).unwrap();
-}
-
-#[test]
-fn a_scrub_finds_damage_that_nobody_reads_and_the_replica_is_rebuilt() {
-    let cluster = Cluster::start(&[PATIENT, SCRUBBING]);
-    let topic = cluster.create(&[&[1, 2, 3]], &[]);
-    fill(&cluster, (&topic, 0), 0..10, 800);
-    let original = cluster.values(&topic, 0);
-    // A follower, and then the leader.
-    for id in [3, 1] {
-        spoil(&cluster, id, &topic);
-        cluster[id].wait_for_log(&[&format!("rebuilding {}-0", *topic.name)]);
-        cluster.wait_until_identical(&topic);
-        cluster.wait_until_in_sync(&topic);
-    }
-    assert!(cluster.values(&topic, 0) == original);
-    assert_eq!(cluster.count_in_logs(&["is damaged at byte 2610"]), 2);
-}
-
-#[test]
-fn a_damaged_leader_hands_over_before_it_gives_its_log_up() {
-    let cluster = Cluster::start(&[PATIENT, SCRUBBING]);
-    let topic = cluster.create(&[&[1, 2, 3]], &[]);
-    fill(&cluster, (&topic, 0), 0..10, 800);
-    spoil(&cluster, 1, &topic);
-    let name = format!("{}-0", *topic.name);
-    cluster[1].wait_for_log(&["rebuilding", &name]);
-    // A leader that had withdrawn would be missing from its successor's first ISR.
-    cluster[2].wait_for_log(&["leading", &name]);
-    assert_eq!(
-        cluster[2].count_in_log(&["leading", &name, "ISR [1, 2, 3]"]),
-        1
-    );
-}
-
-#[test]
-fn a_damaged_replica_serves_on_until_its_partition_can_spare_it() {
-    let mut cluster = Cluster::start(&[PATIENT, SCRUBBING]);
-    let [alone, needed] = [&[1][..], &[1, 2, 3]].map(|ids| cluster.create(&[ids], &[]));
-    for topic in [&alone, &needed] {
-        fill(&cluster, (topic, 0), 0..10, 800);
-    }
-    cluster.terminate(3);
-    cluster.wait_for(&needed, "the ISR to shrink", |all| all[0].isr.len() == 2);
-    for topic in [&alone, &needed] {
-        spoil(&cluster, 1, topic);
-        cluster[1].wait_for_log(&[&format!("{}-0 serves on", *topic.name), "at byte 2610"]);
-        fill(&cluster, (topic, 0), 10..11, 800);
-    }
-
-    cluster.restart(&[3]);
-    cluster[1].wait_for_log(&[&format!("rebuilding {}-0", *needed.name)]);
-    cluster.wait_until_identical(&needed);
-    assert_eq!(cluster.values(&needed, 0).len(), 11);
-    fill(&cluster, (&alone, 0), 11..12, 800);
 }
 
 #[test]

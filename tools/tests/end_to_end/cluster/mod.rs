@@ -8,6 +8,7 @@ mod absence;
 mod bad_disks;
 mod command;
 mod crashes;
+mod damage;
 mod deposed;
 mod faults;
 mod guarantees;

@@ -1,0 +1,371 @@
+//! Damaged ranges are mended from other replicas, copied as placeholders, and never misread.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use penstock_engine::disk::Clock;
+use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker, Record, Scratch};
+use penstock_engine::{
+    CopyReply, DamageKind, Error, Fetch, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadLimit,
+    Records, Search,
+};
+
+use crate::damage::{ranges, write};
+use crate::rig::*;
+use crate::scrubbing::scrub;
+
+const PEER: &str = "events-1";
+const THIRD: &str = "events-2";
+
+fn small() -> LogConfig {
+    config(FlushPolicy::ALWAYS, 1000)
+}
+
+fn open(rig: &Rig, name: &str, config: &LogConfig) -> Running {
+    rig.try_open(name, config).unwrap()
+}
+
+/// Flips a bit in the record at `offset` of a log of 200-byte batches.
+fn flip(rig: &Rig, name: &str, offset: usize) {
+    let path = format!("/{name}/{:020}.log", offset / 5 * 5);
+    rig.edit(&path, |bytes| bytes[offset % 5 * 200 + 100] ^= 1);
+}
+
+/// Two replicas of twelve batches, in segments of five.
+fn pair(rig: &Rig) -> Vec<u8> {
+    write(rig, &small(), 12, 200);
+    let peer = open(rig, PEER, &small());
+    rig.fill(&peer, 12, 200);
+    let whole = rig.read_log(&peer);
+    rig.close(peer);
+    whole
+}
+
+/// Carries `log`'s requests to `peers` until none has come for a minute. `None` is a peer that is down.
+fn mend(rig: &Rig, log: &Running, peers: &[Option<&Running>]) {
+    log.mend_from((0..peers.len() as i32).collect());
+    let (clock, mut asked) = (rig.executor.clock(), Vec::new());
+    let mut quiet_at = clock.now() + ms(60_000);
+    while clock.now() < quiet_at && log.is_open() {
+        rig.sleep(ms(50));
+        let Some(request) = log.take_copy_request() else {
+            continue;
+        };
+        if !asked.contains(&request) {
+            quiet_at = clock.now() + ms(60_000);
+            asked.push(request.clone());
+        }
+        if let Some(peer) = peers[request.peer as usize] {
+            let reply = rig.wait(peer.donate(request.offsets.clone(), 500));
+            log.receive_copy(&request, reply);
+        }
+    }
+}
+
+/// Copies `leader` as a follower would, with placeholders for what it can't read.
+fn copy(rig: &Rig, leader: &Running, follower: &Running) {
+    while let from = follower.ends().assigned
+        && from < leader.ends().written
+    {
+        let read = rig.wait(leader.read_stored(from, END, ReadLimit::WholeBatches(1)));
+        let batch = match read {
+            Err(Error::Corrupt { .. }) => rig.wait(leader.placeholder(from, END)).unwrap().unwrap(),
+            read => {
+                let bytes = rig.wait(bytes_of(rig.store.disk(), &read.unwrap().unwrap()));
+                parse(bytes.unwrap().into())
+            }
+        };
+        follower.append_copy(batch).unwrap();
+    }
+    rig.hold(follower);
+}
+
+/// The offsets that a consumer is given, which passes over each range that is refused.
+fn consumed(rig: &Rig, log: &Running, is_committed: bool) -> Vec<i64> {
+    let (mut from, mut offsets) = (Offset(0), Vec::new());
+    let (until, limit) = (
+        log.last_stable(log.ends().held),
+        ReadLimit::WholeBatches(700),
+    );
+    while from < until {
+        let fetched = match rig.wait(log.fetch(Fetch {
+            from,
+            until,
+            limit,
+            is_committed,
+        })) {
+            Err(Error::Corrupt { .. }) => {
+                from = from + 1;
+                continue;
+            }
+            fetched => fetched.unwrap().unwrap(),
+        };
+        let mut bytes = match fetched.records {
+            Records::Stored(slice) => {
+                Bytes::from(rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap())
+            }
+            _ => break,
+        };
+        let mut aborted: Vec<_> = fetched
+            .aborted
+            .iter()
+            .map(|it| (it.producer_id, it.first_offset))
+            .collect();
+        while let Some(batch) = Batch::split(&mut bytes).unwrap() {
+            let producer = batch.producer().map(|(id, _)| id);
+            let has_begun = |(id, first): &(i64, Offset)| {
+                Some(*id) == producer && *first <= batch.base_offset()
+            };
+            if batch.is_control() {
+                assert!(
+                    batch.marker().is_some(),
+                    "a consumer was sent a placeholder"
+                );
+                aborted.retain(|it| !has_begun(it));
+            } else if !aborted.iter().any(has_begun) {
+                let visit = |record: Record| offsets.push(record.offset.0);
+                batch
+                    .for_each_record(&mut Scratch::default(), visit)
+                    .unwrap();
+            }
+            from = batch.next_offset();
+        }
+    }
+    offsets
+}
+
+#[test]
+fn replicas_that_are_damaged_in_different_places_mend_each_other() {
+    each_rig(5, |rig| {
+        let whole = pair(&rig);
+        for (ours, peers) in [(1, 0), (2, 3), (11, 10)] {
+            flip(&rig, NAME, ours);
+            flip(&rig, PEER, peers);
+        }
+        rig.drive.delete(segment(5));
+        let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+        for log in [&log, &peer] {
+            rig.wait(scrub(log)).unwrap();
+        }
+        assert_eq!(ranges(&log), [1..3, 5..10, 11..12]);
+        mend(&rig, &log, &[None, Some(&peer)]);
+        mend(&rig, &peer, &[Some(&log)]);
+        let rig = rig.cut_power();
+        for name in [NAME, PEER] {
+            let log = open(&rig, name, &small());
+            assert_eq!((ranges(&log), rig.read_log(&log)), (vec![], whole.clone()));
+        }
+    });
+}
+
+#[test]
+fn a_missing_segment_is_mended_but_for_the_batch_that_no_replica_has() {
+    each_rig(3, |rig| {
+        pair(&rig);
+        rig.drive.delete(segment(5));
+        flip(&rig, PEER, 7);
+        let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+        mend(&rig, &log, &[Some(&peer)]);
+        assert_eq!(log.damage()[0].search, Search::Exhausted);
+        rig.close(log);
+        // The placeholder alone says as much as the checkpoint did.
+        rig.drive.delete(CHECKPOINT);
+        let log = rig.open(&small());
+        mend(&rig, &log, &[]);
+        assert_eq!(log.damage()[0].kind, DamageKind::Local);
+        assert_eq!(
+            consumed(&rig, &log, false),
+            [0, 1, 2, 3, 4, 5, 6, 8, 9, 10, 11]
+        );
+        let read = rig.wait(log.read(Offset(7), END, ReadLimit::Strict(1000)));
+        assert!(matches!(read, Err(Error::Corrupt { .. })));
+    });
+}
+
+#[test]
+fn a_batch_of_another_leader_epoch_is_no_copy() {
+    let rig = Rig::new(1);
+    write(&rig, &small(), 3, 200);
+    flip(&rig, NAME, 1);
+    let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+    for _ in 0..3 {
+        peer.append(parse(sized(200)), LeaderEpoch(2)).unwrap();
+    }
+    rig.hold(&peer);
+    mend(&rig, &log, &[Some(&peer)]);
+    assert_eq!(ranges(&log), [1..2]);
+}
+
+#[test]
+fn bytes_that_read_well_again_need_no_peer() {
+    let rig = Rig::new(1);
+    let whole = pair(&rig);
+    flip(&rig, NAME, 3);
+    let log = rig.open(&small());
+    rig.wait(scrub(&log)).unwrap();
+    assert_eq!(ranges(&log), [3..4]);
+    flip(&rig, NAME, 3);
+    mend(&rig, &log, &[]);
+    assert_eq!(rig.read_log(&log), whole);
+}
+
+#[test]
+fn copied_offsets_are_passed_over_only_once_no_replica_that_had_them_is_left() {
+    let rig = Rig::new(1);
+    write(&rig, &small(), 4, 200);
+    flip(&rig, NAME, 2);
+    let (leader, follower) = (rig.open(&small()), open(&rig, PEER, &small()));
+    assert!(
+        rig.wait(leader.placeholder(Offset(2), END))
+            .unwrap()
+            .is_none()
+    );
+    mend(&rig, &leader, &[]);
+    copy(&rig, &leader, &follower);
+    assert_eq!(
+        rig.wait(follower.donate(Offset(2)..Offset(3), 1)),
+        CopyReply::Absent
+    );
+
+    let fetch = Fetch {
+        from: Offset(2),
+        until: END,
+        limit: ReadLimit::Strict(1000),
+        is_committed: false,
+    };
+    for peer in [None, Some(&leader)] {
+        mend(&rig, &follower, &[peer]);
+        assert!(matches!(
+            rig.wait(follower.fetch(fetch)),
+            Err(Error::Corrupt { .. })
+        ));
+    }
+    mend(&rig, &follower, &[]);
+    let rig = rig.cut_power();
+    let follower = open(&rig, PEER, &small());
+    assert_eq!(follower.damage()[0].kind, DamageKind::Lost);
+    let records = rig.wait(follower.fetch(fetch)).unwrap().unwrap().records;
+    assert!(matches!(records, Records::Stored(slice) if slice.base_offset == Offset(3)));
+}
+
+#[test]
+fn a_power_cut_at_any_step_of_mending_leaves_the_range_or_its_batches() {
+    for step in 0.. {
+        let (rig, _case) = (Rig::new(step), Case(format!("step {step}")));
+        let whole = pair(&rig);
+        flip(&rig, NAME, 11);
+        let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+        let reply = rig.wait(peer.donate(Offset(11)..Offset(12), 500));
+        let first = rig.drive.counts().steps;
+        log.mend_from(vec![0]);
+        let is_cut = || rig.drive.counts().steps >= first + step;
+        rig.until(|| {
+            if let Some(request) = log.take_copy_request() {
+                log.receive_copy(&request, reply.clone());
+            }
+            is_cut() || log.damage().is_empty()
+        });
+        let is_over = !is_cut();
+        let rig = rig.cut_power();
+        let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+        assert!(consumed(&rig, &log, false).starts_with(&Vec::from_iter(0..11)));
+        mend(&rig, &log, &[Some(&peer)]);
+        assert_eq!(rig.read_log(&log), whole);
+        if is_over {
+            return assert!(step > 10);
+        }
+    }
+}
+
+/// Appends interleaved transactions, and gives the offsets of the records that commit.
+fn write_transactions(log: &Running, rng: &mut Rng) -> Vec<i64> {
+    let (mut open, mut sequences) = (BTreeMap::<i64, Vec<i64>>::new(), [0; 3]);
+    let mut committed = Vec::new();
+    let choices = Vec::from_iter((0..60).map(|_| (rng.i64(0..3), rng.u8(0..5))));
+    for (id, action) in choices.into_iter().chain([(0, 0), (1, 1), (2, 0)]) {
+        let batch = if action < 2 {
+            let marker = Marker {
+                commit: action == 1,
+                coordinator_epoch: 0,
+            };
+            committed.extend(
+                open.remove(&id)
+                    .filter(|_| marker.commit)
+                    .into_iter()
+                    .flatten(),
+            );
+            Batch::from_marker(id, 0, marker, 0)
+        } else {
+            open.entry(id).or_default().push(log.ends().assigned.0);
+            let mut builder = BatchBuilder::new(Compression::None);
+            builder
+                .producer(id, 0, sequences[id as usize])
+                .transactional();
+            sequences[id as usize] += 1;
+            parse(builder.push(0, None, Some(&[0; 20])).finish())
+        };
+        log.append(batch, EPOCH).unwrap();
+    }
+    committed.sort();
+    committed
+}
+
+#[test]
+fn no_damage_shows_an_aborted_record_or_hides_a_sound_committed_one() {
+    each_seed(150, |seed| {
+        let (rig, mut rng) = (Rig::new(seed), Rng::with_seed(seed));
+        let [ours, peers, thirds] =
+            [(); 3].map(|()| config(FlushPolicy::ALWAYS, rng.u32(300..3000)));
+        let (log, peer) = (rig.open(&ours), open(&rig, PEER, &peers));
+        let committed = write_transactions(&log, &mut rng);
+        rig.hold(&log);
+        log.note_committed(END);
+        copy(&rig, &log, &peer);
+        rig.close(log);
+
+        let (names, loses_indexes) = (rig.drive.names(FOLDER), rng.bool());
+        let segments = Vec::from_iter(names.iter().filter(|name| name.ends_with(".log")));
+        for _ in 0..4 {
+            let path = format!("{FOLDER}/{}", rng.choice(&segments).unwrap());
+            rig.edit(&path, |bytes| {
+                let at = rng.usize(..bytes.len());
+                bytes[at] ^= 1 << rng.u8(..8);
+            });
+        }
+        if segments.len() > 1 && rng.bool() {
+            rig.drive.delete(format!(
+                "{FOLDER}/{}",
+                segments[rng.usize(..segments.len() - 1)]
+            ));
+        }
+        for name in names
+            .iter()
+            .filter(|name| loses_indexes && name.ends_with(".idx"))
+        {
+            rig.drive.delete(format!("{FOLDER}/{name}"));
+        }
+
+        let (log, third) = (rig.open(&ours), open(&rig, THIRD, &thirds));
+        rig.wait(scrub(&log)).unwrap();
+        mend(&rig, &log, &[None]);
+        copy(&rig, &log, &third);
+        let damaged = ranges(&log);
+        let is_sound = |offset: &i64| !damaged.iter().any(|range| range.contains(offset));
+        let sound = Vec::from_iter(committed.iter().copied().filter(is_sound));
+        for replica in [&log, &third] {
+            assert_eq!(replica.last_stable(replica.ends().held), peer.ends().held);
+            let seen = consumed(&rig, replica, true);
+            assert!(seen.iter().all(|offset| sound.contains(offset)), "{seen:?}");
+            assert!(loses_indexes || seen == sound, "{seen:?} of {sound:?}");
+            let sequences =
+                |log: &Running| Vec::from_iter(log.producers().iter().map(|it| it.last_sequence));
+            assert_eq!(sequences(replica), sequences(&peer));
+        }
+        for replica in [&log, &third] {
+            mend(&rig, replica, &[Some(&peer)]);
+            assert_eq!(rig.read_log(replica), rig.read_log(&peer));
+            assert_eq!(consumed(&rig, replica, true), committed);
+        }
+    });
+}
