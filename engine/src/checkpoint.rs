@@ -142,10 +142,11 @@ impl Summary {
     }
 
     /// Gives a rebuilt index, and notes the aborts that it may have missed.
-    pub fn accept_index(&mut self, built: BuiltIndex) -> Index {
+    pub fn accept_index(&mut self, mut built: BuiltIndex) -> Index {
         for undecided in built.undecided {
             if self.transactions.has_aborts_from(undecided.end) {
                 self.damage.note_undecided(undecided);
+                built.index.may_lack_aborts = true;
             }
         }
         built.index

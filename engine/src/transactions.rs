@@ -27,7 +27,7 @@ pub struct Aborted {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Ended {
     producer_id: i64,
-    first_offset: Offset,
+    pub first_offset: Offset,
     pub marker: Offset,
     /// Every transaction with a later marker begins at or after this.
     stable: Offset,
@@ -43,6 +43,17 @@ pub(crate) struct Crossing {
     aborted: Vec<Ended>,
     /// The first offset of each that is open at its end, by producer.
     open: BTreeMap<i64, Offset>,
+}
+
+impl Crossing {
+    /// What still matters once compaction has removed the aborted records, and has left records of
+    /// only the open transactions of `producers`, which is sorted. Gives `None` if it ends none.
+    pub fn compacted(mut self, producers: &[i64]) -> Option<Crossing> {
+        self.aborted.clear();
+        self.open
+            .retain(|id, _| producers.binary_search(id).is_ok());
+        (self.open.len() < producers.len()).then_some(self)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

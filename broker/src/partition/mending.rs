@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::{CopyReply, CopyRequest, DamageKind, LeaderEpoch, Log, Search};
+use penstock_engine::{CopyReply, CopyRequest, LeaderEpoch, Log, Search};
 
 use super::{Partition, State};
 use crate::failure::Failure;
@@ -45,7 +45,7 @@ impl<D: Disk + Clock> Partition<D> {
                 damage.is_some_and(|range| range.from < place.next_offset)
             });
         let is_mending =
-            has_search(log, Search::Incomplete) || (is_listed && has_search(log, Search::Pending));
+            log.has_search(Search::Incomplete) || (is_listed && log.has_search(Search::Pending));
         (is_mending != is_listed).then(|| self.petition(state, Change::Mending(is_mending)))
     }
 
@@ -56,7 +56,7 @@ impl<D: Disk + Clock> Partition<D> {
         metadata.reassignment.is_some()
             && !metadata.isr.contains(&me)
             && !metadata.mending.contains(&me)
-            && (has_search(log, Search::Pending) || has_search(log, Search::Incomplete))
+            && (log.has_search(Search::Pending) || log.has_search(Search::Incomplete))
     }
 
     /// Takes a message about copies, and says whether it was one.
@@ -147,7 +147,3 @@ impl<D: Disk + Clock> Partition<D> {
 
 /// The leader epoch and stream of a message that belongs to neither.
 const OUTSIDE_STREAMS: (LeaderEpoch, u64) = (LeaderEpoch(-1), 0);
-
-fn has_search<D: Disk + Clock>(log: &Log<D>, search: Search) -> bool {
-    (log.damage().iter()).any(|range| range.kind != DamageKind::Lost && range.search == search)
-}

@@ -6,6 +6,7 @@ use super::Keys;
 use crate::Offset;
 use crate::format::{Batch, BatchError, Scratch};
 use crate::placeholder::Placeholder;
+use crate::segment::DamageKind;
 
 /// The offsets below which tombstones, and markers that have no data left, may go.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,10 +55,10 @@ impl Sieve {
     ) -> Result<Option<Batch>, BatchError> {
         if batch.base_offset() >= self.end {
             return Ok(Some(batch));
-        } else if Placeholder::of(&batch).is_some() {
-            // Its offsets are lost for good, and the records that it aborts go in this pass.
-            self.removed += 1;
-            return Ok(None);
+        } else if let Some(placeholder) = Placeholder::of(&batch) {
+            let kept = self.sift_lost(&batch, placeholder);
+            self.removed += u64::from(kept.as_ref().is_none_or(|it| it.parts() != batch.parts()));
+            return Ok(kept);
         } else if batch.is_control() {
             return Ok(self.keeps_marker(&batch, is_remembered).then_some(batch));
         }
@@ -83,6 +84,19 @@ impl Sieve {
             *self.open.entry(producer).or_default() |= kept.is_some();
         }
         Ok(kept.or_else(|| is_remembered.then(|| batch.emptied())))
+    }
+
+    /// What stays of the placeholder of lost offsets. The records that it aborts go in this pass,
+    /// but where it stands for a commit marker it must outlast that transaction's records.
+    fn sift_lost(&self, batch: &Batch, mut placeholder: Placeholder) -> Option<Batch> {
+        let with_records = self.open.iter().filter(|(_, has_records)| **has_records);
+        let mut producers = Vec::from_iter(with_records.map(|(id, _)| *id));
+        producers.sort_unstable();
+        placeholder.transactions = placeholder.transactions.compacted(&producers)?;
+        placeholder.kind = DamageKind::Lost;
+        let offsets = batch.base_offset()..batch.next_offset();
+        let timestamp = batch.header.max_timestamp.get();
+        Some(placeholder.to_batch(offsets, batch.leader_epoch(), timestamp))
     }
 
     /// A marker outlasts its data by at least one pass.

@@ -37,6 +37,11 @@ impl Batch {
 }
 
 impl Header {
+    /// Whether the batch is of the kind that [`Batch::spanning_control`] makes.
+    pub(crate) fn is_control_without_producer(&self) -> bool {
+        self.has(CONTROL) && self.producer_id.get() < 0
+    }
+
     /// What a scan gives for `bytes` that it doesn't read. It is never stored or sent.
     pub fn of_unreadable(
         offsets: Range<Offset>,

@@ -19,6 +19,13 @@ impl<D: Disk + Clock> Log<D> {
         summary.damage.after(summary.visible_start()).to_vec()
     }
 
+    /// Whether the search for a copy of any of those ranges stands at `search`.
+    pub fn has_search(&self, search: Search) -> bool {
+        let summary = &self.state.borrow().summary;
+        let mut ranges = summary.damage.after(summary.visible_start()).iter();
+        ranges.any(|range| range.kind != DamageKind::Lost && range.search == search)
+    }
+
     /// The first damaged range that ends after `offset`.
     pub fn damage_after(&self, offset: Offset) -> Option<Damage> {
         let damage = &self.state.borrow().summary.damage;

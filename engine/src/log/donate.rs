@@ -9,6 +9,7 @@ use super::Log;
 use crate::Offset;
 use crate::cleanup::Cleanup;
 use crate::disk::{Clock, Disk};
+use crate::epochs::Epochs;
 use crate::error::Error;
 use crate::format::Batch;
 use crate::segment::DamageKind;
@@ -38,6 +39,21 @@ pub(super) struct Donation {
     /// The donor has the marker of every transaction that begins below this.
     pub last_stable: Offset,
     pub cleanup: Cleanup,
+    /// The donor's, whose log may end in markers that the other replica's never has.
+    pub epochs: Epochs,
+}
+
+impl Donation {
+    /// Forgets the aborts whose markers aren't in the log that has these `epochs`, and ends at `end`.
+    pub fn keep_shared_aborts(&mut self, epochs: &Epochs, end: Offset) {
+        self.aborted.retain(|ended| {
+            let is_shared = epochs.at(ended.marker) == self.epochs.at(ended.marker);
+            if ended.marker < end && !is_shared {
+                self.last_stable = self.last_stable.min(ended.first_offset);
+            }
+            ended.marker < end && is_shared
+        });
+    }
 }
 
 impl SideFile for Donation {
@@ -105,6 +121,7 @@ impl<D: Disk + Clock> Log<D> {
             aborted,
             last_stable: self.last_stable(end),
             cleanup: self.cleanup(),
+            epochs: self.state.borrow().summary.epochs.clone(),
         };
         Ok(CopyReply::Found(donation.encode()))
     }

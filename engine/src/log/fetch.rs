@@ -14,7 +14,7 @@ use super::{Log, ReadLimit, Slice};
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
 use crate::format::{Batch, HEADER_BYTES, Header, Scratch};
-use crate::segment::{Point, Scan};
+use crate::segment::Scan;
 use crate::transactions::Aborted;
 use crate::{LeaderEpoch, Offset};
 
@@ -176,25 +176,13 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     async fn select(&self, slice: &Slice<D::File>, from: Offset) -> Result<Selection, Error> {
-        let start = Point {
-            offset: slice.base_offset,
-            segment: slice.segment.base,
-            position: slice.position as u32,
-        };
-        let (file, path) = (slice.file.clone(), self.path(start.segment));
-        let mut scan = Scan::new(
-            &self.volume.disk,
-            file,
-            path,
-            start,
-            slice.segment.size.into(),
-        );
+        let mut scan = self.scan_slice(slice);
         let end = slice.position + u64::from(slice.length);
         let mut selection = Selection {
             ranges: Vec::new(),
             first_offset: None,
             empty_end: None,
-            next_offset: start.offset,
+            next_offset: slice.base_offset,
             last_epoch: LeaderEpoch(-1),
         };
         let mut position = slice.position;
@@ -205,14 +193,8 @@ impl<D: Disk + Clock> Log<D> {
             let range = position..position + header.size() as u64;
             position = range.end;
             selection.empty_end = (header.record_count.get() == 0).then(|| range.clone());
-            let is_lost = self
-                .state
-                .borrow()
-                .summary
-                .damage
-                .at(header.base_offset())
-                .is_some();
-            if !is_lost && has_record_from(&mut scan, &header, from).await? {
+            let is_placeholder = header.is_control_without_producer();
+            if !is_placeholder && has_record_from(&mut scan, &header, from).await? {
                 selection.first_offset.get_or_insert(header.base_offset());
                 selection.keep(range);
             }

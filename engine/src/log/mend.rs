@@ -45,6 +45,8 @@ pub(super) struct Mending {
     peers: Option<Vec<i32>>,
     /// Counts the calls of [`Log::mend_from`].
     namings: u64,
+    /// The peer that last gave a copy. It is asked first, so that a silent one delays nothing.
+    donor: Option<i32>,
     request: Option<CopyRequest>,
     is_request_taken: bool,
     reply: Option<CopyReply>,
@@ -124,7 +126,7 @@ impl<D: Disk + Clock> Log<D> {
                 Err(Error::Stopped | Error::OutOfRange) => {}
                 Err(error) => {
                     tracing::warn!("mending is put off: {error}");
-                    self.note_search(range, Search::Incomplete);
+                    from = self.put_off(range);
                 }
             }
         }
@@ -192,7 +194,9 @@ impl<D: Disk + Clock> Log<D> {
             search: Search::Exhausted,
             is_damaged_elsewhere: false,
         };
-        for &peer in peers.iter().flatten() {
+        let mut in_turn = peers.clone().unwrap_or_default();
+        in_turn.sort_by_key(|peer| self.state.borrow().mending.donor != Some(*peer));
+        for peer in in_turn {
             let until = best.as_ref().map_or(wanted.end, Copy::base_offset);
             let offsets = wanted.start..until;
             if offsets.is_empty() {
@@ -200,7 +204,10 @@ impl<D: Disk + Clock> Log<D> {
             }
             match self.ask(peer, offsets.clone()).await? {
                 CopyReply::Found(bytes) => match self.check_copy(&bytes, offsets) {
-                    Some(copy) => best = Some(copy),
+                    Some(copy) => {
+                        self.state.borrow_mut().mending.donor = Some(peer);
+                        best = Some(copy);
+                    }
                     None => refusals.search = Search::Incomplete,
                 },
                 CopyReply::Damaged => refusals.is_damaged_elsewhere = true,
@@ -236,6 +243,7 @@ impl<D: Disk + Clock> Log<D> {
     fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<Copy> {
         let summary = &self.state.borrow().summary;
         let mut donation = Donation::decode(bytes).ok()?;
+        donation.keep_shared_aborts(&summary.epochs, summary.end().offset);
         let mut rest = Bytes::from(std::mem::take(&mut donation.batches));
         let mut batches = Vec::<Batch>::new();
         while let Ok(Some(batch)) = Batch::split(&mut rest) {
@@ -257,12 +265,23 @@ impl<D: Disk + Clock> Log<D> {
         (!batches.is_empty()).then_some(Copy { batches, donation })
     }
 
-    fn note_search(&self, range: Damage, search: Search) {
-        let refusals = Refusals {
-            search,
-            is_damaged_elsewhere: true,
-        };
-        self.note_refusals(range, refusals);
+    /// Leaves `failed` and the later ranges of its segment, which one rewrite would mend together,
+    /// to the next search. Gives the offset to go on from.
+    fn put_off(&self, failed: Damage) -> Offset {
+        self.update(|state| {
+            let segment = state.summary.segment_at(failed.from);
+            let end = segment.map_or(failed.until, |it| it.next.max(failed.until));
+            let (damage, mut from) = (&mut state.summary.damage, failed.from);
+            while let Some(&next) = damage.after(from).first().filter(|it| it.from < end) {
+                if let Some(range) = damage.at_mut(next.from)
+                    && range.kind != DamageKind::Lost
+                {
+                    range.search = Search::Incomplete;
+                }
+                from = next.until;
+            }
+            end
+        })
     }
 
     fn note_refusals(&self, range: Damage, refusals: Refusals) {
@@ -344,8 +363,6 @@ impl<D: Disk + Clock> Log<D> {
             return Err(scan.damaged(format!("it doesn't end at offset {}", old.next)));
         }
         let summary = &mut self.state.borrow_mut().summary;
-        let end = summary.end().offset;
-        aborted.retain(|ended| ended.marker < end);
         summary.transactions.learn_aborted(&aborted, old);
         new.learn_aborted(&aborted);
         Ok(())

@@ -118,10 +118,14 @@ impl<D: Disk + Clock> Log<D> {
                 if is_in_doubt {
                     Box::pin(self.verify_slice(&slice)).await?;
                 }
+                // Another reader may have found damage in the slice meanwhile.
+                if self.sound_until(reader, from)? < slice.bound {
+                    return Err(Error::OutOfRange);
+                }
                 Ok(Some(slice))
             };
             match self.despite_damage(attempt).await {
-                // The segment was deleted or replaced meanwhile.
+                // The segment was deleted, replaced or found damaged meanwhile.
                 Err(Error::OutOfRange) => {}
                 found => return found,
             }
@@ -154,14 +158,22 @@ impl<D: Disk + Clock> Log<D> {
         is_cached
     }
 
-    /// Checks every batch that begins in the slice.
-    async fn verify_slice(&self, slice: &Slice<D::File>) -> Result<(), Error> {
+    /// Reads from the start of the slice, in the slice's own file, and goes around no damage.
+    pub(super) fn scan_slice(&self, slice: &Slice<D::File>) -> Scan<'_, D> {
         let start = Point {
             offset: slice.base_offset,
             segment: slice.segment.base,
             position: slice.position as u32,
         };
-        let mut scan = self.scan(&slice.segment, start).await?;
+        let (file, path) = (slice.file.clone(), self.path(start.segment));
+        let end = slice.segment.size.into();
+        Scan::new(&self.volume.disk, file, path, start, end)
+    }
+
+    /// Checks every batch that begins in the slice.
+    async fn verify_slice(&self, slice: &Slice<D::File>) -> Result<(), Error> {
+        let mut scan = self.scan_slice(slice);
+        let start = scan.at();
         scan.read_at_once(slice.length as usize);
         while scan.at().position - start.position < slice.length
             && let Some(header) = scan.peek().await?
@@ -176,18 +188,11 @@ impl<D: Disk + Clock> Log<D> {
     /// If the slice begins with a batch of no records that compaction has put in the place of
     /// others, the part of that from `from` on. A replica whose log ends there can append it.
     pub async fn rest_of_gap(&self, slice: &Slice<D::File>, from: Offset) -> Option<Batch> {
-        let start = Point {
-            offset: slice.base_offset,
-            segment: slice.segment.base,
-            position: slice.position as u32,
-        };
-        let (file, path) = (slice.file.clone(), self.path(start.segment));
-        let end = slice.position + u64::from(slice.length);
-        let mut scan = Scan::new(&self.volume.disk, file, path, start, end);
+        let mut scan = self.scan_slice(slice);
         let header = scan.peek().await.ok()??;
         let (batch, next) = (scan.batch(&header).await.ok()?, header.next_offset());
         let is_gap = batch.record_count() == 0 && batch.producer().is_none();
-        (is_gap && (start.offset..next).contains(&from))
+        (is_gap && (slice.base_offset..next).contains(&from))
             .then(|| Batch::gap(from, next, header.leader_epoch()))
     }
 

@@ -47,6 +47,10 @@ pub(crate) struct Index {
     /// Whether it needs a file, even to say that no transaction was aborted.
     #[serde(skip)]
     pub has_transactions: bool,
+    /// Whether it was rebuilt around a marker that may have been an abort. It then gets no file,
+    /// which a crash could leave without the checkpoint that notes the doubt.
+    #[serde(skip)]
+    pub may_lack_aborts: bool,
 }
 
 impl Index {
@@ -57,6 +61,7 @@ impl Index {
             entries: Vec::new(),
             aborted: Vec::new(),
             has_transactions: false,
+            may_lack_aborts: false,
         }
     }
 
@@ -173,7 +178,8 @@ impl SideFile for IndexFile {
 
 impl IndexFile {
     pub fn is_kept_for(segment: &Segment, index: &Index) -> bool {
-        segment.size > UNSAVED_BYTES || index.has_transactions || !index.aborted.is_empty()
+        let has_transactions = index.has_transactions || !index.aborted.is_empty();
+        (segment.size > UNSAVED_BYTES || has_transactions) && !index.may_lack_aborts
     }
 
     pub fn new(topic_id: Uuid, segment: &Segment, index: Index) -> IndexFile {

@@ -1,7 +1,10 @@
 //! What recovery reads, what it cuts, what it refuses to cut, and what it rebuilds.
 
 use std::ops::Range;
+use std::time::Duration;
 
+use futures_util::future::join_all;
+use penstock_engine::disk::Clock;
 use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{Error, FlushPolicy, LogConfig, Offset, ReadLimit};
@@ -147,6 +150,25 @@ fn any_flipped_bit_below_the_mark_costs_its_batch_alone_and_is_remembered() {
             );
         }
     }
+}
+
+#[test]
+fn a_read_gives_no_bad_batch_that_another_reader_finds_meanwhile() {
+    each_rig(5, |rig| {
+        let config = config(FlushPolicy::ALWAYS, 1000);
+        write(&rig, &config, 6, 200);
+        let log = rig.open(&config);
+        rig.read_log(&log);
+        rig.edit(&segment(0), |bytes| bytes[700] ^= 1);
+        let read_after = async |micros| {
+            let clock = rig.executor.clock();
+            clock.sleep(Duration::from_micros(micros)).await;
+            let read = log.read(Offset(1), END, ReadLimit::Strict(1000)).await;
+            read.unwrap().unwrap().length
+        };
+        let lengths = rig.wait(join_all((0..5000).step_by(50).map(read_after)));
+        assert_eq!(lengths, [400; 100]);
+    });
 }
 
 #[test]

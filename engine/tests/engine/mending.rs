@@ -1,6 +1,7 @@
 //! Damaged ranges are mended from other replicas, copied as placeholders, and never misread.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -27,7 +28,7 @@ fn open(rig: &Rig, name: &str, config: &LogConfig) -> Running {
 }
 
 /// Flips a bit in the record at `offset` of a log of 200-byte batches.
-fn flip(rig: &Rig, name: &str, offset: usize) {
+pub fn flip(rig: &Rig, name: &str, offset: usize) {
     let path = format!("/{name}/{:020}.log", offset / 5 * 5);
     rig.edit(&path, |bytes| bytes[offset % 5 * 200 + 100] ^= 1);
 }
@@ -43,7 +44,7 @@ fn pair(rig: &Rig) -> Vec<u8> {
 }
 
 /// Carries `log`'s requests to `peers` until none has come for a minute. `None` is a peer that is down.
-fn mend(rig: &Rig, log: &Running, peers: &[Option<&Running>]) {
+pub fn mend(rig: &Rig, log: &Running, peers: &[Option<&Running>]) {
     log.mend_from((0..peers.len() as i32).collect());
     let (clock, mut asked) = (rig.executor.clock(), Vec::new());
     let mut quiet_at = clock.now() + ms(60_000);
@@ -64,7 +65,7 @@ fn mend(rig: &Rig, log: &Running, peers: &[Option<&Running>]) {
 }
 
 /// Copies `leader` as a follower would, with placeholders for what it can't read.
-fn copy(rig: &Rig, leader: &Running, follower: &Running) {
+pub fn copy(rig: &Rig, leader: &Running, follower: &Running) {
     while let from = follower.ends().assigned
         && from < leader.ends().written
     {
@@ -82,7 +83,7 @@ fn copy(rig: &Rig, leader: &Running, follower: &Running) {
 }
 
 /// The offsets that a consumer is given, which passes over each range that is refused.
-fn consumed(rig: &Rig, log: &Running, is_committed: bool) -> Vec<i64> {
+pub fn consumed(rig: &Rig, log: &Running, is_committed: bool) -> Vec<i64> {
     let (mut from, mut offsets) = (Offset(0), Vec::new());
     let (until, limit) = (
         log.last_stable(log.ends().held),
@@ -275,6 +276,110 @@ fn a_power_cut_at_any_step_of_mending_leaves_the_range_or_its_batches() {
         if is_over {
             return assert!(step > 10);
         }
+    }
+}
+
+/// Answers `log`'s requests for `time` from `peer`, if they are for peer 1. Gives whom each was for.
+fn asked_within(rig: &Rig, log: &Running, peer: &Running, time: Duration) -> Vec<i32> {
+    let (clock, mut asked) = (rig.executor.clock(), Vec::new());
+    let end = clock.now() + time;
+    while clock.now() < end {
+        rig.sleep(ms(1));
+        if let Some(request) = log.take_copy_request() {
+            asked.push(request.peer);
+            if request.peer == 1 {
+                let reply = rig.wait(peer.donate(request.offsets.clone(), 1));
+                log.receive_copy(&request, reply);
+            }
+        }
+    }
+    asked
+}
+
+#[test]
+fn a_silent_peer_is_not_waited_for_while_another_gives_copies() {
+    let rig = Rig::new(1);
+    let whole = pair(&rig);
+    rig.drive.delete(segment(5));
+    let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+    log.mend_from(vec![0, 1]);
+    let asked = asked_within(&rig, &log, &peer, ms(20_000));
+    assert_eq!(asked.iter().filter(|peer| **peer == 0).count(), 1);
+    assert_eq!(rig.read_log(&log), whole);
+}
+
+#[test]
+fn a_segment_that_cannot_be_rewritten_is_tried_once_for_all_its_ranges() {
+    let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 20_000));
+    write(&rig, &config, 101, 200);
+    let peer = open(&rig, PEER, &config);
+    rig.fill(&peer, 101, 200);
+    rig.edit(&segment(0), |bytes| {
+        (0..50).for_each(|batch| bytes[batch * 400 + 100] ^= 1);
+    });
+    let log = rig.open(&config);
+    rig.wait(scrub(&log)).unwrap();
+    rig.drive.configure(|it| it.capacity_bytes = 0);
+    log.mend_from(vec![1]);
+    // The pauses allow for six searches in this time.
+    let asked = asked_within(&rig, &log, &peer, ms(5000));
+    assert!((51..=6 * 51).contains(&asked.len()), "{}", asked.len());
+    let searches = Vec::from_iter(log.damage().iter().map(|it| it.search));
+    assert_eq!(searches, [Search::Incomplete; 50]);
+}
+
+fn in_transaction(sequence: i32) -> Batch {
+    let mut builder = BatchBuilder::new(Compression::None);
+    builder.producer(7, 0, sequence).transactional();
+    parse(builder.push(0, None, Some(&[0; 130])).finish())
+}
+
+fn ending(commit: bool) -> Batch {
+    let marker = Marker {
+        commit,
+        coordinator_epoch: 0,
+    };
+    Batch::from_marker(7, 0, marker, 0)
+}
+
+#[test]
+fn a_deposed_leader_s_marker_aborts_nothing_in_the_log_that_it_mends() {
+    let (rig, plain) = (Rig::new(1), || parse(sized(200)));
+    let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+    for batch in [in_transaction(0), plain(), plain(), plain(), ending(false)] {
+        peer.append(batch, LeaderEpoch(1)).unwrap();
+    }
+    log.append(in_transaction(0), LeaderEpoch(1)).unwrap();
+    for batch in [ending(false), in_transaction(1), ending(true), plain()] {
+        log.append(batch, LeaderEpoch(2)).unwrap();
+    }
+    rig.hold(&peer);
+    rig.hold(&log);
+    flip(&rig, NAME, 0);
+    rig.wait(scrub(&log)).unwrap();
+    mend(&rig, &log, &[Some(&peer)]);
+    assert_eq!(ranges(&log), []);
+    let read = rig.wait(log.read_committed(Offset(2), END, ReadLimit::Strict(1000)));
+    assert_eq!(read.unwrap().unwrap().1, []);
+}
+
+#[test]
+fn a_crash_while_a_rebuilt_index_is_saved_shows_no_aborted_record() {
+    for step in 0..80 {
+        let (rig, _case) = (Rig::new(step), Case(format!("step {step}")));
+        let log = rig.open(&small());
+        log.append(in_transaction(0), EPOCH).unwrap();
+        log.append(ending(false), EPOCH).unwrap();
+        rig.fill(&log, 5, 200);
+        rig.close(log);
+        rig.edit(&segment(0), |bytes| bytes[270] ^= 1);
+        rig.drive.delete(segment(0).replace(".log", ".idx"));
+        let log = rig.open(&small());
+        let read = rig.wait(log.read_committed(Offset(0), END, ReadLimit::Strict(1000)));
+        assert!(matches!(read, Err(Error::Corrupt { .. })));
+        rig.sleep(Duration::from_micros(step * 100));
+        let rig = rig.kill();
+        assert!(!consumed(&rig, &rig.open(&small()), true).contains(&0));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod ages;
 mod crashes;
+mod damage;
 mod fetching;
 mod model;
 mod replicas;

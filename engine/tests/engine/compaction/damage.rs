@@ -1,0 +1,36 @@
+//! Compaction of a log that has lost some batches for good.
+
+use penstock_engine::DamageKind;
+
+use super::*;
+use crate::damage::ranges;
+use crate::mending::{copy, mend};
+use crate::scrubbing::scrub;
+
+#[test]
+fn a_lost_commit_marker_ends_its_transaction_for_as_long_as_that_has_records() {
+    let (rig, config) = (Rig::new(1), compacted(1000, eager()));
+    let open = |name| rig.try_open(name, &config).unwrap();
+    let (first, second) = (open(NAME), open("events-1"));
+    first.put(transactional(7, 1));
+    first.append(marker(7, true), EPOCH).unwrap();
+    first.put(keyed(2, true));
+    rig.hold(&first);
+    first.note_committed(END);
+    let marker_at = transactional(7, 1).len();
+    rig.edit(&segment(0), |bytes| bytes[marker_at + 70] ^= 1);
+    rig.wait(scrub(&first)).unwrap();
+    mend(&rig, &first, &[]);
+    copy(&rig, &first, &second);
+    mend(&rig, &second, &[]);
+    compact(&rig, &second);
+
+    let third = open("events-2");
+    copy(&rig, &second, &third);
+    assert_eq!(third.last_stable(Offset(3)), Offset(3));
+    assert_eq!(second.damage()[0].kind, DamageKind::Lost);
+
+    second.put(keyed(1, true));
+    compact(&rig, &second);
+    assert_eq!(ranges(&second), []);
+}
