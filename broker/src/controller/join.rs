@@ -120,7 +120,14 @@ impl Node {
             Err(NoStatus::Refused(Refusal::OtherCluster(theirs))) => Some((address, theirs)),
             _ => None,
         });
-        let (address, theirs) = foreign.clone().nth(survey.len() / 2)?;
+        // Bootstrap servers needn't name every voter, and those that they leave out may be sound.
+        let logged = self.voter.iter().flat_map(|voter| voter.voters());
+        let unnamed = logged.filter(|(id, address)| {
+            *id != self.id
+                && self.settings.voters.is_empty()
+                && !self.settings.seeds.contains(address)
+        });
+        let (address, theirs) = foreign.clone().nth((survey.len() + unnamed.count()) / 2)?;
         let ours = self.holdings.lineage().cluster?;
         Some(ControllerError::Refused(format!(
             "the data folder belongs to cluster {ours}, but the quorum at {address} is that of \

@@ -67,3 +67,26 @@ fn an_emptied_only_voter_founds_nothing_while_a_broker_of_its_cluster_calls() {
     cluster.wipe(1);
     assert_waiting(&[&begin(config(&cluster, seed, 1))]);
 }
+
+#[test]
+fn a_majority_of_the_voters_starts_though_its_seed_has_founded_another_cluster() {
+    let seed = Seed::OnlyVoter;
+    let mut cluster = Cluster::new(&["controller.quorum.voters=", "cluster.id=same"]);
+    start(&mut cluster, seed, &[1, 2, 3]);
+    cluster.enlist(2);
+    cluster.nodes[&2].insist(create("t"));
+    cluster.agree_on("t");
+    cluster.kill(2);
+    cluster.kill(3);
+    cluster.wipe(1);
+    start(&mut cluster, seed, &[1]);
+    start(&mut cluster, seed, &[2, 3]);
+    for id in [2, 3] {
+        assert!(cluster.nodes[&id].image().topic("t").is_some());
+    }
+    let members = cluster.nodes[&1].visit(|node| {
+        let now = node.voter.as_ref().unwrap().metrics();
+        now.membership_config.nodes().count()
+    });
+    assert_eq!(members, 1);
+}
