@@ -11,7 +11,7 @@ pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 /// The base offset and the length itself, which the length leaves out.
 pub(crate) const UNCOUNTED_BYTES: usize = 12;
 const MAGIC_AT: usize = std::mem::offset_of!(Header, magic);
-const CHECKED_FROM: usize = std::mem::offset_of!(Header, attributes);
+pub(super) const CHECKED_FROM: usize = std::mem::offset_of!(Header, attributes);
 
 pub(super) const MAGIC: i8 = 2;
 pub(super) const COMPRESSION_MASK: i16 = 0b111;

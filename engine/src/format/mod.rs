@@ -14,6 +14,7 @@ mod marker;
 mod record;
 mod rewrite;
 mod stand_in;
+mod syndrome;
 mod validate;
 
 pub use batch::Batch;

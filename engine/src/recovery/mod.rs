@@ -1,7 +1,8 @@
 //! Brings a partition's folder from whatever a crash left to a log that is wholly synced.
 //!
 //! What the checkpoint covers is trusted once the files' sizes agree with it. Only the rest is
-//! read, and it is cut at the first bad batch. Nothing that the checkpoint covers is ever cut: a
+//! read, and it is cut at the first batch that may be torn.
+//! Nothing that the checkpoint covers is ever cut: a
 //! fault there becomes a damaged range. A crash during recovery leaves a folder that recovers to
 //! the same log, or to a longer one.
 
@@ -319,13 +320,25 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             && let Some(header) = scan.peek().await?
             && header.next_offset() <= until
         {
-            let batch = scan.batch(&header).await?;
+            let (batch, damage) = match scan.batch(&header).await {
+                Ok(batch) => (batch, None),
+                Err(error) => match scan.batch_before_change(&header) {
+                    Some(batch) if batch.next_offset() > batch.base_offset() => {
+                        (batch, Some(error))
+                    }
+                    _ => return Err(error),
+                },
+            };
             let epoch = header.leader_epoch();
             if !(summary.epochs.latest()..=self.newest_epoch).contains(&epoch) {
                 return Err(scan.damaged(format!("leader epoch {epoch} is out of order")));
             }
             summary.extend(index, &batch, now_ms);
-            scan.pass(&header);
+            if let Some(error) = damage {
+                tracing::error!("{error}. Offset {} can't be read", batch.base_offset());
+                summary.damage.add_batch(&batch, scan.at().position);
+            }
+            scan.pass(&batch.header);
         }
         Ok(())
     }

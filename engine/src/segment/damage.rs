@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Point, Segment};
+use crate::format::{Batch, HEADER_BYTES};
 use crate::{LeaderEpoch, Offset};
 
 /// Why a replica has no sound batch for some offsets.
@@ -122,6 +123,23 @@ impl DamagedRanges {
         self.replace(range.from, range.until, vec![range]);
     }
 
+    /// Adds the range of one batch, whose bytes at `position` aren't what they should be.
+    pub fn add_batch(&mut self, batch: &Batch, position: u32) {
+        let from = batch.base_offset();
+        self.add(Damage {
+            from,
+            until: batch.next_offset(),
+            kind: DamageKind::Local,
+            search: Search::Pending,
+            start: position,
+            end: position + batch.size() as u32,
+            has_placeholder: false,
+            epoch: batch.leader_epoch(),
+            max_timestamp: batch.header.max_timestamp.get(),
+            undecided_from: self.at(from).map_or(from, |known| known.undecided_from),
+        });
+    }
+
     /// Accounts for a swap that has put `new` in the place of the segments with its offsets.
     pub fn swap(&mut self, new: &Segment) {
         let ranges = std::mem::take(&mut self.swapped_in);
@@ -155,7 +173,7 @@ impl DamagedRanges {
         let fits = |range: &Damage| {
             let holds = |it: Segment| range.until <= it.next && range.end <= it.size;
             range.from < range.until
-                && range.end.saturating_sub(range.start) as usize >= crate::format::HEADER_BYTES
+                && range.end.saturating_sub(range.start) as usize >= HEADER_BYTES
                 && segment_at(range.from).is_some_and(holds)
         };
         self.ranges.iter().all(fits) && self.ranges.is_sorted_by(|a, b| a.until <= b.from)

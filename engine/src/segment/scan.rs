@@ -129,6 +129,12 @@ impl<'a, D: Disk> Scan<'a, D> {
         batch.ok_or_else(|| self.damaged("the file ends inside a batch"))
     }
 
+    /// After [`Scan::batch`] has failed: what the batch was, if just one of its bytes has changed.
+    pub fn batch_before_change(&self, header: &Header) -> Option<Batch> {
+        let bytes = self.window.slice(..header.size().min(self.window.len()));
+        Batch::before_one_changed_byte(&bytes, self.at.position.into())
+    }
+
     /// Checks and passes one batch, if there is one, and more while they come to at most `bytes`.
     pub async fn verify(&mut self, epochs: &Epochs, bytes: u32) -> Result<(), Error> {
         let start = self.at.position;

@@ -101,17 +101,42 @@ fn recovery_reads_only_what_may_be_unsynced() {
 }
 
 #[test]
-fn above_the_mark_the_log_is_cut_at_the_first_bad_batch() {
-    for byte in FLIPPED_BYTES {
+fn above_the_mark_the_log_is_cut_at_the_first_batch_that_may_be_torn() {
+    // A batch's base offset, length, leader epoch and magic, and the end of its sector.
+    for bytes_lost in [7..8, 11..12, 15..16, 16..17, 100..424] {
         each_rig(1, |rig| {
-            let _case = Case(format!("byte {byte}"));
+            let _case = Case(format!("bytes {bytes_lost:?}"));
             write(&rig, &always(), 2, 200);
             rig.fill(&rig.open(&always()), 4, 200);
             let rig = rig.kill();
-            rig.edit(&segment(0), |bytes| bytes[600 + byte] ^= 4);
+            rig.edit(&segment(0), |bytes| {
+                bytes[600..][bytes_lost.clone()].fill(0)
+            });
             assert_eq!(rig.open(&always()).ends().held, Offset(3));
             assert_eq!(rig.drive.contents(segment(0)).unwrap().len(), 600);
         });
+    }
+}
+
+#[test]
+fn a_changed_byte_costs_only_its_batch_above_the_mark_or_without_one() {
+    // In the checksum, the count of offsets and the record, of a middle batch and of the last.
+    for (offset, byte) in [(3, 20), (3, 26), (3, 100), (5, 100)] {
+        for has_checkpoint in [true, false] {
+            let (rig, _case) = (Rig::new(1), Case(format!("byte {byte} of {offset}")));
+            write(&rig, &always(), 2, 200);
+            rig.fill(&rig.open(&always()), 4, 200);
+            let rig = rig.kill();
+            rig.edit(&segment(0), |bytes| bytes[offset * 200 + byte] ^= 0x45);
+            if !has_checkpoint {
+                rig.drive.delete(CHECKPOINT);
+            }
+            let log = rig.open(&always());
+            assert_eq!(
+                (log.ends().held, refused(&rig, &log)),
+                (Offset(6), vec![offset as i64])
+            );
+        }
     }
 }
 
@@ -335,11 +360,11 @@ fn without_a_checkpoint_only_an_incomplete_last_batch_is_cut() {
     each_rig(1, |rig| {
         write(&rig, &always(), 5, 200);
         rig.drive.delete(CHECKPOINT);
-        rig.edit(&segment(0), |bytes| bytes[300] ^= 1);
+        rig.edit(&segment(0), |bytes| bytes[300..302].fill(b'y'));
         assert_damaged(rig.try_open(NAME, &always()), &segment(0), 200);
 
         rig.edit(&segment(0), |bytes| {
-            bytes[300] ^= 1;
+            bytes[300..302].fill(b'x');
             bytes.truncate(950);
         });
         assert_eq!(rig.open(&always()).ends().held, Offset(4));

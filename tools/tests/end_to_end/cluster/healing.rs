@@ -61,7 +61,7 @@ fn damage_without_a_checkpoint_and_a_deleted_folder_are_rebuilt_from_peers() {
     cluster.terminate(1);
     let segment = cluster.segments(1, &topic, 0).remove(0);
     let mut damaged = fs::read(&segment).unwrap();
-    damaged[4000] ^= 1;
+    damaged[4000..4100].fill(0);
     fs::write(&segment, &damaged).unwrap();
     fs::remove_file(segment.with_file_name("checkpoint")).unwrap();
     fs::remove_dir_all(cluster[1].partition_folder(&topic.name, 1)).unwrap();
