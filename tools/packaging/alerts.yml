@@ -86,7 +86,12 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} replica(s) on {{ $labels.instance }} are damaged, and can't be rebuilt."
+          summary: "{{ $value }} replica(s) on {{ $labels.instance }} have damaged batches that no peer has mended."
+      - alert: PenstockOffsetsLost
+        expr: penstock_lost_offsets > (penstock_lost_offsets offset 1h or 0 * penstock_lost_offsets)
+        labels: {severity: critical}
+        annotations:
+          summary: "Consumers of {{ $labels.instance }} pass over {{ $value }} lost offset(s)."
       # Such an election often comes between a start and its first scrape, and so shows no increase.
       - alert: PenstockUncleanElection
         expr: >-

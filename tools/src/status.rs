@@ -18,8 +18,8 @@ const SILENCE_MS: i64 = 5_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The exit status is 3 if a broker or voter is down, a disk is full, failed or hung, or a
-partition is offline or under-replicated.
+The exit status is 3 if a broker or voter is down, a disk is full, failed or hung, a
+replica is damaged, or a partition is offline or under-replicated.
 
 Examples:
   penstock status
@@ -218,6 +218,10 @@ fn brokers(
                 for (folder, fault) in disk.faults {
                     broker.state = "impaired";
                     problems.push(format!("{folder} {fault} on broker {id}"));
+                }
+                for (partition, offsets) in disk.unreadable.iter().filter(|it| it.1.damaged > 0) {
+                    let offsets = count(offsets.damaged as usize, "damaged offset");
+                    problems.push(format!("{partition} has {offsets} on broker {id}"));
                 }
             }
         }

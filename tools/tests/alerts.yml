@@ -92,7 +92,7 @@ tests:
         eval_time: 11m
         exp_samples: []
 
-  - name: damage alerts unless the replica is soon given up
+  - name: damage alerts unless it is soon mended
     interval: 1m
     input_series:
       - {series: 'penstock_damaged_replicas{job="penstock", instance="a"}', values: 1x60}
@@ -102,6 +102,20 @@ tests:
         eval_time: 2m
         exp_samples:
           - {labels: '{alertname="PenstockReplicasDamaged", instance="a"}', value: 1}
+
+  - name: lost offsets alert for an hour, even if the broker's first scrape has them
+    interval: 1m
+    input_series:
+      - {series: 'penstock_lost_offsets{job="penstock", instance="a"}', values: 3x90}
+      - {series: 'penstock_lost_offsets{job="penstock", instance="b"}', values: 0x90}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{alertname="PenstockOffsetsLost", instance="a"}', value: 1}
+      - expr: *firing
+        eval_time: 70m
+        exp_samples: []
 
   - name: many shrinks at once aren't flapping
     interval: 1m

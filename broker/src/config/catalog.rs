@@ -309,7 +309,7 @@ settings! {
     CLEANER_MEMORY("log.cleaner.dedupe.buffer.size", Long(1024)).default("134217728"):
         "Memory for compaction in the whole broker, at 25 bytes a key. More keys take more passes.";
     SCRUB_INTERVAL("log.scrub.interval.ms", Long(-1)).default("604800000"):
-        "The pause between two checks of all stored batches. -1 turns them off.";
+        "The pause between two checks of a replica's stored batches. -1 turns them off.";
     SCRUB_RATE("log.scrub.bytes.per.second", Long(1024)).default("4194304"):
         "How fast such a check reads, in the whole broker.";
     JOURNAL("log.journal.enable", Bool).default("true"):

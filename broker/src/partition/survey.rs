@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::{Damage, DamageKind, Offset};
+use penstock_engine::{DamageKind, Offset};
+use penstock_wire::Unreadable;
 
 use super::state::Status;
 use super::{Partition, Partitions};
@@ -65,6 +66,19 @@ pub(crate) struct Survey {
 }
 
 impl<D: Disk + Clock> Partition<D> {
+    /// The offsets that its log, if that is open, is known to be unable to read.
+    pub fn unreadable(&self) -> Unreadable {
+        let mut unreadable = Unreadable::default();
+        for range in self.open_log().iter().flat_map(|log| log.damage()) {
+            let count = match range.kind {
+                DamageKind::Lost => &mut unreadable.lost,
+                DamageKind::Local | DamageKind::Copied => &mut unreadable.damaged,
+            };
+            *count += (range.until - range.from) as u64;
+        }
+        unreadable
+    }
+
     /// The high watermark, if this replica leads and serves.
     pub fn led_watermark(&self) -> Option<Offset> {
         let state = self.state.borrow();
@@ -87,17 +101,10 @@ impl<D: Disk + Clock> Partitions<D> {
                 Status::Offline(_) => return survey.offline += 1,
             };
             survey.online += 1;
-            let (lost, damaged): (Vec<_>, Vec<_>) =
-                (log.damage().into_iter()).partition(|range| range.kind == DamageKind::Lost);
-            let offsets = |ranges: &[Damage]| {
-                ranges
-                    .iter()
-                    .map(|it| (it.until - it.from) as u64)
-                    .sum::<u64>()
-            };
-            survey.damaged += u64::from(!damaged.is_empty());
-            survey.damaged_offsets += offsets(&damaged);
-            survey.lost_offsets += offsets(&lost);
+            let unreadable = partition.unreadable();
+            survey.damaged += u64::from(unreadable.damaged > 0);
+            survey.damaged_offsets += unreadable.damaged;
+            survey.lost_offsets += unreadable.lost;
             survey.unsynced_bytes += log.unsynced_bytes();
             if let Some(leader) = &state.leader {
                 survey.watermarks.push((partition.id, state.high_watermark));

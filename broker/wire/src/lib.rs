@@ -13,6 +13,7 @@ mod guard;
 mod layout;
 pub mod sasl;
 mod transactor;
+mod unreadable;
 
 pub use client::{Client, ClientError, Connector, Pending, address};
 pub use disk_fault::DiskFault;
@@ -20,3 +21,4 @@ pub use frame::{FrameError, decode_response, encode_request, encode_response, sp
 pub use group::{Group, GroupError, decode_assignment};
 pub use guard::{GuardError, Head, guard, served};
 pub use transactor::{TransactionError, Transactor};
+pub use unreadable::Unreadable;

@@ -101,6 +101,7 @@ pub fn run(options: &Options) -> Result {
     options
         .format
         .preview(preview(remote, &partitions, &plan, misled))?;
+    moves::warn_of_damage(remote, &plan, |one| &one.from);
     if options.dry_run {
         return options.report(&plan, 0, "Nothing was changed.");
     }
@@ -177,6 +178,8 @@ impl Options {
             throttle::lift(remote).map_err(|cause| cause.context("cannot lift the throttle"))?;
         }
         moves::confirm(remote, plan)?;
+        // Copying a replica is what finds most damage.
+        moves::warn_of_damage(remote, plan, |one| &one.to);
         let moved = BTreeSet::from_iter(plan.iter().map(|one| &one.id));
         let mut misled = remote.partitions()?;
         misled.retain(|one| moved.contains(&one.id) || (goal.spreads() && goal.covers(&one.id)));

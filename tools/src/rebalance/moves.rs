@@ -146,12 +146,31 @@ pub fn confirm(remote: &mut Remote, moves: &[Move]) -> Result {
             {
                 let (id, found, wanted) = (&one.id, list(found), list(&one.to));
                 let cause =
-                    format!("{id} is on {found}, not {wanted}: its move was cancelled or replaced");
+                    format!("{id} is on {found}, not {wanted}: its move was cancelled or replaced, or ended by an unclean election");
                 return Err(Error::of(Kind::Stale, cause));
             }
         }
         Ok(())
     })
+}
+
+/// Warns of each partition that has unreadable offsets on all of the brokers that `replicas` gives.
+pub fn warn_of_damage(remote: &mut Remote, moves: &[Move], replicas: impl Fn(&Move) -> &[i32]) {
+    let disks = remote.disks();
+    for one in moves {
+        let unreadable = |broker: &i32| {
+            let found = disks.get(broker)?.as_ref().ok()?.unreadable.get(&one.id)?;
+            Some(found.damaged + found.lost)
+        };
+        if let Some(offsets) = replicas(one).iter().map(unreadable).min().flatten() {
+            warn(format!(
+                "{} has {} that no replica can read; consumers pass over such offsets once the \
+                 damaged replicas have been moved",
+                one.id,
+                count(offsets as usize, "offset")
+            ));
+        }
+    }
 }
 
 /// Whether the preferred replica could lead, and doesn't.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, ListPartitionReassignmentsRequest,
 };
-use penstock_wire::DiskFault;
+use penstock_wire::{DiskFault, Unreadable};
 
 use super::metadata::ids;
 use super::{PartitionId, Remote};
@@ -18,6 +18,8 @@ pub struct Disk {
     /// In the fullest folder.
     pub free_bytes: Option<u64>,
     pub faults: BTreeMap<String, DiskFault>,
+    /// The replicas that have offsets which they can't read.
+    pub unreadable: BTreeMap<PartitionId, Unreadable>,
 }
 
 impl Disk {
@@ -38,6 +40,10 @@ impl Disk {
             for topic in folder.topics {
                 for found in topic.partitions.iter().filter(|found| !found.is_future_key) {
                     let id = PartitionId::new(&topic.name, found.partition_index);
+                    let field = found.unknown_tagged_fields.get(&Unreadable::TAG);
+                    if let Some(unreadable) = field.and_then(|it| Unreadable::from_field(it)) {
+                        disk.unreadable.insert(id.clone(), unreadable);
+                    }
                     disk.sizes.insert(id, found.partition_size.max(0) as u64);
                 }
             }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
-use penstock_wire::DiskFault;
+use penstock_wire::{DiskFault, Unreadable};
 
 use crate::api::Caller;
 use crate::api::{Partition, scatter, text};
@@ -47,23 +47,28 @@ pub(super) async fn describe(
             .filter_map(|index| route.locate(index).ok());
         replicas.extend(located.map(|place| (&route.topic.name, place)));
     }
-    let sizes = scatter::ask(
+    let found = scatter::ask(
         context,
         replicas.iter().map(|(_, place)| Ok((*place, ()))),
-        size,
+        describe_replica,
     )
     .await;
 
     let homes = &context.node.homes;
+    let names_faults = request.unknown_tagged_fields.contains_key(&DiskFault::TAG);
     let mut open = vec![Vec::new(); homes.present.len()];
-    for ((name, (_, id)), found) in replicas.iter().zip(sizes) {
-        if let Ok((home, size)) = found {
-            let entry = DescribeLogDirsPartition::default().with_partition_index(id.index);
-            open[home].push((*name, entry.with_partition_size(size)));
+    for ((name, (_, id)), found) in replicas.iter().zip(found) {
+        if let Ok(found) = found {
+            let mut entry = DescribeLogDirsPartition::default()
+                .with_partition_index(id.index)
+                .with_partition_size(found.bytes);
+            if let Some(field) = found.unreadable.to_field().filter(|_| names_faults) {
+                entry.unknown_tagged_fields.insert(Unreadable::TAG, field);
+            }
+            open[found.home].push((*name, entry));
         }
     }
     let mut results = Vec::new();
-    let names_faults = request.unknown_tagged_fields.contains_key(&DiskFault::TAG);
     for ((folder, disk), open) in homes.present.iter().zip(&homes.disks).zip(open) {
         let topics = open.chunk_by(|one, next| one.0 == next.0).map(|replicas| {
             DescribeLogDirsTopic::default()
@@ -105,8 +110,18 @@ fn failed(folder: &Path) -> DescribeLogDirsResult {
         .with_error_code(Failure::Storage.code())
 }
 
-/// With the data folder that the replica is in.
-async fn size(partition: Rc<Partition>, (): ()) -> Result<(usize, i64), Failure> {
-    let size = partition.open_log().map(|log| log.size_bytes() as i64);
-    partition.home().zip(size).ok_or(Failure::Storage)
+struct Replica {
+    /// The data folder that it is in.
+    home: usize,
+    bytes: i64,
+    unreadable: Unreadable,
+}
+
+async fn describe_replica(partition: Rc<Partition>, (): ()) -> Result<Replica, Failure> {
+    let (home, log) = (partition.home().zip(partition.open_log())).ok_or(Failure::Storage)?;
+    Ok(Replica {
+        home,
+        bytes: log.size_bytes() as i64,
+        unreadable: partition.unreadable(),
+    })
 }

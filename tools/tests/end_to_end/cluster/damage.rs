@@ -88,6 +88,8 @@ fn an_only_replica_refuses_just_its_bad_batch_and_remembers_it() {
     cluster.terminate(1);
     cluster.restart(&[1]);
     wait_for_metric(&cluster, 1, "damaged_offsets", |count| count == 1.0);
+    let status = Cli::at(&cluster.bootstrap()).run("status");
+    status.says(3, "-0 has 1 damaged offset on broker 1");
     assert_eq!(unreadable(&cluster, &topic, 11), [vec![3], vec![]]);
 }
 
@@ -101,9 +103,8 @@ fn a_move_of_a_damaged_only_replica_keeps_every_sound_batch() {
         spoil(&cluster, 1, &topic, offset);
         (topic, offset as i64)
     });
-    Cli::at(&cluster.bootstrap())
-        .run("rebalance --drain 1 --yes")
-        .ok();
+    let moved = Cli::at(&cluster.bootstrap()).run("rebalance --drain 1 --yes");
+    moved.says(0, "-0 has 1 offset that no replica can read");
     let nodes = [2, 3].map(|id| Listener::ready(&cluster[id]));
     wait_for_totals(&nodes.each_ref(), &[("lost_offsets", |count| count == 2.0)]);
     for (topic, offset) in &topics {
@@ -124,8 +125,8 @@ fn a_move_waits_for_the_replica_that_has_the_only_sound_copy() {
     for (topic, target) in topics.iter().zip(targets) {
         spoil(&cluster, 1, topic, 3);
         assert_eq!(unreadable(&cluster, topic, 10), [vec![3], vec![]]);
-        // This write is committed after the leader has proposed that it is mending.
-        cluster.create(&[&[1]], &[]);
+        // This goes to the quorum after the leader's news that it is mending.
+        cluster.create_through(1, Topic::unknown().creatable(1, &[]));
         assert_eq!(cluster.driver(1).reassign(topic, 0, Some(target)), 0);
     }
     cluster.wait_for(&topics[0], "the copy to be made", |all| {
