@@ -6,12 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
+use std::ops::Range;
 
 use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
 use penstock_engine::{Error, LogConfig, Offset};
 
-use crate::reader::{look_up, read_verified};
+use crate::reader::{Read, look_up, read_verified};
 use crate::rig::{EPOCH, Rig};
 use crate::workload::{self, Written, bytes_of};
 use crate::{checksums, take};
@@ -34,8 +35,8 @@ pub struct Harmed<'a> {
     pub is_forged: bool,
 }
 
-/// A log's start and batches, or why it is closed.
-pub type Outcome = Result<(Offset, Vec<Batch>), Error>;
+/// What a log has, or why it is closed.
+pub type Outcome = Result<Read, Error>;
 
 impl Folder {
     /// The files that a drive has now.
@@ -130,8 +131,9 @@ impl Harmed<'_> {
     ///
     /// - A log is refused with an error that names damage, or can be read and searched.
     /// - A refusal cuts nothing.
-    /// - A second recovery, after a power cut, comes to the same.
-    /// - After decay, a log has a run of the written batches at their offsets, and takes more.
+    /// - A second recovery, after a power cut, comes to the same ends.
+    /// - After decay, a log gives the written batches at their offsets, refuses offsets only in a
+    ///   segment that was harmed, and takes more batches.
     pub fn recover(&self) -> Vec<Outcome> {
         let rig = workload::rig(1, 0);
         for (path, bytes) in &self.files {
@@ -148,11 +150,14 @@ impl Harmed<'_> {
         let first: Vec<_> = logs.iter().map(|it| self.open(&rig, it, false)).collect();
         let rig = rig.cut_power();
         for (written, first) in logs.iter().zip(&first) {
-            assert_eq!(summary(first), summary(&self.open(&rig, written, true)));
-            match first {
-                Ok(found) if !self.is_forged => check_written(found, written),
-                Ok(_) => {}
-                Err(error) => self.check_refusal(error),
+            let second = self.open(&rig, written, true);
+            assert_eq!(ends(first), ends(&second));
+            for outcome in [first, &second] {
+                match outcome {
+                    Ok(read) if !self.is_forged => self.check_written(read, written),
+                    Ok(_) => {}
+                    Err(error) => self.check_refusal(error),
+                }
             }
         }
         rig.drive.kill();
@@ -170,25 +175,33 @@ impl Harmed<'_> {
                 assert!(is_kept, "a refusal changed {path}");
             }
         })?;
-        let Some(read) = read_verified(rig, &log) else {
-            return Err(rig.outcome(log).unwrap_err());
-        };
-        let ends = log.ends();
-        let Some(is_indexed) = look_up(rig, &log, &read.batches) else {
-            // Only a search decodes records, and which ones depends on whether its index has the
-            // timestamps of the checkpoint or of forged batches. So this may happen in one recovery.
-            assert!(self.is_forged, "a search found damage in verified batches");
-            self.check_refusal(&rig.outcome(log).unwrap_err());
-            return Ok((ends.stored, read.batches));
-        };
-        assert!((read.is_whole && is_indexed) || self.is_forged);
+        let read = read_verified(rig, &log);
+        let is_indexed = look_up(rig, &log, &read);
+        assert!((read.is_whole && is_indexed && log.is_open()) || self.is_forged);
         if appends {
-            let batch = workload::batch(0, 10).placed(ends.assigned, EPOCH);
+            let batch = workload::batch(0, 10).placed(read.offsets.end, EPOCH);
             let appended = log.append_copy(batch);
             assert!(appended.is_ok() || self.is_forged, "{appended:?}");
             rig.hold(&log);
         }
-        Ok((ends.stored, read.batches))
+        Ok(read)
+    }
+
+    fn check_written(&self, read: &Read, written: &Written) {
+        for found in &read.batches {
+            let is_there = |it: &&Batch| it.base_offset() == found.base_offset();
+            let expected = written.batches.iter().find(is_there);
+            let expected = expected.expect("an invented batch");
+            // No checksum covers the epoch, so one that decays into another possible one passes.
+            let found = (found.clone()).placed(found.base_offset(), expected.leader_epoch());
+            assert!(bytes_of(&found) == bytes_of(expected), "{found:?}");
+        }
+        for range in read.refused.iter().filter(|_| !written.is_damaged) {
+            let at = format!("/{}/{:020}.log", written.name, range.start.0);
+            let mut earlier = self.original.files.range(..=at).map(|(path, _)| path);
+            let segment = earlier.rfind(|path| path.ends_with(".log")).unwrap();
+            assert!(!self.has_intact(segment), "{range:?} is sound");
+        }
     }
 
     fn check_refusal(&self, error: &Error) {
@@ -214,23 +227,6 @@ fn files_on(rig: &Rig) -> Files {
 }
 
 /// Of two damaged places either may be met first, so only the kind of an error counts.
-fn summary(outcome: &Outcome) -> Result<(Offset, Vec<u32>), Discriminant<Error>> {
-    let (start, batches) = outcome.as_ref().map_err(discriminant)?;
-    let checksum = |batch| crc32c::crc32c(&bytes_of(batch));
-    Ok((*start, batches.iter().map(checksum).collect()))
-}
-
-fn check_written((start, found): &(Offset, Vec<Batch>), written: &Written) {
-    let skipped = written
-        .batches
-        .partition_point(|it| it.base_offset() < *start);
-    let expected = &written.batches[skipped..];
-    assert!(found.len() <= expected.len(), "invented batches");
-    for (found, expected) in found.iter().zip(expected) {
-        // No checksum covers the epoch, so one that decays into another possible one passes.
-        let found = found
-            .clone()
-            .placed(found.base_offset(), expected.leader_epoch());
-        assert!(bytes_of(&found) == bytes_of(expected), "{found:?}");
-    }
+fn ends(outcome: &Outcome) -> Result<&Range<Offset>, Discriminant<Error>> {
+    outcome.as_ref().map(|it| &it.offsets).map_err(discriminant)
 }

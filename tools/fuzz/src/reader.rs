@@ -1,34 +1,51 @@
-//! Reads a whole log in each of the ways that a broker does. Both functions give `None` if the log
-//! finds itself damaged and stops.
+//! Reads a whole log in each of the ways that a broker does.
+
+use std::ops::Range;
 
 use penstock_engine::format::Batch;
-use penstock_engine::{Error, ReadLimit};
+use penstock_engine::{Error, Fetch, Offset, ReadLimit};
 
 use crate::rig::{END, Rig, Running};
 
-#[derive(Default)]
+/// What a log has.
 pub struct Read {
+    pub offsets: Range<Offset>,
     pub batches: Vec<Batch>,
-    /// Whether they are intact, and reach from the log's start to its end without a gap.
+    /// The offsets that the log refused as damaged.
+    pub refused: Vec<Range<Offset>>,
+    /// Whether the batches are intact, and with the refused offsets leave no gap.
     pub is_whole: bool,
 }
 
-fn unless_stopped<T>(log: &Running, outcome: Result<T, Error>) -> Option<T> {
+/// Gives `None` where the log refuses damaged bytes. It must run on all the same.
+fn unless_damaged<T>(outcome: Result<T, Error>) -> Option<T> {
     match outcome {
-        Err(Error::Stopped) if !log.is_open() => None,
-        other => Some(other.expect("a read failed, and the log runs on")),
+        Err(Error::Corrupt { .. } | Error::Damaged { .. }) => None,
+        other => Some(other.expect("a read failed, and not for damage")),
     }
 }
 
-/// A fetch leaves checksums to the consumer, so the log is asked to verify each segment first.
-pub fn read_verified(rig: &Rig, log: &Running) -> Option<Read> {
-    let (ends, mut read) = (log.ends(), Read::default());
+/// A replica's read leaves checksums to its follower, so the log is asked to verify each segment.
+pub fn read_verified(rig: &Rig, log: &Running) -> Read {
+    let ends = log.ends();
+    let mut read = Read {
+        offsets: ends.stored..ends.assigned,
+        batches: Vec::new(),
+        refused: Vec::new(),
+        is_whole: false,
+    };
     let mut from = ends.stored;
     while from < ends.assigned {
         rig.wait(log.verify(from, u32::MAX));
-        let slice = log.read_stored(from, END, ReadLimit::WholeBatches(u32::MAX));
-        let Some(slice) = unless_stopped(log, rig.wait(slice))? else {
-            return Some(read);
+        let slice = rig.wait(log.read_stored(from, END, ReadLimit::WholeBatches(u32::MAX)));
+        if let Err(Error::Corrupt { until, .. }) = slice {
+            assert!(from < until, "a refusal at {from} that ends at {until}");
+            read.refused.push(from..until);
+            from = until;
+            continue;
+        }
+        let Some(slice) = unless_damaged(slice).flatten() else {
+            return read;
         };
         let mut bytes = rig.wait(slice.bytes(rig.store.disk())).unwrap();
         assert!(!bytes.is_empty(), "an empty slice at {from}");
@@ -38,25 +55,38 @@ pub fn read_verified(rig: &Rig, log: &Running) -> Option<Read> {
                     from = batch.next_offset();
                     read.batches.push(batch);
                 }
-                _ => return Some(read),
+                _ => return read,
             }
         }
     }
     read.is_whole = from == ends.assigned;
-    Some(read)
+    read
 }
 
-/// Uses the index, the producers and the transactions. Says whether batches were where they belong.
-pub fn look_up(rig: &Rig, log: &Running, batches: &[Batch]) -> Option<bool> {
-    let (ends, mut is_right) = (log.ends(), true);
-    let offsets = batches.iter().rev().step_by(5).map(Batch::base_offset);
+/// Uses the index, the producers and the transactions. Says whether batches were where they
+/// belong, and whether only a log with damaged ranges refused anything.
+pub fn look_up(rig: &Rig, log: &Running, read: &Read) -> bool {
+    let (ends, has_damage, mut is_right) = (log.ends(), !read.refused.is_empty(), true);
+    let limit = ReadLimit::AtLeastOneBatch(300);
+    let offsets = read.batches.iter().rev().step_by(5).map(Batch::base_offset);
     for at in offsets.filter(|at| (ends.start..ends.assigned).contains(at)) {
-        let found = log.read_committed(at, END, ReadLimit::AtLeastOneBatch(300));
-        let found = unless_stopped(log, rig.wait(found))?;
-        is_right &= found.is_some_and(|(slice, _)| slice.base_offset == at);
+        is_right &= match unless_damaged(rig.wait(log.read_committed(at, END, limit))) {
+            Some(found) => found.is_some_and(|(slice, _)| slice.base_offset == at),
+            None => has_damage,
+        };
     }
-    unless_stopped(log, rig.wait(log.find_time(1010, END)))?;
+    for range in read.refused.iter().filter(|it| it.start >= ends.start) {
+        let fetch = Fetch {
+            from: range.start,
+            until: END,
+            limit,
+            is_committed: true,
+        };
+        unless_damaged(rig.wait(log.fetch(fetch)));
+        unless_damaged(rig.wait(log.placeholder(range.start, END)));
+    }
+    is_right &= unless_damaged(rig.wait(log.find_time(1010, END))).is_some() || has_damage;
     assert!(log.last_stable(ends.assigned) <= ends.assigned);
     log.producers();
-    Some(is_right)
+    is_right
 }

@@ -58,6 +58,8 @@ pub struct Written {
     pub batches: Vec<Batch>,
     /// How many of the batches a checkpoint is known to cover.
     pub covered: usize,
+    /// Whether the log was left with a damaged range in its checkpoint.
+    pub is_damaged: bool,
 }
 
 impl Written {

@@ -1,6 +1,6 @@
 //! The journal's replay after a power cut. Besides what `Harmed::recover` checks, after decay:
 //!
-//! - No damage to a journal keeps a log closed.
+//! - Only damage to its frames lets a journal keep a log closed, and the error then says so.
 //! - With no other harm than to bytes outside the frames, every acknowledged record is there.
 
 #![no_main]
@@ -8,6 +8,7 @@
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
+use penstock_engine::Error;
 use penstock_fuzz::checksums::{self, LABEL_BYTES};
 use penstock_fuzz::folder::{Folder, Harmed};
 use penstock_fuzz::rig::{NAME, ms};
@@ -77,7 +78,10 @@ fn check(input: &[u8]) {
     let has_intact_frames = has_intact_frames(&harmed);
     for (outcome, written) in outcomes.into_iter().zip(&harmed.original.logs) {
         if harmed.has_intact(&written.name) {
-            let (_, batches) = outcome.unwrap();
+            if !has_intact_frames && matches!(outcome, Err(Error::JournalDamaged { .. })) {
+                continue;
+            }
+            let batches = outcome.unwrap().batches;
             assert!(!has_intact_frames || batches.len() == written.batches.len());
         }
     }

@@ -1,0 +1,171 @@
+//! Writes a damaged segment anew, from its own sound batches, other replicas' and placeholders.
+
+use super::search::Copy;
+use crate::Offset;
+use crate::cleanup::Swap;
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::format::Batch;
+use crate::log::Log;
+use crate::log::donate::Donation;
+use crate::log::swap::Replacement;
+use crate::segment::{Damage, DamageKind, Scan, Segment};
+use crate::transactions::{Ended, touching};
+
+impl<D: Disk + Clock> Log<D> {
+    /// Replaces the rolled segment at `base`, and gives its end.
+    pub(super) async fn rewrite(&self, base: Offset) -> Result<Offset, Error> {
+        let old = self.written_segment(base)?;
+        let mut new = {
+            let state = self.state.borrow();
+            let rewrite = state.summary.compaction.rewrites + 1;
+            Replacement::new(base, rewrite, state.config.index_interval_bytes)
+        };
+        new.segment.first_append_ms = old.first_append_ms;
+        new.segment.last_append_ms = old.last_append_ms;
+        let path = Swap::path(&self.folder, &new.segment);
+        let outcome = match self.fill_mended(&old, &mut new).await {
+            // No record is removed in favour of another, so the swap has no reach.
+            Ok(()) => self.swap(new, Offset(0)).await,
+            failed => failed,
+        };
+        // Whichever way that went, the name is needed only if a checkpoint may have it.
+        if self.state.borrow().summary.compaction.swap.is_none() {
+            files::remove(&self.volume.disk, &path).await?;
+        }
+        outcome?;
+        let left = self.state.borrow().summary.damage.within(&old).len();
+        tracing::info!(
+            "mended {}: {left} damaged ranges remain",
+            self.path(base).display()
+        );
+        Ok(old.next)
+    }
+
+    async fn fill_mended(
+        &self,
+        old: &Segment,
+        new: &mut Replacement<D::File>,
+    ) -> Result<(), Error> {
+        let mut aborted = self.aborted_in(old.base..old.next).await?;
+        let mut scan = self.scan(old, old.start()).await?;
+        while let Some(header) = scan.peek().await? {
+            match scan.damage() {
+                None => self.copy_batch(&mut scan, new).await?,
+                Some(range) if self.has_recovered(&range).await? => {
+                    let mut own = self.scan_of(old, &range).await?;
+                    while own.at().offset < range.until {
+                        self.copy_batch(&mut own, new).await?;
+                    }
+                    scan.pass(&header);
+                }
+                Some(range) => {
+                    self.fill_range(range, new, &mut aborted).await?;
+                    scan.pass(&header);
+                }
+            }
+        }
+        if new.segment.next != old.next {
+            return Err(scan.damaged(format!("it doesn't end at offset {}", old.next)));
+        }
+        let summary = &mut self.state.borrow_mut().summary;
+        summary.transactions.learn_aborted(&aborted, old);
+        new.learn_aborted(&aborted);
+        Ok(())
+    }
+
+    async fn copy_batch(
+        &self,
+        scan: &mut Scan<'_, D>,
+        new: &mut Replacement<D::File>,
+    ) -> Result<(), Error> {
+        let header = scan.peek().await?;
+        let header = header.ok_or_else(|| scan.damaged("the file ends early"))?;
+        let batch = scan.batch(&header).await?;
+        scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
+        scan.pass(&header);
+        self.add_mended(batch, new).await
+    }
+
+    /// Adds the peers' batches for a range, and placeholders for those that none has.
+    async fn fill_range(
+        &self,
+        range: Damage,
+        new: &mut Replacement<D::File>,
+        aborted: &mut Vec<Ended>,
+    ) -> Result<(), Error> {
+        while new.segment.next < range.until {
+            let copy = match range.kind {
+                DamageKind::Lost => None,
+                _ => self.seek(new.segment.next..range.until).await?.ok(),
+            };
+            let missing_until = copy.as_ref().map_or(range.until, Copy::base_offset);
+            while new.segment.next < missing_until {
+                let offsets = new.segment.next..missing_until;
+                let batch = self.placeholder_for(offsets, range.kind, aborted);
+                self.add_mended(batch, new).await?;
+            }
+            let Some(Copy { batches, donation }) = copy else {
+                break;
+            };
+            self.follow_donor(&donation, missing_until);
+            let both = aborted.iter().chain(&donation.aborted);
+            *aborted = touching(both, &(Offset(0)..Offset(i64::MAX)));
+            for batch in batches {
+                self.add_mended(batch, new).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Accounts for batches from `from` on that another replica has compacted more, or less.
+    fn follow_donor(&self, donation: &Donation, from: Offset) {
+        let progress = &mut self.state.borrow_mut().summary.compaction;
+        if donation.cleanup.reach > from {
+            progress.reach = progress.reach.max(donation.cleanup.reach);
+        }
+        progress.compacted = progress.compacted.min(donation.cleanup.compacted.max(from));
+    }
+
+    async fn add_mended(&self, batch: Batch, new: &mut Replacement<D::File>) -> Result<(), Error> {
+        if !self.is_open() {
+            return Err(Error::Stopped);
+        }
+        if new.segment.size as usize + batch.size() > i32::MAX as usize {
+            let too_large = Err(std::io::ErrorKind::FileTooLarge.into());
+            return too_large.at("mend", &self.path(new.segment.base));
+        }
+        new.push(&batch.header.clone(), Some(batch));
+        self.write_some(new).await
+    }
+
+    /// Whether a range's own bytes are sound again, as after a passing fault or a restore.
+    pub(super) async fn has_recovered(&self, range: &Damage) -> Result<bool, Error> {
+        if range.has_placeholder {
+            return Ok(false);
+        }
+        let segment = self.written_segment(range.from)?;
+        let (mut scan, epochs) = (
+            self.scan_of(&segment, range).await?,
+            self.state.borrow().summary.epochs.clone(),
+        );
+        let is_sound = scan.verify(&epochs, u32::MAX).await.is_ok();
+        Ok(is_sound && scan.at().offset == range.until)
+    }
+
+    /// Reads the bytes of a range, which other scans pass over.
+    async fn scan_of(&self, segment: &Segment, range: &Damage) -> Result<Scan<'_, D>, Error> {
+        let (file, path) = (
+            self.file_if_present(segment).await?,
+            self.path(segment.base),
+        );
+        let (start, end) = (range.start_in(segment.base), range.end.into());
+        Ok(Scan::of_maybe_missing(
+            &self.volume.disk,
+            file,
+            path,
+            start,
+            end,
+        ))
+    }
+}

@@ -1,0 +1,143 @@
+//! Asks the other replicas for a copy of a damaged range, and judges what they answer.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::CopyRequest;
+use crate::Offset;
+use crate::disk::{Clock, Disk};
+use crate::error::Error;
+use crate::format::Batch;
+use crate::log::Log;
+use crate::log::donate::{CopyReply, Donation};
+use crate::log::state::{Phase, State};
+use crate::segment::{Damage, DamageKind, Search};
+use crate::side_file::SideFile;
+
+const REPLY_WITHIN: Duration = Duration::from_secs(2);
+
+/// Sound batches from another replica.
+pub(super) struct Copy {
+    /// Consecutive, and never none.
+    pub batches: Vec<Batch>,
+    pub donation: Donation,
+}
+
+/// What a search has come to, if not to a copy.
+#[derive(Clone, Copy)]
+pub(super) struct Refusals {
+    search: Search,
+    is_damaged_elsewhere: bool,
+}
+
+impl Copy {
+    pub fn base_offset(&self) -> Offset {
+        self.batches[0].base_offset()
+    }
+}
+
+impl<D: Disk + Clock> Log<D> {
+    /// Asks the peers in turn, and gives the copy that begins earliest.
+    pub(super) async fn seek(&self, wanted: Range<Offset>) -> Result<Result<Copy, Refusals>, Error> {
+        let peers = self.state.borrow().mending.peers.clone();
+        let mut best: Option<Copy> = None;
+        let mut refusals = Refusals {
+            search: Search::Exhausted,
+            is_damaged_elsewhere: false,
+        };
+        let mut in_turn = peers.clone().unwrap_or_default();
+        in_turn.sort_by_key(|peer| self.state.borrow().mending.donor != Some(*peer));
+        for peer in in_turn {
+            let until = best.as_ref().map_or(wanted.end, Copy::base_offset);
+            let offsets = wanted.start..until;
+            if offsets.is_empty() {
+                break;
+            }
+            match self.ask(peer, offsets.clone()).await? {
+                CopyReply::Found(bytes) => match self.check_copy(&bytes, offsets) {
+                    Some(copy) => {
+                        self.state.borrow_mut().mending.donor = Some(peer);
+                        best = Some(copy);
+                    }
+                    None => refusals.search = Search::Incomplete,
+                },
+                CopyReply::Damaged => refusals.is_damaged_elsewhere = true,
+                CopyReply::Absent => {}
+                CopyReply::Unknown => refusals.search = Search::Incomplete,
+            }
+        }
+        if self.state.borrow().mending.peers != peers {
+            refusals.search = Search::Incomplete;
+        }
+        Ok(best.ok_or(refusals))
+    }
+
+    async fn ask(&self, peer: i32, offsets: Range<Offset>) -> Result<CopyReply, Error> {
+        self.update(|state| {
+            let mending = &mut state.mending;
+            mending.request = Some(CopyRequest { peer, offsets });
+            (mending.is_request_taken, mending.reply) = (false, None);
+        });
+        let is_over =
+            |state: &State<_>| state.mending.reply.is_some() || state.phase != Phase::Open;
+        self.until_or(self.volume.disk.sleep(REPLY_WITHIN), is_over)
+            .await;
+        let state = &mut *self.state.borrow_mut();
+        state.mending.request = None;
+        let reply = state.mending.reply.take().unwrap_or(CopyReply::Unknown);
+        (state.phase == Phase::Open)
+            .then_some(reply)
+            .ok_or(Error::Stopped)
+    }
+
+    /// The batches of a reply, as far as they are those that this log once had within `wanted`.
+    fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<Copy> {
+        let summary = &self.state.borrow().summary;
+        let mut donation = Donation::decode(bytes).ok()?;
+        donation.keep_shared_aborts(&summary.epochs, summary.end().offset);
+        let mut rest = Bytes::from(std::mem::take(&mut donation.batches));
+        let mut batches = Vec::<Batch>::new();
+        while let Ok(Some(batch)) = Batch::split(&mut rest) {
+            let (base, next) = (batch.base_offset(), batch.next_offset());
+            let epoch = Some(batch.leader_epoch());
+            let fits = (wanted.start <= base && base < next && next <= wanted.end)
+                && batches.last().is_none_or(|last| last.next_offset() == base)
+                && summary.epochs.at(base) == epoch
+                && summary.epochs.at(next + -1) == epoch;
+            // Compaction has had this log forget which of these batches were aborted.
+            let is_undecided = batch.is_transactional()
+                && base < summary.compaction.reach
+                && base >= donation.last_stable;
+            if !fits || is_undecided {
+                break;
+            }
+            batches.push(batch);
+        }
+        (!batches.is_empty()).then_some(Copy { batches, donation })
+    }
+
+    pub(super) fn note_refusals(&self, range: Damage, refusals: Refusals) {
+        self.update(|state| {
+            let known = state.summary.damage.at_mut(range.from);
+            let Some(known) = known.filter(|known| known.until == range.until) else {
+                return;
+            };
+            let (folder, first, last) = (self.folder.display(), range.from, range.until + -1);
+            let was = std::mem::replace(&mut known.search, refusals.search);
+            if refusals.search != Search::Exhausted {
+                return;
+            }
+            if known.kind == DamageKind::Copied && known.has_placeholder && !refusals.is_damaged_elsewhere {
+                tracing::error!(
+                    "offsets {first} to {last} of {folder} are lost, and consumers pass over them: every replica that had them is gone"
+                );
+                known.kind = DamageKind::Lost;
+                state.checkpoint_wanted = true;
+            } else if was != Search::Exhausted {
+                tracing::error!("no replica has a sound copy of offsets {first} to {last} of {folder}");
+            }
+        });
+    }
+}
