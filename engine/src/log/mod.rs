@@ -19,6 +19,7 @@ mod damage;
 mod donate;
 mod fetch;
 mod freshness;
+mod lookup;
 mod mend;
 mod producers;
 mod read;

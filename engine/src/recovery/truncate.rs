@@ -10,6 +10,7 @@ use super::Recovery;
 use crate::Offset;
 use crate::checkpoint::Summary;
 use crate::disk::{Clock, Disk};
+use crate::epochs::Epochs;
 use crate::error::{At, Error};
 use crate::segment::{DamagedRanges, Index, Segment, log_path};
 use crate::snapshot::ProducerSnapshot;
@@ -126,6 +127,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             let scan = self.scan(segment.start(), segment.size.into()).await?;
             let scan = scan.around(damage.within(segment));
             self.extend(&mut summary, &mut index, scan, until).await?;
+            let end = summary.end();
+            if end.offset < until.min(segment.next) {
+                // A damaged header may only claim to pass `until`, with sound batches after it.
+                let scan = self.scan(end, segment.size.into()).await?;
+                let mut scan = scan.around(damage.within(segment));
+                scan.verify(&Epochs::default(), 0).await?;
+            }
         }
         Ok(summary)
     }

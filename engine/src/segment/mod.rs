@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Offset;
-use crate::format::Batch;
+use crate::format::{Batch, HEADER_BYTES};
 use crate::placeholder::Placeholder;
 use crate::transactions::Transactions;
 
@@ -69,7 +69,10 @@ impl Segment {
 
     /// Whether a file could be named for it, and it has offsets exactly if it has bytes.
     pub fn is_sound(&self) -> bool {
-        (Offset(0)..=self.next).contains(&self.base) && (self.size == 0) == (self.base == self.next)
+        let offsets = self.next - self.base;
+        let is_empty = self.size == 0 && offsets == 0;
+        let has_batches = self.size as usize >= HEADER_BYTES && (1..=1 << 31).contains(&offsets);
+        self.base >= Offset(0) && (is_empty || has_batches)
     }
 
     pub fn start(&self) -> Point {

@@ -11,6 +11,7 @@ mod damage;
 mod durability;
 mod flushing;
 mod formats;
+mod headers;
 mod history;
 mod identity;
 mod journal;

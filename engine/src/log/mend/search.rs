@@ -40,7 +40,10 @@ impl Copy {
 
 impl<D: Disk + Clock> Log<D> {
     /// Asks the peers in turn, and gives the copy that begins earliest.
-    pub(super) async fn seek(&self, wanted: Range<Offset>) -> Result<Result<Copy, Refusals>, Error> {
+    pub(super) async fn seek(
+        &self,
+        wanted: Range<Offset>,
+    ) -> Result<Result<Copy, Refusals>, Error> {
         let peers = self.state.borrow().mending.peers.clone();
         let mut best: Option<Copy> = None;
         let mut refusals = Refusals {

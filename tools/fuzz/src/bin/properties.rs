@@ -114,7 +114,10 @@ fn check_round_trip(input: &[u8]) {
     let text: String = read.iter().map(line).collect();
     let again = properties::parse(&encodings(&text)[input.len() % 3]).unwrap();
     for property in &again {
-        assert_eq!(properties::value(&property.written), Ok(property.value.clone()));
+        assert_eq!(
+            properties::value(&property.written),
+            Ok(property.value.clone())
+        );
     }
     let pair = |it: properties::Property| (it.key, it.value);
     assert!(read.into_iter().map(pair).eq(again.into_iter().map(pair)));
