@@ -35,6 +35,9 @@ const HUNG_AFTER: Duration = Duration::from_secs(3);
 /// A device that completes other writes is busy, and is given this long instead.
 const STARVED_AFTER: Duration = Duration::from_secs(10);
 const DEVICE_QUIET_AFTER: Duration = Duration::from_millis(2500);
+/// How often, and how many times, a yielding leader looks whether its last entries have arrived.
+const SETTLE_INTERVAL: Duration = Duration::from_millis(50);
+const SETTLE_LOOKS: usize = 6;
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a successor has to win its election, or a failed disk to mend, before the next look.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -128,6 +131,12 @@ struct Surveyed {
     status: Status,
 }
 
+/// The sound voter with the longest log.
+fn successor(others: &[Surveyed]) -> Option<&Status> {
+    let statuses = others.iter().map(|other| &other.status);
+    (statuses.filter(|status| status.disk.is_sound())).max_by_key(|status| status.last_index)
+}
+
 impl Node {
     pub(super) async fn watch_disk(self: Arc<Self>, voter: Arc<Voter>) {
         let probe = async {
@@ -159,6 +168,7 @@ impl Node {
             if fault.is_some() && voter.is_leader() && self.offer_lead(voter).await {
                 self.await_successor(voter).await;
             }
+            voter.is_yielding.store(false, Relaxed);
         }
     }
 
@@ -179,6 +189,22 @@ impl Node {
         others
     }
 
+    /// Waits until the others' logs have stopped growing. A successor whose log another's overtakes
+    /// loses its election, and the next one takes seconds. Replicas on the same bad disk step aside
+    /// at this very time, so there usually are entries on their way.
+    async fn survey_until_still(&self, voter: &Voter, mut others: Vec<Surveyed>) -> Vec<Surveyed> {
+        let ends = |all: &[Surveyed]| Vec::from_iter(all.iter().map(|it| it.status.last_index));
+        for _ in 0..SETTLE_LOOKS {
+            sleep(SETTLE_INTERVAL).await;
+            let before = ends(&others);
+            others = self.survey(voter).await;
+            if ends(&others) == before && before.iter().all(|end| *end == before[0]) {
+                break;
+            }
+        }
+        others
+    }
+
     /// Asks the sound voter with the longest log to stand for election. Says whether there was one.
     async fn offer_lead(&self, voter: &Voter) -> bool {
         let others = self.survey(voter).await;
@@ -186,17 +212,18 @@ impl Node {
         let disks = others.iter().map(|other| other.status.disk).chain([own]);
         let has_majority = 2 * disks.filter(|disk| disk.can_vote()).count() > voter.voters().len();
         let is_replaced = others.iter().any(|other| other.status.leads);
-        let successor = (others.iter().map(|other| &other.status))
-            .filter(|status| status.disk.is_sound())
-            .max_by_key(|status| status.last_index);
-        let (Some(successor), Some(fault), true) =
-            (successor, own.fault, has_majority && !is_replaced)
-        else {
+        let is_possible = has_majority && !is_replaced && successor(&others).is_some();
+        let Some(fault) = own.fault.filter(|_| is_possible) else {
             return false;
         };
         if !vote.committed || vote.leader_id.node_id != self.id {
             return false;
         }
+        voter.is_yielding.store(true, Relaxed);
+        let others = self.survey_until_still(voter, others).await;
+        let Some(successor) = successor(&others) else {
+            return false;
+        };
         tracing::warn!(
             "handing the lead of the quorum to node {}, since this node's disk is {fault}",
             successor.id.node

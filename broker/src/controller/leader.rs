@@ -71,6 +71,8 @@ impl Voter {
         }
         if proposals.is_empty() {
             return fates;
+        } else if self.is_yielding.load(Ordering::Relaxed) {
+            return vec![Fate::NotLogged; fates.len()];
         }
         if let Ok(mut results) = self.raft.client_write_many(proposals).await {
             for place in places {

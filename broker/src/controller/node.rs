@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -157,7 +157,8 @@ impl Node {
         let now = voter.metrics();
         Status {
             id: self.id,
-            leads: voter.leads(),
+            // The others start looking for the successor at once.
+            leads: voter.leads() && !voter.is_yielding.load(Relaxed),
             term: now.current_term,
             last_index: now.last_log_index,
             disk: voter.disk(),

@@ -53,6 +53,8 @@ pub(super) struct Voter {
     pub least_term: watch::Sender<u64>,
     /// Whether the log's device has lately completed any write.
     pub is_device_active: AtomicBool,
+    /// Whether this leader is handing over from a bad disk, and so logs no more commands.
+    pub is_yielding: AtomicBool,
 }
 
 impl Voter {
@@ -95,6 +97,7 @@ impl Voter {
             admitting: Default::default(),
             least_term: watch::Sender::new(0),
             is_device_active: AtomicBool::new(false),
+            is_yielding: AtomicBool::new(false),
         })
     }
 

@@ -56,7 +56,7 @@ pub(super) async fn load<D: Disk + Clock>(
     let _whole = log.keep_deletions();
     let (mut next, end) = (log.ends().start, log.ends().assigned);
     while next < end {
-        next = match replay_some(coordinator, &log, disk, next, end).await {
+        next = match replay_some(coordinator, partition, &log, disk, next, end).await {
             Err(LoadError::Damaged) => {
                 disk.sleep(MENDING_WAIT).await;
                 let led = partition.log(epoch.0).await;
@@ -71,6 +71,7 @@ pub(super) async fn load<D: Disk + Clock>(
 /// Replays the batches of one read, and gives the offset after them.
 async fn replay_some<D: Disk + Clock>(
     coordinator: &mut impl Machine,
+    partition: &Partition<D>,
     log: &Log<D>,
     disk: &D,
     mut next: Offset,
@@ -78,7 +79,8 @@ async fn replay_some<D: Disk + Clock>(
 ) -> Result<Offset, LoadError> {
     let slice = log
         .read(next, end, ReadLimit::WholeBatches(READ_BYTES))
-        .await?
+        .await
+        .inspect_err(|error| partition.note_read_error(error))?
         .ok_or(LoadError::NotLeading)?;
     let mut bytes = slice
         .bytes(disk)

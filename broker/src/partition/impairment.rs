@@ -103,7 +103,8 @@ impl<D: Disk + Clock> Partition<D> {
         self.disk_fault().is_some() || state.unreadable_until.is_some()
     }
 
-    pub(super) fn note_read_error(&self, error: &Error) {
+    /// Impairs the replica if the fault is the disk's.
+    pub fn note_read_error(&self, error: &Error) {
         if matches!(error, Error::Io { .. }) && !error.is_shortage() {
             self.state.borrow_mut().unreadable_until = Some(self.site.now() + UNREADABLE_FOR);
             self.bell.ring();

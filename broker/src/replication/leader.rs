@@ -309,6 +309,7 @@ impl Leader {
         let mut deadline = earlier(self.confirm(now), self.govern(now, ends.assigned, actions));
         let (high_watermark, partition_epoch) =
             (self.high_watermark, self.partition.partition_epoch);
+        let has_enough_sound = self.has_enough_sound();
         let (tail, limits) = (&self.tail, &self.limits);
         let mut turn = Turn {
             now,
@@ -316,6 +317,7 @@ impl Leader {
             tail,
             high_watermark,
             partition_epoch,
+            has_enough_sound,
             limits,
             credits,
             bell,
@@ -384,6 +386,10 @@ impl Leader {
         })
     }
 
+    fn has_enough_sound(&self) -> bool {
+        !self.is_impaired && self.sound_members().count() + 1 >= self.partition.min_isr
+    }
+
     /// A leader whose own disk is stuck, in a write or a read, goes before its followers can seem
     /// to lag.
     fn resigns_at(&mut self) -> Option<Duration> {
@@ -432,10 +438,8 @@ impl Leader {
     fn isr_change(&self, has_passed: &mut impl FnMut(Option<Duration>) -> bool) -> Option<Change> {
         let needed = Some(self.high_watermark.max(self.epoch_start));
         let is_member = |stream: &Stream| self.partition.isr.contains(&stream.peer.node);
-        let has_enough_sound =
-            || !self.is_impaired && self.sound_members().count() + 1 >= self.partition.min_isr;
         let mut belongs = |stream: &&Stream| {
-            if stream.is_impaired() && has_enough_sound() {
+            if stream.is_impaired() && self.has_enough_sound() {
                 false
             } else if is_member(stream) {
                 !has_passed(stream.lag.due(self.limits.max_lag))

@@ -33,6 +33,8 @@ pub(super) struct Turn<'a, L> {
     pub tail: &'a VecDeque<Batch>,
     pub high_watermark: Offset,
     pub partition_epoch: i32,
+    /// Whether the partition can do without its impaired followers.
+    pub has_enough_sound: bool,
     pub limits: &'a Limits,
     pub credits: &'a Credits,
     pub bell: &'a Rc<Bell>,
@@ -147,7 +149,12 @@ impl Stream {
             self.heard_at = Some(now);
         }
         match (message, &mut self.phase) {
-            (Message::Impaired(is_impaired), _) => self.impaired_on = is_impaired.then_some(number),
+            (Message::Impaired(true), _) => self.impaired_on = Some(number),
+            (Message::Impaired(false), _) => {
+                self.impaired_on = None;
+                // It may be far behind, and a new stream chooses its lane by that.
+                self.restart();
+            }
             (Message::Position(end), Phase::Handshake { .. }) => match correction(end, log) {
                 Some(question) => self.ask(Some(question), now),
                 None => self.start_flow(end.offset, log),
@@ -251,7 +258,10 @@ impl Stream {
                     flow.lane = Lane::Live;
                 }
                 let to = (self.peer, self.number);
-                if !belongs_live || flow.lane == Lane::Live {
+                if self.impaired_on.is_some() && turn.has_enough_sound && !is_in_sync {
+                    // It would tie up credit that replicas on its broker's other disks need.
+                    self.in_flight.clear();
+                } else if !belongs_live || flow.lane == Lane::Live {
                     while flow.send_more(to, &mut self.in_flight, turn) {}
                 }
                 flow.tell(to, turn);

@@ -48,6 +48,22 @@ fn a_leader_whose_disk_hangs_hands_over_and_still_gets_the_metadata() {
 }
 
 #[test]
+fn a_leader_whose_disk_hangs_hands_over_in_one_election_while_changes_keep_coming() {
+    let cluster = Cluster::running(&[]);
+    let [leader, one, other] = cluster.roles();
+    forbid_elections(&cluster);
+    let (term, _hung) = (cluster.term(leader), stall(&cluster.nodes[&leader]));
+    eventually("another voter leads", || {
+        for id in [one, other] {
+            let handle = cluster.nodes[&id].controller.handle();
+            handle.submit(Command::AllocateProducerIds, drop);
+        }
+        cluster.status(one).leads || cluster.status(other).leads
+    });
+    assert_eq!(cluster.term(one), term + 1);
+}
+
+#[test]
 fn a_leader_whose_disk_hangs_keeps_the_lead_if_no_majority_could_elect_another() {
     let mut cluster = Cluster::running(&[]);
     let [leader, one, other] = cluster.roles();

@@ -222,3 +222,21 @@ fn a_follower_knows_that_it_may_be_outdated_while_it_is_isolated() {
         assert!(follower.may_be_outdated());
     });
 }
+
+#[test]
+fn a_follower_that_has_stepped_aside_is_sent_no_records_until_it_is_needed() {
+    play(patient, async |cluster, producer| {
+        cluster
+            .node(THREE)
+            .disk_verdict
+            .set(Some(DiskFault::Failed));
+        cluster.until_isr(&[ONE, TWO]).await;
+        cluster.sleep(ms(100)).await;
+        producer.write(10).await;
+        cluster.sleep(ms(10_000)).await;
+        assert_eq!(cluster.pushed_to(THREE), 0);
+        cluster.take_down(TWO).await;
+        cluster.until_isr(&[ONE, THREE]).await;
+        producer.write(1).await;
+    });
+}
