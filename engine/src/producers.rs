@@ -132,7 +132,6 @@ impl Producers {
     pub fn check(
         &self,
         batch: &Batch,
-        _log_end: Offset,
         transactions: &Transactions,
     ) -> Result<Option<Appended>, ProducerError> {
         let Some((id, epoch)) = batch.producer() else {

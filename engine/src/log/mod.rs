@@ -187,10 +187,7 @@ impl<D: Disk + Clock> Log<D> {
             return Err(AppendError::LargerThanSegment(state.config.segment_bytes));
         }
         let (summary, end) = (&state.summary, state.summary.end().offset);
-        if let Some(original) = summary
-            .producers
-            .check(&batch, end, &summary.transactions)?
-        {
+        if let Some(original) = summary.producers.check(&batch, &summary.transactions)? {
             return Ok(original);
         }
         let batch = batch.placed(end, epoch);
