@@ -137,7 +137,7 @@ fn watch(context: &Context, connection: &Rc<Connection>, max_idle: Duration) -> 
 /// Who is on a new connection.
 enum Caller {
     /// With its first request.
-    Client(Requests, Bytes, Charge),
+    Client(Box<Requests>, Bytes, Charge),
     Peer(Hello, Protocol),
 }
 
@@ -153,7 +153,7 @@ async fn identify(
     let (frame, charge) = receiver.next().await?;
     let takes_peers = connection.listener == context.config().inter_broker_listener;
     let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
-        return Ok(Caller::Client(requests, frame, charge));
+        return Ok(Caller::Client(Box::new(requests), frame, charge));
     };
     let principal = requests.principal().ok_or(Closing::Gone)?;
     let image = context.view().image.clone();
