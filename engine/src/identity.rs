@@ -4,26 +4,35 @@
 //! opens, before any append. It also carries the news of a damaged journal from the replay that met
 //! the damage to the log's next opening.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Offset;
 use crate::checkpoint::{self, Summary};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
 use crate::segment::{self, LOG_EXTENSION};
 use crate::side_file::{SideFile, Unreadable};
+use crate::{LeaderEpoch, Offset};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub topic_id: Uuid,
     pub incarnation: Uuid,
-    /// Set if a damaged journal may have had records of this log. The journal's sound entries show
-    /// that all up to here was durable, so a fault before it is damage and not a torn tail.
-    pub journal_loss: Option<Position>,
+    /// Set if a damaged journal may have had records of this log.
+    pub journal_loss: Option<BTreeSet<DurableEnd>>,
+}
+
+/// The end of a run of batches that a journal's replay gave a log. All before it was durable, so a
+/// fault there is damage and not a torn tail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct DurableEnd {
+    pub position: Position,
+    pub offset: Offset,
+    pub epoch: LeaderEpoch,
 }
 
 /// A place in a log's files.

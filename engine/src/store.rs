@@ -194,6 +194,21 @@ impl<D: Disk + Clock> Store<D> {
         recovery.salvage().await
     }
 
+    /// Has a log that isn't open keep all that a damaged journal has left of it, with a damaged range
+    /// for each batch that is gone. Without this, [`Store::open`] cuts it at the first such batch,
+    /// which suits a log that can copy the rest from a peer.
+    pub async fn keep_journaled(&self, name: &str, topic_id: Uuid) -> Result<(), Error> {
+        let (folder, config) = (self.volume.root.join(name), LogConfig::default());
+        let _turn = self.volume.recoveries.acquire().await;
+        let identity = Identity::load(self.disk(), &folder).await?;
+        let ends = identity.and_then(|it| it.journal_loss).unwrap_or_default();
+        let Some(last) = ends.last() else {
+            return Ok(());
+        };
+        let recovery = self.recovery(&folder, topic_id, last.epoch, &config);
+        Box::pin(recovery.keep_until(&ends)).await
+    }
+
     /// Durably empties a log that isn't open, and has it begin at `start`. A crash meanwhile leaves
     /// the new log, or a prefix of the old one with every batch that ends at or before `start`.
     ///
@@ -256,7 +271,9 @@ impl<D: Disk + Clock> Store<D> {
     async fn recover(&self, recovery: &Recovery<'_, D>) -> Result<Recovered, Error> {
         let (disk, folder) = (self.disk(), recovery.folder);
         let stored = Identity::load(disk, folder).await?;
-        if stored.is_some_and(|it| it.topic_id != recovery.topic_id)
+        if stored
+            .as_ref()
+            .is_some_and(|it| it.topic_id != recovery.topic_id)
             && let Contents::Log { topic_id, .. } = identity::inspect(disk, folder).await?
             && topic_id != recovery.topic_id
         {
@@ -265,7 +282,7 @@ impl<D: Disk + Clock> Store<D> {
         }
         let recovered = recovery.run().await?;
         let current = Identity::of(&recovered.summary);
-        if stored != Some(current) {
+        if stored.as_ref() != Some(&current) {
             current.refresh(disk, folder).await?;
         }
         Ok(recovered)

@@ -28,13 +28,19 @@ impl<D: Disk + Clock> Partition<D> {
     /// replica is older than this process.
     pub(super) async fn check_folder(&self, place: Place<'_>, existed: bool) -> Result<(), Error> {
         // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
-        let contents = self.site.stores[place.home].inspect(place.name).await?;
+        let store = &self.site.stores[place.home];
+        let contents = store.inspect(place.name).await?;
         let is_new = !existed || self.absence() == Some(Absence::New);
         let is_suspect = match contents {
             Contents::Log {
                 topic_id,
                 may_lack_records,
-            } if topic_id == self.id.topic => may_lack_records,
+            } if topic_id == self.id.topic => {
+                if may_lack_records && self.state.borrow().metadata.replicas.len() == 1 {
+                    store.keep_journaled(place.name, topic_id).await?;
+                }
+                may_lack_records
+            }
             Contents::Unidentified { is_empty: false } if is_new => {
                 folders::clear_away(&self.site, place, None).await?;
                 true

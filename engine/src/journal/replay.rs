@@ -17,10 +17,13 @@ use super::restore::restore;
 use crate::checkpoint;
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
-use crate::identity::{Identity, Position};
+use crate::identity::{DurableEnd, Identity};
 
 const LOGS_AT_ONCE: usize = 8;
 const DAMAGED: &str = "damaged";
+
+/// Where the runs of replayed batches end, by folder.
+type Ends = BTreeMap<String, Vec<DurableEnd>>;
 
 /// What is left of a data folder's journals after their replay. All its stores share this.
 #[derive(Debug, Default)]
@@ -37,8 +40,7 @@ pub(crate) struct Leftovers {
 /// What replaying one file came to.
 #[derive(Default)]
 struct Replayed {
-    /// Where each log's last entry ends.
-    ends: BTreeMap<String, Position>,
+    ends: Ends,
     failed: BTreeMap<String, Error>,
     /// Damage that may have taken entries.
     loss: Option<Error>,
@@ -62,7 +64,7 @@ impl Leftovers {
         };
         names.sort();
         let (mut spent, mut damaged) = (Vec::new(), Vec::new());
-        let mut ends = BTreeMap::<String, Position>::new();
+        let mut ends = Ends::new();
         let mut loss = None;
         for (name, _) in names {
             let path = folder.join(&name);
@@ -80,9 +82,8 @@ impl Leftovers {
                     continue;
                 }
             };
-            for (name, end) in replayed.ends {
-                let known = ends.entry(name).or_default();
-                *known = end.max(*known);
+            for (name, more) in replayed.ends {
+                ends.entry(name).or_default().extend(more);
             }
             match &replayed.loss {
                 _ if !replayed.failed.is_empty() => {
@@ -123,7 +124,7 @@ impl Leftovers {
         &mut self,
         disk: &D,
         root: &Path,
-        ends: &BTreeMap<String, Position>,
+        ends: &Ends,
         loss: &Error,
     ) -> Result<(), Error> {
         let mut names = disk.list(root).await.at("list", root)?;
@@ -131,8 +132,8 @@ impl Leftovers {
         names.retain(|(name, _)| name != "lost+found");
         names.sort();
         let mark_one = async |(name, _): (String, u64)| {
-            let end = ends.get(&name).copied().unwrap_or_default();
-            let error = mark(disk, &root.join(&name), end).await.err()?;
+            let ends = ends.get(&name).map_or(&[][..], Vec::as_slice);
+            let error = mark(disk, &root.join(&name), ends).await.err()?;
             Some((name, format!("{loss}, and {error}")))
         };
         let outcomes = stream::iter(names).map(mark_one).buffered(LOGS_AT_ONCE);
@@ -211,7 +212,7 @@ async fn replay_file<D: Disk>(
     let outcomes = stream::iter(reading.pieces).map(restore_one);
     for (name, outcome) in outcomes.buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await {
         match outcome {
-            Ok(end) => replayed.ends.extend(end.map(|end| (name, end))),
+            Ok(ends) => drop(replayed.ends.insert(name, ends)),
             Err(error) if is_not_a_folder(&error) => {}
             Err(error) => drop(replayed.failed.insert(name, error)),
         }
@@ -219,19 +220,21 @@ async fn replay_file<D: Disk>(
     Ok(replayed)
 }
 
-/// Notes in a log's folder that a journal may have lost records of it, and had others up to `end`.
+/// Notes in a log's folder that a journal may have lost records of it, and had others up to `ends`.
 /// A folder that names no topic needs no note, since it isn't trusted anyway.
-async fn mark<D: Disk>(disk: &D, folder: &Path, end: Position) -> Result<(), Error> {
+async fn mark<D: Disk>(disk: &D, folder: &Path, ends: &[DurableEnd]) -> Result<(), Error> {
     let stored = match Identity::load(disk, folder).await {
         Err(error) if is_not_a_folder(&error) => return Ok(()),
         loaded => loaded?,
     };
     let summary = checkpoint::load(disk, folder).await?;
-    let Some(mut identity) = summary.as_ref().map(Identity::of).or(stored) else {
+    let Some(mut identity) = summary.as_ref().map(Identity::of).or(stored.clone()) else {
         return Ok(());
     };
     let earlier = stored.filter(|it| it.incarnation == identity.incarnation);
-    identity.journal_loss = earlier.and_then(|it| it.journal_loss).max(Some(end));
+    let mut known = earlier.and_then(|it| it.journal_loss).unwrap_or_default();
+    known.extend(ends);
+    identity.journal_loss = Some(known);
     identity.save(disk, folder).await
 }
 

@@ -6,16 +6,17 @@ use std::path::Path;
 use super::read::Piece;
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
-use crate::identity::{self, Identity, Position};
+use crate::format::Header;
+use crate::identity::{self, DurableEnd, Identity, Position};
 use crate::{checkpoint, segment};
 
 /// Writes the pieces that are of this incarnation of the log and beyond its mark, and syncs them.
-/// Gives the end of the last.
+/// Gives the end of each run of them.
 pub(super) async fn restore<D: Disk>(
     disk: &D,
     folder: &Path,
     mut pieces: Vec<Piece>,
-) -> Result<Option<Position>, Error> {
+) -> Result<Vec<DurableEnd>, Error> {
     let (incarnation, mark) = if let Some(summary) = checkpoint::load(disk, folder).await? {
         let end = summary.end();
         let (segment, byte) = (end.segment, end.position);
@@ -28,27 +29,29 @@ pub(super) async fn restore<D: Disk>(
         (identity.incarnation, Position { segment, byte: 0 })
     } else {
         pieces.retain(|piece| !piece.is_salvaged);
-        return check_present(disk, folder, &pieces).await.map(|()| None);
+        return check_present(disk, folder, &pieces)
+            .await
+            .map(|()| Vec::new());
     };
     pieces.retain(|piece| piece.incarnation == incarnation && piece.end() > mark);
     pieces.sort_by_key(|piece| (piece.start.segment, piece.is_salvaged, piece.start.byte));
 
-    let mut end = None;
+    let mut ends = Vec::new();
     for pieces in pieces.chunk_by(|a, b| a.start.segment == b.start.segment) {
-        end = end.max(restore_segment(disk, folder, pieces).await?);
+        ends.extend(restore_segment(disk, folder, pieces).await?);
     }
-    Ok(end)
+    Ok(ends)
 }
 
 async fn restore_segment<D: Disk>(
     disk: &D,
     folder: &Path,
     pieces: &[Piece],
-) -> Result<Option<Position>, Error> {
+) -> Result<Vec<DurableEnd>, Error> {
     let path = segment::log_path(folder, pieces[0].start.segment);
     let file = match disk.open(&path).await {
         // Recovery says what that means.
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         opened => opened.at("open", &path)?,
     };
     // Pages that once failed to sync pass for clean, and writing to them may not reach the disk.
@@ -57,7 +60,7 @@ async fn restore_segment<D: Disk>(
     let dropped = disk.drop_cache(&file, first.unwrap_or(0).into()).await;
     dropped.at("drop the cache of", &path)?;
 
-    let mut end = None;
+    let mut ends = Vec::new();
     let is_run = |a: &Piece, b: &Piece| a.end() == b.start && !a.is_salvaged && !b.is_salvaged;
     for run in pieces.chunk_by(is_run) {
         let parts: Vec<&[u8]> = run.iter().map(|piece| &piece.batches[..]).collect();
@@ -72,10 +75,23 @@ async fn restore_segment<D: Disk>(
         }
         let written = files::write_all(disk, &file, position, vec![bytes.into()]).await;
         written.at("write", &path)?;
-        end = end.max(run.last().map(Piece::end));
+        ends.extend(run.last().and_then(durable_end));
     }
     disk.sync(&file).await.synced(&path)?;
-    Ok(end)
+    Ok(ends)
+}
+
+fn durable_end(piece: &Piece) -> Option<DurableEnd> {
+    let (mut rest, mut last) = (&piece.batches[..], None);
+    while let Ok(Some(header)) = Header::parse(rest) {
+        rest = rest.get(header.size()..)?;
+        last = Some(header);
+    }
+    last.map(|header| DurableEnd {
+        position: piece.end(),
+        offset: header.next_offset(),
+        epoch: header.leader_epoch(),
+    })
 }
 
 /// With neither a checkpoint nor an identity, nothing tells which entries are void, so none may be

@@ -1,5 +1,7 @@
 //! Finds the extent of damage in a log that isn't open, so that it can open all the same.
 
+mod journal_loss;
+
 use uuid::Uuid;
 
 use super::{Recovery, Sizes};

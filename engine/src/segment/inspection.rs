@@ -92,7 +92,8 @@ impl<'a, D: Disk> Inspection<'a, D> {
         Scan::of_maybe_missing(self.disk, file, self.path.to_owned(), from, size).around(self.known)
     }
 
-    fn range(&self, start: Point, end: Point) -> Damage {
+    /// The range between two boundaries.
+    pub fn range(&self, start: Point, end: Point) -> Damage {
         let newest = self.index.and_then(|index| index.newest_below(end.offset));
         let replaced =
             (self.known.iter()).filter(|it| (start.offset..end.offset).contains(&it.from));
@@ -124,7 +125,7 @@ impl<'a, D: Disk> Inspection<'a, D> {
     }
 
     /// The boundary at which the bad batch at `bad`, and any that can't be told from it, end.
-    async fn resume_after(&self, bad: Point) -> Result<Point, Error> {
+    pub async fn resume_after(&self, bad: Point) -> Result<Point, Error> {
         let limit = self.known_boundary_after(bad);
         let header = self.read(bad.position, HEADER_BYTES).await?;
         let header = Header::read_from_bytes(&header).ok();

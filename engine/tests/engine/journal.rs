@@ -237,6 +237,38 @@ fn sound_batches_are_salvaged_from_a_bad_frame_and_every_log_is_doubted_until_it
 }
 
 #[test]
+fn a_log_without_peers_loses_only_the_batches_of_the_bad_frames() {
+    // Frame `n` has offset `n`.
+    for lost in [&[1][..], &[2, 3], &[2, 5], &[1, 2, 6]] {
+        let rig = journaled(1, 8 << 20);
+        let logs = open_logs(&rig, 1);
+        (0..7).for_each(|_| round(&rig, &logs, 300));
+        rig.drive.kill();
+        let whole = rig.drive.contents(segment(0)).unwrap();
+        rig.edit(&segment(0), |bytes| bytes.truncate(200));
+        rig.edit(&filled_file(&rig), |bytes| {
+            (lost.iter()).for_each(|frame| bytes[frame * 4096..][..4096].fill(0));
+        });
+        let rig = rig.restart();
+        rig.wait(rig.store.keep_journaled(NAME, TOPIC)).unwrap();
+
+        let rig = rig.cut_power();
+        let log = reopen(&rig, NAME).unwrap();
+        assert_eq!(log.ends().assigned, Offset(8));
+        let damaged = log
+            .damage()
+            .into_iter()
+            .flat_map(|it| it.from.0..it.until.0);
+        assert_eq!(Vec::from_iter(damaged.map(|offset| offset as usize)), lost);
+        let kept = rig.drive.contents(segment(0)).unwrap();
+        for offset in (1..8).filter(|offset| !lost.contains(offset)) {
+            let batch = offset * 300 - 100..offset * 300 + 200;
+            assert_eq!(kept[batch.clone()], whole[batch]);
+        }
+    }
+}
+
+#[test]
 fn a_fault_during_a_replay_never_hides_the_damage() {
     for step in 0..60 {
         let rig = journaled(step, 8 << 20);

@@ -5,7 +5,7 @@ use std::fs;
 use super::nodes::{Cluster, Role};
 use crate::batch::Batch;
 use crate::broker::{Broker, eventually};
-use crate::driver::{Driver, Topic};
+use crate::driver::{Driver, FETCH, Topic, batches, code};
 
 #[test]
 fn a_crash_under_a_lazy_policy_is_not_excused_by_a_strict_restart() {
@@ -86,6 +86,23 @@ fn a_damaged_journal_costs_nothing_that_the_segments_have() {
     let mut driver = Driver::connect(&broker.address());
     driver.wait_for_topic(&topic);
     assert_eq!(driver.read_all(&topic, 0).len(), count);
+}
+
+#[test]
+fn a_damaged_journal_and_a_power_cut_cost_an_only_replica_just_the_bad_batch() {
+    let mut broker = Broker::start(&[ONE_JOURNAL]);
+    let topic = Driver::connect(&broker.address()).create(1, &[]);
+    let count = fill(&broker, &topic);
+    broker.kill();
+    damage(&broker, &topic, count - 3, true);
+    broker.restart(&[]);
+    let mut driver = Driver::connect(&broker.address());
+    driver.wait_for_topic(&topic);
+    let end = count as i64;
+    assert_eq!(driver.produce(&topic, 0, &Batch::of(&["next"])), Ok(end));
+    let mut fetch = |offset| driver.fetch_one(FETCH, &topic.fetch(&[(0, offset)]));
+    assert_eq!(fetch(end - 3).error_code, code::CORRUPT_MESSAGE);
+    assert_eq!(batches(&fetch(end - 2)).len(), 3);
 }
 
 #[test]
