@@ -23,6 +23,7 @@ impl Cluster {
             log: None,
             syncs_all: true,
             allows_unclean: true,
+            is_partial: false,
         };
         self.says(node, Change::Report(report));
     }

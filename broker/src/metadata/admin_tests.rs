@@ -71,6 +71,7 @@ impl Cluster {
                 log,
                 syncs_all,
                 allows_unclean,
+                is_partial: false,
             }),
         );
     }

@@ -107,6 +107,7 @@ impl Cluster {
                 log,
                 syncs_all,
                 allows_unclean: false,
+                is_partial: false,
             }),
         );
     }

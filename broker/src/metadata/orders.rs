@@ -244,6 +244,7 @@ impl Partition {
             Vec::from_iter((replicas.iter().copied()).filter(|node| self.isr.contains(node)));
         self.eligible.retain(|node, _| stays(node));
         self.unsynced.retain(stays);
+        self.outdated.retain(stays);
         self.mending.retain(stays);
         self.reports.retain(|node, _| stays(node));
         self.leader = self.leader.filter(stays);

@@ -49,6 +49,10 @@ pub(crate) struct Partition {
     /// The replicas that aren't known to have a folder.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub absent: BTreeMap<NodeId, Absence>,
+    /// The replicas that must be copied afresh, since a partial copy of a compacted log has been
+    /// elected. They may have records that it lacks, at offsets where the epochs agree.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub outdated: BTreeSet<NodeId>,
     /// The replicas with damaged batches of which another replica may have the only sound copy.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub mending: BTreeSet<NodeId>,
@@ -75,6 +79,9 @@ pub(crate) struct Report {
     pub syncs_all: bool,
     /// Its `unclean.leader.election.enable`.
     pub allows_unclean: bool,
+    /// Whether compaction has removed records from its log in favour of some beyond its end.
+    #[serde(default)]
+    pub is_partial: bool,
 }
 
 /// The end of a log. Of two, the greater is the better leader.
@@ -128,6 +135,7 @@ impl Partition {
             former: BTreeSet::new(),
             unsynced: BTreeSet::new(),
             absent: BTreeMap::new(),
+            outdated: BTreeSet::new(),
             mending: BTreeSet::new(),
         };
         partition.settle_absences(&[], brokers);
@@ -262,6 +270,7 @@ impl Partition {
         }
         self.isr = self.replicas.iter().copied().filter(is_named).collect();
         self.eligible.retain(|node, _| !is_named(node));
+        self.outdated.retain(|node| !is_named(node));
     }
 
     fn elect(&mut self, brokers: &Brokers) {
@@ -281,6 +290,11 @@ impl Partition {
     pub(super) fn install(&mut self, winner: NodeId, is_safe: bool, brokers: &Brokers) {
         (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
         self.eligible.remove(&winner);
+        let is_partial = self.reports.get(&winner).is_some_and(|it| it.is_partial);
+        if is_partial || self.outdated.contains(&winner) {
+            self.outdated = self.replicas.iter().copied().collect();
+            self.outdated.remove(&winner);
+        }
         if !is_safe {
             self.keep_all_replicas();
             // Until the minimum is regained, those that were compared are still worth waiting

@@ -242,6 +242,8 @@ impl<D: Disk + Clock> Partition<D> {
             log,
             syncs_all: config.is_some_and(|config| !config.is_lazy()),
             allows_unclean: config.is_some_and(|config| config.unclean_election),
+            is_partial: (state.log().zip(log))
+                .is_some_and(|(open, end)| open.cleanup().reach > end.offset),
         };
         let is_known = state.metadata.reports.get(&self.site.node) == Some(&report);
         (state.metadata.leader.is_none() && !is_known)

@@ -223,7 +223,10 @@ impl<D: Disk + Clock> Partition<D> {
                 log.forget_beyond_end();
             }
             let message = (envelope.stream, envelope.message, records);
-            match state.follower.receive(message, &*log, &state.metadata) {
+            match state
+                .follower
+                .receive(message, &*log, &state.metadata, self.site.node)
+            {
                 Step::Nothing => {}
                 Step::Append(batches) => {
                     if batches

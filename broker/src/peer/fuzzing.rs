@@ -7,7 +7,7 @@ use penstock_engine::{Log, Offset};
 
 use super::frames::{self, Hello};
 use crate::connection::Reply;
-use crate::metadata::Partition;
+use crate::metadata::{NodeId, Partition};
 use crate::replication::{self, Records, Step, Surgery};
 
 /// What a reader made of a frame.
@@ -75,7 +75,7 @@ impl Follower {
     pub fn receive<D: Disk + Clock>(&mut self, frame: &Bytes, log: &Log<D>) -> Option<Order> {
         let (envelope, records) = frames::decode(frame).ok()?;
         let message = (envelope.stream, envelope.message, records);
-        match self.0.receive(message, log, &self.1) {
+        match self.0.receive(message, log, &self.1, NodeId(2)) {
             Step::Nothing => None,
             Step::Append(batches) => Some(Order::Append(batches)),
             Step::Operate(Surgery::Truncate(end)) => Some(Order::Truncate(end)),

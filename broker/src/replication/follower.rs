@@ -9,7 +9,7 @@ use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 
 use super::message::unwrap_bytes;
 use super::{Message, Push, Shape};
-use crate::metadata::Partition;
+use crate::metadata::{NodeId, Partition};
 
 /// A change to the log that needs it closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,6 +82,7 @@ impl Follower {
         (stream, message, records): (u64, Message, Bytes),
         log: &impl Shape,
         partition: &Partition,
+        me: NodeId,
     ) -> Step {
         let surgery = match message {
             Message::Push(push) if stream == self.stream => return self.take(push, records, log),
@@ -89,7 +90,8 @@ impl Follower {
                 partition_epoch: theirs,
             } if theirs <= partition.partition_epoch => {
                 let has_new_leader = self.stream == 0;
-                (has_new_leader && needs_earlier_leader(log)).then(Surgery::afresh)
+                let is_useless = needs_earlier_leader(log) || partition.outdated.contains(&me);
+                (has_new_leader && is_useless).then(Surgery::afresh)
             }
             Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
             Message::Reset { start } if start >= Offset(0) => {

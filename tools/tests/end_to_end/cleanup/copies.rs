@@ -5,7 +5,7 @@ use std::fs;
 use super::{OFTEN, contents, keyed};
 use crate::admin::calls::CLUSTER;
 use crate::batch::Batch;
-use crate::broker::wait_until;
+use crate::broker::{eventually, wait_until};
 use crate::cluster::nodes::{Cluster, Role};
 use crate::driver::Topic;
 
@@ -19,8 +19,9 @@ fn has(cluster: &Cluster, id: i32, topic: &Topic, record: &str) -> Option<bool> 
     Some(found.iter().any(|it| it.starts_with(record)))
 }
 
-#[test]
-fn a_partial_copy_begins_again_however_many_epochs_follow_an_unclean_election() {
+/// Leaves every replica stopped. Broker 3 has the first record of a key. Broker 4 has a partial copy
+/// of broker 2's log, from which compaction has removed that record in favour of a later one.
+fn partly_copied() -> (Cluster, Topic) {
     let broker = (Role::Broker, &OFTEN[..]);
     let mut cluster = Cluster::of(&[(Role::Both, &[]), broker, broker, broker]);
     let configs = [
@@ -57,6 +58,29 @@ fn a_partial_copy_begins_again_however_many_epochs_follow_an_unclean_election() 
     cluster.kill(&[4]);
     cluster.terminate(2);
     cluster.driver(1).unset(CLUSTER, RATE);
+    (cluster, topic)
+}
+
+#[test]
+fn a_partial_copy_that_is_elected_outdates_the_other_replicas_in_later_epochs_too() {
+    let (mut cluster, topic) = partly_copied();
+    cluster.restart(&[4]);
+    cluster.leader(&topic, 0);
+    cluster.terminate(4);
+    cluster.restart(&[4]);
+    cluster.leader(&topic, 0);
+    cluster.restart(&[3]);
+    cluster.wait_for(&topic, "broker 3 to join", |all| all[0].isr == [3, 4]);
+    for id in [3, 4] {
+        assert!(!eventually("the files", || has(
+            &cluster, id, &topic, "0:k"
+        )));
+    }
+}
+
+#[test]
+fn a_partial_copy_begins_again_however_many_epochs_follow_an_unclean_election() {
+    let (mut cluster, topic) = partly_copied();
     for _ in 0..2 {
         cluster.restart(&[3]);
         cluster.leader(&topic, 0);
