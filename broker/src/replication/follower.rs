@@ -137,6 +137,10 @@ impl Follower {
         let Phase::Matched { end, acked } = &mut self.phase else {
             return self.complaint.take();
         };
+        // The leader sends no compacted batch before the stream's first acknowledgement.
+        if acked.is_none() && !log.may_copy_until(*end) {
+            return None;
+        }
         let held = log.ends().held.min(*end);
         if acked.replace(held) < Some(held) {
             return Some(Message::Ack { held });
@@ -168,6 +172,10 @@ impl Follower {
         if log.follow(&push).is_err() {
             self.give_up(None);
             return Step::Operate(Surgery::afresh());
+        }
+        if !batches.is_empty() && !log.may_copy_until(push.next) {
+            self.give_up(None);
+            return Step::Nothing;
         }
         self.leaders_start = self.leaders_start.max(push.cleanup.start);
         self.phase = Phase::Matched {

@@ -80,6 +80,7 @@ pub(crate) trait Shape {
     fn producers_before(&self, start: Offset) -> Bytes;
     fn cleanup(&self) -> Cleanup;
     fn follow(&self, push: &Push) -> Result<(), Outdated>;
+    fn may_copy_until(&self, next: Offset) -> bool;
 
     fn end(&self) -> LogEnd {
         let offset = self.ends().assigned;
@@ -113,6 +114,10 @@ impl<D: Disk + Clock> Shape for Log<D> {
 
     fn follow(&self, push: &Push) -> Result<(), Outdated> {
         Log::follow(self, &push.cleanup, push.high_watermark)
+    }
+
+    fn may_copy_until(&self, next: Offset) -> bool {
+        Log::may_copy_until(self, next)
     }
 }
 

@@ -258,10 +258,12 @@ impl Stream {
                     flow.lane = Lane::Live;
                 }
                 let to = (self.peer, self.number);
+                // A follower must first note that what it is about to copy has been compacted.
+                let is_ready = self.acked.is_some() || turn.log.cleanup().reach <= flow.next;
                 if self.impaired_on.is_some() && turn.has_enough_sound && !is_in_sync {
                     // It would tie up credit that replicas on its broker's other disks need.
                     self.in_flight.clear();
-                } else if !belongs_live || flow.lane == Lane::Live {
+                } else if is_ready && (!belongs_live || flow.lane == Lane::Live) {
                     while flow.send_more(to, &mut self.in_flight, turn) {}
                 }
                 flow.tell(to, turn);
