@@ -94,7 +94,7 @@ impl Follower {
             replication::Message::Ack { held } => Some(held),
             _ => None,
         };
-        std::iter::from_fn(|| self.0.poll(log))
+        std::iter::from_fn(|| self.0.poll(log, false))
             .filter_map(held)
             .max()
     }

@@ -177,7 +177,8 @@ impl Replica {
 
     fn check(self) {
         let rig = self.rig.cut_power();
-        let found = read_verified(&rig, &open(&rig)).expect("an undamaged log");
+        let found = read_verified(&rig, &open(&rig));
+        assert_eq!(found.refused, [], "a frame has damaged the log");
         let all = |batches: &[Batch]| batches.iter().map(bytes_of).collect::<Vec<_>>();
         assert!(found.is_whole);
         assert_eq!(all(&found.batches), all(&self.expected));
