@@ -80,9 +80,14 @@ impl Faults {
             is_combined: true,
             has_images,
         };
-        let mut rig = match Rig::start(&self.launch, shape(true), stop) {
+        let mut launch = self.launch.clone();
+        // Mending is judged by bytes, which compaction would change in the coordinators' logs.
+        if launch.kafka.is_none() {
+            (launch.overrides).insert(0, ("log.cleaner.enable".into(), "false".into()));
+        }
+        let mut rig = match Rig::start(&launch, shape(true), stop) {
             Err(cause @ Error::NeedsRoot(_)) => {
-                let mut rig = Rig::start(&self.launch, shape(false), stop)?;
+                let mut rig = Rig::start(&launch, shape(false), stop)?;
                 rig.tell(format!(
                     "leaving out power cuts, and full and hung disks, since {cause}"
                 ));

@@ -91,7 +91,7 @@ pub(super) fn spoil_side_file(
     is_index: bool,
     rng: &mut Rng,
 ) -> Result<(), Error> {
-    let (place, segment) = rolled_segment(rig, id, false, rng)?;
+    let (place, segment) = rolled_segment(rig, id, !is_index, rng)?;
     let stretch = Stretch::of(rig, place, &segment).during("read a segment")?;
     let path = match is_index {
         true => segment.path.with_extension("idx"),
@@ -294,31 +294,41 @@ fn any_stretch(
     })
 }
 
-/// A full segment of the node's, which is its oldest only if that is asked for.
+/// A rolled segment of the node's: an oldest one, or a later one that is large enough for an index.
+/// It waits for one as long as the logs grow.
 fn rolled_segment(
     rig: &mut Rig<'_>,
     id: usize,
     is_oldest: bool,
     rng: &mut Rng,
 ) -> Result<(Place<'static>, Segment), Error> {
-    let mut rng = rng.fork();
-    rig.get("segments to roll", |rig| {
-        let place = ([ORDERS, LEDGER][rng.usize(..2)], rng.i32(0..3));
-        let mut rolled = replicas::segments(&replicas::folder(rig, id, place))?;
-        rolled.pop();
-        let later = rolled.split_off(rolled.len().min(1));
-        let chosen = rng.choice(if is_oldest { rolled } else { later });
-        let is_full = |it: &Segment| {
-            let least = if is_oldest {
-                4 * BLOCK_BYTES
-            } else {
-                super::INDEXED_BYTES
-            };
-            it.path.metadata().is_ok_and(|it| it.len() as usize > least)
-        };
-        let segment = chosen.filter(is_full).ok_or(io::ErrorKind::NotFound)?;
-        io::Result::Ok((place, segment))
-    })
+    let size = |segment: &Segment| segment.path.metadata().map_or(0, |it| it.len() as usize);
+    let least = if is_oldest {
+        4 * BLOCK_BYTES
+    } else {
+        super::INDEXED_BYTES
+    };
+    loop {
+        let mut found = Vec::new();
+        for place in [ORDERS, LEDGER]
+            .into_iter()
+            .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+        {
+            let folder = replicas::folder(rig, id, place);
+            let mut rolled = replicas::segments(&folder).during("list segments")?;
+            rolled.pop();
+            let later = rolled.split_off(rolled.len().min(1));
+            let wanted = if is_oldest { rolled } else { later }.into_iter();
+            found.extend(wanted.filter(|it| size(it) > least).map(|it| (place, it)));
+        }
+        if !found.is_empty() {
+            return Ok(found.swap_remove(rng.fork().usize(..found.len())));
+        }
+        let folder = replicas::folder(rig, id, (ORDERS, 0));
+        let total = || replicas::segments(&folder).map_or(0, |all| all.iter().map(size).sum());
+        let before: usize = total();
+        rig.until("segments to grow", |_| total() > before + BLOCK_BYTES)?;
+    }
 }
 
 fn distinct<'a, const N: usize>(stretch: &'a Stretch, rng: &mut Rng) -> [&'a Stored; N] {
