@@ -3,6 +3,9 @@
 //! Seeded tests print the seed that failed. `PENSTOCK_TEST_SEED=N` replays that one, and
 //! `PENSTOCK_TEST_SEEDS=N` runs each with at least N seeds.
 
+// Tests compare lists of damaged ranges, which often have just one.
+#![allow(clippy::single_range_in_vec_init)]
+
 mod back_ends;
 mod batches;
 mod compaction;
