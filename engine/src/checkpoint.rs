@@ -3,10 +3,14 @@
 //! The file `checkpoint` is replaced atomically, and only after everything it describes has been
 //! synced. So it may lag, but is never ahead: a fault in the bytes it covers is damage, and a
 //! fault after them is a torn tail.
+//!
+//! `checkpoint.copy` has the same bytes, and is written second. Without either, nothing would tell
+//! where a log starts, or which offsets and transactions its damaged batches had.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,7 +18,7 @@ use crate::Offset;
 use crate::cleanup::{Progress, Swap};
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
-use crate::error::Error;
+use crate::error::{At, Error};
 use crate::format::Batch;
 use crate::log::ScrubProgress;
 use crate::placeholder::Placeholder;
@@ -173,19 +177,80 @@ impl Summary {
     }
 }
 
-pub(crate) fn path(folder: &Path) -> PathBuf {
-    folder.join("checkpoint")
+/// The checkpoint and its copy.
+fn paths(folder: &Path) -> [PathBuf; 2] {
+    ["checkpoint", "checkpoint.copy"].map(|name| folder.join(name))
 }
 
-/// The folder's checkpoint, or `None` if it is missing or damaged.
+/// The folder's checkpoint, or `None` if both it and its copy are missing or damaged.
 pub(crate) async fn load<D: Disk>(disk: &D, folder: &Path) -> Result<Option<Summary>, Error> {
-    let path = path(folder);
-    match files::load(disk, &path)
-        .await?
-        .map(|bytes| Summary::decode(&bytes))
-    {
+    for path in paths(folder) {
+        if let Some(summary) = decode(&path, files::load(disk, &path).await?.as_deref())? {
+            return Ok(Some(summary));
+        }
+    }
+    Ok(None)
+}
+
+/// The same for a log of this topic that is about to change, which must not leave either file
+/// behind: where they differ, the one that wasn't used is written again.
+pub(crate) async fn load_and_level<D: Disk>(
+    disk: &D,
+    folder: &Path,
+    topic_id: Uuid,
+) -> Result<Option<Summary>, Error> {
+    let [original, copy] = paths(folder);
+    let original_bytes = files::load(disk, &original).await?;
+    let copy_bytes = files::load(disk, &copy).await?;
+    let is_level = original_bytes == copy_bytes;
+    let (summary, bytes, behind) = match decode(&original, original_bytes.as_deref())? {
+        Some(summary) => (summary, original_bytes, copy),
+        None => match decode(&copy, copy_bytes.as_deref())? {
+            Some(summary) => {
+                tracing::warn!(
+                    "{} is missing or damaged: using its copy",
+                    original.display()
+                );
+                (summary, copy_bytes, original)
+            }
+            None => return Ok(None),
+        },
+    };
+    if let Some(bytes) = bytes.filter(|_| !is_level && summary.topic_id == topic_id) {
+        // A process that was killed may not have synced the name of the one that is used.
+        disk.sync_folder(folder).await.synced(folder)?;
+        replace_or_remove(disk, &behind, bytes.into()).await?;
+        disk.sync_folder(folder).await.synced(folder)?;
+    }
+    Ok(Some(summary))
+}
+
+/// Replaces the checkpoint and its copy, which is certain only once the caller has synced the
+/// folder. If this fails for lack of room, both are as they were.
+pub(crate) async fn save<D: Disk>(disk: &D, folder: &Path, encoded: Bytes) -> Result<(), Error> {
+    let [original, copy] = paths(folder);
+    files::replace(disk, &original, encoded.clone()).await?;
+    replace_or_remove(disk, &copy, encoded).await
+}
+
+/// A full disk can do without a second file, but an outdated one would describe other segments.
+async fn replace_or_remove<D: Disk>(disk: &D, path: &Path, bytes: Bytes) -> Result<(), Error> {
+    match files::replace(disk, path, bytes).await {
+        Err(error) if error.is_shortage() => {
+            files::remove(disk, &path.with_added_extension(files::UNFINISHED)).await?;
+            files::remove(disk, path).await
+        }
+        replaced => replaced,
+    }
+}
+
+fn decode(path: &Path, bytes: Option<&[u8]>) -> Result<Option<Summary>, Error> {
+    match bytes.map(Summary::decode) {
         Some(Ok(summary)) => Ok(Some(summary)),
-        Some(Err(Unreadable::Version(version))) => Err(Error::NewerFormat { path, version }),
+        Some(Err(Unreadable::Version(version))) => {
+            let path = path.to_owned();
+            Err(Error::NewerFormat { path, version })
+        }
         _ => Ok(None),
     }
 }

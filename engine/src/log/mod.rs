@@ -66,6 +66,8 @@ pub struct Ends {
     pub stored: Offset,
     /// The oldest offset that retention and [`Log::delete_before`] have left.
     pub start: Offset,
+    /// The checkpoint on disk covers the records below this, so no recovery cuts them.
+    pub checkpointed: Offset,
     /// Records below this are durable.
     pub synced: Offset,
     /// Records below this are written and satisfy the flush policy, so may be acknowledged.
@@ -248,6 +250,7 @@ impl<D: Disk + Clock> Log<D> {
         Ends {
             stored: state.summary.start(),
             start: state.summary.visible_start(),
+            checkpointed: state.mark.offset,
             synced: state.synced.offset,
             held: state.held,
             written: state.written.offset,

@@ -2,6 +2,8 @@
 //!
 //! Without this a flipped bit waits for a reader, which may come only when its replica is the last.
 
+use std::io::ErrorKind;
+
 use serde::{Deserialize, Serialize};
 
 use super::Log;
@@ -104,6 +106,9 @@ impl<D: Disk + Clock> Log<D> {
         from: Offset,
         bytes: u32,
     ) -> Result<(Offset, u32), Error> {
+        if from == segment.base {
+            self.close_if_removed(segment).await;
+        }
         let (known, epochs) = {
             let summary = &self.state.borrow().summary;
             (summary.damage.at(from), summary.epochs.clone())
@@ -129,6 +134,18 @@ impl<D: Disk + Clock> Log<D> {
             self.uncache(segment).await?;
         }
         Ok((end.offset, end.position - start.position))
+    }
+
+    /// A file that is open stays readable after its removal, which would hide that until a restart.
+    async fn close_if_removed(&self, segment: &Segment) {
+        if segment.base >= self.state.borrow().mark.segment {
+            return;
+        }
+        let opened = self.volume.disk.open(&self.path(segment.base)).await;
+        if opened.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            let caches = &mut self.volume.caches.borrow_mut();
+            caches.forget((self.serial, segment.base));
+        }
     }
 
     /// Leaves alone a segment that may have unsynced bytes, or readers at its end.

@@ -97,7 +97,7 @@ impl<D: Disk + Clock> Log<D> {
                 self.save_index(*base, encoded).await?;
             }
             self.save_index(end.segment, active_index).await?;
-            files::replace(&self.volume.disk, &checkpoint::path(&self.folder), summary).await
+            checkpoint::save(&self.volume.disk, &self.folder, summary).await
         };
         let saved = saved.await;
         for (base, index) in rolled {

@@ -101,7 +101,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     async fn load_checkpoint(&self) -> Result<Option<Summary>, Error> {
-        match checkpoint::load(&self.volume.disk, self.folder).await? {
+        match checkpoint::load_and_level(&self.volume.disk, self.folder, self.topic_id).await? {
             Some(other) if other.topic_id != self.topic_id => Err(Error::OtherTopic {
                 path: self.folder.into(),
                 topic_id: other.topic_id,
@@ -126,8 +126,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     /// so a full disk, which is the likelier cause, needn't keep the log closed.
     async fn reincarnate(&self, summary: &mut Summary) -> Result<(), Error> {
         let earlier = std::mem::replace(&mut summary.incarnation, Uuid::new_v4());
-        let (disk, path) = (&self.volume.disk, checkpoint::path(self.folder));
-        match files::replace(disk, &path, summary.encode()).await {
+        match checkpoint::save(&self.volume.disk, self.folder, summary.encode()).await {
             Err(error) if error.is_shortage() => summary.incarnation = earlier,
             saved => saved?,
         }
@@ -421,12 +420,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     async fn save(&self, summary: &Summary) -> Result<(), Error> {
-        files::replace(
-            &self.volume.disk,
-            &checkpoint::path(self.folder),
-            summary.encode(),
-        )
-        .await?;
+        checkpoint::save(&self.volume.disk, self.folder, summary.encode()).await?;
         self.sync_folder().await
     }
 

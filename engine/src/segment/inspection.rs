@@ -4,6 +4,7 @@
 //! base offset and the length, and a record's value may itself hold batches. So a boundary is
 //! accepted only when two independent things agree on it.
 
+use std::ops::Range;
 use std::path::Path;
 
 use zerocopy::FromBytes;
@@ -138,7 +139,16 @@ impl<'a, D: Disk> Inspection<'a, D> {
         let mut position = bad.position.saturating_add(HEADER_BYTES as u32);
         let (mut checksum, mut summed_until) =
             (header.map_or(0, |it| it.checksum_with(&[])), position);
+        let claimed_end = header.map(|it| {
+            i64::from(bad.position) + i64::from(it.length.get()) + UNCOUNTED_BYTES as i64
+        });
+        // Runs of sound batches that end where more damage begins.
+        let mut runs = Vec::<Range<Point>>::new();
+        let mut end = limit;
         while let Some(at) = self.next_sound_batch(bad, position, limit).await? {
+            if claimed_end == Some(at.position.into()) {
+                return Ok(at);
+            }
             if let Some(header) = header.filter(|it| claimed_next(bad, it) == at.offset) {
                 let more = self
                     .read(summed_until, (at.position - summed_until) as usize)
@@ -150,11 +160,36 @@ impl<'a, D: Disk> Inspection<'a, D> {
                 }
             }
             match self.follow_headers(at, limit).await? {
-                None => return Ok(at),
+                None => {
+                    end = at;
+                    break;
+                }
                 Some(last) => position = last.position + 1,
             }
+            runs.extend(self.damage_after_run(at).await?.map(|damage| at..damage));
         }
-        Ok(limit)
+        // A run whose offsets collide with those that follow was inside a record.
+        let first = runs.iter().find(|run| can_hold_a_batch(run.end, end));
+        Ok(first.map_or(end, |run| run.start))
+    }
+
+    /// Where the sound batches from `from` on end, if the bytes there are what is left of the next
+    /// batch. After batches that are a record's value, they are the rest of that record instead.
+    async fn damage_after_run(&self, from: Point) -> Result<Option<Point>, Error> {
+        let mut scan = self.scan(from);
+        match scan.verify(self.epochs, u32::MAX).await {
+            Err(error) if !error.is_damage() && !error.is_unreadable() => return Err(error),
+            _ => {}
+        }
+        let at = scan.at();
+        let bytes = self.read(at.position, HEADER_BYTES).await?;
+        let Ok(header) = Header::read_from_bytes(&bytes) else {
+            return Ok(Some(at));
+        };
+        let has_own_epoch = Header::parse(&bytes).is_ok()
+            && self.epochs.at(at.offset) == Some(header.leader_epoch());
+        let is_blank = bytes[size_of::<i64>()..].iter().all(|byte| *byte == 0);
+        Ok((header.base_offset() == at.offset || has_own_epoch || is_blank).then_some(at))
     }
 
     /// Where the bad batch's length leads, if the offset that it claims to end at is found there.

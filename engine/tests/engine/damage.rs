@@ -129,7 +129,7 @@ fn a_changed_byte_costs_only_its_batch_above_the_mark_or_without_one() {
             let rig = rig.kill();
             rig.edit(&segment(0), |bytes| bytes[offset * 200 + byte] ^= 0x45);
             if !has_checkpoint {
-                rig.drive.delete(CHECKPOINT);
+                rig.lose_checkpoint();
             }
             let log = rig.open(&always());
             assert_eq!(
@@ -356,10 +356,57 @@ fn a_look_up_by_time_never_passes_over_a_damaged_record() {
 }
 
 #[test]
+fn sound_batches_between_two_bad_headers_are_kept() {
+    let harms: [fn(&mut [u8]); 4] = [
+        |header| header.fill(0),
+        |header| header[7] ^= 0xff,
+        |header| header[10] ^= 0xff,
+        |header| header[26] ^= 0xff,
+    ];
+    for (first, second) in (0..4).flat_map(|first| (0..4).map(move |second| (first, second))) {
+        let (rig, _case) = (Rig::new(1), Case(format!("harms {first} and {second}")));
+        write(&rig, &always(), 8, 200);
+        rig.edit(&segment(0), |bytes| {
+            harms[first](&mut bytes[200..261]);
+            harms[second](&mut bytes[1000..1061]);
+        });
+        assert_eq!(refused(&rig, &rig.open(&always())), [1, 5]);
+    }
+}
+
+#[test]
+fn a_scrub_notices_a_segment_that_was_removed_while_it_was_open() {
+    let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 600));
+    write(&rig, &config, 8, 200);
+    let log = rig.open(&config);
+    assert!(refused(&rig, &log).is_empty());
+    rig.drive.delete(segment(0));
+    rig.wait(log.scrub(1)).unwrap();
+    assert_eq!(refused(&rig, &log), [0, 1, 2]);
+}
+
+#[test]
+fn either_copy_of_the_checkpoint_bounds_damage_and_restores_the_other() {
+    for lost in [CHECKPOINT, CHECKPOINT_COPY] {
+        let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 600));
+        write(&rig, &config, 8, 200);
+        rig.drive.delete(lost);
+        rig.drive.delete(segment(0));
+        rig.edit(&segment(3), |bytes| bytes[200..400].fill(0));
+        let log = rig.open(&config);
+        assert_eq!((log.ends().start, log.ends().held), (Offset(0), Offset(8)));
+        assert_eq!(refused(&rig, &log), [0, 1, 2, 4]);
+        rig.close(log);
+        let [original, copy] = [CHECKPOINT, CHECKPOINT_COPY].map(|it| rig.drive.contents(it));
+        assert!(original.is_some() && original == copy);
+    }
+}
+
+#[test]
 fn without_a_checkpoint_only_an_incomplete_last_batch_is_cut() {
     each_rig(1, |rig| {
         write(&rig, &always(), 5, 200);
-        rig.drive.delete(CHECKPOINT);
+        rig.lose_checkpoint();
         rig.edit(&segment(0), |bytes| bytes[300..302].fill(b'y'));
         assert_damaged(rig.try_open(NAME, &always()), &segment(0), 200);
 

@@ -173,6 +173,7 @@ fn a_checkpoint_whose_checksum_holds_and_whose_values_cannot_is_rebuilt() {
         (last(b"\0"), last(b"\x01\x0c\x10\x01\0\0\0\x01\0")),
     ] {
         let (rig, _case) = (written(), Case(format!("{new:x?}")));
+        rig.drive.delete(CHECKPOINT_COPY);
         rig.edit(CHECKPOINT, |bytes| *bytes = forged(bytes, &old, &new));
         let log = rig.open(&roomy(FlushPolicy::ALWAYS));
         assert_eq!((log.ends().start, log.ends().held), (Offset(0), Offset(4)));

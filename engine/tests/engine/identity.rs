@@ -31,6 +31,7 @@ fn either_side_file_names_the_topic() {
     for (lost, may_lack_records) in [(CHECKPOINT, true), (IDENTITY, false)] {
         let rig = written();
         rig.edit(lost, |bytes| bytes[10] ^= 1);
+        rig.drive.delete(CHECKPOINT_COPY);
         assert_eq!(contents(&rig), ours(may_lack_records));
         let config = roomy(FlushPolicy::ALWAYS);
         let opened = rig.wait(rig.store.open(NAME, Uuid::max(), EPOCH, config.clone()));
@@ -46,11 +47,11 @@ fn either_side_file_names_the_topic() {
         let log = rig.open(&config);
         assert_eq!(log.ends().assigned, Offset(3));
         rig.close(log);
-        rig.drive.delete(if lost == IDENTITY {
-            CHECKPOINT
+        if lost == IDENTITY {
+            rig.lose_checkpoint();
         } else {
-            IDENTITY
-        });
+            rig.drive.delete(IDENTITY);
+        }
         assert_eq!(contents(&rig), ours(!may_lack_records));
     }
 }
@@ -58,12 +59,12 @@ fn either_side_file_names_the_topic() {
 #[test]
 fn segments_alone_are_unidentified_and_an_identity_alone_is_no_log() {
     let rig = written();
-    rig.drive.delete(CHECKPOINT);
+    rig.lose_checkpoint();
     rig.drive.delete(IDENTITY);
     assert_eq!(contents(&rig), Contents::Unidentified { is_empty: false });
 
     let rig = written();
-    rig.drive.delete(CHECKPOINT);
+    rig.lose_checkpoint();
     rig.drive.delete(segment(0));
     assert_eq!(contents(&rig), Contents::Nothing);
 }

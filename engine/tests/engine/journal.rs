@@ -331,7 +331,7 @@ fn without_a_checkpoint_the_identity_says_which_entries_to_replay() {
     round(&rig, &logs, 150);
     let expected = rig.read_log(&logs[0]);
     rig.drive.kill();
-    rig.drive.delete(CHECKPOINT);
+    rig.lose_checkpoint();
     rig.edit(&segment(0), |bytes| bytes.truncate(500));
     let rig = rig.restart();
     assert!(rig.read_log(&reopen(&rig, NAME).unwrap()) == expected);
@@ -364,6 +364,7 @@ fn without_side_files_a_log_opens_only_if_it_has_all_that_the_journal_does() {
         (0..5).for_each(|_| round(&rig, &logs, 300));
         rig.drive.kill();
         rig.edit(CHECKPOINT, |bytes| bytes[10] ^= 1);
+        rig.drive.delete(CHECKPOINT_COPY);
         rig.drive.delete("/events-0/identity");
         if loses_records {
             rig.edit(&segment(0), |bytes| bytes.truncate(500));
@@ -384,7 +385,7 @@ fn a_file_that_outlives_its_replay_never_overwrites_what_follows_a_cut() {
     let path = filled_file(&rig);
     let journal = rig.drive.contents(&path).unwrap();
     // The one record that was synced in place, above the checkpoint.
-    rig.edit(&segment(0), |bytes| bytes[150] ^= 1);
+    rig.edit(&segment(0), |bytes| bytes[150..160].fill(0));
     let rig = rig.restart();
     let log = reopen(&rig, NAME).unwrap();
     assert_eq!(log.ends().assigned, Offset(0));

@@ -171,7 +171,7 @@ fn a_missing_segment_is_mended_but_for_the_batch_that_no_replica_has() {
         assert_eq!(log.damage()[0].search, Search::Exhausted);
         rig.close(log);
         // The placeholder alone says as much as the checkpoint did.
-        rig.drive.delete(CHECKPOINT);
+        rig.lose_checkpoint();
         let log = rig.open(&small());
         mend(&rig, &log, &[]);
         assert_eq!(log.damage()[0].kind, DamageKind::Local);

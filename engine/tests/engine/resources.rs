@@ -124,7 +124,7 @@ fn open_files_stay_bounded_however_many_segments_there_are() {
         assert!(most <= 13, "{most} files");
         assert_eq!(
             (rig.drive.names(FOLDER).len(), rig.drive.open_files()),
-            (302, 0)
+            (303, 0)
         );
     });
 }

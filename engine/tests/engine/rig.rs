@@ -19,6 +19,7 @@ use uuid::Uuid;
 pub const NAME: &str = "events-0";
 pub const FOLDER: &str = "/events-0";
 pub const CHECKPOINT: &str = "/events-0/checkpoint";
+pub const CHECKPOINT_COPY: &str = "/events-0/checkpoint.copy";
 pub const TOPIC: Uuid = Uuid::from_u128(0x0102_0304_0506_0708_090a_0b0c_0d0e_0f10);
 pub const EPOCH: LeaderEpoch = LeaderEpoch(3);
 pub const END: Offset = Offset(i64::MAX);
@@ -280,6 +281,12 @@ impl Rig {
         let mut bytes = self.drive.contents(path).expect(path);
         change(&mut bytes);
         self.drive.overwrite(path, bytes);
+    }
+
+    /// Removes the checkpoint and its copy.
+    pub fn lose_checkpoint(&self) {
+        self.drive.delete(CHECKPOINT);
+        self.drive.delete(CHECKPOINT_COPY);
     }
 
     /// Gives what `work` gives, and how many bytes were read meanwhile.

@@ -99,6 +99,17 @@ impl<D: Disk + Clock> Log<D> {
     fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<Copy> {
         let summary = &self.state.borrow().summary;
         let mut donation = Donation::decode(bytes).ok()?;
+        // The donor may have removed records in favour of some that this log lacks, or has yet to
+        // cut. Such a log would be copied afresh, and its own sound batches discarded.
+        let reach = donation.cleanup.reach;
+        if reach
+            > wanted
+                .start
+                .max(summary.committed)
+                .max(summary.compaction.reach)
+        {
+            return None;
+        }
         donation.keep_shared_aborts(&summary.epochs, summary.end().offset);
         let mut rest = Bytes::from(std::mem::take(&mut donation.batches));
         let mut batches = Vec::<Batch>::new();

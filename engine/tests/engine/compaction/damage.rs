@@ -1,4 +1,4 @@
-//! Compaction of a log that has lost some batches for good.
+//! Compaction of a log that has damaged batches.
 
 use penstock_engine::DamageKind;
 
@@ -33,4 +33,25 @@ fn a_lost_commit_marker_ends_its_transaction_for_as_long_as_that_has_records() {
     second.put(keyed(1, true));
     compact(&rig, &second);
     assert_eq!(ranges(&second), []);
+}
+
+#[test]
+fn a_compacted_copy_is_taken_only_once_the_records_that_supersede_its_own_are_committed() {
+    let (rig, config) = (Rig::new(1), compacted(1000, eager()));
+    let open = |name| rig.try_open(name, &config).unwrap();
+    let (log, peer) = (open(NAME), open("events-1"));
+    peer.put(keyed(1, true));
+    rig.hold(&peer);
+    copy(&rig, &peer, &log);
+    peer.put(keyed(1, true));
+    compact(&rig, &peer);
+    rig.edit(&segment(0), |bytes| bytes[100] ^= 1);
+    rig.wait(scrub(&log)).unwrap();
+
+    mend(&rig, &log, &[Some(&peer)]);
+    assert_eq!((log.damage().len(), log.cleanup().reach), (1, Offset(0)));
+    copy(&rig, &peer, &log);
+    log.note_committed(END);
+    mend(&rig, &log, &[Some(&peer)]);
+    assert!(log.damage().is_empty());
 }

@@ -93,7 +93,7 @@ fn one_gap_stands_for_the_removed_batches_and_small_segments_merge() {
 
     // The segments alone say as much, and a wrong offset in them is still noticed.
     rig.close(log);
-    rig.drive.delete(CHECKPOINT);
+    rig.lose_checkpoint();
     let log = rig.open(&compacted(1000, eager()));
     assert_eq!(offsets(&rig, &log), [0, 21]);
     rig.close(log);
@@ -204,7 +204,7 @@ fn a_live_producers_batches_stay_when_empty_so_that_a_copy_knows_its_retries() {
     compact(&rig, &log);
     assert_eq!(layout(&rig, &log), [(0, 2, 0), (2, 3, 1)]);
     rig.close(log);
-    rig.drive.delete(CHECKPOINT);
+    rig.lose_checkpoint();
     assert_eq!(rig.open(&config).put(first).base_offset, Offset(0));
 }
 

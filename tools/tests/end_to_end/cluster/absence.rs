@@ -167,7 +167,7 @@ fn an_only_replica_keeps_its_records_without_its_side_files() {
     }
     broker.kill();
     remove_files(&broker.partition_folder(&topic.name, 0), |name| {
-        name == "checkpoint"
+        name.starts_with("checkpoint")
     });
     remove_files(&broker.partition_folder(&topic.name, 1), |name| {
         !name.ends_with(".log")
@@ -185,7 +185,7 @@ fn a_recreated_topic_adopts_no_folder_that_lost_its_checkpoint() {
     cluster.terminate(2);
     cluster.terminate(3);
     remove_files(&cluster[2].partition_folder(&old.name, 0), |name| {
-        name == "checkpoint"
+        name.starts_with("checkpoint")
     });
     remove_files(&cluster[3].partition_folder(&old.name, 0), |name| {
         !name.ends_with(".log")

@@ -63,7 +63,9 @@ fn damage_without_a_checkpoint_and_a_deleted_folder_are_rebuilt_from_peers() {
     let mut damaged = fs::read(&segment).unwrap();
     damaged[4000..4100].fill(0);
     fs::write(&segment, &damaged).unwrap();
-    fs::remove_file(segment.with_file_name("checkpoint")).unwrap();
+    for name in ["checkpoint", "checkpoint.copy"] {
+        fs::remove_file(segment.with_file_name(name)).unwrap();
+    }
     fs::remove_dir_all(cluster[1].partition_folder(&topic.name, 1)).unwrap();
 
     cluster.restart(&[1]);
