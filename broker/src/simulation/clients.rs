@@ -48,7 +48,7 @@ impl Belief {
     }
 }
 
-/// An idempotent producer. When a leader has lost its sequence it gives up what is in flight, and
+/// An idempotent producer. When a leader has lost its sequence or its batch it gives up what is in flight, and
 /// goes on in a new producer epoch.
 #[derive(Clone)]
 pub(super) struct Producer {
@@ -197,6 +197,12 @@ impl Producer {
         answer
     }
 
+    fn give_up(&mut self) {
+        self.cluster.count("sequences given up", 1);
+        self.in_flight.clear();
+        (self.epoch, self.sequence, self.acknowledged_in) = (self.epoch + 1, 0, None);
+    }
+
     /// Says whether the batch was acknowledged.
     fn take(&mut self, answer: Option<Answer>, numbers: Range<u64>, is_oldest: bool) -> bool {
         let (topic, producer) = (self.topic, self.id);
@@ -236,9 +242,14 @@ impl Producer {
                     is_excused,
                     "t{topic} has lost its place in a sequence: {error}"
                 );
-                self.cluster.count("sequences given up", 1);
-                self.in_flight.clear();
-                (self.epoch, self.sequence, self.acknowledged_in) = (self.epoch + 1, 0, None);
+                self.give_up();
+            }
+            // A batch that has no sound copy is never acknowledged, so its delivery times out.
+            Some((_, Err(Failure::TimedOut))) if is_oldest => {
+                let number = numbers.start;
+                if self.cluster.is_gone(topic, RecordId { producer, number }) {
+                    self.give_up();
+                }
             }
             _ => {}
         }
@@ -295,6 +306,7 @@ impl Cluster {
         } else if partition.has_min_isr() {
             return None;
         }
+        let strikes = self.ledger(topic).strikes;
         let slice = match log
             .read(from, high_watermark, ReadLimit::AtLeastOneBatch(1500))
             .await
@@ -302,13 +314,22 @@ impl Cluster {
             Ok(Some(slice)) => slice,
             Ok(None) => return Some(from),
             Err(Error::OutOfRange) => return Some(log.ends().start),
+            Err(Error::Corrupt { .. }) => {
+                self.count("fetches refused as corrupt", 1);
+                return log.damage_after(from).map(|range| range.until);
+            }
             Err(_) => return None,
         };
+        // A real disk that goes bad doesn't change the pages that were read from it a moment ago.
+        if self.ledger(topic).strikes != strikes {
+            return Some(from);
+        }
         let mut bytes = slice.file.pages(slice.position, slice.length).into();
         let (mut records, mut next) = (Vec::new(), slice.base_offset);
         while let Ok(Some(batch)) = Batch::split(&mut bytes)
             && batch.base_offset() == next
         {
+            self.judge_served(topic, &batch);
             records.extend(records_in(&batch));
             next = batch.next_offset();
         }
@@ -318,8 +339,8 @@ impl Cluster {
             records.len()
         ));
         assert!(
-            next >= slice.next_offset || ledger.damaged.is_some(),
-            "t{topic} gave bad bytes at offset {next}"
+            next >= slice.next_offset && Batch::split(&mut bytes).is_ok_and(|rest| rest.is_none()),
+            "t{topic} served a corrupt batch at offset {next}"
         );
         self.count("records read", records.len());
         for (Offset(offset), record) in records {

@@ -22,7 +22,7 @@ use super::quorum::Quorum;
 use crate::metadata::{Command, NodeId};
 
 /// In virtual time.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// Ends a run that spins without time passing.
 const MAX_STEPS: u64 = 5_000_000;
 

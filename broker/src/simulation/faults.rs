@@ -7,10 +7,9 @@ use penstock_engine::disk::sim::{self, Behaviour, Operation};
 use penstock_wire::DiskFault;
 
 use super::cluster::Cluster;
-use super::ms;
 use super::network::QUORUM;
 use super::plan::{Flush, pick};
-use super::stored::{UNCHECKED_BYTES, sound_in};
+use super::{damage, ms};
 use crate::metadata::NodeId;
 
 /// Gives false if it can't strike.
@@ -19,13 +18,13 @@ type Fault = fn(&Rc<Cluster>, Target) -> bool;
 /// A node, or a topic's replica there, and for about how long.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Target {
-    topic: usize,
-    node: NodeId,
-    lasts: Duration,
+    pub topic: usize,
+    pub node: NodeId,
+    pub lasts: Duration,
 }
 
 /// Each with its weight.
-pub(super) const FAULTS: [(&str, usize, Fault); 20] = [
+pub(super) const FAULTS: [(&str, usize, Fault); 24] = [
     ("kill", 4, kill),
     ("kill of all", 1, kill_all),
     ("power cut", 3, power_cut),
@@ -47,7 +46,11 @@ pub(super) const FAULTS: [(&str, usize, Fault); 20] = [
     ("wiped disk", 3, wiped_disk),
     ("deleted folder", 2, deleted_folder),
     ("missing data folder", 3, missing_data_folder),
-    ("damaged segment", 2, damaged_segment),
+    ("damaged segment", 3, damage::damaged_segment),
+    ("damage to several replicas", 3, damage::damaged_replicas),
+    ("removed segment", 2, damage::removed_segment),
+    ("lost side file", 2, damage::lost_side_file),
+    ("damaged journal", 2, damage::damaged_journal),
 ];
 
 impl Cluster {
@@ -93,7 +96,7 @@ impl Cluster {
         }
     }
 
-    fn may_lose(&self, topics: impl IntoIterator<Item = usize>, nodes: &[NodeId]) -> bool {
+    pub fn may_lose(&self, topics: impl IntoIterator<Item = usize>, nodes: &[NodeId]) -> bool {
         self.plan.is_reckless || topics.into_iter().all(|topic| self.can_spare(topic, nodes))
     }
 
@@ -125,49 +128,20 @@ impl Cluster {
 
     pub fn wipe(self: &Rc<Self>, node: NodeId) {
         self.kill(node);
-        self.node(node).empty_disk(&self.plan.data_folders());
         self.topics().for_each(|topic| self.lose_all(topic, node));
+        self.node(node).empty_disk(&self.plan.data_folders());
     }
 
     pub fn delete_folder(self: &Rc<Self>, topic: usize, node: NodeId) {
         self.kill(node);
+        self.lose_all(topic, node);
         if let Some(folder) = self.folder(topic, node) {
             self.node(node).drive.delete(folder);
         }
-        self.lose_all(topic, node);
-    }
-
-    /// Inverts a byte of a segment, or cuts it short while the node is down.
-    pub fn damage(&self, topic: usize, node: NodeId) -> bool {
-        let (drive, mut segments) = (&self.node(node).drive, self.segments(topic, node));
-        self.rng().shuffle(&mut segments);
-        let mut contents = segments
-            .iter()
-            .filter_map(|it| Some((&it.path, drive.contents(&it.path)?)));
-        let Some((path, mut bytes)) = contents.find(|(_, bytes)| !bytes.is_empty()) else {
-            return false;
-        };
-        let at = self.rng().usize(..bytes.len());
-        self.note(format_args!("damaging {path} of node {node} at byte {at}"));
-        if !self.node(node).is_running() && self.chance(0.3) {
-            bytes.truncate(at);
-        } else {
-            let spoiled = &mut self.ledger(topic).spoiled_headers;
-            let sound = sound_in(bytes.clone().into(), spoiled);
-            bytes[at] ^= 0xff;
-            let headers = sound
-                .iter()
-                .map(|it| it.position..it.position + UNCHECKED_BYTES);
-            let struck = headers.filter(|header| header.contains(&at));
-            spoiled.extend(struck.map(|header| bytes[header].to_vec()));
-        }
-        drive.overwrite(path, bytes);
-        self.ledger(topic).damaged = Some(node);
-        true
     }
 }
 
-fn kill(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+pub(super) fn kill(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
     cluster.kill(node);
     cluster.start_after(lasts, node)
 }
@@ -322,17 +296,5 @@ fn missing_data_folder(cluster: &Rc<Cluster>, target: Target) -> bool {
             }
         });
         restart(cluster)
-    }
-}
-
-/// Once for a topic, since damage needs an intact peer to be mended from.
-fn damaged_segment(cluster: &Rc<Cluster>, target @ Target { topic, node, .. }: Target) -> bool {
-    let can_be_mended =
-        cluster.plan.topics[topic].replicas.len() > 1 && cluster.ledger(topic).damaged.is_none();
-    can_be_mended && cluster.may_lose([topic], &[node]) && {
-        if cluster.chance(0.5) {
-            kill(cluster, target);
-        }
-        cluster.damage(topic, node)
     }
 }

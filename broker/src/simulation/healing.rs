@@ -1,17 +1,18 @@
 //! Ends the faults, and waits for the cluster to mend itself.
 //!
 //! An operator does only what the design leaves to one: starts nodes, restarts those whose disks
-//! gave errors or were missing, and gives up a lost or damaged replica when no other has anything.
+//! gave errors or were missing, and gives up a lost replica when no other has anything.
 
 use std::fmt::Write;
 use std::rc::Rc;
 
 use penstock_engine::Offset;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, PATIENCE};
 use super::ms;
 use super::plan::partition_id;
 use super::quorum::partition_in;
+use super::stored::Slot;
 use crate::metadata::{Absence, Command, NodeId, Order};
 
 impl Cluster {
@@ -36,21 +37,22 @@ impl Cluster {
         if self.release_stranded() {
             self.sleep(ms(50)).await;
         }
-        // Damage is found by reading, and nothing else need read a follower's old segments.
-        for topic in self.topics() {
-            let damaged = self.ledger(topic).damaged;
-            if let Some(node) = damaged.filter(|node| self.committed(topic).replicas.contains(node))
-            {
-                self.read_through(topic, node).await;
-            }
-        }
         self.settle().await;
+        self.await_mending().await;
+    }
+
+    /// Waits until every replica has all that can be had, and knows what it lacks.
+    pub async fn await_mending(self: &Rc<Self>) {
+        let deadline = self.now() + PATIENCE;
+        while let Some(fault) = self.topics().find_map(|topic| self.unmended(topic)) {
+            assert!(self.now() < deadline, "{fault}:\n{}", self.describe());
+            self.sleep(ms(400)).await;
+            self.settle().await;
+        }
     }
 
     pub async fn settle(self: &Rc<Self>) {
         self.until("the cluster is whole", || {
-            self.topics()
-                .for_each(|topic| self.give_up_sole_damaged_replica(topic));
             self.topics().for_each(|topic| self.give_up_lost(topic));
             self.ids().for_each(|node| self.start(node));
             self.is_whole()
@@ -101,7 +103,7 @@ impl Cluster {
                     (
                         it.leader_epoch(),
                         it.high_watermark(),
-                        it.open_log().map(|log| log.ends()),
+                        it.open_log().map(|log| (log.ends(), log.damage())),
                     )
                 });
                 let _ = writeln!(
@@ -114,48 +116,53 @@ impl Cluster {
         text
     }
 
-    async fn read_through(self: &Rc<Self>, topic: usize, node: NodeId) {
-        self.settle().await;
-        let log = self
-            .replica(topic, node)
-            .and_then(|replica| replica.open_log());
-        let log = log.expect("the cluster is whole");
-        for segment in self.segments(topic, node) {
-            log.verify(segment.base, u32::MAX).await;
+    /// What is still wrong with a whole topic's replicas, if anything.
+    pub fn unmended(&self, topic: usize) -> Option<String> {
+        if !self.ledger(topic).copies.is_struck() {
+            return None;
         }
+        let replicas = self.committed(topic).replicas;
+        let sound = Vec::from_iter(replicas.iter().map(|node| self.copies(topic, *node)));
+        let ledger = self.ledger(topic);
+        for (node, own) in replicas.iter().zip(&sound) {
+            let log = &ledger.logs[node];
+            let (ends, known) = (log.ends(), log.damage());
+            for offset in (ends.start.0..ends.written.0).map(Offset) {
+                let epoch = log.epoch_at(offset).unwrap_or_default();
+                let slot = Slot { offset, epoch };
+                let is_known = known.iter().any(|it| (it.from..it.until).contains(&offset));
+                let fault = match own.contains(&slot) {
+                    true if is_known => "takes its sound copy for damaged",
+                    true => continue,
+                    false if sound.iter().any(|it| it.contains(&slot)) => "hasn't mended it",
+                    false if !ledger.copies.is_gone(&slot) => {
+                        "lacks it, though no fault took its last copy"
+                    }
+                    false if !is_known => "doesn't know that it lacks it",
+                    false => continue,
+                };
+                return Some(format!("offset {offset} of t{topic}: node {node} {fault}"));
+            }
+        }
+        None
     }
 
-    /// Orders an unclean election once every replica has said that it is lost or empty.
+    /// Orders an election if every replica has said that it is empty, or that its folder is gone.
     fn give_up_lost(self: &Rc<Self>, topic: usize) {
-        let partition = self.committed(topic);
-        let is_lost = |node: &NodeId| partition.absence(*node) == Some(Absence::Lost);
-        let has_nothing = |node: &NodeId| match partition.reports.get(node).map(|it| it.log) {
+        let image = self.image();
+        let partition = partition_in(&image, topic).expect("the topic exists");
+        let is_empty = |node: &NodeId| match partition.reports.get(node).map(|it| it.log) {
+            Some(None) => partition.absence(*node) == Some(Absence::Lost),
             Some(Some(end)) => end.offset == Offset(0),
-            Some(None) => is_lost(node),
             None => false,
         };
-        if partition.replicas.iter().any(is_lost) && partition.replicas.iter().all(has_nothing) {
+        let is_lost = |node: &NodeId| partition.absence(*node) == Some(Absence::Lost);
+        if partition.replicas.iter().any(is_lost) && partition.replicas.iter().all(is_empty) {
             self.count("lost replicas given up", 1);
+            self.ledger(topic).is_being_given_up = true;
             let order = (partition_id(topic), Order::ElectUnclean);
             self.commit(&Command::OrderPartitions(vec![order]));
-        }
-    }
-
-    fn give_up_sole_damaged_replica(self: &Rc<Self>, topic: usize) {
-        let Some(damaged) = self.ledger(topic).damaged else {
-            return;
-        };
-        let partition = self.committed(topic);
-        let is_useless = |node: &NodeId| {
-            let end = partition
-                .reports
-                .get(node)
-                .map(|report| report.log.map(|end| end.offset));
-            end == Some((*node != damaged).then_some(Offset(0)))
-        };
-        if partition.replicas.iter().all(is_useless) && !self.segments(topic, damaged).is_empty() {
-            self.count("damaged replicas given up", 1);
-            self.delete_folder(topic, damaged);
+            self.ledger(topic).is_being_given_up = false;
         }
     }
 }

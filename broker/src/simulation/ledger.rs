@@ -8,11 +8,13 @@
 //! | A power cut, or a failed sync | what its flush policy let it hold unsynced |
 //! | A wiped disk, or a deleted folder | everything |
 //! | An unclean election that passes it over | everything |
-//! | A damaged segment | everything, for the rest of the run, since nothing need notice it |
+//! | Damage to a journal, or beyond a checkpoint before a crash | the tail from there on |
 //! | Any other | nothing |
 //!
 //! Even then only an election that reports possible loss may lose it. That report is no excuse in
 //! itself. [`Cluster::allowance`] has the exceptions.
+//!
+//! Any other damage gives no election an allowance. It takes single slots, which `copies` counts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -22,6 +24,7 @@ use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::{Log, Offset};
 
 use super::cluster::Cluster;
+use super::copies::Copies;
 use super::plan::Flush;
 use super::stored::Slot;
 use crate::metadata::{NodeId, Partition, Standing};
@@ -30,13 +33,17 @@ use crate::metadata::{NodeId, Partition, Standing};
 #[derive(Default)]
 pub(super) struct Ledger {
     pub history: History,
-    pub damaged: Option<NodeId>,
+    pub copies: Copies,
+    /// How often a segment has been damaged.
+    pub strikes: usize,
     /// The records that have been seen on a disk, which compaction or damage may since have taken.
     pub archive: BTreeMap<Slot, RecordId>,
     /// The beginnings of batches that were damaged where the checksum doesn't show it.
     pub spoiled_headers: BTreeSet<Vec<u8>>,
     /// Whether an operator reassigns it, so that any node may have had a replica.
     pub is_moved: bool,
+    /// Whether the change that is being committed is an operator's order to start empty.
+    pub is_being_given_up: bool,
     /// Whether any election has been allowed to lose records.
     pub has_allowance: bool,
     /// The log that each replica was last seen to have open. It still tells its ends once closed.
@@ -49,12 +56,18 @@ struct Wound {
     from: Offset,
     /// The node's last incarnation before the fault.
     incarnation: u128,
+    /// Whether the replica can't tell the loss from a write that a crash tore.
+    is_silent: bool,
 }
 
 impl Ledger {
+    /// Whether the replica's folder is gone, and it hasn't been seen to open another.
+    fn is_emptied(&self, node: NodeId) -> bool {
+        self.wounds.contains_key(&node) && !self.logs.contains_key(&node)
+    }
+
     fn lost_from(&self, node: NodeId) -> Option<Offset> {
-        let wound = self.wounds.get(&node).map(|wound| wound.from);
-        (self.damaged == Some(node)).then_some(Offset(0)).or(wound)
+        self.wounds.get(&node).map(|wound| wound.from)
     }
 }
 
@@ -73,7 +86,12 @@ impl Cluster {
             .replica(topic, node)
             .and_then(|replica| replica.open_log())
         {
-            self.ledger(topic).logs.insert(node, log);
+            let ledger = &mut *self.ledger(topic);
+            if self.plan.topics[topic].retention_bytes.is_some() {
+                ledger.copies.expired_below = log.ends().start.max(ledger.copies.expired_below);
+            }
+            ledger.copies.promised.remove(&node);
+            ledger.logs.insert(node, log);
         }
     }
 
@@ -82,6 +100,7 @@ impl Cluster {
             let Some(ends) = self.ledger(topic).logs.get(&node).map(|log| log.ends()) else {
                 continue;
             };
+            self.lose_copies(topic, node, ends.synced);
             let from = match self.plan.topics[topic].flush {
                 Flush::Always => ends.held,
                 Flush::Messages(count) => ends.synced.max(ends.held + (1 - count)),
@@ -96,9 +115,33 @@ impl Cluster {
 
     pub fn lose_all(&self, topic: usize, node: NodeId) {
         if self.homes(topic).contains(&node) {
+            self.lose_copies(topic, node, Offset(0));
             self.ledger(topic).logs.remove(&node);
             self.wound(topic, node, Offset(0));
         }
+    }
+
+    /// Notes that a replica will find that it may lack the end of its log, and so ask not to be trusted.
+    pub fn doubt_end(&self, topic: usize, node: NodeId) {
+        let end = self
+            .ledger(topic)
+            .logs
+            .get(&node)
+            .map(|log| log.ends().held);
+        self.wound(topic, node, end.unwrap_or_default());
+    }
+
+    /// Notes that recovery may take a replica's records from `from` on for a torn tail.
+    pub fn lose_tail(&self, topic: usize, node: NodeId, from: Offset) {
+        self.note(format_args!(
+            "node {node} may cut t{topic} at offset {from}"
+        ));
+        self.lose_copies(topic, node, from);
+        self.wound(topic, node, from);
+        let wounds = &mut self.ledger(topic).wounds;
+        wounds
+            .entry(node)
+            .and_modify(|wound| wound.is_silent = true);
     }
 
     /// Whether the settings promise that the topic survives the loss of what is on `nodes`.
@@ -108,7 +151,11 @@ impl Cluster {
         let is_at_risk = |node: &&NodeId| {
             let may_fail_sync =
                 plan.flush != Flush::Always && self.node(**node).has_failing_disk.get();
-            nodes.contains(node) || ledger.lost_from(**node).is_some() || may_fail_sync
+            let is_damaged = self.plan.has_groups && ledger.copies.is_struck_on(**node);
+            nodes.contains(node)
+                || ledger.lost_from(**node).is_some()
+                || may_fail_sync
+                || is_damaged
         };
         homes.iter().filter(is_at_risk).count() < plan.min_isr
     }
@@ -155,6 +202,7 @@ impl Cluster {
             "ISR members gained",
             new.isr.len().saturating_sub(old.isr.len()),
         );
+        self.judge_removals(topic, old, new);
         if let Some(reassignment) = old
             .reassignment
             .as_ref()
@@ -180,6 +228,10 @@ impl Cluster {
             );
             if new.may_have_lost {
                 self.judge_doubtful_election(topic, winner, allowance);
+                assert!(
+                    old.replicas.iter().all(|node| new.replicas.contains(node)),
+                    "an election that may lose records of t{topic} has removed a replica"
+                );
             }
             if new.may_have_lost && self.plan.topics[topic].allows_unclean {
                 for node in old
@@ -190,6 +242,7 @@ impl Cluster {
                     let given_up = Wound {
                         from: Offset(0),
                         incarnation: 0,
+                        is_silent: false,
                     };
                     self.ledger(topic)
                         .wounds
@@ -208,8 +261,14 @@ impl Cluster {
                 .elected(new.leader_epoch.0, allowance.map(|from| from.0));
         }
         let image = self.image();
-        self.ledger(topic).wounds.retain(|node, wound| {
-            !new.isr.contains(node)
+        let mut ledger = self.ledger(topic);
+        // A replica that has lost its folder may be made leader before it has started another.
+        let is_given_up = ledger.is_being_given_up && new.replicas.len() == 1;
+        let is_empty = |node: &NodeId| !is_given_up && ledger.is_emptied(*node);
+        let empty = Vec::from_iter(new.isr.iter().copied().filter(is_empty));
+        ledger.wounds.retain(|node, wound| {
+            empty.contains(node)
+                || !new.isr.contains(node)
                 || image.brokers[node].incarnation.as_u128() <= wound.incarnation
         });
     }
@@ -224,27 +283,28 @@ impl Cluster {
             .collect();
         losses.sort();
         let by_faults = losses.get(plan.min_isr - 1).copied();
-        if new.replicas.len() == 1 {
-            // It has nobody to be compared with, and so reports nothing.
-            return by_faults;
+        if let [only] = new.replicas[..] {
+            // It has nobody to be compared with, and so reports nothing. But a folder that is gone
+            // is plain to see, and only an operator may give it up.
+            return by_faults.filter(|_| ledger.is_being_given_up || !ledger.is_emptied(only));
         } else if old.leader.is_some() {
             return None;
         }
         let is_unheard = |node: &NodeId| self.is_unheard(topic, *node, old, new);
         // Damage above the mark of what is synced passes for a torn tail, and is cut. Only a peer
         // that can be reached shows that, and the election doesn't wait for one that can't.
-        let is_unchecked = ledger
-            .damaged
-            .is_some_and(|node| old.eligible.contains_key(&node))
-            && old
-                .eligible
-                .keys()
-                .all(|node| is_unheard(node) || ledger.lost_from(*node).is_some());
+        let is_silent = |node| ledger.wounds.get(node).is_some_and(|it| it.is_silent);
+        let unchecked_from = (old.eligible.keys())
+            .filter(|node| !is_unheard(node))
+            .map(|node| ledger.lost_from(*node))
+            .collect::<Option<Vec<_>>>()
+            .and_then(|losses| losses.into_iter().max())
+            .filter(|_| old.eligible.keys().any(is_silent));
         let is_unclean = plan.allows_unclean && old.eligible.keys().any(is_unheard);
-        if (is_unchecked && !new.may_have_lost) || (is_unclean && new.may_have_lost) {
-            Some(Offset(0))
-        } else {
-            by_faults.filter(|_| new.may_have_lost)
+        match new.may_have_lost {
+            true if is_unclean => Some(Offset(0)),
+            true => by_faults,
+            false => unchecked_from,
         }
     }
 
@@ -286,10 +346,12 @@ impl Cluster {
 
     fn wound(&self, topic: usize, node: NodeId, from: Offset) {
         let (mut ledger, incarnation) = (self.ledger(topic), self.node(node).starts.get().into());
-        let from = ledger
-            .wounds
-            .get(&node)
-            .map_or(from, |wound| wound.from.min(from));
-        ledger.wounds.insert(node, Wound { from, incarnation });
+        let earlier = ledger.wounds.get(&node);
+        let wound = Wound {
+            from: earlier.map_or(from, |wound| wound.from.min(from)),
+            incarnation,
+            is_silent: earlier.is_some_and(|wound| wound.is_silent),
+        };
+        ledger.wounds.insert(node, wound);
     }
 }

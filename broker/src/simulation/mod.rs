@@ -8,6 +8,8 @@
 
 mod clients;
 mod cluster;
+mod copies;
+mod damage;
 mod faults;
 mod groups;
 mod healing;

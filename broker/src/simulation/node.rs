@@ -217,8 +217,8 @@ impl Cluster {
     pub fn cut_power(&self, id: NodeId) {
         self.end_process(id);
         self.node(id).has_power.set(false);
-        self.node(id).drive.cut_power();
         self.lose_unsynced(id);
+        self.node(id).drive.cut_power();
     }
 
     pub fn pause(&self, id: NodeId) {
@@ -292,6 +292,7 @@ impl Cluster {
             self.count("processes with a failed sync", 1);
             self.lose_unsynced(id);
         }
+        self.topics().for_each(|topic| self.expose_tail(topic, id));
     }
 
     async fn live(self: Rc<Self>, id: NodeId, process: Rc<Process>) {
@@ -337,6 +338,7 @@ impl Cluster {
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
         self.spawn_on(id, Box::pin(self.clone().compact(id)));
+        self.spawn_on(id, Box::pin(self.clone().scrub(id)));
         self.spawn_on(id, Box::pin(self.clone().observe_health(id)));
         while !process.is_closing.get() {
             let image = process.image.borrow().clone();

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use uuid::Uuid;
 
 use super::ms;
-use crate::config::Config;
+use crate::config::{Config, Scrubber};
 use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Layout, NewTopic, NodeId, PartitionId};
 use crate::transaction::TRANSACTIONS_TOPIC;
@@ -19,9 +19,15 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         "leader.imbalance.check.interval.seconds=1",
         "log.retention.check.interval.ms=400",
         "log.cleaner.backoff.ms=500",
+        "log.scrub.interval.ms=-1",
     ];
     Config::load(None, [], &overrides.map(String::from)).expect("valid settings")
 });
+
+pub(super) const SCRUBBER: Scrubber = Scrubber {
+    interval: ms(700),
+    bytes_per_second: 4 << 20,
+};
 
 pub(super) struct Plan {
     pub nodes: i32,
@@ -99,6 +105,7 @@ impl Plan {
         config.max_open_segments = pick(rng, [2, 64]);
         config.index_cache_bytes = pick(rng, [256, 1 << 20]);
         config.journal_bytes = pick(rng, [0, 32 << 10, 128 << 10, 128 << 10]);
+        config.scrubber = rng.bool().then_some(SCRUBBER);
         let may_be_lazy = rng.bool();
         let topics = (0..pick(rng, [1, 2, 2, 3]))
             .map(|_| TopicPlan::random(rng, nodes, may_be_lazy, is_reckless))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use penstock_engine::format::Batch;
 use penstock_engine::{LeaderEpoch, Offset};
 
@@ -32,12 +32,16 @@ pub(super) struct Sound {
 }
 
 impl Cluster {
-    /// The path of a replica's folder, in whichever data folder it is.
-    pub fn folder(&self, topic: usize, node: NodeId) -> Option<String> {
+    /// The data folder in which a node has its replica of a topic.
+    pub fn data_folder(&self, topic: usize, node: NodeId) -> Option<String> {
         let name = format!("{}-0", self.plan.name(topic));
         let mut roots = self.plan.data_folders().into_iter();
-        let root = roots.find(|root| self.node(node).drive.names(root).contains(&name))?;
-        Some(format!("{root}{name}"))
+        roots.find(|root| self.node(node).drive.names(root).contains(&name))
+    }
+
+    pub fn folder(&self, topic: usize, node: NodeId) -> Option<String> {
+        let root = self.data_folder(topic, node)?;
+        Some(format!("{root}{}-0", self.plan.name(topic)))
     }
 
     /// A replica's segments, in order.
@@ -55,13 +59,14 @@ impl Cluster {
         names.into_iter().filter_map(segment).collect()
     }
 
-    /// Every sound batch in a replica's segments, whatever lies between them.
+    /// Every sound batch in a replica's segments, whatever lies between them, but no placeholder.
     pub fn sound_batches(&self, topic: usize, node: NodeId) -> Vec<Batch> {
         let segments = self.segments(topic, node);
         let (drive, ledger) = (&self.node(node).drive, self.ledger(topic));
         let files = segments.iter().filter_map(|it| drive.contents(&it.path));
         let sound = files.flat_map(|bytes| sound_in(bytes.into(), &ledger.spoiled_headers));
-        sound.map(|sound| sound.batch).collect()
+        let batches = sound.map(|sound| sound.batch);
+        batches.filter(|batch| !is_placeholder(batch)).collect()
     }
 
     /// Notes which record is in each slot of these batches, before anything can remove them.
@@ -80,15 +85,38 @@ impl Cluster {
     }
 }
 
-/// The batches in a file that have a good checksum, and none of the `spoiled` headers.
-pub(super) fn sound_in(mut bytes: Bytes, spoiled: &BTreeSet<Vec<u8>>) -> Vec<Sound> {
-    let (size, mut found) = (bytes.len(), Vec::new());
-    while bytes.len() > UNCHECKED_BYTES {
-        let position = size - bytes.len();
-        let is_spoiled = spoiled.contains(&bytes[..UNCHECKED_BYTES]);
-        match (!is_spoiled).then(|| Batch::split(&mut bytes)) {
-            Some(Ok(Some(batch))) => found.push(Sound { position, batch }),
-            _ => bytes.advance(1),
+/// Whether a batch only stands for records that its replica couldn't get.
+pub(super) fn is_placeholder(batch: &Batch) -> bool {
+    batch.is_control() && batch.producer().is_none()
+}
+
+/// The batches in a file that have a good checksum, rising offsets and none of the `spoiled` headers.
+pub(super) fn sound_in(bytes: Bytes, spoiled: &BTreeSet<Vec<u8>>) -> Vec<Sound> {
+    let (mut position, mut found) = (0, Vec::<Sound>::new());
+    while position + UNCHECKED_BYTES < bytes.len() {
+        let batch = match spoiled.contains(&bytes[position..][..UNCHECKED_BYTES]) {
+            true => None,
+            false => Batch::split(&mut bytes.slice(position..)).ok().flatten(),
+        };
+        // A torn write can change a base offset alone.
+        let follows = |batch: &Batch| match found.last() {
+            // A truncation can leave a placeholder that claims more offsets than it now stands for.
+            Some(last) if is_placeholder(&last.batch) => {
+                batch.base_offset() > last.batch.base_offset()
+            }
+            Some(last) if last.position + last.batch.size() == position => {
+                batch.base_offset() == last.batch.next_offset()
+            }
+            Some(last) => batch.base_offset() > last.batch.next_offset(),
+            None => position == 0 || batch.base_offset() > Offset(0),
+        };
+        match batch.filter(follows) {
+            Some(batch) => {
+                let size = batch.size();
+                found.push(Sound { position, batch });
+                position += size;
+            }
+            None => position += 1,
         }
     }
     found

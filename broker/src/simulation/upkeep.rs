@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::cluster::Cluster;
 use super::ms;
 use super::network::QUORUM;
-use super::plan::TopicPlan;
+use super::plan::{SCRUBBER, TopicPlan};
 use crate::metadata::NodeId;
 
 impl Cluster {
@@ -33,6 +33,18 @@ impl Cluster {
             let is_cut_off = self.is_cut((node, QUORUM)) || self.is_cut((QUORUM, node));
             partitions.observe_node(is_cut_off || self.is_quorum_down());
             self.sleep(ms(250)).await;
+        }
+    }
+
+    /// In a run without scrubs they begin when the faults end, since only reading finds damage.
+    pub async fn scrub(self: Rc<Self>, node: NodeId) {
+        let is_struck = || self.topics().any(|it| self.ledger(it).copies.is_struck());
+        while self.plan.config.scrubber.is_none() && !(self.is_healing.get() && is_struck()) {
+            self.sleep(ms(500)).await;
+        }
+        if let Some(partitions) = self.partitions(node).filter(|_| !self.is_judging.get()) {
+            let scrubber = self.plan.config.scrubber.unwrap_or(SCRUBBER);
+            partitions.scrub(scrubber, 1).await;
         }
     }
 

@@ -10,6 +10,7 @@ use penstock_engine::{Log, Offset};
 
 use super::clients::{ACKS_ALL, Producer};
 use super::cluster::Cluster;
+use super::ms;
 use super::records::{Key, is_tombstone, records_in};
 use super::stored::Slot;
 use crate::metadata::NodeId;
@@ -34,13 +35,34 @@ impl Cluster {
                 .write(1)
                 .await;
         }
+        self.settle().await;
+        self.await_mending().await;
         self.is_judging.set(true);
         self.settle().await;
+        self.judge_memory_of_damage().await;
         for topic in self.topics() {
             self.judge_topic(topic);
         }
         let has_allowance = self.topics().any(|topic| self.ledger(topic).has_allowance);
         self.count("runs that may lose nothing", usize::from(!has_allowance));
+    }
+
+    /// Checks that replicas know what they lack after a crash too, when no scrub runs.
+    async fn judge_memory_of_damage(self: &Rc<Self>) {
+        let has_damage = |topic| {
+            let ledger = self.ledger(topic);
+            ledger.logs.values().any(|log| !log.damage().is_empty())
+        };
+        if self.topics().any(has_damage) {
+            self.count("runs that end with damage", 1);
+            self.sleep(ms(100)).await;
+            self.ids().for_each(|node| self.kill(node));
+            self.sleep(ms(100)).await;
+            self.settle().await;
+            if let Some(fault) = self.topics().find_map(|topic| self.unmended(topic)) {
+                panic!("after a restart, {fault}:\n{}", self.describe());
+            }
+        }
     }
 
     fn judge_topic(&self, topic: usize) {
@@ -115,11 +137,16 @@ impl Cluster {
         records.collect()
     }
 
-    /// Checks that a replica's batches follow one another, from its first segment to `end`.
+    /// Checks that a replica's batches follow one another from its start to `end`, but for the
+    /// ranges that it reports as damaged.
     fn judge_coverage(&self, topic: usize, replica: &Replica, end: Offset) {
-        let (node, mut next) = (replica.node, replica.log.ends().stored);
-        let spans = (replica.batches.iter()).map(|it| it.base_offset()..it.next_offset());
-        for span in spans.chain(std::iter::once(end..end)) {
+        let (node, start) = (replica.node, replica.log.ends().start);
+        let sound = (replica.batches.iter()).map(|it| it.base_offset()..it.next_offset());
+        let damaged = replica.log.damage().into_iter().map(|it| it.from..it.until);
+        let mut spans = Vec::from_iter(sound.chain(damaged).filter(|span| span.end > start));
+        spans.sort_by_key(|span| span.start);
+        let mut next = spans.first().map_or(start, |first| first.start.min(start));
+        for span in spans.into_iter().chain(std::iter::once(end..end)) {
             assert_eq!(
                 span.start, next,
                 "the batches of t{topic} on node {node} don't follow one another"
@@ -128,9 +155,9 @@ impl Cluster {
         }
     }
 
-    /// Checks that a replica lacks only what compaction may remove, and no tombstone that it needs.
+    /// Checks that a replica lacks only what is doomed, and what compaction may remove.
     fn judge_records(&self, topic: usize, replica: &Replica, truth: &Truth) {
-        let node = replica.node;
+        let (node, damage) = (replica.node, replica.log.damage());
         let stored = Truth::from_iter(replica.batches.iter().flat_map(records_in));
         let last_offsets = BTreeMap::from_iter(truth.iter().map(|(at, it)| (Key::of(*it), *at)));
         let keys = BTreeSet::from_iter(stored.values().map(|record| Key::of(*record)));
@@ -140,6 +167,16 @@ impl Cluster {
                     found, record,
                     "node {node} differs from its peers at offset {offset} of t{topic}"
                 );
+                continue;
+            }
+            let epoch = replica.log.epoch_at(*offset).unwrap_or_default();
+            let slot = Slot {
+                offset: *offset,
+                epoch,
+            };
+            let is_damaged = damage.iter().any(|it| (it.from..it.until).contains(offset));
+            if is_damaged && self.ledger(topic).copies.is_gone(&slot) {
+                self.count("records that damage took", 1);
                 continue;
             }
             let key = Key::of(*record);

@@ -1,6 +1,7 @@
 //! Seeded runs, and stories that pin what chance would seldom show.
 
 mod cuts;
+mod damage;
 mod elections;
 mod impairment;
 mod moves;

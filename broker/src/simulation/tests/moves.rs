@@ -138,7 +138,10 @@ fn the_cluster_keeps_its_promises_while_replicas_move_and_settings_change() {
         match catch_unwind(|| run(seed, trace)) {
             Ok(record) => (record.tally.into_iter())
                 .for_each(|(what, count)| *totals.entry(what).or_default() += count),
-            Err(_) => failed.push(seed),
+            Err(_) => {
+                eprintln!("failed with PENSTOCK_TEST_SEED={seed}");
+                failed.push(seed);
+            }
         }
     }
     assert!(

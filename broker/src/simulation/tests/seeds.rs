@@ -18,7 +18,7 @@ use crate::simulation::plan::Plan;
 const DEFAULT_SEEDS: u64 = 300;
 
 /// What must happen, besides each kind of fault, for the runs to have tested anything.
-const EVENTS: [&str; 21] = [
+const EVENTS: [&str; 27] = [
     "ISR members gained",
     "batches retried",
     "bytes pushed from files",
@@ -28,16 +28,22 @@ const EVENTS: [&str; 21] = [
     "elections from the ISR",
     "elections that reported possible loss",
     "fencings and unfencings",
+    "fetches refused as corrupt",
+    "journals that took records with them",
+    "lost replicas given up",
     "messages delayed",
     "messages lost",
     "messages repeated",
     "processes with a failed sync",
     "records compacted away",
     "records forfeited",
+    "records that damage took",
     "replicas cut by retention",
     "replicas that lost their cache while it held records",
     "resets asked",
+    "runs that end with damage",
     "sequences given up",
+    "tails with damage",
     "tombstones compacted away",
     "truncations asked",
 ];

@@ -6,6 +6,7 @@ use penstock_engine::disk::sim::{Fault, Operation};
 use super::{LONG, ONE, THREE, TWO, play};
 use crate::partition::Acks;
 use crate::simulation::clients::{ACKS_ALL, Producer};
+use crate::simulation::damage::Harm;
 use crate::simulation::ms;
 use crate::simulation::plan::Plan;
 
@@ -286,26 +287,18 @@ fn below_the_minimum_only_acks_1_is_taken_and_nothing_is_committed() {
 }
 
 #[test]
-fn a_follower_that_gets_bad_bytes_has_the_leader_rebuilt() {
+fn a_follower_that_gets_bad_bytes_has_the_leader_mended_while_it_leads() {
     play(
         |_| {},
         async |cluster, producer| {
             cluster.take_down(THREE).await;
             producer.write(3).await;
-            assert!(cluster.damage(0, ONE));
+            assert!(cluster.damage(0, ONE, Offset(0), Harm::InvertedByte));
             cluster.start(THREE);
-            cluster
-                .until("the leader withdraws", || cluster.leader() == Some(TWO))
-                .await;
             cluster.settle().await;
-            assert!(
-                cluster
-                    .node(ONE)
-                    .drive
-                    .names("/")
-                    .iter()
-                    .any(|name| name.ends_with(".damaged"))
-            );
+            cluster.await_mending().await;
+            assert_eq!(cluster.committed(0).leader_epoch.0, 0);
+            assert!(cluster.ledger(0).copies.doomed.is_empty());
         },
     );
 }
