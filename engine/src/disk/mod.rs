@@ -74,7 +74,10 @@ pub trait Disk: 'static {
     /// Makes later reads from `position` on come from the disk. The file must be synced.
     async fn drop_cache(&self, file: &Self::File, position: u64) -> io::Result<()>;
     /// Whether the byte at `position` is known to be in the page cache. It doesn't wait for the disk.
-    fn is_cached(&self, file: &Self::File, position: u64) -> bool;
+    /// Where this is never known, every read for a consumer is verified.
+    fn is_cached(&self, _file: &Self::File, _position: u64) -> bool {
+        false
+    }
 
     /// The names and sizes of the files in a folder, in any order.
     async fn list(&self, folder: &Path) -> io::Result<Vec<(String, u64)>>;

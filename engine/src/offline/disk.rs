@@ -80,10 +80,6 @@ impl Disk for Blocking {
         file.set_len(length)
     }
 
-    fn is_cached(&self, _file: &Self::File, _position: u64) -> bool {
-        false
-    }
-
     async fn drop_cache(&self, file: &Rc<File>, position: u64) -> io::Result<()> {
         Ok(rustix::fs::fadvise(
             file,

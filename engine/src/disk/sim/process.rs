@@ -224,11 +224,6 @@ impl Disk for SimDisk {
         self.submit(Operation::Truncate, truncate).await
     }
 
-    /// A simulated fault changes the cache with the disk, so no byte counts as safely cached.
-    fn is_cached(&self, _file: &SimFile, _position: u64) -> bool {
-        false
-    }
-
     async fn drop_cache(&self, file: &SimFile, position: u64) -> io::Result<()> {
         let file = file.clone();
         let drop_cache = move |_: &mut State| {
