@@ -161,6 +161,7 @@ impl<D: Disk + Clock> Store<D> {
         let _turn = self.volume.recoveries.acquire().await;
         let recovery = self.recovery(&folder, topic_id, newest_epoch, &config);
         let recovered = Box::pin(self.recover(&recovery)).await?;
+        self.volume.stopped.borrow_mut().remove(&folder);
         let serial = self.openings.replace(self.openings.get() + 1);
         Ok(Log::new(
             self.volume.clone(),
@@ -252,6 +253,7 @@ impl<D: Disk + Clock> Store<D> {
     pub async fn rename(&self, name: &str, to: &str) -> Result<(), Error> {
         let Volume { disk, root, .. } = &*self.volume;
         let from = root.join(name);
+        self.volume.stopped.borrow_mut().remove(&from);
         disk.rename(&from, &root.join(to))
             .await
             .at("rename", &from)?;
@@ -261,6 +263,7 @@ impl<D: Disk + Clock> Store<D> {
     /// Deletes a subfolder. A crash can leave any part of it, so rename it first.
     pub async fn purge(&self, name: &str) -> Result<(), Error> {
         let folder = self.volume.root.join(name);
+        self.volume.stopped.borrow_mut().remove(&folder);
         self.disk()
             .remove_folder(&folder)
             .await

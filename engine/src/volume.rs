@@ -1,6 +1,7 @@
 //! What the logs of one store share: the disk, the journal, the caches and the limits.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use std::sync::Arc;
 use async_lock::Semaphore;
 use uuid::Uuid;
 
+use crate::checkpoint::Summary;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
 use crate::journal::{Journal, Leftovers};
-use crate::segment::{self, Caches, Index, IndexFile, Scan, Segment};
+use crate::segment::{self, Caches, Index, IndexFile, Point, Scan, Segment};
 use crate::side_file::SideFile;
 use crate::space::Space;
 use crate::transactions::Transactions;
@@ -29,6 +31,13 @@ pub(crate) struct BuiltIndex {
     pub undecided: Vec<Range<Offset>>,
 }
 
+/// What a log knew when it stopped with synced records beyond its checkpoint.
+#[derive(Clone)]
+pub(crate) struct StoppedLog {
+    pub summary: Summary,
+    pub synced: Point,
+}
+
 pub(crate) struct Volume<D: Disk> {
     pub disk: D,
     pub root: PathBuf,
@@ -39,6 +48,8 @@ pub(crate) struct Volume<D: Disk> {
     pub leftovers: Arc<Leftovers>,
     /// The incarnations whose segments failed to sync while the journal had records of theirs.
     pub stranded: RefCell<Vec<Uuid>>,
+    /// By folder, until the log is open again or its folder goes.
+    pub stopped: RefCell<BTreeMap<PathBuf, StoppedLog>>,
     /// How many times a segment has been synced.
     pub syncs: Cell<u64>,
     pub journal_syncs: RefCell<Syncs>,
@@ -66,6 +77,7 @@ impl<D: Disk> Volume<D> {
             journal: Journal::new(config.journal_bytes),
             leftovers,
             stranded: RefCell::default(),
+            stopped: RefCell::default(),
             syncs: Cell::default(),
             journal_syncs: RefCell::default(),
             segment_syncs: RefCell::default(),

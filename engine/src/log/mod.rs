@@ -46,7 +46,7 @@ use crate::journal::Account;
 use crate::producers::{Appended, ProducerError};
 use crate::recovery::Recovered;
 use crate::segment::{self, Segment};
-use crate::volume::Volume;
+use crate::volume::{StoppedLog, Volume};
 use crate::{LeaderEpoch, LogConfig, Offset};
 
 pub use cleaning::{KeepDeletions, Outdated};
@@ -163,6 +163,12 @@ impl<D: Disk + Clock> Log<D> {
                 .caches
                 .borrow_mut()
                 .forget((self.serial, segment.base));
+        }
+        // In the middle of a swap, only the checkpoint on disk describes the files.
+        if state.synced > state.mark && state.summary.compaction.swap.is_none() {
+            let (summary, synced) = (state.summary.clone(), state.synced);
+            let stopped = &mut self.volume.stopped.borrow_mut();
+            stopped.insert(self.folder.clone(), StoppedLog { summary, synced });
         }
         state.failure.take().map_or(Ok(()), Err)
     }

@@ -79,6 +79,9 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if has_tail {
             match self.replay(&mut summary, &mut index, &sizes).await {
                 Err(torn @ Error::Damaged { .. }) => {
+                    if Box::pin(self.cover_synced(&summary, mark)).await? {
+                        return Box::pin(self.run()).await;
+                    }
                     self.cut_tail(&summary, &sizes, &torn).await?;
                     self.reincarnate(&mut summary).await?;
                 }

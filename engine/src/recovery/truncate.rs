@@ -9,32 +9,70 @@ use uuid::Uuid;
 use super::Recovery;
 use crate::Offset;
 use crate::checkpoint::Summary;
-use crate::disk::{Clock, Disk};
+use crate::disk::{Clock, Disk, files};
 use crate::epochs::Epochs;
 use crate::error::{At, Error};
-use crate::segment::{DamagedRanges, Index, Segment, log_path};
+use crate::segment::{DamagedRanges, Index, Point, Segment, index_path, log_path};
 use crate::snapshot::ProducerSnapshot;
 use crate::transactions::Transactions;
+use crate::volume::StoppedLog;
 
 impl<D: Disk + Clock> Recovery<'_, D> {
     /// Durably removes the batch that holds `offset`, and all after it.
     pub async fn truncate(&self, offset: Offset) -> Result<(), Error> {
-        let mut summary = self.run().await?.summary;
+        let summary = self.run().await?.summary;
         if offset >= summary.end().offset {
             return Ok(());
         }
-        let mut shortened = loop {
-            match self.shortened(summary.clone(), offset).await {
-                Ok(shortened) => break shortened,
-                Err(error) => self.absorb(&mut summary, error).await?,
-            }
-        };
+        let mut shortened = self.shortened_despite_damage(summary, offset).await?;
         shortened.incarnation = Uuid::new_v4();
         self.save(&shortened).await?;
         let sizes = self.list_segments(Some(&shortened)).await?;
         self.cut(shortened.end(), &sizes).await?;
         // The cut may have made the file of a missing segment.
         self.sync_folder().await
+    }
+
+    /// If this process had synced records beyond the end of `sound`, the fault there is damage and
+    /// no torn write. Then this moves the checkpoint from `mark` past them, and says so.
+    pub(super) async fn cover_synced(&self, sound: &Summary, mark: Point) -> Result<bool, Error> {
+        let stopped = self.volume.stopped.borrow().get(self.folder).cloned();
+        let is_ahead = |it: &StoppedLog| {
+            it.summary.incarnation == sound.incarnation && it.synced.offset > sound.end().offset
+        };
+        let Some(StoppedLog {
+            mut summary,
+            synced,
+        }) = stopped.filter(is_ahead)
+        else {
+            return Ok(false);
+        };
+        // Later segments may have no files yet.
+        summary.segments.retain(|it| it.base <= synced.segment);
+        let summary = self
+            .shortened_despite_damage(summary, synced.offset)
+            .await?;
+        for segment in summary.segments.iter().filter(|it| it.base >= mark.segment) {
+            self.synced_file(segment.base).await?;
+            files::remove(&self.volume.disk, &index_path(self.folder, segment.base)).await?;
+        }
+        self.sync_folder().await?;
+        self.save(&summary).await?;
+        self.volume.stopped.borrow_mut().remove(self.folder);
+        Ok(true)
+    }
+
+    async fn shortened_despite_damage(
+        &self,
+        mut summary: Summary,
+        offset: Offset,
+    ) -> Result<Summary, Error> {
+        loop {
+            match self.shortened(summary.clone(), offset).await {
+                Ok(shortened) => return Ok(shortened),
+                Err(error) => self.absorb(&mut summary, error).await?,
+            }
+        }
     }
 
     /// The summary of what a truncation at `offset` leaves.

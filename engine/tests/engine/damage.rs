@@ -386,6 +386,24 @@ fn a_scrub_notices_a_segment_that_was_removed_while_it_was_open() {
 }
 
 #[test]
+fn a_log_that_reopens_without_a_crash_takes_nothing_that_it_synced_for_torn() {
+    for truncates in [false, true] {
+        let rig = Rig::new(1);
+        let log = rig.open(&always());
+        rig.fill(&log, 8, 200);
+        log.abandon();
+        rig.outcome(log).unwrap();
+        rig.edit(&segment(0), |bytes| bytes[400..600].fill(0));
+        if truncates {
+            rig.truncate(7);
+        }
+        let log = rig.open(&always());
+        assert_eq!(log.ends().held, Offset(8 - i64::from(truncates)));
+        assert_eq!(refused(&rig, &log), [2]);
+    }
+}
+
+#[test]
 fn either_copy_of_the_checkpoint_bounds_damage_and_restores_the_other() {
     for lost in [CHECKPOINT, CHECKPOINT_COPY] {
         let (rig, config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 600));
