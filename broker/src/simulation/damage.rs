@@ -72,7 +72,9 @@ impl Cluster {
         self.archive(topic, &self.sound_batches(topic, node));
         for it in &hit {
             let (was, is) = (&old[it.position..], now(it, UNCHECKED_BYTES));
-            let spoiled = is.filter(|header| !was.starts_with(header));
+            // A base offset of zero shows by its place, and another empty batch may rightly have it.
+            let is_zeroed = |header: &[u8]| it.position > 0 && header.starts_with(&[0; 8]);
+            let spoiled = is.filter(|header| !was.starts_with(header) && !is_zeroed(header));
             (self.ledger(topic).spoiled_headers).extend(spoiled.map(<[u8]>::to_vec));
         }
         {

@@ -141,7 +141,13 @@ impl Cluster {
                     false if !is_known => "doesn't know that it lacks it",
                     false => continue,
                 };
-                return Some(format!("offset {offset} of t{topic}: node {node} {fault}"));
+                let kind = match self.plan.topics[topic].is_compacted {
+                    true => "compacted",
+                    false => "not compacted",
+                };
+                return Some(format!(
+                    "offset {offset} of t{topic}, {kind}: node {node} {fault}"
+                ));
             }
         }
         None

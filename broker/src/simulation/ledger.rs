@@ -228,8 +228,11 @@ impl Cluster {
             );
             if new.may_have_lost {
                 self.judge_doubtful_election(topic, winner, allowance);
+                // An operator who cancels a reassignment can bring such an election about.
+                let is_cancelled = (old.reassignment.as_ref())
+                    .is_some_and(|it| new.replicas == it.original && it.original != it.target);
                 assert!(
-                    old.replicas.iter().all(|node| new.replicas.contains(node)),
+                    is_cancelled || old.replicas.iter().all(|node| new.replicas.contains(node)),
                     "an election that may lose records of t{topic} has removed a replica"
                 );
             }

@@ -175,7 +175,10 @@ impl Cluster {
                 epoch,
             };
             let is_damaged = damage.iter().any(|it| (it.from..it.until).contains(offset));
-            if is_damaged && self.ledger(topic).copies.is_gone(&slot) {
+            // Compaction removes the placeholders of offsets that have been given up as lost.
+            if (is_damaged || self.plan.topics[topic].is_compacted)
+                && self.ledger(topic).copies.is_gone(&slot)
+            {
                 self.count("records that damage took", 1);
                 continue;
             }
