@@ -31,11 +31,12 @@ pub(crate) struct BuiltIndex {
     pub undecided: Vec<Range<Offset>>,
 }
 
-/// What a log knew when it stopped with synced records beyond its checkpoint.
+/// What a log knew when it stopped with records beyond its checkpoint.
 #[derive(Clone)]
 pub(crate) struct StoppedLog {
     pub summary: Summary,
-    pub synced: Point,
+    /// No write before this was torn.
+    pub written: Point,
 }
 
 pub(crate) struct Volume<D: Disk> {

@@ -165,10 +165,13 @@ impl<D: Disk + Clock> Log<D> {
                 .forget((self.serial, segment.base));
         }
         // In the middle of a swap, only the checkpoint on disk describes the files.
-        if state.synced > state.mark && state.summary.compaction.swap.is_none() {
-            let (summary, synced) = (state.summary.clone(), state.synced);
+        if state.written > state.mark
+            && !state.has_failed_sync
+            && state.summary.compaction.swap.is_none()
+        {
+            let (summary, written) = (state.summary.clone(), state.written);
             let stopped = &mut self.volume.stopped.borrow_mut();
-            stopped.insert(self.folder.clone(), StoppedLog { summary, synced });
+            stopped.insert(self.folder.clone(), StoppedLog { summary, written });
         }
         state.failure.take().map_or(Ok(()), Err)
     }

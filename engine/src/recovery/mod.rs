@@ -79,7 +79,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if has_tail {
             match self.replay(&mut summary, &mut index, &sizes).await {
                 Err(torn @ Error::Damaged { .. }) => {
-                    if Box::pin(self.cover_synced(&summary, mark)).await? {
+                    if Box::pin(self.cover_written(&summary, mark)).await? {
                         return Box::pin(self.run()).await;
                     }
                     self.cut_tail(&summary, &sizes, &torn).await?;

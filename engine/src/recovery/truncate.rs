@@ -33,24 +33,24 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.sync_folder().await
     }
 
-    /// If this process had synced records beyond the end of `sound`, the fault there is damage and
+    /// If this process had written records beyond the end of `sound`, the fault there is damage and
     /// no torn write. Then this moves the checkpoint from `mark` past them, and says so.
-    pub(super) async fn cover_synced(&self, sound: &Summary, mark: Point) -> Result<bool, Error> {
+    pub(super) async fn cover_written(&self, sound: &Summary, mark: Point) -> Result<bool, Error> {
         let stopped = self.volume.stopped.borrow().get(self.folder).cloned();
         let is_ahead = |it: &StoppedLog| {
-            it.summary.incarnation == sound.incarnation && it.synced.offset > sound.end().offset
+            it.summary.incarnation == sound.incarnation && it.written.offset > sound.end().offset
         };
         let Some(StoppedLog {
             mut summary,
-            synced,
+            written,
         }) = stopped.filter(is_ahead)
         else {
             return Ok(false);
         };
         // Later segments may have no files yet.
-        summary.segments.retain(|it| it.base <= synced.segment);
+        summary.segments.retain(|it| it.base <= written.segment);
         let summary = self
-            .shortened_despite_damage(summary, synced.offset)
+            .shortened_despite_damage(summary, written.offset)
             .await?;
         for segment in summary.segments.iter().filter(|it| it.base >= mark.segment) {
             self.synced_file(segment.base).await?;

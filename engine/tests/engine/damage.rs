@@ -386,10 +386,10 @@ fn a_scrub_notices_a_segment_that_was_removed_while_it_was_open() {
 }
 
 #[test]
-fn a_log_that_reopens_without_a_crash_takes_nothing_that_it_synced_for_torn() {
-    for truncates in [false, true] {
+fn a_log_that_reopens_without_a_crash_takes_nothing_that_it_wrote_for_torn() {
+    for (truncates, flush) in [(false, FlushPolicy::ALWAYS), (true, FlushPolicy::NEVER)] {
         let rig = Rig::new(1);
-        let log = rig.open(&always());
+        let log = rig.open(&config(flush, 1 << 20));
         rig.fill(&log, 8, 200);
         log.abandon();
         rig.outcome(log).unwrap();
