@@ -46,6 +46,8 @@ pub(super) struct Ledger {
     pub is_being_given_up: bool,
     /// Whether any election has been allowed to lose records.
     pub has_allowance: bool,
+    /// The offset from which the latest election was.
+    last_allowance: Option<Offset>,
     /// The log that each replica was last seen to have open. It still tells its ends once closed.
     pub logs: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
     wounds: BTreeMap<NodeId, Wound>,
@@ -86,12 +88,34 @@ impl Cluster {
             .replica(topic, node)
             .and_then(|replica| replica.open_log())
         {
+            self.judge_reopening(topic, node, &log);
             let ledger = &mut *self.ledger(topic);
             if self.plan.topics[topic].retention_bytes.is_some() {
                 ledger.copies.expired_below = log.ends().start.max(ledger.copies.expired_below);
             }
             ledger.copies.promised.remove(&node);
             ledger.logs.insert(node, log);
+        }
+    }
+
+    /// A sync that fails during recovery takes what the process before had left unsynced. An only
+    /// replica has been elected by then, so its election gets the allowance afterwards.
+    fn judge_reopening(&self, topic: usize, node: NodeId, log: &Rc<Log<SimDisk>>) {
+        let earlier = self.ledger(topic).logs.get(&node).cloned();
+        let Some(earlier) = earlier.filter(|earlier| !Rc::ptr_eq(earlier, log)) else {
+            return;
+        };
+        let (ends, end) = (earlier.ends(), log.ends().assigned);
+        if !self.node(node).has_failed_sync() || !(ends.synced..ends.held).contains(&end) {
+            return;
+        }
+        self.wound(topic, node, end);
+        let partition = self.committed(topic);
+        if partition.replicas == [node] {
+            let mut ledger = self.ledger(topic);
+            let from = ledger.last_allowance.map_or(end, |from| from.min(end));
+            (ledger.has_allowance, ledger.last_allowance) = (true, Some(from));
+            (ledger.history).elected(partition.leader_epoch.0, Some(from.0));
         }
     }
 
@@ -259,6 +283,7 @@ impl Cluster {
             }
             let mut ledger = self.ledger(topic);
             ledger.has_allowance |= allowance.is_some();
+            ledger.last_allowance = allowance;
             ledger
                 .history
                 .elected(new.leader_epoch.0, allowance.map(|from| from.0));

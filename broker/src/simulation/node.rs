@@ -85,6 +85,10 @@ impl Node {
         self.process.borrow().is_some()
     }
 
+    pub fn has_failed_sync(&self) -> bool {
+        self.failed_syncs_seen.get() < self.drive.counts().failed_syncs
+    }
+
     pub fn refuses_connections(&self) -> bool {
         self.has_power.get() && !self.is_running()
     }

@@ -184,8 +184,14 @@ impl Cluster {
             }
             let key = Key::of(*record);
             let is_spent = is_tombstone(*record) && !keys.contains(&key);
+            let ledger = self.ledger(topic);
+            // An election may have been allowed to lose the record that superseded it.
+            let supersedes =
+                |(slot, it): (&Slot, &RecordId)| slot.offset > *offset && Key::of(*it) == key;
+            let is_superseded = last_offsets[&key] > *offset
+                || (ledger.has_allowance && ledger.archive.iter().any(supersedes));
             assert!(
-                self.plan.topics[topic].is_compacted && (last_offsets[&key] > *offset || is_spent),
+                self.plan.topics[topic].is_compacted && (is_superseded || is_spent),
                 "node {node} lacks {record}, at offset {offset} of t{topic}"
             );
             self.count("records compacted away", 1);
