@@ -90,9 +90,19 @@ fn payments(broker: &Broker) -> transactions::scene::Scene {
 
 #[test]
 fn a_folder_of_format_1_opens_whole() {
+    assert_opens_whole(1);
+}
+
+#[test]
+fn a_folder_of_format_2_opens_whole() {
+    assert_opens_whole(2);
+}
+
+fn assert_opens_whole(format: u32) {
     let folder = TempDir::new().unwrap();
     let mut tar = Command::new("tar");
-    tar.arg("-xzf").arg(archive(1)).arg("-C").arg(folder.path());
+    tar.arg("-xzf").arg(archive(format));
+    tar.arg("-C").arg(folder.path());
     assert!(tar.status().unwrap().success());
     let mut broker = Broker::start_on(folder, &[SESSIONS, AUTHORIZER].concat());
 

@@ -18,7 +18,7 @@ use crate::cleanup::{delete_records, keyed};
 use crate::lifecycle::segments;
 use crate::transactions::producer::{Producer, Version};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const YEAR_2100_MS: i64 = 4_102_444_800_000;
 const SETTINGS: [&str; 5] = [
     "offsets.topic.num.partitions=2",
