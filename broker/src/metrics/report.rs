@@ -250,7 +250,7 @@ pub(super) fn replicas(page: &mut Page, samples: &[&Sample]) {
     let help = "Offsets of those batches. A fetch there gets CORRUPT_MESSAGE.";
     page.gauge("damaged_offsets", help)
         .set(&[], sum(samples, |it| it.replicas.damaged_offsets));
-    let help = "Offsets that consumers pass over, as every replica that had their batches is gone.";
+    let help = "Offsets that consumers pass over, as a move has given their damaged batches up.";
     page.gauge("lost_offsets", help)
         .set(&[], sum(samples, |it| it.replicas.lost_offsets));
     page.counter(

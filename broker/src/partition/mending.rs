@@ -14,7 +14,7 @@ use penstock_engine::{CopyReply, CopyRequest, LeaderEpoch, Log, Search};
 
 use super::{Partition, State};
 use crate::failure::Failure;
-use crate::metadata::{Change, NodeId};
+use crate::metadata::{self, Change, NodeId};
 use crate::replication::{
     CopyOutcome, Envelope, Lane, Message, Peer, Records, unwrap_bytes, wrap_bytes,
 };
@@ -25,6 +25,17 @@ impl<D: Disk + Clock> Partition<D> {
         let others = (state.metadata.replicas.iter()).filter(|node| **node != self.site.node);
         if let Some(log) = state.log() {
             log.mend_from(others.map(|node| node.0).collect());
+        }
+    }
+
+    /// Gives up the batches that couldn't be copied, if `next` finishes a move to other brokers
+    /// altogether. Their bytes go with the old replicas, so consumers would wait at them for ever.
+    pub(super) fn give_up_damage_if_moved(&self, state: &State<D>, next: &metadata::Partition) {
+        let has_left = |node: &NodeId| !next.replicas.contains(node);
+        let moved =
+            (state.metadata.reassignment.as_ref()).filter(|it| it.original.iter().all(has_left));
+        if let Some(log) = moved.and(state.log()) {
+            log.give_up_copied_damage();
         }
     }
 

@@ -262,6 +262,7 @@ impl<D: Disk + Clock> Partition<D> {
                 state.ring_watchers();
             }
             self.report_change(&state.metadata, metadata);
+            self.give_up_damage_if_moved(state, metadata);
             let has_moved = metadata.partition_epoch != state.metadata.partition_epoch;
             state.metadata = metadata.clone();
             if has_moved {

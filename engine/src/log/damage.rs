@@ -44,11 +44,11 @@ impl<D: Disk + Clock> Log<D> {
             };
             let offsets = from..until.min(range.until);
             let aborted = self.aborted_in(offsets.clone()).await?;
-            Ok(Some(self.placeholder_for(
-                offsets,
-                DamageKind::Copied,
-                &aborted,
-            )))
+            let kind = match range.kind {
+                DamageKind::Lost => DamageKind::Lost,
+                DamageKind::Local | DamageKind::Copied => DamageKind::Copied,
+            };
+            Ok(Some(self.placeholder_for(offsets, kind, &aborted)))
         })
         .await
     }

@@ -38,8 +38,10 @@ pub struct CopyRequest {
 pub(super) struct Mending {
     /// `None` until the owner has named them.
     peers: Option<Vec<i32>>,
-    /// Counts the calls of [`Log::mend_from`].
+    /// Counts the owner's calls that are reason to search again at once.
     namings: u64,
+    /// See [`Log::give_up_copied_damage`].
+    given_up_below: Offset,
     /// The peer that last gave a copy. It is asked first, so that a silent one delays nothing.
     donor: Option<i32>,
     request: Option<CopyRequest>,
@@ -54,6 +56,16 @@ impl<D: Disk + Clock> Log<D> {
     pub fn mend_from(&self, peers: Vec<i32>) {
         self.update(|state| {
             state.mending.peers = Some(peers);
+            state.mending.namings += 1;
+        });
+    }
+
+    /// Lets consumers pass over the offsets that this log has only copied placeholders for, once no
+    /// peer turns out to have them. Call it when an operator has moved the partition off every
+    /// replica that it was on.
+    pub fn give_up_copied_damage(&self) {
+        self.update(|state| {
+            state.mending.given_up_below = state.summary.end().offset;
             state.mending.namings += 1;
         });
     }

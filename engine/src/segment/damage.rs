@@ -16,7 +16,7 @@ pub enum DamageKind {
     Local,
     /// The leader couldn't read the batches when this replica copied its log.
     Copied,
-    /// Every replica that had the batches has been removed, so readers pass over the offsets.
+    /// An operator has moved the partition off every replica that had them, so readers pass over the offsets.
     Lost,
 }
 

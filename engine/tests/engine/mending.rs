@@ -212,7 +212,7 @@ fn bytes_that_read_well_again_need_no_peer() {
 }
 
 #[test]
-fn copied_offsets_are_passed_over_only_once_no_replica_that_had_them_is_left() {
+fn copied_offsets_are_passed_over_only_once_they_are_given_up_and_no_replica_has_them() {
     let rig = Rig::new(1);
     write(&rig, &small(), 4, 200);
     flip(&rig, NAME, 2);
@@ -235,7 +235,12 @@ fn copied_offsets_are_passed_over_only_once_no_replica_that_had_them_is_left() {
         limit: ReadLimit::Strict(1000),
         is_committed: false,
     };
-    for peer in [None, Some(&leader)] {
+    // A peer whose disk was emptied has no copy, and that is nobody's decision.
+    let emptied = open(&rig, THIRD, &small());
+    for peer in [Some(&emptied), None, Some(&leader)] {
+        if peer.is_none() {
+            follower.give_up_copied_damage();
+        }
         mend(&rig, &follower, &[peer]);
         assert!(matches!(
             rig.wait(follower.fetch(fetch)),
@@ -246,6 +251,9 @@ fn copied_offsets_are_passed_over_only_once_no_replica_that_had_them_is_left() {
     let rig = rig.cut_power();
     let follower = open(&rig, PEER, &small());
     assert_eq!(follower.damage()[0].kind, DamageKind::Lost);
+    let third = open(&rig, THIRD, &small());
+    copy(&rig, &follower, &third);
+    assert_eq!(third.damage()[0].kind, DamageKind::Lost);
     let records = rig.wait(follower.fetch(fetch)).unwrap().unwrap().records;
     assert!(matches!(records, Records::Stored(slice) if slice.base_offset == Offset(3)));
 }

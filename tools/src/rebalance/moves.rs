@@ -164,8 +164,8 @@ pub fn warn_of_damage(remote: &mut Remote, moves: &[Move], replicas: impl Fn(&Mo
         };
         if let Some(offsets) = replicas(one).iter().map(unreadable).min().flatten() {
             warn(format!(
-                "{} has {} that no replica can read; consumers pass over such offsets once the \
-                 damaged replicas have been moved",
+                "{} has {} that no replica can read; consumers pass over such offsets once all \
+                 its replicas have been moved",
                 one.id,
                 count(offsets as usize, "offset")
             ));

@@ -143,9 +143,12 @@ impl<D: Disk + Clock> Log<D> {
             if refusals.search != Search::Exhausted {
                 return;
             }
-            if known.kind == DamageKind::Copied && known.has_placeholder && !refusals.is_damaged_elsewhere {
+            let is_given_up = known.kind == DamageKind::Copied
+                && known.has_placeholder
+                && known.until <= state.mending.given_up_below;
+            if is_given_up && !refusals.is_damaged_elsewhere {
                 tracing::error!(
-                    "offsets {first} to {last} of {folder} are lost, and consumers pass over them: every replica that had them is gone"
+                    "offsets {first} to {last} of {folder} are lost, and consumers pass over them: the partition was moved off their replicas"
                 );
                 known.kind = DamageKind::Lost;
                 state.checkpoint_wanted = true;

@@ -22,6 +22,7 @@ fn a_lost_commit_marker_ends_its_transaction_for_as_long_as_that_has_records() {
     rig.wait(scrub(&first)).unwrap();
     mend(&rig, &first, &[]);
     copy(&rig, &first, &second);
+    second.give_up_copied_damage();
     mend(&rig, &second, &[]);
     compact(&rig, &second);
 
