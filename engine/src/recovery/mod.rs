@@ -319,7 +319,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     ) -> Result<(), Error> {
         let now_ms = self.volume.disk.unix_ms();
         while scan.at().offset < until
-            && let Some(header) = scan.peek().await?
+            && let Some(header) = scan.peek_before_change().await?
             && header.next_offset() <= until
         {
             let (batch, damage) = match scan.batch(&header).await {

@@ -106,6 +106,26 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(Some(header))
     }
 
+    /// The same, but where one changed byte has made the count of offsets negative, the header as
+    /// it was. [`Scan::batch`] still fails for that batch.
+    pub async fn peek_before_change(&mut self) -> Result<Option<Header>, Error> {
+        let error = match self.peek().await {
+            Err(error @ Error::Damaged { .. }) if self.unreadable().is_none() => error,
+            peeked => return peeked,
+        };
+        let is_in_place = |header: &Header| {
+            header.base_offset() == self.at.offset && header.size() as u64 <= self.remaining()
+        };
+        let header = Header::parse(&self.window).ok().flatten();
+        let Some(header) = header.filter(is_in_place) else {
+            return Err(error);
+        };
+        self.fill(header.size()).await?;
+        let original = self.batch_before_change(&header).map(|batch| batch.header);
+        let original = original.filter(|it| it.next_offset() > it.base_offset());
+        original.map(Some).ok_or(error)
+    }
+
     /// Checks a header's leader epoch, which its checksum leaves out, against the log's table.
     pub fn check_epoch(&self, header: &Header, epochs: &Epochs) -> Result<(), Error> {
         let found = header.leader_epoch();

@@ -121,13 +121,13 @@ fn above_the_mark_the_log_is_cut_at_the_first_batch_that_may_be_torn() {
 #[test]
 fn a_changed_byte_costs_only_its_batch_above_the_mark_or_without_one() {
     // In the checksum, the count of offsets and the record, of a middle batch and of the last.
-    for (offset, byte) in [(3, 20), (3, 26), (3, 100), (5, 100)] {
+    for (offset, byte) in [(3, 20), (3, 23), (3, 26), (3, 100), (5, 100)] {
         for has_checkpoint in [true, false] {
             let (rig, _case) = (Rig::new(1), Case(format!("byte {byte} of {offset}")));
             write(&rig, &always(), 2, 200);
             rig.fill(&rig.open(&always()), 4, 200);
             let rig = rig.kill();
-            rig.edit(&segment(0), |bytes| bytes[offset * 200 + byte] ^= 0x45);
+            rig.edit(&segment(0), |bytes| bytes[offset * 200 + byte] ^= 0xc5);
             if !has_checkpoint {
                 rig.lose_checkpoint();
             }
