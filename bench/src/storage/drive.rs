@@ -335,7 +335,11 @@ mod tests {
         let wrong = |what| Err(format!("partition 0 was read back with {what}"));
         assert_eq!(verdict(|_, _| {}), Ok(10));
         let changed = verdict(|bytes, _| bytes[100] ^= 1);
-        assert!(changed.unwrap_err().contains("is damaged at byte 0"));
+        assert!(
+            changed
+                .unwrap_err()
+                .contains("offsets 0 to 1 have no sound copy")
+        );
         // The third batch in the second's place, with a valid checksum and the right offset.
         let misplaced = verdict(|bytes, _| {
             let size = bytes.len() / 5;

@@ -118,7 +118,8 @@ fn torment(
             .try_for_each(|writer| writer.until_progress(rig))?;
         clients.until_progress(rig)?;
         archive.until_only_the_lost_are_missing(rig)?;
-        let is_done = began.elapsed() >= plan.duration && count >= plan.names.len();
+        // On a busy machine the first checks alone can take the whole duration.
+        let is_done = began.elapsed() >= plan.duration && count >= plan.names.len().max(1);
         if is_done || rig.session.served_damage().is_some() {
             break;
         }

@@ -16,7 +16,7 @@ use libfuzzer_sys::fuzz_target;
 use penstock_engine::format::Batch;
 use penstock_engine::{CopyReply, LeaderEpoch, Offset};
 use penstock_fuzz::reader::{Read, look_up, read_verified};
-use penstock_fuzz::rig::{CHECKPOINT, END, NAME, Rig, Running, ms, segment};
+use penstock_fuzz::rig::{END, NAME, Rig, Running, ms, segment};
 use penstock_fuzz::workload::{self, Written, bytes_of};
 use penstock_fuzz::{checksums, take};
 
@@ -120,7 +120,7 @@ fn check(mut input: &[u8]) {
     rig.close(log);
     // Only a checkpoint bounds bad bytes, and a copy may have left them.
     if is_placeholder && choice & LOSES_CHECKPOINT != 0 {
-        rig.drive.delete(CHECKPOINT);
+        rig.lose_checkpoint();
     }
     let rig = rig.cut_power();
     let any_epoch = LeaderEpoch(i32::MAX);
