@@ -5,13 +5,24 @@ Transfers must stay exact on three nodes while processors, leaders and coordinat
 Then the tool finds and aborts a transaction that its coordinator has lost.
 """
 
+import json
 import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 from brokers import KAFKA, TARGET
-from checks import JAVA, JAVA_ENV, PATIENCE_S, Cluster, Dialogue, expect, run_checks
+from checks import (
+    JAVA,
+    JAVA_ENV,
+    PATIENCE_S,
+    Cluster,
+    Dialogue,
+    eventually,
+    expect,
+    run_checks,
+    run_penstock,
+)
 
 CLASSES = TARGET / "transfers"
 SETTINGS = ["group.min.session.timeout.ms=1000"]
@@ -93,9 +104,18 @@ def check_tool(stack: ExitStack, penstock: Path) -> None:
     expect("find-hanging passes over a live transaction", [], tool(hanging))
 
     cluster.kill(1)
-    for folder in cluster.folder.glob("1/__transaction_state-*"):
+    folders = list(cluster.folder.glob("1/__transaction_state-*"))
+    for folder in folders:
         shutil.rmtree(folder)
     cluster.start(1)
+    given_up: set[int] = set()
+
+    def give_up() -> int:
+        words = ("topic", "give-up", "__transaction_state", "--yes", "--json")
+        given_up.update(json.loads(run_penstock(penstock, cluster.bootstrap, *words))["given_up"])
+        return len(given_up)
+
+    eventually("the coordinator's lost partitions are given up", len(folders), give_up)
     found = tool(hanging, "Topic", "Partition", "StartOffset")
     expect("find-hanging finds one that its coordinator lost", [["held", "0", "2"]], found)
     tool(f"abort {partition} --start-offset 2")

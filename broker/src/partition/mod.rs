@@ -130,21 +130,24 @@ impl<D: Disk + Clock> Partition<D> {
             if let Some(outcome) = self.state.borrow().leading_log(self.site.node) {
                 return outcome.cloned();
             }
-            let patience = match &self.state.borrow().status {
-                Status::Opening(backlog) => {
-                    backlog.readers_wait_until.saturating_sub(self.site.now())
-                }
-                _ => Duration::ZERO,
-            };
-            if patience.is_zero() {
+            if !self.await_opening().await {
                 return Err(Failure::NotLeader);
             }
-            select(
-                self.opened.listen(),
-                Box::pin(self.site.disk().sleep(patience)),
-            )
-            .await;
         }
+    }
+
+    /// Waits for news of a log that is opening. Gives false, at once, if it isn't opening or readers
+    /// have waited long enough for it.
+    pub async fn await_opening(&self) -> bool {
+        let patience = match &self.state.borrow().status {
+            Status::Opening(backlog) => backlog.readers_wait_until.saturating_sub(self.site.now()),
+            _ => Duration::ZERO,
+        };
+        if !patience.is_zero() {
+            let timer = Box::pin(self.site.disk().sleep(patience));
+            select(self.opened.listen(), timer).await;
+        }
+        !patience.is_zero()
     }
 
     /// Whether this is a follower in the ISR, with its log open on a disk that reads.

@@ -118,6 +118,8 @@ struct Replica {
 }
 
 async fn describe_replica(partition: Rc<Partition>, (): ()) -> Result<Replica, Failure> {
+    // A replica that was created a moment ago is expected in the list.
+    while partition.await_opening().await {}
     let (home, log) = (partition.home().zip(partition.open_log())).ok_or(Failure::Storage)?;
     Ok(Replica {
         home,
