@@ -142,7 +142,7 @@ impl File {
             }
             Results::Compare(comparison) => {
                 for figure in &comparison.figures {
-                    add(figure.workload.clone(), &figure.name, figure.penstock);
+                    add(figure.label(), &figure.name, figure.penstock);
                 }
             }
         }

@@ -12,43 +12,36 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Advice, fadvise};
 
-use super::figures::{Sample, Target, p99_ms};
-use super::stage::{Load, Stage, Venue, files_of, pause, sync_file_system};
+use super::catalog::Shape;
+use super::figures::{Sample, latency_ms};
+use super::stage::{Load, Stage, files_of, pause, sync_file_system};
+use super::target::Target;
+use super::venue::Venue;
 use crate::error::{During, Error};
 use crate::load::Drain;
 use crate::measure::bytes_read_from_disk;
 
 const STEADY_RECORDS_PER_S: f64 = 5000.0;
 const BACKLOG_BYTES: u64 = 512 << 20;
-/// Retention deletes at the rate at which its topic was filled, up to the backlog's size.
+/// Retention deletes at the rate at which its topic was filled.
 const EXPIRING_RECORDS_PER_S: f64 = 50_000.0;
 const EXPIRING_SEGMENT_BYTES: u64 = 8 << 20;
 /// The time between filling that topic and the pass, in which it is synced.
 const SLACK: Duration = Duration::from_secs(1);
 
-pub(super) fn backlog(stage: &mut Stage<'_>) -> Result<(), Error> {
+pub(super) fn backlog(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
     let steady = stage.load(4, 16).at(STEADY_RECORDS_PER_S);
     let mut fill = stage.load(4, 128);
     fill.workload.warmup = Duration::ZERO;
     fill.workload.max_disk = fill.workload.max_disk.min(BACKLOG_BYTES);
     fill.workload.consumers = 1;
-    stage.warm(&[&steady, &fill])?;
-    let stop = stage.stop;
-    for side in stage.turns() {
-        let samples = stage.on(side, &steady, |venue| turn(venue, &steady, &fill, stop))?;
-        stage.note(side, &samples)?;
-    }
-    Ok(())
+    stage.warm(&steady)?;
+    stage.rounds(|stage, side, _| stage.on(side, &steady, |venue| turn(venue, &steady, &fill)))
 }
 
-fn turn(
-    venue: &mut Venue<'_>,
-    steady: &Load,
-    fill: &Load,
-    stop: &AtomicBool,
-) -> Result<[Sample; 6], Error> {
+fn turn(venue: &mut Venue<'_>, steady: &Load, fill: &Load) -> Result<Vec<Sample>, Error> {
     let (home, pid) = (venue.cluster.home(), venue.cluster.pids()[0]);
-    let calm = p99_ms(&venue.run(steady)?)?;
+    let calm = latency_ms(&venue.run(steady)?)?.p99;
 
     let mut backlog = venue.create(fill)?;
     venue.unmeasured(&mut backlog, fill)?;
@@ -62,13 +55,14 @@ fn turn(
     let mut expire = (fill.at(EXPIRING_RECORDS_PER_S))
         .with("retention.ms", retention.as_millis())
         .with("segment.bytes", EXPIRING_SEGMENT_BYTES);
+    expire.workload.max_disk = steady.workload.max_disk;
     expire.workload.partitions = 1;
     expire.workload.linger = Duration::from_millis(20);
     let (mut expiring, mut topic) = (venue.create(&expire)?, venue.create(steady)?);
     let filling = Instant::now();
     venue.unmeasured(&mut expiring, &expire)?;
     sync_file_system(home)?;
-    pause(lead.saturating_sub(filling.elapsed()), stop)?;
+    pause(lead.saturating_sub(filling.elapsed()), venue.stop)?;
 
     let stored = || -> u64 {
         let files = files_of(home, &expiring.name).into_iter();
@@ -87,7 +81,7 @@ fn turn(
         (outcome, reader.join().expect("the reader doesn't panic"))
     });
     let rate = |bytes: u64| bytes as f64 / 1e6 / began.elapsed().as_secs_f64();
-    let (disturbed, drained) = (p99_ms(&outcome?)?, drained?);
+    let (disturbed, drained) = (latency_ms(&outcome?)?.p99, drained?);
     let (read, deleted) = (
         bytes_read_from_disk(pid)? - read_before,
         stored_before.saturating_sub(stored()),
@@ -99,7 +93,7 @@ fn turn(
         venue.doubt("retention deleted nothing during a run");
     }
     venue.topics.extend([backlog, expiring, topic]);
-    Ok([
+    Ok(vec![
         (
             "p99, disturbed ÷ undisturbed",
             disturbed / calm,

@@ -3,12 +3,13 @@
 //! A figure of which less is better is inverted, so that a longer bar is always better. The scale
 //! is logarithmic and bars start at 1×, so one that points left is a figure on which Kafka wins.
 
-use super::figures::{Comparison, Figure, Target};
+use super::figures::{Comparison, Figure};
+use super::target::Target;
 use crate::report::markup::escaped;
 use crate::report::table::number;
 
-const WIDTH: f64 = 860.0;
-const PLOT: (f64, f64) = (384.0, 716.0);
+const WIDTH: f64 = 900.0;
+const PLOT: (f64, f64) = (404.0, 736.0);
 const TOP: f64 = 64.0;
 const ROW: f64 = 30.0;
 
@@ -16,8 +17,12 @@ const ROW: f64 = 30.0;
 fn advantage(figure: &Figure) -> Option<(&Figure, f64, f64)> {
     let ratio = figure.ratio.filter(|ratio| *ratio > 0.0)?;
     match figure.target? {
-        Target::RatioAtLeast(bound) => Some((figure, ratio, bound)),
-        Target::RatioAtMost(bound) => Some((figure, ratio.recip(), bound.recip())),
+        Target::RatioAtLeast(bound) | Target::RatioOrDiskRate { ratio: bound, .. } => {
+            Some((figure, ratio, bound))
+        }
+        Target::RatioAtMost(bound) | Target::RatioOrDurableWrites { ratio: bound, .. } => {
+            Some((figure, ratio.recip(), bound.recip()))
+        }
         Target::AtLeast(_) | Target::AtMost(_) => None,
     }
 }
@@ -39,7 +44,7 @@ pub(super) fn ratios(comparison: &Comparison) -> Option<String> {
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" font-family="sans-serif" font-size="13" fill="#1f2328" role="img">
 <rect width="100%" height="100%" rx="6" fill="#fff"/>
 <text x="16" y="26" font-size="16" font-weight="bold">How many times better than Apache Kafka {version}</text>
-<text x="16" y="46" fill="#59636e">Ratios of medians. A black mark is the target, and a bar that points left is a figure on which Kafka wins.</text>
+<text x="16" y="46" fill="#59636e">Ratios of medians. A black mark is the target ratio, and Kafka wins where a bar points left. † is not fit to publish.</text>
 "##
     );
     let step = ((most - least) / 8.0).ceil() as i32;
@@ -62,10 +67,11 @@ pub(super) fn ratios(comparison: &Comparison) -> Option<String> {
             Some(true) => ("#1f6feb", "met"),
             _ => ("#d9822b", "missed"),
         };
-        let (workload, name) = (escaped(&figure.workload), escaped(&figure.name));
+        let (workload, name) = (escaped(&figure.label()), escaped(&figure.name));
+        let unfit = if figure.unfit.is_empty() { "" } else { " †" };
         let (start, end, mark, right) = (x(1.0), x(times), x(target), PLOT.1 + 24.0);
         svg += &format!(
-            r##"<g transform="translate(0 {y})"><text x="16" y="4" font-weight="bold">{workload}</text><text x="132" y="4">{name}</text><path d="M{start:.1} 0H{end:.1}" stroke="{colour}" stroke-width="16"/><path d="M{mark:.1} -12v24" stroke="#1f2328" stroke-width="2.5"/><text x="{right}" y="4"><tspan font-weight="bold">{}×</tspan>, {verdict}</text></g>
+            r##"<g transform="translate(0 {y})"><text x="16" y="4" font-weight="bold">{workload}</text><text x="190" y="4">{name}</text><path d="M{start:.1} 0H{end:.1}" stroke="{colour}" stroke-width="16"/><path d="M{mark:.1} -12v24" stroke="#1f2328" stroke-width="2.5"/><text x="{right}" y="4"><tspan font-weight="bold">{}×</tspan>, {verdict}{unfit}</text></g>
 "##,
             number(times)
         );

@@ -4,28 +4,21 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Compare, chart};
+use super::catalog::{self, Job};
+use super::conditions::{Basis, Disk, FIT_REPEATS, Run};
+use super::stage::RECORD_BYTES;
+use super::target::{Medians, Target};
+use super::{Compare, chart, curve};
 use crate::error::Error;
 use crate::load::Outcome;
 use crate::measure::{Latencies, Spread};
-use crate::report::markup::markdown;
-use crate::report::table::{Cells, aligned, number, printable};
 use crate::report::{FORMAT_VERSION, Folder, Origin};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Side {
     Penstock,
     Kafka,
-}
-
-/// A bound on Penstock's median, or on its ratio to Kafka's.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Target {
-    RatioAtLeast(f64),
-    RatioAtMost(f64),
-    AtLeast(f64),
-    AtMost(f64),
 }
 
 /// A figure's name, its value in one run, and its target.
@@ -37,41 +30,57 @@ pub struct Comparison {
     version: u32,
     kind: String,
     pub(crate) origin: Origin,
-    file_system: String,
+    pub(super) file_system: String,
     pub(super) kafka_version: Option<String>,
-    repeats: u32,
-    duration_s: f64,
+    pub(super) repeats: u32,
+    pub(super) duration_s: f64,
     pub(crate) figures: Vec<Figure>,
+    #[serde(default)]
+    pub(super) runs: Vec<Run>,
     pub(super) warnings: Vec<String>,
     pub(super) failures: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Figure {
-    pub(crate) workload: String,
+    pub(super) workload: String,
+    #[serde(default)]
+    pub(super) shape: String,
     pub(crate) name: String,
     pub(crate) penstock: Option<Spread>,
-    kafka: Option<Spread>,
+    pub(super) kafka: Option<Spread>,
     pub(super) ratio: Option<f64>,
+    /// The median of the readings beside its runs.
+    disk: Option<Disk>,
     pub(super) target: Option<Target>,
     pub(super) met: Option<bool>,
-    penstock_runs: Vec<f64>,
-    kafka_runs: Vec<f64>,
+    /// Why it is not fit to publish.
+    #[serde(default)]
+    pub(super) unfit: Vec<String>,
+    pub(super) penstock_runs: Vec<f64>,
+    pub(super) kafka_runs: Vec<f64>,
+}
+
+/// Percentiles of the time until a record was acknowledged.
+pub(super) struct LatencyMs {
+    pub(super) p50: f64,
+    pub(super) p99: f64,
+    pub(super) p999: f64,
+}
+
+pub(super) fn megabytes(records: f64) -> f64 {
+    records * RECORD_BYTES as f64 / 1e6
 }
 
 pub(super) fn mib(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }
 
-pub(super) fn p99_ms(outcome: &Outcome) -> Result<f64, Error> {
-    match outcome
-        .ack_latency
-        .as_ref()
-        .and_then(Latencies::percentiles)
-    {
-        Some(latency_us) => Ok(latency_us.p99 as f64 / 1e3),
-        None => Err(Error::Broker("no record was due within a run".to_owned())),
-    }
+pub(super) fn latency_ms(outcome: &Outcome) -> Result<LatencyMs, Error> {
+    let found = (outcome.ack_latency.as_ref()).and_then(Latencies::percentiles);
+    let micros = found.ok_or_else(|| Error::Broker("no record was due within a run".to_owned()))?;
+    let [p50, p99, p999] = [micros.p50, micros.p99, micros.p999].map(|it| it as f64 / 1e3);
+    Ok(LatencyMs { p50, p99, p999 })
 }
 
 impl Display for Side {
@@ -83,18 +92,6 @@ impl Display for Side {
     }
 }
 
-impl Display for Target {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let rounded = |bound: f64| (bound * 1e3).round() / 1e3;
-        match *self {
-            Target::RatioAtLeast(bound) => write!(f, "≥ {}×", rounded(bound)),
-            Target::RatioAtMost(bound) => write!(f, "≤ {}×", rounded(bound)),
-            Target::AtLeast(bound) => write!(f, "≥ {bound}"),
-            Target::AtMost(bound) => write!(f, "≤ {bound}"),
-        }
-    }
-}
-
 impl Figure {
     fn add(&mut self, side: Side, value: f64) {
         match side {
@@ -103,46 +100,24 @@ impl Figure {
         }
         self.penstock = Spread::of(self.penstock_runs.iter().copied());
         self.kafka = Spread::of(self.kafka_runs.iter().copied());
-        let [ours, theirs] = [self.penstock, self.kafka].map(|runs| runs.map(|runs| runs.median));
-        self.ratio =
-            (ours.zip(theirs).map(|(ours, theirs)| ours / theirs)).filter(|r| r.is_finite());
-        self.met = self.target.and_then(|target| match target {
-            Target::RatioAtLeast(bound) => Some(self.ratio? >= bound),
-            Target::RatioAtMost(bound) => Some(self.ratio? <= bound),
-            Target::AtLeast(bound) => Some(ours? >= bound),
-            Target::AtMost(bound) => Some(ours? <= bound),
-        });
+        self.ratio = self.medians().ratio();
+        self.met = self.target.and_then(|target| target.is_met(self.medians()));
     }
 
-    /// A figure with fewer runs than were asked for says so.
-    fn cells(&self, repeats: u32) -> Cells {
-        let side = |spread: Option<Spread>, runs: &[f64]| match (spread, runs.len()) {
-            (None, _) => String::new(),
-            (Some(spread), runs) if runs >= repeats as usize => spread.to_string(),
-            (Some(spread), 1) => format!("{spread}, 1 run"),
-            (Some(spread), runs) => format!("{spread}, {runs} runs"),
-        };
-        let verdict = self
-            .met
-            .map_or("", |met| if met { ", met" } else { ", missed" });
-        vec![
-            ("Workload", self.workload.clone()),
-            ("Figure", self.name.clone()),
-            ("Penstock", side(self.penstock, &self.penstock_runs)),
-            ("Kafka", side(self.kafka, &self.kafka_runs)),
-            (
-                "Ratio",
-                self.ratio
-                    .map(|ratio| number(ratio) + "×")
-                    .unwrap_or_default(),
-            ),
-            (
-                "Target",
-                self.target
-                    .map(|target| format!("{target}{verdict}"))
-                    .unwrap_or_default(),
-            ),
-        ]
+    pub(super) fn medians(&self) -> Medians {
+        Medians {
+            penstock: self.penstock.map(|runs| runs.median),
+            kafka: self.kafka.map(|runs| runs.median),
+            disk: self.disk,
+        }
+    }
+
+    pub(crate) fn label(&self) -> String {
+        catalog::label(&self.workload, &self.shape)
+    }
+
+    fn is(&self, job: Job, name: &str) -> bool {
+        self.workload == job.trial.name && self.shape == job.shape.name && self.name == name
     }
 }
 
@@ -155,36 +130,51 @@ impl Comparison {
             file_system,
             kafka_version: plan.kafka.as_ref().map(|kafka| kafka.version.clone()),
             repeats: plan.repeats,
-            duration_s: plan.duration.as_secs_f64(),
+            duration_s: plan.load_duration().as_secs_f64(),
             figures: Vec::new(),
+            runs: Vec::new(),
             warnings: Vec::new(),
             failures: Vec::new(),
         }
     }
 
-    pub(super) fn add(&mut self, workload: &str, side: Side, samples: &[Sample]) {
+    pub(super) fn figure(&self, job: Job, name: &str) -> Option<&Figure> {
+        self.figures.iter().find(|figure| figure.is(job, name))
+    }
+
+    /// Adds one run's values. `basis` covers that run and the earlier ones of the same figures.
+    pub(super) fn add(&mut self, job: Job, side: Side, samples: &[Sample], basis: &Basis) {
         for &(name, value, target) in samples {
-            let is_it = |figure: &Figure| figure.workload == workload && figure.name == name;
-            let index = self.figures.iter().position(is_it).unwrap_or_else(|| {
-                let (workload, name) = (workload.to_owned(), name.to_owned());
+            let index = self.figures.iter().position(|figure| figure.is(job, name));
+            let index = index.unwrap_or_else(|| {
                 self.figures.push(Figure {
-                    workload,
-                    name,
+                    workload: job.trial.name.to_owned(),
+                    shape: job.shape.name.to_owned(),
+                    name: name.to_owned(),
                     target,
                     ..Figure::default()
                 });
                 self.figures.len() - 1
             });
-            self.figures[index].add(side, value);
+            let figure = &mut self.figures[index];
+            figure.disk = basis.disk;
+            figure.add(side, value);
+            figure.unfit.clone_from(&basis.unfit);
+            let repeats = figure.penstock_runs.len();
+            if repeats < FIT_REPEATS as usize {
+                (figure.unfit).push(format!("{repeats} of {FIT_REPEATS} repeats"));
+            }
+            if self.origin.debug_build {
+                figure.unfit.push("a debug build".to_owned());
+            }
         }
         self.sort();
     }
 
     fn sort(&mut self) {
-        self.figures.sort_by_key(|figure| {
-            let place = Compare::WORKLOADS
-                .iter()
-                .position(|name| *name == figure.workload);
+        self.figures.sort_by_cached_key(|figure| {
+            let label = figure.label();
+            let place = catalog::all().position(|job| job.label() == label);
             (place, figure.target.is_none())
         });
     }
@@ -203,14 +193,15 @@ impl Comparison {
         }
     }
 
-    /// Takes the workloads that were run again from `later`, with what was remarked on them.
+    /// Takes the shapes that were run again from `later`, with what was remarked on them.
     pub(crate) fn updated(mut self, later: Comparison) -> Comparison {
-        let mut again = Vec::from_iter(later.figures.iter().map(|figure| figure.workload.as_str()));
+        let mut again = Vec::from_iter(later.figures.iter().map(Figure::label));
         again.dedup();
-        self.figures
-            .retain(|figure| !again.contains(&&*figure.workload));
+        let is_again = |label: &str| again.iter().any(|it| it == label);
+        self.figures.retain(|figure| !is_again(&figure.label()));
+        (self.runs).retain(|run| !is_again(&catalog::label(&run.workload, &run.shape)));
         let stands =
-            |remark: &String| !again.contains(&remark.split([' ', ':']).next().unwrap_or_default());
+            |remark: &String| !is_again(remark.split([' ', ':']).next().unwrap_or_default());
         self.warnings.retain(stands);
         self.failures.retain(stands);
         let (names, command) = (again.join(", "), &later.origin.command);
@@ -220,6 +211,7 @@ impl Comparison {
         ));
         self.kafka_version = self.kafka_version.or(later.kafka_version);
         self.figures.extend(later.figures);
+        self.runs.extend(later.runs);
         self.failures.extend(later.failures);
         later
             .warnings
@@ -237,56 +229,55 @@ impl Comparison {
     /// Writes the forms that the JSON can be turned into.
     pub(crate) fn render(&self, folder: &Folder) -> Result<(), Error> {
         folder.save("results.md", self.markdown())?;
+        if let Some(chart) = curve::latency_by_rate(self) {
+            folder.save("latency.svg", chart)?;
+        }
         match chart::ratios(self) {
             Some(chart) => folder.save("ratios.svg", chart),
             None => Ok(()),
         }
     }
-
-    fn method(&self) -> String {
-        let kafka = self.kafka_version.as_ref();
-        format!(
-            "{}, with {}.{} Medians (least to most) of {} runs of {} s.",
-            self.origin,
-            self.file_system,
-            kafka
-                .map(|version| format!(" Ratios are to Kafka {version}."))
-                .unwrap_or_default(),
-            self.repeats,
-            self.duration_s
-        )
-    }
-
-    fn markdown(&self) -> String {
-        let mut text = "| Workload | Figure | Penstock | Kafka | Ratio | Target |\n".to_owned();
-        text += "|---|---|--:|--:|--:|---|\n";
-        for figure in &self.figures {
-            let cells = figure.cells(self.repeats);
-            let cells = Vec::from_iter(cells.iter().map(|(_, cell)| markdown(cell)));
-            text += &format!("| {} |\n", cells.join(" | "));
-        }
-        let (method, command) = (markdown(&self.method()), printable(&self.origin.command));
-        text += &format!("\n{method}\n\n    {command}\n\n");
-        for remark in self.failures.iter().chain(&self.warnings) {
-            text += &format!("- {}\n", markdown(remark));
-        }
-        text.trim_end().to_owned() + "\n"
-    }
-}
-
-impl Display for Comparison {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", printable(&self.method()))?;
-        let rows = self.figures.iter().map(|figure| figure.cells(self.repeats));
-        aligned(f, rows, |column| matches!(column, 0 | 1 | 5))?;
-        (self.warnings.iter())
-            .try_for_each(|warning| writeln!(f, "warning: {}", printable(warning)))
-    }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use std::path::PathBuf;
+
     use super::*;
+    use crate::cluster::Launch;
+
+    /// With `repeats` runs of the value `ours` for each of the chosen shapes.
+    pub(in crate::compare) fn comparison(choice: &str, repeats: usize, ours: f64) -> Comparison {
+        let plan = Compare::new(Launch::new(PathBuf::new(), PathBuf::new()), PathBuf::new());
+        let mut origin = Origin::here(None);
+        origin.debug_build = false;
+        let mut comparison = Comparison::new(&plan, origin, "ext4".to_owned());
+        for job in catalog::chosen(&[choice.to_owned()])
+            .unwrap()
+            .repeat(repeats)
+        {
+            comparison.add(job, Side::Penstock, &[("x", ours, None)], &Basis::default());
+        }
+        comparison
+    }
+
+    #[test]
+    fn a_row_of_fewer_than_five_repeats_is_marked_with_the_reason() {
+        assert!(!comparison("small", 5, 1.0).markdown().contains('†'));
+        let text = comparison("small", 4, 1.0).markdown();
+        assert!(text.contains("| small | x † |"), "{text}");
+        assert!(text.contains("† small is not fit to publish: 4 of 5 repeats"));
+    }
+
+    #[test]
+    fn a_later_run_replaces_only_its_own_shapes() {
+        let merged = comparison("sustained", 1, 1.0).updated(comparison("sustained/4p", 1, 2.0));
+        let row = |it: &Figure| format!("{} {:?}", it.label(), it.penstock_runs);
+        assert_eq!(
+            Vec::from_iter(merged.figures.iter().map(row)),
+            ["sustained/16k-4p [2.0]", "sustained/16k-64p [1.0]"]
+        );
+    }
 
     fn verdict(target: Target, ours: &[f64], theirs: &[f64]) -> String {
         let mut figure = Figure {

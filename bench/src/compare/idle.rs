@@ -11,8 +11,10 @@ use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_wire::Client;
 use tempfile::TempDir;
 
-use super::figures::{Side, Target, mib};
+use super::catalog::Shape;
+use super::figures::{Side, mib};
 use super::stage::{Stage, pause, sync_file_system};
+use super::target::Target;
 use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::{During, Error, code_name};
 use crate::measure::{cpu_seconds, resident_bytes};
@@ -31,7 +33,7 @@ struct Rest {
 
 /// Lets the broker settle for half of the duration, then watches it for as long.
 fn rest(stage: &Stage<'_>, cluster: &Cluster, start: Duration) -> Result<Rest, Error> {
-    let (pid, half) = (cluster.pids()[0], stage.plan.duration / 2);
+    let (pid, half) = (cluster.pids()[0], stage.plan.idle_duration() / 2);
     pause(half, stage.stop)?;
     let (began, before) = (Instant::now(), cpu_seconds(pid)?);
     pause(half, stage.stop)?;
@@ -42,9 +44,8 @@ fn rest(stage: &Stage<'_>, cluster: &Cluster, start: Duration) -> Result<Rest, E
     })
 }
 
-pub(super) fn footprint(stage: &mut Stage<'_>) -> Result<(), Error> {
-    stage.dismiss_kafka();
-    for side in stage.turns() {
+pub(super) fn footprint(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
+    for side in stage.plan.sides().repeat(stage.plan.repeats as usize) {
         let cluster = Cluster::start(&stage.launch(side), stage.stop)?;
         if !cluster.is_serving() {
             return Err(Error::Broker(format!(
@@ -61,7 +62,7 @@ pub(super) fn footprint(stage: &mut Stage<'_>) -> Result<(), Error> {
             (
                 "resident MiB",
                 rest.resident_mib,
-                Some(Target::AtMost(40.0)),
+                Some(Target::AtMost(25.0)),
             ),
             ("idle CPU, % of a core", rest.cpu_percent, IDLE_CPU),
         ];
@@ -71,9 +72,8 @@ pub(super) fn footprint(stage: &mut Stage<'_>) -> Result<(), Error> {
 }
 
 /// Kafka has one run, since that takes minutes and no target depends on it.
-pub(super) fn wide(stage: &mut Stage<'_>) -> Result<(), Error> {
-    stage.dismiss_kafka();
-    for &side in stage.sides() {
+pub(super) fn wide(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
+    for &side in stage.plan.sides() {
         let (mut narrow, mut wide) = (Estate::new(stage, side, 1)?, Estate::new(stage, side, 10)?);
         let runs = if side == Side::Kafka {
             1

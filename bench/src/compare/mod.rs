@@ -5,46 +5,42 @@
 //! what it has, and a workload that fails doesn't stop the next.
 
 mod backlog;
+mod catalog;
 mod chart;
+mod conditions;
+mod curve;
+mod defaults;
 mod figures;
 mod idle;
 mod loads;
 mod replicated;
+mod rounds;
+mod slow_disk;
 mod stage;
+mod target;
+mod text;
 mod transactions;
+mod venue;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use self::conditions::{FIT_DURATION, FIT_REPEATS};
 pub use self::figures::Comparison;
-use self::stage::Stage;
+use self::figures::Side;
+use self::stage::{Stage, tell};
 use crate::cluster::{Kafka, Launch};
 use crate::error::Error;
 use crate::report::Origin;
 use crate::workload::within;
 
-type Trial = fn(&mut Stage<'_>) -> Result<(), Error>;
-
-/// In the order of running, in which those that can share Kafka's warm JVMs are neighbours.
-const TRIALS: [(&[&str], Trial); 10] = [
-    (&["small"], loads::small),
-    (&["bulk"], loads::bulk),
-    (&["bulk-synced"], loads::bulk_synced),
-    (&["keyed-synced"], loads::keyed_synced),
-    (&["backlog"], backlog::backlog),
-    (&["scaling"], loads::scaling),
-    (&["replicated", "promise"], replicated::replicated),
-    (&["transactions"], transactions::transactions),
-    (&["footprint"], idle::footprint),
-    (&["wide"], idle::wide),
-];
-
 /// What to compare, and for how long.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compare {
-    /// Some of [`Compare::WORKLOADS`].
+    /// Each is a workload's name, alone or with a slash and parts of the names of its shapes. None
+    /// means all but `slow-disk`, which needs a volume of its own.
     pub workloads: Vec<String>,
     /// How Penstock is started. Kafka gets the same folder and CPUs.
     pub penstock: Launch,
@@ -52,15 +48,21 @@ pub struct Compare {
     pub kafka: Option<Kafka>,
     /// Broker settings for Kafka.
     pub kafka_overrides: Vec<(String, String)>,
-    /// Runs of each workload on each broker.
+    /// Runs of each shape on each broker.
     pub repeats: u32,
-    /// The measured time of a pass.
-    pub duration: Duration,
+    /// How many times a shape's disturbed runs may be made again.
+    pub retries: u32,
+    /// The measured time of a pass. `None` is 20 s under load, and 3 s for an idle broker.
+    pub duration: Option<Duration>,
     /// The unmeasured start of each pass.
     pub warmup: Duration,
-    /// The most load that each new JVM gets before it is measured, and a third of it for each
-    /// further workload. Warming ends sooner once the JVM has little left to compile.
+    /// The most time that warms each new JVM. Each further shape has at least a third of it.
+    /// Warming ends sooner once the JVM has little left to compile.
     pub jvm_warmup: Duration,
+    /// The bytes a second of which offered rates are shares. `None` measures the disk.
+    pub disk_rate: Option<u64>,
+    /// The topics' `segment.bytes`.
+    pub segment_bytes: u64,
     /// A pass ends early once it has written this many bytes.
     pub max_disk: u64,
     /// The folder for the results.
@@ -68,58 +70,84 @@ pub struct Compare {
 }
 
 impl Compare {
-    /// The workloads' names, in the order in which they are reported.
-    pub const WORKLOADS: [&str; 11] = [
-        "small",
-        "bulk",
-        "bulk-synced",
-        "keyed-synced",
-        "replicated",
-        "promise",
-        "transactions",
-        "backlog",
-        "scaling",
-        "wide",
-        "footprint",
-    ];
-
     /// Every workload, five times, on Penstock alone.
     pub fn new(penstock: Launch, out: PathBuf) -> Compare {
         Compare {
-            workloads: Compare::WORKLOADS.map(str::to_owned).to_vec(),
+            workloads: Vec::new(),
             penstock,
             kafka: None,
             kafka_overrides: Vec::new(),
-            repeats: 5,
-            duration: Duration::from_secs(3),
+            repeats: FIT_REPEATS,
+            retries: 2,
+            duration: None,
             warmup: Duration::from_secs(1),
-            jvm_warmup: Duration::from_secs(60),
-            max_disk: 8 << 30,
+            jvm_warmup: Duration::from_secs(300),
+            disk_rate: None,
+            segment_bytes: 1 << 30,
+            max_disk: 32 << 30,
             out,
         }
+    }
+
+    /// Each workload's name, with the names of its shapes if it has several.
+    pub fn catalog() -> Vec<String> {
+        let line = |trial: &catalog::Trial| {
+            let shapes = Vec::from_iter(trial.shapes.iter().map(|shape| shape.name)).join(" ");
+            format!("{:<13} {shapes}", trial.name).trim_end().to_owned()
+        };
+        catalog::TRIALS.iter().map(line).collect()
+    }
+
+    /// Fails unless `choice` may be one of [`Compare::workloads`].
+    pub fn check_workload(choice: &str) -> Result<(), Error> {
+        catalog::check(choice)
     }
 
     /// Runs the workloads, with progress on stderr, until they are done or `stop` is raised.
     /// [`Comparison::verify`] says whether all of them finished.
     pub fn run(&self, origin: Origin, stop: &AtomicBool) -> Result<Comparison, Error> {
+        let day = Duration::from_hours(24);
         within("--repeats", self.repeats, 1, 1000)?;
-        let is_known = |name: &&String| Compare::WORKLOADS.contains(&name.as_str());
-        if let Some(name) = self.workloads.iter().find(|name| !is_known(name)) {
-            return Err(Error::Options(format!("there is no workload {name}")));
-        }
-        let mut stage = Stage::new(self, origin, stop)?;
-        for (names, trial) in TRIALS {
-            let Some(name) = names.iter().find(|name| self.wants(name)) else {
-                continue;
-            };
-            if !stage.perform(name, trial)? {
+        within("--jvm-warmup", self.jvm_warmup, Duration::ZERO, day)?;
+        within(
+            "--disk-rate",
+            self.disk_rate.unwrap_or(1 << 20),
+            1_000_000,
+            1 << 39,
+        )?;
+        within(
+            "--segment-bytes",
+            self.segment_bytes,
+            1 << 20,
+            i32::MAX as u64,
+        )?;
+        let jobs = catalog::chosen(&self.workloads)?;
+        let mut stage = Stage::new(self, jobs[0], origin, stop)?;
+        let estimate = catalog::estimate(self, &jobs, self.sides().len() as u32);
+        tell(&format!(
+            "this will take about {} min, and longer if runs have to be made again",
+            estimate.as_secs().div_ceil(60)
+        ));
+        for job in jobs {
+            if !stage.perform(job)? {
                 break;
             }
         }
         Ok(stage.results)
     }
 
-    fn wants(&self, workload: &str) -> bool {
-        self.workloads.iter().any(|name| name == workload)
+    fn sides(&self) -> &'static [Side] {
+        match self.kafka {
+            Some(_) => &[Side::Penstock, Side::Kafka],
+            None => &[Side::Penstock],
+        }
+    }
+
+    fn load_duration(&self) -> Duration {
+        self.duration.unwrap_or(FIT_DURATION)
+    }
+
+    fn idle_duration(&self) -> Duration {
+        self.duration.unwrap_or(Duration::from_secs(3))
     }
 }

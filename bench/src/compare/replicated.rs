@@ -1,141 +1,98 @@
-//! `replicated` and `promise`: three brokers, three replicas and `acks=all`.
+//! `promise` and `replicated`: three brokers, three replicas and `acks=all`.
 //!
-//! `promise` sets Penstock synced beside Kafka unsynced, so the two workloads share their runs.
+//! `promise` sets Penstock synced beside Kafka unsynced, and `replicated` gives both one policy.
 //! Top rates come first, because latency is measured at half the median of Kafka's.
 
-use super::figures::{Side, Target, p99_ms};
-use super::stage::Stage;
+use super::catalog::Shape;
+use super::figures::{latency_ms, megabytes};
+use super::stage::{Load, Stage};
+use super::target::Target;
 use crate::error::Error;
-use crate::load::Outcome;
-use crate::measure::Spread;
 use crate::workload::Acks;
 
-const REPLICAS: u16 = 3;
+pub(super) const REPLICAS: u16 = 3;
 
-/// The names of one flush policy's figures.
-struct Policy {
-    is_synced: bool,
-    top: &'static str,
-    p99: &'static str,
-    cost: &'static str,
-    rate: &'static str,
-}
-
-const POLICIES: [Policy; 2] = [
-    Policy {
-        is_synced: false,
-        top: "top records a second, unsynced",
-        p99: "p99 ms, unsynced",
-        cost: "records per CPU-second, unsynced",
-        rate: "records a second in those runs, unsynced",
-    },
-    Policy {
-        is_synced: true,
-        top: "top records a second, synced",
-        p99: "p99 ms, synced",
-        cost: "records per CPU-second, synced",
-        rate: "records a second in those runs, synced",
-    },
+pub(super) const PROMISE: &[Shape] = &[
+    Shape::top("1k", 1, 16),
+    Shape::top("16k", 16, 16),
+    Shape::top("128k", 128, 16),
 ];
+pub(super) const POLICIES: &[Shape] = &[Shape::named("unsynced"), Shape::named("synced")];
 
-pub(super) fn replicated(stage: &mut Stage<'_>) -> Result<(), Error> {
-    let mut unsynced = stage.load(32, 1).with("min.insync.replicas", 2);
-    unsynced.workload.replicas = REPLICAS;
-    unsynced.acks = Acks::All;
-    let loads = [&unsynced, &unsynced.clone().synced()];
-    let (wants_each, wants_promise) = (stage.plan.wants("replicated"), stage.plan.wants("promise"));
-    let is_promised = |side, policy: &Policy| policy.is_synced == (side == Side::Penstock);
-    // Alone, Penstock is offered half of its own top rate.
-    let pacer = *stage.sides().last().expect("there is always Penstock");
-    stage.warm(&loads[..if wants_each { 2 } else { 1 }])?;
+const TOP: &str = "top records a second";
+const ACHIEVED: &str = "records a second in those runs";
 
-    let mut tops = [Vec::new(), Vec::new()];
-    for side in stage.turns() {
-        for ((policy, load), tops) in POLICIES.iter().zip(loads).zip(&mut tops) {
-            if !wants_each && !is_promised(side, policy) && (side != pacer || policy.is_synced) {
-                continue;
-            }
-            let top = stage.pass(side, load)?.reading.records_per_s();
-            tops.extend((side == pacer).then_some(top));
-            stage.note_for("replicated", side, &[(policy.top, top, None)])?;
-            if wants_promise && is_promised(side, policy) {
-                let target = Some(Target::RatioAtLeast(1.0));
-                stage.note_for("promise", side, &[("top records a second", top, target)])?;
-                note_ceiling(stage, side, load.workload.record_size)?;
-            }
-        }
-    }
-
-    let rates = tops.map(|tops| Spread::of(tops).map_or(0.0, |top| top.median / 2.0));
-    for side in stage.turns() {
-        for ((policy, load), rate) in POLICIES.iter().zip(loads).zip(rates) {
-            let is_kafkas_promise = side == Side::Kafka && is_promised(side, policy);
-            if !wants_each && !is_kafkas_promise {
-                continue;
-            }
-            let outcome = stage.pass(side, &load.at(rate))?;
-            let samples = [
-                (
-                    policy.p99,
-                    p99_ms(&outcome)?,
-                    Some(Target::RatioAtMost(1.0 / 3.0)),
-                ),
-                (
-                    policy.cost,
-                    outcome.reading.records_per_cpu_s(),
-                    Some(Target::RatioAtLeast(2.0)),
-                ),
-                (policy.rate, outcome.reading.records_per_s(), None),
-            ];
-            stage.note_for("replicated", side, &samples)?;
-            if is_kafkas_promise {
-                note_promise(stage, side, &outcome)?;
-            }
-        }
-        if wants_promise && side == Side::Penstock {
-            let outcome = stage.pass(side, &loads[1].at(rates[0]))?;
-            note_promise(stage, side, &outcome)?;
-        }
-    }
-    Ok(())
+fn load_of(stage: &Stage<'_>, shape: Shape) -> Load {
+    let mut load = stage.load(32, shape.batch_records);
+    load.workload.partitions = shape.partitions;
+    load.workload.replicas = REPLICAS;
+    load.acks = Acks::All;
+    load.burst = shape.batch_records.into();
+    load.with("min.insync.replicas", 2)
 }
 
-fn note_promise(stage: &mut Stage<'_>, side: Side, outcome: &Outcome) -> Result<(), Error> {
-    let samples = [
-        ("p99 ms", p99_ms(outcome)?, Some(Target::RatioAtMost(1.0))),
-        (
-            "records a second in those runs",
-            outcome.reading.records_per_s(),
-            None,
-        ),
-    ];
-    stage.note_for("promise", side, &samples)
+/// Alone, Penstock is offered half of its own top rate.
+fn at_half_the_top_rate(stage: &Stage<'_>, load: &Load) -> Load {
+    let figure = stage.results.figure(stage.job, TOP);
+    let top = figure.and_then(|figure| figure.kafka.or(figure.penstock));
+    load.at(top.expect("the top rate has been measured").median / 2.0)
 }
 
-/// The three brokers share one disk, which bounds only the side that syncs.
-fn note_ceiling(stage: &mut Stage<'_>, side: Side, record_size: usize) -> Result<(), Error> {
-    if side == Side::Kafka {
-        return Ok(());
-    }
-    let probe = stage.probe(stage.plan.duration / 4)?;
-    let records = probe.buffered()?.bytes_per_s / f64::from(REPLICAS) / record_size as f64;
-    let syncs = probe.growing()?;
-    let samples = [
-        (
-            "the disk's records a second, written three times",
-            records,
-            None,
-        ),
-        (
-            "the disk's syncs a second, one at a time",
-            syncs.writes_per_s,
-            None,
-        ),
-        (
-            "the disk's p99 ms for a sync",
-            syncs.latency_us.p99 as f64 / 1e3,
-            None,
-        ),
-    ];
-    stage.note_for("promise", side, &samples)
+pub(super) fn promise(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
+    let load = load_of(stage, shape);
+    // The three brokers share one disk, which takes every record three times.
+    let top = Target::RatioOrDiskRate {
+        ratio: if shape.batch_records == 1 { 3.0 } else { 1.5 },
+        percent_of_disk: 85.0 / f64::from(REPLICAS),
+    };
+    stage.warm(&load)?;
+    stage.rounds(|stage, side, _| {
+        let reading = stage.pass(side, &load.by_default_of(side))?.reading;
+        Ok(vec![
+            (TOP, reading.records_per_s(), Some(top)),
+            ("top MB a second", megabytes(reading.records_per_s()), None),
+            (
+                "records per CPU-second at the top rate",
+                reading.records_per_cpu_s(),
+                None,
+            ),
+        ])
+    })?;
+    let load = at_half_the_top_rate(stage, &load);
+    stage.rounds(|stage, side, _| {
+        let outcome = stage.pass(side, &load.by_default_of(side))?;
+        Ok(vec![
+            (
+                "p99 ms",
+                latency_ms(&outcome)?.p99,
+                Some(Target::RatioAtMost(1.0)),
+            ),
+            (ACHIEVED, outcome.reading.records_per_s(), None),
+        ])
+    })
+}
+
+pub(super) fn replicated(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
+    let (load, target) = match shape.name {
+        "synced" => (load_of(stage, shape).synced(), None),
+        _ => (load_of(stage, shape), Some(Target::RatioAtLeast(2.5))),
+    };
+    stage.warm(&load)?;
+    stage.rounds(|stage, side, _| {
+        let reading = stage.pass(side, &load)?.reading;
+        Ok(vec![(TOP, reading.records_per_s(), None)])
+    })?;
+    let load = at_half_the_top_rate(stage, &load);
+    stage.rounds(|stage, side, _| {
+        let outcome = stage.pass(side, &load)?;
+        Ok(vec![
+            (
+                "records per CPU-second",
+                outcome.reading.records_per_cpu_s(),
+                target,
+            ),
+            ("p99 ms", latency_ms(&outcome)?.p99, None),
+            (ACHIEVED, outcome.reading.records_per_s(), None),
+        ])
+    })
 }

@@ -12,17 +12,22 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use super::Compare;
+use super::catalog::Job;
+use super::conditions::{Basis, Disk, WARM_PERCENT};
 use super::figures::{Comparison, Sample, Side};
-use super::{Compare, Trial};
+use super::rounds::Allowance;
+use super::venue::{Notes, Venue};
 use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::{During, Error};
 use crate::lab::raise_open_files_limit;
-use crate::load::{Outcome, Pass};
-use crate::measure::{FileSystem, cpu_seconds, threads_cpu_seconds};
+use crate::load::Outcome;
+use crate::measure::FileSystem;
 use crate::report::table::number;
 use crate::report::{Folder, Origin};
-use crate::storage::probe::Probe;
 use crate::workload::{Acks, Workload};
+
+pub(super) const RECORD_BYTES: usize = 1024;
 
 /// What lets a Kafka that is kept be frozen without an election or a fencing, and frees the disk
 /// of a deleted topic at once.
@@ -35,14 +40,19 @@ const KEPT_KAFKA: [(&str, &str); 4] = [
 /// Both brokers apply retention often enough for it to fall within a pass.
 const PROMPT_RETENTION: (&str, &str) = ("log.retention.check.interval.ms", "500");
 
-/// A JVM is warm once its compilers take less than this much of its CPU time.
-const WARM_PERCENT: f64 = 5.0;
+/// A new JVM is warmed in cycles of so much load, and then so much rest at most.
+const WARMING_LOAD: Duration = Duration::from_secs(12);
+const LONGEST_REST: Duration = Duration::from_secs(8);
+/// Code becomes hot by the number of requests, so small records warm it with little to write.
+const WARMING_RECORD_BYTES: usize = 128;
 
 /// A workload at its ack level. There is a broker for each replica.
 #[derive(Clone)]
 pub(super) struct Load {
     pub(super) workload: Workload,
     pub(super) acks: Acks,
+    /// At an offered rate, how many records fall due together.
+    pub(super) burst: u64,
     /// Penstock's shards, where the workload decides them.
     pub(super) shards: Option<u32>,
     /// For a Kafka that is started for this load.
@@ -53,21 +63,14 @@ pub(super) struct Stage<'a> {
     pub(super) plan: &'a Compare,
     pub(super) stop: &'a AtomicBool,
     pub(super) results: Comparison,
+    /// What is being measured.
+    pub(super) job: Job,
+    pub(super) allowance: Allowance,
+    pub(super) notes: Notes,
+    pub(super) disk_readings: Vec<Disk>,
+    pub(super) max_disk: u64,
     folder: Folder,
-    max_disk: u64,
-    workload: &'static str,
     frozen_kafka: Option<Cluster>,
-}
-
-/// Running brokers, for one turn.
-pub(super) struct Venue<'a> {
-    pub(super) cluster: &'a Cluster,
-    pub(super) topics: Vec<Topic>,
-    label: String,
-    stop: &'a AtomicBool,
-    doubts: Vec<String>,
-    /// The share of the last pass's CPU time that went to a JVM's compilers.
-    pub(super) compiling_percent: Option<f64>,
 }
 
 impl Load {
@@ -87,15 +90,24 @@ impl Load {
     pub(super) fn synced(self) -> Load {
         self.with("flush.messages", 1)
     }
+
+    /// An unsynced load under the flush policy that is the default of `side`.
+    pub(super) fn by_default_of(&self, side: Side) -> Load {
+        match side {
+            Side::Penstock => self.clone().synced(),
+            Side::Kafka => self.clone(),
+        }
+    }
 }
 
 impl<'a> Stage<'a> {
     pub(super) fn new(
         plan: &'a Compare,
+        first: Job,
         origin: Origin,
         stop: &'a AtomicBool,
     ) -> Result<Stage<'a>, Error> {
-        let (duration, warmup, max_disk) = (plan.duration, plan.warmup, plan.max_disk);
+        let (duration, warmup, max_disk) = (plan.load_duration(), plan.warmup, plan.max_disk);
         Workload {
             duration,
             warmup,
@@ -119,16 +131,28 @@ impl<'a> Stage<'a> {
             results,
             folder: Folder::open(&plan.out)?,
             max_disk: file_system.budget(max_disk),
-            workload: "",
+            job: first,
+            allowance: Allowance::default(),
+            notes: Notes::default(),
+            disk_readings: Vec::new(),
             frozen_kafka: None,
         })
     }
 
-    /// Runs a trial, and says whether to go on to the next.
-    pub(super) fn perform(&mut self, workload: &'static str, trial: Trial) -> Result<bool, Error> {
-        self.workload = workload;
-        let began = Instant::now();
-        let outcome = trial(self);
+    /// Measures one shape, and says whether to go on to the next.
+    pub(super) fn perform(&mut self, job: Job) -> Result<bool, Error> {
+        let peer = job.trial.peer;
+        self.frozen_kafka.take_if(|_| peer != self.job.trial.peer);
+        self.job = job;
+        self.allowance = Allowance {
+            retries: self.plan.retries,
+            jvm_warmup: match self.frozen_kafka {
+                Some(_) => (self.allowance.jvm_warmup).max(self.plan.jvm_warmup / 3),
+                None => self.plan.jvm_warmup * peer.jvms(),
+            },
+        };
+        let (workload, began) = (job.label(), Instant::now());
+        let outcome = (job.trial.run)(self, job.shape);
         // Ctrl-C also reaches a JVM that is formatting, whose failure then means nothing.
         let is_interrupted = self.stop.load(Relaxed);
         match outcome {
@@ -143,17 +167,17 @@ impl<'a> Stage<'a> {
                 self.results.failures.push(format!("{workload}: {error}"));
             }
         }
-        self.results.save(&self.folder)?;
+        self.save()?;
         Ok(!is_interrupted)
     }
 
     /// Unsynced records of 1 KiB with `acks=1`, on 16 partitions, read back after the timed part.
     pub(super) fn load(&self, producers: u32, batch_records: u32) -> Load {
         let workload = Workload {
-            duration: self.plan.duration,
+            duration: self.plan.load_duration(),
             warmup: self.plan.warmup,
             max_disk: self.max_disk,
-            record_size: 1024,
+            record_size: RECORD_BYTES,
             partitions: 16,
             consumers: 0,
             producers,
@@ -163,26 +187,12 @@ impl<'a> Stage<'a> {
         Load {
             workload,
             acks: Acks::Leader,
+            burst: 1,
             shards: None,
             kafka_settings: &[],
         }
         .with("flush.messages", i64::MAX)
-    }
-
-    pub(super) fn sides(&self) -> &'static [Side] {
-        match self.plan.kafka {
-            Some(_) => &[Side::Penstock, Side::Kafka],
-            None => &[Side::Penstock],
-        }
-    }
-
-    /// The sides by turns, once for each repeat.
-    pub(super) fn turns(&self) -> Vec<Side> {
-        self.sides().repeat(self.plan.repeats as usize)
-    }
-
-    pub(super) fn probe(&self, duration: Duration) -> Result<Probe<'a>, Error> {
-        Probe::new(&self.plan.penstock.dir, duration, self.max_disk, self.stop)
+        .with("segment.bytes", self.plan.segment_bytes)
     }
 
     /// A lone broker with the user's settings and no others.
@@ -195,34 +205,29 @@ impl<'a> Stage<'a> {
         launch
     }
 
-    pub(super) fn dismiss_kafka(&mut self) {
-        self.frozen_kafka = None;
-    }
-
-    /// Runs these loads on Kafka until its JVMs have compiled the code for them, or time is up.
-    pub(super) fn warm(&mut self, loads: &[&Load]) -> Result<(), Error> {
-        if self.plan.kafka.is_none() {
+    /// Starts Kafka if none is kept, and gives it the requests of `load` at the top rate until its
+    /// JVMs have compiled the code for them, or time is up.
+    pub(super) fn warm(&mut self, load: &Load) -> Result<(), Error> {
+        if self.plan.kafka.is_none() || self.frozen_kafka.is_some() {
             return Ok(());
         }
-        let brokers = usize::from(loads[0].workload.replicas);
-        (self.frozen_kafka).take_if(|kafka| kafka.pids().len() != brokers);
-        let most = match self.frozen_kafka {
-            Some(_) => self.plan.jvm_warmup / 3,
-            None => self.plan.jvm_warmup * brokers as u32,
-        };
-        let (mut spent, mut is_warm) = (Duration::ZERO, false);
-        while spent < most && !is_warm {
-            is_warm = true;
-            for load in loads {
-                self.on(Side::Kafka, load, |venue| {
-                    let began = Instant::now();
-                    venue.label += ", to warm up,";
-                    venue.run(load)?;
-                    spent += began.elapsed();
-                    is_warm &= venue.compiling_percent.take() < Some(WARM_PERCENT);
-                    venue.doubts.clear();
-                    Ok(())
-                })?;
+        let mut load = load.clone();
+        load.workload.rate = None;
+        load.workload.warmup = Duration::ZERO;
+        load.workload.record_size = WARMING_RECORD_BYTES;
+        while !self.allowance.jvm_warmup.is_zero() {
+            load.workload.duration = WARMING_LOAD.min(self.plan.jvm_warmup);
+            self.notes = Notes::default();
+            let took = self.on(Side::Kafka, &load, |venue| {
+                let began = Instant::now();
+                venue.label += ", to warm up,";
+                venue.run(&load).map(|_| began.elapsed())
+            })?;
+            self.allowance.jvm_warmup = self.allowance.jvm_warmup.saturating_sub(took);
+            let percent = self.notes.observed.compiling_percent();
+            tell(&format!("    compilers {}%", number(percent)));
+            if percent < WARM_PERCENT {
+                break;
             }
         }
         Ok(())
@@ -241,33 +246,21 @@ impl<'a> Stage<'a> {
         turn: impl FnOnce(&mut Venue<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut cluster = self.summon(side, load)?;
-        let label = format!("{} on {side}", self.workload);
         let mut venue = Venue {
             cluster: &cluster,
             topics: Vec::new(),
-            label: label.clone(),
+            label: format!("{} on {side}", self.job.label()),
             stop: self.stop,
-            doubts: Vec::new(),
-            compiling_percent: None,
+            longest_rest: match side {
+                Side::Penstock => Duration::ZERO,
+                Side::Kafka => LONGEST_REST.min(self.plan.jvm_warmup),
+            },
+            notes: &mut self.notes,
         };
         let made = turn(&mut venue);
-        let Venue {
-            topics,
-            mut doubts,
-            compiling_percent,
-            ..
-        } = venue;
+        let topics = venue.topics;
         if side == Side::Penstock {
-            doubts.extend(cluster.complaints());
-        } else if let Some(percent) = compiling_percent {
-            let sample = ("% of the CPU time in the JVM's compilers", percent, None);
-            self.results.add(self.workload, side, &[sample]);
-            if percent > 2.0 * WARM_PERCENT {
-                doubts.push("a JVM was not yet warm in a run: raise --jvm-warmup".to_owned());
-            }
-        }
-        for doubt in doubts {
-            self.results.warn(format!("{label}: {doubt}"));
+            (cluster.complaints()).for_each(|complaint| self.warn(side, &complaint));
         }
         let made = made.map_err(|error| cluster.explain(error))?;
         match side {
@@ -284,9 +277,8 @@ impl<'a> Stage<'a> {
     }
 
     fn summon(&mut self, side: Side, load: &Load) -> Result<Cluster, Error> {
-        if let Some(mut kafka) = self.frozen_kafka.take_if(|_| side == Side::Kafka)
-            && kafka.pids().len() == usize::from(load.workload.replicas)
-        {
+        if let Some(mut kafka) = self.frozen_kafka.take_if(|_| side == Side::Kafka) {
+            assert_eq!(kafka.pids().len(), usize::from(load.workload.replicas));
             kafka.signal(Signal::CONT);
             return Ok(kafka);
         }
@@ -318,91 +310,26 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// Takes down one run of the current workload.
+    /// Takes down a run that was made outside [`Stage::rounds`], with no load to disturb.
     pub(super) fn note(&mut self, side: Side, samples: &[Sample]) -> Result<(), Error> {
-        self.note_for(self.workload, side, samples)
+        self.tell_samples(side, samples);
+        self.results.add(self.job, side, samples, &Basis::default());
+        self.save()
     }
 
-    pub(super) fn note_for(
-        &mut self,
-        workload: &str,
-        side: Side,
-        samples: &[Sample],
-    ) -> Result<(), Error> {
-        if !self.plan.wants(workload) {
-            return Ok(());
-        }
+    pub(super) fn tell_samples(&self, side: Side, samples: &[Sample]) {
         let shown = (samples.iter()).map(|(name, value, _)| format!("{name}: {}", number(*value)));
-        tell(&format!(
-            "  {workload} on {side}: {}",
-            Vec::from_iter(shown).join("; ")
-        ));
-        self.results.add(workload, side, samples);
+        let shown = Vec::from_iter(shown).join("; ");
+        tell(&format!("  {} on {side}: {shown}", self.job.label()));
+    }
+
+    pub(super) fn warn(&mut self, side: Side, warning: &str) {
+        (self.results).warn(format!("{} on {side}: {warning}", self.job.label()));
+    }
+
+    pub(super) fn save(&self) -> Result<(), Error> {
         self.results.save(&self.folder)
     }
-}
-
-impl Venue<'_> {
-    /// Runs `load` on a new topic, which lasts for the turn. Any failed record is an error.
-    pub(super) fn run(&mut self, load: &Load) -> Result<Outcome, Error> {
-        let mut topic = self.create(load)?;
-        let outcome = self.run_on(&mut topic, load);
-        self.topics.push(topic);
-        outcome
-    }
-
-    /// The caller adds it to `topics` when it is done with it.
-    pub(super) fn create(&self, load: &Load) -> Result<Topic, Error> {
-        let mut topic = Topic::new(&self.cluster.bootstrap());
-        topic.create(&load.workload, self.stop).map(|()| topic)
-    }
-
-    pub(super) fn run_on(&mut self, topic: &mut Topic, load: &Load) -> Result<Outcome, Error> {
-        let (label, broker_pids) = (self.label.clone(), &self.cluster.pids());
-        let pass = Pass::new(&load.workload, load.acks, &label);
-        let before = cpu_and_compiling_seconds(broker_pids)?;
-        let outcome = Pass {
-            broker_pids,
-            ..pass
-        }
-        .run(topic, self.stop)?;
-        let after = cpu_and_compiling_seconds(broker_pids)?;
-        self.compiling_percent =
-            Some((after.1 - before.1).max(0.0) / (after.0 - before.0).max(1e-9) * 100.0);
-        outcome.verify()?;
-        if let Some((cause, records)) = outcome.errors.first_key_value() {
-            return Err(Error::Broker(format!("{records} records failed: {cause}")));
-        }
-        if !outcome.rate_met(&load.workload) {
-            self.doubt("a run did not meet its offered rate");
-        }
-        if outcome.generator_limited {
-            self.doubt("the load generator limited a run's rate");
-        }
-        Ok(outcome)
-    }
-
-    /// As [`Venue::run_on`], for a pass whose speed doesn't matter.
-    pub(super) fn unmeasured(&mut self, topic: &mut Topic, load: &Load) -> Result<(), Error> {
-        let doubts = self.doubts.len();
-        self.run_on(topic, load)
-            .map(|_| self.doubts.truncate(doubts))
-    }
-
-    pub(super) fn doubt(&mut self, doubt: &str) {
-        self.doubts.push(doubt.to_owned());
-    }
-}
-
-pub(super) fn cpu_and_compiling_seconds(pids: &[u32]) -> Result<(f64, f64), Error> {
-    let all = pids
-        .iter()
-        .map(|&pid| cpu_seconds(pid))
-        .sum::<Result<_, _>>()?;
-    let compiling = pids
-        .iter()
-        .map(|&pid| threads_cpu_seconds(pid, "CompilerThre"));
-    Ok((all, compiling.sum()))
 }
 
 /// The files of every partition under `home` whose topic's name starts with `prefix`.
@@ -440,6 +367,6 @@ pub(super) fn pause(time: Duration, stop: &AtomicBool) -> Result<(), Error> {
 }
 
 /// A closed pipe must not stop a comparison before it has cleared up.
-fn tell(line: &str) {
+pub(super) fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }

@@ -14,10 +14,14 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use penstock_engine::format::Batch;
 use penstock_wire::{Client, TransactionError, Transactor};
 
-use super::figures::{Sample, Side, Target};
-use super::stage::{Load, Stage, Venue, cpu_and_compiling_seconds, pause};
+use super::catalog::Shape;
+use super::figures::Sample;
+use super::stage::{Load, Stage, pause};
+use super::target::Target;
+use super::venue::Venue;
 use crate::cluster::Topic;
 use crate::error::{Error, code_name};
+use crate::load::Reading;
 use crate::measure::Latencies;
 use crate::workload::Workload;
 
@@ -68,44 +72,27 @@ struct Tally {
     records: u64,
 }
 
-pub(super) fn transactions(stage: &mut Stage<'_>) -> Result<(), Error> {
-    // No other workload may share a Kafka that has these settings.
-    stage.dismiss_kafka();
-    let outcome = take_turns(stage);
-    stage.dismiss_kafka();
-    outcome
-}
-
-fn take_turns(stage: &mut Stage<'_>) -> Result<(), Error> {
+/// Only transactions make the coordinator's code hot, so a JVM's first runs are its warm-up.
+pub(super) fn transactions(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
     let loads = SHAPES.map(|(producers, _)| Load {
         kafka_settings: KAFKA_SETTINGS,
         ..stage.load(producers, 1).synced()
     });
-    let stop = stage.stop;
-    if stage.plan.kafka.is_some() && !stage.plan.jvm_warmup.is_zero() {
-        let mut long = loads[1].clone();
-        long.workload.warmup = stage.plan.jvm_warmup;
-        stage.on(Side::Kafka, &long, |venue| {
-            pass(venue, &long, SHAPES[1].1, stop).map(|_| venue.compiling_percent = None)
-        })?;
-    }
-    for side in stage.turns() {
-        let samples = stage.on(side, &loads[0], |venue| {
+    stage.rounds(|stage, side, _| {
+        stage.on(side, &loads[0], |venue| {
             let shapes = loads.iter().zip(SHAPES);
-            let passes = shapes.map(|(load, (_, names))| pass(venue, load, names, stop));
-            passes.collect::<Result<Vec<_>, _>>()
-        })?;
-        stage.note(side, &samples.concat())?;
-    }
-    Ok(())
+            let passes = shapes.map(|(load, (_, names))| pass(venue, load, names));
+            Ok(passes.collect::<Result<Vec<_>, _>>()?.concat())
+        })
+    })
 }
 
 fn pass(
     venue: &mut Venue<'_>,
     load: &Load,
     names: [&'static str; 6],
-    stop: &AtomicBool,
 ) -> Result<Vec<Sample>, Error> {
+    let stop = venue.stop;
     let (workload, topic) = (&load.workload, venue.create(load)?);
     venue.topics.push(topic);
     let topic = venue.topics.last().expect("just added");
@@ -117,7 +104,7 @@ fn pass(
     let start = Instant::now() + workload.warmup;
     let cpu_at = |time: Instant| {
         pause(time.saturating_duration_since(Instant::now()), stop)?;
-        cpu_and_compiling_seconds(&venue.cluster.pids())
+        Reading::of_processes(&venue.cluster.pids())
     };
     let (cpu, tallies) = thread::scope(|scope| {
         let threads = Vec::from_iter((0..).zip(producers).map(|(number, producer)| {
@@ -128,9 +115,12 @@ fn pass(
         (cpu, tallies.collect::<Result<Vec<_>, _>>())
     });
     let [before, after] = cpu;
-    let (before, after) = (before?, after?);
-    let cpu_s = (after.0 - before.0).max(1e-9);
-    venue.compiling_percent = Some((after.1 - before.1).max(0.0) / cpu_s * 100.0);
+    let reading = Reading {
+        seconds: workload.duration.as_secs_f64(),
+        ..after?.since(before?)
+    };
+    let cpu_s = reading.broker_cpu_s.max(1e-9);
+    venue.notes.observed.add(&reading, false);
     let mut total = Tally::default();
     for tally in tallies.map_err(failed)? {
         total.commits += tally.commits;

@@ -15,7 +15,7 @@ use super::Pass;
 use super::window::{SWEEP_NS, Window};
 use crate::cluster::{Counters, Topic};
 use crate::error::Error;
-use crate::measure::{cpu_seconds, resident_bytes};
+use crate::measure::{compiler_seconds, cpu_seconds, resident_bytes, stolen_seconds};
 use crate::workload::Acks;
 
 /// What happened within the window.
@@ -24,11 +24,42 @@ pub(crate) struct Reading {
     pub(crate) seconds: f64,
     pub(crate) records: u64,
     pub(crate) broker_cpu_s: f64,
+    /// The part of the brokers' time that went to a JVM's compilers.
+    pub(crate) compiler_cpu_s: f64,
     pub(crate) generator_cpu_s: f64,
+    /// What a hypervisor withheld from the average CPU.
+    pub(crate) stolen_s: f64,
     /// Where the brokers count them.
     pub(crate) syncs: Option<u64>,
     /// The most that was seen.
     pub(crate) broker_resident_bytes: u64,
+}
+
+impl Reading {
+    /// The CPU times so far, of these brokers, this process and the machine.
+    pub(crate) fn of_processes(broker_pids: &[u32]) -> Result<Reading, Error> {
+        let broker_cpu_s = broker_pids.iter().map(|&pid| cpu_seconds(pid));
+        Ok(Reading {
+            broker_cpu_s: broker_cpu_s.sum::<Result<_, _>>()?,
+            generator_cpu_s: cpu_seconds(std::process::id())?,
+            compiler_cpu_s: compiler_seconds(broker_pids),
+            stolen_s: stolen_seconds(),
+            ..Reading::default()
+        })
+    }
+
+    pub(crate) fn since(self, first: Reading) -> Reading {
+        Reading {
+            seconds: self.seconds - first.seconds,
+            records: self.records.saturating_sub(first.records),
+            broker_cpu_s: self.broker_cpu_s - first.broker_cpu_s,
+            compiler_cpu_s: (self.compiler_cpu_s - first.compiler_cpu_s).max(0.0),
+            generator_cpu_s: self.generator_cpu_s - first.generator_cpu_s,
+            stolen_s: (self.stolen_s - first.stolen_s).max(0.0),
+            syncs: (self.syncs.zip(first.syncs)).map(|(last, first)| last.saturating_sub(first)),
+            broker_resident_bytes: self.broker_resident_bytes,
+        }
+    }
 }
 
 pub(super) struct Observer<'a> {
@@ -71,14 +102,7 @@ impl<'a> Observer<'a> {
         self.await_edge("measuring", Window::end)?;
         let last = self.read(topic)?;
         self.bar.set_message("reading back");
-        Ok(Reading {
-            seconds: last.seconds - first.seconds,
-            records: last.records.saturating_sub(first.records),
-            broker_cpu_s: last.broker_cpu_s - first.broker_cpu_s,
-            generator_cpu_s: last.generator_cpu_s - first.generator_cpu_s,
-            syncs: (last.syncs.zip(first.syncs)).map(|(last, first)| last.saturating_sub(first)),
-            broker_resident_bytes: last.broker_resident_bytes,
-        })
+        Ok(last.since(first))
     }
 
     pub(super) fn await_edge(
@@ -107,14 +131,13 @@ impl<'a> Observer<'a> {
             Acks::Leader | Acks::All => self.window.acknowledged.load(Relaxed),
         };
         let seconds = self.window.now() as f64 / 1e9;
-        let broker_cpu_s = self.pass.broker_pids.iter().map(|&pid| cpu_seconds(pid));
+        let processes = Reading::of_processes(self.pass.broker_pids)?;
         Ok(Reading {
             seconds,
             records,
-            broker_cpu_s: broker_cpu_s.sum::<Result<_, _>>()?,
-            generator_cpu_s: cpu_seconds(std::process::id())?,
             broker_resident_bytes: self.sample_memory()?,
             syncs: Counters::total_syncs(self.pass.counters),
+            ..processes
         })
     }
 

@@ -26,8 +26,29 @@ pub(crate) fn bytes_read_from_disk(pid: u32) -> Result<u64, Error> {
     from_proc(pid, "io", |text| field(text, "read_bytes:")?.parse().ok())
 }
 
+/// The CPU time of the compiler threads of those of these processes that are JVMs.
+pub(crate) fn compiler_seconds(pids: &[u32]) -> f64 {
+    let each = pids
+        .iter()
+        .map(|&pid| threads_cpu_seconds(pid, "CompilerThre"));
+    each.sum()
+}
+
+/// How long the average CPU has been kept waiting by a hypervisor. Zero if the kernel doesn't say.
+pub(crate) fn stolen_seconds() -> f64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+    stolen_ticks(&stat).unwrap_or(0.0) / rustix::param::clock_ticks_per_second() as f64
+}
+
+/// `/proc/stat` has a line of totals, whose eighth number is the steal time, and one for each CPU.
+fn stolen_ticks(stat: &str) -> Option<f64> {
+    let mut lines = stat.lines().filter(|line| line.starts_with("cpu"));
+    let ticks: u64 = lines.next()?.split_whitespace().nth(8)?.parse().ok()?;
+    Some(ticks as f64 / lines.count().max(1) as f64)
+}
+
 /// The CPU time of the live threads of a process that have `name` in theirs.
-pub(crate) fn threads_cpu_seconds(pid: u32, name: &str) -> f64 {
+fn threads_cpu_seconds(pid: u32, name: &str) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten()
@@ -123,6 +144,13 @@ fn mount_kind<'a>(mounts: &'a str, folder: &Path) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn steal_time_is_that_of_the_average_cpu() {
+        let stat = "cpu  1 2 3 4 5 6 7 80 9 10\ncpu0 1\ncpu1 1\nintr 5\n";
+        assert_eq!(stolen_ticks(stat), Some(40.0));
+        assert_eq!(stolen_ticks("cpu  1 2 3 4\n"), None);
+    }
 
     #[test]
     fn the_deepest_and_latest_mount_names_the_file_system() {

@@ -20,7 +20,7 @@ use crate::workload::{Acks, Workload};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
 /// The share of an offered rate that must be achieved for it to count as met.
-const RATE_TOLERANCE: f64 = 0.95;
+pub(crate) const RATE_TOLERANCE: f64 = 0.95;
 
 /// The results so far. `Display` gives the table, and `Serialize` the JSON.
 #[derive(Debug, Serialize)]

@@ -13,7 +13,7 @@ pub struct Origin {
     pub(crate) started: String,
     penstock_version: String,
     commit: Option<String>,
-    debug_build: bool,
+    pub(crate) debug_build: bool,
     machine: Machine,
 }
 

@@ -2,7 +2,7 @@
 
 use super::markup::escaped;
 
-const SIZE: (f64, f64) = (405.0, 260.0);
+pub(crate) const SIZE: (f64, f64) = (405.0, 260.0);
 const LEFT: f64 = 54.0;
 const RIGHT: f64 = 385.0;
 const TOP: f64 = 28.0;

@@ -23,13 +23,13 @@ fn only_the_named_workloads_run_and_a_ratio_needs_kafka() {
         figure(&run, "footprint", "resident MiB"),
     );
     assert_eq!(cost["penstock_runs"].as_array().unwrap().len(), 2);
-    assert_eq!(cost["target"], json!({"ratio_at_least": 1.5}));
+    assert_eq!(cost["target"], json!({"ratio_at_least": 2.0}));
     assert!(cost["ratio"].is_null() && cost["met"].is_null());
     assert_eq!(
         memory["met"],
-        memory["penstock"]["median"].as_f64().unwrap() <= 40.0
+        memory["penstock"]["median"].as_f64().unwrap() <= 25.0
     );
-    assert!(run.saved["results.md"].contains("\n| footprint | resident MiB | "));
+    assert!(run.saved["results.md"].contains("\n| footprint | resident MiB † | "));
     assert!(!run.saved.contains_key("ratios.svg"));
 
     // A later run of one workload takes its place, and gives the chart something to show.
@@ -42,11 +42,33 @@ fn only_the_named_workloads_run_and_a_ratio_needs_kafka() {
     let report = Bench::command(&format!("report {earlier} {later} --out ..")).finish();
     let (table, chart) = (&report.saved["results.md"], &report.saved["ratios.svg"]);
     assert_eq!(
-        ["| bulk ", "| footprint ", "1.25× | ≥ 1.5×, missed"]
+        ["| bulk | MB", "| footprint ", "1.25× | ≥ 2×, missed"]
             .map(|text| table.matches(text).count()),
         [1, 3, 1]
     );
-    assert!(chart.contains("Kafka &lt;4&gt;") && chart.contains("1.25×</tspan>, missed"));
+    assert!(chart.contains("Kafka &lt;4&gt;") && chart.contains("1.25×</tspan>, missed †"));
+}
+
+#[test]
+fn a_chosen_shape_is_offered_its_share_of_the_disk_and_has_its_conditions_beside_it() {
+    let options = "tail/4p-25% sustained/4p --repeats 1 --retries 0 --disk-rate 4096kB";
+    let run = Bench::command(&format!("compare {options} {BRIEF}")).finish();
+    assert!(run.success && run.litter.is_empty());
+    let offered = figure(&run, "tail", "MB a second offered");
+    assert_eq!(offered["shape"], "16k-4p-25%");
+    assert!((offered["penstock"]["median"].as_f64().unwrap() - 1.024).abs() < 0.002);
+    assert_eq!(offered["unfit"][0], "a run of 0.500 s, under 20 s");
+    let runs = run.json["runs"].as_array().unwrap();
+    assert_eq!(runs.len(), 2);
+    for run in runs {
+        assert!(run["disk"]["mb_per_s"].as_f64() > Some(0.0));
+        assert!(run["disk"]["write_p99_ms"].as_f64() > Some(0.0));
+        assert!(run["steal_percent"].is_number() && run["kept"] == true);
+    }
+    assert!(
+        run.stdout
+            .contains("† sustained/16k-4p is not fit to publish")
+    );
 }
 
 #[test]
@@ -83,7 +105,12 @@ fn a_missing_kafka_and_bad_options_are_named_before_anything_starts() {
         ("", "there is no Kafka to compare with"),
         ("--kafka .", ". holds no Kafka"),
         ("--kafka absent", "cannot find Kafka in absent"),
-        ("tiny", "possible values: small, bulk"),
+        ("tiny", "possible values: tail, sustained"),
+        ("promise/2k", "possible values: promise/1k, promise/16k"),
+        (
+            "--penstock-only --disk-rate 300",
+            "--disk-rate must be from",
+        ),
         ("--penstock-only --repeats 0", "--repeats must be from 1"),
         ("--penstock-only --duration 0s", "--duration must be from"),
         (
