@@ -2,10 +2,12 @@
 //!
 //! The file `checkpoint` is replaced atomically, and only after everything it describes has been
 //! synced. So it may lag, but is never ahead: a fault in the bytes it covers is damage, and a
-//! fault after them is a torn tail.
+//! fault after them may be a torn tail. A [hint] narrows that doubt.
 //!
 //! `checkpoint.copy` has the same bytes, and is written second. Without either, nothing would tell
 //! where a log starts, or which offsets and transactions its damaged batches had.
+
+pub(crate) mod hint;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,7 @@
 //! Where each leader epoch starts in a log.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{LeaderEpoch, Offset};
@@ -23,6 +25,13 @@ impl Epochs {
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let after = self.0.partition_point(|(_, start)| *start <= offset);
         self.0[..after].last().map(|(epoch, _)| *epoch)
+    }
+
+    /// Whether two tables give the same epoch for each of `offsets`.
+    pub fn agree(&self, other: &Epochs, offsets: Range<Offset>) -> bool {
+        let starts = self.0.iter().chain(&other.0).map(|(_, start)| *start);
+        let mut starts = starts.filter(|start| offsets.contains(start));
+        starts.all(|start| self.at(start) == other.at(start))
     }
 
     /// The newest epoch up to `epoch` that has records (or `epoch` if none has), and where the

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::checkpoint::{self, Summary};
+use crate::checkpoint::{self, Summary, hint};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
-use crate::segment::{self, LOG_EXTENSION};
+use crate::segment::{self, LOG_EXTENSION, Segment};
 use crate::side_file::{SideFile, Unreadable};
 use crate::{LeaderEpoch, Offset};
 
@@ -61,8 +61,8 @@ pub enum Contents {
     Log {
         /// That topic.
         topic_id: Uuid,
-        /// Whether synced records may be missing unnoticed, because the checkpoint is lost or a
-        /// journal was damaged.
+        /// Whether synced records may be missing unnoticed, because the checkpoint is lost, a
+        /// journal was damaged, or the newest segment is shorter than a hint says.
         may_lack_records: bool,
     },
 }
@@ -112,9 +112,13 @@ impl Identity {
 pub(crate) async fn inspect<D: Disk>(disk: &D, folder: &Path) -> Result<Contents, Error> {
     let identity = Identity::load(disk, folder).await?;
     if let Some(summary) = checkpoint::load(disk, folder).await? {
+        let has_lost_end = match hint::load(disk, folder, &summary).await {
+            Some(hinted) => is_short(disk, folder, hinted.active()).await?,
+            None => false,
+        };
         return Ok(Contents::Log {
             topic_id: summary.topic_id,
-            may_lack_records: identity.is_some_and(|it| it.journal_loss.is_some()),
+            may_lack_records: has_lost_end || identity.is_some_and(|it| it.journal_loss.is_some()),
         });
     }
     let segments = list_segments(disk, folder).await?;
@@ -128,6 +132,16 @@ pub(crate) async fn inspect<D: Disk>(disk: &D, folder: &Path) -> Result<Contents
             is_empty: segments == [(Offset(0), 0)],
         },
     })
+}
+
+/// Whether a segment's file is missing, or has fewer bytes than it should.
+pub(crate) async fn is_short<D: Disk>(
+    disk: &D,
+    folder: &Path,
+    segment: &Segment,
+) -> Result<bool, Error> {
+    let mut files = list_segments(disk, folder).await?.into_iter();
+    Ok(!files.any(|(base, size)| base == segment.base && size >= segment.size.into()))
 }
 
 /// The base offset and size of each segment's file, in any order.

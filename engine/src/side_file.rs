@@ -52,6 +52,14 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
         let value = postcard::from_bytes(&value).ok().filter(Self::is_sound);
         value.ok_or(Unreadable::Damaged)
     }
+
+    /// The value of this version that `bytes` begin with, whatever follows its checksum.
+    fn decode_prefix(bytes: &[u8]) -> Option<Self> {
+        let value = bytes.get(Self::KIND.len() + size_of::<u32>()..)?;
+        let (_, rest) = postcard::take_from_bytes::<Self>(value).ok()?;
+        let after_checksum = rest.get(size_of::<u32>()..)?;
+        Self::decode(&bytes[..bytes.len() - after_checksum.len()]).ok()
+    }
 }
 
 fn open(bytes: &[u8], kind: [u8; 4]) -> Option<(u32, &[u8])> {

@@ -23,6 +23,7 @@ pub use compression::{Compression, Scratch};
 pub(crate) use header::{HEADER_BYTES, Header, UNCOUNTED_BYTES};
 pub use marker::Marker;
 pub use record::Record;
+pub(crate) use syndrome::{ByteChange, SECTOR_BYTES};
 pub use validate::Rules;
 
 /// Why bytes are not an acceptable batch.

@@ -6,14 +6,16 @@
 //! explains it, and which.
 
 use bytes::Bytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::header::CHECKED_FROM;
-use super::{Batch, BatchError};
+use super::header::{CHECKED_FROM, MAGIC};
+use super::{Batch, BatchError, Header, UNCOUNTED_BYTES};
+use crate::{LeaderEpoch, Offset};
 
 /// CRC-32C's, with its bits reversed.
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 /// A disk writes this much wholly or not at all.
-const SECTOR_BYTES: u64 = 512;
+pub(crate) const SECTOR_BYTES: usize = 512;
 /// More than this many bytes other than zero show that their sector was written.
 const WITNESSES: usize = 8;
 
@@ -27,44 +29,87 @@ impl Batch {
         else {
             return None;
         };
-        let (index, flipped) = locate(stored ^ computed, bytes.len())?;
-        let in_first = (SECTOR_BYTES - position % SECTOR_BYTES) as usize;
+        let difference = stored ^ computed;
+        let change = match ByteChange::between(&stored.to_be_bytes(), &computed.to_be_bytes()) {
+            Some(change) => change.after(CHECKED_FROM - size_of::<u32>()),
+            None => ByteChange::locate(difference, bytes.len() - CHECKED_FROM)?.after(CHECKED_FROM),
+        };
+        change.undo(bytes, position)
+    }
+
+    /// The same for a change in the fields that no checksum covers. `bytes` must be all of a batch
+    /// that belongs at `offset`, and `epoch` is its own, if that is known.
+    pub(crate) fn before_header_change(
+        bytes: &Bytes,
+        position: u64,
+        offset: Offset,
+        epoch: Option<LeaderEpoch>,
+    ) -> Option<Batch> {
+        let (mut header, _) = Header::read_from_prefix(bytes).ok()?;
+        header.base_offset.set(offset.0);
+        (header.length).set((bytes.len() - UNCOUNTED_BYTES).try_into().ok()?);
+        (header.leader_epoch).set(epoch.unwrap_or(header.leader_epoch()).0);
+        header.magic = MAGIC;
+        let batch = ByteChange::between(bytes, header.as_bytes())?.undo(bytes, position)?;
+        (batch.next_offset() > offset).then_some(batch)
+    }
+}
+
+/// A change of one byte in a message.
+#[derive(Clone, Copy)]
+pub(crate) struct ByteChange {
+    pub index: usize,
+    /// The bits that have flipped.
+    pub bits: u8,
+}
+
+impl ByteChange {
+    /// The change in a message of `length` bytes that changes its CRC-32C by `difference`.
+    pub fn locate(mut difference: u32, length: usize) -> Option<ByteChange> {
+        // This runs the CRC backwards over zeros, until only one byte's worth of it is left.
+        (0..length).rev().find_map(|index| {
+            for _ in 0..8 {
+                let carry = difference >> 31;
+                difference = ((difference ^ (carry * POLYNOMIAL)) << 1) | carry;
+            }
+            let bits = u8::try_from(difference).ok()?;
+            Some(ByteChange { index, bits })
+        })
+    }
+
+    /// The one byte in which two messages differ, as far as the shorter goes.
+    pub fn between(one: &[u8], other: &[u8]) -> Option<ByteChange> {
+        let differences = one.iter().zip(other).map(|(a, b)| a ^ b).enumerate();
+        let mut differences = differences.filter(|(_, bits)| *bits != 0);
+        let (index, bits) = differences.next()?;
+        (differences.next().is_none()).then_some(ByteChange { index, bits })
+    }
+
+    /// The same change, in a message that has `bytes` more at its start.
+    fn after(self, bytes: usize) -> ByteChange {
+        let index = self.index + bytes;
+        ByteChange { index, ..self }
+    }
+
+    /// The batch that `bytes` at `position` were before this change, unless they may be torn.
+    fn undo(self, bytes: &[u8], position: u64) -> Option<Batch> {
+        let in_first = SECTOR_BYTES - position as usize % SECTOR_BYTES;
         let (first, rest) = bytes.split_at(in_first.min(bytes.len()));
         let mut end = 0;
-        for sector in [first]
-            .into_iter()
-            .chain(rest.chunks(SECTOR_BYTES as usize))
-        {
-            let has_change = (end..end + sector.len()).contains(&index);
+        for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
+            let has_change = (end..end + sector.len()).contains(&self.index);
             end += sector.len();
             // Bytes that were never written read as zeros.
             let written = sector.iter().filter(|byte| **byte != 0).count();
             let is_blank = written == 0 && sector.len() > WITNESSES;
-            if is_blank || (has_change && (written <= WITNESSES || bytes[index] == 0)) {
+            if is_blank || (has_change && (written <= WITNESSES || bytes[self.index] == 0)) {
                 return None;
             }
         }
         let mut original = bytes.to_vec();
-        original[index] ^= flipped;
+        original[self.index] ^= self.bits;
         Batch::split(&mut original.into()).ok()?
     }
-}
-
-/// The byte of a batch, and its bits, whose change gives this difference of checksums.
-fn locate(mut difference: u32, batch_bytes: usize) -> Option<(usize, u8)> {
-    let in_checksum = difference.to_be_bytes();
-    if in_checksum.iter().filter(|byte| **byte != 0).count() == 1 {
-        let index = in_checksum.iter().position(|byte| *byte != 0)?;
-        return Some((CHECKED_FROM - in_checksum.len() + index, in_checksum[index]));
-    }
-    // This runs the CRC backwards over zeros, until only one byte's worth of it is left.
-    (CHECKED_FROM..batch_bytes).rev().find_map(|index| {
-        for _ in 0..8 {
-            let carry = difference >> 31;
-            difference = ((difference ^ (carry * POLYNOMIAL)) << 1) | carry;
-        }
-        Some((index, u8::try_from(difference).ok()?))
-    })
 }
 
 #[cfg(test)]
@@ -94,7 +139,7 @@ mod tests {
     #[test]
     fn a_sector_that_was_not_written_is_no_changed_byte_however_little_of_the_batch_it_has() {
         let original = batch();
-        for position in 0..SECTOR_BYTES as usize {
+        for position in 0..SECTOR_BYTES {
             let last_sector = ((position + original.len() - 1) / 512 * 512) - position;
             for stale in [0, 0x55] {
                 let mut bytes = original.clone();

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Offset;
+use crate::format::ByteChange;
 use crate::side_file::SideFile;
 
 pub(crate) const FOLDER: &str = "journal";
@@ -108,44 +109,47 @@ impl Label {
         Some(Label { nonce }).filter(|label| label.entries_at(bytes).is_some())
     }
 
-    /// The entries of the frame that `bytes` begin with, if flipping one bit makes it whole.
+    /// The size that the frame which `bytes` begin with claims to have, if it has this label.
+    pub fn frame_bytes_at(&self, bytes: &[u8]) -> Option<usize> {
+        let (size, _) = bytes.strip_prefix(&self.nonce)?.split_first_chunk()?;
+        Some(FRAME_HEADER_BYTES + u32::from_be_bytes(*size) as usize)
+    }
+
+    /// The entries of the frame that `bytes` begin with, if changing one byte makes it whole.
     pub fn mended_at(&self, bytes: &[u8]) -> Option<Bytes> {
-        let (nonce, rest) = bytes.split_first_chunk()?;
+        let (nonce, rest) = bytes.split_first_chunk::<16>()?;
         let (size, rest) = rest.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
-        let (size, checksum) = (u32::from_be_bytes(*size), u32::from_be_bytes(*checksum));
-        let entries_of = |size: u32| rest.get(..size as usize).filter(|it| !it.is_empty());
-        let whole_with = |size| entries_of(size).filter(|it| crc32c::crc32c(it) == checksum);
-
-        match (u128::from_be_bytes(*nonce) ^ u128::from_be_bytes(self.nonce)).count_ones() {
-            0 => {}
-            1 => return whole_with(size).map(Bytes::copy_from_slice),
-            _ => return None,
+        let (size, stored) = (u32::from_be_bytes(*size), u32::from_be_bytes(*checksum));
+        let entries = rest.get(..size as usize).filter(|it| !it.is_empty());
+        if *nonce != self.nonce {
+            ByteChange::between(nonce, &self.nonce)?;
+            let whole = entries.filter(|it| crc32c::crc32c(it) == stored);
+            return whole.map(Bytes::copy_from_slice);
         }
-        if let Some(entries) = (0..u32::BITS).find_map(|bit| whole_with(size ^ (1 << bit))) {
-            return Some(Bytes::copy_from_slice(entries));
+        if let Some(size) = size_before_change(size, stored, rest) {
+            return Some(Bytes::copy_from_slice(&rest[..size]));
         }
-        let mut entries = entries_of(size)?.to_vec();
-        let difference = crc32c::crc32c(&entries) ^ checksum;
-        // A difference of one bit is a flip in the checksum itself.
-        if difference.count_ones() != 1 {
-            let bit = flipped_bit(difference, entries.len())?;
-            entries[bit / 8] ^= 1 << (bit % 8);
+        let mut entries = entries?.to_vec();
+        let computed = crc32c::crc32c(&entries);
+        if ByteChange::between(checksum, &computed.to_be_bytes()).is_none() {
+            let change = ByteChange::locate(stored ^ computed, entries.len())?;
+            entries[change.index] ^= change.bits;
         }
         Some(entries.into())
     }
 }
 
-/// The bit of a message of `length` bytes whose flip changes its CRC-32C by `difference`.
-///
-/// A CRC is linear, so the change depends only on how many bits follow the flipped one: it is what
-/// the register makes of a single 1 in that many steps and one more.
-fn flipped_bit(difference: u32, length: usize) -> Option<usize> {
-    const POLYNOMIAL: u32 = 0x82F6_3B78;
-    let mut register = 1_u32;
-    (0..length * 8).rev().find(|_| {
-        register = (register >> 1) ^ ((register & 1) * POLYNOMIAL);
-        register == difference
+/// A size that differs from `size` in one byte, and at which the start of `bytes` has this checksum.
+fn size_before_change(size: u32, checksum: u32, bytes: &[u8]) -> Option<usize> {
+    let changed = |shift| (1..=255).map(move |bits: u32| (size ^ (bits << shift)) as usize);
+    let mut sizes = Vec::from_iter([0, 8, 16, 24].into_iter().flat_map(changed));
+    sizes.retain(|size| (1..=bytes.len()).contains(size));
+    sizes.sort_unstable();
+    let (mut computed, mut summed) = (0, 0);
+    sizes.into_iter().find(|&size| {
+        (computed, summed) = (crc32c::crc32c_append(computed, &bytes[summed..size]), size);
+        computed == checksum
     })
 }
 
@@ -187,7 +191,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_one_flipped_bit_of_a_frame_is_mended() {
+    fn any_one_changed_byte_of_a_frame_is_mended() {
         let label = Label::fresh();
         let head = Head {
             folder: "events-0",
@@ -199,11 +203,13 @@ mod tests {
         let pieces = [Bytes::from_static(b"batch")];
         let frame = label.frame([(head, &pieces[..])].into_iter(), BLOCK_BYTES);
         let entries = label.entries_at(&frame).unwrap();
-        for bit in 0..(FRAME_HEADER_BYTES + entries.len()) * 8 {
-            let mut flipped = frame.to_vec();
-            flipped[bit / 8] ^= 1 << (bit % 8);
-            assert!(label.entries_at(&flipped).is_none());
-            assert_eq!(label.mended_at(&flipped).unwrap(), entries, "bit {bit}");
+        for index in 0..FRAME_HEADER_BYTES + entries.len() {
+            for bits in [1, 0x10, 0x80, 0x5a, 0xff] {
+                let mut changed = frame.to_vec();
+                changed[index] ^= bits;
+                assert!(label.entries_at(&changed).is_none());
+                assert_eq!(label.mended_at(&changed).unwrap(), entries, "byte {index}");
+            }
         }
     }
 

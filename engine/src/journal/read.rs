@@ -1,8 +1,10 @@
 //! Finds the entries in a journal file's bytes, whatever has happened to them.
 //!
 //! Frames are written one after another, so only the last can be torn, and a bad frame before a
-//! good one is damage. One flipped bit is put right from the frame's checksum. From a frame with
-//! worse damage, the batches that pass their own checksums are salvaged.
+//! good one is damage. One changed byte is put right from the frame's checksum. From any other bad
+//! frame, the batches that pass their own checksums are salvaged.
+
+mod image;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,9 +13,10 @@ use std::path::Path;
 use bytes::Bytes;
 use uuid::Uuid;
 
+pub(super) use self::image::Image;
 use super::format::{self, BLOCK_BYTES, FRAME_HEADER_BYTES, Head, LABEL_BYTES, Label};
 use crate::error::Error;
-use crate::format::{Batch, Header};
+use crate::format::{Batch, HEADER_BYTES, Header, SECTOR_BYTES};
 use crate::identity::Position;
 use crate::side_file::{SideFile, Unreadable};
 
@@ -22,8 +25,19 @@ pub(super) struct Piece {
     pub incarnation: Uuid,
     pub start: Position,
     pub batches: Bytes,
-    /// Whether it is from a bad frame, so that no checksum vouches for its place.
-    pub is_salvaged: bool,
+    pub origin: Origin,
+}
+
+/// What a piece was found in. Only in a good frame does a checksum vouch for its place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    GoodFrame,
+    /// The frame was once durable.
+    DamagedFrame,
+    /// The frame may be torn, so the piece doesn't show that anything before it was durable.
+    LastFrame,
+    /// A damaged frame, in which the piece is bad too. It shows only how far its log went.
+    DamagedBatch,
 }
 
 impl Piece {
@@ -43,6 +57,8 @@ pub(super) struct Reading {
     pub fault: Option<Fault>,
     /// Whether damage may have taken entries.
     pub has_loss: bool,
+    /// Where the last frame is, if it is bad.
+    pub torn_at: Option<usize>,
 }
 
 pub(super) struct Fault {
@@ -61,8 +77,8 @@ impl Fault {
 }
 
 impl Reading {
-    pub fn of(path: &Path, bytes: &Bytes) -> Result<Reading, Error> {
-        let mut reading = Reading::default();
+    pub fn of(path: &Path, image: &Image) -> Result<Reading, Error> {
+        let (mut reading, bytes) = (Reading::default(), &image.bytes);
         let label = match Label::decode(&bytes[..LABEL_BYTES.min(bytes.len())]) {
             Ok(label) => Some(label),
             Err(Unreadable::Damaged) => {
@@ -77,13 +93,14 @@ impl Reading {
             }
         };
         match label {
-            Some(label) => reading.read_frames(&label, bytes),
-            None => reading.salvage(bytes, 0..bytes.len()),
+            Some(label) => reading.read_frames(&label, image),
+            None => reading.salvage(bytes, 0..bytes.len(), Origin::DamagedFrame),
         }
         Ok(reading)
     }
 
-    fn read_frames(&mut self, label: &Label, bytes: &Bytes) {
+    fn read_frames(&mut self, label: &Label, image: &Image) {
+        let bytes = &image.bytes;
         let mut position = BLOCK_BYTES;
         let mut good_until = position;
         while position < bytes.len() {
@@ -97,15 +114,24 @@ impl Reading {
             };
             if good_until < position {
                 self.note_fault(good_until, "a frame is bad, and later ones are good");
-                self.salvage(bytes, good_until..position);
+                self.salvage(bytes, good_until..position, Origin::DamagedFrame);
             }
             if !is_sound {
-                self.note_fault(position, "a frame has a flipped bit");
+                self.note_fault(position, "a frame has a changed byte");
             }
             self.read_entries(&entries, position);
             position += (FRAME_HEADER_BYTES + entries.len()).next_multiple_of(BLOCK_BYTES);
             good_until = position;
         }
+
+        let rest = bytes.get(good_until..).unwrap_or_default();
+        let last = good_until..bad_frame_end(label, rest) + good_until;
+        if let Some(&block) = image.unreadable.iter().find(|block| last.contains(block)) {
+            self.note_fault(block, "a block can't be read");
+            self.has_loss = true;
+        }
+        self.torn_at = label.frame_bytes_at(rest).map(|_| good_until);
+        self.salvage(bytes, last, Origin::LastFrame);
     }
 
     fn read_entries(&mut self, entries: &Bytes, frame_position: usize) {
@@ -115,35 +141,47 @@ impl Reading {
                 self.has_loss = true;
                 return self.note_fault(frame_position, "an entry is malformed");
             };
-            self.add(&head, 0, entries.slice_ref(batches), false);
+            self.add(&head, 0, entries.slice_ref(batches), Origin::GoodFrame);
         }
     }
 
     /// Looks for an entry at every byte of a damaged stretch. A record's value can't pose as one to
     /// any effect, since no client knows a log's incarnation.
-    fn salvage(&mut self, bytes: &Bytes, mut stretch: Range<usize>) {
-        self.has_loss = true;
+    fn salvage(&mut self, bytes: &Bytes, mut stretch: Range<usize>, origin: Origin) {
+        self.has_loss |= origin == Origin::DamagedFrame;
         while !stretch.is_empty() {
             let Some((head, batches)) = format::split_entry(&mut &bytes[stretch.clone()]) else {
                 stretch.start += 1;
                 continue;
             };
             let (mut at, mut sound_until) = (0, None);
+            let head_bytes = head.entry_bytes() - batches.len();
+            // The sectors of a torn frame may be of two fillings, and would then join the place of
+            // one batch to the records of another.
+            let in_sector = SECTOR_BYTES - stretch.start % SECTOR_BYTES;
             while let Ok(Some(header)) = Header::parse(&batches[at..])
+                && (origin != Origin::LastFrame || head_bytes + at + HEADER_BYTES <= in_sector)
                 && let Some(batch) = batches.get(at..at + header.size())
             {
                 let batch = bytes.slice_ref(batch);
                 if matches!(Batch::split(&mut batch.clone()), Ok(Some(_))) {
-                    self.add(&head, at as u32, batch, true);
+                    self.add(&head, at as u32, batch, origin);
                     sound_until = Some(at + header.size());
+                } else if origin == Origin::DamagedFrame
+                    && at + header.size() == batches.len()
+                    && header.next_offset() - header.base_offset()
+                        == i64::from(header.record_count.get())
+                {
+                    // The header has its size and its number of offsets confirmed.
+                    self.add(&head, at as u32, batch, Origin::DamagedBatch);
                 }
                 at += header.size();
             }
-            stretch.start += sound_until.map_or(1, |end| head.entry_bytes() - batches.len() + end);
+            stretch.start += sound_until.map_or(1, |end| head_bytes + end);
         }
     }
 
-    fn add(&mut self, head: &Head<'_>, skipped: u32, batches: Bytes, is_salvaged: bool) {
+    fn add(&mut self, head: &Head<'_>, skipped: u32, batches: Bytes, origin: Origin) {
         let piece = Piece {
             incarnation: head.incarnation,
             start: Position {
@@ -151,7 +189,7 @@ impl Reading {
                 byte: head.position + skipped,
             },
             batches,
-            is_salvaged,
+            origin,
         };
         match self.pieces.get_mut(head.folder) {
             Some(pieces) => pieces.push(piece),
@@ -164,7 +202,20 @@ impl Reading {
     }
 }
 
-/// A torn frame's checksum can happen to be one bit off too. Its batches' checksums tell it apart.
+/// How far a bad frame may reach that `bytes`, which follow the last good one, begin with.
+fn bad_frame_end(label: &Label, bytes: &[u8]) -> usize {
+    let claimed = label.frame_bytes_at(bytes).unwrap_or(0);
+    // Whatever its header says, it ends before a block that is unused or is of an earlier filling.
+    let is_beyond = |at: &usize| {
+        let block = &bytes[*at..bytes.len().min(at + BLOCK_BYTES)];
+        let is_unused = *at >= claimed.max(1) && block.iter().all(|byte| *byte == 0);
+        is_unused || Label::of_frame(&bytes[*at..]).is_some()
+    };
+    let mut blocks = (0..bytes.len()).step_by(BLOCK_BYTES);
+    blocks.find(is_beyond).unwrap_or(bytes.len())
+}
+
+/// One changed byte can explain a torn frame's checksum by chance. Its batches' checksums tell it apart.
 fn has_sound_batches(entries: &Bytes) -> bool {
     let mut rest = &entries[..];
     while let Some((_, batches)) = format::split_entry(&mut rest) {

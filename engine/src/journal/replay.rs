@@ -8,12 +8,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
 use super::format::{self, FOLDER};
-use super::read::Reading;
-use super::restore::restore;
+use super::read::{Image, Origin, Reading};
+use super::restore::{find_gap, restore};
 use crate::checkpoint;
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
@@ -102,9 +101,11 @@ impl Leftovers {
                 root.display()
             );
             self.mark_all(disk, root, &ends, &loss).await?;
-            if !self.unmarked.is_empty() {
-                return Ok(());
-            }
+        } else if self.unreadable.is_none() {
+            self.mark_gaps(disk, root, &ends).await;
+        }
+        if !self.unmarked.is_empty() {
+            return Ok(());
         }
         // Should a crash bring a file back, replaying it again does no harm.
         for path in damaged {
@@ -141,6 +142,29 @@ impl Leftovers {
         Ok(())
     }
 
+    /// Gives the same note to each log that has a fault before the end of its replayed entries. They
+    /// show that it is no torn write.
+    async fn mark_gaps<D: Disk>(&mut self, disk: &D, root: &Path, ends: &Ends) {
+        let is_replayed = |name: &String| !self.files.iter().any(|(_, it)| it.contains(name));
+        let mark_one = async |(name, ends): (&String, &Vec<DurableEnd>)| {
+            let folder = root.join(name);
+            let gap = match find_gap(disk, &folder, ends.iter().max()?).await {
+                Ok(gap) => gap?,
+                // Recovery reads the same bytes, and reports what it finds.
+                Err(error) => {
+                    tracing::warn!("{error}");
+                    return None;
+                }
+            };
+            tracing::error!("{gap}, and a journal has later records");
+            let error = mark(disk, &folder, ends).await.err()?;
+            Some((name.clone(), format!("{gap}, and {error}")))
+        };
+        let logs = stream::iter(ends.iter().filter(|(name, _)| is_replayed(name)));
+        let outcomes = logs.map(mark_one).buffered(LOGS_AT_ONCE);
+        self.unmarked = outcomes.filter_map(async |failed| failed).collect().await;
+    }
+
     /// Fails if the journals aren't known in full. No log may open then, and no new file be made,
     /// which could take the name of one that wasn't seen.
     pub fn check(&self) -> Result<(), Error> {
@@ -174,8 +198,8 @@ impl Leftovers {
 }
 
 /// Whether a journal file has anything to replay. Damage is an error.
-pub(crate) fn has_entries(path: &Path, bytes: &Bytes) -> Result<bool, Error> {
-    let reading = Reading::of(path, bytes)?;
+pub(crate) async fn has_entries<D: Disk>(disk: &D, path: &Path) -> Result<bool, Error> {
+    let reading = Reading::of(path, &Image::load(disk, path).await?)?;
     match reading.fault {
         Some(fault) => Err(fault.in_file(path)),
         None => Ok(!reading.pieces.is_empty()),
@@ -189,16 +213,19 @@ async fn replay_file<D: Disk>(
     path: &Path,
     only: Option<&str>,
 ) -> Result<Replayed, Error> {
-    let bytes = Bytes::from(files::load(disk, path).await?.unwrap_or_default());
-    let mut reading = Reading::of(path, &bytes)?;
+    let mut reading = Reading::of(path, &Image::load(disk, path).await?)?;
     let mut replayed = Replayed::default();
     match reading.fault.map(|fault| fault.in_file(path)) {
         Some(damage) if reading.has_loss => replayed.loss = Some(damage),
         Some(damage) => tracing::warn!("{damage}; that cost no entry"),
         None => {}
     }
+    if let Some(position) = reading.torn_at {
+        let path = path.display();
+        tracing::warn!("taking the last write to {path}, at byte {position}, for a torn one");
+    }
     (reading.pieces).retain(|name, _| only.is_none_or(|only| only == name));
-    if reading.has_loss {
+    if (reading.pieces.values().flatten()).any(|piece| piece.origin != Origin::GoodFrame) {
         // A salvaged entry may name anything, a path that leads out of the data folder included.
         let listed = disk.list(root).await.at("list", root)?;
         let names = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name));

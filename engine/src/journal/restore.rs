@@ -1,17 +1,20 @@
 //! Writes a journal's entries for one log back into its segments.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::mem::replace;
 use std::path::Path;
 
-use super::read::Piece;
+use super::read::{Origin, Piece};
+use crate::checkpoint::{self, hint};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
 use crate::format::Header;
 use crate::identity::{self, DurableEnd, Identity, Position};
-use crate::{checkpoint, segment};
+use crate::segment::{self, Scan, Segment};
 
 /// Writes the pieces that are of this incarnation of the log and beyond its mark, and syncs them.
-/// Gives the end of each run of them.
+/// Gives the end of each run of them that was durable.
 pub(super) async fn restore<D: Disk>(
     disk: &D,
     folder: &Path,
@@ -28,13 +31,13 @@ pub(super) async fn restore<D: Disk>(
         let segment = last.unwrap_or_default();
         (identity.incarnation, Position { segment, byte: 0 })
     } else {
-        pieces.retain(|piece| !piece.is_salvaged);
+        pieces.retain(|piece| piece.origin == Origin::GoodFrame);
         return check_present(disk, folder, &pieces)
             .await
             .map(|()| Vec::new());
     };
     pieces.retain(|piece| piece.incarnation == incarnation && piece.end() > mark);
-    pieces.sort_by_key(|piece| (piece.start.segment, piece.is_salvaged, piece.start.byte));
+    pieces.sort_by_key(|piece| (piece.start.segment, piece.origin, piece.start.byte));
 
     let mut ends = Vec::new();
     for pieces in pieces.chunk_by(|a, b| a.start.segment == b.start.segment) {
@@ -61,11 +64,17 @@ async fn restore_segment<D: Disk>(
     dropped.at("drop the cache of", &path)?;
 
     let mut ends = Vec::new();
-    let is_run = |a: &Piece, b: &Piece| a.end() == b.start && !a.is_salvaged && !b.is_salvaged;
+    let is_run =
+        |a: &Piece, b: &Piece| a.end() == b.start && [a.origin, b.origin] == [Origin::GoodFrame; 2];
     for run in pieces.chunk_by(is_run) {
+        let origin = run[0].origin;
+        if origin == Origin::DamagedBatch {
+            ends.extend(durable_end(&run[0]));
+            continue;
+        }
         let parts: Vec<&[u8]> = run.iter().map(|piece| &piece.batches[..]).collect();
         let (position, bytes) = (run[0].start.byte.into(), parts.concat());
-        if run[0].is_salvaged {
+        if origin != Origin::GoodFrame {
             // Its place may be wrong, so it fills only what a power cut left unwritten.
             let found = files::read_all(disk, &file, position, bytes.len()).await;
             let found = found.at("read", &path)?;
@@ -75,10 +84,60 @@ async fn restore_segment<D: Disk>(
         }
         let written = files::write_all(disk, &file, position, vec![bytes.into()]).await;
         written.at("write", &path)?;
-        ends.extend(run.last().and_then(durable_end));
+        if origin != Origin::LastFrame {
+            ends.extend(run.last().and_then(durable_end));
+        }
     }
     disk.sync(&file).await.synced(&path)?;
     Ok(ends)
+}
+
+/// The first fault in a log's segments before `end`, and beyond all that recovery would know to have
+/// been durable without a journal. A batch that recovery can tell from a torn one is no fault.
+pub(super) async fn find_gap<D: Disk>(
+    disk: &D,
+    folder: &Path,
+    end: &DurableEnd,
+) -> Result<Option<Error>, Error> {
+    let Some(summary) = checkpoint::load(disk, folder).await? else {
+        return Ok(None);
+    };
+    let hinted = hint::load(disk, folder, &summary).await;
+    let known = hinted.unwrap_or(summary);
+    let (mut at, mut epoch) = (known.end(), known.epochs.latest());
+    let sizes = BTreeMap::from_iter(identity::list_segments(disk, folder).await?);
+    while at.offset < end.offset {
+        let path = segment::log_path(folder, at.segment);
+        let file = match disk.open(&path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            opened => Some(opened.at("open", &path)?),
+        };
+        let size = sizes.get(&at.segment).copied().unwrap_or(0);
+        let mut scan = Scan::of_maybe_missing(disk, file, path, at, size);
+        let read = async {
+            while scan.at().offset < end.offset
+                && let Some(header) = scan.peek_before_change().await?
+            {
+                let batch = scan.batch(&header).await;
+                let batch = batch.or_else(|bad| scan.batch_before_change(&header).ok_or(bad))?;
+                if replace(&mut epoch, batch.leader_epoch()) > epoch || epoch > end.epoch {
+                    return Err(scan.damaged(format!("leader epoch {epoch} is out of order")));
+                }
+                scan.pass(&batch.header);
+            }
+            let next = scan.at().offset;
+            match next >= end.offset || (next > at.segment && sizes.contains_key(&next)) {
+                true => Ok(Segment::empty(next).start()),
+                false => Err(scan.damaged(format!("the file ends at offset {next}"))),
+            }
+        };
+        match read.await {
+            Ok(next) => at = next,
+            Err(fault) if fault.is_damage() => return Ok(Some(fault)),
+            Err(other) => return Err(other),
+        }
+    }
+    Ok(None)
 }
 
 fn durable_end(piece: &Piece) -> Option<DurableEnd> {

@@ -3,8 +3,6 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-
 use super::disk::{Blocking, finish};
 use crate::disk::Disk;
 use crate::error::{At, Error};
@@ -26,7 +24,7 @@ impl Journal {
         let mut journals = Vec::new();
         for number in numbers(root)? {
             let path = path(root, number);
-            let damage = match has_entries(&path, &load(&path)?) {
+            let damage = match finish(has_entries(&Blocking::ReadOnly, &path)) {
                 Ok(false) => continue,
                 Ok(true) => None,
                 Err(Error::Damaged {
@@ -52,7 +50,8 @@ pub fn replay_journals(root: &Path) -> Result<(), Error> {
     }
 }
 
-fn numbers(root: &Path) -> Result<Vec<u64>, Error> {
+/// The numbers of the journal files in a data folder, in order.
+pub(super) fn numbers(root: &Path) -> Result<Vec<u64>, Error> {
     let folder = root.join(FOLDER);
     let names = match finish(Blocking::ReadOnly.list(&folder)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
@@ -61,8 +60,4 @@ fn numbers(root: &Path) -> Result<Vec<u64>, Error> {
     let mut numbers = Vec::from_iter(names.iter().filter_map(|(name, _)| parse_name(name)));
     numbers.sort_unstable();
     Ok(numbers)
-}
-
-fn load(path: &Path) -> Result<Bytes, Error> {
-    std::fs::read(path).at("read", path).map(Bytes::from)
 }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::disk::{Blocking, finish};
-use crate::checkpoint::{self, Summary};
+use super::journals;
+use crate::checkpoint::{self, Summary, hint};
 use crate::cleanup::Swap;
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
@@ -35,7 +36,7 @@ pub struct Survey {
     pub has_transactions: bool,
     /// The damage, in order.
     pub damage: Vec<Fault>,
-    /// What a crash left unfinished after the checkpoint. Recovery cuts it.
+    /// What a crash left unfinished after the checkpoint and its hints. Recovery cuts it.
     pub torn_tail: Option<Fault>,
     pub(super) stored: Option<Summary>,
     pub(super) parts: BTreeMap<Offset, Part>,
@@ -115,6 +116,13 @@ impl Survey {
     /// Lists the segments that recovery would go by.
     async fn begin(folder: &Path) -> Result<Survey, Error> {
         let mut stored = checkpoint::load(DISK, folder).await?;
+        // Until the journals are replayed, the segments may rightly lack what a hint describes.
+        if let Some(summary) = stored.as_ref().filter(|it| it.compaction.swap.is_none())
+            && let Some(hinted) = hint::load(DISK, folder, summary).await
+            && journals::numbers(&folder.join(".."))?.is_empty()
+        {
+            stored = Some(hinted);
+        }
         let mut parts = BTreeMap::new();
         for (name, size) in DISK.list(folder).await.at("list", folder)? {
             if let Some((base, LOG_EXTENSION)) = segment::parse_name(&name) {

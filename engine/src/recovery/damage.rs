@@ -8,6 +8,7 @@ use super::{Recovery, Sizes};
 use crate::checkpoint::Summary;
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
+use crate::identity::is_short;
 use crate::segment::{Inspection, Segment, index_path, log_path};
 
 impl<D: Disk + Clock> Recovery<'_, D> {
@@ -59,25 +60,30 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let Some(mut summary) = self.load_checkpoint().await? else {
             return Ok(false);
         };
-        let (disk, active) = (&self.volume.disk, *summary.active());
-        let path = log_path(self.folder, active.base);
-        let files = disk.list(self.folder).await.at("list", self.folder)?;
-        let size = (files.iter()).find_map(|(name, size)| path.ends_with(name).then_some(*size));
-        if size.is_some_and(|size| size >= active.size.into()) {
+        let active = *summary.active();
+        if !is_short(&self.volume.disk, self.folder, &active).await? {
             return Ok(false);
         }
         self.inspect(&mut summary, &active).await?;
         // The journal's entries may follow on from records that are gone.
         summary.incarnation = Uuid::new_v4();
         self.save(&summary).await?;
-        let file = match size {
-            Some(_) => disk.open(&path).await.at("open", &path)?,
+        self.lengthen(&active).await?;
+        self.sync_folder().await.map(|()| true)
+    }
+
+    /// Gives a segment's file zeros for all that it lacks, which a damaged range must cover.
+    pub(super) async fn lengthen(&self, segment: &Segment) -> Result<(), Error> {
+        let (disk, path) = (&self.volume.disk, log_path(self.folder, segment.base));
+        let file = match self.file_if_present(segment.base).await? {
+            Some(file) => file,
             None => disk.create(&path).await.at("create", &path)?,
         };
-        let extended = disk.truncate(&file, active.size.into()).await;
-        extended.at("extend", &path)?;
-        disk.sync(&file).await.synced(&path)?;
-        self.sync_folder().await.map(|()| true)
+        if is_short(disk, self.folder, segment).await? {
+            let extended = disk.truncate(&file, segment.size.into()).await;
+            extended.at("extend", &path)?;
+        }
+        disk.sync(&file).await.synced(&path)
     }
 
     /// Records the damage behind `error`, or gives `error` back if there is none to record.
@@ -95,7 +101,11 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
-    async fn inspect(&self, summary: &mut Summary, segment: &Segment) -> Result<(), Error> {
+    pub(super) async fn inspect(
+        &self,
+        summary: &mut Summary,
+        segment: &Segment,
+    ) -> Result<(), Error> {
         let volume = self.volume;
         let index = volume
             .load_index(self.folder, self.topic_id, segment, u64::MAX)

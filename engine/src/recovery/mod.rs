@@ -1,13 +1,13 @@
 //! Brings a partition's folder from whatever a crash left to a log that is wholly synced.
 //!
 //! What the checkpoint covers is trusted once the files' sizes agree with it. Only the rest is
-//! read, and it is cut at the first batch that may be torn.
-//! Nothing that the checkpoint covers is ever cut: a
-//! fault there becomes a damaged range. A crash during recovery leaves a folder that recovers to
-//! the same log, or to a longer one.
+//! read. A fault in what is known to have been durable becomes a damaged range, and the log is cut
+//! at any other. A crash during recovery leaves a folder that recovers to the same log, or to a
+//! longer one.
 
 mod damage;
 mod swap;
+mod tail;
 mod truncate;
 
 use std::collections::BTreeMap;
@@ -17,11 +17,14 @@ use std::path::Path;
 use uuid::Uuid;
 
 pub(crate) use self::swap::finish_swap;
+use self::tail::{Tail, has_tail};
 use crate::checkpoint::{self, Summary};
+use crate::cleanup::Swap;
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
+use crate::format::Batch;
 use crate::segment::{
-    self, INDEX_EXTENSION, Index, IndexFile, LOG_EXTENSION, Point, Scan, Segment,
+    self, CUT_EXTENSION, INDEX_EXTENSION, Index, IndexFile, LOG_EXTENSION, Point, Scan, Segment,
 };
 use crate::side_file::SideFile;
 use crate::volume::Volume;
@@ -57,10 +60,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if let Some(stored) = &mut stored
             && let Some(swap) = stored.compaction.swap.take()
         {
-            // A process that was killed may not have synced the checkpoint's name.
-            self.sync_folder().await?;
-            let old = stored.apply(&swap);
-            finish_swap(&self.volume.disk, self.folder, &swap.segment, &old).await?;
+            self.finish_named_swap(stored, &swap).await?;
             has_swapped = true;
         }
         let sizes = self.list_segments(stored.as_ref()).await?;
@@ -75,21 +75,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let (mut index, rebuilt) = self
             .active_index(&mut summary, sizes[&mark.segment])
             .await?;
-        let has_tail = sizes.last_key_value() != Some((&mark.segment, &mark.position.into()));
-        if has_tail {
-            match self.replay(&mut summary, &mut index, &sizes).await {
-                Err(torn @ Error::Damaged { .. }) => {
-                    if Box::pin(self.cover_written(&summary, mark)).await? {
-                        return Box::pin(self.run()).await;
-                    }
-                    self.cut_tail(&summary, &sizes, &torn).await?;
-                    self.reincarnate(&mut summary).await?;
-                }
-                replayed => replayed?,
-            }
-        } else {
-            // A process that was killed may have cut the file to this size, and not synced it.
-            self.synced_file(mark.segment).await?;
+        let has_tail = has_tail(&sizes, mark);
+        if let Tail::Covered = Box::pin(self.recover_tail(&mut summary, &mut index, &sizes)).await?
+        {
+            return Box::pin(self.run()).await;
         }
         // A process that was killed may have left names unsynced, the checkpoint's among them.
         self.sync_folder().await?;
@@ -101,6 +90,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             active_index: index,
             mark,
         })
+    }
+
+    /// Finishes the swap that the checkpoint names, in the folder and in its summary.
+    async fn finish_named_swap(&self, stored: &mut Summary, swap: &Swap) -> Result<(), Error> {
+        // A process that was killed may not have synced the checkpoint's name.
+        self.sync_folder().await?;
+        let old = stored.apply(swap);
+        finish_swap(&self.volume.disk, self.folder, &swap.segment, &old).await
     }
 
     async fn load_checkpoint(&self) -> Result<Option<Summary>, Error> {
@@ -204,6 +201,9 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         for (name, _) in &entries {
             let left_over = match segment::parse_name(name) {
                 Some((base, INDEX_EXTENSION)) => !sizes.contains_key(&base) && !is_named(base),
+                Some((offset, extension)) if extension.ends_with(CUT_EXTENSION) => {
+                    stored.is_some_and(|it| offset < it.visible_start())
+                }
                 _ => Path::new(name)
                     .extension()
                     .is_some_and(|last| last == files::UNFINISHED),
@@ -298,13 +298,18 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             disk.drop_cache(&file, from.position.into())
                 .await
                 .at("drop the cache of", &path)?;
-            self.extend(
-                summary,
-                index,
-                Scan::new(disk, file, path, from, size),
-                Offset(i64::MAX),
-            )
-            .await?;
+            loop {
+                let scan = Scan::new(disk, file.clone(), path.clone(), summary.end(), size);
+                let fault = match self.extend(summary, index, scan, Offset(i64::MAX)).await {
+                    Ok(()) => break,
+                    Err(fault @ Error::Damaged { .. }) => fault,
+                    Err(other) => return Err(other),
+                };
+                let Some(batch) = self.batch_before_header_change(summary, size).await? else {
+                    return Err(fault);
+                };
+                self.extend_by_damaged(summary, index, &batch, &fault);
+            }
         }
         Ok(())
     }
@@ -335,14 +340,27 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             if !(summary.epochs.latest()..=self.newest_epoch).contains(&epoch) {
                 return Err(scan.damaged(format!("leader epoch {epoch} is out of order")));
             }
-            summary.extend(index, &batch, now_ms);
-            if let Some(error) = damage {
-                tracing::error!("{error}. Offset {} can't be read", batch.base_offset());
-                summary.damage.add_batch(&batch, scan.at().position);
+            match damage {
+                Some(fault) => self.extend_by_damaged(summary, index, &batch, &fault),
+                None => summary.extend(index, &batch, now_ms),
             }
             scan.pass(&batch.header);
         }
         Ok(())
+    }
+
+    /// Adds a damaged range to the summary, for bytes that were `batch` before `fault` changed them.
+    fn extend_by_damaged(
+        &self,
+        summary: &mut Summary,
+        index: &mut Index,
+        batch: &Batch,
+        fault: &Error,
+    ) {
+        tracing::error!("{fault}. Offset {} can't be read", batch.base_offset());
+        let position = summary.end().position;
+        summary.extend(index, batch, self.volume.disk.unix_ms());
+        summary.damage.add_batch(batch, position);
     }
 
     /// Whether the last segment ends inside the batch that starts at `at`.
@@ -353,22 +371,6 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             }
             _ => Ok(false),
         }
-    }
-
-    async fn cut_tail(&self, summary: &Summary, sizes: &Sizes, torn: &Error) -> Result<(), Error> {
-        let end = summary.end();
-        let bytes = sizes
-            .range(end.segment..)
-            .map(|(_, size)| size)
-            .sum::<u64>()
-            - u64::from(end.position);
-        tracing::warn!(
-            "cutting a torn tail of {bytes} bytes at offset {}: {torn}",
-            end.offset
-        );
-        // A process that was killed may not have synced the checkpoint that makes this a tail.
-        self.sync_folder().await?;
-        self.cut(end, sizes).await
     }
 
     /// Durably removes everything after `end`, newest first.

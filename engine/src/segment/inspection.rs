@@ -218,7 +218,7 @@ impl<'a, D: Disk> Inspection<'a, D> {
     }
 
     /// The first place from `position` on where a sound batch could belong between `bad` and `limit`.
-    async fn next_sound_batch(
+    pub async fn next_sound_batch(
         &self,
         bad: Point,
         mut position: u32,

@@ -27,6 +27,8 @@ pub(crate) use scan::Scan;
 
 pub(crate) const LOG_EXTENSION: &str = "log";
 pub(crate) const INDEX_EXTENSION: &str = "idx";
+/// Ends the name of a file of the sound batches that were cut off with a torn tail.
+pub(crate) const CUT_EXTENSION: &str = "cut";
 
 /// A boundary between batches. The end of one segment sorts before the start of the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,5 +1,7 @@
 //! What recovery reads, what it cuts, what it refuses to cut, and what it rebuilds.
 
+mod tail;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -97,56 +99,6 @@ fn recovery_reads_only_what_may_be_unsynced() {
         let (log, read) = rig.bytes_read(|| rig.open(&config));
         assert!((8000..10_000).contains(&read), "{read} bytes after a crash");
         assert_eq!(log.ends().held, Offset(191));
-    });
-}
-
-#[test]
-fn above_the_mark_the_log_is_cut_at_the_first_batch_that_may_be_torn() {
-    // A batch's base offset, length, leader epoch and magic, and the end of its sector.
-    for bytes_lost in [7..8, 11..12, 15..16, 16..17, 100..424] {
-        each_rig(1, |rig| {
-            let _case = Case(format!("bytes {bytes_lost:?}"));
-            write(&rig, &always(), 2, 200);
-            rig.fill(&rig.open(&always()), 4, 200);
-            let rig = rig.kill();
-            rig.edit(&segment(0), |bytes| {
-                bytes[600..][bytes_lost.clone()].fill(0)
-            });
-            assert_eq!(rig.open(&always()).ends().held, Offset(3));
-            assert_eq!(rig.drive.contents(segment(0)).unwrap().len(), 600);
-        });
-    }
-}
-
-#[test]
-fn a_changed_byte_costs_only_its_batch_above_the_mark_or_without_one() {
-    // In the checksum, the count of offsets and the record, of a middle batch and of the last.
-    for (offset, byte) in [(3, 20), (3, 23), (3, 26), (3, 100), (5, 100)] {
-        for has_checkpoint in [true, false] {
-            let (rig, _case) = (Rig::new(1), Case(format!("byte {byte} of {offset}")));
-            write(&rig, &always(), 2, 200);
-            rig.fill(&rig.open(&always()), 4, 200);
-            let rig = rig.kill();
-            rig.edit(&segment(0), |bytes| bytes[offset * 200 + byte] ^= 0xc5);
-            if !has_checkpoint {
-                rig.lose_checkpoint();
-            }
-            let log = rig.open(&always());
-            assert_eq!(
-                (log.ends().held, refused(&rig, &log)),
-                (Offset(6), vec![offset as i64])
-            );
-        }
-    }
-}
-
-#[test]
-fn an_epoch_that_goes_back_above_the_mark_is_a_bad_batch() {
-    each_rig(1, |rig| {
-        rig.fill(&rig.open(&always()), 4, 200);
-        let rig = rig.kill();
-        rig.edit(&segment(0), |bytes| bytes[400 + 15] -= 1);
-        assert_eq!(rig.open(&always()).ends().held, Offset(2));
     });
 }
 

@@ -289,6 +289,13 @@ impl Rig {
         self.drive.delete(CHECKPOINT_COPY);
     }
 
+    /// Removes the hints, as a power cut may.
+    pub fn lose_hints(&self) {
+        for name in ["hint.0", "hint.1"] {
+            self.drive.delete(format!("{FOLDER}/{name}"));
+        }
+    }
+
     /// Gives what `work` gives, and how many bytes were read meanwhile.
     pub fn bytes_read<T>(&self, work: impl FnOnce() -> T) -> (T, u64) {
         let before = self.drive.counts().bytes_read;

@@ -1,4 +1,4 @@
-//! Keeps the batches that follow those which a damaged journal and a power cut have taken together.
+//! Keeps the batches that follow a fault which only a journal shows to be damage.
 //!
 //! Recovery would cut them off as a torn tail. But the journal's later entries show that they were
 //! durable, so each missing stretch becomes a damaged range, and a checkpoint covers them all.
@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use crate::checkpoint::Summary;
+use crate::checkpoint::{Summary, hint};
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::format::HEADER_BYTES;
@@ -22,6 +22,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         };
         self.check_journal(Some(&summary)).await?;
         let (disk, mark) = (&self.volume.disk, summary.end());
+        if let Some(swap) = summary.compaction.swap.take() {
+            self.finish_named_swap(&mut summary, &swap).await?;
+        }
+        // A hint knows what the missing batches did to producers and transactions.
+        if let Some(hinted) = hint::load(disk, self.folder, &summary).await {
+            self.cover_hinted(hinted, mark).await?;
+            return Box::pin(self.keep_until(ends)).await;
+        }
         let listed = crate::identity::list_segments(disk, self.folder).await?;
         let mut sizes = Sizes::from_iter(listed);
         let has_mark = (sizes.get(&mark.segment)).is_some_and(|size| *size >= mark.position.into());
@@ -34,8 +42,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let mut has_gaps = false;
         loop {
             match self.replay(&mut summary, &mut index, &sizes).await {
-                Ok(()) => break,
-                Err(Error::Damaged { .. }) => {}
+                Ok(()) | Err(Error::Damaged { .. }) => {}
                 Err(other) => return Err(other),
             }
             let Some(&durable) = ends.iter().find(|end| end.offset > summary.end().offset) else {
@@ -83,6 +90,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             size: end,
             ..*summary.active()
         };
+        // No checksum covers the offset of a salvaged batch.
+        if !segment.is_sound() {
+            return Ok(false);
+        }
 
         // The batches after the gap may be of the last known epoch, or of the one that they end in.
         let mut later = summary.epochs.clone();
@@ -107,7 +118,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             return Ok(false);
         };
         tracing::error!(
-            "{} is damaged at byte {}: offsets {} to {} were only in a damaged journal",
+            "{} is damaged at byte {}: offsets {} to {} have no sound copy in a journal either",
             path.display(),
             range.start,
             range.from,
