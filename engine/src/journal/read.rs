@@ -149,12 +149,18 @@ impl Reading {
     /// any effect, since no client knows a log's incarnation.
     fn salvage(&mut self, bytes: &Bytes, mut stretch: Range<usize>, origin: Origin) {
         self.has_loss |= origin == Origin::DamagedFrame;
+        // Bytes before a head can pass for the start of its folder's name. So only batches are skipped.
+        let mut salvaged = 0..0;
         while !stretch.is_empty() {
+            if salvaged.contains(&stretch.start) {
+                stretch.start = salvaged.end;
+                continue;
+            }
             let Some((head, batches)) = format::split_entry(&mut &bytes[stretch.clone()]) else {
                 stretch.start += 1;
                 continue;
             };
-            let (mut at, mut sound_until) = (0, None);
+            let mut at = 0;
             let head_bytes = head.entry_bytes() - batches.len();
             // The sectors of a torn frame may be of two fillings, and would then join the place of
             // one batch to the records of another.
@@ -166,7 +172,8 @@ impl Reading {
                 let batch = bytes.slice_ref(batch);
                 if matches!(Batch::split(&mut batch.clone()), Ok(Some(_))) {
                     self.add(&head, at as u32, batch, origin);
-                    sound_until = Some(at + header.size());
+                    let start = stretch.start + head_bytes;
+                    salvaged = start..start + at + header.size();
                 } else if origin == Origin::DamagedFrame
                     && at + header.size() == batches.len()
                     && header.next_offset() - header.base_offset()
@@ -177,7 +184,7 @@ impl Reading {
                 }
                 at += header.size();
             }
-            stretch.start += sound_until.map_or(1, |end| head_bytes + end);
+            stretch.start += 1;
         }
     }
 

@@ -153,13 +153,15 @@ fn a_bad_last_frame_gives_its_sound_entries_but_none_that_mixes_two_fillings() {
         // The first log has a frame to itself, and the others share the next.
         assert_eq!(rig.store.counters().journal_writes, 2);
         rig.drive.kill();
-        let other = "/events-2/00000000000000000000.log";
-        rig.edit(other, Vec::clear);
+        let names = ["events-1", "events-2"];
+        for name in names {
+            rig.edit(&segment(0).replace(NAME, name), Vec::clear);
+        }
         rig.edit(&filled_file(&rig), |bytes| bytes[8192 + 150..][..8].fill(7));
         let rig = rig.restart();
         assert!(!may_lack_records(&rig, NAME));
-        let log = reopen(&rig, "events-2").unwrap();
-        assert_eq!(log.ends().assigned, Offset(expected));
+        let ends = names.map(|name| reopen(&rig, name).unwrap().ends().assigned.0);
+        assert_eq!(ends.iter().sum::<i64>(), expected);
     }
 }
 
