@@ -160,32 +160,61 @@ impl Reading {
                 stretch.start += 1;
                 continue;
             };
-            let mut at = 0;
             let head_bytes = head.entry_bytes() - batches.len();
-            // The sectors of a torn frame may be of two fillings, and would then join the place of
-            // one batch to the records of another.
-            let in_sector = SECTOR_BYTES - stretch.start % SECTOR_BYTES;
-            while let Ok(Some(header)) = Header::parse(&batches[at..])
-                && (origin != Origin::LastFrame || head_bytes + at + HEADER_BYTES <= in_sector)
-                && let Some(batch) = batches.get(at..at + header.size())
-            {
-                let batch = bytes.slice_ref(batch);
-                if matches!(Batch::split(&mut batch.clone()), Ok(Some(_))) {
-                    self.add(&head, at as u32, batch, origin);
-                    let start = stretch.start + head_bytes;
-                    salvaged = start..start + at + header.size();
-                } else if origin == Origin::DamagedFrame
-                    && at + header.size() == batches.len()
-                    && header.next_offset() - header.base_offset()
-                        == i64::from(header.record_count.get())
-                {
-                    // The header has its size and its number of offsets confirmed.
-                    self.add(&head, at as u32, batch, Origin::DamagedBatch);
-                }
-                at += header.size();
+            let batches = bytes.slice_ref(batches);
+            let until = match origin {
+                Origin::LastFrame => self.salvage_first(&head, &batches, stretch.start),
+                _ => self.salvage_all(&head, &batches),
+            };
+            if until > 0 {
+                salvaged = stretch.start + head_bytes..stretch.start + head_bytes + until;
             }
             stretch.start += 1;
         }
+    }
+
+    /// Takes the sound batches of a damaged frame's entry, and gives where the last of them ends.
+    fn salvage_all(&mut self, head: &Head<'_>, batches: &Bytes) -> usize {
+        let (mut at, mut until) = (0, 0);
+        while at < batches.len() {
+            if let Some(batch) = sound_at(batches, at) {
+                until = at + batch.len();
+                self.add(head, at as u32, batch, Origin::DamagedFrame);
+                at = until;
+                continue;
+            }
+            let header = Header::parse(&batches[at..]).ok().flatten();
+            // The entry confirms this header's size, and its count of records that of its offsets.
+            let is_last = |it: &Header| {
+                at + it.size() == batches.len()
+                    && it.next_offset() - it.base_offset() == i64::from(it.record_count.get())
+            };
+            if header.as_ref().is_some_and(is_last) {
+                self.add(head, at as u32, batches.slice(at..), Origin::DamagedBatch);
+                break;
+            }
+            let claimed = header.map(|it| at + it.size());
+            at = (claimed.filter(|next| sound_at(batches, *next).is_some()))
+                .or_else(|| (at + 1..batches.len()).find(|next| is_batches(&batches[*next..])))
+                .unwrap_or(batches.len());
+        }
+        until
+    }
+
+    /// The same for the entry at `position` of a frame that may be torn. Its sectors may then be of
+    /// two fillings, and join the place of one batch to the records of another. So this takes only
+    /// the batches whose headers share a sector with the head.
+    fn salvage_first(&mut self, head: &Head<'_>, batches: &Bytes, position: usize) -> usize {
+        let in_sector = SECTOR_BYTES - position % SECTOR_BYTES;
+        let (head_bytes, mut at) = (head.entry_bytes() - batches.len(), 0);
+        while head_bytes + at + HEADER_BYTES <= in_sector
+            && let Some(batch) = sound_at(batches, at)
+        {
+            let size = batch.len();
+            self.add(head, at as u32, batch, Origin::LastFrame);
+            at += size;
+        }
+        at
     }
 
     fn add(&mut self, head: &Head<'_>, skipped: u32, batches: Bytes, origin: Origin) {
@@ -207,6 +236,22 @@ impl Reading {
     fn note_fault(&mut self, position: usize, cause: &'static str) {
         self.fault.get_or_insert(Fault { position, cause });
     }
+}
+
+/// The bytes of the batch that starts `at`, if it is sound.
+fn sound_at(batches: &Bytes, at: usize) -> Option<Bytes> {
+    let batch = Batch::split(&mut batches.slice(at.min(batches.len())..)).ok()??;
+    Some(batches.slice(at..at + batch.size()))
+}
+
+/// Whether headers lead from the start of `bytes` exactly to their end.
+fn is_batches(mut bytes: &[u8]) -> bool {
+    while let Ok(Some(header)) = Header::parse(bytes)
+        && let Some(rest) = bytes.get(header.size()..)
+    {
+        bytes = rest;
+    }
+    bytes.is_empty()
 }
 
 /// How far a bad frame may reach that `bytes`, which follow the last good one, begin with.

@@ -127,6 +127,21 @@ fn a_damaged_entry_that_still_names_its_offsets_keeps_them_from_being_given_out_
 }
 
 #[test]
+fn the_batches_of_an_entry_are_salvaged_on_both_sides_of_a_blank_sector() {
+    let rig = journaled(1, 8 << 20);
+    let logs = open_logs(&rig, 2);
+    rig.fill(&logs[0], 8, 300);
+    round(&rig, &logs[1..], 300);
+    rig.drive.kill();
+    rig.edit(&segment(0), |bytes| bytes.truncate(200));
+    rig.edit(&filled_file(&rig), |bytes| {
+        bytes[4096 + 512..][..512].fill(0)
+    });
+    let log = reopen_alone(&rig.restart());
+    assert_eq!((log.ends().assigned, ranges(&log)), (Offset(9), vec![2..5]));
+}
+
+#[test]
 fn entries_after_a_fault_in_a_segment_show_that_it_is_damage() {
     let rig = journaled(1, 8 << 20);
     let logs = open_logs(&rig, 2);
