@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use zerocopy::FromZeros;
 
+use super::compression::check_lz4_frame;
 use super::header::{
     COMPRESSION_MASK, HEADER_BYTES, Header, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL, UNCOUNTED_BYTES,
 };
@@ -38,6 +39,20 @@ impl Batch {
         }
         let plain = scratch.decompress(stored, &self.records)?.plain;
         Batch::compressing(self.header, plain, codec, level)
+    }
+
+    /// Whether it is LZ4 in a framing that Java's client can't read. Validation refuses those, but
+    /// release 0.1.0 stored them.
+    pub(crate) fn needs_reframing(&self) -> bool {
+        matches!(self.compression(), Ok(Compression::Lz4))
+            && check_lz4_frame(&self.records).is_err()
+    }
+
+    /// The batch compressed anew in its own codec, and so in the framing that every client reads.
+    pub(crate) fn reframed(&self) -> Result<Batch, BatchError> {
+        let (codec, mut scratch) = (self.compression()?, Scratch::default());
+        let plain = scratch.decompress(codec, &self.records)?.plain;
+        Batch::compressing(self.header, plain, codec, None)
     }
 
     /// A batch of no records that stands for offsets whose batches compaction has removed.

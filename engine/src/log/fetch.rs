@@ -7,6 +7,9 @@
 //!
 //! Where no record follows, a reply must still take the consumer to the end, which Kafka Streams
 //! and Kafka Connect wait for. One empty batch after the last records does that.
+//!
+//! A batch that [needs reframing](Batch::needs_reframing) is compressed anew for each reply. The
+//! stored one stays as it is, so replicas keep the same bytes.
 
 use std::ops::Range;
 
@@ -148,24 +151,37 @@ impl<D: Disk + Clock> Log<D> {
                 aborted,
                 reaches_end,
             };
-            if !is_searching && !self.may_lack_records(slice.base_offset) {
+            let made = |batch: Batch| match fetch.limit {
+                ReadLimit::Strict(bytes) if batch.size() > bytes as usize => None,
+                _ => Some(Records::Made(batch)),
+            };
+            let has_records = !is_searching && !self.may_lack_records(slice.base_offset);
+            if has_records && !slice.needs_reframing {
                 return Ok(Some(fetched(Records::Stored(slice))));
             }
             let selection = Box::pin(self.select(&slice, from)).await?;
             match selection.first_offset {
                 Some(first) if is_searching => (from, is_searching) = (from.max(first), false),
+                Some(_) if slice.needs_reframing => {
+                    let batch = Box::pin(self.reframe(&slice)).await?;
+                    return Ok(made(batch).map(fetched));
+                }
                 Some(_) => return Ok(Some(fetched(selection.into_records(slice)))),
                 None if reaches_end => {
                     let batch = Box::pin(self.batch_to_end(fetch.from, &selection)).await;
-                    let fits = match fetch.limit {
-                        ReadLimit::Strict(bytes) => batch.size() <= bytes as usize,
-                        _ => true,
-                    };
-                    return Ok(fits.then(|| fetched(Records::Made(batch))));
+                    return Ok(made(batch).map(fetched));
                 }
                 None => (from, is_searching) = (selection.next_offset, true),
             }
         }
+    }
+
+    async fn reframe(&self, slice: &Slice<D::File>) -> Result<Batch, Error> {
+        let mut scan = self.scan_slice(slice);
+        let header = scan.peek().await?.expect("a slice has a batch");
+        let batch = scan.batch(&header).await?;
+        // One that doesn't decompress has a sound checksum, so no replica has a better copy.
+        Ok(batch.reframed().unwrap_or(batch))
     }
 
     /// Whether a slice that begins at `offset` may have batches that aren't for a consumer.

@@ -52,9 +52,19 @@ pub struct Slice<F> {
     /// No batch in it, whole or not, begins at or after this.
     pub(super) bound: Offset,
     pub(super) segment: Segment,
+    /// Whether it is one batch that [needs reframing](Batch::needs_reframing) for a consumer.
+    pub(super) needs_reframing: bool,
 }
 
 impl<F> Slice<F> {
+    fn end_at(&mut self, end: Point) {
+        let length = end.position - self.position as u32;
+        self.reaches_end &= length == self.length;
+        self.length = length;
+        self.next_offset = end.offset;
+        self.bound = end.offset;
+    }
+
     /// Reads the batches into memory.
     pub async fn bytes<D: Disk<File = F>>(&self, disk: &D) -> std::io::Result<bytes::Bytes> {
         crate::disk::files::read_all(disk, &self.file, self.position, self.length as usize).await
@@ -115,7 +125,7 @@ impl<D: Disk + Clock> Log<D> {
                     Reader::Replica => slice.base_offset != from,
                 };
                 if is_in_doubt {
-                    Box::pin(self.verify_slice(&slice)).await?;
+                    Box::pin(self.verify_slice(reader, &mut slice)).await?;
                 }
                 // Another reader may have found damage in the slice meanwhile.
                 if self.sound_until(reader, from)? < slice.bound {
@@ -169,16 +179,25 @@ impl<D: Disk + Clock> Log<D> {
         Scan::new(&self.volume.disk, file, path, start, end)
     }
 
-    /// Checks every batch that begins in the slice.
-    async fn verify_slice(&self, slice: &Slice<D::File>) -> Result<(), Error> {
+    /// Checks every batch that begins in the slice. For a consumer, it shortens the slice so that a
+    /// batch which needs reframing comes alone.
+    async fn verify_slice(&self, reader: Reader, slice: &mut Slice<D::File>) -> Result<(), Error> {
         let mut scan = self.scan_slice(slice);
         let start = scan.at();
         scan.read_at_once(slice.length as usize);
         while scan.at().position - start.position < slice.length
             && let Some(header) = scan.peek().await?
         {
-            scan.batch(&header).await?;
+            let batch = scan.batch(&header).await?;
             scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
+            if reader == Reader::Consumer && batch.needs_reframing() {
+                slice.needs_reframing = scan.at().position == start.position;
+                if slice.needs_reframing {
+                    scan.pass(&header);
+                }
+                slice.end_at(scan.at());
+                break;
+            }
             scan.pass(&header);
         }
         Ok(())
@@ -253,6 +272,7 @@ impl<D: Disk + Clock> Log<D> {
             reaches_end: end == available.position && until <= segment.next,
             bound,
             segment,
+            needs_reframing: false,
         }))
     }
 }

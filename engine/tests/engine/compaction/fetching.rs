@@ -1,7 +1,10 @@
 //! What a consumer is given of a compacted log.
 
+use std::io::Write;
+
 use bytes::Bytes;
 use fastrand::Rng;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{Fetch, LeaderEpoch, Offset, ReadLimit, Records};
 
@@ -164,4 +167,67 @@ fn a_batch_that_damage_makes_look_empty_is_not_skipped() {
     assert_eq!(shapes(&fetch(&rig, &log, Offset(0), ALL))[0], (0, 1, 1));
     rig.edit(&segment(0), |bytes| bytes[60] = 0);
     assert!(rig.wait(log.fetch(request(Offset(0), ALL))).is_err());
+}
+
+/// Two records in several linked blocks, or in LZ4's legacy frame.
+fn unreadable_in_java(key: u8, is_legacy: bool) -> Bytes {
+    const HEADER_BYTES: usize = 61;
+    const CODEC_AT: usize = 22;
+    let mut builder = BatchBuilder::new(Compression::None);
+    builder.push(0, Some(&[key]), Some(&[key; 70_000]));
+    let plain = builder.push(0, Some(&[0]), Some(b"superseded")).finish();
+    let mut bytes = plain[..HEADER_BYTES].to_vec();
+    if is_legacy {
+        let block = lz4_flex::block::compress(&plain[HEADER_BYTES..]);
+        let head = [0x184c_2102, block.len() as u32].map(u32::to_le_bytes);
+        bytes.extend([head.as_flattened(), &block, &[0; 4]].concat());
+    } else {
+        let frame = FrameInfo::new().block_mode(BlockMode::Linked);
+        let frame = frame.block_size(BlockSize::Max64KB);
+        let mut encoder = FrameEncoder::with_frame_info(frame, &mut bytes);
+        encoder.write_all(&plain[HEADER_BYTES..]).unwrap();
+        encoder.finish().unwrap();
+    }
+    crate::batches::patched(&bytes, CODEC_AT, &[Compression::Lz4 as u8])
+}
+
+#[test]
+fn stored_lz4_that_java_cannot_read_is_fetched_in_independent_blocks() {
+    let rig = Rig::new(1);
+    let log = rig.open(&compacted(100_000, eager()));
+    for key in 1..12 {
+        let bytes = match key % 3 {
+            0 => keyed(key, false),
+            _ => unreadable_in_java(key, key > 6),
+        };
+        let batch = parse(bytes).placed(log.ends().assigned, EPOCH);
+        log.append_copy(batch).unwrap();
+    }
+    rig.hold(&log);
+    rig.sleep(std::time::Duration::from_secs(3));
+    for is_compacted in [false, true] {
+        if is_compacted {
+            compact_alone(&rig, &log);
+        }
+        let (mut given, mut from) = (Vec::new(), Offset(0));
+        while from < log.ends().held {
+            for batch in fetch(&rig, &log, from, ALL) {
+                if batch.compression() == Ok(Compression::Lz4) {
+                    let independent = [0x04, 0x22, 0x4d, 0x18, 0x60];
+                    assert!(batch.parts().1.starts_with(&independent), "from {from}");
+                }
+                given.extend(records_of(&batch));
+                from = batch.next_offset();
+            }
+        }
+        let mut stored = Vec::new();
+        from = Offset(0);
+        while let Some(slice) = rig.wait(log.read_stored(from, END, ALL)).unwrap() {
+            let mut bytes = Bytes::from(rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap());
+            stored.extend(std::iter::from_fn(|| Batch::split(&mut bytes).unwrap()));
+            from = slice.next_offset;
+        }
+        assert!(given.len() >= 12);
+        assert_eq!(given, Vec::from_iter(stored.iter().flat_map(records_of)));
+    }
 }
