@@ -17,6 +17,7 @@
 //! space, and refusing one leaves nothing behind.
 
 mod further;
+mod second_cluster;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 pub(crate) use self::further::Folders;
+use self::second_cluster::SECOND_CLUSTER;
+pub(crate) use self::second_cluster::SecondClusterMark;
 pub(crate) use self::survey::{Survey, nearest_existing};
 use crate::metadata::{NodeId, check_topic_name};
 
@@ -92,6 +95,13 @@ enum Problem {
     Foreign,
     #[error("it was given up, so its {0} is out of date; empty it, or take it out of log.dirs")]
     GivenUp(String),
+    #[error(
+        "it belongs to a second cluster, which was founded on an empty folder while the nodes of \
+         cluster {0:.100?} were away. It keeps the records that were written since. To rejoin the \
+         first cluster, move it aside and start with an empty folder. To keep the second instead, \
+         stop the nodes of the first and delete {SECOND_CLUSTER}"
+    )]
+    SecondCluster(String),
 }
 
 impl Problem {
@@ -286,6 +296,7 @@ fn inspect_first(path: &Path, node: NodeId) -> Result<(Lock, Option<Identity>), 
         return Err(Problem::OutOfOrder);
     }
     check_complete(path, identity.as_ref())?;
+    second_cluster::check(path)?;
     Ok((lock, identity))
 }
 

@@ -57,6 +57,9 @@ pub(crate) struct QuorumConfig {
     pub asks_to_vote: bool,
     /// `None` on a lone node, and on one that doesn't vote.
     pub listener: Option<Listener>,
+    /// Whether its controller listener is known by a loopback address, and so takes no caller from
+    /// another machine, whatever interfaces it is bound to.
+    pub is_local: bool,
     /// `controller.quorum.voters`, by node id.
     pub voters: BTreeMap<i32, Address>,
     /// The other nodes that the settings name.
@@ -152,11 +155,16 @@ pub(super) fn resolve(
         (true, true) if !is_sample => Founding::ForNewcomer,
         (true, _) => Founding::UnlessCalled,
     };
+    let is_local = listener.as_ref().is_some_and(|own| {
+        let listed = voters.get(&node);
+        is_localhost(listed.map_or(&own.advertised_host, |it| &it.host))
+    });
     let (heartbeat_interval, session_timeout) = session(values)?;
     Ok(QuorumConfig {
         votes,
         asks_to_vote: !voters.is_empty() || values.text(AUTO_JOIN) == "true",
         listener,
+        is_local,
         voters,
         seeds,
         founding,

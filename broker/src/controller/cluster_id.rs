@@ -1,24 +1,34 @@
 //! How a cluster gets its id.
 //!
 //! Nodes tell clusters apart by their ids, and one `cluster.id` is often copied into many compose
-//! files. So a given id is stored as `<given>/<random>`, and only clients see it without the rest.
+//! files. So a given id is stored as `<given>/<own>`, and only clients see it without the rest.
+//! The cluster's own part is a UUID of version 7, which begins with the time of its founding.
+
+use std::time::UNIX_EPOCH;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use uuid::Uuid;
+use uuid::{Builder, Uuid};
 
 use super::ControllerError;
 use crate::metadata::Image;
 
 pub(super) fn generate(given: Option<&str>) -> String {
-    loop {
-        let random = BASE64_URL_SAFE_NO_PAD.encode(Uuid::new_v4());
-        match given {
-            Some(given) => return format!("{given}/{random}"),
-            // Command-line tools would take a leading dash for an option.
-            None if random.starts_with('-') => {}
-            None => return random,
-        }
+    let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let uuid = Builder::from_unix_timestamp_millis(now_ms, &rand::random()).into_uuid();
+    let own = BASE64_URL_SAFE_NO_PAD.encode(uuid);
+    match given {
+        Some(given) => format!("{given}/{own}"),
+        None => own,
     }
+}
+
+/// Whether cluster `one` was founded before `other`. An id without a time is older than any with.
+pub(super) fn is_older(one: &str, other: &str) -> bool {
+    let founded = |id: &str| {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(id.rsplit('/').next()?).ok()?;
+        Some(Uuid::from_slice(&bytes).ok()?.get_timestamp()?.to_unix())
+    };
+    founded(one) < founded(other)
 }
 
 /// Refuses a cluster that was given another id than this node expects.

@@ -8,8 +8,9 @@
 //!   keeps calling it, so it listens first, as its [`Founding`] says.
 //!
 //! A call from a node that belongs to a cluster rules founding out, and shows where to join.
+//! One that comes too late [stops the new cluster](super::second_cluster).
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::{join::Survey, node::Node, voter::Voter, wire::Lineage};
 use crate::config::Founding;
@@ -26,7 +27,7 @@ const MAX_CONTACTS: usize = 16;
 pub(super) struct Callers {
     /// The cluster that one of them belongs to.
     cluster: Option<String>,
-    /// Whether one of them belongs to none, and so waits for a cluster to be founded.
+    /// Whether one of them waits for a cluster to be founded.
     has_newcomer: bool,
 }
 
@@ -41,7 +42,7 @@ impl Node {
         }
         let mut callers = self.callers.lock().expect("no holder panics");
         let Some(cluster) = &caller.cluster else {
-            return callers.has_newcomer = true;
+            return callers.has_newcomer |= caller.wants_cluster;
         };
         callers.cluster.get_or_insert_with(|| cluster.clone());
         let has_room = self.links.lock().expect("no holder panics").len() < MAX_CONTACTS;
@@ -51,6 +52,15 @@ impl Node {
         {
             self.link(address);
         }
+    }
+
+    /// Has this node ask for a new cluster only while nothing suggests that there is an old one. It
+    /// may have lost its disk too, and know of more nodes than the one that would found.
+    pub(super) fn note_survey(&self, survey: &Survey) {
+        let mut statuses = survey.iter().map(|(_, status)| status);
+        let are_empty = statuses.all(|status| status.as_ref().is_ok_and(|it| it.is_empty));
+        let wants_cluster = are_empty && self.callers().cluster.is_none();
+        self.holdings.wants_cluster.store(wants_cluster, Relaxed);
     }
 
     /// Founds the cluster if that falls to this node, which has taken calls for `listened`.

@@ -97,12 +97,13 @@ impl Node {
             let mut asking = Vec::new();
             for seed in &self.settings.seeds {
                 let link = self.link(seed);
-                asking.push(async move { (link.address.clone(), link.status().await) });
+                asking.push(async move { (link.address.clone(), self.status_at(&link).await) });
             }
             let survey = join_all(asking).await;
             if let Some(error) = self.foreign_majority(&survey) {
                 return error;
             }
+            self.note_survey(&survey);
             if let Some(voter) = &self.voter {
                 self.found_if_due(voter, &survey, began.elapsed()).await;
             }
@@ -131,7 +132,8 @@ impl Node {
         let ours = self.holdings.lineage().cluster?;
         Some(ControllerError::Refused(format!(
             "the data folder belongs to cluster {ours}, but the quorum at {address} is that of \
-             cluster {theirs}; correct the settings, or use an empty folder"
+             cluster {theirs}; correct the settings. If that quorum has lost its disks, restore \
+             them, and keep this folder, which may have the only copy of its records"
         )))
     }
 

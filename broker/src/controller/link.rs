@@ -8,7 +8,7 @@ use std::{
     io,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -23,9 +23,13 @@ use tokio::{
 use super::{
     secure::{self, Stream},
     types::generation,
-    wire::{self, Answer, Lineage, Question, RaftMessage, Request, Response},
+    wire::{self, Answer, Lineage, Question, RaftMessage, Refusal, Request, Response},
 };
-use crate::{auth::Security, config::Address, metadata::Image};
+use crate::{
+    auth::Security,
+    config::Address,
+    metadata::{Image, NodeId},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const QUEUED_FRAMES: usize = 16;
@@ -33,12 +37,17 @@ const QUEUED_FRAMES: usize = 16;
 /// The metadata and the keys that this node holds.
 #[derive(Clone)]
 pub(super) struct Holdings {
+    pub node: NodeId,
     /// The cluster that the data folder named at the start.
     pub folder_cluster: Option<String>,
     /// This node's controller listener, if it has one.
     pub address: Option<Address>,
     pub images: watch::Receiver<Arc<Image>>,
     pub security: Arc<Security>,
+    /// See [`Lineage::wants_cluster`].
+    pub wants_cluster: Arc<AtomicBool>,
+    /// The cluster in whose place this node's was [founded](super::second_cluster).
+    pub earlier_cluster: watch::Sender<Option<String>>,
 }
 
 impl Holdings {
@@ -49,8 +58,11 @@ impl Holdings {
     pub(super) fn lineage(&self) -> Lineage {
         let image = self.image();
         let applied = || Some(image.cluster_id.clone()).filter(|id| !id.is_empty());
+        let cluster = self.folder_cluster.clone().or_else(applied);
         Lineage {
-            cluster: self.folder_cluster.clone().or_else(applied),
+            node: self.node,
+            wants_cluster: cluster.is_none() && self.wants_cluster.load(Ordering::Relaxed),
+            cluster,
             generation: generation(image.version),
             address: self.address.clone(),
         }
@@ -89,6 +101,8 @@ pub(super) struct Link {
     holdings: Holdings,
     connection: tokio::sync::Mutex<Line>,
     next_id: AtomicU64,
+    /// What was last logged of the peer's being in another cluster.
+    reported: Mutex<String>,
 }
 
 #[derive(Default)]
@@ -116,12 +130,34 @@ impl Link {
             holdings,
             connection: Default::default(),
             next_id: AtomicU64::new(0),
+            reported: Default::default(),
         }
     }
 
     pub(super) async fn call(&self, body: Question, limit: Duration) -> Result<Answer, CallError> {
         let answer = timeout(limit, self.exchange(body)).await;
+        if let Ok(Ok(Answer::Refused(refusal))) = &answer {
+            self.note_refusal(refusal);
+        }
         answer.unwrap_or(Err(CallError::Unanswered))
+    }
+
+    fn note_refusal(&self, refusal: &Refusal) {
+        match refusal {
+            Refusal::SecondCluster { first, second }
+                if self.holdings.lineage().cluster.as_ref() == Some(second) =>
+            {
+                (self.holdings.earlier_cluster).send_replace(Some(first.clone()));
+            }
+            Refusal::SecondCluster { .. } | Refusal::OtherCluster(_) => {
+                let mut reported = self.reported.lock().expect("no holder panics");
+                if std::mem::replace(&mut *reported, refusal.to_string()) != *reported {
+                    let text = reported.escape_debug();
+                    tracing::error!("the node at {} refuses this one: {text}", self.address);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Returns when there is no open connection.

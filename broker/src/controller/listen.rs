@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -24,7 +24,7 @@ use super::{
     liveness::Event,
     node::Node,
     secure::{self, Stream},
-    wire::{self, Answer, Question, RaftMessage, Refusal, Request, Response},
+    wire::{self, Answer, Lineage, Question, RaftMessage, Refusal, Request, Response},
 };
 use crate::{config::Listener, metadata::NodeId};
 
@@ -70,10 +70,7 @@ pub(super) async fn accept(node: Arc<Node>, listener: TcpListener) {
         };
         // Each connection holds a reference to its address's entry until it has been let in.
         opening.retain(|_, held| Arc::strong_count(held) > 1);
-        let (held, warned_at) = (
-            Arc::clone(opening.entry(peer.ip()).or_default()),
-            warned_at.clone(),
-        );
+        let held = Arc::clone(opening.entry(peer.ip()).or_default());
         if Arc::strong_count(&held) > MAX_OPENING_PER_ADDRESS + 1 {
             continue;
         }
@@ -81,11 +78,13 @@ pub(super) async fn accept(node: Arc<Node>, listener: TcpListener) {
             node: node.clone(),
             budget: budget.clone(),
             broker: None,
+            warned_at: warned_at.clone(),
+            is_reported: false,
         };
         tokio::spawn(async move {
             if let Err(error) = connection.serve(stream, peer, held).await
                 && error.kind() == io::ErrorKind::InvalidData
-                && is_time_to_warn(&warned_at)
+                && is_time_to_warn(&connection.warned_at)
             {
                 tracing::warn!("closing the quorum connection from {peer}: {error}");
             }
@@ -111,6 +110,10 @@ struct Connection {
     budget: Arc<Semaphore>,
     /// The broker whose heartbeats come this way.
     broker: Option<NodeId>,
+    /// When any connection last had a line in the log.
+    warned_at: Arc<Mutex<Option<Instant>>>,
+    /// Whether the log has said that the caller is of another cluster.
+    is_reported: bool,
 }
 
 impl Connection {
@@ -121,6 +124,13 @@ impl Connection {
         held: Arc<()>,
     ) -> io::Result<()> {
         let holdings = &self.node.holdings;
+        if self.node.settings.is_local && !is_same_machine(peer.ip(), socket.local_addr()?.ip()) {
+            return Err(wire::invalid(format!(
+                "it comes from another machine, and this controller is known as {}; give it an \
+                 address that the other nodes can reach",
+                self.node.address
+            )));
+        }
         let opening = secure::answer(socket, peer.ip(), holdings);
         let stream = timeout(holdings.security.settings.login_timeout, opening).await??;
         drop(held);
@@ -146,7 +156,11 @@ impl Connection {
             let request: Request = read.await??;
             check_form(&request.body)?;
             self.node.note_caller(&request.sender);
+            self.node.note_earlier_cluster(&request);
             let refusal = screen(&self.node, &request);
+            if let Some(Refusal::OtherCluster(ours)) = &refusal {
+                self.report_other_cluster(&request.sender, ours);
+            }
             if let (None, Question::Heartbeat { node, .. }) = (&refusal, &request.body) {
                 self.broker = Some(*node);
             }
@@ -166,6 +180,23 @@ impl Connection {
         }
         Ok(())
     }
+
+    fn report_other_cluster(&mut self, caller: &Lineage, ours: &str) {
+        if !self.is_reported && is_time_to_warn(&self.warned_at) {
+            self.is_reported = true;
+            let theirs = caller.cluster.as_deref().unwrap_or_default();
+            tracing::error!(
+                "node {} of cluster {theirs:.100?} calls this node of cluster {ours}, and is \
+                 refused. Either its settings or folder are wrong, or this node has lost its disk \
+                 and founded a second cluster",
+                caller.node
+            );
+        }
+    }
+}
+
+pub(super) fn is_same_machine(caller: IpAddr, own: IpAddr) -> bool {
+    caller == own || caller.to_canonical().is_loopback()
 }
 
 /// Raft asserts what is checked here.
@@ -197,6 +228,11 @@ fn check_form(question: &Question) -> io::Result<()> {
 
 fn screen(node: &Node, Request { sender, body, .. }: &Request) -> Option<Refusal> {
     let own = node.holdings.lineage();
+    let earlier = node.holdings.earlier_cluster.borrow().clone();
+    if let (Some(first), Some(second)) = (earlier, &own.cluster) {
+        let second = second.clone();
+        return Some(Refusal::SecondCluster { first, second });
+    }
     if let (Some(ours), Some(theirs)) = (own.cluster, &sender.cluster)
         && ours != *theirs
     {

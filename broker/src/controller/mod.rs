@@ -21,6 +21,7 @@ pub(crate) mod liveness;
 mod node;
 mod route;
 mod run;
+mod second_cluster;
 mod submit;
 mod voter;
 
@@ -125,6 +126,7 @@ impl Controller {
             listener,
             security,
             folder_cluster: dir.cluster_id().map(str::to_owned),
+            mark: dir.second_cluster_mark(),
         };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

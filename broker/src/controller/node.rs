@@ -99,7 +99,7 @@ impl Node {
             return not_leader;
         };
         match question {
-            Question::Status => Answer::Status(self.status(voter)),
+            Question::Status | Question::StatusOf(_) => Answer::Status(self.status(voter)),
             Question::Raft(_, message) => voter.receive(message, bytes).await.unwrap_or(not_leader),
             _ if !voter.is_leader() => not_leader,
             Question::Join(controller) => match self.in_time(self.welcome(voter, controller)).await

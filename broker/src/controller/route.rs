@@ -54,7 +54,11 @@ pub(super) enum NoStatus {
 
 impl Link {
     pub(super) async fn status(&self) -> Result<Status, NoStatus> {
-        match self.call(Question::Status, STATUS_TIMEOUT).await? {
+        self.ask_status(Question::Status).await
+    }
+
+    async fn ask_status(&self, question: Question) -> Result<Status, NoStatus> {
+        match self.call(question, STATUS_TIMEOUT).await? {
             Answer::Status(status) => Ok(status),
             Answer::Refused(refusal) => Err(refusal.into()),
             _ => Err(CallError::Unanswered.into()),
@@ -63,6 +67,14 @@ impl Link {
 }
 
 impl Node {
+    /// Asks for a status, and names the voter that this node's log has at that address, if any.
+    pub(super) async fn status_at(&self, link: &Link) -> Result<Status, NoStatus> {
+        let mut logged = self.voter.iter().flat_map(|voter| voter.voters());
+        let expected = logged.find(|(_, address)| *address == link.address);
+        let question = expected.map_or(Question::Status, |(id, _)| Question::StatusOf(id));
+        link.ask_status(question).await
+    }
+
     /// Waits until a leader is known, and not in doubt.
     pub(super) async fn leader(&self) -> Leader {
         let mut route = self.route.subscribe();
@@ -174,7 +186,7 @@ impl Node {
 
     /// The id of the node at `link`, if it leads.
     async fn check(&self, link: &Link) -> Option<NodeId> {
-        match (link.status().await, &self.voter) {
+        match (self.status_at(link).await, &self.voter) {
             (Ok(status), _) => {
                 for (_, address) in status.voters.iter().filter(|(id, _)| **id != self.id.node) {
                     self.link(address);

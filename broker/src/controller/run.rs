@@ -26,6 +26,7 @@ use super::{
 use crate::{
     auth::Security,
     config::{Address, QuorumConfig},
+    data_dir::SecondClusterMark,
     metadata::Image,
 };
 
@@ -37,6 +38,7 @@ pub(super) struct Parts {
     pub listener: Option<std::net::TcpListener>,
     pub security: Arc<Security>,
     pub folder_cluster: Option<String>,
+    pub mark: SecondClusterMark,
 }
 
 /// Reports the first image, or why there is none, to `started`.
@@ -46,6 +48,7 @@ pub(super) async fn run(
     started: Sender<Result<Arc<Image>, ControllerError>>,
     inbox: mpsc::UnboundedReceiver<Message>,
 ) {
+    let mark = parts.mark.clone();
     let node = match start(parts).await {
         Ok(node) => node,
         Err(error) => return drop(started.send(Err(error))),
@@ -68,6 +71,7 @@ pub(super) async fn run(
     tokio::select! {
         () = finish => {}
         error = lasting_failure(&node) => exit(error),
+        error = node.find_second_cluster(&mark) => exit(error),
     }
     if let Some(voter) = &node.voter
         && !voter.has_retired()
@@ -83,6 +87,9 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
     let listener = parts.listener.map(TcpListener::from_std).transpose()?;
     let address = own_address(&settings, id.node.0, listener.as_ref())?;
     let holdings = Holdings {
+        node: id.node,
+        wants_cluster: Default::default(),
+        earlier_cluster: watch::Sender::new(None),
         address: listener.is_some().then(|| address.clone()),
         folder_cluster: parts.folder_cluster,
         images: images.subscribe(),
@@ -121,6 +128,7 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
     tokio::select! {
         joined = node.join() => joined?,
         error = failure(&node) => return Err(error),
+        error = node.find_second_cluster(&parts.mark) => return Err(error),
     }
     if node.voter.is_none() && node.holdings.folder_cluster.is_none() {
         let cluster = node.holdings.image().cluster_id.clone();

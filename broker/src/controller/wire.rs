@@ -61,17 +61,22 @@ pub(super) struct Response {
 /// Which metadata a node holds, and where it can be asked for it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Lineage {
+    pub node: NodeId,
     /// `None` until it has any.
     pub cluster: Option<String>,
     /// How many times that cluster's quorum had been rebuilt.
     pub generation: u64,
     /// The node's controller listener, if it has one.
     pub address: Option<Address>,
+    /// Whether it has no metadata, and every node that it knows of has said the same.
+    pub wants_cluster: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Question {
     Status,
+    /// The same, of a node that the sender's log names as this voter.
+    StatusOf(VoterId),
     Raft(VoterId, RaftMessage),
     /// Asks how far the log is committed. A controller also asks to be a member.
     Join(Option<Applicant>),
@@ -153,6 +158,11 @@ pub(super) enum Fate {
 pub(super) enum Refusal {
     #[error("it belongs to cluster {0}")]
     OtherCluster(String),
+    #[error(
+        "it is stopping, since its cluster {second} was founded on an empty folder while the nodes \
+         of cluster {first} were away"
+    )]
+    SecondCluster { first: String, second: String },
     #[error("the quorum was rebuilt, and only one of the two nodes knows")]
     OtherGeneration,
     #[error("it is voter {0}")]

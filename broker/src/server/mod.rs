@@ -163,7 +163,8 @@ fn start_monitor(config: &Config) -> Result<Option<Monitor>, Cause> {
 }
 
 fn warn_of_open_listeners(config: &Config, security: &Security) {
-    for listener in config.listeners.iter().chain(&config.quorum.listener) {
+    let quorum = (config.quorum.listener.iter()).filter(|_| !config.quorum.is_local);
+    for listener in config.listeners.iter().chain(quorum) {
         let name = &listener.name;
         if !listener.is_loopback() && !security.gate(name).is_some_and(|it| it.authenticates()) {
             tracing::warn!(

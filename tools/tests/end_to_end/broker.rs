@@ -239,6 +239,10 @@ impl Broker {
         .unwrap();
     }
 
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        self.process.wait()
+    }
+
     pub fn wait_for_clean_exit(&mut self) {
         assert_eq!(self.process.wait().code(), Some(0));
     }

@@ -150,3 +150,16 @@ fn a_bootstrap_server_that_is_no_listed_voter_is_refused() {
     let refusal = Config::load(None, [], &lines).unwrap_err().to_string();
     assert!(refusal.contains("names d:9093"), "{refusal}");
 }
+
+#[test]
+fn a_controller_that_is_known_as_localhost_is_for_its_own_machine() {
+    for (line, is_local) in [
+        ("controller.quorum.voters=1@localhost:9093", true),
+        ("advertised.listeners=CONTROLLER://localhost:9093", true),
+        ("advertised.listeners=PLAINTEXT://localhost:9092", false),
+        (THREE, false),
+    ] {
+        let quorum = load(&format!("{NODE}{line}")).quorum;
+        assert_eq!(quorum.is_local, is_local, "{line}");
+    }
+}

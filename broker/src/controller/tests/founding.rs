@@ -69,24 +69,15 @@ fn an_emptied_only_voter_founds_nothing_while_a_broker_of_its_cluster_calls() {
 }
 
 #[test]
-fn a_majority_of_the_voters_starts_though_its_seed_has_founded_another_cluster() {
-    let seed = Seed::OnlyVoter;
-    let mut cluster = Cluster::new(&["controller.quorum.voters=", "cluster.id=same"]);
-    start(&mut cluster, seed, &[1, 2, 3]);
-    cluster.enlist(2);
-    cluster.nodes[&2].insist(create("t"));
-    cluster.agree_on("t");
-    cluster.kill(2);
+fn an_emptied_seed_founds_nothing_for_an_emptied_node_that_misses_a_third() {
+    let seed = Seed::OwnBootstrapServer;
+    let mut cluster = grown(seed, &[1, 2, 3]);
     cluster.kill(3);
+    cluster.wipe(2);
     cluster.wipe(1);
-    start(&mut cluster, seed, &[1]);
-    start(&mut cluster, seed, &[2, 3]);
-    for id in [2, 3] {
-        assert!(cluster.nodes[&id].image().topic("t").is_some());
-    }
-    let members = cluster.nodes[&1].visit(|node| {
-        let now = node.voter.as_ref().unwrap().metrics();
-        now.membership_config.nodes().count()
-    });
-    assert_eq!(members, 1);
+    let servers = [1, 3].map(|id| cluster.address(id)).join(",");
+    let servers = format!("controller.quorum.bootstrap.servers={servers}");
+    let first = begin(config(&cluster, seed, 1));
+    let second = begin(cluster.config_with(2, &[servers]));
+    (0..2).for_each(|_| assert_waiting(&[&first, &second]));
 }

@@ -9,7 +9,8 @@ use openraft::raft::{AppendEntriesRequest, VoteRequest};
 
 use super::{cluster::*, *};
 use crate::controller::{
-    Recovery,
+    Recovery, cluster_id,
+    listen::is_same_machine,
     types::{Entry, LogId, Vote, VoterId},
     wire::{self, Lineage, Question, RaftMessage, Refusal, Request, Response},
 };
@@ -32,7 +33,13 @@ fn framed(json: &[u8]) -> Vec<u8> {
 }
 
 fn request(cluster: Option<&str>, body: Question) -> Vec<u8> {
+    request_from(2, cluster, body)
+}
+
+fn request_from(node: i32, cluster: Option<&str>, body: Question) -> Vec<u8> {
     let sender = Lineage {
+        node: NodeId(node),
+        wants_cluster: false,
         cluster: cluster.map(str::to_owned),
         generation: 0,
         address: None,
@@ -110,7 +117,7 @@ fn messages_for_another_voter_cluster_or_generation_are_refused() {
     };
     let answer = refusal(&cluster, request(None, ask_for_vote(lost_disk)));
     assert!(matches!(answer, Some(Refusal::OtherVoter(_))));
-    let answer = refusal(&cluster, request(Some("other"), ask_for_vote(id)));
+    let answer = refusal(&cluster, request(Some("other"), Question::Status));
     assert!(matches!(answer, Some(Refusal::OtherCluster(_))));
     assert!(refusal(&cluster, request(None, ask_for_vote(id))).is_none());
 
@@ -149,4 +156,38 @@ fn a_taken_controller_port_stops_the_start() {
     let _taken = TcpListener::bind(cluster.address(1)).unwrap();
     let reason = format!("can't listen on CONTROLLER://{}: ", cluster.address(1));
     assert_start_refused(cluster.config(1), &reason);
+}
+
+#[test]
+fn a_stray_node_of_another_cluster_stops_nothing() {
+    let mut cluster = listening();
+    cluster.start(&[4]);
+    cluster.enlist(4);
+    cluster.nodes[&1].insist(create("t"));
+    let own = cluster.status(1).id;
+    let other = VoterId {
+        node: NodeId(3),
+        ..own
+    };
+    let later = cluster_id::generate(Some("given"));
+    for (node, theirs, question) in [
+        (2, "earlier", Question::Status),
+        (2, "earlier", Question::StatusOf(other)),
+        (4, "earlier", Question::StatusOf(own)),
+        (2, &later, Question::StatusOf(own)),
+    ] {
+        let answer = send(&cluster, &request_from(node, Some(theirs), question));
+        let is_refused = matches!(
+            answer,
+            Some(wire::Answer::Refused(Refusal::OtherCluster(_)))
+        );
+        assert!(is_refused, "node {node} of {theirs}");
+    }
+}
+
+#[test]
+fn a_caller_is_on_this_machine_if_it_has_a_loopback_address_or_the_one_that_it_called() {
+    let from = |caller: &str| is_same_machine(caller.parse().unwrap(), [192, 0, 2, 1].into());
+    assert!(from("127.0.0.1") && from("::1") && from("::ffff:127.0.0.6") && from("192.0.2.1"));
+    assert!(!from("192.0.2.2") && !from("::ffff:192.0.2.2"));
 }

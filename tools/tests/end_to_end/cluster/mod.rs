@@ -17,6 +17,7 @@ mod held_back;
 mod membership;
 mod peers;
 mod quorum_disk;
+mod second_cluster;
 mod versions;
 
 /// With this, only a node that has gone is fenced: never one that is paused, or short of CPU.

@@ -83,6 +83,7 @@ fn a_bad_hello_costs_only_that_connection() {
         (hello(b"PSRP", 2, "elsewhere", 1, 2), "in another cluster"),
         (hello(b"PSRP", 2, &ours, 1, 3), "took this node for node 3"),
         (hello(b"PSRP", 2, &ours, 9, 2), "not a known peer"),
+        (b"PNSTKQRM\0\0\0\x02".to_vec(), "socket.request.max.bytes"),
         (hello(b"PSRP", 1, &ours, 1, 2), "replication protocol 1"),
         (
             resized(b"\0\0\0\0\xff\xffPSRP\0\x02\xff".to_vec()),
