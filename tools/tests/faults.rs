@@ -80,7 +80,8 @@ fn a_short_soak_is_clean() {
 
 #[test]
 fn damaged_files_cost_only_the_batch_that_has_no_sound_copy() {
-    let faults = "FlippedBits,LastCopy,DamagedMove,LostSegment,BadCheckpoint,BadJournal";
+    let faults =
+        "FlippedBits,FlippedCompactedBit,LastCopy,DamagedMove,LostSegment,BadCheckpoint,BadJournal";
     let results = run(&format!("soak --duration 0s --fault {faults}")).unwrap();
     assert_eq!(results["violations"], serde_json::json!([]));
     let steps = results["steps"].to_string();

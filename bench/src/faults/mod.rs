@@ -81,9 +81,12 @@ impl Faults {
             has_images,
         };
         let mut launch = self.launch.clone();
-        // Mending is judged by bytes, which compaction would change in the coordinators' logs.
-        if launch.kafka.is_none() {
-            (launch.overrides).insert(0, ("log.cleaner.enable".into(), "false".into()));
+        // The coordinators' logs are compared by their bytes, so they must not roll and be compacted.
+        for key in [
+            "offsets.topic.segment.bytes",
+            "transaction.state.log.segment.bytes",
+        ] {
+            (launch.overrides).insert(0, (key.into(), i32::MAX.to_string()));
         }
         let mut rig = match Rig::start(&launch, shape(true), stop) {
             Err(cause @ Error::NeedsRoot(_)) => {

@@ -211,6 +211,25 @@ impl Session {
 
     /// Reads as `read_committed` does.
     pub fn fetch(&mut self, place: Place<'_>, from: i64) -> Result<Fetched, Error> {
+        let answer = self.fetch_answer(place, from)?;
+        committed(answer, from).map_err(|cause| self.note_served(place, from, &cause))
+    }
+
+    /// The whole batches of one reply, between which compaction may have left gaps.
+    pub fn fetch_batches(&mut self, place: Place<'_>, from: i64) -> Result<Vec<Batch>, Error> {
+        let mut bytes = self.fetch_answer(place, from)?.records.unwrap_or_default();
+        let batches = std::iter::from_fn(|| Batch::split(&mut bytes).transpose());
+        (batches.collect::<Result<_, _>>())
+            .map_err(|cause| self.note_served(place, from, &format!("a damaged batch: {cause}")))
+    }
+
+    fn note_served(&self, (topic, index): Place<'_>, from: i64, damage: &str) -> Error {
+        let text = format!("a fetch of {topic}-{index} from offset {from} was served {damage}");
+        let _ = self.served_damage.set(text.clone());
+        Error::Broker(text)
+    }
+
+    fn fetch_answer(&mut self, place: Place<'_>, from: i64) -> Result<PartitionData, Error> {
         let partition = FetchPartition::default()
             .with_partition(place.1)
             .with_fetch_offset(from)
@@ -221,16 +240,10 @@ impl Session {
         let request = FetchRequest::default()
             .with_isolation_level(1)
             .with_topics(vec![topic]);
-        let answer = self.with_leader(place, |client| {
+        self.with_leader(place, |client| {
             let topics = client.call(11, &request)?.responses;
             let answer = only(topics.into_iter().flat_map(|topic| topic.partitions))?;
             check(answer.error_code).map(|()| answer)
-        })?;
-        committed(answer, from).map_err(|cause| {
-            let (topic, index) = place;
-            let text = format!("a fetch of {topic}-{index} from offset {from} was served {cause}");
-            let _ = self.served_damage.set(text.clone());
-            Error::Broker(text)
         })
     }
 
@@ -324,7 +337,7 @@ fn record_in(value: &[u8]) -> Option<RecordId> {
 }
 
 /// The records of a reply, from `from` on, without those of aborted transactions. The error says
-/// what is wrong with the reply. No log here is compacted, so each batch must follow the last.
+/// what is wrong with the reply. The log must not be compacted, since each batch must follow the last.
 fn committed(answer: PartitionData, from: i64) -> Result<Fetched, String> {
     let damaged = |cause| format!("a damaged batch: {cause}");
     let (mut bytes, mut aborted) = (

@@ -26,7 +26,7 @@ use crate::sys;
 const IMAGE_BYTES: u64 = 1 << 30;
 
 /// So that a fault is noticed in seconds. An override comes before these, and they before a file.
-const BRISK: [(&str, &str); 10] = [
+const BRISK: [(&str, &str); 11] = [
     ("broker.heartbeat.interval.ms", "250"),
     ("broker.session.timeout.ms", "3000"),
     ("replica.lag.time.max.ms", "3000"),
@@ -35,6 +35,7 @@ const BRISK: [(&str, &str); 10] = [
     ("group.min.session.timeout.ms", "1000"),
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
+    ("log.cleaner.backoff.ms", "1000"),
     ("log.scrub.interval.ms", "10000"),
     ("log.scrub.bytes.per.second", "268435456"),
 ];

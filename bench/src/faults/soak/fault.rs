@@ -8,7 +8,7 @@ use rustix::process::Signal;
 
 use super::archive::Archive;
 use super::clients::ORDERS;
-use super::damage;
+use super::{damage, table};
 use crate::error::{During, Error};
 use crate::faults::proxy::Line;
 use crate::faults::rig::Rig;
@@ -39,6 +39,8 @@ pub(super) enum Fault {
     FlippedBits,
     /// The same batch in every replica.
     LastCopy,
+    /// In one replica of the compacted partition.
+    FlippedCompactedBit,
     DamagedMove,
     LostSegment,
     BadIndex,
@@ -59,6 +61,7 @@ impl Fault {
         // Kafka doesn't look for damage, stops when its only disk is full, and waits for a hung one.
         if !rig.is_kafka() {
             faults.extend([FlippedBit, FlippedBits, LastCopy, DamagedMove]);
+            faults.push(FlippedCompactedBit);
             faults.extend([LostSegment, BadIndex, BadCheckpoint, BadJournal]);
             if rig.shape.has_images {
                 faults.extend([FullDisk, HungDisk]);
@@ -115,6 +118,7 @@ impl Fault {
             FlippedBit => return damage::flip_one(rig, id, rng),
             FlippedBits => return damage::flip_several(rig, id, rng),
             LastCopy => return archive.lose_a_batch(rig, id, rng),
+            FlippedCompactedBit => return table::flip_a_bit(rig, id, rng),
             DamagedMove => return damage::flip_and_move(rig, id, rng),
             LostSegment => return damage::remove_segment(rig, id, rng),
             BadIndex | BadCheckpoint => {

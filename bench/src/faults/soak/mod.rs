@@ -1,4 +1,4 @@
-//! Faults at random, one at a time, under producers, a group and transactions.
+//! Faults at random, one at a time, under producers, a group, transactions and compaction.
 //!
 //! The cluster heals after each, so none goes beyond what three replicas, `min.insync.replicas=2`
 //! and `flush.messages=1` promise to survive. Only the archive loses batches, and only those with no
@@ -10,6 +10,7 @@ mod damage;
 mod disk;
 mod fault;
 mod replicas;
+mod table;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,6 +23,7 @@ use penstock_check::{GroupViolation, TransactionViolation};
 use self::archive::Archive;
 use self::clients::{Clients, LEDGER, ORDERS};
 use self::fault::Fault;
+use self::table::Table;
 use super::harm::Harm;
 use super::rig::Rig;
 use super::writer::{Manner, Writer};
@@ -64,13 +66,20 @@ pub(super) fn run(rig: &mut Rig<'_>, plan: &Plan<'_>, out: &Path) -> Result<Harm
     for partition in 0..3 {
         writers.push(Writer::start(rig, (ORDERS, partition), Manner::SAFE)?);
     }
+    // Kafka removes tombstones by the clock alone, so a replica that is away may keep deleted keys.
+    let table = (!rig.is_kafka()).then(|| Table::create(rig)).transpose()?;
+    let table = table.as_ref();
     let (clients, is_over) = (Clients::new(&rig.session), AtomicBool::new(false));
     let outcome = thread::scope(|scope| {
         clients.spawn(scope, &writers, &is_over);
-        let outcome = torment(rig, plan, &faults, &writers, &clients, &mut archive);
+        if let Some(table) = table {
+            scope.spawn(|| table.write_until(&is_over));
+        }
+        let outcome = torment(rig, plan, &faults, &writers, &clients, &mut archive, table);
         is_over.store(true, Relaxed);
         outcome
     });
+    let outcome = outcome.and_then(|()| table.map_or(Ok(()), |table| table.finish(rig)));
     let outcome = outcome.and_then(|()| judge(rig, &writers, &clients));
     if !matches!(outcome, Err(Error::Interrupted))
         && !outcome.as_ref().is_ok_and(|it| it.verify().is_ok())
@@ -107,6 +116,7 @@ fn torment(
     writers: &[Writer],
     clients: &Clients,
     archive: &mut Archive,
+    table: Option<&Table>,
 ) -> Result<(), Error> {
     let mut rng = Rng::with_seed(plan.seed);
     let began = Instant::now();
@@ -118,6 +128,7 @@ fn torment(
             .try_for_each(|writer| writer.until_progress(rig))?;
         clients.until_progress(rig)?;
         archive.until_only_the_lost_are_missing(rig)?;
+        table.map_or(Ok(()), |table| table.check(rig))?;
         // On a busy machine the first checks alone can take the whole duration.
         let is_done = began.elapsed() >= plan.duration && count >= plan.names.len().max(1);
         if is_done || rig.session.served_damage().is_some() {

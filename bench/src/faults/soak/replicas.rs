@@ -154,7 +154,7 @@ pub(super) fn divergences(rig: &mut Rig<'_>, topics: [&str; 2]) -> Result<Vec<St
     Ok(found)
 }
 
-fn contents(folder: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn contents(folder: &Path) -> io::Result<Vec<u8>> {
     let segments = segments(folder)?.into_iter().map(|it| disk::read(&it.path));
     Ok(segments.collect::<io::Result<Vec<_>>>()?.concat())
 }
