@@ -1,5 +1,6 @@
 //! The settings of one log, and of the store that holds many.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 /// When a log syncs, and so when it *holds* a record: the record is written and the policy is
@@ -115,6 +116,9 @@ pub struct StoreConfig {
     pub sharers: u32,
     /// How large the store's journal may grow. With 0, the default, each log syncs by itself.
     pub journal_bytes: u64,
+    /// How much background work reads or writes at a time while logs are committing. A commit may
+    /// wait behind that much. A disk of 125 MB/s takes a millisecond for the default.
+    pub piece_bytes: NonZeroU32,
     /// Memory for the keys of a pass of compaction, at 25 bytes each. More keys take more passes.
     pub compaction_bytes: usize,
 }
@@ -128,6 +132,7 @@ impl Default for StoreConfig {
             reserved_bytes: 128 << 20,
             sharers: 1,
             journal_bytes: 0,
+            piece_bytes: NonZeroU32::new(128 << 10).expect("not zero"),
             compaction_bytes: 32 << 20,
         }
     }

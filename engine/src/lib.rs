@@ -43,6 +43,7 @@ pub mod offline;
 mod placeholder;
 mod producers;
 mod recovery;
+mod scheduler;
 mod segment;
 mod side_file;
 mod signal;

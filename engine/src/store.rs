@@ -15,6 +15,7 @@ use crate::identity::{self, Contents, Identity};
 use crate::journal::Leftovers;
 use crate::log::Log;
 use crate::recovery::{Recovered, Recovery};
+use crate::scheduler::Timetable;
 use crate::side_file::SideFile;
 use crate::snapshot::ProducerSnapshot;
 use crate::volume::Volume;
@@ -32,9 +33,10 @@ pub struct Store<D: Disk> {
 /// A data folder whose journals have been replayed, for [`Store::join`] on another thread.
 #[derive(Clone, Debug)]
 pub struct SharedFolder {
-    root: PathBuf,
-    config: StoreConfig,
-    leftovers: Arc<Leftovers>,
+    pub(crate) root: PathBuf,
+    pub(crate) config: StoreConfig,
+    pub(crate) leftovers: Arc<Leftovers>,
+    pub(crate) timetable: Arc<Timetable>,
 }
 
 /// What a store has done to make records durable.
@@ -75,6 +77,7 @@ impl<D: Disk + Clock> Store<D> {
                 root,
                 config,
                 leftovers,
+                timetable: Arc::default(),
             },
         )
         .await
@@ -82,7 +85,7 @@ impl<D: Disk + Clock> Store<D> {
 
     /// Another store in the same folder, with the same limits, and a journal of its own.
     pub async fn join(disk: D, folder: SharedFolder) -> Store<D> {
-        let volume = Volume::new(disk, folder.root, folder.config, folder.leftovers);
+        let volume = Volume::new(disk, folder);
         volume
             .space
             .measure(&volume.disk, &volume.root, &volume.config)
@@ -99,6 +102,7 @@ impl<D: Disk + Clock> Store<D> {
             root: self.volume.root.clone(),
             config: self.volume.config.clone(),
             leftovers: self.volume.leftovers.clone(),
+            timetable: self.volume.scheduler.timetable(),
         }
     }
 

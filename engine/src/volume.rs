@@ -1,4 +1,4 @@
-//! What the logs of one store share: the disk, the journal, the caches and the limits.
+//! What the logs of one store share: the disk, the journal, the scheduler, the caches and the limits.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -14,11 +14,12 @@ use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
 use crate::journal::{Journal, Leftovers};
+use crate::scheduler::Scheduler;
 use crate::segment::{self, Caches, Index, IndexFile, Point, Scan, Segment};
 use crate::side_file::SideFile;
 use crate::space::Space;
 use crate::transactions::Transactions;
-use crate::{Offset, StoreConfig, Syncs};
+use crate::{Offset, SharedFolder, StoreConfig, Syncs};
 
 /// How many logs may recover, and how many may write a checkpoint, at once. This keeps both from
 /// crowding out live traffic.
@@ -46,6 +47,7 @@ pub(crate) struct Volume<D: Disk> {
     pub caches: RefCell<Caches<D::File>>,
     pub space: Space,
     pub journal: Journal,
+    pub scheduler: Scheduler,
     pub leftovers: Arc<Leftovers>,
     /// The incarnations whose segments failed to sync while the journal had records of theirs.
     pub stranded: RefCell<Vec<Uuid>>,
@@ -62,12 +64,13 @@ pub(crate) struct Volume<D: Disk> {
 }
 
 impl<D: Disk> Volume<D> {
-    pub fn new(
-        disk: D,
-        root: PathBuf,
-        config: StoreConfig,
-        leftovers: Arc<Leftovers>,
-    ) -> Volume<D> {
+    pub fn new(disk: D, folder: SharedFolder) -> Volume<D> {
+        let SharedFolder {
+            root,
+            config,
+            leftovers,
+            timetable,
+        } = folder;
         Volume {
             disk,
             root,
@@ -76,6 +79,7 @@ impl<D: Disk> Volume<D> {
                 config.index_cache_bytes,
             )),
             journal: Journal::new(config.journal_bytes),
+            scheduler: Scheduler::new(timetable),
             leftovers,
             stranded: RefCell::default(),
             stopped: RefCell::default(),
@@ -88,6 +92,11 @@ impl<D: Disk> Volume<D> {
             checkpoints: Semaphore::new(BACKGROUND_JOBS),
             compactions: Semaphore::new(1),
         }
+    }
+
+    /// See [`StoreConfig::piece_bytes`].
+    pub fn piece_bytes(&self) -> u64 {
+        self.config.piece_bytes.get().into()
     }
 
     /// A synced segment's index from its file, if there is a usable one. `file_bytes` is the most

@@ -319,7 +319,9 @@ impl Cluster {
         let mut roots = Vec::from_iter(self.plan.data_folders().into_iter().map(PathBuf::from));
         let missing = self.node(id).missing_folder.get();
         let missing = Vec::from_iter(missing.map(|place| roots.remove(place)));
-        let limits = crate::shard::store_config(&config, roots.len());
+        let mut limits = crate::shard::store_config(&config, roots.len());
+        // Simulated logs are too small to be written back in pieces of the usual size.
+        limits.piece_bytes = 512.try_into().expect("not zero");
         let drive = &self.node(id).drive;
         let open = |root: &PathBuf| Store::new(drive.attach(), root.clone(), limits.clone());
         let stores = join_all(roots.iter().map(open)).await;

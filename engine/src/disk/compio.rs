@@ -26,7 +26,6 @@ const POOL_OPERATIONS: usize = 64;
 pub struct CompioDisk {
     pool: Semaphore,
     has_ring: bool,
-    origin: Instant,
 }
 
 /// An open file. It may be sent to other threads, for example to `sendfile` from it.
@@ -47,7 +46,6 @@ impl CompioDisk {
         CompioDisk {
             pool: Semaphore::new(POOL_OPERATIONS),
             has_ring: Runtime::with_current(|runtime| runtime.driver_type().is_iouring()),
-            origin: Instant::now(),
         }
     }
 
@@ -106,10 +104,6 @@ impl Host for CompioDisk {
         let _turn = self.pool.acquire().await;
         let outcome = spawn_blocking(move || work(subject)).await.resume_unwind();
         outcome.unwrap_or_else(stopping)
-    }
-
-    fn origin(&self) -> Instant {
-        self.origin
     }
 
     async fn sleep_until(&self, deadline: Instant) {

@@ -24,9 +24,7 @@ use super::uncancelled::uncancelled;
 ///
 /// glommio has no vectored writes and reads into memory of its own, so every byte is copied once.
 #[derive(Debug)]
-pub struct GlommioDisk {
-    origin: Instant,
-}
+pub struct GlommioDisk {}
 
 /// An open file.
 #[derive(Clone, Debug)]
@@ -76,9 +74,7 @@ impl Opened {
 impl GlommioDisk {
     /// A disk whose clock starts now.
     pub fn for_current_runtime() -> GlommioDisk {
-        GlommioDisk {
-            origin: Instant::now(),
-        }
+        GlommioDisk {}
     }
 }
 
@@ -135,10 +131,6 @@ impl Host for GlommioDisk {
     ) -> io::Result<T> {
         // glommio never drops a result that no one awaits, and this one may be an open file.
         in_task(glommio::executor().spawn_blocking(move || work(subject))).await
-    }
-
-    fn origin(&self) -> Instant {
-        self.origin
     }
 
     async fn sleep_until(&self, deadline: Instant) {

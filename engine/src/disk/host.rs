@@ -5,7 +5,8 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, mpsc};
@@ -47,8 +48,6 @@ pub trait Host: 'static {
         work: impl FnOnce(S) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T>;
 
-    /// The moment from which the clock counts.
-    fn origin(&self) -> Instant;
     async fn sleep_until(&self, deadline: Instant);
 }
 
@@ -105,6 +104,25 @@ async fn open_with<H: Host>(host: &H, path: &Path, fresh: bool) -> io::Result<H:
     host.adopt(Descriptor::new(file))
 }
 
+/// Starts writing a range's dirty pages, and waits for them. Neither the file's metadata nor the
+/// device's cache is flushed.
+#[allow(unsafe_code)]
+fn sync_file_range(descriptor: RawFd, range: Range<u64>) -> io::Result<()> {
+    let (position, length) = (range.start as i64, (range.end - range.start) as i64);
+    let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    // SAFETY: the call takes only numbers, and changes no descriptor and no file's contents.
+    match unsafe { libc::sync_file_range(descriptor, position, length, flags) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Some sandboxes lack the call or forbid it. That is asked apart from any file, so that no error
+/// of a write-back is ever excused.
+static HAS_SYNC_FILE_RANGE: LazyLock<bool> = LazyLock::new(|| {
+    sync_file_range(-1, 0..1).is_err_and(|error| error.raw_os_error() == Some(libc::EBADF))
+});
+
 impl<H: Host> Disk for H {
     type File = H::File;
 
@@ -136,6 +154,14 @@ impl<H: Host> Disk for H {
 
     fn sync(&self, file: &H::File) -> impl Future<Output = io::Result<()>> {
         self.sync_data(file)
+    }
+
+    async fn write_back(&self, file: &H::File, range: Range<u64>) -> io::Result<()> {
+        if !*HAS_SYNC_FILE_RANGE {
+            return Ok(());
+        }
+        let write_back = move |file: Descriptor| sync_file_range(file.as_fd().as_raw_fd(), range);
+        self.in_pool(H::descriptor(file), write_back).await
     }
 
     async fn open_synced(&self, path: &Path) -> io::Result<H::File> {
@@ -229,7 +255,8 @@ impl<H: Host> Disk for H {
 
 impl<H: Host> Clock for H {
     fn now(&self) -> Duration {
-        self.origin().elapsed()
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        ORIGIN.elapsed()
     }
 
     fn unix_ms(&self) -> i64 {

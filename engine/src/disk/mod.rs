@@ -19,6 +19,7 @@ mod tokio_uring;
 mod uncancelled;
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -54,6 +55,11 @@ pub trait Disk: 'static {
     ) -> io::Result<(usize, Vec<Bytes>)>;
     /// Makes the file's size, and the writes that completed before this call, durable.
     async fn sync(&self, file: &Self::File) -> io::Result<()>;
+    /// Sends a range's written bytes to the disk, so that a later sync has less to do. It makes
+    /// nothing durable. A failure is as grave as a sync's, and that sync may not report it again.
+    async fn write_back(&self, _file: &Self::File, _range: Range<u64>) -> io::Result<()> {
+        Ok(())
+    }
     /// Opens an existing file for [`Disk::write_synced`] alone, in whatever way suits that best.
     async fn open_synced(&self, path: &Path) -> io::Result<Self::File> {
         self.open(path).await
@@ -98,7 +104,7 @@ pub trait Disk: 'static {
 /// The time, as seen from one thread.
 #[allow(async_fn_in_trait, reason = "the futures never leave their thread")]
 pub trait Clock: 'static {
-    /// The time since some fixed moment. It never goes back.
+    /// The time since some fixed moment, which is the same on every thread. It never goes back.
     fn now(&self) -> Duration;
     /// Milliseconds since 1970.
     fn unix_ms(&self) -> i64;

@@ -21,9 +21,7 @@ use super::uncancelled::uncancelled;
 /// tokio-uring submits operations only when its thread has nothing else to do or its queue is
 /// full, so a task that is always ready holds up every write.
 #[derive(Debug)]
-pub struct TokioUringDisk {
-    origin: Instant,
-}
+pub struct TokioUringDisk {}
 
 /// An open file. It takes two descriptors.
 #[derive(Clone, Debug)]
@@ -40,9 +38,7 @@ struct Both {
 impl TokioUringDisk {
     /// A disk whose clock starts now.
     pub fn for_current_runtime() -> TokioUringDisk {
-        TokioUringDisk {
-            origin: Instant::now(),
-        }
+        TokioUringDisk {}
     }
 }
 
@@ -89,10 +85,6 @@ impl Host for TokioUringDisk {
         work: impl FnOnce(S) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         join(spawn_blocking(move || work(subject))).await
-    }
-
-    fn origin(&self) -> Instant {
-        self.origin
     }
 
     async fn sleep_until(&self, deadline: Instant) {

@@ -5,13 +5,11 @@
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use super::format::{self, BLOCK_BYTES, FOLDER, Label};
-use super::{Account, Round};
+use super::{Debt, Round};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
-use crate::segment::Point;
 use crate::volume::Volume;
 
 const GROWTH_BYTES: u64 = 256 << 10;
@@ -24,8 +22,8 @@ pub(super) struct JournalFile<D: Disk> {
     filling: u64,
     position: u64,
     size: u64,
-    /// The logs that have entries here, and where the last of each ends.
-    pub debtors: Vec<(Rc<Account>, Point)>,
+    /// One for each log that has entries here.
+    pub debts: Vec<Debt>,
     /// After a failed write nothing may follow it, or it would look like damage.
     pub has_failed: bool,
 }
@@ -58,9 +56,14 @@ impl<D: Disk> JournalFile<D> {
             filling: number,
             position: BLOCK_BYTES as u64,
             size: BLOCK_BYTES as u64,
-            debtors: Vec::new(),
+            debts: Vec::new(),
             has_failed: false,
         })
+    }
+
+    /// The share of its greatest size that the file has filled.
+    pub fn fullness(&self, volume: &Volume<D>) -> f64 {
+        self.position as f64 / volume.journal.file_bytes as f64
     }
 
     /// Takes room for a round, and gives how much the file must grow for it, unless it can't.
@@ -97,21 +100,24 @@ impl<D: Disk> JournalFile<D> {
         self.position += round.frame_bytes() as u64;
         for (account, entry) in &round.entries {
             match account.listed.get() {
-                Some((filling, at)) if filling == self.filling => self.debtors[at].1 = entry.to,
+                Some((filling, at)) if filling == self.filling => self.debts[at].end = entry.to,
                 _ => {
-                    account.listed.set(Some((self.filling, self.debtors.len())));
-                    self.debtors.push((account.clone(), entry.to));
+                    account.listed.set(Some((self.filling, self.debts.len())));
+                    self.debts.push(Debt {
+                        account: account.clone(),
+                        end: entry.to,
+                    });
                 }
             }
         }
         Ok(())
     }
 
-    /// Voids every frame. The segments of all debtors must be synced.
+    /// Voids every frame. All debts must be paid.
     pub async fn empty(&mut self, volume: &Volume<D>) -> Result<(), Error> {
         (self.label, self.filling) = (Label::fresh(), volume.leftovers.next_number());
         self.position = BLOCK_BYTES as u64;
-        self.debtors.clear();
+        self.debts.clear();
         let written = volume.disk.write_synced(&self.file, 0, self.label.block());
         written.await.at("write", &self.path)
     }

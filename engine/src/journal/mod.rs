@@ -10,6 +10,7 @@
 //!
 //! An entry is kept until its segment is synced. If that sync fails, it is kept for the next start.
 
+mod entry_limit;
 mod file;
 mod format;
 mod read;
@@ -23,6 +24,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use uuid::Uuid;
 
+use self::entry_limit::EntryLimit;
 pub(crate) use self::format::{FOLDER, parse_name, path};
 use self::format::{FRAME_HEADER_BYTES, Head};
 pub(crate) use self::replay::{Leftovers, has_entries};
@@ -30,8 +32,6 @@ use crate::FlushPolicy;
 use crate::segment::Point;
 use crate::signal::Signal;
 
-/// More than this between two syncs costs less to sync in place than to write twice.
-const MAX_ENTRY_BYTES: usize = 64 << 10;
 /// A lazy policy lets copies wait, so the memory of them all has a bound.
 const MAX_COPIED_BYTES: usize = 16 << 20;
 
@@ -43,8 +43,10 @@ pub(crate) struct Account {
     pub signal: Signal,
     /// The segments themselves are synced up to here.
     pub flushed: Cell<Point>,
-    /// The log is to sync them up to here, which is written.
-    wanted: Cell<Point>,
+    /// The log is to sync them up to here, which is written, in the scheduler's turns.
+    requested: Cell<Point>,
+    /// The same, but at once.
+    demanded: Cell<Point>,
     /// Where the last entry that was handed in ends.
     journaled: Cell<Point>,
     /// Set when the log has stopped: whether its segments have all that it journaled.
@@ -65,7 +67,8 @@ impl Account {
             incarnation,
             signal: Signal::default(),
             flushed: Cell::new(end),
-            wanted: Cell::new(end),
+            requested: Cell::new(end),
+            demanded: Cell::new(end),
             journaled: Cell::new(end),
             settled: Cell::default(),
             outcome: Cell::default(),
@@ -74,19 +77,43 @@ impl Account {
         }
     }
 
-    /// Has the log sync its segments up to `end`, which must be written.
-    pub fn ask_flush(&self, end: Point) {
-        self.wanted.update(|wanted| wanted.max(end));
+    /// Has the log sync its segments up to `end`, which must be written, in the background.
+    fn request_flush(&self, end: Point) {
+        self.requested.update(|requested| requested.max(end));
         self.signal.notify();
     }
 
-    pub fn is_flush_asked(&self) -> bool {
-        self.flushed.get() < self.wanted.get()
+    /// The same, but at once.
+    pub fn demand_flush(&self, end: Point) {
+        self.demanded.update(|demanded| demanded.max(end));
+        self.signal.notify();
+    }
+
+    pub fn is_flush_requested(&self) -> bool {
+        self.flushed.get() < self.requested.get()
+    }
+
+    pub fn is_flush_demanded(&self) -> bool {
+        self.flushed.get() < self.demanded.get()
     }
 
     /// Whether some records are durable only in the journal.
     pub fn is_in_debt(&self) -> bool {
         self.flushed.get() < self.journaled.get()
+    }
+}
+
+/// How far a log must sync its segments before a journal file can be emptied.
+struct Debt {
+    account: Rc<Account>,
+    end: Point,
+}
+
+impl Debt {
+    /// Whether the segments have the journaled records. `None` while they still may get them.
+    fn is_paid(&self) -> Option<bool> {
+        let is_flushed = self.account.flushed.get() >= self.end;
+        is_flushed.then_some(true).or(self.account.settled.get())
     }
 }
 
@@ -157,6 +184,7 @@ impl Round {
 pub(crate) struct Journal {
     /// The size that each file may reach. With 0, there is no journal.
     file_bytes: u64,
+    entry_limit: EntryLimit,
     next: RefCell<Round>,
     copied_bytes: Rc<Cell<usize>>,
     /// Whether there is a file to write to.
@@ -186,14 +214,15 @@ impl Journal {
         let most = MAX_COPIED_BYTES / if policy.slack() == 0 { 1 } else { 2 };
         self.file_bytes > 0
             && *policy != FlushPolicy::NEVER
-            && bytes <= MAX_ENTRY_BYTES
+            && bytes <= self.entry_limit.bytes()
             && self.copied_bytes.get() + bytes <= most
     }
 
     /// Adds the bytes of a write to the entry that they follow, or else begins one with them.
     pub fn extend(&self, entry: Option<Entry>, (from, to): (Point, Point), bytes: Bytes) -> Entry {
-        let fits =
-            |entry: &Entry| entry.to == from && entry.size() + bytes.len() <= MAX_ENTRY_BYTES;
+        let fits = |entry: &Entry| {
+            entry.to == from && entry.size() + bytes.len() <= self.entry_limit.bytes()
+        };
         let mut entry = entry.filter(fits).unwrap_or_else(|| Entry {
             from,
             to: from,

@@ -2,20 +2,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join;
 
 use super::file::JournalFile;
-use super::{Account, Journal, Round};
+use super::{Debt, Journal, Round};
 use crate::disk::{Clock, Disk, files};
-use crate::segment::Point;
 use crate::volume::Volume;
 
 const FILES: usize = 2;
-/// How many logs sync for the journal at once, which leaves the disk room for live traffic.
-const FLUSHES_AT_ONCE: usize = 4;
+/// A full file should be empty again by the time that this share of the other is filled.
+const RETIRE_BY_FULLNESS: f64 = 0.75;
+/// How many logs sync for the journal at once, when that is behind time.
+const MAX_FLUSHES: usize = 16;
 /// How long the logs go without a file that couldn't be made or written.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -27,6 +27,8 @@ struct Running<'a, D: Disk> {
     empty: RefCell<Vec<JournalFile<D>>>,
     full: RefCell<VecDeque<JournalFile<D>>>,
     is_filling: Cell<bool>,
+    /// How much of the file that takes the writes is filled.
+    fullness: Cell<f64>,
     is_writing: Cell<bool>,
 }
 
@@ -41,6 +43,7 @@ impl Journal {
             empty: RefCell::default(),
             full: RefCell::default(),
             is_filling: Cell::new(false),
+            fullness: Cell::new(0.0),
             is_writing: Cell::new(true),
         };
         join(running.write_loop(), running.supply_loop()).await;
@@ -84,7 +87,7 @@ impl<D: Disk + Clock> Running<'_, D> {
             };
             self.is_filling.set(true);
             let Some(growth) = file.make_room(self.volume, round) else {
-                if file.debtors.is_empty() {
+                if file.debts.is_empty() {
                     // The disk is nearly full.
                     *filling = Some(file);
                     return false;
@@ -100,7 +103,10 @@ impl<D: Disk + Clock> Running<'_, D> {
             }
             self.journal.writes.update(|writes| writes + 1);
             let took = self.volume.disk.now() - started;
+            self.journal.entry_limit.note_write(took);
             (self.volume.journal_syncs.borrow_mut()).record(took, round.bytes as u64);
+            // The supply loop is polled after this one, so it needs no notice.
+            self.fullness.set(file.fullness(self.volume));
             *filling = Some(file);
             return true;
         }
@@ -109,6 +115,7 @@ impl<D: Disk + Clock> Running<'_, D> {
     fn set_aside(&self, file: JournalFile<D>) {
         self.full.borrow_mut().push_back(file);
         self.is_filling.set(false);
+        self.fullness.set(0.0);
         self.announce();
         self.journal.signal.notify();
     }
@@ -160,11 +167,7 @@ impl<D: Disk + Clock> Running<'_, D> {
 
     /// Has a file's logs sync their segments, and gives it back empty if it can be used again.
     async fn retire(&self, mut file: JournalFile<D>) -> Option<JournalFile<D>> {
-        let mut is_needless = true;
-        for debtors in file.debtors.chunks(FLUSHES_AT_ONCE) {
-            is_needless &= self.collect(debtors).await;
-        }
-        if !is_needless {
+        if !self.collect(&file.debts).await {
             let path = file.path.display();
             tracing::warn!("keeping {path} for the next start: it has records of a failed log");
             return None;
@@ -180,21 +183,30 @@ impl<D: Disk + Clock> Running<'_, D> {
     }
 
     /// Waits until the logs have synced their segments this far. Gives false if one never will.
-    async fn collect(&self, debtors: &[(Rc<Account>, Point)]) -> bool {
-        let has_paid = |(account, end): &(Rc<Account>, Point)| {
-            let is_flushed = account.flushed.get() >= *end;
-            is_flushed.then_some(true).or(account.settled.get())
-        };
-        for (account, end) in debtors {
-            account.is_awaited.set(true);
-            account.ask_flush(*end);
+    ///
+    /// One log at a time syncs in the background. Where that falls behind the filling of the other
+    /// file, further logs join in at the rate of that filling, and so never all at once.
+    async fn collect(&self, debts: &[Debt]) -> bool {
+        let journal = self.journal;
+        for (at, debt) in debts.iter().enumerate() {
+            debt.account.is_awaited.set(true);
+            debt.account.request_flush(debt.end);
+            let deadline = RETIRE_BY_FULLNESS * (at + 1) as f64 / debts.len() as f64;
+            let is_late = || self.fullness.get() >= deadline || !journal.is_accepting.get();
+            (journal.signal)
+                .until(|| debt.is_paid().is_some() || is_late())
+                .await;
+            debt.account.demand_flush(debt.end);
+            if let Some(earlier) = (at + 1).checked_sub(MAX_FLUSHES) {
+                let earlier = &debts[earlier];
+                journal.signal.until(|| earlier.is_paid().is_some()).await;
+            }
         }
-        let is_known = || debtors.iter().all(|debtor| has_paid(debtor).is_some());
-        self.journal.signal.until(is_known).await;
-        for (account, _) in debtors {
-            account.is_awaited.set(false);
+        for debt in debts {
+            journal.signal.until(|| debt.is_paid().is_some()).await;
+            debt.account.is_awaited.set(false);
         }
-        debtors.iter().all(|debtor| has_paid(debtor) == Some(true))
+        debts.iter().all(|debt| debt.is_paid() == Some(true))
     }
 
     /// A file that outlives this holds nothing that a replay would change.

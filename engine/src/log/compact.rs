@@ -255,11 +255,16 @@ impl<D: Disk + Clock> Log<D> {
         aborted.add(self.state.borrow().summary.transactions.spanning(), segment);
         let start = self.locate(segment, from).await?;
         let scan = self.scan(segment, start).await?;
+        let scan = scan.in_pieces(self.volume.piece_bytes());
         Ok(Source { scan, aborted })
     }
 
     /// The batch that the source is at, verified, and whether its transaction was aborted.
     async fn next_batch(&self, source: &mut Source<'_, D>) -> Result<Option<(Batch, bool)>, Error> {
+        let _turn = match source.scan.has_next_in_memory() {
+            true => None,
+            false => self.turn_unless(|state| state.phase != Phase::Open).await,
+        };
         let Some(header) = source.scan.peek().await? else {
             return Ok(None);
         };

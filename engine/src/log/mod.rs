@@ -1,7 +1,7 @@
 //! One partition's log.
 //!
 //! [`Log::append`] gives a batch its offsets and queues it. Six loops, which [`Log::run`] joins
-//! into one task, do the rest: `write` hands queued batches to the kernel, the two in `sync` make
+//! into one task, do the rest: `write` hands queued batches to the kernel, `sync` and `flush` make
 //! them durable, `upkeep` writes checkpoints and applies retention, `compact` compacts, and `mend`
 //! replaces damaged batches with other replicas'. The ends follow one another:
 //!
@@ -18,6 +18,7 @@ mod compact;
 mod damage;
 mod donate;
 mod fetch;
+mod flush;
 mod freshness;
 mod lookup;
 mod mend;

@@ -123,8 +123,11 @@ impl<D: Disk + Clock> Log<D> {
         } else {
             self.locate(segment, from).await?
         };
-        let mut scan = self.scan(segment, start).await?;
+        let scan = self.scan(segment, start).await?;
+        let mut scan = scan.in_pieces(self.volume.piece_bytes());
+        let turn = self.volume.scheduler.turn(&self.volume.disk).await;
         scan.verify(&epochs, bytes).await?;
+        drop(turn);
         let end = scan.at();
         if end.position == segment.size {
             if end.offset != segment.next {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::age::{early_timestamp, stamped};
+use super::flush::DirtyFile;
 use super::freshness::Freshness;
 use super::mend::Mending;
 use crate::checkpoint::Summary;
@@ -64,8 +65,8 @@ pub(super) struct State<F> {
     /// Where the checkpoint on disk ends.
     pub mark: Point,
 
-    /// The files created or written since the last sync began, oldest first, by base offset.
-    pub dirty_files: Vec<(Offset, F)>,
+    /// The files created or written since the last sync began, oldest first.
+    pub dirty_files: Vec<DirtyFile<F>>,
     /// Whether a segment was created since the last sync began.
     pub dirty_folder: bool,
     /// A copy of the latest writes, for the journal.

@@ -178,8 +178,17 @@ impl<D: Disk + Clock> Log<D> {
             written.at("write", &path)?;
             new.written_bytes += size as u64;
         }
+        // If a write-back or a sync fails the file is given up, so it spoils nothing that is kept.
+        let piece_bytes = self.volume.piece_bytes();
+        for from in (position..new.written_bytes).step_by(piece_bytes as usize) {
+            let Some(_turn) = self.turn_unless(|_| false).await else {
+                break;
+            };
+            let piece = from..new.written_bytes.min(from + piece_bytes);
+            disk.write_back(&file, piece).await.at("write", &path)?;
+        }
         if is_last || new.written_bytes / SYNC_BYTES > position / SYNC_BYTES {
-            // If this fails the file is given up, so it spoils nothing that is kept.
+            let _turn = self.turn_unless(|_| false).await;
             disk.sync(&file).await.at("sync", &path)?;
         }
         Ok(file)

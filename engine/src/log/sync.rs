@@ -1,21 +1,15 @@
 //! Group commit.
 //!
 //! `commit_loop` applies the flush policy. It makes what is written durable through the journal
-//! where it can, and otherwise asks `flush_loop`, which syncs the segments themselves. That loop
-//! also works for checkpoints and for emptying the journal, and then holds no commit up.
+//! where it can, and otherwise has [`flush`](super::flush) sync the segments themselves.
 //!
 //! Each covers what was written before it began, and nothing that completes later; that goes into
 //! the next, which starts at once. The synced end moves only over what one of them wholly covers.
-//!
-//! A failed sync is never tried again. The kernel reports the failure once and marks the pages
-//! clean, so a second try would succeed for data that is gone.
-
-use std::mem::take;
 
 use super::Log;
-use super::state::{MAX_DIRTY_FILES, State};
+use super::state::State;
 use crate::disk::{Clock, Disk};
-use crate::error::{At, Error};
+use crate::scheduler::Turn;
 
 impl<D: Disk + Clock> Log<D> {
     /// The size of the batches that are written and not yet durable.
@@ -38,13 +32,14 @@ impl<D: Disk + Clock> Log<D> {
                 let entry = state.entry.take();
                 (written, entry.filter(|it| it.bridges(synced, written)))
             };
+            self.volume.scheduler.note_commit(self.volume.disk.now());
             if let Some(entry) = entry
                 && self.volume.journal.commit(&self.account, entry).await
             {
                 self.state.borrow_mut().note_synced(end);
                 self.advance_held(on_held);
             } else {
-                self.account.ask_flush(end);
+                self.account.demand_flush(end);
                 self.until(|state| state.synced >= end).await;
             }
         }
@@ -63,64 +58,16 @@ impl<D: Disk + Clock> Log<D> {
         self.until_or(timer, is_urgent).await
     }
 
-    pub(super) async fn flush_loop(&self, on_held: &impl Fn()) -> Result<(), Error> {
-        let is_due = |state: &State<D::File>| {
-            let wanted = state.flush_wanted;
-            self.account.is_flush_asked()
-                || (self.account.flushed.get() < wanted && wanted <= state.written)
-                || state.dirty_files.len() >= MAX_DIRTY_FILES
-        };
-        while self.until(is_due).await {
-            let (covered, has_new_names) = self.update(|state| {
-                state.dirty_since = None;
-                (state.written, take(&mut state.dirty_folder))
-            });
-            let (from, started) = (self.account.flushed.get(), self.volume.disk.now());
-            let bytes = self.state.borrow().bytes_between(from, covered);
-            self.sync_dirty_files().await?;
-            if has_new_names {
-                let synced = self.volume.disk.sync_folder(&self.folder).await;
-                synced.synced(&self.folder)?;
-            }
-            if bytes > 0 {
-                let took = self.volume.disk.now() - started;
-                self.volume.segment_syncs.borrow_mut().record(took, bytes);
-            }
-            self.volume.journal.note_flushed(&self.account, covered);
-            self.update(|state| state.note_synced(covered));
-            self.advance_held(on_held);
-        }
-        Ok(())
-    }
-
-    /// For a log that has stopped: frees the journal of its entries, or has it keep them.
-    pub(super) async fn leave_journal(&self) {
-        if self.account.is_in_debt()
-            && !self.state.borrow().has_failed_sync
-            && let Err(error) = self.sync_dirty_files().await
-        {
-            self.fail(error);
-        }
-        let is_stranded = self.account.is_in_debt() && self.state.borrow().has_failed_sync;
-        if is_stranded {
-            let mut stranded = self.volume.stranded.borrow_mut();
-            stranded.push(self.account.incarnation);
-        }
-        self.volume.journal.settle(&self.account, !is_stranded);
-    }
-
-    async fn sync_dirty_files(&self) -> Result<(), Error> {
-        for (base, file) in self.update(|state| take(&mut state.dirty_files)) {
-            self.volume.syncs.update(|syncs| syncs + 1);
-            if let Err(source) = self.volume.disk.sync(&file).await {
-                self.state.borrow_mut().has_failed_sync = true;
-                return Err(Error::Sync {
-                    path: self.path(base),
-                    source,
-                });
-            }
-        }
-        Ok(())
+    /// Waits for a turn at background I/O, unless the work is or becomes urgent, or the log stops.
+    pub(super) async fn turn_unless(
+        &self,
+        is_urgent: impl Fn(&State<D::File>) -> bool,
+    ) -> Option<Turn<'_, D>> {
+        let mut turn = None;
+        // Boxed, since every open log would otherwise carry room for it.
+        let wait = async { turn = Box::pin(self.volume.scheduler.turn(&self.volume.disk)).await };
+        self.until_or(wait, is_urgent).await;
+        turn
     }
 
     pub(super) fn advance_held(&self, on_held: &impl Fn()) {

@@ -38,7 +38,7 @@ impl<D: Disk + Clock> Log<D> {
                     break;
                 }
             }
-            let _turn = self.reshaping.acquire().await;
+            let _permit = self.reshaping.acquire().await;
             if self.is_stopped() {
                 break;
             }
@@ -72,7 +72,7 @@ impl<D: Disk + Clock> Log<D> {
         if !wanted && !behind {
             return Ok(true);
         }
-        let _turn = self.volume.checkpoints.acquire().await;
+        let _permit = self.volume.checkpoints.acquire().await;
         let reach = self.state.borrow().summary.compaction.reach;
         let (start, end, summary, active_index, rolled) = self.update(|state| {
             state.saved_reach = state.saved_reach.min(reach);
@@ -91,6 +91,10 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(false);
         }
 
+        let _turn = self.turn_unless(|state| state.phase != Phase::Open).await;
+        if self.is_stopped() {
+            return Ok(false);
+        }
         let saved = async {
             for (base, index) in &rolled {
                 let encoded = self.encode_index(&self.state.borrow(), *base, index);

@@ -7,6 +7,7 @@ use bytes::{Bytes, BytesMut};
 use zerocopy::IntoBytes;
 
 use super::Log;
+use super::flush::DirtyFile;
 use super::state::{MAX_DIRTY_FILES, Queued, State};
 use crate::Offset;
 use crate::disk::{Clock, Disk, files};
@@ -62,12 +63,14 @@ impl<D: Disk + Clock> Log<D> {
         state.freshness.note_write(from.offset, disk.now());
         let earlier = state.entry.take();
         state.entry = copy.map(|copy| journal.extend(earlier, (from, to), copy));
-        if state
-            .dirty_files
-            .last()
-            .is_none_or(|(base, _)| *base != to.segment)
-        {
-            state.dirty_files.push((to.segment, file));
+        match state.dirty_files.last_mut() {
+            Some(dirty) if dirty.base == to.segment => dirty.size = to.position.into(),
+            _ => state.dirty_files.push(DirtyFile {
+                base: to.segment,
+                file,
+                written_back: from.position.into(),
+                size: to.position.into(),
+            }),
         }
         state.dirty_since.get_or_insert_with(|| disk.now());
         Ok(())
@@ -78,8 +81,8 @@ impl<D: Disk + Clock> Log<D> {
         state
             .dirty_files
             .last()
-            .filter(|(base, _)| *base == segment)
-            .map(|(_, file)| file.clone())
+            .filter(|dirty| dirty.base == segment)
+            .map(|dirty| dirty.file.clone())
     }
 
     async fn create_segment(&self, base: Offset) -> Result<(), Error> {
@@ -97,7 +100,12 @@ impl<D: Disk + Clock> Log<D> {
             .keep_file((self.serial, base), file.clone());
         let mut state = self.state.borrow_mut();
         // A checkpoint may name the segment while it is still empty, so it is synced even then.
-        state.dirty_files.push((base, file));
+        state.dirty_files.push(DirtyFile {
+            base,
+            file,
+            written_back: 0,
+            size: 0,
+        });
         state.written = Segment::empty(base).start();
         state.dirty_folder = true;
         Ok(())

@@ -27,6 +27,7 @@ pub(crate) struct Scan<'a, D: Disk> {
     /// Bytes from `at` on.
     window: Bytes,
     read_bytes: usize,
+    largest_read_bytes: usize,
     /// The damaged ranges that end after `at`, with the nearest last.
     ahead: Vec<Damage>,
 }
@@ -51,6 +52,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             end,
             window: Bytes::new(),
             read_bytes: FIRST_READ_BYTES,
+            largest_read_bytes: LARGEST_READ_BYTES,
             ahead: Vec::new(),
         }
     }
@@ -60,6 +62,17 @@ impl<'a, D: Disk> Scan<'a, D> {
         let is_ahead = |range: &&Damage| range.end > self.at.position;
         self.ahead = ranges.iter().rev().take_while(is_ahead).copied().collect();
         self
+    }
+
+    /// Has no read take more than `bytes`, unless one batch does.
+    pub fn in_pieces(mut self, bytes: u64) -> Self {
+        self.largest_read_bytes = bytes as usize;
+        self
+    }
+
+    /// Whether the next batch has been read already.
+    pub fn has_next_in_memory(&self) -> bool {
+        matches!(Header::parse(&self.window), Ok(Some(header)) if header.size() <= self.window.len())
     }
 
     /// Has each read take only the batch that is wanted, so that a failed read names that batch.
@@ -235,7 +248,7 @@ impl<'a, D: Disk> Scan<'a, D> {
             let length = self.remaining().min(wanted.max(self.read_bytes) as u64) as usize;
             let read = files::read_all(self.disk, file, self.at.position.into(), length);
             self.window = read.await.at("read", &self.path)?;
-            self.read_bytes = (self.read_bytes * 2).min(LARGEST_READ_BYTES);
+            self.read_bytes = (self.read_bytes * 2).min(self.largest_read_bytes);
         }
         Ok(())
     }

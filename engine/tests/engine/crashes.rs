@@ -42,6 +42,7 @@ impl Scene {
         let mut limits = StoreConfig::default();
         (limits.checkpoint_interval, limits.max_open_segments) = (ms(30), 2);
         limits.journal_bytes = self.journal_bytes;
+        limits.piece_bytes = (self.record_bytes as u32).try_into().unwrap();
         let store = Store::new(self.drive.attach(), "/".into(), limits).await;
         match select(pin!(self.follow(script, &store)), pin!(store.run())).await {
             Either::Left((outcome, _)) => outcome,
@@ -232,6 +233,7 @@ fn at_every_step(mishap: Mishap, shape: Shape) {
         whole.play(Script::Workload, u64::MAX).unwrap().unwrap();
         assert!(!whole.scene.drive.names("/events-0")[0].contains("00000000000000000000"));
         assert_eq!(whole.scene.has_journaled.get(), shape.2 > 0);
+        assert!(shape.2 == 0 || whole.scene.drive.counts().write_backs > 0);
 
         for step in 1..=whole.scene.drive.counts().steps {
             let _case = Case(format!("{mishap:?} at step {step}"));

@@ -19,6 +19,7 @@ mod history;
 mod identity;
 mod journal;
 mod mending;
+mod pacing;
 mod producers;
 mod reading;
 mod replicas;

@@ -12,7 +12,8 @@ use fastrand::Rng;
 
 use super::file::Inode;
 use super::folder::{Change, Node, Shared};
-use super::{SimClock, SimDisk};
+use super::{Queue, SimClock, SimDisk};
+use crate::disk::Clock;
 
 /// How a drive behaves between crashes.
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct Behaviour {
     pub delay: RangeInclusive<Duration>,
     /// How long a sync takes.
     pub sync_delay: RangeInclusive<Duration>,
+    /// A device whose queue times reads, write-backs and syncs, in place of those delays.
+    pub queue: Option<Queue>,
     /// The chance that a read or write is short.
     pub short_chance: f64,
     /// The chance that an operation fails with `EIO`.
@@ -36,6 +39,7 @@ impl Default for Behaviour {
         Behaviour {
             delay: Duration::from_micros(5)..=Duration::from_micros(300),
             sync_delay: Duration::from_micros(50)..=Duration::from_millis(1),
+            queue: None,
             short_chance: 0.1,
             error_chance: 0.0,
             capacity_bytes: u64::MAX,
@@ -52,6 +56,7 @@ pub enum Operation {
     Create,
     Read,
     Write,
+    WriteBack,
     Sync,
     Truncate,
     DropCache,
@@ -89,7 +94,9 @@ pub struct Counts {
     pub steps: u64,
     /// Syncs of files submitted.
     pub syncs: u64,
-    /// Syncs of files that failed.
+    /// Write-backs submitted.
+    pub write_backs: u64,
+    /// Syncs and write-backs of files that failed.
     pub failed_syncs: u64,
     /// Bytes that reads gave.
     pub bytes_read: u64,
@@ -116,6 +123,8 @@ pub(super) struct State {
     /// Rises at each submission and completion, to tell which came first.
     pub moment: u64,
     pub handles: Vec<Weak<Shared<Inode>>>,
+    /// When the device can start another request.
+    queued_until: Duration,
     in_flight: BTreeMap<u64, Effect>,
     /// Steps that came due while the drive was stuck.
     overdue: Vec<u64>,
@@ -145,11 +154,27 @@ impl State {
         self.moment += 1;
         self.counts.steps += 1;
         self.counts.syncs += u64::from(operation == Operation::Sync);
+        self.counts.write_backs += u64::from(operation == Operation::WriteBack);
         let targets = [Target::Step(self.counts.steps), Target::Next(operation)];
         match self.faults.iter().position(|(at, _)| targets.contains(at)) {
             Some(planned) => Some(self.faults.remove(planned).1),
             None => (self.rng.f64() < self.behaviour.error_chance).then_some(Fault::Io),
         }
+    }
+
+    /// How long an operation takes that moves `bytes` to or from the device.
+    fn delay(&mut self, operation: Operation, bytes: usize, now: Duration) -> Duration {
+        use Operation::{Read, Sync, SyncFolder, WriteBack};
+        let range = match (operation, self.behaviour.queue) {
+            (Read | WriteBack | Sync | SyncFolder, Some(queue)) => {
+                self.queued_until = self.queued_until.max(now) + queue.service_time(bytes);
+                return self.queued_until - now + queue.latency;
+            }
+            (Sync | SyncFolder, None) => &self.behaviour.sync_delay,
+            _ => &self.behaviour.delay,
+        };
+        let nanos = range.start().as_nanos() as u64..=range.end().as_nanos() as u64;
+        Duration::from_nanos(self.rng.u64(nanos))
     }
 
     fn complete(&mut self, step: u64) {
@@ -182,6 +207,7 @@ impl Drive {
             life: 0,
             moment: 0,
             handles: Vec::new(),
+            queued_until: Duration::ZERO,
             in_flight: BTreeMap::new(),
             overdue: Vec::new(),
             faults: Vec::new(),
@@ -305,14 +331,9 @@ impl Drive {
     }
 
     /// Has the operation that was admitted last take effect after its delay.
-    pub(super) fn schedule(&self, operation: Operation, effect: Effect) {
+    pub(super) fn schedule(&self, operation: Operation, bytes: usize, effect: Effect) {
         let state = &mut *self.state.borrow_mut();
-        let range = match operation {
-            Operation::Sync | Operation::SyncFolder => &state.behaviour.sync_delay,
-            _ => &state.behaviour.delay,
-        };
-        let nanos = range.start().as_nanos() as u64..=range.end().as_nanos() as u64;
-        let delay = Duration::from_nanos(state.rng.u64(nanos));
+        let delay = state.delay(operation, bytes, self.clock.now());
         let (step, shared) = (state.counts.steps, self.state.clone());
         state.in_flight.insert(step, effect);
         self.clock

@@ -1,6 +1,7 @@
 //! A file's bytes: as reads see them, as the disk has them, and the changes in between.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -30,6 +31,8 @@ pub(super) struct Inode {
     durable: Vec<u8>,
     /// Each change with the moment at which it completed, oldest first.
     unsynced: VecDeque<(u64, Change)>,
+    /// Spans the written bytes that haven't been sent to the device. It only decides delays.
+    dirty: Range<usize>,
     pub was_ever_synced: bool,
 }
 
@@ -40,6 +43,7 @@ impl Inode {
             cached: bytes.clone(),
             durable: bytes,
             unsynced: VecDeque::new(),
+            dirty: 0..0,
             was_ever_synced: true,
         }
     }
@@ -49,7 +53,19 @@ impl Inode {
     }
 
     pub fn write(&mut self, moment: u64, position: usize, bytes: Bytes) {
+        let end = position + bytes.len();
+        self.dirty = match self.dirty.is_empty() {
+            true => position..end,
+            false => self.dirty.start.min(position)..self.dirty.end.max(end),
+        };
         self.change(moment, Change::Write(position, bytes));
+    }
+
+    /// Counts the dirty bytes before `end` as sent to the device, and gives their size.
+    pub fn take_dirty(&mut self, end: usize) -> usize {
+        let size = end.min(self.dirty.end).saturating_sub(self.dirty.start);
+        self.dirty.start += size;
+        size
     }
 
     pub fn truncate(&mut self, moment: u64, length: usize) {

@@ -10,7 +10,7 @@
 //!   size, and its folder's sync covers its name.
 //! - Reads and writes may be short. Any operation may fail with `EIO` or `ENOSPC`, and then has no
 //!   effect. Writes and creations also fail once the capacity is used up.
-//! - A failed sync of a file loses its unsynced bytes. Reads show them until the cache is dropped,
+//! - A failed sync or write-back of a file loses its unsynced bytes. Reads show them until the cache is dropped,
 //!   and a second sync succeeds.
 //! - A **kill** ends the process. Each operation in flight happens or doesn't. The cache stays, and
 //!   what was unsynced stays unsynced.
@@ -29,8 +29,10 @@ mod executor;
 mod file;
 mod folder;
 mod process;
+mod queue;
 
 pub use clock::SimClock;
 pub use drive::{Behaviour, Counts, Drive, Fault, Operation};
 pub use executor::{Executor, Task};
 pub use process::{SimDisk, SimFile};
+pub use queue::Queue;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::task::Poll;
@@ -64,16 +65,39 @@ impl SimDisk {
         operation: Operation,
         effect: impl FnOnce(&mut State) -> io::Result<T> + 'static,
     ) -> io::Result<T> {
-        self.submit_with_fault(operation, |state, fault| match fault {
+        self.transfer(operation, 0, |state, fault| match fault {
             Some(fault) => Err(fault.into()),
             None => effect(state),
         })
         .await
     }
 
-    async fn submit_with_fault<T: 'static>(
+    /// Sends a file's dirty bytes before `end` to the device. A failure loses all that is unsynced.
+    async fn send_dirty(
         &self,
         operation: Operation,
+        file: &SimFile,
+        end: usize,
+        effect: impl FnOnce(&mut Inode) + 'static,
+    ) -> io::Result<()> {
+        let (file, bytes) = (file.clone(), file.0.borrow_mut().take_dirty(end));
+        let send = move |state: &mut State, fault: Option<Fault>| {
+            let Some(fault) = fault else {
+                effect(&mut file.0.borrow_mut());
+                return Ok(());
+            };
+            state.counts.failed_syncs += 1;
+            file.0.borrow_mut().fail_sync();
+            Err(fault.into())
+        };
+        self.transfer(operation, bytes, send).await
+    }
+
+    /// Submits an operation that moves `bytes` to or from the device, and may meet a fault.
+    async fn transfer<T: 'static>(
+        &self,
+        operation: Operation,
+        bytes: usize,
         effect: impl FnOnce(&mut State, Option<Fault>) -> T + 'static,
     ) -> T {
         if !self.is_alive() {
@@ -86,7 +110,7 @@ impl SimDisk {
             filled.0.set(Some(effect(state, fault)));
             filled.1.wake();
         };
-        self.drive.schedule(operation, Box::new(complete));
+        self.drive.schedule(operation, bytes, Box::new(complete));
         poll_fn(|context| match slot.0.take() {
             Some(outcome) if self.is_alive() => Poll::Ready(outcome),
             _ => {
@@ -165,14 +189,17 @@ impl Disk for SimDisk {
 
     async fn read(&self, file: &SimFile, position: u64, length: usize) -> io::Result<Bytes> {
         let file = file.clone();
-        let read = move |state: &mut State| {
+        let size = file.0.borrow().bytes().len();
+        let bytes = length.min(size.saturating_sub(position as usize));
+        let read = move |state: &mut State, fault: Option<Fault>| {
+            fault.map_or(Ok(()), Err)?;
             let inode = file.0.borrow();
             let rest = inode.bytes().get(position as usize..).unwrap_or_default();
             let length = state.maybe_short(length.min(rest.len()));
             state.counts.bytes_read += length as u64;
             Ok(Bytes::copy_from_slice(&rest[..length]))
         };
-        self.submit(Operation::Read, read).await
+        self.transfer(Operation::Read, bytes, read).await
     }
 
     async fn write(
@@ -201,18 +228,16 @@ impl Disk for SimDisk {
         self.submit(Operation::Write, write).await
     }
 
+    async fn write_back(&self, file: &SimFile, range: Range<u64>) -> io::Result<()> {
+        self.send_dirty(Operation::WriteBack, file, range.end as usize, |_| {})
+            .await
+    }
+
     async fn sync(&self, file: &SimFile) -> io::Result<()> {
-        let (file, submitted) = (file.clone(), self.next_moment());
-        let sync = move |state: &mut State, fault: Option<Fault>| {
-            let Some(fault) = fault else {
-                file.0.borrow_mut().sync(submitted);
-                return Ok(());
-            };
-            state.counts.failed_syncs += 1;
-            file.0.borrow_mut().fail_sync();
-            Err(fault.into())
-        };
-        self.submit_with_fault(Operation::Sync, sync).await
+        let submitted = self.next_moment();
+        let sync = move |inode: &mut Inode| inode.sync(submitted);
+        self.send_dirty(Operation::Sync, file, usize::MAX, sync)
+            .await
     }
 
     async fn truncate(&self, file: &SimFile, length: u64) -> io::Result<()> {

@@ -57,6 +57,7 @@ async fn files<D: Disk + Clock>(disk: &D, root: &Path) {
     let path = root.join("file");
     let file = disk.create(&path).await.unwrap();
     write(disk, &file, 2, [b"hel", b"lo"]).await;
+    disk.write_back(&file, 2..7).await.unwrap();
     disk.sync(&file).await.unwrap();
     disk.drop_cache(&file, 3).await.unwrap();
     assert_eq!(disk.read(&file, 0, 99).await.unwrap(), "\0\0hello");
