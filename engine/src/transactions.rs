@@ -46,6 +46,16 @@ pub(crate) struct Crossing {
 }
 
 impl Crossing {
+    /// What the part of the stretch below `end` does.
+    pub fn before(mut self, end: Offset) -> Crossing {
+        // Backwards, so that of a producer's transactions the first stays.
+        while let Some(ended) = self.aborted.pop_if(|ended| ended.marker >= end) {
+            self.open.insert(ended.producer_id, ended.first_offset);
+        }
+        self.open.retain(|_, first_offset| *first_offset < end);
+        self
+    }
+
     /// What still matters once compaction has removed the aborted records, and has left records of
     /// only the open transactions of `producers`, which is sorted. Gives `None` if it ends none.
     pub fn compacted(mut self, producers: &[i64]) -> Option<Crossing> {
@@ -131,8 +141,10 @@ impl Transactions {
     /// Accounts for batches that are missing up to `end`, in the segment that begins at `base`.
     /// Gives the transactions that they abort, for that segment's index.
     pub fn cross(&mut self, crossing: Crossing, end: Offset, base: Offset) -> Vec<Ended> {
-        self.open = crossing.open;
-        self.settled = end;
+        // A truncation needn't read the log again for a stretch that changes nothing.
+        if self.open != crossing.open || !crossing.aborted.is_empty() {
+            (self.open, self.settled) = (crossing.open, end);
+        }
         for ended in &crossing.aborted {
             self.aborts_end = ended.marker + 1;
             if ended.first_offset < base {

@@ -9,6 +9,7 @@ impl Cluster {
         let mut cluster = Cluster::new();
         (1..=3).for_each(|node| cluster.says(node, Change::Present));
         cluster.reassign(replicas);
+        (replicas.iter()).for_each(|node| cluster.says(*node, Change::Mending(false)));
         cluster
     }
 

@@ -178,6 +178,7 @@ fn a_reassignment_waits_for_the_minimum_and_a_shrinking_one_for_all_that_stay() 
         let mut cluster = Cluster::with_spares();
         cluster.sync(&[1]);
         cluster.reassign(target);
+        (1..=2).for_each(|node| cluster.says(node, Change::Mending(false)));
         cluster.sync(short);
         cluster.fence(1);
         assert!(cluster.partition().reassignment.is_some(), "{target:?}");
@@ -188,6 +189,7 @@ fn a_reassignment_waits_for_the_minimum_and_a_shrinking_one_for_all_that_stay() 
 fn growing_raises_the_minimum_only_at_the_end_and_removing_starts_an_epoch() {
     let mut cluster = Cluster::with_spares();
     cluster.reassign(&[1]);
+    cluster.says(1, Change::Mending(false));
     let alone = cluster.partition();
     assert_eq!(
         (alone.min_isr, alone.leader_epoch.0, alone.isr.len()),
@@ -328,4 +330,19 @@ fn no_replica_is_removed_while_one_that_stays_is_mending() {
     assert_eq!(cluster.partition().replicas.len(), 4);
     cluster.says(2, Change::Mending(false));
     assert_eq!(cluster.partition().replicas, nodes(&[1, 2, 4]));
+}
+
+#[test]
+fn a_reassignment_that_only_removes_waits_for_the_replicas_that_stay_unless_they_never_say() {
+    let mut cluster = Cluster::new();
+    let stale = cluster.request(1, Change::Mending(false));
+    cluster.reassign(&[1]);
+    cluster.apply(stale);
+    assert_eq!(cluster.partition().replicas.len(), 3);
+
+    let mut cluster = Cluster::new();
+    cluster.register(2, |new| new.flush = None);
+    cluster.sync(&[1, 2, 3]);
+    cluster.reassign(&[2]);
+    assert_eq!(cluster.partition().successor, Some(NodeId(2)));
 }

@@ -43,6 +43,14 @@ impl Reassignment {
     pub(crate) fn adding(&self) -> impl Iterator<Item = &NodeId> {
         (self.target.iter()).filter(|node| !self.original.contains(node))
     }
+
+    /// The replicas that must read their logs through first: those that stay, if others go and
+    /// none is added. Each counts as mending until it has.
+    pub(crate) fn verifiers(&self) -> &[NodeId] {
+        let only_removes =
+            self.target.len() < self.original.len() && self.adding().next().is_none();
+        if only_removes { &self.target } else { &[] }
+    }
 }
 
 impl Image {
@@ -76,7 +84,7 @@ impl Image {
                     return Err(Refusal::Resized { from, to });
                 }
                 topic.grows &= to >= from;
-                new.reassign(target.clone());
+                new.reassign(target.clone(), &self.brokers);
             }
         }
         self.set_minimum(&topic.configs, &mut new);
@@ -108,7 +116,7 @@ impl Image {
                     let first = turn % target.len();
                     target.rotate_left(first);
                     turn += 1;
-                    partition.reassign(target);
+                    partition.reassign(target, &image.brokers);
                     image.set_minimum(&topic.configs, partition);
                 }
             });
@@ -162,18 +170,26 @@ impl Partition {
     }
 
     /// Starts a reassignment, or changes the aim of the one under way. No replica goes yet.
-    fn reassign(&mut self, target: Vec<NodeId>) {
+    fn reassign(&mut self, target: Vec<NodeId>, brokers: &Brokers) {
         let under_way = self.reassignment.take();
         let original = under_way.map_or(self.replicas.clone(), |earlier| earlier.original);
         let leaving = self.replicas.iter().filter(|node| !target.contains(node));
         self.replicas = target.iter().chain(leaving).copied().collect();
         self.former.retain(|node| !target.contains(node));
         self.successor = None;
-        self.reassignment = Some(Reassignment {
+        let reassignment = self.reassignment.insert(Reassignment {
             original,
             target,
             min_isr: self.min_isr,
         });
+        // A broker without flush settings is of 0.1.0, whose metadata log must replay as it did then.
+        let verifies = |node: &&NodeId| brokers.get(node).is_some_and(|it| it.flush.is_some());
+        let verifiers = Vec::from_iter(reassignment.verifiers().iter().filter(verifies));
+        if !verifiers.is_empty() {
+            self.mending.extend(verifiers);
+            // This voids a replica's earlier news that it isn't mending.
+            self.partition_epoch += 1;
+        }
     }
 
     fn cancel(&mut self) -> Result<(), Refusal> {

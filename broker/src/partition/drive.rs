@@ -56,6 +56,9 @@ impl<D: Disk + Clock> Partition<D> {
         for request in state.copy_requests.drain(..) {
             errands.push(self.donate(log, request).boxed_local());
         }
+        if let Some(verification) = self.begin_verification(state, log) {
+            errands.push(verification.boxed_local());
+        }
         // A log that is stopping can hold no more, so it must not be vouched for.
         if !log.is_open() && state.leader.is_none() {
             return None;

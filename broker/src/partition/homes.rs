@@ -2,15 +2,17 @@
 //!
 //! Nothing stores that: a start looks. So while a folder is missing, a replica that isn't found
 //! may be in it, and is not begun again elsewhere. Shards consult this only when a replica starts,
-//! fails or is deleted.
+//! fails, is mended or is deleted.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use penstock_wire::DiskFault;
 
+use super::folders::Place;
 use super::probe::DiskState;
 use crate::metadata::PartitionId;
 
@@ -26,7 +28,22 @@ pub(crate) struct Homes {
 struct Ledger {
     /// More than one folder only if someone has copied a replica.
     replicas: HashMap<PartitionId, Vec<usize>>,
+    earlier: HashMap<PartitionId, Vec<EarlierFolder>>,
     loads: Vec<Load>,
+}
+
+/// Where one of a replica's [earlier logs](super::earlier) is.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct EarlierFolder {
+    pub home: usize,
+    pub name: String,
+}
+
+impl EarlierFolder {
+    pub fn place(&self) -> Place<'_> {
+        let (home, name) = (self.home, &self.name);
+        Place { home, name }
+    }
 }
 
 /// The least is the best place for a new replica.
@@ -40,6 +57,7 @@ impl Homes {
     pub fn new(present: Vec<PathBuf>, missing: Vec<PathBuf>) -> Homes {
         let ledger = Mutex::new(Ledger {
             replicas: HashMap::new(),
+            earlier: HashMap::new(),
             loads: vec![Load::default(); present.len()],
         });
         Homes {
@@ -100,6 +118,23 @@ impl Homes {
         let mut ledger = self.ledger();
         for folder in ledger.replicas.remove(&id).unwrap_or_default() {
             ledger.loads[folder].replicas -= 1;
+        }
+    }
+
+    pub(super) fn earlier(&self, id: PartitionId) -> Vec<EarlierFolder> {
+        self.ledger().earlier.get(&id).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn add_earlier(&self, id: PartitionId, folder: EarlierFolder) {
+        self.ledger().earlier.entry(id).or_default().push(folder);
+    }
+
+    pub(super) fn forget_earlier(&self, id: PartitionId, folder: &EarlierFolder) {
+        if let Entry::Occupied(mut folders) = self.ledger().earlier.entry(id) {
+            folders.get_mut().retain(|other| other != folder);
+            if folders.get().is_empty() {
+                folders.remove();
+            }
         }
     }
 

@@ -20,6 +20,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::join;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig};
 
@@ -135,8 +136,9 @@ impl<D: Disk + Clock> Partition<D> {
         log.reconfigure(log_config(&self.state.borrow()));
         self.set_status(Status::Online(log.clone()));
         self.apply_fate(&log);
-        self.drive(&log).await?;
-        Box::pin(self.operate(store, &log)).await
+        let keeping = Box::pin(self.keep_earlier_logs(&log));
+        join(self.drive(&log), keeping).await.0?;
+        Box::pin(self.operate(place, &log)).await
     }
 
     /// Does `work`, and resigns if this replica is named leader and its log stays closed: its disk

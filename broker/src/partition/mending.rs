@@ -20,11 +20,13 @@ use crate::replication::{
 };
 
 impl<D: Disk + Clock> Partition<D> {
-    /// Tells an open log who its peers are, and so has it ask them again for what is damaged.
+    /// Tells an open log who its peers are, and so has it ask them again for what is damaged. This
+    /// replica counts as one while it has [earlier logs](super::earlier).
     pub(super) fn name_peers(&self, state: &State<D>) {
-        let others = (state.metadata.replicas.iter()).filter(|node| **node != self.site.node);
+        let is_donor = |node: &&NodeId| **node != self.site.node || self.has_earlier_logs();
         if let Some(log) = state.log() {
-            log.mend_from(others.map(|node| node.0).collect());
+            let donors = state.metadata.replicas.iter().filter(is_donor);
+            log.mend_from(donors.map(|node| node.0).collect());
         }
     }
 
@@ -45,8 +47,10 @@ impl<D: Disk + Clock> Partition<D> {
         if !is_listed && log.damage_after(log.ends().stored).is_none() {
             return None;
         }
-        if let Some(request) = log.take_copy_request() {
-            self.request_copy(log, &request);
+        match log.take_copy_request() {
+            Some(own) if own.peer == self.site.node.0 => state.copy_requests.push(own),
+            Some(request) => self.request_copy(log, &request),
+            None => {}
         }
         // Followers may have been given a placeholder for such a batch, and acknowledged that.
         state
@@ -55,8 +59,9 @@ impl<D: Disk + Clock> Partition<D> {
                 let damage = log.damage_after(place.base_offset);
                 damage.is_some_and(|range| range.from < place.next_offset)
             });
-        let is_mending =
-            log.has_search(Search::Incomplete) || (is_listed && log.has_search(Search::Pending));
+        let is_mending = log.has_search(Search::Incomplete)
+            || (is_listed && log.has_search(Search::Pending))
+            || self.owes_verification(state);
         (is_mending != is_listed).then(|| self.petition(state, Change::Mending(is_mending)))
     }
 
@@ -116,8 +121,17 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Answers `request`, whose peer is the replica that made it.
     pub(super) async fn donate(&self, log: &Log<D>, request: CopyRequest) {
-        let reply = log.donate(request.offsets.clone(), self.site.limits.push_bytes);
-        self.reply_with_copy(&request, reply.await);
+        let wanted = request.offsets.clone();
+        if request.peer == self.site.node.0 {
+            let reply = Box::pin(self.copy_from_earlier(log, wanted)).await;
+            return log.receive_copy(&request, reply);
+        }
+        let may_yet_have_it = self.has_earlier_logs();
+        let reply = match log.donate(wanted, self.site.limits.push_bytes).await {
+            CopyReply::Damaged | CopyReply::Absent if may_yet_have_it => CopyReply::Unknown,
+            reply => reply,
+        };
+        self.reply_with_copy(&request, reply);
     }
 
     fn request_copy(&self, log: &Log<D>, request: &CopyRequest) {

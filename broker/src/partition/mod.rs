@@ -9,6 +9,7 @@
 mod append;
 mod cleanup;
 mod drive;
+mod earlier;
 mod folders;
 mod homes;
 mod impairment;
@@ -24,6 +25,7 @@ mod surgery;
 mod survey;
 mod table;
 mod throttle;
+mod verification;
 mod waiting;
 
 use std::cell::RefCell;
@@ -45,6 +47,7 @@ pub(crate) use self::site::{Outside, Site};
 use self::state::{Fate, State, Status};
 pub(crate) use self::survey::{Behind, Survey};
 pub(crate) use self::table::Partitions;
+use self::verification::Verification;
 pub(crate) use self::waiting::{Acknowledge, Stored};
 use crate::bell::Bell;
 use crate::config::TopicConfig;
@@ -266,6 +269,9 @@ impl<D: Disk + Clock> Partition<D> {
             }
             self.report_change(&state.metadata, metadata);
             self.give_up_damage_if_moved(state, metadata);
+            if metadata.reassignment != state.metadata.reassignment {
+                state.verification = Verification::NotBegun;
+            }
             let has_moved = metadata.partition_epoch != state.metadata.partition_epoch;
             state.metadata = metadata.clone();
             if has_moved {
@@ -339,6 +345,7 @@ impl<D: Disk + Clock> Partition<D> {
                 Status::Opening(_) => {}
             }
             state.copy_requests.clear();
+            state.verification = Verification::NotBegun;
             let previous = std::mem::replace(&mut state.status, status);
             self.name_peers(state);
             self.lead_if_named(state);

@@ -8,6 +8,7 @@ use penstock_engine::format::Batch;
 use penstock_engine::{CopyRequest, KeepDeletions, Log, Offset};
 
 use super::surgery::PendingSurgery;
+use super::verification::Verification;
 use super::waiting::Waiting;
 use super::{Acknowledge, Acks, Refusals};
 use crate::bell::Bell;
@@ -69,6 +70,9 @@ pub(super) struct State<D: Disk> {
     pub surgery: Option<PendingSurgery>,
     /// What other replicas have asked this one for, each by its sender.
     pub copy_requests: Vec<CopyRequest>,
+    /// Those of the replica's [earlier logs](super::earlier) that are open.
+    pub earlier_logs: Vec<Rc<Log<D>>>,
+    pub verification: Verification,
     pub actions: Vec<Action>,
     pub high_watermark: Offset,
     /// For a leader: every replica that could be elected starts here or later.
@@ -103,6 +107,8 @@ impl<D: Disk> State<D> {
             unreadable_until: None,
             surgery: None,
             copy_requests: Vec::new(),
+            earlier_logs: Vec::new(),
+            verification: Verification::NotBegun,
             actions: Vec::new(),
             high_watermark: Offset(0),
             low_watermark: None,

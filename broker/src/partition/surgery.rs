@@ -2,10 +2,12 @@
 //!
 //! Members of the ISR and eligible replicas are trusted to have every committed record. So a cut
 //! that takes any waits until the quorum has this replica out of the ISR, and trusts it no more.
+//! A log that is to be copied again is kept meanwhile, as an [earlier log](super::earlier).
 
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::{Error, Log, Store};
+use penstock_engine::{Error, Log};
 
+use super::folders::{self, Place};
 use super::life::Progress;
 use super::state::Backlog;
 use super::{Fate, Partition, State, Status};
@@ -43,7 +45,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Makes the cut that `log` was closed for, if there is one.
-    pub(super) async fn operate(&self, store: &Store<D>, log: &Log<D>) -> Result<(), Error> {
+    pub(super) async fn operate(&self, place: Place<'_>, log: &Log<D>) -> Result<(), Error> {
         let Some(pending) = self.state.borrow_mut().surgery.take() else {
             return Ok(());
         };
@@ -51,6 +53,7 @@ impl<D: Disk + Clock> Partition<D> {
             return Ok(());
         }
         let (name, end) = (&self.name, log.ends().assigned);
+        let store = &self.site.stores[place.home];
         match pending.surgery {
             Surgery::Truncate(offset) => {
                 tracing::info!(
@@ -63,6 +66,9 @@ impl<D: Disk + Clock> Partition<D> {
                     "starting {name} again at offset {start}: its leader's log can't follow on from offset {end}"
                 );
                 self.state.borrow_mut().high_watermark = start;
+                if start.max(log.ends().start) < end {
+                    folders::keep_earlier(&self.site, place, self.id).await?;
+                }
                 store.reset(name, self.id.topic, start, &producers).await
             }
         }

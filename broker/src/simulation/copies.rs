@@ -24,6 +24,8 @@ pub(super) struct Copies {
     pub expired_below: Offset,
     /// What damage has taken from each replica, whether or not it has been mended since.
     struck: BTreeMap<NodeId, Slots>,
+    /// What any fault has taken from each replica since the latest reassignment began.
+    taken_lately: BTreeMap<NodeId, Slots>,
     /// For a replica whose log is closed: what its next opening must find. Its segments may have
     /// more, which was never synced, and less, which a journal has.
     pub promised: BTreeMap<NodeId, Slots>,
@@ -72,6 +74,16 @@ impl Cluster {
         promised.unwrap_or_else(|| self.slots_in_segments(topic, node))
     }
 
+    /// The slots of which a replica has a sound copy in an earlier log. Those that damage has struck
+    /// on this replica don't count, since the earlier log may be deleted once they were copied again.
+    pub fn earlier_copies(&self, topic: usize, node: NodeId) -> Slots {
+        let mut slots = slots_of(&self.earlier_batches(topic, node));
+        if let Some(struck) = self.ledger(topic).copies.struck.get(&node) {
+            slots.retain(|slot| !struck.contains(slot));
+        }
+        slots
+    }
+
     /// Notes that damage is taking these slots from a replica's segments or journal.
     pub fn strike(&self, topic: usize, node: NodeId, taken: &Slots) {
         {
@@ -113,16 +125,21 @@ impl Cluster {
         }
     }
 
-    /// A replica that is removed takes its copies with it. That may doom a slot only if damage has
-    /// struck it on a replica that stays, and the quorum hasn't heard of that.
+    /// A replica that is removed takes its copies with it. That may doom a slot only if a fault took
+    /// it from a replica that stays during the reassignment, when it may have been read already, and
+    /// the quorum hasn't heard of that.
     pub fn judge_removals(&self, topic: usize, old: &Partition, new: &Partition) {
+        if old.reassignment.is_none() {
+            self.ledger(topic).copies.taken_lately.clear();
+        }
         let removed = old.replicas.iter().filter(|it| !new.replicas.contains(it));
         for node in removed.filter(|_| self.ledger(topic).copies.is_struck()) {
-            let last = self.last_copies(topic, *node, self.copies(topic, *node));
+            let own = &self.copies(topic, *node) | &self.earlier_copies(topic, *node);
+            let last = self.last_copies(topic, *node, own);
             let copies = &mut self.ledger(topic).copies;
             let unheard = new.replicas.iter().filter(|it| !new.mending.contains(it));
-            let unheard = unheard.filter_map(|it| copies.struck.get(it));
-            let excused = unheard.flat_map(|struck| struck.intersection(&last));
+            let unheard = unheard.filter_map(|it| copies.taken_lately.get(it));
+            let excused = unheard.flat_map(|taken| taken.intersection(&last));
             copies.doomed.extend(excused);
         }
     }
@@ -154,10 +171,17 @@ impl Cluster {
         slots_of(&self.sound_batches(topic, node))
     }
 
-    fn doom_last_copies(&self, topic: usize, node: NodeId, taken: Slots) {
+    pub fn doom_last_copies(&self, topic: usize, node: NodeId, taken: Slots) {
         if !self.committed(topic).replicas.contains(&node) {
             return;
         }
+        (self
+            .ledger(topic)
+            .copies
+            .taken_lately
+            .entry(node)
+            .or_default())
+        .extend(&taken);
         let last = self.last_copies(topic, node, taken);
         if !last.is_empty() {
             self.note(format_args!("t{topic} has no sound copy of {last:?}"));
@@ -170,7 +194,7 @@ impl Cluster {
         slots.retain(|slot| self.ledger(topic).copies.has_struck(slot));
         for other in self.committed(topic).replicas {
             if other != node && !slots.is_empty() {
-                slots = &slots - &self.copies(topic, other);
+                slots = &(&slots - &self.copies(topic, other)) - &self.earlier_copies(topic, other);
             }
         }
         slots

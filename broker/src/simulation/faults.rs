@@ -135,7 +135,8 @@ impl Cluster {
     pub fn delete_folder(self: &Rc<Self>, topic: usize, node: NodeId) {
         self.kill(node);
         self.lose_all(topic, node);
-        if let Some(folder) = self.folder(topic, node) {
+        let earlier = self.earlier_folders(topic, node);
+        for folder in earlier.into_iter().chain(self.folder(topic, node)) {
             self.node(node).drive.delete(folder);
         }
     }

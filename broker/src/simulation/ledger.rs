@@ -140,6 +140,7 @@ impl Cluster {
     pub fn lose_all(&self, topic: usize, node: NodeId) {
         if self.homes(topic).contains(&node) {
             self.lose_copies(topic, node, Offset(0));
+            self.doom_last_copies(topic, node, self.earlier_copies(topic, node));
             self.ledger(topic).logs.remove(&node);
             self.wound(topic, node, Offset(0));
         }

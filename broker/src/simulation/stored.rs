@@ -44,24 +44,48 @@ impl Cluster {
         Some(format!("{root}{}-0", self.plan.name(topic)))
     }
 
+    /// The folders of the logs that a replica had before it was copied afresh.
+    pub fn earlier_folders(&self, topic: usize, node: NodeId) -> Vec<String> {
+        let prefix = format!("{}-0.", self.plan.name(topic));
+        let mut folders = Vec::new();
+        for root in self.plan.data_folders() {
+            let mut names = self.node(node).drive.names(&root);
+            names.retain(|name| name.starts_with(&prefix) && name.ends_with(".earlier"));
+            folders.extend(names.iter().map(|name| format!("{root}{name}")));
+        }
+        folders
+    }
+
     /// A replica's segments, in order.
     pub fn segments(&self, topic: usize, node: NodeId) -> Vec<SegmentFile> {
-        let Some(folder) = self.folder(topic, node) else {
-            return Vec::new();
-        };
+        let folder = self.folder(topic, node);
+        folder.map_or(Vec::new(), |folder| self.segments_in(node, &folder))
+    }
+
+    fn segments_in(&self, node: NodeId, folder: &str) -> Vec<SegmentFile> {
         let segment = |name: String| {
             Some(SegmentFile {
                 base: Offset(name.strip_suffix(".log")?.parse().ok()?),
                 path: format!("{folder}/{name}"),
             })
         };
-        let names = self.node(node).drive.names(&folder);
+        let names = self.node(node).drive.names(folder);
         names.into_iter().filter_map(segment).collect()
     }
 
     /// Every sound batch in a replica's segments, whatever lies between them, but no placeholder.
     pub fn sound_batches(&self, topic: usize, node: NodeId) -> Vec<Batch> {
-        let segments = self.segments(topic, node);
+        self.sound_batches_of(topic, node, &self.segments(topic, node))
+    }
+
+    /// The same for its earlier logs.
+    pub fn earlier_batches(&self, topic: usize, node: NodeId) -> Vec<Batch> {
+        let folders = self.earlier_folders(topic, node);
+        let segments = folders.iter().flat_map(|it| self.segments_in(node, it));
+        self.sound_batches_of(topic, node, &Vec::from_iter(segments))
+    }
+
+    fn sound_batches_of(&self, topic: usize, node: NodeId, segments: &[SegmentFile]) -> Vec<Batch> {
         let (drive, ledger) = (&self.node(node).drive, self.ledger(topic));
         let files = segments.iter().filter_map(|it| drive.contents(&it.path));
         let sound = files.flat_map(|bytes| sound_in(bytes.into(), &ledger.spoiled_headers));

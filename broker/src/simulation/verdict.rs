@@ -37,6 +37,10 @@ impl Cluster {
         }
         self.settle().await;
         self.await_mending().await;
+        let has_earlier =
+            |topic| (self.ids()).any(|node| !self.earlier_folders(topic, node).is_empty());
+        let is_tidy = || !self.topics().any(has_earlier);
+        self.until("earlier logs are deleted", is_tidy).await;
         self.is_judging.set(true);
         self.settle().await;
         self.judge_memory_of_damage().await;

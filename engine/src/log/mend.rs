@@ -6,12 +6,14 @@
 //!
 //! The log's owner carries the requests and replies, one at a time.
 
+mod earlier;
 mod rewrite;
 mod search;
 
 use std::ops::Range;
 use std::time::Duration;
 
+use self::rewrite::OwnBytes;
 use super::Log;
 use super::donate::CopyReply;
 use super::state::{Phase, State};
@@ -47,12 +49,14 @@ pub(super) struct Mending {
     request: Option<CopyRequest>,
     is_request_taken: bool,
     reply: Option<CopyReply>,
+    /// Whether the pauses between searches have grown to the last.
+    has_searched_long: bool,
     /// Has compaction give up its pass.
     pub is_waiting_to_rewrite: bool,
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// Names all the partition's other replicas, and has damaged ranges sought there at once.
+    /// Names all who may have a copy, and has damaged ranges sought there at once.
     pub fn mend_from(&self, peers: Vec<i32>) {
         self.update(|state| {
             state.mending.peers = Some(peers);
@@ -101,6 +105,7 @@ impl<D: Disk + Clock> Log<D> {
                 true => (pause * 2).min(LAST_PAUSE),
                 false => FIRST_PAUSE,
             };
+            self.state.borrow_mut().mending.has_searched_long = pause == LAST_PAUSE;
             Box::pin(self.mend_all()).await;
             let timer = self.volume.disk.sleep(pause);
             self.until_or(timer, |state| news(state) != seen).await;
@@ -129,7 +134,7 @@ impl<D: Disk + Clock> Log<D> {
     async fn mend(&self, range: Damage) -> Result<Offset, Error> {
         self.wait_while_open(|state| state.written.offset >= range.until)
             .await?;
-        if !self.has_recovered(&range).await?
+        if !matches!(self.read_again(&range).await?, OwnBytes::Sound)
             && let Err(refusals) = self.seek(range.from..range.until).await?
         {
             self.note_refusals(range, refusals);

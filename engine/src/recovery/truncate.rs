@@ -10,8 +10,8 @@ use super::Recovery;
 use crate::Offset;
 use crate::checkpoint::Summary;
 use crate::disk::{Clock, Disk, files};
-use crate::epochs::Epochs;
 use crate::error::{At, Error};
+use crate::placeholder::Placeholder;
 use crate::segment::{DamagedRanges, Index, Point, Segment, index_path, log_path};
 use crate::snapshot::ProducerSnapshot;
 use crate::transactions::Transactions;
@@ -170,7 +170,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 // A damaged header may only claim to pass `until`, with sound batches after it.
                 let scan = self.scan(end, segment.size.into()).await?;
                 let mut scan = scan.around(damage.within(segment));
-                scan.verify(&Epochs::default(), 0).await?;
+                let Some(header) = scan.peek().await? else {
+                    continue;
+                };
+                // A placeholder that is cut still stands for the markers before the cut.
+                if let Some(placeholder) = Placeholder::of(&scan.batch(&header).await?) {
+                    let crossing = placeholder.transactions.before(until);
+                    summary.transactions.cross(crossing, until, segment.base);
+                }
             }
         }
         Ok(summary)

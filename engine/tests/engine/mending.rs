@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 use penstock_engine::disk::Clock;
+use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker, Record, Scratch};
 use penstock_engine::{
     CopyReply, DamageKind, Error, Fetch, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadLimit,
@@ -336,6 +337,38 @@ fn a_segment_that_cannot_be_rewritten_is_tried_once_for_all_its_ranges() {
     assert_eq!(searches, [Search::Incomplete; 50]);
 }
 
+#[test]
+fn a_last_copy_that_fails_to_read_for_a_moment_outlasts_the_mending_of_its_segment() {
+    for steps in 0..8 {
+        let (rig, _case) = (Rig::new(1), Case(format!("after {steps} steps")));
+        let whole = pair(&rig);
+        for offset in [1, 3] {
+            flip(&rig, NAME, offset);
+        }
+        let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+        rig.wait(scrub(&log)).unwrap();
+        flip(&rig, NAME, 3);
+        let copy = rig.wait(peer.donate(Offset(1)..Offset(2), 1));
+        let failure_at = rig.drive.counts().steps + steps;
+        let mut has_failed = false;
+        log.mend_from(vec![0]);
+        rig.until(|| {
+            if rig.drive.counts().steps >= failure_at && !std::mem::replace(&mut has_failed, true) {
+                rig.drive.fail_next(Operation::Read, Fault::Io);
+            }
+            if let Some(request) = log.take_copy_request() {
+                let has_it = request.offsets.start == Offset(1);
+                let reply = has_it.then(|| copy.clone());
+                log.receive_copy(&request, reply.unwrap_or(CopyReply::Unknown));
+            }
+            ranges(&log) != [1..2, 3..4]
+        });
+        rig.drive.forget_faults();
+        assert_eq!(ranges(&log), []);
+        assert_eq!(rig.read_log(&log), whole);
+    }
+}
+
 fn in_transaction(sequence: i32) -> Batch {
     let mut builder = BatchBuilder::new(Compression::None);
     builder.producer(7, 0, sequence).transactional();
@@ -348,6 +381,38 @@ fn ending(commit: bool) -> Batch {
         coordinator_epoch: 0,
     };
     Batch::from_marker(7, 0, marker, 0)
+}
+
+#[test]
+fn a_truncation_inside_a_placeholder_keeps_the_markers_before_the_cut() {
+    for (is_commit, end) in [(false, 2), (false, 4), (true, 4)] {
+        let (rig, plain) = (Rig::new(1), || parse(sized(200)));
+        let (leader, log) = (open(&rig, PEER, &small()), rig.open(&small()));
+        for batch in [
+            in_transaction(0),
+            plain(),
+            ending(is_commit),
+            plain(),
+            plain(),
+        ] {
+            leader.append(batch, EPOCH).unwrap();
+        }
+        rig.hold(&leader);
+        rig.edit(&format!("/{PEER}/{:020}.log", 0), |bytes| {
+            bytes[300..].fill(0)
+        });
+        rig.wait(scrub(&leader)).unwrap();
+        mend(&rig, &leader, &[]);
+        copy(&rig, &leader, &log);
+        assert_eq!(ranges(&log), [1..5]);
+        rig.close(log);
+
+        rig.truncate(end);
+        let log = rig.open(&small());
+        let stable = if end > 2 { end } else { 0 };
+        assert_eq!(log.last_stable(Offset(end)), Offset(stable));
+        assert_eq!(consumed(&rig, &log, true).contains(&0), is_commit);
+    }
 }
 
 #[test]

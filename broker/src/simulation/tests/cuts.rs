@@ -7,7 +7,9 @@ use penstock_engine::{LeaderEpoch, Offset};
 
 use super::{ONE, THREE, TWO, play};
 use crate::replication::{Envelope, Message};
+use crate::simulation::clients::Producer;
 use crate::simulation::cluster::Cluster;
+use crate::simulation::damage::Harm;
 use crate::simulation::ms;
 use crate::simulation::network::QUORUM;
 
@@ -41,8 +43,8 @@ async fn order_cut(cluster: &Rc<Cluster>, message: Message) {
     });
 }
 
-#[test]
-fn a_follower_leaves_the_isr_before_it_cuts_committed_records() {
+/// Plays `story` after each of the orders, with where node two's log ended before it.
+fn play_cuts(story: impl AsyncFn(&Rc<Cluster>, &mut Producer, Offset) + Copy + 'static) {
     for message in ORDERS {
         play(
             |_| {},
@@ -50,31 +52,53 @@ fn a_follower_leaves_the_isr_before_it_cuts_committed_records() {
                 producer.write(5).await;
                 let whole = cluster.ends(TWO).unwrap().held;
                 order_cut(cluster, message).await;
-                let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.held != whole);
-                cluster.until("the log is cut", is_cut).await;
-                assert_eq!(cluster.committed(0).isr, [ONE, THREE]);
-                // Only a new leader's streams can follow on from the one that was made up.
-                cluster.take_down(ONE).await;
+                story(cluster, producer, whole).await;
             },
         );
     }
 }
 
 #[test]
+fn a_follower_leaves_the_isr_before_it_cuts_committed_records() {
+    play_cuts(async |cluster, _, whole| {
+        let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.held != whole);
+        cluster.until("the log is cut", is_cut).await;
+        assert_eq!(cluster.committed(0).isr, [ONE, THREE]);
+        // Only a new leader's streams can follow on from the one that was made up.
+        cluster.take_down(ONE).await;
+    });
+}
+
+#[test]
 fn a_follower_that_is_elected_while_it_waits_to_leave_the_isr_keeps_its_records() {
-    for message in ORDERS {
+    play_cuts(async |cluster, producer, whole| {
+        cluster.sleep(ms(10)).await;
+        cluster.take_down(ONE).await;
+        assert_eq!(cluster.leader(), Some(TWO));
+        (cluster.until("its log is open", || cluster.ends(TWO).is_some())).await;
+        assert_eq!(cluster.ends(TWO).unwrap().held, whole);
+        producer.write(5).await;
+    });
+}
+
+#[test]
+fn a_follower_that_is_copied_afresh_keeps_the_last_copy_of_a_batch_through_a_power_cut() {
+    for is_compacted in [false, true] {
         play(
-            |_| {},
-            async move |cluster, producer| {
-                producer.write(5).await;
-                let whole = cluster.ends(TWO).unwrap().held;
-                order_cut(cluster, message).await;
-                cluster.sleep(ms(10)).await;
-                cluster.take_down(ONE).await;
-                assert_eq!(cluster.leader(), Some(TWO));
-                (cluster.until("its log is open", || cluster.ends(TWO).is_some())).await;
-                assert_eq!(cluster.ends(TWO).unwrap().held, whole);
-                producer.write(5).await;
+            |plan| plan.topics[0].is_compacted = is_compacted,
+            async |cluster, producer| {
+                producer.write(40).await;
+                // Compaction has read all that it will, so nothing finds the damage.
+                cluster.sleep(ms(3000)).await;
+                order_cut(cluster, Message::Reset { start: Offset(0) }).await;
+                for node in [ONE, THREE] {
+                    assert!(cluster.damage(0, node, Offset(2), Harm::InvertedByte));
+                }
+                let is_empty = || cluster.ends(TWO).is_some_and(|it| it.held == Offset(0));
+                cluster.until("the log is emptied", is_empty).await;
+                cluster.cut_power(TWO);
+                cluster.take_down(TWO).await;
+                assert!(cluster.ledger(0).copies.doomed.is_empty());
             },
         );
     }

@@ -3,6 +3,7 @@
 use penstock_engine::Offset;
 
 use super::{ONE, THREE, TWO, play};
+use crate::metadata::Order;
 use crate::simulation::damage::Harm;
 
 #[test]
@@ -16,6 +17,23 @@ fn replicas_that_have_each_lost_another_segment_mend_one_another() {
                 let base = cluster.segments(0, node)[place].base;
                 assert!(cluster.damage(0, node, base, Harm::Removed));
             }
+            assert!(cluster.ledger(0).copies.doomed.is_empty());
+        },
+    );
+}
+
+#[test]
+fn replicas_are_removed_only_once_those_that_stay_have_been_read_through() {
+    play(
+        |plan| plan.topics[0].min_isr = 1,
+        async |cluster, producer| {
+            producer.write(40).await;
+            cluster.settle().await;
+            assert!(cluster.damage(0, ONE, Offset(2), Harm::InvertedByte));
+            let (target, may_resize) = (vec![ONE], true);
+            assert!(cluster.order(0, Order::Reassign { target, may_resize }));
+            let is_alone = || cluster.committed(0).replicas == [ONE];
+            cluster.until("the others are removed", is_alone).await;
             assert!(cluster.ledger(0).copies.doomed.is_empty());
         },
     );

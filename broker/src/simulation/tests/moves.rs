@@ -72,7 +72,7 @@ impl Cluster {
             && self.alter(resource, "flush.messages", Some(messages))
     }
 
-    fn order(self: &Rc<Self>, topic: usize, order: Order) -> bool {
+    pub(super) fn order(self: &Rc<Self>, topic: usize, order: Order) -> bool {
         self.is_obeyed(Command::OrderPartitions(vec![(partition_id(topic), order)]))
     }
 

@@ -9,8 +9,18 @@ use crate::format::Batch;
 use crate::log::Log;
 use crate::log::donate::Donation;
 use crate::log::swap::Replacement;
-use crate::segment::{Damage, DamageKind, Scan, Segment};
+use crate::segment::{Damage, DamageKind, Scan, Search, Segment};
 use crate::transactions::{Ended, touching};
+
+/// What another read makes of a damaged range's bytes.
+pub(super) enum OwnBytes {
+    /// As after a passing fault or a restore.
+    Sound,
+    /// They are wrong, missing or a placeholder.
+    Useless,
+    /// They may be sound, once the disk gives them.
+    Unreadable(Error),
+}
 
 impl<D: Disk + Clock> Log<D> {
     /// Replaces the rolled segment at `base`, and gives its end.
@@ -50,20 +60,20 @@ impl<D: Disk + Clock> Log<D> {
         let mut aborted = self.aborted_in(old.base..old.next).await?;
         let mut scan = self.scan(old, old.start()).await?;
         while let Some(header) = scan.peek().await? {
-            match scan.damage() {
-                None => self.copy_batch(&mut scan, new).await?,
-                Some(range) if self.has_recovered(&range).await? => {
+            let Some(range) = scan.damage() else {
+                self.copy_batch(&mut scan, new).await?;
+                continue;
+            };
+            match self.read_again(&range).await? {
+                OwnBytes::Sound => {
                     let mut own = self.scan_of(old, &range).await?;
                     while own.at().offset < range.until {
                         self.copy_batch(&mut own, new).await?;
                     }
-                    scan.pass(&header);
                 }
-                Some(range) => {
-                    self.fill_range(range, new, &mut aborted).await?;
-                    scan.pass(&header);
-                }
+                own => self.fill_range(range, own, new, &mut aborted).await?,
             }
+            scan.pass(&header);
         }
         if new.segment.next != old.next {
             return Err(scan.damaged(format!("it doesn't end at offset {}", old.next)));
@@ -88,24 +98,36 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// Adds the peers' batches for a range, and placeholders for those that none has.
+    ///
+    /// Unreadable bytes may be the last copy. Rather than put a placeholder in their place, this
+    /// fails until every peer has answered and the reads have been failing for long.
     async fn fill_range(
         &self,
         range: Damage,
+        own: OwnBytes,
         new: &mut Replacement<D::File>,
         aborted: &mut Vec<Ended>,
     ) -> Result<(), Error> {
         while new.segment.next < range.until {
-            let copy = match range.kind {
-                DamageKind::Lost => None,
-                _ => self.seek(new.segment.next..range.until).await?.ok(),
+            let found = match range.kind {
+                DamageKind::Lost => Err(Search::Exhausted),
+                _ => (self.seek(new.segment.next..range.until).await?).map_err(|it| it.search),
             };
-            let missing_until = copy.as_ref().map_or(range.until, Copy::base_offset);
+            let missing_until = found.as_ref().map_or(range.until, Copy::base_offset);
+            let is_hopeless = !matches!(found, Err(Search::Incomplete))
+                && self.state.borrow().mending.has_searched_long;
+            if new.segment.next < missing_until
+                && !is_hopeless
+                && let OwnBytes::Unreadable(error) = own
+            {
+                return Err(error);
+            }
             while new.segment.next < missing_until {
                 let offsets = new.segment.next..missing_until;
                 let batch = self.placeholder_for(offsets, range.kind, aborted);
                 self.add_mended(batch, new).await?;
             }
-            let Some(Copy { batches, donation }) = copy else {
+            let Ok(Copy { batches, donation }) = found else {
                 break;
             };
             self.follow_donor(&donation, missing_until);
@@ -139,18 +161,20 @@ impl<D: Disk + Clock> Log<D> {
         self.write_some(new).await
     }
 
-    /// Whether a range's own bytes are sound again, as after a passing fault or a restore.
-    pub(super) async fn has_recovered(&self, range: &Damage) -> Result<bool, Error> {
+    pub(super) async fn read_again(&self, range: &Damage) -> Result<OwnBytes, Error> {
         if range.has_placeholder {
-            return Ok(false);
+            return Ok(OwnBytes::Useless);
         }
         let segment = self.written_segment(range.from)?;
         let (mut scan, epochs) = (
             self.scan_of(&segment, range).await?,
             self.state.borrow().summary.epochs.clone(),
         );
-        let is_sound = scan.verify(&epochs, u32::MAX).await.is_ok();
-        Ok(is_sound && scan.at().offset == range.until)
+        Ok(match scan.verify(&epochs, u32::MAX).await {
+            Ok(()) if scan.at().offset == range.until => OwnBytes::Sound,
+            Err(error) if !error.is_damage() => OwnBytes::Unreadable(error),
+            _ => OwnBytes::Useless,
+        })
     }
 
     /// Reads the bytes of a range, which other scans pass over.

@@ -28,7 +28,7 @@ pub(super) struct Copy {
 /// What a search has come to, if not to a copy.
 #[derive(Clone, Copy)]
 pub(super) struct Refusals {
-    search: Search,
+    pub search: Search,
     is_damaged_elsewhere: bool,
 }
 
@@ -95,21 +95,22 @@ impl<D: Disk + Clock> Log<D> {
             .ok_or(Error::Stopped)
     }
 
-    /// The batches of a reply, as far as they are those that this log once had within `wanted`.
-    fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<Copy> {
+    /// Whether the donor may have removed records from `from` on in favour of some that this log
+    /// lacks, or has yet to cut. With such batches this log would have to be copied afresh.
+    pub(super) fn is_compacted_ahead(&self, donation: &Donation, from: Offset) -> bool {
+        let summary = &self.state.borrow().summary;
+        donation.cleanup.reach > from.max(summary.committed).max(summary.compaction.reach)
+    }
+
+    /// The first run of a reply's batches that are those which this log once had within `wanted`.
+    pub(super) fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<Copy> {
         let summary = &self.state.borrow().summary;
         let mut donation = Donation::decode(bytes).ok()?;
-        // The donor may have removed records in favour of some that this log lacks, or has yet to
-        // cut. Such a log would be copied afresh, and its own sound batches discarded.
-        let reach = donation.cleanup.reach;
-        if reach
-            > wanted
-                .start
-                .max(summary.committed)
-                .max(summary.compaction.reach)
-        {
+        if self.is_compacted_ahead(&donation, wanted.start) {
             return None;
         }
+        let (theirs, everywhere) = (donation.cleanup, summary.compaction.everywhere());
+        let has_missed_deletions = theirs.compacted.max(theirs.compacted_everywhere) < everywhere;
         donation.keep_shared_aborts(&summary.epochs, summary.end().offset);
         let mut rest = Bytes::from(std::mem::take(&mut donation.batches));
         let mut batches = Vec::<Batch>::new();
@@ -124,10 +125,14 @@ impl<D: Disk + Clock> Log<D> {
             let is_undecided = batch.is_transactional()
                 && base < summary.compaction.reach
                 && base >= donation.last_stable;
-            if !fits || is_undecided {
+            // The tombstone that deletes such a record may be gone from every other replica.
+            let may_be_deleted =
+                has_missed_deletions && base < everywhere && batch.record_count() > 0;
+            if fits && !is_undecided && !may_be_deleted {
+                batches.push(batch);
+            } else if !batches.is_empty() {
                 break;
             }
-            batches.push(batch);
         }
         (!batches.is_empty()).then_some(Copy { batches, donation })
     }

@@ -1,6 +1,6 @@
 //! Compaction of a log that has damaged batches.
 
-use penstock_engine::DamageKind;
+use penstock_engine::{CopyReply, DamageKind};
 
 use super::*;
 use crate::damage::ranges;
@@ -55,4 +55,27 @@ fn a_compacted_copy_is_taken_only_once_the_records_that_supersede_its_own_are_co
     log.note_committed(END);
     mend(&rig, &log, &[Some(&peer)]);
     assert!(log.damage().is_empty());
+}
+
+#[test]
+fn an_earlier_log_gives_no_record_whose_tombstone_it_may_have_missed() {
+    for has_missed_deletions in [false, true] {
+        let (rig, config) = (Rig::new(1), compacted(1000, eager()));
+        let open = |name| rig.try_open(name, &config).unwrap();
+        let (log, earlier) = (open(NAME), open("events-1"));
+        log.put(keyed(1, true));
+        rig.hold(&log);
+        copy(&rig, &log, &earlier);
+        if has_missed_deletions {
+            log.put(keyed(1, false));
+            compact_alone(&rig, &log);
+        }
+        rig.edit(&segment(0), |bytes| bytes[30] ^= 1);
+        rig.wait(scrub(&log)).unwrap();
+        assert_eq!(ranges(&log), [0..1]);
+        let reply = rig.wait(log.copy_from_earlier(&earlier, Offset(0)..Offset(1), 1));
+        assert_eq!(matches!(reply, CopyReply::Found(_)), !has_missed_deletions);
+        let is_needed = rig.wait(log.may_need_earlier(&earlier, Offset(0)));
+        assert_eq!(is_needed, !has_missed_deletions);
+    }
 }

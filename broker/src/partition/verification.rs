@@ -1,0 +1,66 @@
+//! Reads a replica through before a reassignment that only removes others may finish.
+//!
+//! Those may have the last sound copies of batches whose damage here nobody has noticed. A
+//! reassignment that adds a replica needs none of this, since the new one checks all that it copies.
+
+use std::time::Duration;
+
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{Error, Log, ReadLimit};
+
+use super::{Partition, State};
+
+const STEP_BYTES: u32 = 256 << 10;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Of the open log, for the present reassignment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verification {
+    NotBegun,
+    /// It began at this partition epoch.
+    UnderWay(i32),
+    Done,
+}
+
+impl<D: Disk + Clock> Partition<D> {
+    /// The quorum lists the replica as mending for as long as this holds.
+    pub(super) fn owes_verification(&self, state: &State<D>) -> bool {
+        let (metadata, me) = (&state.metadata, &self.site.node);
+        (metadata.reassignment.as_ref()).is_some_and(|it| it.verifiers().contains(me))
+            && metadata.mending.contains(me)
+            && state.verification != Verification::Done
+    }
+
+    /// The work of a verification, if one is due to begin.
+    pub(super) fn begin_verification<'a>(
+        &'a self,
+        state: &mut State<D>,
+        log: &'a Log<D>,
+    ) -> Option<impl Future<Output = ()> + use<'a, D>> {
+        if state.verification != Verification::NotBegun || !self.owes_verification(state) {
+            return None;
+        }
+        let begun = Verification::UnderWay(state.metadata.partition_epoch);
+        state.verification = begun;
+        Some(self.verify(log, begun))
+    }
+
+    async fn verify(&self, log: &Log<D>, begun: Verification) {
+        let (mut from, until) = (log.ends().start, log.ends().written);
+        while self.state.borrow().verification == begun {
+            from = from.max(log.ends().start);
+            // Unlike the read, this checks the disk's copy, and takes a bad sector for damage.
+            log.verify(from, STEP_BYTES).await;
+            match (log.read(from, until, ReadLimit::WholeBatches(STEP_BYTES))).await {
+                Ok(Some(slice)) => from = slice.next_offset,
+                Ok(None) => break,
+                Err(Error::Corrupt { until, .. }) => from = until,
+                Err(_) => self.site.disk().sleep(RETRY_AFTER).await,
+            }
+        }
+        let state = &mut *self.state.borrow_mut();
+        if state.verification == begun {
+            state.verification = Verification::Done;
+        }
+    }
+}
