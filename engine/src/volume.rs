@@ -21,8 +21,8 @@ use crate::space::Space;
 use crate::transactions::Transactions;
 use crate::{Offset, SharedFolder, StoreConfig, Syncs};
 
-/// How many logs may recover, and how many may write a checkpoint, at once. This keeps both from
-/// crowding out live traffic.
+/// How many logs may recover, and how many may write a checkpoint or a hint, at once. This keeps
+/// them from crowding out live traffic.
 const BACKGROUND_JOBS: usize = 8;
 
 /// An index that was made from a segment's batches.
@@ -59,6 +59,7 @@ pub(crate) struct Volume<D: Disk> {
     pub segment_syncs: RefCell<Syncs>,
     pub recoveries: Semaphore,
     pub checkpoints: Semaphore,
+    pub hints: Semaphore,
     /// One log is compacted at a time, which bounds the memory and the disk that it takes.
     pub compactions: Semaphore,
 }
@@ -90,6 +91,7 @@ impl<D: Disk> Volume<D> {
             space: Space::default(),
             recoveries: Semaphore::new(BACKGROUND_JOBS),
             checkpoints: Semaphore::new(BACKGROUND_JOBS),
+            hints: Semaphore::new(BACKGROUND_JOBS),
             compactions: Semaphore::new(1),
         }
     }

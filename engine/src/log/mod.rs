@@ -1,9 +1,9 @@
 //! One partition's log.
 //!
-//! [`Log::append`] gives a batch its offsets and queues it. Six loops, which [`Log::run`] joins
+//! [`Log::append`] gives a batch its offsets and queues it. Seven loops, which [`Log::run`] joins
 //! into one task, do the rest: `write` hands queued batches to the kernel, `sync` and `flush` make
-//! them durable, `upkeep` writes checkpoints and applies retention, `compact` compacts, and `mend`
-//! replaces damaged batches with other replicas'. The ends follow one another:
+//! them durable, `upkeep` writes checkpoints and applies retention, `hint` writes hints, `compact`
+//! compacts, and `mend` replaces damaged batches with other replicas'. The ends follow one another:
 //!
 //! ```text
 //! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
@@ -20,6 +20,7 @@ mod donate;
 mod fetch;
 mod flush;
 mod freshness;
+mod hint;
 mod lookup;
 mod mend;
 mod producers;
@@ -32,13 +33,13 @@ mod time;
 mod upkeep;
 mod write;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::{join, join5};
+use futures_util::future::{join3, join5};
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
@@ -69,6 +70,8 @@ pub struct Ends {
     pub start: Offset,
     /// The checkpoint on disk covers the records below this, so no recovery cuts them.
     pub checkpointed: Offset,
+    /// The checkpoint or a hint covers the records below this. A power cut may take the hint.
+    pub hinted: Offset,
     /// Records below this are durable.
     pub synced: Offset,
     /// Records below this are written and satisfy the flush policy, so may be acknowledged.
@@ -108,6 +111,8 @@ pub struct Log<D: Disk> {
     serial: u64,
     state: RefCell<State<D::File>>,
     account: Rc<Account>,
+    /// Where the last hint that was written ends.
+    hinted: Cell<Offset>,
     /// Keeps several readers from rebuilding the same index. A mutex would read the real clock.
     indexing: async_lock::Semaphore,
     /// Lets checkpoints and retention, or else a swap, change the folder.
@@ -130,6 +135,7 @@ impl<D: Disk + Clock> Log<D> {
         let name = name.unwrap_or(&folder).to_string_lossy().into_owned();
         Log {
             account: Rc::new(Account::new(name, summary.incarnation, summary.end())),
+            hinted: Cell::default(),
             state: RefCell::new(State::new(recovered, config)),
             volume,
             folder,
@@ -152,7 +158,7 @@ impl<D: Disk + Clock> Log<D> {
             self.commit_loop(&on_held),
             self.stop_on_error(self.flush_loop(&on_held)),
             self.stop_on_error(self.upkeep_loop()),
-            join(self.compact_loop(), self.mend_loop()),
+            join3(self.compact_loop(), self.mend_loop(), self.hint_loop()),
         )
         .await;
         Box::pin(self.leave_journal()).await;
@@ -261,6 +267,7 @@ impl<D: Disk + Clock> Log<D> {
             stored: state.summary.start(),
             start: state.summary.visible_start(),
             checkpointed: state.mark.offset,
+            hinted: self.hinted.get().max(state.mark.offset),
             synced: state.synced.offset,
             held: state.held,
             written: state.written.offset,

@@ -319,6 +319,13 @@ impl Drive {
         }
     }
 
+    /// Has every read of a file fail with `EIO` that takes in the byte at `position`.
+    pub fn spoil(&self, path: impl AsRef<Path>, position: usize) {
+        let found = self.state.borrow().root.find(path.as_ref());
+        let file = found.and_then(Node::file).expect("a file");
+        file.borrow_mut().unreadable = Some(position);
+    }
+
     /// Unlinks a file or folder, and syncs the folder that held it.
     pub fn delete(&self, path: impl AsRef<Path>) {
         self.set_name(path.as_ref(), None);

@@ -34,6 +34,8 @@ pub(super) struct Inode {
     /// Spans the written bytes that haven't been sent to the device. It only decides delays.
     dirty: Range<usize>,
     pub was_ever_synced: bool,
+    /// A byte in a bad sector. A power cut forgets it.
+    pub unreadable: Option<usize>,
 }
 
 impl Inode {
@@ -45,6 +47,7 @@ impl Inode {
             unsynced: VecDeque::new(),
             dirty: 0..0,
             was_ever_synced: true,
+            unreadable: None,
         }
     }
 

@@ -194,6 +194,10 @@ impl Disk for SimDisk {
         let read = move |state: &mut State, fault: Option<Fault>| {
             fault.map_or(Ok(()), Err)?;
             let inode = file.0.borrow();
+            let wanted = position as usize..position as usize + length;
+            if inode.unreadable.is_some_and(|it| wanted.contains(&it)) {
+                return Err(Fault::Io.into());
+            }
             let rest = inode.bytes().get(position as usize..).unwrap_or_default();
             let length = state.maybe_short(length.min(rest.len()));
             state.counts.bytes_read += length as u64;

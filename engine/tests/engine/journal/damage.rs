@@ -142,6 +142,23 @@ fn the_batches_of_an_entry_are_salvaged_on_both_sides_of_a_blank_sector() {
 }
 
 #[test]
+fn an_unreadable_block_costs_at_most_its_own_entries() {
+    // Block 0 is the label, block `n` has offset `n`, and block 9 is unused.
+    for (block, end, lost) in [(0, 4, 0), (2, 4, 1), (3, 3, 0), (9, 4, 0)] {
+        let (rig, _case) = (journaled(1, 8 << 20), Case(format!("block {block}")));
+        let logs = open_logs(&rig, 1);
+        (0..3).for_each(|_| round(&rig, &logs, 300));
+        rig.drive.kill();
+        rig.edit(&segment(0), |bytes| bytes.truncate(200));
+        rig.drive.spoil(filled_file(&rig), block * 4096 + 100);
+        let rig = rig.restart();
+        assert_eq!(may_lack_records(&rig, NAME), [2, 3].contains(&block));
+        let log = reopen_alone(&rig);
+        assert_eq!((log.ends().assigned.0, ranges(&log).len()), (end, lost));
+    }
+}
+
+#[test]
 fn entries_after_a_fault_in_a_segment_show_that_it_is_damage() {
     let rig = journaled(1, 8 << 20);
     let logs = open_logs(&rig, 2);

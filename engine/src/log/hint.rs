@@ -1,0 +1,81 @@
+//! Writes a [hint] after the log has synced its segments. No acknowledgement waits for it.
+//!
+//! Records that only the journal has made durable need none, since its entries show as much.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Log;
+use super::state::State;
+use crate::checkpoint::hint;
+use crate::disk::{Clock, Disk, files};
+use crate::error::{At, Error};
+use crate::side_file::SideFile;
+
+/// The least time between two hints of one log.
+const PAUSE: Duration = Duration::from_millis(10);
+/// A log with many segments or producers has large hints, and writes them less often.
+const PAUSE_PER_BYTE: Duration = Duration::from_micros(2);
+/// The least time between two hints that are sent on to the disk. The page cache alone would keep
+/// them for half a minute, and a power cut would take them.
+const WRITE_BACK_PAUSE: Duration = Duration::from_secs(1);
+
+impl<D: Disk + Clock> Log<D> {
+    pub(super) async fn hint_loop(&self) {
+        let clock = &self.volume.disk;
+        let is_due = |state: &State<D::File>| {
+            // A checkpoint is about to cover all below `flush_wanted`.
+            let known = self.hinted.get().max(state.flush_wanted.offset);
+            // In the middle of a swap, only the checkpoint on disk describes the files.
+            self.account.flushed.get().offset > known && state.summary.compaction.swap.is_none()
+        };
+        let (mut turn, mut write_back_at) = (0, Duration::ZERO);
+        while self.until(is_due).await {
+            let end = self.state.borrow().summary.end();
+            let bytes = self.state.borrow().summary.encode();
+            if !self.until(|state| state.synced >= end).await {
+                break;
+            }
+            let pause = PAUSE.max(PAUSE_PER_BYTE * bytes.len() as u32);
+            let writes_back = clock.now() >= write_back_at;
+            if writes_back {
+                write_back_at = clock.now() + WRITE_BACK_PAUSE;
+            }
+            let path = &hint::paths(&self.folder)[turn];
+            let pause = match Box::pin(self.write_hint(path, bytes, writes_back)).await {
+                Ok(()) => {
+                    self.hinted.set(end.offset);
+                    turn = 1 - turn;
+                    pause
+                }
+                // The log's own writes report a disk that is full or failing.
+                Err(error) => {
+                    tracing::debug!("no hint written: {error}");
+                    self.volume.config.checkpoint_interval
+                }
+            };
+            self.until_or(clock.sleep(pause), |_| false).await;
+        }
+    }
+
+    async fn write_hint(&self, path: &Path, bytes: Bytes, writes_back: bool) -> Result<(), Error> {
+        let _turn = self.volume.hints.acquire().await;
+        let (disk, size) = (&self.volume.disk, bytes.len() as u64);
+        let file = match disk.open(path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => disk.create(path).await,
+            opened => opened,
+        };
+        let file = file.at("open", path)?;
+        let written = files::write_all(disk, &file, 0, vec![bytes]).await;
+        written.at("write", path)?;
+        if writes_back {
+            disk.write_back(&file, 0..size)
+                .await
+                .at("write back", path)?;
+        }
+        Ok(())
+    }
+}
