@@ -45,12 +45,19 @@ impl Default for Timetable {
 }
 
 impl Timetable {
-    /// Books the disk's next free time, and gives how long it is until then.
-    fn book(&self, now: Duration) -> Duration {
+    /// Books the disk's next free time.
+    fn book(&self, now: Duration) -> Booking {
         let (now, length) = (micros(now), self.turn_length.load(Relaxed));
         let extend = |booked: u64| booked.max(now) + length;
         let start = self.booked_until.update(Relaxed, Relaxed, extend);
-        Duration::from_micros(start.saturating_sub(now))
+        let wait = Duration::from_micros(start.saturating_sub(now));
+        Booking { wait, length }
+    }
+
+    /// Gives back a booking that wasn't used. Those would otherwise pile up faster than time passes.
+    fn cancel(&self, booking: &Booking) {
+        let shorten = |booked: u64| booked.saturating_sub(booking.length);
+        self.booked_until.update(Relaxed, Relaxed, shorten);
     }
 
     fn note_turn(&self, length: Duration) {
@@ -58,6 +65,12 @@ impl Timetable {
         let average = |average| (average * 3 + length) / 4;
         self.turn_length.update(Relaxed, Relaxed, average);
     }
+}
+
+struct Booking {
+    wait: Duration,
+    /// In microseconds.
+    length: u64,
 }
 
 /// One store's queue of background work.
@@ -71,7 +84,9 @@ pub(crate) struct Scheduler {
 pub(crate) struct Turn<'a, C: Clock> {
     timetable: &'a Timetable,
     clock: &'a C,
-    started: Duration,
+    booking: Booking,
+    /// `None` while the booked time hasn't come.
+    started: Option<Duration>,
     _first_in_queue: MutexGuard<'a, ()>,
 }
 
@@ -106,25 +121,53 @@ impl Scheduler {
             return None;
         }
         let first_in_queue = self.queue.lock().await;
-        let wait = self.timetable.book(clock.now());
-        if !wait.is_zero() {
-            clock.sleep(wait).await;
-        }
-        Some(Turn {
+        let mut turn = Turn {
             timetable: &self.timetable,
             clock,
-            started: clock.now(),
+            booking: self.timetable.book(clock.now()),
+            started: None,
             _first_in_queue: first_in_queue,
-        })
+        };
+        if !turn.booking.wait.is_zero() {
+            clock.sleep(turn.booking.wait).await;
+        }
+        turn.started = Some(clock.now());
+        Some(turn)
     }
 }
 
 impl<C: Clock> Drop for Turn<'_, C> {
     fn drop(&mut self) {
-        self.timetable.note_turn(self.clock.now() - self.started);
+        match self.started {
+            Some(started) => self.timetable.note_turn(self.clock.now() - started),
+            None => self.timetable.cancel(&self.booking),
+        }
     }
 }
 
 fn micros(time: Duration) -> u64 {
     time.as_micros() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Waker};
+
+    use super::*;
+    use crate::disk::sim::Executor;
+
+    #[test]
+    fn waits_that_are_given_up_put_no_later_turn_off() {
+        let executor = Executor::default();
+        let (clock, scheduler) = (executor.clock(), Scheduler::new(Arc::default()));
+        scheduler.note_commit(clock.now());
+        drop(executor.block_on(scheduler.turn(clock)));
+        for _ in 0..100 {
+            let mut wait = Box::pin(scheduler.turn(clock));
+            let polled = wait.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            assert!(polled.is_pending());
+        }
+        assert!(executor.block_on(scheduler.turn(clock)).is_some());
+        assert_eq!(clock.now(), FIRST_TURN);
+    }
 }

@@ -59,6 +59,8 @@ pub(crate) struct Volume<D: Disk> {
     pub segment_syncs: RefCell<Syncs>,
     pub recoveries: Semaphore,
     pub checkpoints: Semaphore,
+    /// For those that somebody waits for, which mustn't queue behind the paced ones.
+    pub urgent_checkpoints: Semaphore,
     pub hints: Semaphore,
     /// One log is compacted at a time, which bounds the memory and the disk that it takes.
     pub compactions: Semaphore,
@@ -92,6 +94,7 @@ impl<D: Disk> Volume<D> {
             recoveries: Semaphore::new(BACKGROUND_JOBS),
             checkpoints: Semaphore::new(BACKGROUND_JOBS),
             hints: Semaphore::new(BACKGROUND_JOBS),
+            urgent_checkpoints: Semaphore::new(BACKGROUND_JOBS),
             compactions: Semaphore::new(1),
         }
     }

@@ -47,7 +47,7 @@ impl<D: Disk + Clock> Log<D> {
             self.update(|state| {
                 state.summary.deleted_before = offset;
                 state.retention_limit = state.retention_limit.max(Some(offset));
-                state.checkpoint_wanted = true;
+                state.demand_checkpoint();
             });
         }
     }
@@ -102,7 +102,9 @@ impl<D: Disk + Clock> Log<D> {
             self.update(|state| {
                 let progress = &mut state.summary.compaction;
                 progress.reach = progress.reach.max(reach);
-                state.checkpoint_wanted |= state.saved_reach < progress.reach;
+                if state.saved_reach < progress.reach {
+                    state.demand_checkpoint();
+                }
             });
         }
         Ok(())

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::Log;
-use super::state::{MAX_DIRTY_FILES, Phase, State};
+use super::state::{MAX_DIRTY_FILES, State};
 use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
@@ -97,11 +97,11 @@ impl<D: Disk + Clock> Log<D> {
             || now - *wanted_since.get_or_insert(now) >= MAX_SYNC_DELAY
     }
 
-    /// Whether a commit, a roll, the journal or a close is being held up.
+    /// Whether a commit, a roll, the journal or an urgent checkpoint is being held up.
     fn is_sync_urgent(&self, state: &State<D::File>) -> bool {
         self.account.is_flush_demanded()
             || state.dirty_files.len() >= MAX_DIRTY_FILES
-            || (state.phase != Phase::Open && self.is_sync_wanted(state))
+            || (state.is_checkpoint_urgent() && self.is_sync_wanted(state))
     }
 
     /// Whether a checkpoint or the journal wants a sync some time soon.

@@ -77,6 +77,8 @@ pub(super) struct State<F> {
     /// Sync the segments up to here, once it is written, whatever the policy says.
     pub flush_wanted: Point,
     pub checkpoint_wanted: bool,
+    /// Whether a client or a peer is waiting for a checkpoint.
+    pub is_checkpoint_awaited: bool,
     pub is_committed_saved: bool,
     pub retention_limit: Option<Offset>,
     /// The start that a crash can't take back.
@@ -125,6 +127,7 @@ impl<F> State<F> {
             dirty_since: None,
             flush_wanted: end,
             checkpoint_wanted: needs_checkpoint,
+            is_checkpoint_awaited: false,
             is_committed_saved: true,
             retention_limit: None,
             compaction_limit: None,
@@ -237,6 +240,15 @@ impl<F> State<F> {
 
     pub fn is_commit_due(&self, clock: &impl Clock) -> bool {
         self.is_over_slack() || self.commit_deadline().is_some_and(|at| at <= clock.now())
+    }
+
+    /// Asks for a checkpoint that waits for no turn.
+    pub fn demand_checkpoint(&mut self) {
+        (self.checkpoint_wanted, self.is_checkpoint_awaited) = (true, true);
+    }
+
+    pub fn is_checkpoint_urgent(&self) -> bool {
+        self.is_checkpoint_awaited || self.phase != Phase::Open
     }
 
     /// Drops what a stopped log will never write or sync, and gives the size of the batches.

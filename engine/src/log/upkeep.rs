@@ -8,6 +8,7 @@
 //! It deletes only segments that the checkpoint on disk shows as rolled, so the state of their
 //! producers is safe before they go. It deletes the oldest first, and syncs each removal.
 
+use async_lock::SemaphoreGuard;
 use bytes::Bytes;
 
 use super::state::{Phase, State};
@@ -72,7 +73,9 @@ impl<D: Disk + Clock> Log<D> {
         if !wanted && !behind {
             return Ok(true);
         }
-        let _permit = self.volume.checkpoints.acquire().await;
+        let Some(_permit) = self.checkpoint_permit().await else {
+            return Ok(false);
+        };
         let reach = self.state.borrow().summary.compaction.reach;
         let (start, end, summary, active_index, rolled) = self.update(|state| {
             state.saved_reach = state.saved_reach.min(reach);
@@ -91,7 +94,7 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(false);
         }
 
-        let _turn = self.turn_unless(|state| state.phase != Phase::Open).await;
+        let _turn = self.turn_unless(State::is_checkpoint_urgent).await;
         if self.is_stopped() {
             return Ok(false);
         }
@@ -127,9 +130,22 @@ impl<D: Disk + Clock> Log<D> {
                 let mut state = self.state.borrow_mut();
                 (state.mark, state.saved_start) = (end, start);
                 state.saved_reach = reach;
+                // What was asked for since this one began needs the next.
+                state.is_checkpoint_awaited &= state.checkpoint_wanted;
                 Ok(true)
             }
         }
+    }
+
+    /// Waits until few enough other logs are writing checkpoints. Gives `None` if the log stops first.
+    async fn checkpoint_permit(&self) -> Option<SemaphoreGuard<'_>> {
+        let mut permit = None;
+        let paced = async { permit = Some(self.volume.checkpoints.acquire().await) };
+        if self.until_or(paced, State::is_checkpoint_urgent).await && permit.is_none() {
+            let urgent = async { permit = Some(self.volume.urgent_checkpoints.acquire().await) };
+            self.until_or(urgent, |_| false).await;
+        }
+        permit
     }
 
     fn encode_index(&self, state: &State<D::File>, base: Offset, index: &Index) -> Option<Bytes> {

@@ -155,18 +155,46 @@ fn no_commit_waits_behind_a_rolled_segment() {
     assert_short(producer.longest_wait_until(|| log.ends().checkpointed == end));
 }
 
-#[test]
-fn no_commit_waits_behind_the_checkpoints_of_many_logs() {
-    let rig = cloud_rig(1);
+/// Logs whose checkpoints all fall due in 200 ms.
+fn logs_near_their_checkpoints(rig: &Rig) -> Vec<Running> {
     let open = |at| rig.try_open(&format!("idle-{at}"), &roomy(FlushPolicy::ALWAYS));
     let logs: Vec<_> = (0..64).map(|at| open(at).unwrap()).collect();
-    let producer = Producer::new(&rig, 1, ms(4));
     logs.iter().for_each(|log| _ = log.put(batch(0)));
     logs.iter().for_each(|log| rig.hold(log));
     rig.sleep(ms(59_800));
-    let is_saved = |log: &Running| log.ends().checkpointed > Offset(0);
-    assert!(!logs.iter().any(is_saved));
-    assert_short(producer.longest_wait_until(|| logs.iter().all(is_saved)));
+    assert!(!logs.iter().any(has_checkpoint));
+    logs
+}
+
+fn has_checkpoint(log: &Running) -> bool {
+    log.ends().checkpointed > Offset(0)
+}
+
+#[test]
+fn no_commit_waits_behind_the_checkpoints_of_many_logs() {
+    let rig = cloud_rig(1);
+    let producer = Producer::new(&rig, 1, ms(4));
+    let logs = logs_near_their_checkpoints(&rig);
+    assert_short(producer.longest_wait_until(|| logs.iter().all(has_checkpoint)));
+}
+
+#[test]
+fn closing_and_deleting_records_overtake_the_checkpoints_of_many_logs() {
+    let rig = cloud_rig(1);
+    let producer = Producer::new(&rig, 1, ms(4));
+    let logs = logs_near_their_checkpoints(&rig);
+    producer.longest_wait_until(|| logs.iter().any(has_checkpoint));
+    let waiting = Vec::from_iter(logs.iter().filter(|log| !has_checkpoint(log)));
+    let [.., closed, abandoned, deleted_from] = waiting[..] else {
+        panic!("the checkpoints weren't paced");
+    };
+    closed.close();
+    abandoned.abandon();
+    deleted_from.delete_before(Offset(1));
+    producer.longest_wait_until(|| {
+        closed.has_ended() && abandoned.has_ended() && deleted_from.cleanup().start == Offset(1)
+    });
+    assert!(logs.iter().filter(|log| has_checkpoint(log)).count() < 16);
 }
 
 #[test]
