@@ -219,6 +219,7 @@ fn append_code(error: &AppendError) -> Code {
             Code::TransactionCoordinatorFenced
         }
         AppendError::Producer(ProducerError::InTransaction { .. }) => Code::InvalidTxnState,
+        AppendError::Producer(ProducerError::TooMany { .. }) => Code::NotEnoughReplicas,
         AppendError::Producer(_) => Code::OutOfOrderSequenceNumber,
         AppendError::LargerThanSegment(_) => Code::RecordListTooLarge,
         _ => Code::KafkaStorageError,

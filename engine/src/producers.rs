@@ -4,6 +4,7 @@
 //! stored in the checkpoint and brought up to date from the segments after a crash, so it also
 //! outlives the segments that retention deletes.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -19,6 +20,12 @@ const REMEMBERED_BATCHES: usize = 5;
 /// Producer ids are the client's word, so their number needs a bound. At this many, the half that
 /// has been idle longest expires early.
 const MAX_PRODUCERS: usize = 100_000;
+
+/// How long a client may go on retrying a batch by default: librdkafka's five minutes, where Java
+/// has two. A producer that expired sooner could have its batch stored twice.
+const RETRY_MS: i64 = 300_000;
+/// How long a verdict that no producer can expire stands, since reaching it visits them all.
+const FULL_FOR_MS: i64 = 1000;
 
 /// Where a batch is in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +66,9 @@ pub enum ProducerError {
     /// The batch isn't transactional.
     #[error("producer {id} wrote outside the transaction that it has open")]
     InTransaction { id: i64 },
+    /// The producer is new, and no other has been idle for long enough to make room.
+    #[error("the partition has {MAX_PRODUCERS} producer ids, and can't yet forget any for {id}")]
+    TooMany { id: i64 },
 }
 
 /// What a log knows of one producer.
@@ -99,6 +109,10 @@ impl Producer {
         self.batches.back().expect("a producer is known by a batch")
     }
 
+    fn last_offset(&self) -> Offset {
+        self.last().1.base_offset
+    }
+
     fn check_epochs(&self, id: i64, sent: i16, batch: &Batch) -> Result<(), ProducerError> {
         if sent < self.epoch {
             let current = self.epoch;
@@ -121,11 +135,25 @@ impl Producer {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Producers(BTreeMap<i64, Producer>);
+pub(crate) struct Producers {
+    by_id: BTreeMap<i64, Producer>,
+    /// When [`Producers::check_room`] last found that none could expire.
+    #[serde(skip)]
+    full_at_ms: Cell<Option<i64>>,
+}
+
+impl FromIterator<(i64, Producer)> for Producers {
+    fn from_iter<I: IntoIterator<Item = (i64, Producer)>>(all: I) -> Producers {
+        Producers {
+            by_id: all.into_iter().collect(),
+            full_at_ms: Cell::default(),
+        }
+    }
+}
 
 impl Producers {
     pub fn is_sound(&self) -> bool {
-        (self.0.values()).all(|it| (1..=REMEMBERED_BATCHES).contains(&it.batches.len()))
+        (self.by_id.values()).all(|it| (1..=REMEMBERED_BATCHES).contains(&it.batches.len()))
     }
 
     /// Gives the original's place if the batch is a retry, and `None` if it should be appended.
@@ -137,7 +165,7 @@ impl Producers {
         let Some((id, epoch)) = batch.producer() else {
             return Ok(None);
         };
-        let (known, sent) = (self.0.get(&id), batch.base_sequence());
+        let (known, sent) = (self.by_id.get(&id), batch.base_sequence());
         if let Some(known) = known {
             known.check_epochs(id, epoch, batch)?;
         }
@@ -167,15 +195,44 @@ impl Producers {
         }
     }
 
+    /// Refuses a new producer's batch if it would make one expire that may still be retrying.
+    pub fn check_room(
+        &self,
+        batch: &Batch,
+        now_ms: impl FnOnce() -> i64,
+    ) -> Result<(), ProducerError> {
+        let Some((id, _)) = batch.producer() else {
+            return Ok(());
+        };
+        // A coordinator's batch has no sequence, and must not wait.
+        if self.by_id.len() < MAX_PRODUCERS
+            || self.by_id.contains_key(&id)
+            || batch.base_sequence() < 0
+        {
+            return Ok(());
+        }
+        let now_ms = now_ms();
+        let is_lately = |at: i64| (at..at + FULL_FOR_MS).contains(&now_ms);
+        if !self.full_at_ms.get().is_some_and(is_lately) {
+            let median = self.median_offset();
+            let mut idler = self.by_id.values().filter(|it| it.last_offset() < median);
+            if idler.all(|it| now_ms - it.last_append_ms >= RETRY_MS) {
+                return Ok(());
+            }
+            self.full_at_ms.set(Some(now_ms));
+        }
+        Err(ProducerError::TooMany { id })
+    }
+
     /// Remembers a batch that has its offsets.
     pub fn record(&mut self, batch: &Batch, now_ms: i64, transactions: &Transactions) {
         let Some((id, epoch)) = batch.producer() else {
             return;
         };
-        if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&id) {
+        if self.by_id.len() >= MAX_PRODUCERS && !self.by_id.contains_key(&id) {
             self.forget_idle_half(transactions);
         }
-        let producer = self.0.entry(id).or_insert_with(|| Producer {
+        let producer = self.by_id.entry(id).or_insert_with(|| Producer {
             epoch,
             first_offset: batch.base_offset(),
             last_append_ms: now_ms,
@@ -207,17 +264,19 @@ impl Producers {
     /// Whether the batch is one of a live producer's last few, or its last marker.
     pub fn remembers(&self, batch: &Batch) -> bool {
         let (at, known) = (batch.base_offset(), batch.producer());
-        known.and_then(|(id, _)| self.0.get(&id)).is_some_and(|it| {
-            it.last_marker == Some(at) || it.batches.iter().any(|it| it.1.base_offset == at)
-        })
+        known
+            .and_then(|(id, _)| self.by_id.get(&id))
+            .is_some_and(|it| {
+                it.last_marker == Some(at) || it.batches.iter().any(|it| it.1.base_offset == at)
+            })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = i64> {
-        self.0.keys().copied()
+        self.by_id.keys().copied()
     }
 
     pub fn describe(&self, id: i64, transactions: &Transactions) -> Option<ProducerState> {
-        let producer = self.0.get(&id)?;
+        let producer = self.by_id.get(&id)?;
         let (sequence, place) = producer.last();
         Some(ProducerState {
             id,
@@ -235,7 +294,7 @@ impl Producers {
 
     /// Forgets the producers that last appended before `idle_since_ms`, outside a transaction.
     pub fn expire(&mut self, idle_since_ms: i64, transactions: &Transactions) {
-        self.0.retain(|id, producer| {
+        self.by_id.retain(|id, producer| {
             producer.last_append_ms >= idle_since_ms || transactions.start_of(*id).is_some()
         });
     }
@@ -244,7 +303,7 @@ impl Producers {
     /// must be replayed to learn again what those producers wrote before it.
     pub fn forget_from(&mut self, end: Offset) -> Offset {
         let mut replay_from = end;
-        self.0.retain(|_, producer| {
+        self.by_id.retain(|_, producer| {
             producer
                 .batches
                 .retain(|(_, place)| place.base_offset < end);
@@ -280,13 +339,8 @@ impl Producers {
                 },
             )
         };
-        Producers(
-            self.0
-                .iter()
-                .filter(|_| start > Offset(0))
-                .map(rewind)
-                .collect(),
-        )
+        let all = self.by_id.iter().filter(|_| start > Offset(0));
+        all.map(rewind).collect()
     }
 
     /// The producers that have a remembered batch or marker at `offsets`, as they stood after them.
@@ -297,30 +351,34 @@ impl Producers {
                 .chain(producer.last_marker)
                 .any(|at| offsets.contains(&at))
         };
-        let found = self.0.iter().filter(is_there);
-        let mut found = Producers(found.map(|(id, it)| (*id, it.clone())).collect());
+        let found = self.by_id.iter().filter(is_there);
+        let mut found = Producers::from_iter(found.map(|(id, it)| (*id, it.clone())));
         found.forget_from(offsets.end);
         found
     }
 
     /// Takes `other`'s word for the producers that it knows.
     pub fn overwrite(&mut self, other: Producers) {
-        self.0.extend(other.0);
+        self.by_id.extend(other.by_id);
     }
 
     /// Adds the producers of `other` that aren't known here.
     pub fn fill_from(&mut self, other: Producers) {
-        for (id, producer) in other.0 {
-            self.0.entry(id).or_insert(producer);
+        for (id, producer) in other.by_id {
+            self.by_id.entry(id).or_insert(producer);
         }
     }
 
+    /// The idler half of the producers have their last batches below this.
+    fn median_offset(&self) -> Offset {
+        let mut offsets = Vec::from_iter(self.by_id.values().map(Producer::last_offset));
+        *offsets.select_nth_unstable(self.by_id.len() / 2).1
+    }
+
     fn forget_idle_half(&mut self, transactions: &Transactions) {
-        let last_offset = |producer: &Producer| producer.last().1.base_offset;
-        let mut offsets: Vec<Offset> = self.0.values().map(last_offset).collect();
-        let median = *offsets.select_nth_unstable(self.0.len() / 2).1;
-        self.0.retain(|id, producer| {
-            last_offset(producer) >= median || transactions.start_of(*id).is_some()
+        let median = self.median_offset();
+        self.by_id.retain(|id, producer| {
+            producer.last_offset() >= median || transactions.start_of(*id).is_some()
         });
         tracing::warn!("a partition has {MAX_PRODUCERS} producer ids: the idler half expires now");
     }

@@ -14,6 +14,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 pub(super) struct Freshness {
     /// `None` before the first write.
     periods: Option<Periods>,
+    excluded_below: Offset,
 }
 
 #[derive(Clone, Copy)]
@@ -44,9 +45,14 @@ impl Freshness {
         self.periods = None;
     }
 
+    /// Has the batches below `end` read before they are sent, however lately they were written.
+    pub fn exclude_below(&mut self, end: Offset) {
+        self.excluded_below = end;
+    }
+
     /// Whether the batch at `offset` was written within the last two seconds, by this process.
     pub fn is_fresh(&self, offset: Offset, now: Duration) -> bool {
-        (self.periods)
+        (self.periods.filter(|_| offset >= self.excluded_below))
             .is_some_and(|it| offset >= it.earlier_from && now < it.current_since + 2 * PERIOD)
     }
 }

@@ -208,6 +208,7 @@ impl<D: Disk + Clock> Log<D> {
         if let Some(original) = summary.producers.check(&batch, &summary.transactions)? {
             return Ok(original);
         }
+        (summary.producers).check_room(&batch, || self.volume.disk.unix_ms())?;
         let batch = batch.placed(end, epoch);
         let appended = Appended::of(&batch.header);
         self.enqueue(&mut state, batch).map(|()| appended)
@@ -223,6 +224,9 @@ impl<D: Disk + Clock> Log<D> {
         if state.phase != Phase::Open {
             Err(AppendError::Stopped)
         } else if follows {
+            if batch.needs_reframing() {
+                state.freshness.exclude_below(batch.next_offset());
+            }
             self.enqueue(&mut state, batch)
         } else {
             Err(AppendError::Misplaced)

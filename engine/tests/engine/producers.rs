@@ -1,5 +1,7 @@
 //! Telling a retry from a new batch.
 
+use std::time::Duration;
+
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_engine::{AppendError, FlushPolicy, LogConfig, Offset, ProducerError};
 
@@ -142,13 +144,18 @@ fn producers_go_back_with_a_truncation() {
 }
 
 #[test]
-fn at_the_cap_the_idler_half_of_the_producers_is_forgotten() {
+fn at_the_cap_the_idler_half_of_the_producers_is_forgotten_once_it_can_retry_no_more() {
     let rig = Rig::new(0);
     let log = rig.open(&roomy(FlushPolicy::NEVER));
     for id in 0..100_000 {
         assert_eq!(send(&log, id, 0, 0, 1), Ok(id));
     }
-    assert_eq!(send(&log, 0, 0, 0, 1), Ok(0));
+    for _ in 0..2 {
+        let too_many = ProducerError::TooMany { id: 100_000 };
+        assert_eq!(send(&log, 100_000, 0, 0, 1), Err(too_many));
+        assert_eq!(send(&log, 0, 0, 0, 1), Ok(0));
+        rig.sleep(Duration::from_secs(151));
+    }
     assert_eq!(send(&log, 100_000, 0, 0, 1), Ok(100_000));
     assert_eq!(send(&log, 50_000, 0, 0, 1), Ok(50_000));
     assert_eq!(send(&log, 49_999, 0, 0, 1), Ok(100_001));

@@ -51,6 +51,7 @@ fn causes() -> [(Reading, Vec<Failure>); 3] {
         Failure::Storage,
         AppendError::DiskFull.into(),
         AppendError::Stopped.into(),
+        AppendError::Producer(ProducerError::TooMany { id: 1 }).into(),
         BatchError::Length(0).into(),
     ];
     let producer = |error| Failure::Append(AppendError::Producer(error));

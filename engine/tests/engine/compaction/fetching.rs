@@ -204,7 +204,6 @@ fn stored_lz4_that_java_cannot_read_is_fetched_in_independent_blocks() {
         log.append_copy(batch).unwrap();
     }
     rig.hold(&log);
-    rig.sleep(std::time::Duration::from_secs(3));
     for is_compacted in [false, true] {
         if is_compacted {
             compact_alone(&rig, &log);
