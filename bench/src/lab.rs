@@ -68,6 +68,8 @@ impl Lab {
         let label = format!("acks={acks}");
         let mut pass = Pass::new(&workload, acks, &label);
         pass.length /= if two_passes { 2 } else { 1 };
+        // Asking costs a little, so it is left to the pass that gives the latencies.
+        pass.asks_for_stages = !two_passes;
         let mut passes = vec![self.on_broker(pass, stop)?];
         let top_rate = passes[0].reading.records_per_s();
         if two_passes && top_rate > 0.0 {
@@ -77,6 +79,7 @@ impl Lab {
                 records_per_s: (top_rate * f64::from(workload.latency_at) / 100.0).ceil(),
                 burst: workload.batch_records.into(),
             });
+            pass.asks_for_stages = true;
             passes.push(self.on_broker(pass, stop)?);
         }
         self.report.add(Row::new(acks, &workload, &passes));

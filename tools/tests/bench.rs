@@ -223,7 +223,14 @@ fn own_broker_gives_a_row_per_ack_level_and_is_cleared_away() {
             assert!(latency.is_null() || (points[0] > Some(0) && points.is_sorted()));
         }
         assert!(result["e2e_latency_us"].is_object());
+        assert_eq!(result["stages_us"].is_null(), acks == "0");
+        if let Some(stages) = result["stages_us"]["all"].as_object() {
+            let total: f64 = stages.values().map(|it| it.as_f64().unwrap()).sum();
+            assert!(total <= result["ack_latency_us"]["max"].as_f64().unwrap());
+            assert!(stages["sync"].as_f64() > Some(0.0) && stages["replication"] == 0.0);
+        }
     }
+    assert_eq!(run.stdout.matches("slowest 1%").count(), 2);
 }
 
 #[test]

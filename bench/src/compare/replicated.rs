@@ -32,10 +32,15 @@ fn load_of(stage: &Stage<'_>, shape: Shape) -> Load {
 }
 
 /// Alone, Penstock is offered half of its own top rate.
-fn at_half_the_top_rate(stage: &Stage<'_>, load: &Load) -> Load {
+fn at_half_the_top_rate(stage: &Stage<'_>, load: &Load) -> Result<Load, Error> {
     let figure = stage.results.figure(stage.job, TOP);
     let top = figure.and_then(|figure| figure.kafka.or(figure.penstock));
-    load.at(top.expect("the top rate has been measured").median / 2.0)
+    let top = top.expect("the top rate has been measured").median;
+    if top == 0.0 {
+        let cause = "nothing was acknowledged within a run: raise --duration or --max-disk";
+        return Err(Error::Broker(cause.to_owned()));
+    }
+    Ok(load.at(top / 2.0))
 }
 
 pub(super) fn promise(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
@@ -58,7 +63,7 @@ pub(super) fn promise(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> 
             ),
         ])
     })?;
-    let load = at_half_the_top_rate(stage, &load);
+    let load = at_half_the_top_rate(stage, &load)?;
     stage.rounds(|stage, side, _| {
         let outcome = stage.pass(side, &load.by_default_of(side))?;
         Ok(vec![
@@ -82,7 +87,7 @@ pub(super) fn replicated(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Erro
         let reading = stage.pass(side, &load)?.reading;
         Ok(vec![(TOP, reading.records_per_s(), None)])
     })?;
-    let load = at_half_the_top_rate(stage, &load);
+    let load = at_half_the_top_rate(stage, &load)?;
     stage.rounds(|stage, side, _| {
         let outcome = stage.pass(side, &load)?;
         Ok(vec![

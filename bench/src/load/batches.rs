@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use bytes::Bytes;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use penstock_engine::format::{BatchBuilder, Compression};
+use penstock_wire::ProduceStages;
 
+use super::Pass;
 use super::ledger::{Ledger, Stamp};
 use super::window::Window;
 use crate::cluster::Topic;
 use crate::error::code_name;
-use crate::measure::{Latencies, Timeline};
-use crate::workload::{Acks, Workload};
+use crate::measure::{Latencies, StageTimes, Timeline};
+use crate::workload::Acks;
 
 /// Values are taken in turn from this many random bytes: too many for a file system to compress,
 /// and few enough to stay in the processor's cache.
@@ -26,6 +29,7 @@ pub(super) struct Produced {
     /// The offset that each partition reaches if it has all of those.
     pub(super) end_offsets: Vec<i64>,
     pub(super) ack_latency: Latencies,
+    pub(super) stages: StageTimes,
     pub(super) timeline: Timeline,
     /// Refused records, by the broker's error.
     pub(super) errors: BTreeMap<String, u64>,
@@ -59,6 +63,7 @@ pub(super) struct Batches {
     pub(super) produced: Produced,
     topic: TopicName,
     acks: Acks,
+    asks_for_stages: bool,
     timeout_ms: i32,
     keys: u64,
     record_size: usize,
@@ -71,7 +76,8 @@ pub(super) struct Batches {
 }
 
 impl Batches {
-    pub(super) fn new(workload: &Workload, acks: Acks, topic: &Topic, thread: u32) -> Batches {
+    pub(super) fn new(pass: Pass<'_>, topic: &Topic, thread: u32) -> Batches {
+        let Pass { workload, acks, .. } = pass;
         let partitions = workload.partitions as usize;
         let mut leader_of = vec![0; partitions];
         for (number, leader) in topic.leaders.iter().enumerate() {
@@ -89,6 +95,7 @@ impl Batches {
             },
             topic: topic.name.clone(),
             acks,
+            asks_for_stages: pass.asks_for_stages && acks != Acks::None,
             timeout_ms: workload.timeout.as_millis() as i32,
             keys: workload.keys,
             record_size: workload.record_size,
@@ -153,10 +160,13 @@ impl Batches {
         let topic = TopicProduceData::default()
             .with_name(self.topic.clone())
             .with_partition_data(data);
-        let request = ProduceRequest::default()
+        let mut request = ProduceRequest::default()
             .with_acks(self.acks.on_wire())
             .with_timeout_ms(self.timeout_ms)
             .with_topic_data(vec![topic]);
+        if self.asks_for_stages {
+            (request.unknown_tagged_fields).insert(ProduceStages::TAG, Bytes::new());
+        }
         let dues_ns = picks.iter().map(|pick| pick.due_ns).collect();
         (request, Receipt { parts, dues_ns })
     }
@@ -180,6 +190,12 @@ impl Batches {
         let (now_ns, start_ns) = (window.now(), window.start());
         let (produced, parts) = (&mut self.produced, &receipt.parts);
         let answers = &response.responses.first()?.partition_responses;
+        if let Some(field) = response.unknown_tagged_fields.get(&ProduceStages::TAG)
+            && let Some(stages) = ProduceStages::from_field(field)
+            && receipt.dues_ns[0] >= start_ns
+        {
+            produced.stages.record(stages);
+        }
         let mut acknowledged = 0;
         for answer in answers {
             let found = parts.binary_search_by_key(&answer.index, |part| part.partition);
@@ -220,6 +236,7 @@ impl Produced {
             };
         }
         self.ack_latency.merge(&other.ack_latency);
+        self.stages.merge(&other.stages);
         self.timeline.merge(&other.timeline);
         for (cause, records) in other.errors {
             *self.errors.entry(cause).or_default() += records;

@@ -32,7 +32,7 @@ pub(crate) use self::severed::Casualties;
 use self::window::{SWEEP_NS, Window};
 use crate::cluster::{Counters, Topic};
 use crate::error::Error;
-use crate::measure::{Latencies, Moment, thread_busy_ns};
+use crate::measure::{Latencies, Moment, Split, thread_busy_ns};
 use crate::workload::{Acks, Workload};
 
 /// A thread that is running or ready to run for this share of a pass is what limits it.
@@ -48,6 +48,8 @@ pub(crate) struct Pass<'a> {
     pub(crate) broker_pids: &'a [u32],
     /// Those of every broker, or none.
     pub(crate) counters: &'a [Counters],
+    /// Whether each produce asks the broker where its time went. Only Penstock answers.
+    pub(crate) asks_for_stages: bool,
     /// What the progress line calls the pass.
     pub(crate) label: &'a str,
 }
@@ -59,6 +61,7 @@ pub(crate) struct Outcome {
     pub(crate) hit_disk_limit: bool,
     pub(crate) ack_latency: Option<Latencies>,
     pub(crate) e2e_latency: Option<Latencies>,
+    pub(crate) stages: Option<Split>,
     /// Of the acknowledgements or, with `acks=0`, of the reads.
     pub(crate) timeline: Vec<Moment>,
     /// One of the generator's threads had hardly any idle time.
@@ -86,6 +89,7 @@ impl<'a> Pass<'a> {
             length: workload.duration,
             broker_pids: &[],
             counters: &[],
+            asks_for_stages: false,
             label,
         }
     }
@@ -171,6 +175,7 @@ impl<'a> Pass<'a> {
             hit_disk_limit,
             ack_latency: answered.then_some(produced.ack_latency),
             e2e_latency: is_read_live.then_some(consumed.latency),
+            stages: produced.stages.split(),
             sent: produced.sent,
             unsent: produced.unsent,
             acknowledged: if answered {

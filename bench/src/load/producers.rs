@@ -97,7 +97,7 @@ impl<'a> Producers<'a> {
         Ok(Producers {
             pass,
             producers,
-            batches: Batches::new(workload, pass.acks, topic, thread),
+            batches: Batches::new(pass, topic, thread),
             picks: Vec::new(),
             timers: BinaryHeap::new(),
         })

@@ -3,6 +3,7 @@
 mod latency;
 mod machine;
 mod spread;
+mod stages;
 mod timeline;
 
 pub(crate) use latency::{Latencies, Percentiles};
@@ -11,4 +12,5 @@ pub(crate) use machine::{
     stolen_seconds, thread_busy_ns,
 };
 pub(crate) use spread::Spread;
+pub(crate) use stages::{Means, Split, StageTimes};
 pub(crate) use timeline::{Moment, Timeline};

@@ -15,7 +15,7 @@ pub use self::origin::Origin;
 pub(crate) use self::origin::quoted;
 use crate::error::Error;
 use crate::load::{Outcome, Reading};
-use crate::measure::{Latencies, Percentiles};
+use crate::measure::{Latencies, Percentiles, Split};
 use crate::workload::{Acks, Workload};
 
 pub(crate) const FORMAT_VERSION: u32 = 1;
@@ -55,6 +55,7 @@ pub(crate) struct Row {
     paced: Option<Paced>,
     ack_latency_us: Option<Percentiles>,
     e2e_latency_us: Option<Percentiles>,
+    stages_us: Option<Split>,
     errors: u64,
     error_causes: BTreeMap<String, u64>,
     sent: u64,
@@ -148,6 +149,7 @@ impl Row {
             paced: Paced::new(last, workload),
             ack_latency_us: last.ack_latency.as_ref().and_then(Latencies::percentiles),
             e2e_latency_us: last.e2e_latency.as_ref().and_then(Latencies::percentiles),
+            stages_us: last.stages,
             errors: error_causes.values().sum(),
             error_causes,
             sent: total(|pass| pass.sent),

@@ -1,9 +1,12 @@
-//! The report as text: what was run, speed per ack level, then what was verified and at what cost.
+//! The report as text: what was run, speed per ack level, what was verified and at what cost, and
+//! where the broker spent the time.
 
 use std::fmt::{self, Display, Formatter};
 
+use penstock_wire::ProduceStages;
+
 use super::{Report, Row};
-use crate::measure::Percentiles;
+use crate::measure::{Means, Percentiles};
 
 const NOTHING: &str = "-";
 
@@ -12,7 +15,11 @@ impl Display for Report {
         self.heading(f)?;
         let finds_top = self.workload.rate.is_none();
         grid(f, self.results.iter().map(|row| speed(row, finds_top)))?;
-        grid(f, self.results.iter().map(verification_and_cost))
+        grid(f, self.results.iter().map(verification_and_cost))?;
+        if self.results.iter().any(|row| row.stages_us.is_some()) {
+            aligned(f, self.results.iter().flat_map(stages), |column| column < 2)?;
+        }
+        Ok(())
     }
 }
 
@@ -104,6 +111,26 @@ fn verification_and_cost(row: &Row) -> Cells {
     }
     cells.push(("load CPU-s", format!("{:.2}", row.generator_cpu_s)));
     cells
+}
+
+fn stages(row: &Row) -> impl Iterator<Item = Cells> {
+    let line = |requests: &str, Means(micros): Means| {
+        let shown = |micros: f64| millis(micros.round() as u64);
+        let mut cells = vec![
+            ("acks", row.acks.to_string()),
+            ("mean ms in the broker", requests.to_owned()),
+        ];
+        cells.extend(ProduceStages::NAMES.into_iter().zip(micros.map(shown)));
+        cells.push(("total", shown(micros.iter().sum())));
+        cells
+    };
+    let lines = (row.stages_us).map(|split| {
+        [
+            line("all requests", split.all),
+            line("slowest 1%", split.slowest),
+        ]
+    });
+    lines.into_iter().flatten()
 }
 
 pub(crate) fn cell<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use kafka_protocol::messages::ApiKey;
 use penstock_engine::Histogram;
+use penstock_wire::ProduceStages;
 
 use crate::connection::Reply;
 
@@ -42,6 +43,8 @@ impl Kind {
 pub(crate) struct Tally {
     /// In microseconds, by kind.
     durations: Vec<Histogram>,
+    /// In microseconds, by ack level and then by stage.
+    stages: [[Histogram; ProduceStages::NAMES.len()]; ACK_LEVELS.len()],
     pub produce_bytes: u64,
     pub fetch_bytes: u64,
     /// Batches that weren't acknowledged, by error code.
@@ -53,6 +56,11 @@ impl Tally {
     pub fn durations(&self) -> impl Iterator<Item = (Kind, &Histogram)> {
         let all = (0..).map(Kind).zip(&self.durations);
         all.filter(|(_, durations)| durations.count() > 0)
+    }
+
+    /// Each stage's durations, for Produce at one of the three ack levels.
+    pub fn stages(&self, Kind(at): Kind) -> &[Histogram] {
+        &self.stages[at]
     }
 }
 
@@ -72,13 +80,29 @@ impl Usage {
         self.is_read.then(Instant::now)
     }
 
-    pub fn finish(&self, Kind(at): Kind, started: Option<Instant>) {
-        let Some(started) = started else { return };
+    pub fn finish(&self, kind: Kind, started: Option<Instant>) {
+        if let Some(started) = started.filter(|_| self.is_read) {
+            self.record(kind, started.elapsed().as_micros() as u64);
+        }
+    }
+
+    /// In place of [`Usage::finish`], for a produce that stored all its batches.
+    pub fn finish_in_stages(&self, kind: Kind, stages: ProduceStages) {
+        if self.is_read {
+            self.record(kind, stages.total());
+            let histograms = &mut self.tally.borrow_mut().stages[kind.0];
+            for (histogram, micros) in histograms.iter_mut().zip(stages.0) {
+                histogram.record(micros);
+            }
+        }
+    }
+
+    fn record(&self, Kind(at): Kind, micros: u64) {
         let durations = &mut self.tally.borrow_mut().durations;
         if durations.len() <= at {
             durations.resize_with(at + 1, Histogram::default);
         }
-        durations[at].record(started.elapsed().as_micros() as u64);
+        durations[at].record(micros);
     }
 
     pub fn produced(&self, bytes: usize) {

@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use penstock_engine::{Histogram, Syncs};
+use penstock_wire::ProduceStages;
 
 use super::Subject;
 use super::health::Condition;
@@ -184,6 +185,7 @@ pub(super) fn requests(page: &mut Page, samples: &[&Sample]) {
         labels.extend(kind.acks().map(|acks| ("acks", acks)));
         family.distribute(&labels, durations, &SECONDS);
     }
+    produce_stages(page, samples);
     let family = page.counter(
         "produce_errors_total",
         "Batches that were answered with an error.",
@@ -197,6 +199,21 @@ pub(super) fn requests(page: &mut Page, samples: &[&Sample]) {
         .set(&[], sum(samples, |it| it.tally.produce_bytes));
     page.counter("fetch_bytes_total", "The size of the replies to fetches.")
         .set(&[], sum(samples, |it| it.tally.fetch_bytes));
+}
+
+fn produce_stages(page: &mut Page, samples: &[&Sample]) {
+    let help = "The part of a produce's time that went to one stage.";
+    let family = page.histogram("produce_stage_duration_seconds", help);
+    for kind in [-1, 0, 1].map(Kind::produce) {
+        let acks = kind.acks().expect("these kinds are ack levels");
+        for (at, stage) in ProduceStages::NAMES.into_iter().enumerate() {
+            let mut durations = Histogram::default();
+            for sample in samples {
+                durations.merge(&sample.tally.stages(kind)[at]);
+            }
+            family.distribute(&[("acks", acks), ("stage", stage)], &durations, &SECONDS);
+        }
+    }
 }
 
 pub(super) fn syncs(page: &mut Page, samples: &[&Sample]) {

@@ -7,6 +7,7 @@ use penstock_engine::format::Batch;
 use penstock_engine::{AppendError, Appended, ProducerError};
 
 use super::state::{MAX_BACKLOG_BYTES, State, Status};
+use super::waiting::{Progress, Waiter};
 use super::{Acknowledge, Partition, Partitions, Sequence};
 use crate::failure::Failure;
 
@@ -40,14 +41,24 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(sequence) = sequence {
             state.refusals.note_stored(sequence);
         }
-        match acks {
-            Acks::Leader => (state.awaiting_held).add(place, sequence, None, acknowledge),
+        let now = self.site.now();
+        let (waiting, deadline) = match acks {
+            Acks::Leader => (&mut state.awaiting_held, None),
             Acks::All { timeout } => {
                 let has_followers = state.metadata.replicas.len() > 1;
-                let deadline = has_followers.then(|| self.site.now() + timeout);
-                (state.awaiting_commit).add(place, sequence, deadline, acknowledge);
+                (
+                    &mut state.awaiting_commit,
+                    has_followers.then(|| now + timeout),
+                )
             }
-        }
+        };
+        waiting.add(Waiter {
+            place,
+            sequence,
+            deadline,
+            acknowledge,
+            progress: Progress::new(now),
+        });
         self.bell.ring();
     }
 

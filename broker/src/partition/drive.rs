@@ -31,10 +31,11 @@ impl<D: Disk + Clock> Partition<D> {
         poll_fn(|task| {
             self.bell.listen(task);
             if let Poll::Ready(outcome) = running.as_mut().poll(task) {
-                self.state
-                    .borrow_mut()
-                    .awaiting_held
-                    .release(log.ends().held, log.ends().start);
+                self.state.borrow_mut().awaiting_held.release(
+                    log.ends().held,
+                    log.ends(),
+                    self.site.now(),
+                );
                 return Poll::Ready(outcome);
             }
             loop {
@@ -113,8 +114,8 @@ impl<D: Disk + Clock> Partition<D> {
             state.ring_watchers();
             log.note_committed(high_watermark);
         }
-        state.awaiting_held.release(ends.held, ends.start);
-        state.awaiting_commit.release(high_watermark, ends.start);
+        state.awaiting_held.release(ends.held, ends, now);
+        state.awaiting_commit.release(high_watermark, ends, now);
         if !has_min_isr {
             state
                 .awaiting_commit

@@ -2,8 +2,9 @@
 
 #[cfg(test)]
 mod tests;
+mod timing;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use bytes::Bytes;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
-use penstock_wire::Head;
+use penstock_wire::{Head, ProduceStages};
 use rustc_hash::FxBuildHasher;
 
+use self::timing::Course;
 use super::Caller;
 use super::bad_records::BadRecords;
 use super::transactions::refusal_code;
@@ -28,8 +30,8 @@ use crate::failure::Failure;
 use crate::machine::Producer;
 use crate::mailbox::Ticket;
 use crate::metadata::acl::Operation;
-use crate::metadata::{PartitionId, is_internal};
-use crate::partition::{Acks, Sequence, Stored};
+use crate::metadata::is_internal;
+use crate::partition::{Acknowledge, Acks, Sequence, Stored};
 use crate::transaction::MAX_ID_BYTES;
 use crate::view::Route;
 
@@ -50,12 +52,16 @@ pub(super) async fn handle(
             .require(Operation::Write, Resource::transactional_id(id))
             .is_ok()
     };
+    let asks_for_stages = (request.unknown_tagged_fields).contains_key(&ProduceStages::TAG);
     let pending = Rc::new(Pending {
         context: context.clone(),
         connection: connection.clone(),
         slot: Some(connection.reserve_reply()),
         head,
-        started,
+        started: started.or_else(|| asks_for_stages.then(Instant::now)),
+        asks_for_stages,
+        last_course: Cell::default(),
+        has_failure: Cell::default(),
         acks: request.acks,
         transactional_id: (request.transactional_id)
             .filter(|id| id.len() <= MAX_ID_BYTES && may_claim(id))
@@ -123,18 +129,24 @@ fn start(
     }
 
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
-    let ticket = context.post.ticket(move |outcome| match outcome {
-        Ok(stored) => waiting.succeed(at, &stored, stamped),
-        Err(failure) => waiting.fail(at, &failure),
+    let ticket = context.post.ticket(move |answer: Answer| {
+        waiting.last_course.set(answer.course);
+        match answer.outcome {
+            Ok(stored) => waiting.succeed(at, &stored, stamped),
+            Err(failure) => waiting.fail(at, &failure),
+        }
     });
+    let is_timed = pending.started.is_some();
     match claim {
-        None => context
-            .post
-            .send(owner, move |owner| append(owner, id, (batch, acks), ticket)),
+        None => context.post.send(owner, move |owner| {
+            let acknowledge = answer_by(owner, ticket, is_timed);
+            match owner.partitions.get(id) {
+                Ok(partition) => partition.append(batch, acks, acknowledge),
+                Err(failure) => acknowledge(Err(failure)),
+            }
+        }),
         Some(claim) => context.post.send(owner, move |owner| {
-            let replier = owner.clone();
-            let acknowledge = Box::new(move |outcome| replier.post.answer(ticket, outcome));
-            let at = (&owner.partitions, id);
+            let (at, acknowledge) = ((&owner.partitions, id), answer_by(owner, ticket, is_timed));
             (owner.coordinators).append(at, claim, (batch, acks), acknowledge);
         }),
     }
@@ -147,23 +159,18 @@ fn refusal_key(topic: &str, index: i32, sent: Sequence) -> i64 {
     key.cast_signed()
 }
 
-fn append(
-    owner: &Rc<Context>,
-    id: PartitionId,
-    (batch, acks): (Batch, Acks),
-    ticket: Ticket<Result<Stored, Failure>>,
-) {
-    match owner.partitions.get(id) {
-        Ok(partition) => {
-            let owner = owner.clone();
-            partition.append(
-                batch,
-                acks,
-                Box::new(move |outcome| owner.post.answer(ticket, outcome)),
-            );
-        }
-        Err(failure) => owner.post.answer(ticket, Err(failure)),
-    }
+/// What the partition's shard sends back about a batch.
+struct Answer {
+    outcome: Result<Stored, Failure>,
+    course: Option<Course>,
+}
+
+fn answer_by(owner: &Rc<Context>, ticket: Ticket<Answer>, is_timed: bool) -> Acknowledge {
+    let owner = owner.clone();
+    Box::new(move |outcome| {
+        let course = (outcome.as_ref().ok().filter(|_| is_timed)).map(Course::ending_now);
+        owner.post.answer(ticket, Answer { outcome, course });
+    })
 }
 
 /// The one batch that a request has for a partition.
@@ -230,6 +237,9 @@ struct Pending {
     slot: Option<Slot>,
     head: Head,
     started: Option<Instant>,
+    asks_for_stages: bool,
+    last_course: Cell<Option<Course>>,
+    has_failure: Cell<bool>,
     acks: i16,
     transactional_id: Option<Arc<str>>,
     timeout: Duration,
@@ -284,6 +294,7 @@ impl Pending {
         entry.error_code =
             refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
         entry.error_message = failure.message();
+        self.has_failure.set(true);
         self.context.usage.refused(entry.error_code);
         // A denial has been logged already.
         if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
@@ -293,6 +304,12 @@ impl Pending {
         self.context.complain(format_args!(
             "refused a batch from {peer} for {name:.249?} partition {index}: {failure}"
         ));
+    }
+
+    /// `None` unless the request is timed, and all its batches were stored.
+    fn stages(&self) -> Option<ProduceStages> {
+        let course = self.last_course.get().filter(|_| !self.has_failure.get())?;
+        Some(course.stages(self.started?, Instant::now()))
     }
 
     fn reply(&self) -> Reply {
@@ -316,9 +333,16 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Some(slot) = self.slot.take() {
-            slot.fill(self.reply());
-            (self.context.usage).finish(Kind::produce(self.acks), self.started);
+        let Some(slot) = self.slot.take() else { return };
+        let (stages, kind) = (self.stages(), Kind::produce(self.acks));
+        if let Some(stages) = stages.filter(|_| self.asks_for_stages) {
+            let fields = &mut self.response.get_mut().unknown_tagged_fields;
+            fields.insert(ProduceStages::TAG, stages.to_field());
+        }
+        slot.fill(self.reply());
+        match stages {
+            Some(stages) => self.context.usage.finish_in_stages(kind, stages),
+            None => self.context.usage.finish(kind, self.started),
         }
     }
 }

@@ -6,6 +6,7 @@ mod elections;
 mod impairment;
 mod moves;
 mod seeds;
+mod stages;
 mod streams;
 
 use std::rc::Rc;

@@ -50,6 +50,17 @@ fn requests_are_counted_by_kind_and_ack_level_over_all_shards() {
     )
     .remove(0);
     assert!(scrape.get(r#"request_duration_seconds_sum{request="Fetch"}"#) >= 0.3);
+    for (acks, requests) in [("all", 6.0), ("1", 4.0), ("0", 1.0)] {
+        let mut seconds = 0.0;
+        for stage in ["queueing", "write", "sync", "replication", "reply"] {
+            let labels = format!(r#"{{acks="{acks}",stage="{stage}"}}"#);
+            let of = |part| scrape.get(&format!("produce_stage_duration_seconds_{part}{labels}"));
+            assert_eq!(of("count"), requests);
+            seconds += of("sum");
+        }
+        let whole = format!(r#"request_duration_seconds_sum{{request="Produce",acks="{acks}"}}"#);
+        assert!(seconds > 0.0 && (seconds - scrape.get(&whole)).abs() < 1e-9);
+    }
     let batches = |name| (scrape.get(name) / records.len() as f64).floor();
     assert_eq!(batches("fetch_bytes_total"), 10.0);
     assert!((13.0..=14.0).contains(&batches("produce_bytes_total")));
