@@ -13,8 +13,8 @@ use std::time::Duration;
 use super::state::{Phase, State};
 use super::swap::Replacement;
 use super::{Log, millis};
-use crate::cleanup::{Horizon, Keys, Sieve, Swap};
-use crate::disk::{Clock, Disk, files};
+use crate::cleanup::{Horizon, Keys, Sieve};
+use crate::disk::{Clock, Disk};
 use crate::error::Error;
 use crate::format::{Batch, Scratch};
 use crate::segment::{Index, Scan, Segment};
@@ -136,7 +136,8 @@ impl<D: Disk + Clock> Log<D> {
         let mut sieve = Sieve::new(keys, end, plan.horizon);
         let mut next = self.state.borrow().summary.start();
         while next < end {
-            next = self.rewrite_from(next, &mut sieve).await?;
+            let fill = async |new: &mut Replacement<D::File>| self.fill(new, &mut sieve).await;
+            next = self.replace(next, end, fill).await?;
         }
         tracing::debug!(
             "compacted {} up to offset {end}, removing {} records",
@@ -187,28 +188,8 @@ impl<D: Disk + Clock> Log<D> {
         Ok((keys, plan.end))
     }
 
-    /// Rewrites the segment at `base` and those after it that fit in one. Gives where they end.
-    async fn rewrite_from(&self, base: Offset, sieve: &mut Sieve) -> Result<Offset, Error> {
-        let mut new = {
-            let state = self.state.borrow();
-            let rewrite = state.summary.compaction.rewrites + 1;
-            Replacement::new(base, rewrite, state.config.index_interval_bytes)
-        };
-        let path = Swap::path(&self.folder, &new.segment);
-        let filled = self.fill(&mut new, sieve).await;
-        let next = new.segment.next;
-        let outcome = match filled {
-            Ok(true) => self.swap(new, sieve.end).await,
-            other => other.map(drop),
-        };
-        // Whichever way that went, the name is needed only if a checkpoint may have it.
-        if self.state.borrow().summary.compaction.swap.is_none() {
-            files::remove(&self.volume.disk, &path).await?;
-        }
-        outcome.map(|()| next)
-    }
-
-    /// Writes what stays. Says whether that is any different from what there is.
+    /// Writes what stays of the first segment, and of those after it that fit in one. Says whether
+    /// that is any different from what there is.
     async fn fill(&self, new: &mut Replacement<D::File>, sieve: &mut Sieve) -> Result<bool, Error> {
         let (removed_before, mut sources) = (sieve.removed, 0);
         let mut old = self.written_segment(new.segment.base)?;

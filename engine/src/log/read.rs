@@ -6,6 +6,8 @@
 //!
 //! A read ends before a damaged range, and one that starts in such a range fails.
 
+use std::cell::Ref;
+
 use super::Log;
 use crate::Offset;
 use crate::disk::{Clock, Disk};
@@ -179,6 +181,10 @@ impl<D: Disk + Clock> Log<D> {
         Scan::new(&self.volume.disk, file, path, start, end)
     }
 
+    pub(super) fn epochs(&self) -> Ref<'_, Epochs> {
+        Ref::map(self.state.borrow(), |state| &state.summary.epochs)
+    }
+
     /// Checks every batch that begins in the slice. For a consumer, it shortens the slice so that a
     /// batch which needs reframing comes alone.
     async fn verify_slice(&self, reader: Reader, slice: &mut Slice<D::File>) -> Result<(), Error> {
@@ -186,19 +192,17 @@ impl<D: Disk + Clock> Log<D> {
         let start = scan.at();
         scan.read_at_once(slice.length as usize);
         while scan.at().position - start.position < slice.length
-            && let Some(header) = scan.peek().await?
+            && let Some(batch) = scan.sound_batch(|| self.epochs()).await?
         {
-            let batch = scan.batch(&header).await?;
-            scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
             if reader == Reader::Consumer && batch.needs_reframing() {
                 slice.needs_reframing = scan.at().position == start.position;
                 if slice.needs_reframing {
-                    scan.pass(&header);
+                    scan.pass(&batch.header);
                 }
                 slice.end_at(scan.at());
                 break;
             }
-            scan.pass(&header);
+            scan.pass(&batch.header);
         }
         Ok(())
     }

@@ -41,7 +41,7 @@ pub(super) struct Replacement<F> {
 }
 
 impl<F> Replacement<F> {
-    pub fn new(base: Offset, rewrite: u64, index_interval_bytes: u32) -> Replacement<F> {
+    fn new(base: Offset, rewrite: u64, index_interval_bytes: u32) -> Replacement<F> {
         Replacement {
             segment: Segment {
                 rewrite,
@@ -102,12 +102,34 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// Replaces the segments that have the same offsets as `new`, whose keys end at `reach`.
-    pub(super) async fn swap(
+    /// Has `fill` write a segment from `base` on, whose keys end at `reach`. If `fill` gives true,
+    /// that replaces the segments with the same offsets. Gives the offset at which it ends.
+    pub(super) async fn replace(
         &self,
-        mut new: Replacement<D::File>,
+        base: Offset,
         reach: Offset,
-    ) -> Result<(), Error> {
+        fill: impl AsyncFnOnce(&mut Replacement<D::File>) -> Result<bool, Error>,
+    ) -> Result<Offset, Error> {
+        let mut new = {
+            let state = self.state.borrow();
+            let rewrite = state.summary.compaction.rewrites + 1;
+            Replacement::new(base, rewrite, state.config.index_interval_bytes)
+        };
+        let path = Swap::path(&self.folder, &new.segment);
+        let filled = fill(&mut new).await;
+        let next = new.segment.next;
+        let outcome = match filled {
+            Ok(true) => self.swap(new, reach).await,
+            other => other.map(drop),
+        };
+        // Whichever way that went, the name is needed only if a checkpoint may have it.
+        if self.state.borrow().summary.compaction.swap.is_none() {
+            files::remove(&self.volume.disk, &path).await?;
+        }
+        outcome.map(|()| next)
+    }
+
+    async fn swap(&self, mut new: Replacement<D::File>, reach: Offset) -> Result<(), Error> {
         let file = self.write_out(&mut new, true).await?;
         let (disk, segment) = (&self.volume.disk, new.segment);
         let _turn = self.reshaping.acquire().await;

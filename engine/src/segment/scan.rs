@@ -3,6 +3,7 @@
 //! It can be told to go [around](Scan::around) damaged ranges. Each then appears as one batch without
 //! records, so that offsets and positions still add up.
 
+use std::ops::Deref;
 use std::path::PathBuf;
 
 use bytes::{Buf, Bytes};
@@ -172,13 +173,24 @@ impl<'a, D: Disk> Scan<'a, D> {
     pub async fn verify(&mut self, epochs: &Epochs, bytes: u32) -> Result<(), Error> {
         let start = self.at.position;
         while self.at.position - start <= bytes
-            && let Some(header) = self.peek().await?
+            && let Some(batch) = self.sound_batch(|| epochs).await?
         {
-            self.batch(&header).await?;
-            self.check_epoch(&header, epochs)?;
-            self.pass(&header);
+            self.pass(&batch.header);
         }
         Ok(())
+    }
+
+    /// The next batch, checked in every way but not passed, or `None` at the end.
+    pub async fn sound_batch<E: Deref<Target = Epochs>>(
+        &mut self,
+        epochs: impl FnOnce() -> E,
+    ) -> Result<Option<Batch>, Error> {
+        let Some(header) = self.peek().await? else {
+            return Ok(None);
+        };
+        let batch = self.batch(&header).await?;
+        self.check_epoch(&header, &epochs())?;
+        Ok(Some(batch))
     }
 
     /// Whether the next batch starts as it should, and the file ends before it does.

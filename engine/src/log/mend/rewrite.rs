@@ -2,8 +2,7 @@
 
 use super::search::Copy;
 use crate::Offset;
-use crate::cleanup::Swap;
-use crate::disk::{Clock, Disk, files};
+use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::format::Batch;
 use crate::log::Log;
@@ -26,24 +25,13 @@ impl<D: Disk + Clock> Log<D> {
     /// Replaces the rolled segment at `base`, and gives its end.
     pub(super) async fn rewrite(&self, base: Offset) -> Result<Offset, Error> {
         let old = self.written_segment(base)?;
-        let mut new = {
-            let state = self.state.borrow();
-            let rewrite = state.summary.compaction.rewrites + 1;
-            Replacement::new(base, rewrite, state.config.index_interval_bytes)
-        };
-        new.segment.first_append_ms = old.first_append_ms;
-        new.segment.last_append_ms = old.last_append_ms;
-        let path = Swap::path(&self.folder, &new.segment);
-        let outcome = match self.fill_mended(&old, &mut new).await {
+        let fill = async |new: &mut Replacement<D::File>| {
+            new.segment.first_append_ms = old.first_append_ms;
+            new.segment.last_append_ms = old.last_append_ms;
             // No record is removed in favour of another, so the swap has no reach.
-            Ok(()) => self.swap(new, Offset(0)).await,
-            failed => failed,
+            self.fill_mended(&old, new).await.map(|()| true)
         };
-        // Whichever way that went, the name is needed only if a checkpoint may have it.
-        if self.state.borrow().summary.compaction.swap.is_none() {
-            files::remove(&self.volume.disk, &path).await?;
-        }
-        outcome?;
+        self.replace(base, Offset(0), fill).await?;
         let left = self.state.borrow().summary.damage.within(&old).len();
         tracing::info!(
             "mended {}: {left} damaged ranges remain",
@@ -89,11 +77,9 @@ impl<D: Disk + Clock> Log<D> {
         scan: &mut Scan<'_, D>,
         new: &mut Replacement<D::File>,
     ) -> Result<(), Error> {
-        let header = scan.peek().await?;
-        let header = header.ok_or_else(|| scan.damaged("the file ends early"))?;
-        let batch = scan.batch(&header).await?;
-        scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
-        scan.pass(&header);
+        let batch = scan.sound_batch(|| self.epochs()).await?;
+        let batch = batch.ok_or_else(|| scan.damaged("the file ends early"))?;
+        scan.pass(&batch.header);
         self.add_mended(batch, new).await
     }
 
