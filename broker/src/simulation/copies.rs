@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_check::RecordId;
-use penstock_engine::Offset;
 use penstock_engine::format::Batch;
+use penstock_engine::{LeaderEpoch, Offset};
 
 use super::cluster::Cluster;
 use super::stored::{Slot, UNCHECKED_BYTES, is_placeholder};
@@ -22,6 +22,8 @@ pub(super) struct Copies {
     pub doomed: Slots,
     /// Retention has had some replica delete the records below this.
     pub expired_below: Offset,
+    /// For each leader epoch, the first slot of an earlier one that is beyond its leader's log.
+    pub cuts: BTreeMap<LeaderEpoch, Slot>,
     /// What damage has taken from each replica, whether or not it has been mended since.
     struck: BTreeMap<NodeId, Slots>,
     /// What any fault has taken from each replica since the latest reassignment began.
@@ -49,7 +51,15 @@ impl Copies {
 
     /// Whether the slot may have no sound copy.
     pub fn is_gone(&self, slot: &Slot) -> bool {
-        self.doomed.contains(slot) || (slot.offset < self.expired_below && self.has_struck(slot))
+        let was_given_up = || slot.offset < self.expired_below || self.was_cut(slot);
+        self.doomed.contains(slot) || (was_given_up() && self.has_struck(slot))
+    }
+
+    /// Whether a later leader lacked the slot, so that its followers had to cut their copies. Another
+    /// election can still bring it back from a replica that never followed that leader.
+    fn was_cut(&self, slot: &Slot) -> bool {
+        let mut later = self.cuts.range(LeaderEpoch(slot.epoch.0 + 1)..);
+        later.any(|(_, cut)| (slot.epoch, slot.offset) >= (cut.epoch, cut.offset))
     }
 
     fn has_struck(&self, slot: &Slot) -> bool {

@@ -21,11 +21,12 @@ use std::rc::Rc;
 
 use penstock_check::{History, Place, RecordId};
 use penstock_engine::disk::sim::SimDisk;
-use penstock_engine::{Log, Offset};
+use penstock_engine::{LeaderEpoch, Log, Offset};
 
 use super::cluster::Cluster;
 use super::copies::Copies;
 use super::plan::Flush;
+use super::quorum::partition_in;
 use super::stored::Slot;
 use crate::metadata::{NodeId, Partition, Standing};
 
@@ -84,12 +85,19 @@ impl Cluster {
 
     /// Call this before a replica can come to hold more.
     pub fn sample(&self, topic: usize, node: NodeId) {
-        if let Some(log) = self
-            .replica(topic, node)
-            .and_then(|replica| replica.open_log())
+        if let Some(replica) = self.replica(topic, node)
+            && let Some(log) = replica.open_log()
         {
             self.judge_reopening(topic, node, &log);
+            let (image, leader_epoch) = (self.image(), replica.leader_epoch());
+            let leads = partition_in(&image, topic)
+                .is_some_and(|it| it.leader == Some(node) && it.leader_epoch == leader_epoch);
             let ledger = &mut *self.ledger(topic);
+            if leads {
+                let (epoch, offset) = log.end_of_epoch(LeaderEpoch(leader_epoch.0 - 1));
+                let cut = Slot { offset, epoch };
+                ledger.copies.cuts.entry(leader_epoch).or_insert(cut);
+            }
             if self.plan.topics[topic].retention_bytes.is_some() {
                 ledger.copies.expired_below = log.ends().start.max(ledger.copies.expired_below);
             }
