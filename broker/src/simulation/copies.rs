@@ -5,10 +5,12 @@
 //! end up sound on every replica.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use penstock_check::RecordId;
+use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::format::Batch;
-use penstock_engine::{LeaderEpoch, Offset};
+use penstock_engine::{LeaderEpoch, Log, Offset};
 
 use super::cluster::Cluster;
 use super::stored::{Slot, UNCHECKED_BYTES, is_placeholder};
@@ -33,6 +35,8 @@ pub(super) struct Copies {
     pub promised: BTreeMap<NodeId, Slots>,
     /// Those of `struck` whose damage no torn write could leave.
     pub unmistakable: BTreeMap<NodeId, Slots>,
+    /// For each replica, the last opening of its log whose hints a fault may have taken.
+    hintless: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
 }
 
 impl Copies {
@@ -114,8 +118,8 @@ impl Cluster {
         self.doom_last_copies(topic, node, taken);
     }
 
-    /// For a replica whose log is closed: damage beyond its checkpoint can look like a write that a
-    /// crash tore, so recovery may cut the log there.
+    /// For a replica whose log is closed: damage beyond its checkpoint and its hints can look like a
+    /// write that a crash tore, so recovery may cut the log there.
     pub fn expose_tail(&self, topic: usize, node: NodeId) {
         let struck = self.ledger(topic).copies.struck.get(&node).cloned();
         let log = self.ledger(topic).logs.get(&node).cloned();
@@ -124,8 +128,13 @@ impl Cluster {
         };
         let (sound, ends) = (self.slots_in_segments(topic, node), log.ends());
         let unmistakable = self.ledger(topic).copies.unmistakable.get(&node).cloned();
+        let hintless = self.ledger(topic).copies.hintless.get(&node).cloned();
+        let known_durable = match hintless.is_some_and(|it| Rc::ptr_eq(&it, &log)) {
+            true => ends.checkpointed,
+            false => ends.hinted,
+        };
         let is_exposed = |slot: &&Slot| {
-            (ends.checkpointed..ends.written).contains(&slot.offset)
+            (known_durable..ends.written).contains(&slot.offset)
                 && unmistakable.as_ref().is_none_or(|it| !it.contains(slot))
                 && log.epoch_at(slot.offset) == Some(slot.epoch)
         };
@@ -133,6 +142,13 @@ impl Cluster {
             self.count("tails with damage", 1);
             self.lose_tail(topic, node, first.offset);
         }
+    }
+
+    /// Notes that a fault may have taken the hints of a replica whose log is closed.
+    pub fn lose_hints(&self, topic: usize, node: NodeId) {
+        let log = self.ledger(topic).logs.get(&node).cloned();
+        (self.ledger(topic).copies.hintless).extend(log.map(|log| (node, log)));
+        self.expose_tail(topic, node);
     }
 
     /// A replica that is removed takes its copies with it. That may doom a slot only if a fault took

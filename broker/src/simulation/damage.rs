@@ -231,6 +231,9 @@ pub(super) fn lost_side_file(cluster: &Rc<Cluster>, target: Target) -> bool {
         "{harm:?} at byte {at} of {path} on node {node}"
     ));
     cluster.replace_file(node, &path, new);
+    if name.starts_with("hint") {
+        cluster.lose_hints(topic, node);
+    }
     true
 }
 

@@ -222,6 +222,7 @@ impl Cluster {
         self.end_process(id);
         self.node(id).has_power.set(false);
         self.lose_unsynced(id);
+        self.topics().for_each(|topic| self.lose_hints(topic, id));
         self.node(id).drive.cut_power();
     }
 
