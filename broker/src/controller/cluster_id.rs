@@ -4,7 +4,7 @@
 //! files. So a given id is stored as `<given>/<own>`, and only clients see it without the rest.
 //! The cluster's own part is a UUID of version 7, which begins with the time of its founding.
 
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use uuid::{Builder, Uuid};
@@ -22,13 +22,11 @@ pub(super) fn generate(given: Option<&str>) -> String {
     }
 }
 
-/// Whether cluster `one` was founded before `other`. An id without a time is older than any with.
-pub(super) fn is_older(one: &str, other: &str) -> bool {
-    let founded = |id: &str| {
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(id.rsplit('/').next()?).ok()?;
-        Some(Uuid::from_slice(&bytes).ok()?.get_timestamp()?.to_unix())
-    };
-    founded(one) < founded(other)
+/// When a cluster was founded. `None`, which is before any time, for an id that doesn't say.
+pub(super) fn founded(id: &str) -> Option<SystemTime> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(id.rsplit('/').next()?).ok()?;
+    let (seconds, nanos) = Uuid::from_slice(&bytes).ok()?.get_timestamp()?.to_unix();
+    UNIX_EPOCH.checked_add(Duration::new(seconds, nanos))
 }
 
 /// Refuses a cluster that was given another id than this node expects.

@@ -5,7 +5,7 @@
 //! that it serves from that no more, tells the nodes that have joined it, and exits. Neither side
 //! deletes or accepts anything of the other's.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::{task::spawn_blocking, time::sleep};
 
@@ -18,6 +18,8 @@ use crate::data_dir::SecondClusterMark;
 
 /// How long a node goes on refusing calls before it exits. Its peers call four times a second.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// An older cluster is in use in its own right, and a node that was forgotten must not stop it.
+const OLDEST_SECOND_CLUSTER: Duration = Duration::from_hours(24);
 
 impl Node {
     /// Notes if this request shows that this node's cluster has taken the place of the caller's.
@@ -39,7 +41,8 @@ impl Node {
         };
         let has_successor = image.brokers.contains_key(&sender.node)
             || voter.voters().keys().any(|id| id.node == sender.node);
-        if is_known_to_caller && !has_successor && cluster_id::is_older(theirs, &image.cluster_id) {
+        let is_second = may_be_second(&image.cluster_id, theirs, SystemTime::now());
+        if is_known_to_caller && !has_successor && is_second {
             (self.holdings.earlier_cluster).send_replace(Some(theirs.clone()));
         }
     }
@@ -53,5 +56,26 @@ impl Node {
         let refusal = spawn_blocking(move || mark.save(first));
         sleep(FAREWELL).await;
         refusal.await.expect("saving doesn't panic").into()
+    }
+}
+
+/// Whether cluster `own` was founded after `theirs`, and not long ago.
+fn may_be_second(own: &str, theirs: &str, now: SystemTime) -> bool {
+    let founded = cluster_id::founded(own);
+    cluster_id::founded(theirs) < founded
+        && founded.is_some_and(|founded| now < founded + OLDEST_SECOND_CLUSTER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_gives_way_to_an_earlier_one_only_on_its_first_day() {
+        let own = cluster_id::generate(Some("given"));
+        let after = |hours| cluster_id::founded(&own).unwrap() + Duration::from_hours(hours);
+        assert!(may_be_second(&own, "earlier", after(23)));
+        assert!(!may_be_second(&own, "earlier", after(24)));
+        assert!(!may_be_second("earlier", &own, after(0)));
     }
 }

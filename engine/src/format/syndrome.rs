@@ -99,9 +99,11 @@ impl ByteChange {
         for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
             let has_change = (end..end + sector.len()).contains(&self.index);
             end += sector.len();
-            // Bytes that were never written read as zeros.
+            // Bytes that were never written read as zeros. So do the first of a base offset, and the
+            // last of most batches.
+            let usual_zeros = if end == first.len() { WITNESSES } else { 1 };
             let written = sector.iter().filter(|byte| **byte != 0).count();
-            let is_blank = written == 0 && sector.len() > WITNESSES;
+            let is_blank = written == 0 && sector.len() > usual_zeros;
             if is_blank || (has_change && (written <= WITNESSES || bytes[self.index] == 0)) {
                 return None;
             }
@@ -146,6 +148,19 @@ mod tests {
                 bytes[last_sector..].fill(stale);
                 assert!(Batch::before_one_changed_byte(&bytes.into(), position as u64).is_none());
             }
+        }
+    }
+
+    #[test]
+    fn a_few_zeros_in_a_sector_of_their_own_may_be_torn_whatever_the_checksum_suggests() {
+        let mut builder = BatchBuilder::new(Compression::None);
+        let value = [[1; 600].as_slice(), &[0; 3]].concat();
+        let mut bytes = Vec::from(builder.push(7, None, Some(&value)).finish());
+        bytes[100] ^= 2;
+        for (in_last_sector, is_found) in [(1, true), (2, false), (4, false)] {
+            let position = (2 * SECTOR_BYTES + in_last_sector - bytes.len()) as u64;
+            let found = Batch::before_one_changed_byte(&bytes.clone().into(), position);
+            assert_eq!(found.is_some(), is_found, "{in_last_sector}");
         }
     }
 }

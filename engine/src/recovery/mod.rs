@@ -203,6 +203,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 Some((base, INDEX_EXTENSION)) => !sizes.contains_key(&base) && !is_named(base),
                 Some((offset, extension)) if extension.ends_with(CUT_EXTENSION) => {
                     stored.is_some_and(|it| offset < it.visible_start())
+                        || tail::has_cut_expired(extension, disk.unix_ms())
                 }
                 _ => Path::new(name)
                     .extension()

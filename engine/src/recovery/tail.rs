@@ -14,10 +14,13 @@ use crate::format::{Batch, HEADER_BYTES};
 use crate::segment::{
     CUT_EXTENSION, Index, Inspection, Point, Scan, Segment, index_path, log_path,
 };
+use crate::space::Space;
 
 const WRITE_BYTES: usize = 1 << 20;
 /// A longer stretch without a sound batch isn't read into memory in case it is a single one.
 const LARGEST_BATCH_BYTES: u64 = 128 << 20;
+/// How long the sound batches of a torn tail are kept for an operator.
+const CUT_KEPT_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 
 /// What became of the bytes beyond the checkpoint.
 pub(super) enum Tail {
@@ -156,6 +159,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     ) -> Result<bool, Error> {
         let mut copy = Copy {
             disk: &self.volume.disk,
+            space: &self.volume.space,
             path,
             file: None,
             written_bytes: 0,
@@ -200,6 +204,12 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 }
 
+/// Whether a file of a torn tail's batches, whose name ends in `<time>.cut`, is old enough to go.
+pub(super) fn has_cut_expired(extension: &str, now_ms: i64) -> bool {
+    let cut_ms = extension.split('.').next().and_then(|it| it.parse().ok());
+    cut_ms.is_some_and(|cut_ms| now_ms.saturating_sub(cut_ms) > CUT_KEPT_MS)
+}
+
 /// Whether the segments have any bytes or files beyond `mark`.
 pub(super) fn has_tail(sizes: &Sizes, mark: Point) -> bool {
     sizes.last_key_value() != Some((&mark.segment, &mark.position.into()))
@@ -220,6 +230,7 @@ async fn take_sound<D: Disk>(scan: &mut Scan<'_, D>) -> Result<Option<Batch>, Er
 /// A file of batches, which is made when there is a first one to write.
 struct Copy<'a, D: Disk> {
     disk: &'a D,
+    space: &'a Space,
     path: &'a Path,
     file: Option<D::File>,
     written_bytes: u64,
@@ -246,9 +257,13 @@ impl<D: Disk> Copy<'_, D> {
             Some(file) => file,
             None => self.disk.create(self.path).await.at("create", self.path)?,
         };
-        let (file, position) = (self.file.insert(file), self.written_bytes);
-        self.written_bytes += bytes.len() as u64;
+        let (file, position, size) = (self.file.insert(file), self.written_bytes, bytes.len());
+        if !self.space.take(size, false) {
+            return Err(std::io::ErrorKind::StorageFull.into()).at("write", self.path);
+        }
+        self.written_bytes += size as u64;
         let written = files::write_all(self.disk, file, position, vec![bytes]).await;
+        self.space.settle(size);
         written.at("write", self.path)
     }
 }

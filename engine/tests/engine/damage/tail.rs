@@ -56,6 +56,27 @@ fn a_cut_tail_is_kept_until_the_log_starts_after_it() {
 }
 
 #[test]
+fn a_cut_tail_is_kept_for_a_week() {
+    let rig = with_unsynced_tail();
+    rig.edit(&segment(0), |bytes| bytes[400..512].fill(0));
+    for (hours, files) in [(0, 1), (7 * 24 - 1, 1), (2, 0)] {
+        (0..hours).for_each(|_| rig.sleep(ms(60 * 60 * 1000)));
+        rig.close(rig.open(&always()));
+        assert_eq!(cut_files(&rig).len(), files, "{hours} hours on");
+    }
+}
+
+#[test]
+fn a_cut_tail_never_takes_the_disks_reserve() {
+    let rig = with_unsynced_tail();
+    rig.edit(&segment(0), |bytes| bytes[400..512].fill(0));
+    rig.drive.configure(|disk| disk.capacity_bytes = 1 << 20);
+    let rig = rig.kill();
+    assert_eq!(rig.open(&always()).ends().held, Offset(2));
+    assert!(cut_files(&rig).is_empty());
+}
+
+#[test]
 fn a_changed_byte_costs_only_its_batch_above_the_mark_or_without_one() {
     // In each field of a middle batch's header and in its record, and in the last batch.
     let middle = [0, 7, 8, 11, 12, 15, 16, 20, 23, 26, 100].map(|byte| (3, byte));
