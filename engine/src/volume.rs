@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_lock::Semaphore;
 use uuid::Uuid;
@@ -62,6 +63,7 @@ pub(crate) struct Volume<D: Disk> {
     /// For those that somebody waits for, which mustn't queue behind the paced ones.
     pub urgent_checkpoints: Semaphore,
     pub hints: Semaphore,
+    pub hints_booked_until: Cell<Duration>,
     /// One log is compacted at a time, which bounds the memory and the disk that it takes.
     pub compactions: Semaphore,
 }
@@ -93,6 +95,7 @@ impl<D: Disk> Volume<D> {
             space: Space::default(),
             recoveries: Semaphore::new(BACKGROUND_JOBS),
             checkpoints: Semaphore::new(BACKGROUND_JOBS),
+            hints_booked_until: Cell::default(),
             hints: Semaphore::new(BACKGROUND_JOBS),
             urgent_checkpoints: Semaphore::new(BACKGROUND_JOBS),
             compactions: Semaphore::new(1),

@@ -19,6 +19,9 @@ use crate::side_file::SideFile;
 const PAUSE: Duration = Duration::from_millis(10);
 /// A log with many segments or producers has large hints, and writes them less often.
 const PAUSE_PER_BYTE: Duration = Duration::from_micros(2);
+/// The least time between two hints of one store, on average. Each costs about as much CPU time as
+/// a sync does, so many busy logs must each write them less often.
+const STORE_PAUSE: Duration = Duration::from_millis(5);
 /// The least time between two hints that are sent on to the disk. The page cache alone would keep
 /// them for half a minute, and a power cut would take them.
 const WRITE_BACK_PAUSE: Duration = Duration::from_secs(1);
@@ -49,7 +52,7 @@ impl<D: Disk + Clock> Log<D> {
                 Ok(()) => {
                     self.hinted.set(end.offset);
                     turn = 1 - turn;
-                    pause
+                    pause.max(self.book_hint())
                 }
                 // The log's own writes report a disk that is full or failing.
                 Err(error) => {
@@ -59,6 +62,16 @@ impl<D: Disk + Clock> Log<D> {
             };
             self.until_or(clock.sleep(pause), |_| false).await;
         }
+    }
+
+    /// Books the store's next free time for a hint, and gives how long it is until then. However many
+    /// logs there are, each may write the hints that are sent on to the disk.
+    fn book_hint(&self) -> Duration {
+        let now = self.volume.disk.now();
+        let wait = self.volume.hints_booked_until.get().saturating_sub(now) + STORE_PAUSE;
+        let wait = wait.min(WRITE_BACK_PAUSE);
+        self.volume.hints_booked_until.set(now + wait);
+        wait
     }
 
     async fn write_hint(&self, path: &Path, bytes: Bytes, writes_back: bool) -> Result<(), Error> {

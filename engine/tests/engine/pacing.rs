@@ -252,6 +252,23 @@ fn background_work_ends_beside_commits_that_fill_the_disk() {
 }
 
 #[test]
+fn many_busy_logs_write_hints_no_more_often_than_a_few() {
+    let rig = Rig::new(1);
+    let open = |at| rig.try_open(&format!("events-{at}"), &roomy(FlushPolicy::ALWAYS));
+    let logs: Vec<_> = (0..40).map(|at| open(at).unwrap()).collect();
+    let (mut hinted, mut hints) = (vec![Offset(0); logs.len()], 0);
+    for _ in 0..100 {
+        logs.iter().for_each(|log| _ = log.put(sized(200)));
+        rig.sleep(ms(10));
+        for (log, known) in logs.iter().zip(&mut hinted) {
+            hints += usize::from(std::mem::replace(known, log.ends().hinted) < *known);
+        }
+    }
+    assert!((200..=250).contains(&hints), "{hints} hints in a second");
+    assert!(hinted.iter().all(|end| *end >= Offset(75)), "{hinted:?}");
+}
+
+#[test]
 fn a_disk_without_commits_is_not_paced() {
     let rig = cloud_rig(1);
     let log = unsynced_log(&rig, NAME, None);
