@@ -2,6 +2,7 @@
 # Runs Kafka's own kafka-producer-perf-test against Penstock and Apache Kafka in turn, as a check
 # on the direction of `penstock bench compare`. Needs Java 17 and Maven.
 #
+# usage: producer-perf.sh [SHAPE...]    any of defaults, small, bulk and bulk-synced (all of them)
 # PENSTOCK  the executable (the release build)
 # SCALE     the percentage of the usual number of records to send (100)
 set -euo pipefail
@@ -20,6 +21,10 @@ fail() {
 
 [[ -x $penstock ]] || fail "$penstock is missing: run cargo build --release"
 [[ $scale =~ ^[1-9][0-9]{0,4}$ ]] || fail "SCALE must be a whole percentage, not '$scale'"
+(($#)) || set -- defaults small bulk bulk-synced
+for shape in "$@"; do
+    [[ $shape =~ ^(defaults|small|bulk|bulk-synced)$ ]] || fail "there is no shape '$shape'"
+done
 "$kafka" fetch
 work=$(mktemp -d "$target/producer-perf.XXXXXX")
 pid=
@@ -54,43 +59,53 @@ start() {
     done
 }
 
+# usage: create_topic NAME [OPTION...]
 create_topic() {
     "$kafka" tool org.apache.kafka.tools.TopicCommand --bootstrap-server "127.0.0.1:$port" \
-        --create --topic "$1" --partitions 16 --config "flush.messages=$2" >/dev/null
+        --create --topic "$1" --partitions 16 "${@:2}" >/dev/null
 }
 
 cpu_ticks() {
     sed 's/.*) //' "/proc/$pid/stat" | awk '{ print $12 + $13 }'
 }
 
-# Takes a topic, a number of records and a batch size, and prints one line of figures.
+# usage: produce TOPIC RECORDS [OPTION...], which prints one line of figures
 produce() {
     local records=$(($2 * scale / 100)) before summary
     sync --file-system "$work"
     before=$(cpu_ticks)
     "$kafka" tool org.apache.kafka.tools.ProducerPerformance --topic "$1" \
-        --num-records "$records" --record-size 1024 --throughput -1 \
-        --bootstrap-server "127.0.0.1:$port" --command-property acks=1 enable.idempotence=false \
-        linger.ms=0 "batch.size=$3" >"$work/output" 2>&1 || true
+        --num-records "$records" --record-size 1024 --bootstrap-server "127.0.0.1:$port" \
+        "${@:3}" >"$work/output" 2>&1 || true
     # The tool exits with 0 even if sends failed, but counts only the others.
-    summary=$(grep "^$records records sent.*99th" "$work/output") ||
+    grep -q "^$records records sent.*99th" "$work/output" ||
         fail "not every record was acknowledged: $(tail -n 20 "$work/output")"
+    summary=$(grep 99th "$work/output" | tail -n 1)
     echo "$((records * $(getconf CLK_TCK) / ($(cpu_ticks) - before + 1))) records per CPU-second; $summary"
 }
 
-# A batch of 1,200 bytes holds one record, though a request may carry one for each partition.
-readonly shapes=("small unsynced 300000 1200" "bulk unsynced 1000000 131072" "bulk-synced synced 500000 131072")
+run_shape() {
+    local top_rate=(--throughput -1 --command-property acks=1 enable.idempotence=false linger.ms=0)
+    case $1 in
+    # The figures leave out the first half, in which the tool's own JVM is compiling.
+    defaults) produce defaults 800000 --throughput 20000 --warmup-records $((400000 * scale / 100)) ;;
+    # A batch of 1,200 bytes holds one record, though a request may carry one for each partition.
+    small) produce unsynced 300000 "${top_rate[@]}" batch.size=1200 ;;
+    bulk) produce unsynced 1000000 "${top_rate[@]}" batch.size=131072 ;;
+    bulk-synced) produce synced 500000 "${top_rate[@]}" batch.size=131072 ;;
+    esac
+}
 
 for broker in Penstock Kafka; do
     start "$broker"
-    create_topic unsynced "$never"
-    create_topic synced 1
-    for shape in "${shapes[@]}"; do
-        read -r name topic records batch_bytes <<<"$shape"
+    create_topic defaults
+    create_topic unsynced --config "flush.messages=$never"
+    create_topic synced --config flush.messages=1
+    for shape in "$@"; do
         # The first round warms Kafka's JVM.
-        [[ $broker == Penstock ]] || produce "$topic" "$records" "$batch_bytes" >/dev/null
-        figures=$(produce "$topic" "$records" "$batch_bytes")
-        printf '%-12s %-9s %s\n' "$name" "$broker" "$figures"
+        [[ $broker == Penstock ]] || run_shape "$shape" >/dev/null
+        figures=$(run_shape "$shape")
+        printf '%-12s %-9s %s\n' "$shape" "$broker" "$figures"
     done
     stop
 done
