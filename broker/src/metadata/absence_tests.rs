@@ -25,6 +25,7 @@ impl Cluster {
             syncs_all: true,
             allows_unclean: true,
             is_partial: false,
+            may_return: false,
         };
         self.says(node, Change::Report(report));
     }

@@ -72,6 +72,7 @@ impl Cluster {
                 syncs_all,
                 allows_unclean,
                 is_partial: false,
+                may_return: false,
             }),
         );
     }

@@ -108,6 +108,7 @@ impl Cluster {
                 syncs_all,
                 allows_unclean: false,
                 is_partial: false,
+                may_return: false,
             }),
         );
     }
@@ -239,4 +240,23 @@ fn a_rebuilt_quorum_believes_no_isr_and_uses_no_epoch_again() {
     }
     assert_eq!(cluster.elected(), Some((2, true)));
     assert!(cluster.partition().leader_epoch > LeaderEpoch(1000));
+}
+
+#[test]
+fn without_proof_a_suspect_replica_is_waited_for_while_its_log_may_return() {
+    let mut cluster = Cluster::after_outage();
+    cluster.ask(1, Change::Withdraw(Trust::Suspect));
+    cluster.report(2, (1, 10), false);
+    cluster.report(3, (1, 10), false);
+    for may_return in [true, false] {
+        let report = Report {
+            log: None,
+            syncs_all: true,
+            allows_unclean: false,
+            is_partial: false,
+            may_return,
+        };
+        cluster.ask(1, Change::Report(report));
+        assert_eq!(cluster.elected(), (!may_return).then_some((2, true)));
+    }
 }

@@ -82,6 +82,9 @@ pub(crate) struct Report {
     /// Whether compaction has removed records from its log in favour of some beyond its end.
     #[serde(default)]
     pub is_partial: bool,
+    /// Whether a log that can't be used may open once its disk works, or its settings can be honoured.
+    #[serde(default)]
+    pub may_return: bool,
 }
 
 /// The end of a log. Of two, the greater is the better leader.
@@ -345,7 +348,8 @@ impl Partition {
         // Without proof, wait for the last eligible replicas, and take the best log there is.
         let (winner, end) = best_of(&|_| true).filter(|_| !self.replicas.iter().any(is_awaited))?;
         let is_heard = |(node, trust): (&NodeId, &Trust)| {
-            log(node).is_some() || (*trust == Trust::Suspect && report(node).is_some())
+            let is_gone = report(node).is_some_and(|report| !report.may_return);
+            log(node).is_some() || (*trust == Trust::Suspect && is_gone)
         };
         let is_due = self.reports[&winner].allows_unclean || self.eligible.iter().all(is_heard);
         // An empty disk never wins over one that may have data.

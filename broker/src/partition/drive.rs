@@ -19,6 +19,15 @@ use crate::replication::{Action, Envelope, Lane, Message, Peer, Read, Records, e
 
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
+/// For how long a replica can't use its log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unusable {
+    /// Its disk or its settings are at fault.
+    ForNow,
+    /// It is gone, or too damaged to open.
+    ForGood,
+}
+
 /// The reads and checks that are under way.
 type Errands<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 
@@ -102,7 +111,8 @@ impl<D: Disk + Clock> Partition<D> {
                     errands.push(self.push_stored(log, epoch, read).boxed_local())
                 }
                 Action::Verify(from) => {
-                    errands.push(log.verify(from, self.site.limits.push_bytes).boxed_local())
+                    let verifying = log.verify(from, self.site.limits.push_bytes);
+                    errands.push(verifying.map(drop).boxed_local())
                 }
                 Action::Propose(change) => self.propose(state, change),
             }
@@ -134,7 +144,7 @@ impl<D: Disk + Clock> Partition<D> {
                 epoch: log.epoch_at(offset + -1),
                 offset,
             };
-            return self.report(state, Some(end));
+            return self.report(state, Ok(end));
         };
         let is_impaired = self.is_impaired(state);
         while let Some(message) = state.follower.poll(log, is_impaired) {
@@ -240,10 +250,16 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// While there is no leader, sees to it that the quorum knows where this log ends.
-    pub(super) fn report(&self, state: &mut State<D>, log: Option<LogEnd>) -> Option<Duration> {
+    pub(super) fn report(
+        &self,
+        state: &mut State<D>,
+        log: Result<LogEnd, Unusable>,
+    ) -> Option<Duration> {
+        let (may_return, log) = (log == Err(Unusable::ForNow), log.ok());
         let config = state.config.as_ref().ok();
         let report = Report {
             log,
+            may_return,
             syncs_all: config.is_some_and(|config| !config.is_lazy()),
             allows_unclean: config.is_some_and(|config| config.unclean_election),
             is_partial: (state.log().zip(log))

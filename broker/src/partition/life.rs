@@ -24,6 +24,7 @@ use futures_util::future::join;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig};
 
+use super::drive::Unusable;
 use super::folders::{self, Place};
 use super::{Fate, Partition, State, Status};
 use crate::bell::Alarm;
@@ -48,7 +49,7 @@ impl<D: Disk + Clock> Partition<D> {
             self.withdraw(Trust::IfSynced, false).await;
             self.wait(|state| match state.config {
                 Ok(_) => Progress::Break(()),
-                Err(_) => Progress::Continue(self.report(state, None)),
+                Err(_) => Progress::Continue(self.report(state, Err(Unusable::ForNow))),
             })
             .await;
         }
@@ -207,9 +208,20 @@ impl<D: Disk + Clock> Partition<D> {
             Trust::IfSynced
         };
         self.withdraw(trust, true).await;
-        if is_damaged && self.salvage().await {
-            return;
-        }
+        let salvaged = match is_damaged {
+            true => self.salvage().await,
+            false => Ok(false),
+        };
+        // A disk that fails now shows nothing about what the log still has.
+        let error = match &salvaged {
+            Ok(true) => return,
+            Ok(false) => error,
+            Err(failure) => failure,
+        };
+        let unusable = match error {
+            Error::Damaged { .. } => Unusable::ForGood,
+            _ => Unusable::ForNow,
+        };
         let reopen_at = error.is_shortage().then(|| self.site.now() + REOPEN_AFTER);
         let (me, mut rebuilds) = (self.site.node, false);
         let is_time = |state: &mut State<D>| {
@@ -217,11 +229,12 @@ impl<D: Disk + Clock> Partition<D> {
             if state.metadata.replicas.len() > 1 && !state.metadata.has_withdrawn(me, trust) {
                 return Progress::Continue(Some(self.petition(state, Change::Withdraw(trust))));
             }
-            rebuilds = is_damaged && state.metadata.leader.is_some_and(|leader| leader != me);
+            rebuilds = unusable == Unusable::ForGood
+                && state.metadata.leader.is_some_and(|leader| leader != me);
             if rebuilds || reopen_at.is_some_and(|at| at <= self.site.now()) {
                 return Progress::Break(());
             }
-            Progress::Continue(earlier(reopen_at, self.report(state, None)))
+            Progress::Continue(earlier(reopen_at, self.report(state, Err(unusable))))
         };
         self.wait(is_time).await;
         if let (true, Fate::Serve, Ok(place)) = (rebuilds, self.fate(), self.place()) {
@@ -235,19 +248,18 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Lets a log open that has lost its end, and says whether it can. An only replica stays offline
     /// instead, since it could give out offsets that it has given before.
-    async fn salvage(&self) -> bool {
+    async fn salvage(&self) -> Result<bool, Error> {
         let is_suspect = {
             let metadata = &self.state.borrow().metadata;
             metadata.replicas.len() > 1 && metadata.has_withdrawn(self.site.node, Trust::Suspect)
         };
         let (true, Fate::Serve, Ok(place)) = (is_suspect, self.fate(), self.place()) else {
-            return false;
+            return Ok(false);
         };
         let salvaged = self.site.stores[place.home].salvage(&self.name, self.id.topic);
-        let salvaged = salvaged.await.inspect_err(|error| {
+        salvaged.await.inspect_err(|error| {
             tracing::error!("can't salvage partition {}: {error}", self.name);
-        });
-        salvaged.unwrap_or(false)
+        })
     }
 
     /// Waits until the quorum has this replica out of the ISR, and trusts it no more than `trust`.

@@ -15,6 +15,7 @@ use std::time::Duration;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Contents, Error};
 
+use super::drive::Unusable;
 use super::folders::{self, Place};
 use super::life::Progress;
 use super::{Partition, State, Status};
@@ -74,7 +75,7 @@ impl<D: Disk + Clock> Partition<D> {
                         self.name
                     );
                 }
-                Progress::Continue(self.report(state, None))
+                Progress::Continue(self.report(state, Err(Unusable::ForGood)))
             }
         })
         .await;

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
+use penstock_engine::Log;
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::{Error, Log, ReadLimit};
 
 use super::{Partition, State};
 
@@ -48,19 +48,14 @@ impl<D: Disk + Clock> Partition<D> {
     async fn verify(&self, log: &Log<D>, begun: Verification) {
         let (mut from, until) = (log.ends().start, log.ends().written);
         while self.state.borrow().verification == begun {
-            from = from.max(log.ends().start);
-            // Unlike the read, this checks the disk's copy, and takes a bad sector for damage.
-            log.verify(from, STEP_BYTES).await;
-            match (log.read(from, until, ReadLimit::WholeBatches(STEP_BYTES))).await {
-                Ok(Some(slice)) => from = slice.next_offset,
-                Ok(None) => break,
-                Err(Error::Corrupt { until, .. }) => from = until,
-                Err(_) => self.site.disk().sleep(RETRY_AFTER).await,
+            if from >= until {
+                self.state.borrow_mut().verification = Verification::Done;
+                return;
             }
-        }
-        let state = &mut *self.state.borrow_mut();
-        if state.verification == begun {
-            state.verification = Verification::Done;
+            let reached = log.verify(from, STEP_BYTES).await;
+            if std::mem::replace(&mut from, reached) == reached {
+                self.site.disk().sleep(RETRY_AFTER).await;
+            }
         }
     }
 }

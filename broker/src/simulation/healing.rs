@@ -13,7 +13,7 @@ use super::ms;
 use super::plan::partition_id;
 use super::quorum::partition_in;
 use super::stored::Slot;
-use crate::metadata::{Absence, Command, NodeId, Order};
+use crate::metadata::{Absence, Command, NodeId, Order, Standing};
 
 impl Cluster {
     pub async fn heal(self: &Rc<Self>) {
@@ -153,7 +153,7 @@ impl Cluster {
         None
     }
 
-    /// Orders an election if every replica has said that it is empty, or that its folder is gone.
+    /// Orders an election if every replica is up, and has said that it is empty or its folder gone.
     fn give_up_lost(self: &Rc<Self>, topic: usize) {
         let image = self.image();
         let partition = partition_in(&image, topic).expect("the topic exists");
@@ -163,7 +163,9 @@ impl Cluster {
             None => false,
         };
         let is_lost = |node: &NodeId| partition.absence(*node) == Some(Absence::Lost);
-        if partition.replicas.iter().any(is_lost) && partition.replicas.iter().all(is_empty) {
+        let is_up = |node: &NodeId| image.brokers[node].standing == Standing::Active;
+        let mut replicas = partition.replicas.iter();
+        if replicas.clone().any(is_lost) && replicas.all(|node| is_up(node) && is_empty(node)) {
             self.count("lost replicas given up", 1);
             self.ledger(topic).is_being_given_up = true;
             let order = (partition_id(topic), Order::ElectUnclean);

@@ -68,9 +68,14 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// Checks about `bytes` from the batch that holds `from`. What is bad joins [`Log::damage`].
-    pub async fn verify(&self, from: Offset, bytes: u32) {
-        if let Err(error) = self.check_from(from, self.ends().written, bytes).await {
-            tracing::debug!("can't verify {}: {error}", self.folder.display());
+    /// Gives the offset that the check has reached, which is `from` if it couldn't be made.
+    pub async fn verify(&self, from: Offset, bytes: u32) -> Offset {
+        match self.check_from(from, self.ends().written, bytes).await {
+            Ok((reached, _)) => reached,
+            Err(error) => {
+                tracing::debug!("can't verify {}: {error}", self.folder.display());
+                from
+            }
         }
     }
 

@@ -1,10 +1,12 @@
 //! Damage to every replica of a partition, and what the checker makes of it.
 
 use penstock_engine::Offset;
+use penstock_engine::disk::sim::{Fault, Operation};
 
 use super::{ONE, THREE, TWO, play};
 use crate::metadata::Order;
 use crate::simulation::damage::Harm;
+use crate::simulation::ms;
 
 #[test]
 fn replicas_that_have_each_lost_another_segment_mend_one_another() {
@@ -34,6 +36,31 @@ fn replicas_are_removed_only_once_those_that_stay_have_been_read_through() {
             assert!(cluster.order(0, Order::Reassign { target, may_resize }));
             let is_alone = || cluster.committed(0).replicas == [ONE];
             cluster.until("the others are removed", is_alone).await;
+            assert!(cluster.ledger(0).copies.doomed.is_empty());
+        },
+    );
+}
+
+#[test]
+fn a_log_is_not_given_up_because_its_disk_fails_while_it_is_salvaged() {
+    play(
+        |plan| {
+            plan.topics[0].segment_bytes = 1 << 20;
+            plan.config.checkpoint_interval = ms(100);
+        },
+        async |cluster, producer| {
+            producer.write(40).await;
+            cluster.sleep(ms(3000)).await;
+            cluster.take_down(ONE).await;
+            assert!(cluster.damage(0, ONE, Offset(39), Harm::CutShort));
+            for node in [TWO, THREE] {
+                assert!(cluster.damage(0, node, Offset(2), Harm::InvertedByte));
+            }
+            cluster.node(ONE).has_failing_disk.set(true);
+            (cluster.node(ONE).drive).fail_next(Operation::Truncate, Fault::Io);
+            cluster.start(ONE);
+            cluster.sleep(ms(3000)).await;
+            assert_eq!(cluster.ends(ONE), None);
             assert!(cluster.ledger(0).copies.doomed.is_empty());
         },
     );
