@@ -27,8 +27,10 @@ impl<D: Disk + Clock> Partition<D> {
         let cuts_committed = match surgery {
             Surgery::Truncate(end) => end < state.high_watermark.max(log.committed()),
             // A follower hears of a commit after its leader, so any record may be committed.
+            // Starting again at the log's very end only follows the leader's retention.
             Surgery::Reset(start, _) => {
-                ends.start < ends.assigned && (start < ends.assigned || is_trusted)
+                ends.start < ends.assigned
+                    && (start < ends.assigned || (start > ends.assigned && is_trusted))
             }
         };
         state.surgery = Some(PendingSurgery {

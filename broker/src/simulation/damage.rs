@@ -125,7 +125,8 @@ impl Cluster {
             .get(&node)
             .map(|it| it.ends().checkpointed);
         let mut bases = self.segments(topic, node).into_iter().map(|it| it.base);
-        let is_rolled = bases.any(|base| offset < base && Some(base) <= checkpointed);
+        // A checkpoint that ends just where a segment begins may be from before that roll.
+        let is_rolled = bases.any(|base| offset < base && Some(base) < checkpointed);
         let loses_end = !is_rolled && matches!(harm, Harm::CutShort | Harm::Removed);
         let partition = self.committed(topic);
         let original = partition.reassignment.as_ref().map(|it| &it.original);

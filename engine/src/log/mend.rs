@@ -7,6 +7,7 @@
 //! The log's owner carries the requests and replies, one at a time.
 
 mod earlier;
+mod narrow;
 mod rewrite;
 mod search;
 
@@ -137,7 +138,11 @@ impl<D: Disk + Clock> Log<D> {
         if !matches!(self.read_again(&range).await?, OwnBytes::Sound)
             && let Err(refusals) = self.seek(range.from..range.until).await?
         {
+            let has_searched_long = self.state.borrow().mending.has_searched_long;
             self.note_refusals(range, refusals);
+            if !has_searched_long {
+                self.narrow(&range).await?;
+            }
             return Ok(range.until);
         }
         self.update(|state| state.mending.is_waiting_to_rewrite = true);

@@ -140,6 +140,16 @@ impl DamagedRanges {
         });
     }
 
+    /// Puts `parts` in the place of `range`, and says so, unless that has changed.
+    pub fn narrow(&mut self, range: &Damage, parts: Vec<Damage>) -> bool {
+        let search = range.search;
+        let is_unchanged = self.at(range.from).map(|it| Damage { search, ..it }) == Some(*range);
+        if is_unchanged {
+            self.replace(range.from, range.until, parts);
+        }
+        is_unchanged
+    }
+
     /// Accounts for a swap that has put `new` in the place of the segments with its offsets.
     pub fn swap(&mut self, new: &Segment) {
         let ranges = std::mem::take(&mut self.swapped_in);

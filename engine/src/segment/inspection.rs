@@ -34,8 +34,24 @@ pub(crate) struct Inspection<'a, D: Disk> {
 impl<'a, D: Disk> Inspection<'a, D> {
     /// The damaged ranges that aren't known yet, and the placeholders that have gone bad.
     pub async fn run(&self) -> Result<Vec<Damage>, Error> {
+        let (found, causes) = self.run_from(self.segment.start()).await?;
+        if let Some((first, cause)) = found.first().zip(causes.first()) {
+            let offsets: i64 = found.iter().map(|it| it.until - it.from).sum();
+            tracing::error!(
+                "{} is damaged at byte {}, offset {}: {cause}. {offsets} offsets in {} ranges can't be read",
+                self.path.display(),
+                first.start,
+                first.from,
+                found.len(),
+            );
+        }
+        Ok(found)
+    }
+
+    /// The same from a boundary on. It logs nothing, and gives the cause of each range.
+    pub async fn run_from(&self, start: Point) -> Result<(Vec<Damage>, Vec<String>), Error> {
         let (mut found, mut causes) = (Vec::<Damage>::new(), Vec::new());
-        let (mut at, mut reads_ahead) = (self.segment.start(), true);
+        let (mut at, mut reads_ahead) = (start, true);
         while at != self.segment.end() {
             let mut scan = self.scan(at);
             if !reads_ahead {
@@ -75,17 +91,7 @@ impl<'a, D: Disk> Inspection<'a, D> {
             }
             at = resumed;
         }
-        if let Some((first, cause)) = found.first().zip(causes.first()) {
-            let offsets: i64 = found.iter().map(|it| it.until - it.from).sum();
-            tracing::error!(
-                "{} is damaged at byte {}, offset {}: {cause}. {offsets} offsets in {} ranges can't be read",
-                self.path.display(),
-                first.start,
-                first.from,
-                found.len(),
-            );
-        }
-        Ok(found)
+        Ok((found, causes))
     }
 
     fn scan(&self, from: Point) -> Scan<'a, D> {

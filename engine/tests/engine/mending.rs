@@ -213,6 +213,23 @@ fn bytes_that_read_well_again_need_no_peer() {
 }
 
 #[test]
+fn bytes_that_read_well_again_are_served_though_the_rest_of_their_range_is_bad() {
+    for has_peer in [false, true] {
+        let rig = Rig::new(1);
+        pair(&rig);
+        for (name, offset) in [(NAME, 1), (NAME, 2), (NAME, 3), (PEER, 2), (PEER, 3)] {
+            flip(&rig, name, offset);
+        }
+        let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));
+        rig.wait(scrub(&log)).unwrap();
+        assert_eq!(ranges(&log), [1..4]);
+        flip(&rig, NAME, 2);
+        mend(&rig, &log, &[has_peer.then_some(&peer)]);
+        assert_eq!(ranges(&log), [1..2, 3..4][has_peer.into()..]);
+    }
+}
+
+#[test]
 fn copied_offsets_are_passed_over_only_once_they_are_given_up_and_no_replica_has_them() {
     let rig = Rig::new(1);
     write(&rig, &small(), 4, 200);

@@ -103,3 +103,19 @@ fn a_follower_that_is_copied_afresh_keeps_the_last_copy_of_a_batch_through_a_pow
         );
     }
 }
+
+#[test]
+fn a_follower_that_starts_again_at_its_own_end_stays_in_the_isr() {
+    play(
+        |plan| plan.topics[0].retention_bytes = Some(1 << 20),
+        async |cluster, producer| {
+            producer.write(5).await;
+            let start = cluster.ends(TWO).unwrap().held;
+            order_cut(cluster, Message::Reset { start }).await;
+            let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.start == start);
+            cluster.until("the log is cut", is_cut).await;
+            assert_eq!(cluster.committed(0).isr, [ONE, TWO, THREE]);
+            cluster.take_down(TWO).await;
+        },
+    );
+}

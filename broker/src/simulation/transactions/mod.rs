@@ -104,6 +104,8 @@ fn furnish(mut plan: Plan) -> Plan {
 
 fn plan(rng: &mut Rng) -> Plan {
     let mut plan = furnish(Plan::random(rng));
+    // Processors go on until the cluster is whole, so a replica must be let copy faster than they write.
+    plan.config.replica_catch_up_rate = plan.config.replica_catch_up_rate.map(|rate| rate * 5);
     for topic in &mut plan.topics {
         rng.shuffle(&mut topic.replicas);
         topic.segment_bytes = pick(rng, [1024, 4096, 1 << 20]);

@@ -94,6 +94,7 @@ impl<D: Disk + Clock> Log<D> {
         new: &mut Replacement<D::File>,
         aborted: &mut Vec<Ended>,
     ) -> Result<(), Error> {
+        let mut is_given_up = false;
         while new.segment.next < range.until {
             let found = match range.kind {
                 DamageKind::Lost => Err(Search::Exhausted),
@@ -102,11 +103,13 @@ impl<D: Disk + Clock> Log<D> {
             let missing_until = found.as_ref().map_or(range.until, Copy::base_offset);
             let is_hopeless = !matches!(found, Err(Search::Incomplete))
                 && self.state.borrow().mending.has_searched_long;
-            if new.segment.next < missing_until
-                && !is_hopeless
-                && let OwnBytes::Unreadable(error) = own
-            {
-                return Err(error);
+            if new.segment.next < missing_until && !std::mem::replace(&mut is_given_up, true) {
+                if self.narrow(&range).await? {
+                    // The next search begins at once, with the smaller ranges.
+                    return Err(Error::OutOfRange);
+                } else if !is_hopeless && let OwnBytes::Unreadable(error) = own {
+                    return Err(error);
+                }
             }
             while new.segment.next < missing_until {
                 let offsets = new.segment.next..missing_until;
@@ -164,7 +167,11 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// Reads the bytes of a range, which other scans pass over.
-    async fn scan_of(&self, segment: &Segment, range: &Damage) -> Result<Scan<'_, D>, Error> {
+    pub(super) async fn scan_of(
+        &self,
+        segment: &Segment,
+        range: &Damage,
+    ) -> Result<Scan<'_, D>, Error> {
         let (file, path) = (
             self.file_if_present(segment).await?,
             self.path(segment.base),
