@@ -299,6 +299,11 @@ impl Producers {
         });
     }
 
+    /// Forgets the producers whose last known batch is before `offset`.
+    pub fn forget_idle_before(&mut self, offset: Offset) {
+        self.by_id.retain(|_, it| it.last_offset() >= offset);
+    }
+
     /// Forgets every producer that wrote at or after `end`. Gives the offset from which the log
     /// must be replayed to learn again what those producers wrote before it.
     pub fn forget_from(&mut self, end: Offset) -> Offset {

@@ -191,7 +191,7 @@ impl<D: Disk + Clock> Store<D> {
     }
 
     /// Lets a log open whose active segment is short or missing, which [`Store::open`] refuses as
-    /// [`Error::Damaged`]. The log then ends where its checkpoint does, and may once have been longer.
+    /// [`Error::Damaged`]. The log then ends where its checkpoint or hint does, and may once have been longer.
     /// Gives false if that isn't what is wrong with it.
     pub async fn salvage(&self, name: &str, topic_id: Uuid) -> Result<bool, Error> {
         let (folder, config) = (self.volume.root.join(name), LogConfig::default());

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::Summary;
 use crate::disk::{Disk, files};
+use crate::error::Error;
 use crate::side_file::SideFile;
 
 pub(crate) fn paths(folder: &Path) -> [PathBuf; 2] {
@@ -23,13 +24,22 @@ pub(crate) async fn load<D: Disk>(
     folder: &Path,
     checkpoint: &Summary,
 ) -> Option<Summary> {
+    let loaded = try_load(disk, folder, checkpoint).await;
+    let loaded = loaded.inspect_err(|error| tracing::warn!("going on without a hint: {error}"));
+    loaded.ok().flatten()
+}
+
+/// The same for a caller that would give records up for lack of a hint, so must not miss one.
+pub(crate) async fn try_load<D: Disk>(
+    disk: &D,
+    folder: &Path,
+    checkpoint: &Summary,
+) -> Result<Option<Summary>, Error> {
     let mut hints = Vec::new();
     for path in paths(folder) {
-        match files::load(disk, &path).await {
-            Ok(bytes) => hints.extend(bytes.and_then(|it| Summary::decode_prefix(&it))),
-            Err(error) => tracing::warn!("recovering without a hint: {error}"),
-        }
+        let bytes = files::load(disk, &path).await?;
+        hints.extend(bytes.and_then(|it| Summary::decode_prefix(&it)));
     }
     hints.retain(|it| it.incarnation == checkpoint.incarnation && it.end() > checkpoint.end());
-    hints.into_iter().max_by_key(Summary::end)
+    Ok(hints.into_iter().max_by_key(Summary::end))
 }

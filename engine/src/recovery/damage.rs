@@ -5,7 +5,7 @@ mod journal_loss;
 use uuid::Uuid;
 
 use super::{Recovery, Sizes};
-use crate::checkpoint::Summary;
+use crate::checkpoint::{Summary, hint};
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::identity::is_short;
@@ -54,8 +54,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
-    /// Has the log end where its checkpoint does, with a damaged range for all that is missing of
-    /// the active segment. Gives false, and does nothing, if there is no checkpoint or nothing is.
+    /// Has the log end where its checkpoint or newest hint does, with damaged ranges for all that is
+    /// missing. Gives false, and does nothing, if there is no checkpoint or nothing is.
     pub async fn salvage(&self) -> Result<bool, Error> {
         let Some(mut summary) = self.load_checkpoint().await? else {
             return Ok(false);
@@ -64,9 +64,18 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if !is_short(&self.volume.disk, self.folder, &active).await? {
             return Ok(false);
         }
-        self.inspect(&mut summary, &active).await?;
         // The journal's entries may follow on from records that are gone.
-        summary.incarnation = Uuid::new_v4();
+        let incarnation = Uuid::new_v4();
+        if let Some(hinted) = hint::try_load(&self.volume.disk, self.folder, &summary).await? {
+            let hinted = Summary {
+                incarnation,
+                ..hinted
+            };
+            self.cover_hinted(hinted, summary.end()).await?;
+            return self.sync_folder().await.map(|()| true);
+        }
+        self.inspect(&mut summary, &active).await?;
+        summary.incarnation = incarnation;
         self.save(&summary).await?;
         self.lengthen(&active).await?;
         self.sync_folder().await.map(|()| true)

@@ -39,7 +39,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         sizes: &Sizes,
     ) -> Result<Tail, Error> {
         let mark = summary.end();
-        let hinted = hint::load(&self.volume.disk, self.folder, summary).await;
+        let hinted = hint::try_load(&self.volume.disk, self.folder, summary).await;
         let replayed = if has_tail(sizes, mark) {
             self.replay(summary, index, sizes).await
         } else {
@@ -54,6 +54,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         {
             return Ok(Tail::Covered);
         }
+        let hinted = match hinted {
+            Err(error) if fault.is_none() => {
+                tracing::warn!("recovering without a hint: {error}");
+                None
+            }
+            hinted => hinted?,
+        };
         // No checksum covers a leader epoch, so the replay may have believed one that has changed.
         let is_damaged = |hinted: &Summary| {
             let offsets = mark.offset..hinted.end().offset;

@@ -80,7 +80,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let last = summary.segment_at(offset).ok_or(Error::OutOfRange)?;
         summary.damage.forget_from(offset);
         let kept = *self
-            .reread(&[last], offset, Transactions::default(), &summary.damage)
+            .reread(&[last], offset, Transactions::default(), &summary)
             .await?
             .active();
 
@@ -98,16 +98,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let mut holding = Vec::from(summary.segments.clone());
         holding.retain(|segment| segment.next > replay_from);
         if !holding.is_empty() {
-            summary.producers.fill_from(
-                self.reread(
-                    &holding,
-                    kept.next,
-                    Transactions::default(),
-                    &summary.damage,
-                )
-                .await?
-                .producers,
-            );
+            let reread = self.reread(&holding, kept.next, Transactions::default(), &summary);
+            let mut producers = reread.await?.producers;
+            // Any of these may have had a later batch in the range, so `rewound` knows better.
+            if let Some(range) = summary.damage.all().last() {
+                producers.forget_idle_before(range.from);
+            }
+            summary.producers.fill_from(producers);
         }
         summary.producers.fill_from(rewound);
         if !summary.transactions.rewind(kept.next) {
@@ -115,7 +112,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             // Retention may have taken the first batches of some that are open.
             let earlier = Transactions::with_open(summary.transactions.open_at(summary.start()));
             // This must fail at a damaged range rather than go around it, and miss a marker there.
-            let undamaged = DamagedRanges::default();
+            let undamaged = Summary {
+                damage: DamagedRanges::default(),
+                ..summary.clone()
+            };
             let reread = self.reread(&segments, kept.next, earlier, &undamaged);
             summary.transactions = reread.await?.transactions;
             summary.transactions.settle(summary.committed);
@@ -149,13 +149,15 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     /// A summary of consecutive segments alone, up to `until`, where these transactions came before.
+    /// It goes around the damage that is `known`.
     async fn reread(
         &self,
         segments: &[Segment],
         until: Offset,
         transactions: Transactions,
-        damage: &DamagedRanges,
+        known: &Summary,
     ) -> Result<Summary, Error> {
+        let damage = &known.damage;
         let mut summary = Summary::empty(self.topic_id, Offset(0));
         summary.segments.clear();
         summary.transactions = transactions;
@@ -166,6 +168,15 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             let scan = scan.around(damage.within(segment));
             self.extend(&mut summary, &mut index, scan, until).await?;
             let end = summary.end();
+            // No checksum covers an epoch, and the next segment would be blamed for one too high.
+            let (found, expected) = (summary.epochs.latest(), known.epochs.at(end.offset + -1));
+            if let Some(expected) = expected.filter(|expected| found > *expected) {
+                return Err(Error::Damaged {
+                    path: log_path(self.folder, segment.base),
+                    position: end.position.into(),
+                    cause: format!("found leader epoch {found} where {expected} belongs"),
+                });
+            }
             if end.offset < until.min(segment.next) {
                 // A damaged header may only claim to pass `until`, with sound batches after it.
                 let scan = self.scan(end, segment.size.into()).await?;

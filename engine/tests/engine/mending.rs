@@ -433,6 +433,28 @@ fn a_truncation_inside_a_placeholder_keeps_the_markers_before_the_cut() {
 }
 
 #[test]
+fn a_truncation_finds_a_producer_s_place_though_its_last_batch_is_damaged() {
+    // The byte of the fifth batch: in its records, or in its leader epoch.
+    for at in [100, 15] {
+        let (rig, _case) = (Rig::new(1), Case(format!("byte {at}")));
+        let batch = |sequence| {
+            let mut builder = BatchBuilder::new(Compression::None);
+            builder.producer(7, 0, sequence);
+            builder.push(0, None, Some(&[0; 130])).finish()
+        };
+        let log = rig.open(&small());
+        (0..5).for_each(|sequence| _ = log.put(batch(sequence)));
+        rig.fill(&log, 1, 200);
+        (5..10).for_each(|sequence| _ = log.put(batch(sequence)));
+        rig.close(log);
+        rig.edit(&segment(0), |bytes| bytes[800 + at] ^= 0xf0);
+        rig.truncate(6);
+        let log = rig.open(&small());
+        assert_eq!(log.put(batch(5)).base_offset, Offset(6));
+    }
+}
+
+#[test]
 fn a_deposed_leader_s_marker_aborts_nothing_in_the_log_that_it_mends() {
     let (rig, plain) = (Rig::new(1), || parse(sized(200)));
     let (log, peer) = (rig.open(&small()), open(&rig, PEER, &small()));

@@ -1,5 +1,6 @@
 //! Faults beyond the checkpoint after a crash: which are damage, and which are cut as torn writes.
 
+use penstock_engine::disk::sim::Fault;
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_engine::{Contents, FlushPolicy, LeaderEpoch, Offset};
 
@@ -228,5 +229,28 @@ fn a_bad_hint_leaves_the_one_before_it() {
         rig.edit(&segment(0), |bytes| bytes[..200].fill(0));
         let log = rig.restart().open(&always());
         assert_eq!((log.ends().held, ranges(&log)), (Offset(8), vec![0..1]));
+    }
+}
+
+#[test]
+fn a_salvaged_log_ends_where_its_hint_does() {
+    let rig = with_synced_tail(1);
+    rig.drive.delete(segment(0));
+    let rig = rig.restart();
+    assert!(rig.wait(rig.store.salvage(NAME, TOPIC)).unwrap());
+    let log = rig.open(&always());
+    assert_eq!((log.ends().held, ranges(&log)), (Offset(8), vec![0..8]));
+}
+
+#[test]
+fn a_read_that_fails_at_any_step_of_a_recovery_has_nothing_cut_that_a_hint_covers() {
+    for step in 1..40 {
+        let (rig, _case) = (with_synced_tail(1), Case(format!("step {step}")));
+        rig.edit(&segment(0), HARMS[4].apply);
+        let rig = rig.restart();
+        (rig.drive).fail_step(rig.drive.counts().steps + step, Fault::Io);
+        drop(rig.try_open(NAME, &always()));
+        rig.drive.forget_faults();
+        assert_eq!(rig.kill().open(&always()).ends().held, Offset(8));
     }
 }
