@@ -356,7 +356,7 @@ fn a_segment_that_cannot_be_rewritten_is_tried_once_for_all_its_ranges() {
 
 #[test]
 fn a_last_copy_that_fails_to_read_for_a_moment_outlasts_the_mending_of_its_segment() {
-    for steps in 0..8 {
+    for steps in 0..40 {
         let (rig, _case) = (Rig::new(1), Case(format!("after {steps} steps")));
         let whole = pair(&rig);
         for offset in [1, 3] {

@@ -244,9 +244,9 @@ fn a_salvaged_log_ends_where_its_hint_does() {
 
 #[test]
 fn a_read_that_fails_at_any_step_of_a_recovery_has_nothing_cut_that_a_hint_covers() {
-    for step in 1..40 {
+    for step in 1..120 {
         let (rig, _case) = (with_synced_tail(1), Case(format!("step {step}")));
-        rig.edit(&segment(0), HARMS[4].apply);
+        rig.edit(&segment(0), HARMS[0].apply);
         let rig = rig.restart();
         (rig.drive).fail_step(rig.drive.counts().steps + step, Fault::Io);
         drop(rig.try_open(NAME, &always()));
