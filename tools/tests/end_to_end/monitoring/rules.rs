@@ -18,7 +18,10 @@ fn names<'a>(text: &'a str, start: &str) -> BTreeSet<&'a str> {
 pub fn assert_names_agree(scrapes: &[Scrape]) {
     let families = |text| {
         let names = names(text, "penstock_").into_iter();
-        BTreeSet::from_iter(names.map(|name| name.trim_end_matches("_bucket")))
+        BTreeSet::from_iter(names.map(|name| {
+            let series = ["_bucket", "_sum", "_count"].into_iter();
+            series.fold(name, str::trim_end_matches)
+        }))
     };
     let served = BTreeSet::from_iter(scrapes.iter().flat_map(Scrape::families));
     assert_eq!(&families(ALERTS) - &served, BTreeSet::new());
