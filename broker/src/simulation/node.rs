@@ -340,7 +340,9 @@ impl Cluster {
         let (site, image) = (partitions.site.clone(), process.image.borrow().clone());
         self.spawn_on(id, Box::pin(async move { site.run().await }));
         let listings = roots.iter().map(|root| drive.names(root)).collect();
-        partitions.sweep(listings, image).await;
+        partitions.sweep(listings, image.clone()).await;
+        // As in a real start, the first image is the one that the folders were judged by.
+        let mut first = Some(image);
 
         let partitions = process.partitions.get_or_init(|| partitions);
         self.spawn_on(id, Box::pin(self.clone().apply_retention(id)));
@@ -348,7 +350,7 @@ impl Cluster {
         self.spawn_on(id, Box::pin(self.clone().scrub(id)));
         self.spawn_on(id, Box::pin(self.clone().observe_health(id)));
         while !process.is_closing.get() {
-            let image = process.image.borrow().clone();
+            let image = (first.take()).unwrap_or_else(|| process.image.borrow().clone());
             if process.view.borrow().loses_replicas(id, &image) {
                 partitions.delete_missing(&image).await;
                 if process.is_closing.get() {
