@@ -229,7 +229,10 @@ impl Producers {
         let Some((id, epoch)) = batch.producer() else {
             return;
         };
-        if self.by_id.len() >= MAX_PRODUCERS && !self.by_id.contains_key(&id) {
+        // A coordinator's batch is never refused, so it goes beyond the cap rather than evict a
+        // producer that may be retrying.
+        let cap = MAX_PRODUCERS * if batch.base_sequence() < 0 { 2 } else { 1 };
+        if self.by_id.len() >= cap && !self.by_id.contains_key(&id) {
             self.forget_idle_half(transactions);
         }
         let producer = self.by_id.entry(id).or_insert_with(|| Producer {

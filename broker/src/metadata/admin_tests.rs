@@ -321,6 +321,17 @@ fn an_election_that_may_lose_records_ends_a_move_with_every_replica_kept() {
 }
 
 #[test]
+fn such_an_election_in_the_log_of_the_first_release_finishes_the_move_as_it_did_then() {
+    let mut cluster = Cluster::with_spares();
+    cluster.register(4, |new| new.flush = None);
+    cluster.reassign(&[4]);
+    [3, 2, 1].into_iter().for_each(|node| cluster.fence(node));
+    cluster.reports(4, 5);
+    cluster.order(Order::ElectUnclean).unwrap();
+    assert_eq!(cluster.partition().replicas, nodes(&[4]));
+}
+
+#[test]
 fn no_replica_is_removed_while_one_that_stays_is_mending() {
     let mut cluster = Cluster::with_spares();
     cluster.says(2, Change::Mending(true));

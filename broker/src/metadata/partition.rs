@@ -299,7 +299,10 @@ impl Partition {
             self.outdated.remove(&winner);
         }
         if !is_safe {
-            self.keep_all_replicas();
+            // A broker without flush settings is of 0.1.0, whose metadata log must replay as it did then.
+            if brokers.get(&winner).is_some_and(|it| it.flush.is_some()) {
+                self.keep_all_replicas();
+            }
             // Until the minimum is regained, those that were compared are still worth waiting
             // for, should the winner's disk fail. What the others have is given up.
             let was_compared = |node: &NodeId| {

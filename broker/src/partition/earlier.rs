@@ -20,6 +20,8 @@ use super::homes::EarlierFolder;
 use super::life::Progress;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// An earlier log that fails this often, while the new one works, is left to the operator.
+const MAX_FAILURES: u32 = 120;
 
 impl<D: Disk + Clock> Partition<D> {
     pub(super) fn has_earlier_logs(&self) -> bool {
@@ -54,14 +56,21 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn keep_earlier(&self, log: &Log<D>, folder: &EarlierFolder) {
-        let mut is_reported = false;
+        let mut failures = 0;
         while log.is_open() {
-            match Box::pin(self.run_earlier(log, folder)).await {
+            let outcome = match failures < MAX_FAILURES {
+                true => Box::pin(self.run_earlier(log, folder)).await,
+                false => Box::pin(self.set_earlier_aside(folder)).await,
+            };
+            match outcome {
                 Ok(()) => return self.name_peers(&self.state.borrow()),
-                Err(error) if !std::mem::replace(&mut is_reported, true) => {
-                    tracing::warn!("can't use the earlier log of {}: {error}", self.name);
+                Err(error) if error.is_shortage() => {}
+                Err(error) => {
+                    if failures == 0 {
+                        tracing::warn!("can't use the earlier log of {}: {error}", self.name);
+                    }
+                    failures += 1;
                 }
-                Err(_) => {}
             }
             self.pause_while_open(log).await;
         }
@@ -78,12 +87,12 @@ impl<D: Disk + Clock> Partition<D> {
         let earlier = match opened {
             Err(error @ Error::Damaged { .. }) => {
                 tracing::error!("can't use the earlier log of {}: {error}", self.name);
-                folders::keep_damaged(&self.site, folder.place()).await?;
-                self.site.homes.forget_earlier(self.id, folder);
-                return Ok(());
+                return self.set_earlier_aside(folder).await;
             }
             opened => Rc::new(opened?),
         };
+        // It has no peers, but its damaged ranges may turn out to be sound when they are read again.
+        earlier.mend_from(Vec::new());
         self.state.borrow_mut().earlier_logs.push(earlier.clone());
         let trimming = async {
             let is_spent = self.trim_earlier(log, &earlier).await;
@@ -96,6 +105,12 @@ impl<D: Disk + Clock> Partition<D> {
             true => folders::delete_earlier(&self.site, self.id, folder).await,
             false => outcome,
         }
+    }
+
+    async fn set_earlier_aside(&self, folder: &EarlierFolder) -> Result<(), Error> {
+        folders::keep_damaged(&self.site, folder.place()).await?;
+        self.site.homes.forget_earlier(self.id, folder);
+        Ok(())
     }
 
     /// Deletes from `earlier` what `log` has, while both are open. Gives true if the rest can go too.

@@ -14,6 +14,9 @@ use crate::disk::{Disk, files};
 use crate::error::Error;
 use crate::side_file::SideFile;
 
+/// How often a read must fail before it is taken for a bad sector rather than a passing fault.
+const READ_ATTEMPTS: usize = 8;
+
 pub(crate) fn paths(folder: &Path) -> [PathBuf; 2] {
     ["hint.0", "hint.1"].map(|name| folder.join(name))
 }
@@ -37,9 +40,21 @@ pub(crate) async fn try_load<D: Disk>(
 ) -> Result<Option<Summary>, Error> {
     let mut hints = Vec::new();
     for path in paths(folder) {
-        let bytes = files::load(disk, &path).await?;
+        let bytes = read(disk, &path).await?;
         hints.extend(bytes.and_then(|it| Summary::decode_prefix(&it)));
     }
     hints.retain(|it| it.incarnation == checkpoint.incarnation && it.end() > checkpoint.end());
     Ok(hints.into_iter().max_by_key(Summary::end))
+}
+
+/// A hint in a bad sector is as lost as one with a wrong checksum, and must not keep its log closed.
+async fn read<D: Disk>(disk: &D, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    for _ in 0..READ_ATTEMPTS {
+        match files::load(disk, path).await {
+            Err(error) if error.is_unreadable() => {}
+            loaded => return loaded,
+        }
+    }
+    tracing::warn!("going on without {}, which can't be read", path.display());
+    Ok(None)
 }

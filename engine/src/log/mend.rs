@@ -50,6 +50,8 @@ pub(super) struct Mending {
     request: Option<CopyRequest>,
     is_request_taken: bool,
     reply: Option<CopyReply>,
+    /// How many ranges had been added when the last search that has ended began.
+    searched_additions: Option<u64>,
     /// Whether the pauses between searches have grown to the last.
     has_searched_long: bool,
     /// Has compaction give up its pass.
@@ -108,6 +110,7 @@ impl<D: Disk + Clock> Log<D> {
             };
             self.state.borrow_mut().mending.has_searched_long = pause == LAST_PAUSE;
             Box::pin(self.mend_all()).await;
+            self.state.borrow_mut().mending.searched_additions = Some(seen.0);
             let timer = self.volume.disk.sleep(pause);
             self.until_or(timer, |state| news(state) != seen).await;
         }

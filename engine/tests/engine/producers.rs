@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_engine::format::{BatchBuilder, Compression};
+use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker};
 use penstock_engine::{AppendError, FlushPolicy, LogConfig, Offset, ProducerError};
 
 use crate::rig::*;
@@ -150,13 +150,20 @@ fn at_the_cap_the_idler_half_of_the_producers_is_forgotten_once_it_can_retry_no_
     for id in 0..100_000 {
         assert_eq!(send(&log, id, 0, 0, 1), Ok(id));
     }
+    // The abort of a producer that was refused.
+    let abort = Marker {
+        commit: false,
+        coordinator_epoch: 0,
+    };
+    log.append(Batch::from_marker(200_000, 0, abort, 0), EPOCH)
+        .unwrap();
     for _ in 0..2 {
         let too_many = ProducerError::TooMany { id: 100_000 };
         assert_eq!(send(&log, 100_000, 0, 0, 1), Err(too_many));
         assert_eq!(send(&log, 0, 0, 0, 1), Ok(0));
         rig.sleep(Duration::from_secs(151));
     }
-    assert_eq!(send(&log, 100_000, 0, 0, 1), Ok(100_000));
+    assert_eq!(send(&log, 100_000, 0, 0, 1), Ok(100_001));
     assert_eq!(send(&log, 50_000, 0, 0, 1), Ok(50_000));
-    assert_eq!(send(&log, 49_999, 0, 0, 1), Ok(100_001));
+    assert_eq!(send(&log, 49_999, 0, 0, 1), Ok(100_002));
 }

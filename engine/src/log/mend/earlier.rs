@@ -17,7 +17,8 @@ use crate::side_file::SideFile;
 
 impl<D: Disk + Clock> Log<D> {
     /// Answers one of this log's own [requests](Log::take_copy_request) from `earlier`, with about
-    /// `bytes` at most. This log must have caught up with its leader's.
+    /// `bytes` at most. This log must have caught up with its leader's, and `earlier` must be
+    /// [mending](Log::mend_from), if from nobody.
     pub async fn copy_from_earlier(
         &self,
         earlier: &Log<D>,
@@ -27,6 +28,7 @@ impl<D: Disk + Clock> Log<D> {
         loop {
             let mut donation = match earlier.donate(wanted.clone(), bytes).await {
                 CopyReply::Found(found) => Donation::decode(&found).expect("it was just encoded"),
+                CopyReply::Damaged if !earlier.has_reread_damage() => return CopyReply::Unknown,
                 CopyReply::Damaged | CopyReply::Absent => return CopyReply::Absent,
                 CopyReply::Unknown => return CopyReply::Unknown,
             };
@@ -62,6 +64,12 @@ impl<D: Disk + Clock> Log<D> {
             }
         }
         false
+    }
+
+    /// Whether every damaged range has been read again, which may show that its fault has passed.
+    fn has_reread_damage(&self) -> bool {
+        let state = self.state.borrow();
+        state.mending.searched_additions == Some(state.summary.damage.additions)
     }
 
     /// The offset below which this log needs nothing from an earlier one, even after a crash.

@@ -79,3 +79,32 @@ fn an_earlier_log_gives_no_record_whose_tombstone_it_may_have_missed() {
         assert_eq!(is_needed, !has_missed_deletions);
     }
 }
+
+#[test]
+fn an_earlier_log_is_needed_until_its_damaged_ranges_have_been_read_again() {
+    for has_passed in [false, true] {
+        let (rig, config) = (Rig::new(1), compacted(1000, eager()));
+        let open = |name| rig.try_open(name, &config).unwrap();
+        let (log, earlier) = (open(NAME), open("events-1"));
+        log.put(keyed(1, true));
+        rig.hold(&log);
+        copy(&rig, &log, &earlier);
+        let earlier_segment = segment(0).replace(NAME, "events-1");
+        for (damaged, path) in [(&log, &segment(0)), (&earlier, &earlier_segment)] {
+            rig.edit(path, |bytes| bytes[30] ^= 1);
+            rig.wait(scrub(damaged)).unwrap();
+        }
+        if has_passed {
+            rig.edit(&earlier_segment, |bytes| bytes[30] ^= 1);
+        }
+        assert!(rig.wait(log.may_need_earlier(&earlier, Offset(0))));
+        earlier.mend_from(Vec::new());
+        rig.sleep(ms(100));
+        let reply = rig.wait(log.copy_from_earlier(&earlier, Offset(0)..Offset(1), 1));
+        assert_eq!(matches!(reply, CopyReply::Found(_)), has_passed);
+        assert_eq!(
+            rig.wait(log.may_need_earlier(&earlier, Offset(0))),
+            has_passed
+        );
+    }
+}

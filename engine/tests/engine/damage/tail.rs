@@ -233,6 +233,15 @@ fn a_bad_hint_leaves_the_one_before_it() {
 }
 
 #[test]
+fn a_hint_in_a_bad_sector_leaves_the_other() {
+    let rig = with_synced_tail(1);
+    rig.edit(&segment(0), |bytes| bytes[..200].fill(0));
+    rig.drive.spoil(format!("{FOLDER}/hint.0"), 0);
+    let log = rig.restart().open(&always());
+    assert_eq!((log.ends().held, ranges(&log)), (Offset(8), vec![0..1]));
+}
+
+#[test]
 fn a_salvaged_log_ends_where_its_hint_does() {
     let rig = with_synced_tail(1);
     rig.drive.delete(segment(0));
