@@ -24,7 +24,7 @@ use super::uncancelled::uncancelled;
 ///
 /// glommio has no vectored writes and reads into memory of its own, so every byte is copied once.
 #[derive(Debug)]
-pub struct GlommioDisk {}
+pub struct GlommioDisk(());
 
 /// An open file.
 #[derive(Clone, Debug)]
@@ -72,9 +72,9 @@ impl Opened {
 }
 
 impl GlommioDisk {
-    /// A disk whose clock starts now.
+    /// A disk for the executor of the current thread.
     pub fn for_current_runtime() -> GlommioDisk {
-        GlommioDisk {}
+        GlommioDisk(())
     }
 }
 

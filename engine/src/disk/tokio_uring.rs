@@ -36,7 +36,7 @@ struct Both {
 }
 
 impl TokioUringDisk {
-    /// A disk whose clock starts now.
+    /// A disk for the runtime of the current thread.
     pub fn for_current_runtime() -> TokioUringDisk {
         TokioUringDisk {}
     }
