@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::partition::{Brokers, is_active};
+use super::partition::{Brokers, is_active, is_after_first_release};
 use super::{NodeId, Partition, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,9 +35,8 @@ impl Partition {
     /// Brings the absences into line with a change, before which the replicas were `earlier`.
     pub(super) fn settle_absences(&mut self, earlier: &[NodeId], brokers: &Brokers) {
         self.absent.retain(|node, _| self.replicas.contains(node));
-        // A broker that registered without flush settings is of 0.1.0, which made its folders
-        // without saying so. Its part of the metadata log must replay as it did then.
-        let announces = |node: &NodeId| brokers.get(node).is_some_and(|it| it.flush.is_some());
+        // 0.1.0 made its folders without saying so.
+        let announces = |node: &NodeId| is_after_first_release(brokers, *node);
         for node in &self.replicas {
             if !earlier.contains(node) && announces(node) {
                 self.absent.insert(*node, Absence::New);

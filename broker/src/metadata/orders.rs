@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::partition::{Brokers, is_active};
+use super::partition::{Brokers, is_active, is_after_first_release};
 use super::plan::DEFAULT_REPLICAS;
 use super::{Image, NodeId, Partition, PartitionId, Refusal, Topic};
 
@@ -182,8 +182,7 @@ impl Partition {
             target,
             min_isr: self.min_isr,
         });
-        // A broker without flush settings is of 0.1.0, whose metadata log must replay as it did then.
-        let verifies = |node: &&NodeId| brokers.get(node).is_some_and(|it| it.flush.is_some());
+        let verifies = |node: &&NodeId| is_after_first_release(brokers, **node);
         let verifiers = Vec::from_iter(reassignment.verifiers().iter().filter(verifies));
         if !verifiers.is_empty() {
             self.mending.extend(verifiers);

@@ -299,8 +299,7 @@ impl Partition {
             self.outdated.remove(&winner);
         }
         if !is_safe {
-            // A broker without flush settings is of 0.1.0, whose metadata log must replay as it did then.
-            if brokers.get(&winner).is_some_and(|it| it.flush.is_some()) {
+            if is_after_first_release(brokers, winner) {
                 self.keep_all_replicas();
             }
             // Until the minimum is regained, those that were compared are still worth waiting
@@ -366,4 +365,10 @@ pub(super) fn is_active(brokers: &Brokers, node: NodeId) -> bool {
     brokers
         .get(&node)
         .is_some_and(|broker| broker.standing == Standing::Active)
+}
+
+/// Whether a broker has registered with flush settings, which 0.1.0 didn't. A rule that is newer
+/// than 0.1.0 applies only then, since that part of the metadata log must replay as it did.
+pub(super) fn is_after_first_release(brokers: &Brokers, node: NodeId) -> bool {
+    brokers.get(&node).is_some_and(|it| it.flush.is_some())
 }

@@ -57,15 +57,21 @@ fn a_compacted_copy_is_taken_only_once_the_records_that_supersede_its_own_are_co
     assert!(log.damage().is_empty());
 }
 
+/// A compacted log of one record, and a copy of it in `events-1`.
+fn log_and_earlier(rig: &Rig) -> (Running, Running) {
+    let open = |name| rig.try_open(name, &compacted(1000, eager())).unwrap();
+    let (log, earlier) = (open(NAME), open("events-1"));
+    log.put(keyed(1, true));
+    rig.hold(&log);
+    copy(rig, &log, &earlier);
+    (log, earlier)
+}
+
 #[test]
 fn an_earlier_log_gives_no_record_whose_tombstone_it_may_have_missed() {
     for has_missed_deletions in [false, true] {
-        let (rig, config) = (Rig::new(1), compacted(1000, eager()));
-        let open = |name| rig.try_open(name, &config).unwrap();
-        let (log, earlier) = (open(NAME), open("events-1"));
-        log.put(keyed(1, true));
-        rig.hold(&log);
-        copy(&rig, &log, &earlier);
+        let rig = Rig::new(1);
+        let (log, earlier) = log_and_earlier(&rig);
         if has_missed_deletions {
             log.put(keyed(1, false));
             compact_alone(&rig, &log);
@@ -83,12 +89,8 @@ fn an_earlier_log_gives_no_record_whose_tombstone_it_may_have_missed() {
 #[test]
 fn an_earlier_log_is_needed_until_its_damaged_ranges_have_been_read_again() {
     for has_passed in [false, true] {
-        let (rig, config) = (Rig::new(1), compacted(1000, eager()));
-        let open = |name| rig.try_open(name, &config).unwrap();
-        let (log, earlier) = (open(NAME), open("events-1"));
-        log.put(keyed(1, true));
-        rig.hold(&log);
-        copy(&rig, &log, &earlier);
+        let rig = Rig::new(1);
+        let (log, earlier) = log_and_earlier(&rig);
         let earlier_segment = segment(0).replace(NAME, "events-1");
         for (damaged, path) in [(&log, &segment(0)), (&earlier, &earlier_segment)] {
             rig.edit(path, |bytes| bytes[30] ^= 1);
