@@ -116,6 +116,9 @@ pub struct StoreConfig {
     pub sharers: u32,
     /// How large the store's journal may grow. With 0, the default, each log syncs by itself.
     pub journal_bytes: u64,
+    /// From this many appends a second on, records that the journal makes durable are acknowledged
+    /// without waiting for their segment's write. A slower store would save no work by that.
+    pub write_behind_rate: u32,
     /// How much background work reads or writes at a time while logs are committing. A commit may
     /// wait behind that much. A disk of 125 MB/s takes a millisecond for the default.
     pub piece_bytes: NonZeroU32,
@@ -132,6 +135,7 @@ impl Default for StoreConfig {
             reserved_bytes: 128 << 20,
             sharers: 1,
             journal_bytes: 0,
+            write_behind_rate: 500,
             piece_bytes: NonZeroU32::new(128 << 10).expect("not zero"),
             compaction_bytes: 32 << 20,
         }

@@ -28,6 +28,7 @@
 //! ```
 
 mod checkpoint;
+mod checksum;
 mod cleanup;
 mod config;
 pub mod disk;

@@ -13,6 +13,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::checksum::crc32c;
+
 /// Why a side file's bytes give no value.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unreadable {
@@ -39,7 +41,7 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
         debug_assert!(self.is_sound(), "this would be read back as damaged");
         let envelope = [Self::KIND, Self::VERSION.to_be_bytes()].concat();
         let mut bytes = postcard::to_extend(self, envelope).expect("plain data serializes");
-        bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
+        bytes.extend(crc32c(&bytes).to_be_bytes());
         bytes.into()
     }
 
@@ -65,6 +67,6 @@ pub(crate) trait SideFile: Serialize + DeserializeOwned {
 fn open(bytes: &[u8], kind: [u8; 4]) -> Option<(u32, &[u8])> {
     let (checked, checksum) = bytes.split_last_chunk()?;
     let (version, value) = checked.strip_prefix(&kind)?.split_first_chunk()?;
-    (crc32c::crc32c(checked) == u32::from_be_bytes(*checksum))
+    (crc32c(checked) == u32::from_be_bytes(*checksum))
         .then_some((u32::from_be_bytes(*version), value))
 }

@@ -51,6 +51,11 @@ impl Space {
         fits
     }
 
+    /// How much more the store may append, as far as it knows.
+    pub fn left(&self) -> u64 {
+        self.granted.get().saturating_sub(self.spent.get())
+    }
+
     /// Notes that bytes which were taken are now written, or never will be.
     pub fn settle(&self, bytes: usize) {
         self.unwritten.update(|unwritten| unwritten - bytes as u64);

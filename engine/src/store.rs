@@ -47,6 +47,8 @@ pub struct Counters {
     pub syncs: u64,
     /// Durable writes to the journal.
     pub journal_writes: u64,
+    /// Batches that went to the journal ahead of their segment.
+    pub buffered_batches: u64,
 }
 
 /// The syncs of one kind that have succeeded.
@@ -132,6 +134,7 @@ impl<D: Disk + Clock> Store<D> {
         Counters {
             syncs: self.volume.syncs.get(),
             journal_writes: self.volume.journal.writes.get(),
+            buffered_batches: self.volume.write_behind.batches.get(),
         }
     }
 

@@ -14,7 +14,8 @@ use crate::checkpoint::Summary;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
-use crate::journal::{Journal, Leftovers};
+use crate::journal::{Journal, Leftovers, Stranded};
+use crate::log::WriteBehind;
 use crate::scheduler::Scheduler;
 use crate::segment::{self, Caches, Index, IndexFile, Point, Scan, Segment};
 use crate::side_file::SideFile;
@@ -50,8 +51,8 @@ pub(crate) struct Volume<D: Disk> {
     pub journal: Journal,
     pub scheduler: Scheduler,
     pub leftovers: Arc<Leftovers>,
-    /// The incarnations whose segments failed to sync while the journal had records of theirs.
-    pub stranded: RefCell<Vec<Uuid>>,
+    pub stranded: Stranded,
+    pub write_behind: WriteBehind,
     /// By folder, until the log is open again or its folder goes.
     pub stopped: RefCell<BTreeMap<PathBuf, StoppedLog>>,
     /// How many times a segment has been synced.
@@ -86,7 +87,8 @@ impl<D: Disk> Volume<D> {
             journal: Journal::new(config.journal_bytes),
             scheduler: Scheduler::new(timetable),
             leftovers,
-            stranded: RefCell::default(),
+            stranded: Stranded::default(),
+            write_behind: WriteBehind::default(),
             stopped: RefCell::default(),
             syncs: Cell::default(),
             journal_syncs: RefCell::default(),

@@ -211,6 +211,7 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
             throttles.pace(self.site.disk(), stream, slice.length).await;
             self.site.pace().await;
+            log.prefetch(slice).await;
         }
         // The follower's log may end among batches that compaction has since replaced with one.
         let made = match &slice {

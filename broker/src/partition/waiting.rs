@@ -84,6 +84,10 @@ impl Waiting {
 
     /// Notes how far the log has got, and acknowledges the batches below `end`.
     pub fn release(&mut self, end: Offset, ends: Ends, now: Duration) {
+        // These went to the journal first, and have waited for no write.
+        for progress in self.progress_within(ends.in_segments..ends.written) {
+            progress.written.get_or_insert(progress.appended);
+        }
         for progress in self.progress_within(self.written..ends.written) {
             progress.written.get_or_insert(now);
         }

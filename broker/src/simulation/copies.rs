@@ -85,7 +85,18 @@ impl Cluster {
     pub fn copies(&self, topic: usize, node: NodeId) -> Slots {
         self.sample(topic, node);
         let promised = self.ledger(topic).copies.promised.get(&node).cloned();
-        promised.unwrap_or_else(|| self.slots_in_segments(topic, node))
+        promised
+            .unwrap_or_else(|| &self.slots_in_segments(topic, node) | &self.unwritten(topic, node))
+    }
+
+    /// The slots that a replica has made durable in its journal, ahead of its segments.
+    pub fn unwritten(&self, topic: usize, node: NodeId) -> Slots {
+        let Some(log) = self.ledger(topic).logs.get(&node).cloned() else {
+            return Slots::new();
+        };
+        let offsets = (log.ends().in_segments.0..log.ends().synced.0).map(Offset);
+        let slot = |offset| log.epoch_at(offset).map(|epoch| Slot { offset, epoch });
+        offsets.filter_map(slot).collect()
     }
 
     /// The slots of which a replica has a sound copy in an earlier log. Those that damage has struck

@@ -42,7 +42,8 @@ impl Cluster {
     pub fn damage(&self, topic: usize, node: NodeId, offset: Offset, harm: Harm) -> bool {
         let drive = &self.node(node).drive;
         let mut segments = self.segments(topic, node).into_iter();
-        let Some(SegmentFile { path, .. }) = segments.rfind(|it| it.base <= offset) else {
+        let last_base = segments.as_slice().last().map(|it| it.base);
+        let Some(SegmentFile { path, base }) = segments.rfind(|it| it.base <= offset) else {
             return false;
         };
         let old = drive.contents(&path).expect("it was just listed");
@@ -61,7 +62,11 @@ impl Cluster {
         };
         let hit = Vec::from_iter(sound.iter().filter(is_hit));
         let batches = || hit.iter().map(|it| &it.batch);
-        let taken = slots_of(batches().filter(|batch| !is_placeholder(batch)));
+        let mut taken = slots_of(batches().filter(|batch| !is_placeholder(batch)));
+        // A replay makes no file, so a segment's removal takes the journal's entries for it too.
+        if harm == Harm::Removed && Some(base) == last_base {
+            taken.extend(self.unwritten(topic, node));
+        }
         if hit.is_empty() || !self.may_take(topic, node, &taken) {
             return false;
         }

@@ -72,7 +72,9 @@ impl Cluster {
                     .filter(|_| !self.is_stopping(*node))?;
                 let ends = replica.open_log().filter(|log| log.is_open())?.ends();
                 let is_current = replica.leader_epoch() == partition.leader_epoch;
-                let is_busy = self.is_judging.get() && replica.open_log()?.is_compacting();
+                let is_changing =
+                    replica.open_log()?.is_compacting() || ends.in_segments < ends.held;
+                let is_busy = self.is_judging.get() && is_changing;
                 (is_current && !is_busy && ends.held == ends.assigned)
                     .then_some((ends.held, replica.high_watermark()))
             };

@@ -323,6 +323,10 @@ impl Cluster {
         let mut limits = crate::shard::store_config(&config, roots.len());
         // Simulated logs are too small to be written back in pieces of the usual size.
         limits.piece_bytes = 512.try_into().expect("not zero");
+        // Nor are they ever busy enough to write behind.
+        if self.rng().bool() {
+            limits.write_behind_rate = 0;
+        }
         let drive = &self.node(id).drive;
         let open = |root: &PathBuf| Store::new(drive.attach(), root.clone(), limits.clone());
         let stores = join_all(roots.iter().map(open)).await;

@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise, ftruncate, statvfs};
-use rustix::io::{ReadWriteFlags, preadv2};
+use rustix::io::{ReadWriteFlags, pread, preadv2};
 
 use super::{Clock, Disk, files};
 
@@ -162,6 +163,16 @@ impl<H: Host> Disk for H {
         }
         let write_back = move |file: Descriptor| sync_file_range(file.as_fd().as_raw_fd(), range);
         self.in_pool(H::descriptor(file), write_back).await
+    }
+
+    async fn prefetch(&self, file: &H::File, range: Range<u64>) {
+        let prefetch = move |file: Descriptor| {
+            let length = NonZeroU64::new(range.end - range.start);
+            fadvise(&file, range.start, length, Advice::WillNeed)?;
+            // The advice only starts the read, and this waits for it.
+            Ok(pread(&file, &mut [0], range.start.midpoint(range.end))?)
+        };
+        let _ = self.in_pool(H::descriptor(file), prefetch).await;
     }
 
     async fn open_synced(&self, path: &Path) -> io::Result<H::File> {

@@ -60,6 +60,8 @@ pub trait Disk: 'static {
     async fn write_back(&self, _file: &Self::File, _range: Range<u64>) -> io::Result<()> {
         Ok(())
     }
+    /// Reads a range into the page cache, and nothing beyond it. A failure shows in later reads.
+    async fn prefetch(&self, _file: &Self::File, _range: Range<u64>) {}
     /// Opens an existing file for [`Disk::write_synced`] alone, in whatever way suits that best.
     async fn open_synced(&self, path: &Path) -> io::Result<Self::File> {
         self.open(path).await

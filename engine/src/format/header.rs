@@ -4,6 +4,7 @@ use zerocopy::byteorder::big_endian::{I16, I32, I64, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::BatchError;
+use crate::checksum::{crc32c, crc32c_append};
 use crate::{LeaderEpoch, Offset};
 
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
@@ -77,6 +78,6 @@ impl Header {
 
     /// The checksum that a batch with this header and these records should carry.
     pub(crate) fn checksum_with(&self, records: &[u8]) -> u32 {
-        crc32c::crc32c_append(crc32c::crc32c(&self.as_bytes()[CHECKED_FROM..]), records)
+        crc32c_append(crc32c(&self.as_bytes()[CHECKED_FROM..]), records)
     }
 }

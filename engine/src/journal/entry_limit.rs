@@ -12,7 +12,7 @@ use std::time::Duration;
 /// one, since volumes allow bursts and other stores share them.
 const BYTES_PER_MICROSECOND: u128 = 128;
 /// Below this, a sync costs more in CPU time than the copy does, however fast the disk is.
-const LOWEST_BYTES: u128 = 64 << 10;
+const LOWEST_BYTES: u128 = 128 << 10;
 /// Bounds the harm where the disk has been busy during every write so far.
 const HIGHEST_BYTES: u128 = 256 << 10;
 
@@ -49,8 +49,8 @@ mod tests {
 
     #[test]
     fn the_limit_follows_the_quickest_write_within_its_bounds() {
-        assert_eq!(limit_after(&[]), 64 << 10);
-        assert_eq!(limit_after(&[100]), 64 << 10);
+        assert_eq!(limit_after(&[]), 128 << 10);
+        assert_eq!(limit_after(&[100]), 128 << 10);
         assert_eq!(limit_after(&[9000, 1500, 50_000]), 192_000);
         assert_eq!(limit_after(&[20_000]), 256 << 10);
     }

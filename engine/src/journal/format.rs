@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Offset;
+use crate::checksum::{crc32c, crc32c_append};
 use crate::format::ByteChange;
 use crate::side_file::SideFile;
 
@@ -88,7 +89,7 @@ impl Label {
         let (header, entries) = bytes[start..].split_at_mut(FRAME_HEADER_BYTES);
         header[..16].copy_from_slice(&self.nonce);
         header[16..20].copy_from_slice(&(entries.len() as u32).to_be_bytes());
-        header[20..].copy_from_slice(&crc32c::crc32c(entries).to_be_bytes());
+        header[20..].copy_from_slice(&crc32c(entries).to_be_bytes());
         padded(bytes, start, size)
     }
 
@@ -98,8 +99,7 @@ impl Label {
         let (checksum, rest) = rest.split_first_chunk()?;
         let entries = rest.get(..u32::from_be_bytes(*size) as usize)?;
         // The checksum of no bytes is 0, so a header that has been zeroed would vouch for itself.
-        let is_whole =
-            !entries.is_empty() && crc32c::crc32c(entries) == u32::from_be_bytes(*checksum);
+        let is_whole = !entries.is_empty() && crc32c(entries) == u32::from_be_bytes(*checksum);
         is_whole.then_some(entries)
     }
 
@@ -124,14 +124,14 @@ impl Label {
         let entries = rest.get(..size as usize).filter(|it| !it.is_empty());
         if *nonce != self.nonce {
             ByteChange::between(nonce, &self.nonce)?;
-            let whole = entries.filter(|it| crc32c::crc32c(it) == stored);
+            let whole = entries.filter(|it| crc32c(it) == stored);
             return whole.map(Bytes::copy_from_slice);
         }
         if let Some(size) = size_before_change(size, stored, rest) {
             return Some(Bytes::copy_from_slice(&rest[..size]));
         }
         let mut entries = entries?.to_vec();
-        let computed = crc32c::crc32c(&entries);
+        let computed = crc32c(&entries);
         if ByteChange::between(checksum, &computed.to_be_bytes()).is_none() {
             let change = ByteChange::locate(stored ^ computed, entries.len())?;
             entries[change.index] ^= change.bits;
@@ -148,7 +148,7 @@ fn size_before_change(size: u32, checksum: u32, bytes: &[u8]) -> Option<usize> {
     sizes.sort_unstable();
     let (mut computed, mut summed) = (0, 0);
     sizes.into_iter().find(|&size| {
-        (computed, summed) = (crc32c::crc32c_append(computed, &bytes[summed..size]), size);
+        (computed, summed) = (crc32c_append(computed, &bytes[summed..size]), size);
         computed == checksum
     })
 }

@@ -1,6 +1,6 @@
 //! Makes the small appends of many logs durable with one write.
 //!
-//! A log that is due a sync hands in a copy of what it has written to its segment since the last.
+//! A log that is due a sync hands in a copy of the batches that it has taken since the last.
 //! One write in flight at a time takes all such entries, and the segments are synced later, in
 //! the background. A log that the journal refuses, or fails, syncs its own segment.
 //!
@@ -17,6 +17,7 @@ mod read;
 mod replay;
 mod restore;
 mod run;
+mod stranded;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -28,6 +29,7 @@ use self::entry_limit::EntryLimit;
 pub(crate) use self::format::{FOLDER, parse_name, path};
 use self::format::{FRAME_HEADER_BYTES, Head};
 pub(crate) use self::replay::{Leftovers, has_entries};
+pub(crate) use self::stranded::{Remedy, Stranded, Unwritten};
 use crate::FlushPolicy;
 use crate::segment::Point;
 use crate::signal::Signal;
@@ -43,7 +45,7 @@ pub(crate) struct Account {
     pub signal: Signal,
     /// The segments themselves are synced up to here.
     pub flushed: Cell<Point>,
-    /// The log is to sync them up to here, which is written, in the scheduler's turns.
+    /// The log is to sync them up to here, in the scheduler's turns.
     requested: Cell<Point>,
     /// The same, but at once.
     demanded: Cell<Point>,
@@ -77,7 +79,7 @@ impl Account {
         }
     }
 
-    /// Has the log sync its segments up to `end`, which must be written, in the background.
+    /// Has the log sync its segments up to `end`, in the background.
     fn request_flush(&self, end: Point) {
         self.requested.update(|requested| requested.max(end));
         self.signal.notify();
@@ -89,12 +91,23 @@ impl Account {
         self.signal.notify();
     }
 
-    pub fn is_flush_requested(&self) -> bool {
-        self.flushed.get() < self.requested.get()
+    /// Whether a sync in the background is wanted, and would get far enough with `written`.
+    pub fn is_flush_requested(&self, written: Point) -> bool {
+        self.flushed.get() < self.requested.get() && self.requested.get() <= written
     }
 
-    pub fn is_flush_demanded(&self) -> bool {
-        self.flushed.get() < self.demanded.get()
+    /// The same for a sync at once.
+    pub fn is_flush_demanded(&self, written: Point) -> bool {
+        self.flushed.get() < self.demanded.get() && self.demanded.get() <= written
+    }
+
+    /// How far the segments must be written for the syncs that are wanted.
+    pub fn flush_target(&self) -> Point {
+        self.requested.get().max(self.demanded.get())
+    }
+
+    pub fn journaled(&self) -> Point {
+        self.journaled.get()
     }
 
     /// Whether some records are durable only in the journal.
@@ -117,7 +130,7 @@ impl Debt {
     }
 }
 
-/// A copy of consecutive batches that are written to one segment.
+/// A copy of consecutive batches that belong in one segment.
 pub(crate) struct Entry {
     from: Point,
     to: Point,
@@ -140,9 +153,9 @@ impl Entry {
         }
     }
 
-    /// Whether it has everything from `synced` to `written`.
-    pub fn bridges(&self, synced: Point, written: Point) -> bool {
-        self.from <= synced && self.to == written
+    /// Whether it has everything from `synced` to `end`.
+    pub fn bridges(&self, synced: Point, end: Point) -> bool {
+        self.from <= synced && self.to == end
     }
 }
 
@@ -208,21 +221,40 @@ impl Journal {
         }
     }
 
+    /// Whether a commit of this size is better made by a sync of its segment.
+    pub fn is_too_large(&self, bytes: usize) -> bool {
+        bytes > self.entry_limit.bytes()
+    }
+
     /// Whether a write of this size could be journaled, and so is worth a copy. Copies that may
     /// wait indefinitely get only half of the memory.
     pub fn has_use_for(&self, bytes: usize, policy: &FlushPolicy) -> bool {
         let most = MAX_COPIED_BYTES / if policy.slack() == 0 { 1 } else { 2 };
         self.file_bytes > 0
             && *policy != FlushPolicy::NEVER
-            && bytes <= self.entry_limit.bytes()
+            && !self.is_too_large(bytes)
             && self.copied_bytes.get() + bytes <= most
+    }
+
+    /// Whether `bytes` more at `from` would leave a log with an entry that has all beyond `committed`.
+    pub fn would_take(
+        &self,
+        entry: Option<&Entry>,
+        committed: Point,
+        from: Point,
+        bytes: usize,
+    ) -> bool {
+        let follows = entry.map_or(from <= committed, |it| it.bridges(committed, from));
+        follows
+            && self.is_accepting.get()
+            && !self.is_too_large(entry.map_or(0, Entry::size) + bytes)
+            && self.has_use_for(bytes, &FlushPolicy::ALWAYS)
     }
 
     /// Adds the bytes of a write to the entry that they follow, or else begins one with them.
     pub fn extend(&self, entry: Option<Entry>, (from, to): (Point, Point), bytes: Bytes) -> Entry {
-        let fits = |entry: &Entry| {
-            entry.to == from && entry.size() + bytes.len() <= self.entry_limit.bytes()
-        };
+        let fits =
+            |entry: &Entry| entry.to == from && !self.is_too_large(entry.size() + bytes.len());
         let mut entry = entry.filter(fits).unwrap_or_else(|| Entry {
             from,
             to: from,

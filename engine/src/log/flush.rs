@@ -19,6 +19,7 @@ use super::state::{MAX_DIRTY_FILES, State};
 use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
+use crate::journal::{Remedy, Unwritten};
 
 /// A journaled log with this many pieces to write back waits for no turn.
 const MAX_BACKLOG_PIECES: u64 = 4;
@@ -99,7 +100,7 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Whether a commit, a roll, the journal or an urgent checkpoint is being held up.
     fn is_sync_urgent(&self, state: &State<D::File>) -> bool {
-        self.account.is_flush_demanded()
+        self.account.is_flush_demanded(state.written)
             || state.dirty_files.len() >= MAX_DIRTY_FILES
             || (state.is_checkpoint_urgent() && self.is_sync_wanted(state))
     }
@@ -107,7 +108,7 @@ impl<D: Disk + Clock> Log<D> {
     /// Whether a checkpoint or the journal wants a sync some time soon.
     fn is_sync_wanted(&self, state: &State<D::File>) -> bool {
         let wanted = state.flush_wanted;
-        self.account.is_flush_requested()
+        self.account.is_flush_requested(state.written)
             || (self.account.flushed.get() < wanted && wanted <= state.written)
     }
 
@@ -154,18 +155,21 @@ impl<D: Disk + Clock> Log<D> {
 
     /// For a log that has stopped: frees the journal of its entries, or has it keep them.
     pub(super) async fn leave_journal(&self) {
-        if self.account.is_in_debt()
-            && !self.state.borrow().has_failed_sync
-            && let Err(error) = self.sync_dirty_files().await
-        {
-            self.fail(error);
+        if self.account.is_in_debt() && !self.state.borrow().has_failed_sync {
+            // What is written is synced even if the buffer can't follow it.
+            let outcomes = [self.write_buffer().await, self.sync_dirty_files().await];
+            (outcomes.into_iter().filter_map(Result::err)).for_each(|error| self.fail(error));
         }
-        let is_stranded = self.account.is_in_debt() && self.state.borrow().has_failed_sync;
-        if is_stranded {
-            let mut stranded = self.volume.stranded.borrow_mut();
-            stranded.push(self.account.incarnation);
+        let is_journaled = |it: &Unwritten| it.from < self.account.journaled();
+        let unwritten = self.take_unwritten().filter(is_journaled);
+        let remedy = match self.state.borrow().has_failed_sync {
+            true => self.account.is_in_debt().then_some(Remedy::Replay),
+            false => unwritten.map(Remedy::Write),
+        };
+        self.volume.journal.settle(&self.account, remedy.is_none());
+        if let Some(remedy) = remedy {
+            (self.volume.stranded).insert(self.account.incarnation, remedy);
         }
-        self.volume.journal.settle(&self.account, !is_stranded);
     }
 
     async fn sync_dirty_files(&self) -> Result<(), Error> {

@@ -34,7 +34,7 @@ impl<D: Disk + Clock> Log<D> {
     pub(super) fn written_segment(&self, offset: Offset) -> Result<Segment, Error> {
         let state = self.state.borrow();
         let segment = state.summary.segment_at(offset).ok_or(Error::OutOfRange)?;
-        let end = segment.end().min(state.written);
+        let end = segment.end().min(state.readable());
         Ok(Segment {
             next: end.offset,
             size: end.position,
@@ -60,7 +60,9 @@ impl<D: Disk + Clock> Log<D> {
         Ok((scan, None))
     }
 
+    /// The segment's file, once that has all the bytes that `segment` counts.
     pub(super) async fn file_of(&self, segment: &Segment) -> Result<D::File, Error> {
+        self.await_written(segment.end()).await;
         self.check_unchanged(segment)?;
         self.file(segment.base).await
     }

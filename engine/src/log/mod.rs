@@ -14,6 +14,7 @@
 
 mod age;
 mod cleaning;
+mod cold;
 mod compact;
 mod damage;
 mod donate;
@@ -32,6 +33,7 @@ mod sync;
 mod time;
 mod upkeep;
 mod write;
+mod write_behind;
 
 use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
@@ -40,6 +42,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{join3, join5};
+use tokio::sync::Notify;
 
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
@@ -59,6 +62,7 @@ pub use read::{ReadLimit, Slice};
 pub use scrub::ScrubProgress;
 use state::{Phase, State};
 pub use time::Found;
+pub(crate) use write_behind::WriteBehind;
 
 /// The ends of a log at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,8 +80,10 @@ pub struct Ends {
     pub synced: Offset,
     /// Records below this are written and satisfy the flush policy, so may be acknowledged.
     pub held: Offset,
-    /// The kernel has the records below this.
+    /// The kernel has the records below this, in a segment or in the journal. They can be read.
     pub written: Offset,
+    /// The segments have the records below this. In a busy store it lags behind `written`.
+    pub in_segments: Offset,
     /// The offset that the next record gets.
     pub assigned: Offset,
 }
@@ -113,6 +119,8 @@ pub struct Log<D: Disk> {
     account: Rc<Account>,
     /// Where the last hint that was written ends.
     hinted: Cell<Offset>,
+    /// Wakes the readers that wait for the write buffer.
+    buffer_written: Notify,
     /// Keeps several readers from rebuilding the same index. A mutex would read the real clock.
     indexing: async_lock::Semaphore,
     /// Lets checkpoints and retention, or else a swap, change the folder.
@@ -136,6 +144,7 @@ impl<D: Disk + Clock> Log<D> {
         Log {
             account: Rc::new(Account::new(name, summary.incarnation, summary.end())),
             hinted: Cell::default(),
+            buffer_written: Notify::new(),
             state: RefCell::new(State::new(recovered, config)),
             volume,
             folder,
@@ -153,8 +162,13 @@ impl<D: Disk + Clock> Log<D> {
     ///
     /// `on_held` is called each time the held end moves.
     pub async fn run(&self, on_held: impl Fn()) -> Result<(), Error> {
+        let writing = async {
+            self.stop_on_error(self.write_loop(&on_held)).await;
+            // The other loops may be among those that wait.
+            self.buffer_written.notify_waiters();
+        };
         join5(
-            self.stop_on_error(self.write_loop(&on_held)),
+            writing,
             self.commit_loop(&on_held),
             self.stop_on_error(self.flush_loop(&on_held)),
             self.stop_on_error(self.upkeep_loop()),
@@ -274,7 +288,8 @@ impl<D: Disk + Clock> Log<D> {
             hinted: self.hinted.get().max(state.mark.offset),
             synced: state.synced.offset,
             held: state.held,
-            written: state.written.offset,
+            written: state.readable().offset,
+            in_segments: state.written.offset,
             assigned: state.summary.end().offset,
         }
     }
@@ -319,6 +334,7 @@ impl<D: Disk + Clock> Log<D> {
             return Err(AppendError::DiskFull);
         }
         state.enqueue(batch, self.volume.disk.unix_ms());
+        self.try_buffer(state);
         self.account.signal.notify();
         Ok(())
     }

@@ -121,6 +121,9 @@ impl<D: Disk + Clock> Log<D> {
                     return Ok(None);
                 };
                 slice.reaches_end &= until <= sound_until;
+                if reader == Reader::Consumer {
+                    self.prefetch(&slice).await;
+                }
                 let is_in_doubt = match reader {
                     Reader::Consumer => !self.is_fresh(&slice),
                     // A replica whose log seems to end inside a batch is emptied, so this must be so.
@@ -188,7 +191,8 @@ impl<D: Disk + Clock> Log<D> {
     /// Checks every batch that begins in the slice. For a consumer, it shortens the slice so that a
     /// batch which needs reframing comes alone.
     async fn verify_slice(&self, reader: Reader, slice: &mut Slice<D::File>) -> Result<(), Error> {
-        let mut scan = self.scan_slice(slice);
+        // The shard serves other requests between two reads.
+        let mut scan = self.scan_slice(slice).in_pieces(self.volume.piece_bytes());
         let start = scan.at();
         scan.read_at_once(slice.length as usize);
         while scan.at().position - start.position < slice.length

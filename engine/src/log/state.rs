@@ -8,6 +8,7 @@ use super::age::{early_timestamp, stamped};
 use super::flush::DirtyFile;
 use super::freshness::Freshness;
 use super::mend::Mending;
+use super::write_behind::WriteBuffer;
 use crate::checkpoint::Summary;
 use crate::disk::Clock;
 use crate::error::Error;
@@ -56,6 +57,9 @@ pub(super) struct State<F> {
     pub recent: VecDeque<Point>,
 
     pub queue: VecDeque<Queued>,
+    /// Comes between the written end and the queue.
+    pub buffer: Option<Box<WriteBuffer<F>>>,
+    /// In the segments.
     pub written: Point,
     /// Durable in the segments, or else in the journal.
     pub synced: Point,
@@ -69,8 +73,11 @@ pub(super) struct State<F> {
     pub dirty_files: Vec<DirtyFile<F>>,
     /// Whether a segment was created since the last sync began.
     pub dirty_folder: bool,
-    /// A copy of the latest writes, for the journal.
+    /// A copy of the latest batches that have left the queue, for the journal.
     pub entry: Option<Entry>,
+    /// Whether the last commit was too large for the journal. The next then skips it too: it is likely
+    /// to be the first batch of another large round, whose sync would write those bytes again.
+    pub skips_journal: bool,
     /// When the first write since the last sync or commit began completed.
     pub dirty_since: Option<Duration>,
 
@@ -116,6 +123,7 @@ impl<F> State<F> {
             unsaved_indexes: BTreeMap::new(),
             recent: VecDeque::new(),
             queue: VecDeque::new(),
+            buffer: None,
             written: end,
             synced: end,
             held: end.offset,
@@ -124,6 +132,7 @@ impl<F> State<F> {
             dirty_files: Vec::new(),
             dirty_folder: false,
             entry: None,
+            skips_journal: false,
             dirty_since: None,
             flush_wanted: end,
             checkpoint_wanted: needs_checkpoint,
@@ -169,6 +178,32 @@ impl<F> State<F> {
         self.checkpoint_wanted = true;
     }
 
+    /// The end of what is written or in the write buffer.
+    pub fn buffered(&self) -> Point {
+        self.buffer.as_ref().map_or(self.written, |it| it.end)
+    }
+
+    /// The end of what the kernel has, in the segments or in the journal.
+    pub fn readable(&self) -> Point {
+        self.written.max(self.synced)
+    }
+
+    /// Notes that the active segment, which is `file`, is written up to `end`.
+    pub fn note_written(&mut self, file: F, end: Point, now: Duration) {
+        let from = std::mem::replace(&mut self.written, end);
+        self.freshness.note_write(from.offset, now);
+        match self.dirty_files.last_mut() {
+            Some(dirty) if dirty.base == end.segment => dirty.size = end.position.into(),
+            _ => self.dirty_files.push(DirtyFile {
+                base: end.segment,
+                file,
+                written_back: from.position.into(),
+                size: end.position.into(),
+            }),
+        }
+        self.dirty_since.get_or_insert(now);
+    }
+
     /// Moves the held end as far as the policy allows, and says whether it moved.
     pub fn advance_held(&mut self) -> bool {
         if self.phase == Phase::Stopped {
@@ -176,9 +211,9 @@ impl<F> State<F> {
         }
         let synced = self.synced.offset;
         while self.markers.pop_front_if(|at| *at < synced).is_some() {}
-        let allowed = self.holdable();
-        let held = if allowed >= self.written.offset {
-            self.written.offset
+        let (allowed, readable) = (self.holdable(), self.readable().offset);
+        let held = if allowed >= readable {
+            readable
         } else {
             // Only whole batches are held.
             self.recent_floor(allowed)
@@ -203,7 +238,7 @@ impl<F> State<F> {
 
     pub fn note_synced(&mut self, end: Point) {
         self.synced = self.synced.max(end);
-        if self.synced == self.written {
+        if self.synced == self.buffered() {
             self.entry = None;
         }
     }
@@ -219,7 +254,7 @@ impl<F> State<F> {
 
     /// Whether more is unsynced than may be held.
     pub fn is_over_slack(&self) -> bool {
-        self.written.offset > self.holdable()
+        self.buffered().offset > self.holdable()
     }
 
     /// How far records may be held without another sync.

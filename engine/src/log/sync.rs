@@ -1,7 +1,7 @@
 //! Group commit.
 //!
-//! `commit_loop` applies the flush policy. It makes what is written durable through the journal
-//! where it can, and otherwise has [`flush`](super::flush) sync the segments themselves.
+//! `commit_loop` applies the flush policy. It makes what is written or buffered durable through the
+//! journal where it can, and otherwise has [`flush`](super::flush) sync the segments themselves.
 //!
 //! Each covers what was written before it began, and nothing that completes later; that goes into
 //! the next, which starts at once. The synced end moves only over what one of them wholly covers.
@@ -12,10 +12,10 @@ use crate::disk::{Clock, Disk};
 use crate::scheduler::Turn;
 
 impl<D: Disk + Clock> Log<D> {
-    /// The size of the batches that are written and not yet durable.
+    /// The size of the batches that have left the queue and aren't yet durable.
     pub fn unsynced_bytes(&self) -> u64 {
         let state = self.state.borrow();
-        state.bytes_between(state.synced, state.written)
+        state.bytes_between(state.synced, state.buffered())
     }
 
     pub(super) async fn commit_loop(&self, on_held: &impl Fn()) {
@@ -28,9 +28,15 @@ impl<D: Disk + Clock> Log<D> {
                     continue;
                 }
                 state.dirty_since = None;
-                let (synced, written) = (state.synced, state.written);
+                let (synced, end) = (state.synced, state.buffered());
+                if synced == end {
+                    // What was written meanwhile had gone through the journal already.
+                    continue;
+                }
+                let bytes = state.bytes_between(synced, end) as usize;
+                state.skips_journal = self.volume.journal.is_too_large(bytes);
                 let entry = state.entry.take();
-                (written, entry.filter(|it| it.bridges(synced, written)))
+                (end, entry.filter(|it| it.bridges(synced, end)))
             };
             self.volume.scheduler.note_commit(self.volume.disk.now());
             if let Some(entry) = entry

@@ -203,6 +203,7 @@ impl<D: Disk + Clock> Log<D> {
                 .caches
                 .borrow_mut()
                 .forget((self.serial, oldest.base));
+            let _turn = self.turn_unless(State::is_checkpoint_urgent).await;
             files::remove(disk, &self.path(oldest.base)).await?;
             files::remove(disk, &segment::index_path(&self.folder, oldest.base)).await?;
             disk.sync_folder(&self.folder).await.synced(&self.folder)?;

@@ -1,4 +1,4 @@
-//! Hands queued batches to the kernel.
+//! Hands queued batches to the kernel, after any in the [write buffer](super::write_behind).
 //!
 //! One write is in flight at a time, and takes all that was queued meanwhile. So the written end
 //! is always a prefix without gaps, and a roll finds the old segment's writes finished.
@@ -20,17 +20,34 @@ const MAX_BATCHES: usize = 512;
 
 impl<D: Disk + Clock> Log<D> {
     pub(super) async fn write_loop(&self, on_held: &impl Fn()) -> Result<(), Error> {
-        while self.until(|state| !state.queue.is_empty()).await {
-            let is_roll = |queued: &mut Queued| matches!(queued, Queued::Roll(_));
-            let roll = self.state.borrow_mut().queue.pop_front_if(is_roll);
-            match roll {
-                Some(Queued::Roll(base)) => Box::pin(self.create_segment(base)).await?,
-                _ => self.write_queued().await?,
+        while self.write_is_due().await {
+            if self.state.borrow().buffer.is_some() {
+                self.write_buffer().await?;
+            } else {
+                let is_roll = |queued: &mut Queued| matches!(queued, Queued::Roll(_));
+                let roll = self.state.borrow_mut().queue.pop_front_if(is_roll);
+                match roll {
+                    Some(Queued::Roll(base)) => Box::pin(self.create_segment(base)).await?,
+                    _ => self.write_queued().await?,
+                }
             }
             // The other loops are polled after this one, so they need no notice.
             self.advance_held(on_held);
         }
         Ok(())
+    }
+
+    /// Waits until there is something to write. Gives false if the log stops first.
+    async fn write_is_due(&self) -> bool {
+        let has_work = |state: &State<_>| !state.queue.is_empty() || state.buffer.is_some();
+        self.until(has_work).await;
+        let Some(deadline) = self.state.borrow().buffer.as_ref().map(|it| it.deadline) else {
+            return !self.is_stopped();
+        };
+        let clock = &self.volume.disk;
+        let timer = clock.sleep(deadline.saturating_sub(clock.now()));
+        self.until_or(timer, |state| self.is_buffer_due(state))
+            .await
     }
 
     async fn write_queued(&self) -> Result<(), Error> {
@@ -46,7 +63,8 @@ impl<D: Disk + Clock> Log<D> {
         let (disk, journal) = (&self.volume.disk, &self.volume.journal);
         let size = (to.position - from.position) as usize;
         // A copy, unlike the buffers that the batches arrived in, holds no memory but its own.
-        let is_copied = journal.has_use_for(size, &self.state.borrow().config.flush);
+        let is_copied = !self.state.borrow().skips_journal
+            && journal.has_use_for(size, &self.state.borrow().config.flush);
         let copy = is_copied.then(|| Bytes::from(buffers.concat()));
         if let Some(copy) = &copy {
             buffers.clear();
@@ -59,20 +77,9 @@ impl<D: Disk + Clock> Log<D> {
         }
 
         let mut state = self.state.borrow_mut();
-        state.written = to;
-        state.freshness.note_write(from.offset, disk.now());
+        state.note_written(file, to, disk.now());
         let earlier = state.entry.take();
         state.entry = copy.map(|copy| journal.extend(earlier, (from, to), copy));
-        match state.dirty_files.last_mut() {
-            Some(dirty) if dirty.base == to.segment => dirty.size = to.position.into(),
-            _ => state.dirty_files.push(DirtyFile {
-                base: to.segment,
-                file,
-                written_back: from.position.into(),
-                size: to.position.into(),
-            }),
-        }
-        state.dirty_since.get_or_insert_with(|| disk.now());
         Ok(())
     }
 

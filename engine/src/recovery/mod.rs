@@ -23,6 +23,7 @@ use crate::cleanup::Swap;
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::format::Batch;
+use crate::identity::Identity;
 use crate::segment::{
     self, CUT_EXTENSION, INDEX_EXTENSION, Index, IndexFile, LOG_EXTENSION, Point, Scan, Segment,
 };
@@ -113,11 +114,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     /// Sees to it that no journal has records that the segments may lack.
     async fn check_journal(&self, stored: Option<&Summary>) -> Result<(), Error> {
         let volume = self.volume;
-        if stored.is_some_and(|it| volume.stranded.borrow().contains(&it.incarnation)) {
-            return Err(Error::Journal {
-                path: volume.root.clone(),
-                cause: "it is in use, and has records that failed to sync".to_owned(),
-            });
+        let incarnation = match stored {
+            Some(stored) => Some(stored.incarnation),
+            None => (Identity::load(&volume.disk, self.folder).await?).map(|it| it.incarnation),
+        };
+        if let Some(incarnation) = incarnation {
+            let released = (volume.stranded).release(&volume.disk, self.folder, incarnation);
+            Box::pin(released).await?;
         }
         Box::pin(volume.leftovers.finish(&volume.disk, self.folder)).await
     }

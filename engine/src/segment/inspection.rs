@@ -11,6 +11,7 @@ use zerocopy::FromBytes;
 
 use super::{Damage, DamageKind, Index, Point, Scan, Search, Segment};
 use crate::Offset;
+use crate::checksum::crc32c_append;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::{At, Error};
@@ -159,7 +160,7 @@ impl<'a, D: Disk> Inspection<'a, D> {
                 let more = self
                     .read(summed_until, (at.position - summed_until) as usize)
                     .await?;
-                (checksum, summed_until) = (crc32c::crc32c_append(checksum, &more), at.position);
+                (checksum, summed_until) = (crc32c_append(checksum, &more), at.position);
                 // Only the bad batch's length is wrong.
                 if checksum == header.checksum.get() {
                     return Ok(at);

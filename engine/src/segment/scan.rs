@@ -83,7 +83,7 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     /// Has the first read take `bytes`, for a caller that will want them all.
     pub fn read_at_once(&mut self, bytes: usize) {
-        self.read_bytes = bytes.min(LARGEST_READ_BYTES);
+        self.read_bytes = bytes.min(self.largest_read_bytes);
     }
 
     /// The damaged range that the scan has come to, if any.
@@ -257,7 +257,10 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     async fn fill(&mut self, wanted: usize) -> Result<(), Error> {
         if let Some(file) = self.file.as_ref().filter(|_| self.window.len() < wanted) {
-            let length = self.remaining().min(wanted.max(self.read_bytes) as u64) as usize;
+            // The next header comes along, so that a batch larger than a read is read only once.
+            let ahead = self.read_bytes.min(HEADER_BYTES);
+            let length = (wanted + ahead).max(self.read_bytes);
+            let length = self.remaining().min(length as u64) as usize;
             let read = files::read_all(self.disk, file, self.at.position.into(), length);
             self.window = read.await.at("read", &self.path)?;
             self.read_bytes = (self.read_bytes * 2).min(self.largest_read_bytes);

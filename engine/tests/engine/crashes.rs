@@ -30,10 +30,11 @@ struct Scene {
     drive: Drive,
     config: LogConfig,
     record_bytes: usize,
-    journal_bytes: u64,
+    journal: Journal,
     rng: RefCell<Rng>,
     history: RefCell<History>,
     has_journaled: Cell<bool>,
+    has_buffered: Cell<bool>,
     open: RefCell<Option<Rc<Log<SimDisk>>>>,
 }
 
@@ -41,7 +42,10 @@ impl Scene {
     async fn process(self: Rc<Self>, script: Script) -> Result<(), Error> {
         let mut limits = StoreConfig::default();
         (limits.checkpoint_interval, limits.max_open_segments) = (ms(30), 2);
-        limits.journal_bytes = self.journal_bytes;
+        limits.journal_bytes = self.journal.bytes;
+        if self.journal.writes_behind {
+            limits.write_behind_rate = 0;
+        }
         limits.piece_bytes = (self.record_bytes as u32).try_into().unwrap();
         let store = Store::new(self.drive.attach(), "/".into(), limits).await;
         match select(pin!(self.follow(script, &store)), pin!(store.run())).await {
@@ -69,6 +73,7 @@ impl Scene {
                 self.with_log(store, resume).await?;
                 let is_used = store.counters().journal_writes > 0;
                 self.has_journaled.update(|has| has || is_used);
+                self.has_buffered.set(store.counters().buffered_batches > 0);
                 Ok(())
             }
         }
@@ -92,7 +97,14 @@ impl Scene {
             let mut rng = self.rng.borrow_mut().fork();
             let size = rng.usize(self.record_bytes / 2..self.record_bytes);
             self.history.borrow_mut().append(log, rng.i64(1..3), size);
-            disk.sleep(Duration::from_micros(rng.u64(..3) * 400)).await;
+            // A batch is buffered only if no roll or sync is still under way before it.
+            let pause = if self.journal.writes_behind {
+                1500
+            } else {
+                400
+            };
+            disk.sleep(Duration::from_micros(rng.u64(..3) * pause))
+                .await;
         }
     }
 
@@ -154,8 +166,14 @@ impl Scene {
     }
 }
 
-/// The flush policy, the size of records, and the size of the journal.
-type Shape = (FlushPolicy, usize, u64);
+#[derive(Clone, Copy, Debug)]
+struct Journal {
+    bytes: u64,
+    writes_behind: bool,
+}
+
+/// The flush policy, the size of records, and the journal.
+type Shape = (FlushPolicy, usize, Journal);
 
 struct Run {
     scene: Rc<Scene>,
@@ -164,7 +182,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64, (flush, record_bytes, journal_bytes): Shape) -> Run {
+    fn new(seed: u64, (flush, record_bytes, journal): Shape) -> Run {
         let (executor, mut config) = (Executor::default(), config(flush, 8 * record_bytes as u32));
         config.retention_bytes = Some(record_bytes as u64 * 3);
         config.index_interval_bytes = record_bytes as u32;
@@ -172,8 +190,9 @@ impl Run {
             drive: Drive::new(executor.clock(), seed),
             config,
             record_bytes,
-            journal_bytes,
+            journal,
             has_journaled: Cell::default(),
+            has_buffered: Cell::default(),
             rng: RefCell::new(Rng::with_seed(seed)),
             history: RefCell::default(),
             open: RefCell::default(),
@@ -232,8 +251,9 @@ fn at_every_step(mishap: Mishap, shape: Shape) {
         let whole = Run::new(seed, shape);
         whole.play(Script::Workload, u64::MAX).unwrap().unwrap();
         assert!(!whole.scene.drive.names("/events-0")[0].contains("00000000000000000000"));
-        assert_eq!(whole.scene.has_journaled.get(), shape.2 > 0);
-        assert!(shape.2 == 0 || whole.scene.drive.counts().write_backs > 0);
+        assert_eq!(whole.scene.has_journaled.get(), shape.2.bytes > 0);
+        assert_eq!(whole.scene.has_buffered.get(), shape.2.writes_behind);
+        assert!(shape.2.bytes == 0 || whole.scene.drive.counts().write_backs > 0);
 
         for step in 1..=whole.scene.drive.counts().steps {
             let _case = Case(format!("{mishap:?} at step {step}"));
@@ -263,9 +283,23 @@ fn at_every_step(mishap: Mishap, shape: Shape) {
 
 macro_rules! under {
     ($name:ident, $messages:expr, $interval:expr, $record_bytes:expr, $journal_bytes:expr) => {
+        under!(
+            $name,
+            $messages,
+            $interval,
+            $record_bytes,
+            $journal_bytes,
+            false
+        );
+    };
+    ($name:ident, $messages:expr, $interval:expr, $record_bytes:expr, $journal_bytes:expr, $behind:expr) => {
         mod $name {
             use super::*;
 
+            const JOURNAL: Journal = Journal {
+                bytes: $journal_bytes,
+                writes_behind: $behind,
+            };
             const FLUSH: FlushPolicy = FlushPolicy {
                 messages: $messages,
                 interval: $interval,
@@ -273,27 +307,24 @@ macro_rules! under {
 
             #[test]
             fn a_power_cut_at_any_step_loses_no_more_than_the_policy_allows() {
-                at_every_step(Mishap::PowerCut, (FLUSH, $record_bytes, $journal_bytes));
+                at_every_step(Mishap::PowerCut, (FLUSH, $record_bytes, JOURNAL));
             }
 
             #[test]
             fn a_kill_at_any_step_loses_nothing_held_until_the_power_is_cut_too() {
-                at_every_step(Mishap::Kill, (FLUSH, $record_bytes, $journal_bytes));
+                at_every_step(Mishap::Kill, (FLUSH, $record_bytes, JOURNAL));
             }
 
             #[test]
             fn an_io_error_at_any_step_is_recovered_from() {
-                at_every_step(
-                    Mishap::Fault(Fault::Io),
-                    (FLUSH, $record_bytes, $journal_bytes),
-                );
+                at_every_step(Mishap::Fault(Fault::Io), (FLUSH, $record_bytes, JOURNAL));
             }
 
             #[test]
             fn lack_of_space_at_any_step_is_recovered_from() {
                 at_every_step(
                     Mishap::Fault(Fault::NoSpace),
-                    (FLUSH, $record_bytes, $journal_bytes),
+                    (FLUSH, $record_bytes, JOURNAL),
                 );
             }
         }
@@ -320,3 +351,12 @@ under!(
 );
 // The larger of these appends skip the journal, and the smaller ones use it.
 under!(always_partly_with_a_journal, Some(1), None, 5_000, 64 << 10);
+under!(always_writing_behind, Some(1), None, 250, 32 << 10, true);
+under!(
+    always_partly_writing_behind,
+    Some(1),
+    None,
+    5_000,
+    64 << 10,
+    true
+);

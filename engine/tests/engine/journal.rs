@@ -81,13 +81,15 @@ fn large_appends_skip_it_and_small_ones_after_them_wait_for_their_sync() {
         let rig = journaled(seed, 8 << 20);
         let log = open_logs(&rig, 1).remove(0);
         let before = rig.store.counters();
-        rig.fill(&log, 10, 8000);
+        rig.fill(&log, 20, 8000);
+        // So does the commit that follows a large one.
+        rig.fill(&log, 1, 200);
         assert_eq!(rig.store.counters().journal_writes, before.journal_writes);
 
         // One commit is under way while a large write and then a small one complete.
         rig.drive
             .configure(|disk| disk.sync_delay = ms(50)..=ms(50));
-        for (batches, size) in [(1, 200), (10, 8000), (1, 200)] {
+        for (batches, size) in [(1, 200), (20, 8000), (1, 200)] {
             (0..batches).for_each(|_| _ = log.put(sized(size)));
             rig.until(|| log.ends().written == log.ends().assigned);
         }
@@ -95,7 +97,7 @@ fn large_appends_skip_it_and_small_ones_after_them_wait_for_their_sync() {
         rig.fill(&log, 1, 200);
         assert!(rig.store.counters().journal_writes > before.journal_writes);
         let rig = rig.cut_power();
-        assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(24));
+        assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(45));
     });
 }
 

@@ -28,3 +28,4 @@ mod rig;
 mod scrubbing;
 mod simulation;
 mod transactions;
+mod write_behind;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use penstock_engine::disk::Clock;
 use penstock_engine::disk::sim::{Fault, Operation, Queue, SimDisk};
 use penstock_engine::format::{BatchBuilder, Compression};
-use penstock_engine::{Compaction, Error, FlushPolicy, Offset, Store};
+use penstock_engine::{Compaction, Error, FlushPolicy, Offset, ReadLimit, Store};
 
 use crate::rig::*;
 
@@ -238,6 +238,30 @@ fn no_commit_waits_behind_the_scrubs_of_many_stores_on_its_disk() {
     let _tasks: Vec<_> = logs.into_iter().map(scrub).collect();
     assert_short(producer.longest_wait_until(|| finished.borrow().len() == names.len()));
     assert!(finished.borrow().iter().all(|bytes| *bytes > 1 << 20));
+}
+
+#[test]
+fn no_commit_waits_behind_followers_that_catch_up_from_the_disk() {
+    let rig = cloud_rig(1);
+    rig.close(unsynced_log(&rig, NAME, None));
+    let open = rig
+        .store
+        .open(NAME, TOPIC, EPOCH, roomy(FlushPolicy::NEVER));
+    let log = Rc::new(rig.wait(open).unwrap());
+    let producer = Producer::new(&rig, 1, ms(4));
+    let read = |_| {
+        let (log, limit) = (log.clone(), ReadLimit::WholeBatches(1 << 20));
+        rig.executor.spawn(async move {
+            let slice = log.read_stored(Offset(0), END, limit).await.unwrap();
+            log.prefetch(&slice.unwrap()).await;
+        })
+    };
+    let (wait, bytes) = rig.bytes_read(|| {
+        let reads = Vec::from_iter((0..24).map(read));
+        producer.longest_wait_until(|| reads.iter().all(|read| read.is_finished()))
+    });
+    assert_short(wait);
+    assert!(bytes > 23 << 20, "{bytes} bytes were read");
 }
 
 #[test]

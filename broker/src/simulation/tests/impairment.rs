@@ -27,6 +27,13 @@ fn patient(plan: &mut Plan) {
 }
 
 impl Cluster {
+    /// Waits until a replica has no write left to make, which a fault could fail.
+    async fn until_written(&self, node: NodeId) {
+        let log = self.replica(0, node).unwrap().open_log().unwrap();
+        let is_written = || log.ends().in_segments == log.ends().assigned;
+        self.until("its segments are written", is_written).await;
+    }
+
     /// Has every node probe its disk, until it stops. While the result is set, the kernel says of
     /// each device that it gets writes done.
     async fn probe_disks(self: &Rc<Self>) -> Rc<Cell<bool>> {
@@ -101,6 +108,7 @@ fn an_idle_replica_stays_aside_for_as_long_as_its_fault_lasts_and_then_returns()
         play(patient, async move |cluster, producer| {
             cluster.probe_disks().await;
             producer.write(3).await;
+            cluster.until_written(ONE).await;
             cluster.impair(ONE, fault);
             cluster.sleep(RESUMES_WITHIN).await;
             let aside = cluster.committed(0);
@@ -155,6 +163,7 @@ fn the_last_replica_in_sync_serves_on_whatever_its_disk_does() {
             producer.write(3).await;
             cluster.take_down(TWO).await;
             cluster.take_down(THREE).await;
+            cluster.until_written(ONE).await;
             cluster.impair(ONE, fault);
             cluster.sleep(ms(20_000)).await;
             assert_eq!(cluster.fault_of(ONE), Some(fault));

@@ -237,6 +237,15 @@ impl Disk for SimDisk {
             .await
     }
 
+    async fn prefetch(&self, _: &SimFile, range: Range<u64>) {
+        // No cache is modelled, so all that this can show is its place in a queue.
+        if self.drive.state.borrow().behaviour.queue.is_some() {
+            let bytes = range.end - range.start;
+            let count = move |state: &mut State, _| state.counts.bytes_read += bytes;
+            self.transfer(Operation::Read, bytes as usize, count).await;
+        }
+    }
+
     async fn sync(&self, file: &SimFile) -> io::Result<()> {
         let submitted = self.next_moment();
         let sync = move |inode: &mut Inode| inode.sync(submitted);

@@ -60,6 +60,7 @@ async fn files<D: Disk + Clock>(disk: &D, root: &Path) {
     disk.write_back(&file, 2..7).await.unwrap();
     disk.sync(&file).await.unwrap();
     disk.drop_cache(&file, 3).await.unwrap();
+    disk.prefetch(&file, 1..99).await;
     assert_eq!(disk.read(&file, 0, 99).await.unwrap(), "\0\0hello");
     assert_eq!(disk.read(&file, 3, 2).await.unwrap(), "el");
     assert_eq!(disk.read(&file, 3, 0).await.unwrap(), "");
