@@ -270,7 +270,7 @@ impl Node {
             version: image.version,
             voters: members.voter_ids().map(controller).collect(),
             observers: members
-                .learner_ids()
+                .non_write_voter_ids()
                 .map(controller)
                 .chain(brokers)
                 .collect(),

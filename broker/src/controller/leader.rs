@@ -74,7 +74,11 @@ impl Voter {
         } else if self.is_yielding.load(Ordering::Relaxed) {
             return vec![Fate::NotLogged; fates.len()];
         }
-        if let Ok(mut results) = self.raft.client_write_many(proposals).await {
+        if let Ok(mut results) = self
+            .raft
+            .client_write_many(proposals, Default::default())
+            .await
+        {
             for place in places {
                 fates[place] = match results.next().await {
                     Some(Ok(Ok(written))) => {
@@ -161,7 +165,7 @@ impl Voter {
                 return Err(Refusal::IdTaken(there));
             }
         }
-        let stale: BTreeSet<_> = members.learner_ids().filter(is_rival).collect();
+        let stale: BTreeSet<_> = members.non_write_voter_ids().filter(is_rival).collect();
         if !stale.is_empty() {
             self.change(ChangeMembers::RemoveNodes(stale)).await?;
         }

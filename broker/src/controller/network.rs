@@ -10,7 +10,7 @@ use openraft::{
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::RPCOption,
     raft::{
-        AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+        AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
         TransferLeaderResponse, VoteRequest, VoteResponse,
     },
 };
@@ -80,13 +80,10 @@ impl RaftNetworkV2<Quorum> for Peer {
         &mut self,
         request: AppendEntriesRequest<Quorum>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Quorum>, RPCError<Quorum>> {
-        call!(
-            self,
-            RaftMessage::Append(request),
-            CALL_TIMEOUT,
-            Answer::Appended
-        )
+    ) -> Result<AppendResult<Quorum>, RPCError<Quorum>> {
+        let message = RaftMessage::Append(request);
+        call!(self, message, CALL_TIMEOUT, Answer::Appended)
+            .map(|answer| answer.map_err(Into::into))
     }
 
     async fn pre_vote(
@@ -155,10 +152,10 @@ impl Voter {
         let raft = &self.raft;
         Some(match message {
             RaftMessage::Append(append) if append.entries.is_empty() => {
-                Answer::Appended(self.heartbeat(append).await?)
+                Answer::Appended(self.heartbeat(append).await?.map_err(Into::into))
             }
             RaftMessage::Append(append) if self.log.make_room(room).await.ok()? => {
-                Answer::Appended(raft.append_entries(append).await.ok()?)
+                Answer::Appended(raft.append_entries(append).await.ok()?.map_err(Into::into))
             }
             RaftMessage::Snapshot(vote, meta, snapshot) if self.log.disk_has(2 * room) => {
                 let install = raft.install_full_snapshot(vote, Snapshot { meta, snapshot });
@@ -180,12 +177,12 @@ impl Voter {
     async fn heartbeat(
         self: &Arc<Self>,
         request: AppendEntriesRequest<Quorum>,
-    ) -> Option<AppendEntriesResponse<Quorum>> {
+    ) -> Option<AppendResult<Quorum>> {
         let (vote, previous, voter) = (request.vote, request.prev_log_id, self.clone());
         let mut answer = tokio::spawn(async move { voter.raft.append_entries(request).await });
         match timeout(HEARTBEAT_PATIENCE, &mut answer).await {
             Ok(answer) => answer.ok()?.ok(),
-            Err(_) if self.log.has_synced(vote, previous) => Some(AppendEntriesResponse::Success),
+            Err(_) if self.log.has_synced(vote, previous) => Some(Ok(previous)),
             Err(_) => answer.await.ok()?.ok(),
         }
     }

@@ -12,7 +12,7 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -110,7 +110,7 @@ pub(super) enum RaftMessage {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Answer {
     Status(Status),
-    Appended(AppendEntriesResponse<Quorum>),
+    Appended(StreamAppendResult<Quorum>),
     Voted(VoteResponse<Quorum>),
     Installed(SnapshotResponse<Quorum>),
     Transferred(TransferLeaderResponse<Quorum>),
