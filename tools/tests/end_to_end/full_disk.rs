@@ -26,7 +26,8 @@ impl Full {
     fn start() -> Option<Full> {
         let image = Image::mount_or_skip()?;
         let reserved = format!("log.dir.reserved.bytes={RESERVED_BYTES}");
-        let broker = Broker::start_in(&image.root(), &[&reserved]);
+        // A larger journal would take the records too, and a restart would free that room.
+        let broker = Broker::start_in(&image.root(), &[&reserved, "log.journal.bytes=65536"]);
         let mut driver = Driver::connect(&broker.address());
         let [small, large] = [(); 2].map(|()| driver.create(1, &[("segment.bytes", "1048576")]));
         assert_eq!(driver.produce(&small, 0, &Batch::of(&["v"])), Ok(0));

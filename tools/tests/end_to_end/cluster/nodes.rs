@@ -233,6 +233,12 @@ impl Cluster {
         self.wait_until_formed();
     }
 
+    /// Waits for a node that was taken down and then respawned by hand.
+    pub fn count_as_running(&mut self, id: i32) {
+        self.running.insert(id);
+        self.wait_until_formed();
+    }
+
     pub fn voter_address(&self, id: i32) -> String {
         format!("127.0.0.1:{}", self.voter_ports[&id])
     }

@@ -89,7 +89,7 @@ fn the_only_other_voter_outwaits_a_second_cluster() {
     fs::remove_dir_all(cluster[1].folder()).unwrap();
     fs::rename(&away, cluster[1].folder()).unwrap();
     cluster.restart(&[1]);
-    cluster[2].wait_until_started();
+    cluster.count_as_running(2);
     assert_has_record(&cluster, &old);
 }
 
