@@ -46,6 +46,14 @@ impl Cluster {
         let Some(SegmentFile { path, base }) = segments.rfind(|it| it.base <= offset) else {
             return false;
         };
+        // A replay makes no file, so this would also take records that no segment has had. The
+        // verdict learns of records only from segments.
+        if harm == Harm::Removed
+            && Some(base) == last_base
+            && !self.unwritten(topic, node).is_empty()
+        {
+            return false;
+        }
         let old = drive.contents(&path).expect("it was just listed");
         let sound = sound_in(old.clone().into(), &self.ledger(topic).spoiled_headers);
         let Some(aim) = sound.iter().find(|it| it.batch.next_offset() > offset) else {
@@ -62,11 +70,7 @@ impl Cluster {
         };
         let hit = Vec::from_iter(sound.iter().filter(is_hit));
         let batches = || hit.iter().map(|it| &it.batch);
-        let mut taken = slots_of(batches().filter(|batch| !is_placeholder(batch)));
-        // A replay makes no file, so a segment's removal takes the journal's entries for it too.
-        if harm == Harm::Removed && Some(base) == last_base {
-            taken.extend(self.unwritten(topic, node));
-        }
+        let taken = slots_of(batches().filter(|batch| !is_placeholder(batch)));
         if hit.is_empty() || !self.may_take(topic, node, &taken) {
             return false;
         }
