@@ -236,7 +236,7 @@ impl Journal {
             && self.copied_bytes.get() + bytes <= most
     }
 
-    /// Whether `bytes` more at `from` would leave a log with an entry that has all beyond `committed`.
+    /// Whether `bytes` more at `from` would give a log one entry with all beyond `committed`.
     pub fn would_take(
         &self,
         entry: Option<&Entry>,

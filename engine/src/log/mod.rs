@@ -9,6 +9,8 @@
 //! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
 //! ```
 //!
+//! In a busy store, what is written may be in the journal alone for a while: see `write_behind`.
+//!
 //! A crash keeps everything below `synced`, and some prefix of the rest. The first failure of a
 //! write or sync stops the log for good: nothing more is held, and it has to be opened again.
 

@@ -2,8 +2,8 @@
 //!
 //! A batch that the journal makes durable needs no segment write before its acknowledgement. So it
 //! waits in the log's [`WriteBuffer`] until there is a piece to write, or until a reader, a sync or
-//! a roll needs it in the file. That saves a write for each batch, and keeps the page cache's stalls
-//! away from producers.
+//! a roll needs it in the file. That saves a write for each batch, and keeps the page cache's
+//! stalls away from producers.
 //!
 //! The journal's copy is then the only one that outlives the process. A log that stops writes its
 //! buffer first, and if it can't, the journal keeps the entries: see [`Stranded`].
@@ -31,8 +31,8 @@ const MAX_DELAY: Duration = Duration::from_millis(200);
 const MAX_STORE_BYTES: usize = 16 << 20;
 /// A batch this large is worth a write of its own, and followers get it from the file.
 const LARGE_BATCH_BYTES: usize = 64 << 10;
-/// A log whose buffer meets a full disk stays closed until there is room. No other writer fills this
-/// much before a buffer is written, unless it reserves the space all at once.
+/// A log whose buffer meets a full disk stays closed until there is room. No other writer fills
+/// this much before a buffer is written, unless it reserves the space all at once.
 const LEAST_FREE_BYTES: u64 = 1 << 30;
 /// The kernel takes this many buffers in one write.
 const MAX_BATCHES: usize = 1024;
