@@ -374,8 +374,10 @@ impl Cluster {
             .iter()
             .filter(|(node, _)| is_empty && replicas.contains(node))
         {
+            // `log` is from before any fault that has struck since it was last seen open.
+            let has_lost_all = (ledger.copies.promised.get(node)).is_some_and(|it| it.is_empty());
             assert!(
-                log.committed() == Offset(0),
+                has_lost_all || log.committed() == Offset(0),
                 "the empty node {winner} leads t{topic}, of which node {node} has records"
             );
         }
