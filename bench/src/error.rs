@@ -4,7 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use penstock_wire::{ClientError, FrameError};
+use penstock_client::ClientError;
+use penstock_protocol::FrameError;
 
 /// Why the lab stopped.
 #[derive(Debug, thiserror::Error)]

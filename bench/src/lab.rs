@@ -5,9 +5,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use penstock_client::Connector;
 use rustix::process::{Resource, getrlimit, setrlimit};
-
-use penstock_wire::Connector;
 
 use crate::cluster::{Cluster, Launch, Topic, TopicDefaults};
 use crate::error::Error;

@@ -5,6 +5,8 @@
 //! and [`Compare`] for the named workloads, beside Apache Kafka. [`Faults`] shows what settings lose. The load reaches brokers over TCP
 //! only. A [`Cluster`] runs Penstock brokers on loopback, for the lab or for anyone else.
 
+#![warn(missing_docs)]
+
 mod cluster;
 mod compare;
 mod error;

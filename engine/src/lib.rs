@@ -27,6 +27,8 @@
 //! # Ok::<_, Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod checkpoint;
 mod checksum;
 mod cleanup;

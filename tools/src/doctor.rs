@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use penstock_broker::{Config, Finding, Severity};
+use penstock_config::Config;
+use penstock_server::{Finding, Severity};
 use serde::Serialize;
 
 use crate::error::{Error, Kind, Result};

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use penstock_wire::{ClientError, GroupError};
+use penstock_client::{ClientError, GroupError};
 
 use crate::terminal::tell;
 

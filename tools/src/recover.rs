@@ -4,7 +4,8 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use penstock_broker::{Config, Recovery};
+use penstock_config::Config;
+use penstock_quorum::Recovery;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeQuorumRequest};
-use penstock_wire::address;
+use penstock_client::address;
 use serde::Serialize;
 
 use crate::error::{Error, Kind, Result, check};

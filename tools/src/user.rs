@@ -8,7 +8,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
-use penstock_wire::sasl::{Mechanism, salt_from, salted_password};
+use penstock_protocol::sasl::{Mechanism, salt_from, salted_password};
 use serde::Serialize;
 use serde_json::json;
 

@@ -23,6 +23,8 @@
 //! assert_eq!(history.check(0, &[]).lost(), 1);
 //! ```
 
+#![warn(missing_docs)]
+
 mod group;
 mod history;
 mod outages;

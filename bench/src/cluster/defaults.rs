@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use penstock_wire::Connector;
+use penstock_client::Connector;
 
 use super::topic::{ADMIN_TIMEOUT_MS, Topic, durability_of, metadata};
 use crate::error::Error;

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
     MetadataRequest, MetadataResponse, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
-use penstock_wire::{Client, Connector};
+use penstock_client::{Client, Connector};
 
 use crate::error::{Error, code_name};
 use crate::workload::{KEEP_EVERYTHING, Workload};

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use penstock_client::Client;
 use penstock_engine::format::{BatchBuilder, Compression};
-use penstock_wire::Client;
 use tempfile::TempDir;
 
 use super::catalog::Shape;

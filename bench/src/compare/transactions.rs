@@ -4,15 +4,16 @@
 //! answer a commit before they write its markers, which then hold up the producer's next write. So
 //! the time of a whole transaction is given beside that of its commit.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use penstock_client::{Client, TransactionError, Transactor};
 use penstock_engine::format::Batch;
-use penstock_wire::{Client, TransactionError, Transactor};
 
 use super::catalog::Shape;
 use super::figures::Sample;

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use penstock_check::{History, RecordId};
+use penstock_client::{Group, Transactor};
 use penstock_engine::format::{BatchBuilder, Compression};
-use penstock_wire::{Group, Transactor};
 
 use super::harm::Harm;
 use super::rig::Rig;

@@ -23,8 +23,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use penstock_check::RecordId;
+use penstock_client::{Client, Connector, address};
 use penstock_engine::format::{Batch, Scratch};
-use penstock_wire::{Client, Connector, address};
 
 use crate::error::Error;
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use penstock_engine::format::{BatchBuilder, Compression};
-use penstock_wire::ProduceStages;
+use penstock_protocol::ProduceStages;
 
 use super::Pass;
 use super::ledger::{Ledger, Stamp};

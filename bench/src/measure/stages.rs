@@ -2,7 +2,7 @@
 //!
 //! Requests are summed in classes by their total time, so memory doesn't grow with their number.
 
-use penstock_wire::ProduceStages;
+use penstock_protocol::ProduceStages;
 use serde::{Serialize, Serializer};
 
 /// The totals within one class differ by under a tenth.

@@ -3,7 +3,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use penstock_wire::ProduceStages;
+use penstock_protocol::ProduceStages;
 
 use super::{Report, Row};
 use crate::measure::{Means, Percentiles};

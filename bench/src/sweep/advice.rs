@@ -164,7 +164,7 @@ fn check(setting: &Setting, load: &Workload, target: &Target) -> String {
 mod tests {
     use std::collections::BTreeMap;
 
-    use penstock_wire::Connector;
+    use penstock_client::Connector;
 
     use super::super::Scenario;
     use super::*;

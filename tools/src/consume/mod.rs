@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::RebalanceInProgress;
-use penstock_wire::{Group, GroupError};
+use penstock_client::{Group, GroupError};
 
 use crate::error::{Error, Result};
 use crate::position::Position;

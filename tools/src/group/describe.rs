@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError::{GroupIdNotFound, UnsupportedVersion};
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest};
-use penstock_wire::decode_assignment;
+use penstock_client::decode_assignment;
 use serde::Serialize;
 
 use crate::error::{Error, Kind, Result, check};

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_wire::GroupError;
+use penstock_client::GroupError;
 use serde::Serialize;
 use serde_json::json;
 

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError::{LeaderNotAvailable, UnknownTopicOrPartition}
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
-use penstock_wire::address;
+use penstock_client::address;
 use serde::Serialize;
 
 use super::{Remote, text};

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest};
 use kafka_protocol::protocol::StrBytes;
-use penstock_wire::{Client, ClientError, Connector, Group, address};
+use penstock_client::{Client, ClientError, Connector, Group, address};
 
 use crate::error::{Error, Kind, Result, check};
 pub use configs::{Edit, Resource, Settings};
@@ -73,7 +73,7 @@ fn timeout(text: &str) -> std::result::Result<Duration, &'static str> {
 
 /// With the settings of `--command-config`, if there are any.
 pub fn connector(config: Option<&Path>) -> Result<Connector> {
-    let loaded = config.map(penstock_broker::load_connector).transpose();
+    let loaded = config.map(penstock_auth::load_connector).transpose();
     Ok(loaded.map_err(Error::new)?.unwrap_or_default())
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, ListPartitionReassignmentsRequest,
 };
-use penstock_wire::{DiskFault, Unreadable};
+use penstock_protocol::{DiskFault, Unreadable};
 
 use super::metadata::ids;
 use super::{PartitionId, Remote};

@@ -13,7 +13,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 use penstock_engine::format::Batch;
-use penstock_wire::{Head, encode_response, guard};
+use penstock_protocol::{Head, encode_response, guard};
 
 const NOT_LEADER: i16 = 6;
 const NOT_ENOUGH_REPLICAS: i16 = 19;

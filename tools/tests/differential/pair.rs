@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use kafka_protocol::messages::{ApiKey, CreateTopicsRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
-use penstock_wire::Pending;
+use penstock_client::Pending;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::Value;

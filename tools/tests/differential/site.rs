@@ -8,7 +8,7 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::{alter_client_quotas_request as quotas, *};
 use kafka_protocol::protocol::{Request, StrBytes};
-use penstock_wire::{ClientError, Pending};
+use penstock_client::{ClientError, Pending};
 use serde_json::{Value, json};
 
 use crate::broker::wait_until;

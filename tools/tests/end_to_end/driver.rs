@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, MetadataRequest, OffsetForLeaderEpochRequest, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
-use penstock_wire::{Client, Connector};
+use penstock_client::{Client, Connector};
 use uuid::Uuid;
 
 use crate::batch::Batch;

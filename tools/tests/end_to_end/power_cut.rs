@@ -4,10 +4,11 @@
 //! disk is the stricter test. This one covers the real binary on a real file system.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use penstock_wire::{Client, ClientError};
+use penstock_client::{Client, ClientError};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::protocol::Request;
-use penstock_wire::{decode_response, encode_request, split_frame};
+use penstock_protocol::{decode_response, encode_request, split_frame};
 
 use crate::broker::{PATIENCE, wait_until};
 

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::error::Error as AnyError;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use penstock_check::{
     Commit, CommitOutcome, GroupHistory, GroupViolation, Output, Place, RecordId,
     TransactionHistory, TransactionViolation,
 };
-use penstock_wire::{Group, Transactor};
+use penstock_client::{Group, Transactor};
 
 use crate::error::Error;
 use crate::faults::rig::Rig;

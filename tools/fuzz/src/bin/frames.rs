@@ -8,13 +8,13 @@
 
 use bytes::Bytes;
 use libfuzzer_sys::fuzz_target;
-use penstock_broker::fuzzing::{Follower, Order, read};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{LeaderEpoch, Offset};
 use penstock_fuzz::reader::read_verified;
 use penstock_fuzz::rig::{NAME, Rig, Running, TOPIC};
 use penstock_fuzz::workload::{self, Written, bytes_of};
 use penstock_fuzz::{checksums, take};
+use penstock_node::peer::fuzzing::{Follower, Order, read};
 
 const MOST_FRAMES: usize = 8;
 const PRODUCERS_MARK: &[u8] = b"PSPR";

@@ -3,7 +3,7 @@
 
 #![no_main]
 
-#[path = "../../../../broker/wire/tests/guard"]
+#[path = "../../../../broker/protocol/tests/guard"]
 mod tests {
     #[allow(dead_code, reason = "the guard's tests use more of a sample")]
     pub mod samples;
@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use libfuzzer_sys::fuzz_target;
-use penstock_wire::{GuardError, guard, served};
+use penstock_protocol::{GuardError, guard, served};
 
 use tests::samples::sample;
 

@@ -6,7 +6,7 @@
 
 #![no_main]
 
-#[path = "../../../../broker/src/config/properties.rs"]
+#[path = "../../../../broker/config/src/properties.rs"]
 mod properties;
 
 use std::fs::File;
@@ -15,7 +15,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use penstock_broker::Config;
+use penstock_config::Config;
 use penstock_fuzz::fill_in;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -34,7 +34,7 @@ const SECRET_LINES: [(u8, &str); 4] = [
     ),
 ];
 
-const KRAFT: &str = include_str!("../../../../broker/src/config/fixtures/kraft.properties");
+const KRAFT: &str = include_str!("../../../../broker/config/src/fixtures/kraft.properties");
 const MANUAL: &str = include_str!("../../../../docs/configuration.md");
 
 static FILE: LazyLock<File> = LazyLock::new(|| {

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use libfuzzer_sys::fuzz_target;
 use penstock_fuzz::{fill_in, take};
-use penstock_wire::sasl::{Challenge, Keys, Login, Mechanism, read_plain};
+use penstock_protocol::sasl::{Challenge, Keys, Login, Mechanism, read_plain};
 use ring::{digest, hmac};
 
 /// These stand in an input for what a fuzzer can't guess.

@@ -1,6 +1,7 @@
 //! A lone node becomes a cluster and is then retired, while clients write and commit.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
     FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest,
 };
-use penstock_wire::Client;
+use penstock_client::Client;
 
 use super::calls::of;
 use crate::broker::wait_until;

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::{BrokerId, MetadataRequest};
-use penstock_wire::Connector;
+use penstock_client::Connector;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::Signal;
 

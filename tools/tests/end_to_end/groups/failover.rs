@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use kafka_protocol::messages::FindCoordinatorRequest;
-use penstock_wire::Group;
+use penstock_client::Group;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};

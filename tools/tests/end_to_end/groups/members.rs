@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
-use penstock_wire::Pending;
+use penstock_client::Pending;
 use uuid::Uuid;
 
 use super::code;

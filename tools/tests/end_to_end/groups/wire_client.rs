@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use penstock_wire::{ClientError, Group, GroupError};
+use penstock_client::{ClientError, Group, GroupError};
 
 use super::librdkafka::Reader;
 use super::members::{Classic, protocol};

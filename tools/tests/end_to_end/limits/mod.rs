@@ -5,7 +5,7 @@ mod unread;
 use std::{fs, thread};
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, InitProducerIdRequest, ProduceRequest};
-use penstock_wire::guard;
+use penstock_protocol::guard;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -303,7 +303,7 @@ fn garbage_costs_only_its_connection() {
     println!("seed {SEED}");
     let mut random = SmallRng::seed_from_u64(SEED);
     let mut scene = Scene::new(&[]);
-    for (api, versions) in penstock_wire::served() {
+    for (api, versions) in penstock_protocol::served() {
         for version in versions.flat_map(|version| [version; 3]) {
             let body: Vec<u8> = (0..random.random_range(0..200))
                 .map(|_| random.random())

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
-use penstock_wire::Connector;
+use penstock_client::Connector;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
 };
@@ -75,7 +75,7 @@ impl Authority {
             self.trust(),
             lines.join("\n")
         );
-        penstock_broker::load_connector(&self.file(text)).unwrap()
+        penstock_auth::load_connector(&self.file(text)).unwrap()
     }
 }
 

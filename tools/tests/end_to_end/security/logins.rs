@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
-use penstock_wire::sasl::Mechanism::{Plain, ScramSha256, ScramSha512};
+use penstock_protocol::sasl::Mechanism::{Plain, ScramSha256, ScramSha512};
 
 use super::*;
 use crate::batch::Batch;

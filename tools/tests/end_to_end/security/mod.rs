@@ -15,8 +15,8 @@ use std::path::PathBuf;
 
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{ApiVersionsRequest, CreateAclsRequest};
-use penstock_wire::sasl::{Login, Mechanism};
-use penstock_wire::{ClientError, Connector};
+use penstock_client::{ClientError, Connector};
+use penstock_protocol::sasl::{Login, Mechanism};
 use tempfile::TempDir;
 
 use crate::broker::Broker;

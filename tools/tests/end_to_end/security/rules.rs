@@ -220,7 +220,7 @@ pub fn wake_coordinators(root: &mut Driver) {
 
 #[test]
 fn every_request_that_is_served_has_a_rule() {
-    for (api, _) in penstock_wire::served() {
+    for (api, _) in penstock_protocol::served() {
         let has_row = ROWS.iter().any(|row| row.0 == api);
         assert!(
             has_row || OPEN.contains(&api) || FILTERED.contains(&api),

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kafka_protocol::messages::{DescribeClientQuotasRequest, GroupId, TransactionalId};
-use penstock_wire::Connector;
-use penstock_wire::sasl::{Login, Mechanism};
+use penstock_client::Connector;
+use penstock_protocol::sasl::{Login, Mechanism};
 use serde_json::json;
 use tempfile::TempDir;
 

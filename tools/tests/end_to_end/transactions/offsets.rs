@@ -1,7 +1,7 @@
 //! Offsets that are committed inside transactions.
 
 use kafka_protocol::messages::DescribeGroupsRequest;
-use penstock_wire::Group;
+use penstock_client::Group;
 
 use super::code::*;
 use super::producer::Version;

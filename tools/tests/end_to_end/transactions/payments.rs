@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use penstock_wire::{Group, Transactor};
+use penstock_client::{Group, Transactor};
 
 use super::scene::Scene;
 use crate::broker::PATIENCE;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use penstock_wire::{TransactionError, Transactor};
+use penstock_client::{TransactionError, Transactor};
 
 use super::scene::{READ_COMMITTED, SETTINGS, Scene, TRANSACTION_KEY, coordinator, visible};
 use crate::broker::{PATIENCE, eventually};

@@ -1,0 +1,141 @@
+//! Byte rates for users and client ids.
+//!
+//! A meter holds the time by which all bytes so far will have been paid for. Connections on any
+//! shard share it through one atomic, and take the lock only to find it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use penstock_metadata::{Access, Entity, Traffic, Whom};
+
+/// How far ahead of its rate a client may be without waiting.
+const BURST: Duration = Duration::from_secs(1);
+const LEAST_SWEEP: usize = 1024;
+
+pub struct Meter {
+    /// In bytes a second.
+    pub rate: u64,
+    paid_at_us: AtomicU64,
+}
+
+impl Meter {
+    /// Counts bytes at the time `now`, and gives how long their sender must wait.
+    pub fn charge(&self, bytes: usize, now: Duration) -> Duration {
+        let cost_us = (bytes as u64 * 1_000_000).div_ceil(self.rate);
+        let pay = |paid_at: u64| paid_at.max(now.as_micros() as u64).saturating_add(cost_us);
+        let before = self
+            .paid_at_us
+            .fetch_update(Relaxed, Relaxed, |at| Some(pay(at)));
+        Duration::from_micros(before.map_or(0, pay)).saturating_sub(now + BURST)
+    }
+}
+
+/// A changed rate is another meter, so no debt outlives its quota.
+type Key = (Entity, Traffic, u64);
+
+/// The meters of one broker, and how many there may be before the idle ones are dropped.
+#[derive(Default)]
+pub struct Meters(Mutex<(BTreeMap<Key, Arc<Meter>>, usize)>);
+
+impl Meters {
+    /// The meter of the most specific quota that applies, in Kafka's order.
+    pub fn find(
+        &self,
+        access: &Access,
+        (user, client): (&str, &str),
+        traffic: Traffic,
+        now: Duration,
+    ) -> Option<Arc<Meter>> {
+        let named = |name: &str| Whom::Named(name.to_owned());
+        let ranks = |name| [Some(named(name)), Some(Whom::Default), None];
+        let entities = (ranks(user).into_iter()).flat_map(|user| {
+            ranks(client).map(|client| Entity {
+                user: user.clone(),
+                client,
+            })
+        });
+        let (entity, rate) = entities.into_iter().find_map(|entity| {
+            let key = (entity, traffic);
+            let rate = *access.quotas.get(&key)?;
+            Some((key.0, rate))
+        })?;
+        let sharers = Entity {
+            user: entity.user.map(|_| named(user)),
+            client: entity.client.map(|_| named(client)),
+        };
+
+        let (meters, sweep_at) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if meters.len() >= *sweep_at {
+            let owes = |meter: &Meter| u128::from(meter.paid_at_us.load(Relaxed)) > now.as_micros();
+            meters.retain(|_, meter| Arc::strong_count(meter) > 1 || owes(meter));
+            *sweep_at = LEAST_SWEEP.max(2 * meters.len());
+        }
+        let paid_at_us = AtomicU64::new(0);
+        let meter = meters.entry((sharers, traffic, rate));
+        Some(
+            meter
+                .or_insert(Arc::new(Meter { rate, paid_at_us }))
+                .clone(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn access(quotas: &[(&str, &str, u64)]) -> Access {
+        let whom = |name: &str| match name {
+            "" => None,
+            "*" => Some(Whom::Default),
+            name => Some(Whom::Named(name.into())),
+        };
+        let quotas = quotas.iter().map(|&(user, client, rate)| {
+            let (user, client) = (whom(user), whom(client));
+            ((Entity { user, client }, Traffic::Produce), rate)
+        });
+        Access {
+            quotas: quotas.collect(),
+            ..Access::default()
+        }
+    }
+
+    #[test]
+    fn the_most_specific_quota_applies() {
+        let all = [
+            ("u", "c", 1),
+            ("u", "*", 2),
+            ("u", "", 3),
+            ("*", "c", 4),
+            ("*", "*", 5),
+            ("*", "", 6),
+            ("", "c", 7),
+            ("", "*", 8),
+        ];
+        for first in 0..=all.len() {
+            let access = access(&all[first..]);
+            let find = |traffic| Meters::default().find(&access, ("u", "c"), traffic, BURST);
+            let rate = find(Traffic::Produce).map(|meter| meter.rate);
+            assert_eq!(rate, all.get(first).map(|quota| quota.2));
+            assert!(find(Traffic::Fetch).is_none());
+        }
+    }
+
+    #[test]
+    fn a_debt_is_shared_by_a_users_clients_and_paid_off_by_time() {
+        let (meters, access) = (Meters::default(), access(&[("*", "", 1000)]));
+        let charge = |who, bytes, at_s| {
+            let now = Duration::from_secs(at_s);
+            let meter = meters.find(&access, who, Traffic::Produce, now).unwrap();
+            meter.charge(bytes, now).as_millis()
+        };
+        assert_eq!(charge(("u", "a"), 1000, 10), 0);
+        assert_eq!(charge(("u", "b"), 3000, 10), 3000);
+        assert_eq!(charge(("v", "a"), 1000, 10), 0);
+        assert_eq!(charge(("u", "a"), 0, 12), 1000);
+        assert_eq!(charge(("u", "a"), 1500, 100), 500);
+    }
+}

@@ -1,0 +1,110 @@
+//! A server's side of a SASL exchange.
+//!
+//! A user that doesn't exist goes through the same steps as one with a wrong password, with a salt
+//! that is made up the same way every time, and gets the same answer.
+
+use std::sync::Arc;
+
+use penstock_metadata::{Access, Credential};
+use penstock_protocol::sasl::{Challenge, Keys, Mechanism, read_plain, salt_from, salted_password};
+use ring::{digest, hmac};
+use subtle::ConstantTimeEq;
+
+use super::{Gate, Principal, principal};
+
+const ITERATIONS: u32 = 4096;
+const WRONG: &str = "the user is unknown, or the password is wrong";
+
+pub struct Exchange {
+    pub mechanism: Mechanism,
+    gate: Arc<Gate>,
+    /// With the salt and the iterations that it gave.
+    challenge: Option<(Challenge, (Vec<u8>, u32))>,
+}
+
+pub enum Step {
+    More(Box<Exchange>),
+    Done(Principal),
+}
+
+impl Exchange {
+    /// `None` unless the gate accepts a mechanism of this name.
+    pub fn begin(gate: &Arc<Gate>, name: &str) -> Option<Box<Exchange>> {
+        let mut accepted = gate.sasl.iter().flat_map(|sasl| sasl.mechanisms.keys());
+        Some(Box::new(Exchange {
+            mechanism: *accepted.find(|mechanism| mechanism.name() == name)?,
+            gate: gate.clone(),
+            challenge: None,
+        }))
+    }
+
+    /// Takes the client's token, and gives ours. The error is for the log, not for the client.
+    pub fn step(
+        mut self: Box<Self>,
+        token: &[u8],
+        access: &Access,
+    ) -> Result<(Step, Vec<u8>), String> {
+        if self.mechanism == Mechanism::Plain {
+            let (user, password) = read_plain(token).map_err(|cause| cause.to_string())?;
+            let hash = |text: &str| digest::digest(&digest::SHA256, text.as_bytes());
+            // A token's password is never empty.
+            let expected = hash(self.fixed_password(user).unwrap_or_default());
+            return match hash(password).as_ref().ct_eq(expected.as_ref()).into() {
+                true => Ok((Step::Done(principal(user)), Vec::new())),
+                false => Err(WRONG.into()),
+            };
+        }
+        let Some((challenge, salting)) = self.challenge.take() else {
+            let challenge =
+                Challenge::new(self.mechanism, token, |user| self.salting(user, access));
+            let challenge = challenge.map_err(|cause| cause.to_string())?;
+            let (token, salting) = (
+                challenge.token().to_vec(),
+                self.salting(challenge.user(), access),
+            );
+            self.challenge = Some((challenge, salting));
+            return Ok((Step::More(self), token));
+        };
+        let (who, keys) = (
+            principal(challenge.user()),
+            self.keys(challenge.user(), salting, access),
+        );
+        let signature = challenge.verify(token, &keys).map_err(|_| WRONG)?;
+        Ok((Step::Done(who), signature))
+    }
+
+    fn fixed_password(&self, user: &str) -> Option<&str> {
+        let users = self.gate.sasl.as_ref()?.mechanisms.get(&self.mechanism)?;
+        Some(&users.get(user)?.0)
+    }
+
+    fn stored<'a>(&self, user: &str, access: &'a Access) -> Option<&'a Credential> {
+        let stored = access.users.get(user)?.get(&self.mechanism.scram_code()?);
+        stored.filter(|_| self.fixed_password(user).is_none())
+    }
+
+    fn salting(&self, user: &str, access: &Access) -> (Vec<u8>, u32) {
+        let seed = (access.seed.as_ref()).map_or(self.gate.seed.as_bytes(), |seed| &seed.0);
+        let about = format!("{} {user}", self.mechanism.name());
+        let random = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, seed), about.as_bytes());
+        let made_up = salt_from(random.as_ref().first_chunk().copied());
+        match self.stored(user, access) {
+            Some(stored) => (stored.salt.0.clone(), stored.iterations),
+            None => (made_up.into_bytes(), ITERATIONS),
+        }
+    }
+
+    fn keys(&self, user: &str, (salt, iterations): (Vec<u8>, u32), access: &Access) -> Keys {
+        if let Some(stored) = self.stored(user, access) {
+            return Keys {
+                stored: stored.stored_key.0.clone(),
+                server: stored.server_key.0.clone(),
+            };
+        }
+        let salted = match self.fixed_password(user) {
+            Some(password) => salted_password(self.mechanism, password, &salt, iterations),
+            None => salt_from(None).into_bytes(),
+        };
+        Keys::of(self.mechanism, &salted)
+    }
+}

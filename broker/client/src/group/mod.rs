@@ -1,0 +1,252 @@
+//! A blocking member of a consumer group, under the classic protocol with range assignment.
+//!
+//! It shares a group with any client that offers `range`, as leader or follower. It starts no
+//! thread, so its owner calls [`Group::heartbeat`] well within the session timeout.
+//!
+//! From its first join until it leaves, every commit carries a member id and a generation, so a
+//! member that the group has dropped can't overwrite its successor's offsets.
+
+mod coordinator;
+mod range;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{
+    GroupId, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
+    MetadataRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
+    SyncGroupRequest,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::connection::{ClientError, Connector};
+use coordinator::Coordinator;
+pub use range::decode_assignment;
+
+/// Why a call on a [`Group`] failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum GroupError {
+    /// The assignment is ending or has ended: stop reading, and call [`Group::join`].
+    #[error("the member must join the group again: {0}")]
+    Rejoin(ResponseError),
+    /// Any other error code, or one that outlasted the patience.
+    #[error("the broker refused: {0}")]
+    Refused(ResponseError),
+    /// No coordinator could be reached within the patience, or one broke the protocol.
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    /// The group's leader sent bytes that are not an assignment.
+    #[error("the group's leader sent a malformed assignment")]
+    MalformedAssignment,
+}
+
+fn check(code: i16) -> Result<(), GroupError> {
+    use ResponseError::{IllegalGeneration, RebalanceInProgress, UnknownMemberId};
+    match ResponseError::try_from_code(code) {
+        None => Ok(()),
+        Some(error @ (IllegalGeneration | RebalanceInProgress | UnknownMemberId)) => {
+            Err(GroupError::Rejoin(error))
+        }
+        Some(error) => Err(GroupError::Refused(error)),
+    }
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+fn first_error(mut codes: impl Iterator<Item = i16>) -> i16 {
+    codes.find(|code| *code != 0).unwrap_or(0)
+}
+
+/// One client's part in a group: as a member once it has joined, and until then from outside.
+///
+/// Every call finds the coordinator as needed, and follows it when it moves.
+#[derive(Debug)]
+pub struct Group {
+    id: GroupId,
+    coordinator: Coordinator,
+    session_timeout_ms: i32,
+    member_id: StrBytes,
+    generation: i32,
+}
+
+impl Group {
+    /// Names the group `id` of the cluster at `bootstrap`, a comma-separated list of `HOST:PORT`.
+    pub fn new(bootstrap: &str, id: &str) -> Group {
+        Group {
+            id: GroupId(text(id)),
+            coordinator: Coordinator::new(bootstrap, text(id)),
+            session_timeout_ms: 45_000,
+            member_id: StrBytes::default(),
+            generation: -1,
+        }
+    }
+
+    /// How long the group waits for this member's next heartbeat or join. The default is 45 s.
+    pub fn with_session_timeout(mut self, timeout: Duration) -> Group {
+        self.session_timeout_ms = timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        self
+    }
+
+    /// How long a call goes on trying while there is no coordinator. The default is 60 s.
+    pub fn with_patience(mut self, patience: Duration) -> Group {
+        self.coordinator.patience = patience;
+        self
+    }
+
+    /// How the connections to brokers are opened.
+    pub fn with_connector(mut self, connector: Connector) -> Group {
+        self.coordinator.connector = connector;
+        self
+    }
+
+    /// Joins or rejoins, waits out the rebalance, and gives this member's partitions by topic.
+    ///
+    /// A topic that doesn't exist is left out. New topics and partitions count from the next join.
+    pub fn join(&mut self, topics: &[&str]) -> Result<BTreeMap<String, Vec<i32>>, GroupError> {
+        loop {
+            match self.join_once(topics) {
+                Err(GroupError::Rejoin(ResponseError::UnknownMemberId)) => {
+                    self.member_id = StrBytes::default()
+                }
+                Err(
+                    GroupError::Rejoin(_) | GroupError::Refused(ResponseError::MemberIdRequired),
+                ) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn join_once(&mut self, topics: &[&str]) -> Result<BTreeMap<String, Vec<i32>>, GroupError> {
+        let protocol = JoinGroupRequestProtocol::default()
+            .with_name(text("range"))
+            .with_metadata(range::encode_subscription(topics)?);
+        let request = JoinGroupRequest::default()
+            .with_group_id(self.id.clone())
+            .with_member_id(self.member_id.clone())
+            .with_session_timeout_ms(self.session_timeout_ms)
+            .with_rebalance_timeout_ms(self.session_timeout_ms)
+            .with_protocol_type(text("consumer"))
+            .with_protocols(vec![protocol]);
+        let joined = self.coordinator.call(5, &request, |r| r.error_code)?;
+        if joined.error_code == ResponseError::MemberIdRequired.code() {
+            self.member_id = joined.member_id.clone();
+        }
+        check(joined.error_code)?;
+        (self.member_id, self.generation) = (joined.member_id.clone(), joined.generation_id);
+
+        let request = SyncGroupRequest::default()
+            .with_group_id(self.id.clone())
+            .with_member_id(self.member_id.clone())
+            .with_generation_id(self.generation)
+            .with_assignments(self.assign(&joined)?);
+        let synced = self.coordinator.call(3, &request, |r| r.error_code)?;
+        check(synced.error_code)?;
+        decode_assignment(&synced.assignment).ok_or(GroupError::MalformedAssignment)
+    }
+
+    /// Everyone's share if this member leads, and otherwise nothing.
+    fn assign(
+        &mut self,
+        joined: &JoinGroupResponse,
+    ) -> Result<Vec<SyncGroupRequestAssignment>, GroupError> {
+        if joined.leader != joined.member_id {
+            return Ok(Vec::new());
+        }
+        let subscribers = range::subscribers(&joined.members);
+        let topics = subscribers
+            .keys()
+            .map(|name| MetadataRequestTopic::default().with_name(Some(text(name).into())));
+        let request = MetadataRequest::default()
+            .with_topics(Some(topics.collect()))
+            .with_allow_auto_topic_creation(false);
+        let found = self.coordinator.call(4, &request, |_| 0)?.topics;
+        let sizes = found
+            .iter()
+            .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic.partitions.len())));
+        range::assign(&joined.members, &subscribers, sizes)
+    }
+
+    /// Keeps the membership alive. [`GroupError::Rejoin`] announces a rebalance.
+    pub fn heartbeat(&mut self) -> Result<(), GroupError> {
+        let request = HeartbeatRequest::default()
+            .with_group_id(self.id.clone())
+            .with_member_id(self.member_id.clone())
+            .with_generation_id(self.generation);
+        check(
+            self.coordinator
+                .call(3, &request, |r| r.error_code)?
+                .error_code,
+        )
+    }
+
+    /// Stores, for each topic and partition, the offset of the next record to read.
+    ///
+    /// When one partition is refused, the others may still have been stored.
+    pub fn commit(&mut self, offsets: &[(&str, i32, i64)]) -> Result<(), GroupError> {
+        let topics = offsets.chunk_by(|a, b| a.0 == b.0).map(|run| {
+            let partitions = run.iter().map(|&(_, partition, offset)| {
+                OffsetCommitRequestPartition::default()
+                    .with_partition_index(partition)
+                    .with_committed_offset(offset)
+            });
+            OffsetCommitRequestTopic::default()
+                .with_name(text(run[0].0).into())
+                .with_partitions(partitions.collect())
+        });
+        let request = OffsetCommitRequest::default()
+            .with_group_id(self.id.clone())
+            .with_member_id(self.member_id.clone())
+            .with_generation_id_or_member_epoch(self.generation)
+            .with_topics(topics.collect());
+        let code = |response: &OffsetCommitResponse| {
+            let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+            first_error(partitions.map(|partition| partition.error_code))
+        };
+        check(code(&self.coordinator.call(7, &request, code)?))
+    }
+
+    /// Every offset that the group has committed, by topic and partition.
+    pub fn committed(&mut self) -> Result<BTreeMap<(String, i32), i64>, GroupError> {
+        let request = OffsetFetchRequest::default()
+            .with_group_id(self.id.clone())
+            .with_topics(None);
+        let response = self.coordinator.call(5, &request, |r| r.error_code)?;
+        check(response.error_code)?;
+        let mut offsets = BTreeMap::new();
+        for topic in &response.topics {
+            for partition in &topic.partitions {
+                check(partition.error_code)?;
+                offsets.insert(
+                    (topic.name.to_string(), partition.partition_index),
+                    partition.committed_offset,
+                );
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// Hands the partitions over now. Merely dropping a member leaves that to its session timeout.
+    pub fn leave(mut self) -> Result<(), GroupError> {
+        let request = LeaveGroupRequest::default()
+            .with_group_id(self.id)
+            .with_member_id(self.member_id);
+        match check(
+            self.coordinator
+                .call(2, &request, |r| r.error_code)?
+                .error_code,
+        ) {
+            Err(GroupError::Rejoin(_)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! A small blocking Kafka client, for the command, the lab and the tests.
+//!
+//! A [`Client`] is one connection to one broker. [`Group`] joins a consumer group and commits
+//! offsets, and [`Transactor`] writes transactions.
+
+#![warn(missing_docs)]
+
+mod connection;
+mod group;
+mod transactor;
+
+pub use connection::{Client, ClientError, Connector, Pending, address};
+pub use group::{Group, GroupError, decode_assignment};
+pub use transactor::{TransactionError, Transactor};

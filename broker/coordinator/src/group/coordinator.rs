@@ -1,0 +1,245 @@
+//! The coordinator's entry points: each finds the groups that it concerns, and keeps their
+//! deadlines in order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use penstock_engine::LeaderEpoch;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rustc_hash::FxHasher;
+
+use super::groups::{Group, Groups};
+use super::record::Key;
+use super::step::Step;
+use super::{
+    Asked, Client, GroupSettings, Name, OFFSETS_TOPIC, RecordError, Request, Response, Timers,
+    Token, Turn,
+};
+use crate::machine::{Machine, Stored};
+
+/// The groups of one partition of the offsets topic.
+pub struct Coordinator {
+    settings: GroupSettings,
+    random: StdRng,
+    pub(super) groups: Groups,
+    /// Each group's earliest deadline.
+    timers: Timers<Name>,
+    /// The version of the image that every group has seen, and a hash of its topics.
+    seen: Option<(u64, u64)>,
+    /// By producer id: the groups that its open transaction has committed offsets for.
+    touched: BTreeMap<i64, BTreeSet<Name>>,
+}
+
+impl Machine for Coordinator {
+    const TOPIC: &str = OFFSETS_TOPIC;
+
+    type Settings = GroupSettings;
+    type Request = Asked;
+    type Response = Response;
+    type Order = Infallible;
+
+    /// Member ids come from `seed`.
+    fn create(settings: GroupSettings, _: LeaderEpoch, seed: u64) -> Coordinator {
+        Coordinator::new(settings, seed)
+    }
+
+    fn write_timeout(settings: &GroupSettings) -> Duration {
+        settings.commit_timeout
+    }
+
+    fn failure(asked: &Asked, code: i16) -> Response {
+        asked.request.failure(asked.version, code)
+    }
+
+    fn restore(&mut self, stored: Stored<'_>) -> Result<(), RecordError> {
+        match stored {
+            Stored::Record {
+                key,
+                value: Some(value),
+                producer_id: Some(producer_id),
+            } => {
+                let id = self.groups.replay_pending(producer_id, key, value)?;
+                self.touch(producer_id, id);
+            }
+            Stored::Record { key, value, .. } => self.replay(key, value)?,
+            Stored::Marker {
+                producer_id,
+                commit,
+            } => self.end_transaction(producer_id, commit),
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, turn: &mut Turn) {
+        self.each_group(turn, Group::start);
+        self.topics_changed(turn);
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.timers.next()
+    }
+
+    fn tick(&mut self, turn: &mut Turn) {
+        while let Some(id) = self.timers.pop(turn.now) {
+            self.with_group(&id, turn, Groups::tick);
+        }
+    }
+
+    /// The tombstone of an offset that can't exist.
+    fn write_barrier(&mut self, turn: &mut Turn) {
+        self.with_group("", turn, |_, step| step.write(Key::Offset("", 0), None));
+    }
+
+    /// Unless topics came, went or grew, no group is visited.
+    fn topics_changed(&mut self, turn: &mut Turn) {
+        let before = self.seen.take();
+        if self.groups.0.is_empty() {
+            return;
+        }
+        let mut hasher = FxHasher::default();
+        for topic in turn.image.topics() {
+            (topic.id, topic.partitions.len()).hash(&mut hasher);
+        }
+        self.seen = Some((turn.image.version, hasher.finish()));
+        if before.is_none_or(|(_, hash)| hash != hasher.finish()) {
+            self.each_group(turn, Group::topics_changed);
+        }
+    }
+
+    fn handle(&mut self, token: Token, asked: Asked, turn: &mut Turn) {
+        let Asked {
+            client,
+            version,
+            request,
+        } = asked;
+        if let Request::Mark(producer, marker) = request {
+            self.end_transaction(producer.id, marker.commit);
+            turn.marker = Some((producer, marker));
+            return turn.replies.push((token, request.success(version)));
+        }
+        turn.needs_proof = matches!(request, Request::FetchOffsets(_) | Request::FetchStable(_));
+        // A request may use a topic that is gone again by the next image that is announced.
+        self.seen.take_if(|seen| seen.0 != turn.image.version);
+        let id = request.group_id().unwrap_or_default();
+        self.with_group(id, turn, |groups, step| {
+            if let Err(code) = serve(groups, (token, version), &client, &request, step) {
+                step.reply(token, request.failure(version, code.code()));
+            }
+        });
+        if let Some(producer) = turn.producer {
+            self.touch(producer.id, id);
+        }
+    }
+}
+
+impl Coordinator {
+    pub(super) fn new(settings: GroupSettings, seed: u64) -> Coordinator {
+        Coordinator {
+            settings,
+            random: StdRng::seed_from_u64(seed),
+            groups: Groups::default(),
+            timers: Timers::default(),
+            seen: None,
+            touched: BTreeMap::new(),
+        }
+    }
+
+    /// Applies a stored record that is in no transaction.
+    pub(super) fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), RecordError> {
+        self.groups.replay(key, value)
+    }
+
+    fn touch(&mut self, producer_id: i64, group_id: &str) {
+        let groups = self.touched.entry(producer_id).or_default();
+        groups.insert(group_id.into());
+    }
+
+    fn end_transaction(&mut self, producer_id: i64, commit: bool) {
+        for id in self.touched.remove(&producer_id).unwrap_or_default() {
+            if let Some(group) = self.groups.0.get_mut(&id) {
+                group.offsets.end_transaction(producer_id, commit);
+            }
+        }
+    }
+
+    fn with_group(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Groups, &mut Step)) {
+        let mut step = Step {
+            group_id: id,
+            settings: &self.settings,
+            random: &mut self.random,
+            turn,
+        };
+        act(&mut self.groups, &mut step);
+        match self.groups.0.get_key_value(id) {
+            Some((id, group)) => self.timers.set(id.clone(), group.deadline()),
+            None => self.timers.clear(id),
+        }
+    }
+
+    fn each_group(&mut self, turn: &mut Turn, act: fn(&mut Group, &mut Step)) {
+        for (id, group) in &mut self.groups.0 {
+            let mut step = Step {
+                group_id: id,
+                settings: &self.settings,
+                random: &mut self.random,
+                turn,
+            };
+            act(group, &mut step);
+            self.timers.set(id.clone(), group.deadline());
+        }
+    }
+}
+
+/// Answers or parks a request, unless it fails whole.
+fn serve(
+    groups: &mut Groups,
+    (token, version): (Token, i16),
+    client: &Client,
+    request: &Request,
+    step: &mut Step,
+) -> Result<(), Code> {
+    use Request::*;
+    let id = step.group_id;
+    let response = match request {
+        Sync(sync)
+            if version >= 5 && (sync.protocol_type.is_none() || sync.protocol_name.is_none()) =>
+        {
+            return Err(Code::InconsistentGroupProtocol);
+        }
+        // Old consumers commit under the empty id, so the other requests take it.
+        Join(_) | Sync(_) | Heartbeat(_) | Leave(_) | DeleteOffsets(_) | DescribeConsumer(_)
+            if id.is_empty() =>
+        {
+            return Err(Code::InvalidGroupId);
+        }
+        Join(join) => return groups.join((token, version), client, join, step),
+        Sync(sync) => return groups.classic(id)?.sync(token, sync, step),
+        Heartbeat(heartbeat) => {
+            groups.classic(id)?.heartbeat(heartbeat, step)?;
+            request.success(version)
+        }
+        Leave(leave) => groups.leave(leave, version, step)?,
+        ConsumerHeartbeat(beat) => groups.consumer_heartbeat(beat, version, client, step),
+        Commit(commit) => groups.commit(commit, version, None, step),
+        CommitInTransaction(commit, producer) => {
+            groups.commit(commit, version, Some(*producer), step)
+        }
+        DeleteOffsets(delete) => groups.delete_offsets(delete, step)?,
+        FetchOffsets(fetch) => groups.fetch_offsets(fetch, false)?,
+        FetchStable(fetch) => groups.fetch_offsets(fetch, true)?,
+        Describe(_) => groups.describe(id, version),
+        DescribeConsumer(_) => groups.describe_consumers(step),
+        Delete(_) => {
+            groups.delete(step)?;
+            request.success(version)
+        }
+        List(list) => groups.list(list),
+        Mark(..) => unreachable!("a marker is for no one group"),
+    };
+    step.reply(token, response);
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! What the code of one group may use during a turn.
+
+use std::time::Duration;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use uuid::Uuid;
+
+use super::record::Key;
+use super::{GroupSettings, Record, Response, Token, Turn};
+
+pub(super) struct Step<'s, 't> {
+    pub group_id: &'s str,
+    pub settings: &'s GroupSettings,
+    pub random: &'s mut StdRng,
+    pub turn: &'s mut Turn<'t>,
+}
+
+impl Step<'_, '_> {
+    pub fn reply(&mut self, token: Token, response: Response) {
+        self.turn.replies.push((token, response));
+    }
+
+    pub fn write(&mut self, key: Key<'_>, value: Option<Vec<u8>>) {
+        let key = key.encode(self.group_id);
+        self.turn.records.push(Record { key, value });
+    }
+
+    /// A deadline that is always later than this turn, so that no timer can loop within it.
+    pub fn after(&self, wait: Duration) -> Duration {
+        let wait = wait.max(Duration::from_millis(1));
+        self.turn.now.saturating_add(wait)
+    }
+
+    pub fn uuid(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.random.random()).into_uuid()
+    }
+}
+
+/// A timeout from a request or a record, where a negative one is none at all.
+pub(super) fn millis(ms: i32) -> Duration {
+    Duration::from_millis(ms.max(0) as u64)
+}
+
+/// The generation or epoch after this one. It stays positive.
+pub(super) fn next_epoch(epoch: i32) -> i32 {
+    epoch.checked_add(1).unwrap_or(1).max(1)
+}

@@ -1,0 +1,302 @@
+//! The coordinator's entry points, its queues of waiting actions, and its deadlines.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use penstock_engine::LeaderEpoch;
+
+use super::entry::{Entry, State};
+use super::rules::{BUSY, Step};
+use super::{
+    Action, Decision, MAX_ID_BYTES, Name, Request, Response, TRANSACTIONS_TOPIC,
+    TransactionSettings, admin, record,
+};
+use crate::machine::{self, Machine, Producer, RecordError, Stored, Timers, Token};
+
+pub(super) type Turn<'a> = machine::Turn<'a, Response, Decision>;
+
+/// The transactional ids of one partition of the transactions topic.
+pub struct Coordinator {
+    settings: TransactionSettings,
+    epoch: i32,
+    pub(super) ids: BTreeMap<Name, Live>,
+    timers: Timers<Name>,
+}
+
+pub(super) struct Live {
+    pub entry: Entry,
+    /// When an open transaction times out, or an idle id expires.
+    due: Option<Duration>,
+    /// In order of arrival, each with the time at which it stops waiting.
+    waiting: Vec<(Token, Action, Duration)>,
+}
+
+impl Live {
+    fn new(entry: Entry) -> Live {
+        let (due, waiting) = Default::default();
+        Live {
+            entry,
+            due,
+            waiting,
+        }
+    }
+
+    /// Another broker's clock may have stamped the entry, so no wait is longer than its limit.
+    fn set_due(&mut self, settings: &TransactionSettings, turn: &Turn) {
+        let entry = &self.entry;
+        let (since_ms, limit_ms) = match entry.state {
+            State::Prepared { .. } => return self.due = None,
+            State::Ongoing => (entry.start_ms, entry.timeout_ms.max(0).into()),
+            State::Empty | State::Complete { .. } => (entry.update_ms, settings.id_expiration_ms),
+        };
+        let passed_ms = turn.unix_ms.saturating_sub(since_ms).clamp(0, limit_ms);
+        self.due = Some(turn.now + Duration::from_millis((limit_ms - passed_ms) as u64));
+    }
+
+    fn decision(&self, id: &Name, coordinator_epoch: i32) -> Option<Decision> {
+        let State::Prepared { commit } = self.entry.state else {
+            return None;
+        };
+        let topics = self.entry.partitions.iter();
+        let partitions =
+            topics.flat_map(|(topic, indexes)| indexes.iter().map(|index| (topic.clone(), *index)));
+        Some(Decision {
+            id: id.clone(),
+            producer: self.entry.producer,
+            commit,
+            bumps: self.entry.bumped,
+            coordinator_epoch,
+            partitions: partitions.collect(),
+        })
+    }
+}
+
+impl Machine for Coordinator {
+    const TOPIC: &str = TRANSACTIONS_TOPIC;
+
+    type Settings = TransactionSettings;
+    type Request = Request;
+    type Response = Response;
+    type Order = Decision;
+
+    fn create(settings: TransactionSettings, epoch: LeaderEpoch, _: u64) -> Coordinator {
+        Coordinator {
+            settings,
+            epoch: epoch.0,
+            ids: BTreeMap::new(),
+            timers: Timers::default(),
+        }
+    }
+
+    fn write_timeout(settings: &TransactionSettings) -> Duration {
+        settings.write_timeout()
+    }
+
+    fn failure(_: &Request, code: i16) -> Response {
+        Response::Failed(code)
+    }
+
+    fn restore(&mut self, stored: Stored<'_>) -> Result<(), RecordError> {
+        if let Stored::Record { key, value, .. } = stored {
+            match record::decode(key, value)? {
+                (id, Some(entry)) => self.ids.insert(id, Live::new(entry)),
+                (id, None) => self.ids.remove(&id),
+            };
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, turn: &mut Turn) {
+        for (id, live) in &mut self.ids {
+            live.set_due(&self.settings, turn);
+            turn.orders.extend(live.decision(id, self.epoch));
+            if let Some(due) = live.due {
+                self.timers.set(id.clone(), due);
+            }
+        }
+    }
+
+    fn handle(&mut self, token: Token, request: Request, turn: &mut Turn) {
+        let response = match request {
+            Request::Act(id, action) => match self.accept(token, id, action, turn) {
+                Ok(()) => return,
+                Err(code) => {
+                    turn.needs_proof = true;
+                    Response::Failed(code.code())
+                }
+            },
+            Request::Describe(id) => match self.ids.get(&id) {
+                Some(live) => Response::Described(admin::describe(&live.entry)),
+                None => Response::Failed(Code::TransactionalIdNotFound.code()),
+            },
+            Request::List(filter) => {
+                let entries = self.ids.iter().map(|(id, live)| (id, &live.entry));
+                let shown = entries.filter(|(id, entry)| filter.accepts(id, entry, turn.unix_ms));
+                Response::Listed(shown.map(|(id, entry)| admin::list(id, entry)).collect())
+            }
+        };
+        turn.replies.push((token, response));
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.timers.next()
+    }
+
+    fn tick(&mut self, turn: &mut Turn) {
+        while let Some(id) = self.timers.pop(turn.now) {
+            self.advance(&id, false, turn);
+        }
+    }
+
+    /// The tombstone of the empty id, which nobody can have.
+    fn write_barrier(&mut self, turn: &mut Turn) {
+        turn.records.push(record::encode("", None));
+    }
+}
+
+impl Coordinator {
+    /// Completes the transaction whose [`Decision`] has had all its markers committed.
+    pub fn marked(&mut self, id: &Name, turn: &mut Turn) {
+        self.advance(id, true, turn);
+    }
+
+    /// Answers or queues an action, unless it fails at once.
+    fn accept(
+        &mut self,
+        token: Token,
+        id: Name,
+        action: Action,
+        turn: &mut Turn,
+    ) -> Result<(), Code> {
+        self.check(&id, &action, turn)?;
+        let Some(live) = self.ids.get_mut(&id) else {
+            let producer = self.register(id, &action, turn)?;
+            turn.replies.push((token, done(producer, self.epoch)));
+            return Ok(());
+        };
+        let adds = matches!(action, Action::Add { .. });
+        let until = turn.now + self.settings.patience;
+        live.waiting.push((token, action, until));
+        if adds {
+            // A produce adds its partitions one by one. Those that come together share a record.
+            self.timers.set(id, turn.now);
+        } else {
+            self.advance(&id, false, turn);
+        }
+        Ok(())
+    }
+
+    fn check(&self, id: &str, action: &Action, turn: &Turn) -> Result<(), Code> {
+        let exists = |(topic, index): &(Name, i32)| {
+            let topic = turn.image.topic(topic);
+            topic.is_some_and(|topic| (0..topic.partitions.len() as i32).contains(index))
+        };
+        match action {
+            _ if id.is_empty() || id.len() > MAX_ID_BYTES => Err(Code::InvalidRequest),
+            Action::Init { timeout_ms, .. }
+                if !(1..=self.settings.max_timeout_ms).contains(timeout_ms) =>
+            {
+                Err(Code::InvalidTransactionTimeout)
+            }
+            // Any later coordinator has a later image, so a partition that it lacks was deleted.
+            Action::Add { partitions, .. } if !partitions.iter().all(exists) => {
+                Err(Code::UnknownTopicOrPartition)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn register(&mut self, id: Name, action: &Action, turn: &mut Turn) -> Result<Producer, Code> {
+        let Action::Init {
+            timeout_ms,
+            resuming,
+            spare_id,
+        } = *action
+        else {
+            return Err(Code::InvalidProducerIdMapping);
+        };
+        if self.ids.len() >= self.settings.max_ids {
+            return Err(Code::PolicyViolation);
+        }
+        let producer = Producer {
+            id: spare_id,
+            epoch: 0,
+        };
+        let mut live = Live::new(Entry::new(producer, timeout_ms, turn.unix_ms));
+        live.entry.former = resuming;
+        live.set_due(&self.settings, turn);
+        turn.records.push(record::encode(&id, Some(&live.entry)));
+        self.ids.insert(id.clone(), live);
+        self.set_timer(&id);
+        Ok(producer)
+    }
+
+    /// Does all that can be done for an id now, and writes the outcome as one record.
+    fn advance(&mut self, id: &Name, is_marked: bool, turn: &mut Turn) {
+        let Some(live) = self.ids.get_mut(id) else {
+            return;
+        };
+        let is_due = live.due.is_some_and(|due| due <= turn.now);
+        let mut step = Step {
+            entry: &mut live.entry,
+            now_ms: turn.unix_ms,
+            is_changed: false,
+        };
+        if is_marked {
+            step.change(Entry::complete);
+        }
+        let before = step.entry.state;
+        if is_due && before == State::Ongoing {
+            tracing::info!("aborting the transaction of {id:?}, which has timed out");
+            step.change(|entry, now_ms| entry.decide(false, true, now_ms));
+        }
+        live.waiting.retain(|(token, action, until)| {
+            let outcome = step.act(action);
+            if outcome == Err(BUSY) && turn.now < *until {
+                return true;
+            }
+            // A partition's leader tells an outdated yes by the coordinator's epoch.
+            let joins = matches!(action, Action::Add { .. } | Action::Verify { .. });
+            turn.needs_proof |= !joins || outcome.is_err();
+            let response = match outcome {
+                Ok(producer) => done(producer, self.epoch),
+                Err(code) => Response::Failed(code.code()),
+            };
+            turn.replies.push((*token, response));
+            false
+        });
+
+        if step.is_changed {
+            turn.records.push(record::encode(id, Some(&live.entry)));
+            if (before, live.entry.state) != (State::Ongoing, State::Ongoing) {
+                live.set_due(&self.settings, turn);
+            }
+            if !matches!(before, State::Prepared { .. }) {
+                turn.orders.extend(live.decision(id, self.epoch));
+            }
+        } else if is_due {
+            turn.records.push(record::encode(id, None));
+            self.ids.remove(id);
+        }
+        self.set_timer(id);
+    }
+
+    fn set_timer(&mut self, id: &Name) {
+        let deadline = self.ids.get(id).and_then(|live| {
+            let first = live.waiting.first().map(|(.., until)| *until);
+            first.into_iter().chain(live.due).min()
+        });
+        match deadline {
+            Some(deadline) => self.timers.set(id.clone(), deadline),
+            None => self.timers.clear(id),
+        }
+    }
+}
+
+fn done(producer: Producer, coordinator_epoch: i32) -> Response {
+    Response::Done {
+        producer,
+        coordinator_epoch,
+    }
+}

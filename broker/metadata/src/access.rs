@@ -1,0 +1,132 @@
+//! Who may do what, and how fast: ACLs, SCRAM credentials, the brokers' secret and quotas.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::acl::{Acl, Acls};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    pub acls: Acls,
+    /// By name, and then by Kafka's number for the mechanism.
+    pub users: BTreeMap<String, BTreeMap<i8, Credential>>,
+    /// From this, every node makes up the same salt for a user that doesn't exist.
+    pub seed: Option<Hidden>,
+    /// What brokers prove to one another that they know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_secret: Option<Hidden>,
+    /// In bytes a second, for each broker.
+    #[serde(serialize_with = "as_pairs", deserialize_with = "from_pairs")]
+    pub quotas: Quotas,
+}
+
+pub type Quotas = BTreeMap<(Entity, Traffic), u64>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credential {
+    pub salt: Hidden,
+    pub iterations: u32,
+    pub stored_key: Hidden,
+    pub server_key: Hidden,
+}
+
+/// Bytes that stay out of logs.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hidden(pub Vec<u8>);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[hidden]")
+    }
+}
+
+/// Whom a quota is for. Clients that differ only in what it leaves out share it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Entity {
+    pub user: Option<Whom>,
+    pub client: Option<Whom>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Whom {
+    /// Each that has no quota by name.
+    Default,
+    Named(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Traffic {
+    Produce,
+    Fetch,
+}
+
+/// Each can be repeated, and none is refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AccessChange {
+    AddAcl(Acl),
+    RemoveAcl(Acl),
+    /// A user, a mechanism, and the new credential if there is to be one.
+    SetCredential(String, i8, Option<Credential>),
+    /// Has no effect if there is a seed already.
+    Seed(Hidden),
+    /// Has no effect if there is a secret already.
+    PeerSecret(Hidden),
+    SetQuota(Entity, Traffic, Option<u64>),
+}
+
+impl Access {
+    pub fn apply(&mut self, change: AccessChange) {
+        match change {
+            AccessChange::AddAcl(acl) => self.acls.add(acl),
+            AccessChange::RemoveAcl(acl) => self.acls.remove(&acl),
+            AccessChange::SetCredential(user, mechanism, credential) => {
+                let mut own = self.users.remove(&user).unwrap_or_default();
+                own.remove(&mechanism);
+                own.extend(credential.map(|credential| (mechanism, credential)));
+                self.users.extend((!own.is_empty()).then_some((user, own)));
+            }
+            AccessChange::Seed(seed) => self.seed = self.seed.take().or(Some(seed)),
+            AccessChange::PeerSecret(secret) => {
+                self.peer_secret.get_or_insert(secret);
+            }
+            AccessChange::SetQuota(entity, traffic, rate) => {
+                let key = (entity, traffic);
+                self.quotas.remove(&key);
+                self.quotas.extend(rate.map(|rate| (key, rate)));
+            }
+        }
+    }
+}
+
+/// JSON has only text for keys.
+fn as_pairs<S: Serializer>(quotas: &Quotas, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(quotas)
+}
+
+fn from_pairs<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Quotas, D::Error> {
+    Vec::deserialize(deserializer).map(Quotas::from_iter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = r#"{"acls":[{"kind":"Topic","pattern":"Prefixed","name":"a","rule":{"principal":"User:u","host":"*","operation":"Read","permission":"Allow"}}],"users":{"u":{"1":{"salt":[1],"iterations":4096,"stored_key":[2],"server_key":[3]}}},"seed":[4],"quotas":[[[{"user":{"Named":"u"},"client":"Default"},"Fetch"],5]]}"#;
+
+    #[test]
+    fn the_stored_form_stays_and_removals_leave_no_trace() {
+        let mut access: Access = serde_json::from_str(STORED).unwrap();
+        access.apply(AccessChange::Seed(Hidden(vec![9])));
+        assert_eq!(serde_json::to_string(&access).unwrap(), STORED);
+
+        let acl = access.acls.iter().next().unwrap();
+        let (entity, traffic) = access.quotas.keys().next().unwrap().clone();
+        access.apply(AccessChange::RemoveAcl(acl));
+        access.apply(AccessChange::SetCredential("u".into(), 1, None));
+        access.apply(AccessChange::SetQuota(entity, traffic, None));
+        access.seed = None;
+        assert_eq!(access, Access::default());
+    }
+}

@@ -1,0 +1,208 @@
+//! The changes that can be asked of the metadata, and their answers.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{AccessChange, Alteration, Change, Configs, Endpoint, NodeId, Order, PartitionId};
+
+/// A change to the metadata. It carries everything that is random or configured.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Gives the broker a new epoch, and takes it out of its in-sync sets, where only its earlier
+    /// incarnation belonged. A partition that it led gets a new leader epoch: it may have lost
+    /// batches that others saw, and an epoch and offset must name one batch for ever.
+    RegisterBroker(Registration),
+    /// Notes that a voter is not a broker.
+    RegisterController(NodeId),
+    Fence {
+        node: NodeId,
+        epoch: i64,
+    },
+    Unfence {
+        node: NodeId,
+        epoch: i64,
+    },
+    /// Moves leadership away from a broker that is about to stop.
+    ShutDown {
+        node: NodeId,
+        epoch: i64,
+    },
+    /// Requests from the replicas on one broker.
+    ChangePartitions {
+        node: NodeId,
+        epoch: i64,
+        changes: Vec<PartitionChange>,
+    },
+    /// Follows the rebuilding of the quorum from one survivor.
+    Recover,
+    /// Creates or refuses each topic in turn.
+    CreateTopics {
+        topics: Vec<NewTopic>,
+        /// The most partitions the cluster may have, over all its topics.
+        max_partitions: usize,
+    },
+    DeleteTopics(Vec<Uuid>),
+    /// Takes a block of producer ids that nobody has had.
+    AllocateProducerIds,
+    AlterConfigs(Vec<Alteration>),
+    AddPartitions {
+        additions: Vec<Addition>,
+        max_partitions: usize,
+    },
+    /// An operator's orders, each carried out or refused in turn.
+    OrderPartitions(Vec<(PartitionId, Order)>),
+    /// Forgets a broker that has stopped and has no replicas.
+    UnregisterBroker(NodeId),
+    /// Says whether the controller with this folder is kept from becoming a voter when it joins.
+    SetDismissed {
+        directory_id: Uuid,
+        is_dismissed: bool,
+    },
+    ChangeAccess(Vec<AccessChange>),
+}
+
+/// More partitions for a topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Addition {
+    pub topic: Uuid,
+    /// How many it is to have in all.
+    pub count: i32,
+    /// The replicas of each new partition. `None` spreads them.
+    pub replicas: Option<Vec<Vec<NodeId>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub node: NodeId,
+    /// Random for each process, so that a registration can be repeated.
+    pub incarnation: Uuid,
+    /// The registration that this replaces, so that a delayed one can't undo a later.
+    pub previous_epoch: Option<i64>,
+    /// The epoch in which the broker last stopped with everything synced.
+    pub clean_epoch: Option<i64>,
+    pub directory_id: Uuid,
+    pub rack: Option<String>,
+    pub endpoints: Vec<Endpoint>,
+    pub peer_listener: String,
+    /// The broker's own setting. The greatest among the brokers is the cluster's default.
+    pub min_insync_replicas: Option<i32>,
+    /// The broker's own flush settings. `None` in a log that 0.1.0 wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flush: Option<Configs>,
+}
+
+#[cfg(any(test, feature = "testing"))]
+impl Registration {
+    /// A start of `node` that follows what `image` knows of it, on the same disk, after a crash.
+    pub fn after(image: &super::Image, node: NodeId) -> Registration {
+        let old = image.brokers.get(&node);
+        Registration {
+            node,
+            incarnation: Uuid::from_u128(old.map_or(0, |old| old.incarnation.as_u128() + 1)),
+            previous_epoch: old.map(|old| old.epoch),
+            clean_epoch: None,
+            directory_id: old.map_or(Uuid::from_u128(node.0 as u128), |old| old.directory_id),
+            rack: old.and_then(|old| old.rack.clone()),
+            endpoints: Vec::new(),
+            peer_listener: "PLAINTEXT".into(),
+            min_insync_replicas: None,
+            flush: Some(old.and_then(|old| old.flush.clone()).unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartitionChange {
+    pub topic: Uuid,
+    pub index: i32,
+    /// The state that the request is based on. It is ignored in any other.
+    pub partition_epoch: i32,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewTopic {
+    /// A fresh random id.
+    pub id: Uuid,
+    pub name: String,
+    pub layout: Layout,
+    pub configs: BTreeMap<String, String>,
+}
+
+/// Where a new topic's replicas go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layout {
+    /// Evenly over the registered brokers and their racks.
+    Spread {
+        partitions: i32,
+        /// `None` is the smaller of 3 and the number of brokers.
+        replication_factor: Option<i16>,
+    },
+    /// The replicas of each partition number, in any order of partitions.
+    Assigned(Vec<(i32, Vec<NodeId>)>),
+}
+
+/// What applying a [`Command`] came to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Registered {
+        broker_epoch: i64,
+    },
+    /// Another process has the node id, or has registered since `previous_epoch`.
+    NotRegistered,
+    /// The image shows what came of it.
+    Applied,
+    /// One result for each item of the command, in its order.
+    Topics(Vec<Result<(), Refusal>>),
+    ProducerIds(Range<i64>),
+}
+
+/// Why an item of a command was refused. The text is meant for the client.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    /// Holds the name, or the id if that is what was taken.
+    #[error("Topic '{0}' already exists.")]
+    TopicExists(String),
+    #[error("Topic name is invalid: {0}.")]
+    InvalidName(String),
+    #[error("The number of partitions must be at least 1, not {0}.")]
+    InvalidPartitions(i32),
+    #[error(
+        "Replication factor {wanted} is invalid: it must be at least 1, and only {brokers} \
+         broker(s) are registered."
+    )]
+    InvalidReplicationFactor { wanted: i16, brokers: usize },
+    #[error("The manual partition assignment is invalid: {0}.")]
+    InvalidAssignment(String),
+    #[error("Cannot add {wanted} partition(s): the cluster has {existing} and allows {limit}.")]
+    TooManyPartitions {
+        wanted: usize,
+        existing: usize,
+        limit: usize,
+    },
+    #[error("No topic has this id.")]
+    UnknownTopicId,
+    #[error("The topic has no partition with this number.")]
+    UnknownPartition,
+    #[error("The topic has {existing} partition(s), so {wanted} would not be an increase.")]
+    NotAnIncrease { existing: usize, wanted: i32 },
+    #[error("Broker {0} is not registered.")]
+    UnknownBroker(NodeId),
+    #[error("Broker {0} can't be unregistered: {1}.")]
+    BrokerInUse(NodeId, String),
+    #[error("The settings were changed by another request meanwhile.")]
+    Overtaken,
+    #[error("Leader election not needed for topic partition.")]
+    ElectionNotNeeded,
+    #[error("The preferred leader is not running and in sync.")]
+    NoPreferredLeader,
+    #[error("No running replica has reported a usable log.")]
+    NoCandidate,
+    #[error("No partition reassignment is in progress.")]
+    NoReassignment,
+    #[error("The replication factor would change from {from} to {to}, which was not allowed.")]
+    Resized { from: usize, to: usize },
+}

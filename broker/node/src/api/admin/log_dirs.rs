@@ -1,0 +1,128 @@
+//! DescribeLogDirs: the replicas on this broker, and the room on its disks.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
+use penstock_auth::Resource;
+use penstock_metadata::acl::Operation;
+use penstock_protocol::{DiskFault, Unreadable};
+
+use crate::api::{Caller, Partition, scatter, text};
+use crate::failure::Failure;
+
+pub(super) async fn describe(
+    caller: &Caller<'_>,
+    request: DescribeLogDirsRequest,
+) -> DescribeLogDirsResponse {
+    let context = caller.context;
+    if let Err(denial) = caller.require(Operation::Describe, Resource::CLUSTER) {
+        return DescribeLogDirsResponse::default().with_error_code(denial.code());
+    }
+    let view = context.view();
+    let asked = request.topics.as_ref().map(|topics| {
+        let each = topics
+            .iter()
+            .filter_map(|it| Some((view.image.topic(&it.topic)?.id, it)));
+        HashSet::<_>::from_iter(
+            each.flat_map(|(id, it)| it.partitions.iter().map(move |index| (id, *index))),
+        )
+    });
+    let mut replicas = Vec::new();
+    for route in view
+        .image
+        .topics()
+        .filter_map(|topic| view.route_by_id(topic.id).ok())
+    {
+        let is_asked =
+            |index: &i32| (asked.as_ref()).is_none_or(|it| it.contains(&(route.topic.id, *index)));
+        let located = (0..route.owners.len() as i32)
+            .filter(is_asked)
+            .filter_map(|index| route.locate(index).ok());
+        replicas.extend(located.map(|place| (&route.topic.name, place)));
+    }
+    let found = scatter::ask(
+        context,
+        replicas.iter().map(|(_, place)| Ok((*place, ()))),
+        describe_replica,
+    )
+    .await;
+
+    let homes = &context.node.homes;
+    let names_faults = request.unknown_tagged_fields.contains_key(&DiskFault::TAG);
+    let mut open = vec![Vec::new(); homes.present.len()];
+    for ((name, (_, id)), found) in replicas.iter().zip(found) {
+        if let Ok(found) = found {
+            let mut entry = DescribeLogDirsPartition::default()
+                .with_partition_index(id.index)
+                .with_partition_size(found.bytes);
+            if let Some(field) = found.unreadable.to_field().filter(|_| names_faults) {
+                entry.unknown_tagged_fields.insert(Unreadable::TAG, field);
+            }
+            open[found.home].push((*name, entry));
+        }
+    }
+    let mut results = Vec::new();
+    for ((folder, disk), open) in homes.present.iter().zip(&homes.disks).zip(open) {
+        let topics = open.chunk_by(|one, next| one.0 == next.0).map(|replicas| {
+            DescribeLogDirsTopic::default()
+                .with_name(TopicName(text(replicas[0].0)))
+                .with_partitions(replicas.iter().map(|(_, entry)| entry.clone()).collect())
+        });
+        let fault = disk.fault();
+        let mut result = match fault {
+            Some(DiskFault::Failed | DiskFault::Hung) => failed(folder),
+            _ => room(folder).await.with_topics(topics.collect()),
+        };
+        if let Some(fault) = fault.filter(|_| names_faults) {
+            let field = Bytes::from(vec![fault.to_byte()]);
+            result.unknown_tagged_fields.insert(DiskFault::TAG, field);
+        }
+        results.push(result);
+    }
+    results.extend(homes.missing.iter().map(|folder| failed(folder)));
+    DescribeLogDirsResponse::default().with_results(results)
+}
+
+async fn room(folder: &Path) -> DescribeLogDirsResult {
+    let path = folder.to_owned();
+    let Ok(Ok(disk)) = compio::runtime::spawn_blocking(move || rustix::fs::statvfs(path)).await
+    else {
+        return failed(folder);
+    };
+    let bytes =
+        |blocks: u64| i64::try_from(blocks.saturating_mul(disk.f_frsize)).unwrap_or(i64::MAX);
+    DescribeLogDirsResult::default()
+        .with_log_dir(text(&folder.to_string_lossy()))
+        .with_total_bytes(bytes(disk.f_blocks))
+        .with_usable_bytes(bytes(disk.f_bavail))
+}
+
+fn failed(folder: &Path) -> DescribeLogDirsResult {
+    DescribeLogDirsResult::default()
+        .with_log_dir(text(&folder.to_string_lossy()))
+        .with_error_code(Failure::Storage.code())
+}
+
+struct Replica {
+    /// The data folder that it is in.
+    home: usize,
+    bytes: i64,
+    unreadable: Unreadable,
+}
+
+async fn describe_replica(partition: Rc<Partition>, (): ()) -> Result<Replica, Failure> {
+    // A replica that was created a moment ago is expected in the list.
+    while partition.await_opening().await {}
+    let (home, log) = (partition.home().zip(partition.open_log())).ok_or(Failure::Storage)?;
+    Ok(Replica {
+        home,
+        bytes: log.size_bytes() as i64,
+        unreadable: partition.unreadable(),
+    })
+}

@@ -1,0 +1,73 @@
+//! DeleteRecords. It is answered once the new start is durable on every in-sync replica.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+use penstock_engine::Offset;
+use penstock_metadata::acl::Operation;
+use penstock_metadata::is_internal;
+
+use super::{Partition, scatter};
+use crate::api::Caller;
+use crate::failure::Failure;
+use crate::partition::Deletion;
+
+const HIGH_WATERMARK: i64 = -1;
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
+    let context = caller.context;
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let (view, mut places) = (context.view(), Vec::new());
+    for topic in &request.topics {
+        let route = caller.route(Operation::Delete, &view, &topic.name);
+        places.extend(topic.partitions.iter().map(|asked| {
+            let route = route.clone()?;
+            let place = route.locate(asked.partition_index)?;
+            if is_internal(&topic.name) {
+                return Err(Failure::InternalTopic);
+            } else if route.config.as_ref().is_ok_and(|it| it.only_compacts) {
+                return Err(Failure::OnlyCompacted);
+            }
+            let before = (asked.offset != HIGH_WATERMARK).then_some(Offset(asked.offset));
+            Ok((place, before))
+        }));
+    }
+    // All begin before any is waited for, so that their writes overlap.
+    let begun = scatter::ask(context, places.iter().cloned(), begin).await;
+    let waits = (places.into_iter().zip(begun))
+        .map(|(place, deletion)| Ok((place?.0, (deletion?, deadline))));
+    let mut answers = scatter::ask(context, waits, finish).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let answered = topic.partitions.iter().zip(&mut answers);
+        let partitions = answered.map(|(asked, answer)| {
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(asked.partition_index)
+                .with_low_watermark(answer.as_ref().map_or(-1, |start| start.0))
+                .with_error_code(answer.map_or_else(|failure| failure.code(), |_| 0))
+        });
+        DeleteRecordsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
+}
+
+async fn begin(partition: Rc<Partition>, before: Option<Offset>) -> Result<Deletion, Failure> {
+    partition.begin_deletion(before).await
+}
+
+async fn finish(
+    partition: Rc<Partition>,
+    (deletion, deadline): (Deletion, Instant),
+) -> Result<Offset, Failure> {
+    let patience = deadline.saturating_duration_since(Instant::now());
+    partition.await_deletion(deletion, patience).await
+}

@@ -1,0 +1,173 @@
+//! The part of a fetch that runs on a partition's own shard.
+
+use std::rc::Rc;
+
+use penstock_engine::disk::CompioFile;
+use penstock_engine::{Aborted, Fetch, Offset, ReadLimit, Records};
+use penstock_metadata::{NodeId, PartitionId};
+
+use super::Outcome;
+use super::racks::Source;
+use super::session::Position;
+use crate::bell::Bell;
+use crate::context::{Context, WaitId};
+use crate::failure::Failure;
+
+#[derive(Clone, Copy)]
+pub(super) struct Want {
+    pub id: PartitionId,
+    pub position: Position,
+    /// Whether to stop at the last stable offset.
+    pub committed: bool,
+    pub source: Source,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub high_watermark: Offset,
+    pub last_stable: Offset,
+    pub log_start: Offset,
+    pub records: Option<Records<CompioFile>>,
+    /// The aborted transactions among the records, if only committed ones were wanted.
+    pub aborted: Vec<Aborted>,
+    /// Whether records that the consumer may see were left out.
+    pub more: bool,
+    /// The follower to fetch from instead.
+    pub redirect: Option<NodeId>,
+}
+
+impl Found {
+    pub fn ends(&self) -> [Offset; 3] {
+        [self.high_watermark, self.last_stable, self.log_start]
+    }
+
+    pub fn length(&self) -> u32 {
+        self.records.as_ref().map_or(0, Records::length)
+    }
+}
+
+/// Reads the partitions in turn, until `max_bytes` are found.
+pub(super) async fn now(owner: Rc<Context>, wants: Vec<Want>, max_bytes: u32) -> Vec<Outcome> {
+    let (mut outcomes, mut total) = (Vec::with_capacity(wants.len()), 0);
+    for want in wants {
+        let room = want.position.max_bytes.min(max_bytes.saturating_sub(total));
+        let limit = if total == 0 {
+            ReadLimit::AtLeastOneBatch(room)
+        } else {
+            ReadLimit::Strict(room)
+        };
+        let outcome = one(&owner, want, limit).await;
+        total += outcome.as_ref().map_or(0, Found::length);
+        outcomes.push(outcome);
+    }
+    outcomes
+}
+
+/// Reads once a partition's high watermark isn't what was `seen`. Gives nothing if cancelled.
+///
+/// The wait is registered before this returns, so a letter that cancels it can't come too early.
+pub(super) fn on_change(
+    owner: Rc<Context>,
+    wait: WaitId,
+    wants: Vec<Want>,
+    seen: &[Offset],
+    max_bytes: u32,
+) -> impl Future<Output = Vec<Outcome>> + use<> {
+    let bell = Rc::new(Bell::default());
+    for (want, seen) in wants.iter().zip(seen) {
+        match owner.partitions.get(want.id) {
+            Ok(partition) if partition.is_following() && matches!(want.source, Source::Leader) => {
+                bell.ring()
+            }
+            Ok(partition) => partition.watch(*seen, &bell),
+            Err(_) => bell.ring(),
+        }
+    }
+    owner.waits.borrow_mut().insert(wait, bell.clone());
+    async move {
+        bell.heard().await;
+        let cancelled = owner.waits.borrow_mut().remove(&wait).is_none();
+        if cancelled {
+            Vec::new()
+        } else {
+            now(owner, wants, max_bytes).await
+        }
+    }
+}
+
+pub(super) fn cancel(owner: &Context, wait: WaitId) {
+    if let Some(bell) = owner.waits.borrow_mut().remove(&wait) {
+        bell.ring();
+    }
+}
+
+pub(super) async fn one(
+    owner: &Context,
+    Want {
+        id,
+        position,
+        committed,
+        source,
+    }: Want,
+    limit: ReadLimit,
+) -> Outcome {
+    let partition = owner.partitions.get(id)?;
+    let followed = match source {
+        Source::InSync => partition.followed_log(position.leader_epoch, position.offset),
+        _ => None,
+    };
+    let is_follower = followed.is_some();
+    let log = match followed {
+        Some(log) => log,
+        None => partition.log(position.leader_epoch).await?,
+    };
+    // Below the minimum ISR a new leader can't settle, and serves what it knows to be committed.
+    if partition.is_unsettled() && partition.has_min_isr() {
+        return Err(Failure::Unsettled);
+    }
+    let (high_watermark, log_start) = (partition.high_watermark(), log.ends().start);
+    let last_stable = log.last_stable(high_watermark);
+    if let Source::Redirect(follower) = source
+        && (log_start..=high_watermark).contains(&position.offset)
+    {
+        return Ok(Found {
+            high_watermark,
+            last_stable,
+            log_start,
+            redirect: Some(follower),
+            ..Found::default()
+        });
+    }
+    let end = if committed {
+        last_stable
+    } else {
+        high_watermark
+    };
+    // What it has is committed, but more may be with a new leader, which the consumer must look for.
+    if partition.may_be_outdated() && position.offset >= end {
+        return Err(Failure::NotLeader);
+    }
+    let fetch = Fetch {
+        from: position.offset,
+        until: end,
+        limit,
+        is_committed: committed,
+    };
+    let fetched = partition.unless_hung(log.fetch(fetch)).await?;
+    let fetched = fetched.map_err(|error| match partition.read_failure(error) {
+        // The start moved during the read. Only a leader may have a consumer give up its position.
+        Failure::OffsetOutOfRange if is_follower => Failure::NotLeader,
+        failure => failure,
+    })?;
+    let more = (fetched.as_ref()).map_or(position.offset < end, |it| !it.reaches_end);
+    let (records, aborted) = fetched.map(|it| (it.records, it.aborted)).unzip();
+    Ok(Found {
+        high_watermark,
+        last_stable,
+        log_start,
+        records,
+        aborted: aborted.unwrap_or_default(),
+        more,
+        redirect: None,
+    })
+}

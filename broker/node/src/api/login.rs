@@ -1,0 +1,209 @@
+//! SaslHandshake and SaslAuthenticate, and which requests a connection may send when.
+//!
+//! Until a login has succeeded, and again once it has lapsed or another has begun, any other
+//! request closes the connection. So does a login that fails.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{
+    ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+    SaslHandshakeResponse,
+};
+use penstock_auth::{Exchange, Gate, Principal, Step};
+use penstock_protocol::Head;
+use penstock_protocol::sasl::Mechanism;
+
+use super::{decode, encode};
+use crate::connection::{Closing, Connection, Reply};
+use crate::context::Context;
+
+const FIRST_FRAMED_VERSION: i16 = 1;
+
+pub(super) struct Login {
+    gate: Arc<Gate>,
+    /// It never changes once it is known.
+    principal: Option<Principal>,
+    mechanism: Option<Mechanism>,
+    lapses_at: Option<Instant>,
+    exchange: Option<Box<Exchange>>,
+    /// Whether the exchange's tokens come as bare frames, as after version 0 of the handshake.
+    is_bare: bool,
+}
+
+impl Login {
+    pub fn new(gate: Arc<Gate>, principal: Option<Principal>) -> Login {
+        Login {
+            gate,
+            principal,
+            mechanism: None,
+            lapses_at: None,
+            exchange: None,
+            is_bare: false,
+        }
+    }
+
+    /// Whom the connection speaks for just now.
+    pub fn principal(&self) -> Option<&Principal> {
+        let is_valid =
+            self.exchange.is_none() && self.lapses_at.is_none_or(|at| Instant::now() < at);
+        self.principal.as_ref().filter(|_| is_valid)
+    }
+
+    /// Whether it has never logged in, and so is still under the first login's deadline.
+    pub fn is_new(&self) -> bool {
+        self.principal.is_none()
+    }
+
+    pub fn expects_bare_token(&self) -> bool {
+        self.is_bare && self.exchange.is_some()
+    }
+
+    pub fn refuse(&self, api: ApiKey) -> Closing {
+        Closing::Authentication(match self.principal {
+            None => format!("{api:?} came before the login"),
+            Some(_) => format!("{api:?} came before the login was renewed"),
+        })
+    }
+
+    /// Handles either of the two requests.
+    pub async fn handle(
+        &mut self,
+        (context, connection): (&Context, &Rc<Connection>),
+        head: &Head,
+        body: Bytes,
+    ) -> Result<(), Closing> {
+        let (reply, outcome) = if head.api == ApiKey::SaslHandshake {
+            let (response, outcome) = self.begin(head.version, &decode(head, body)?);
+            (encode(head, &response), outcome)
+        } else {
+            let (response, outcome) = self.authenticate(context, decode(head, body)?).await;
+            (encode(head, &response), outcome)
+        };
+        connection.reserve_reply().fill(reply);
+        connection.replies_sent().await;
+        // On a listener without SASL the error code says all, and the connection goes on.
+        outcome.or_else(|cause| self.gate.sasl.as_ref().map_or(Ok(()), |_| Err(cause)))
+    }
+
+    pub async fn handle_bare(
+        &mut self,
+        (context, connection): (&Context, &Rc<Connection>),
+        token: Bytes,
+    ) -> Result<(), Closing> {
+        let token = self.step(context, token).await?;
+        let frame = [&(token.len() as u32).to_be_bytes(), &token[..]].concat();
+        connection.reserve_reply().fill(Reply::Bytes(frame.into()));
+        connection.replies_sent().await;
+        Ok(())
+    }
+
+    fn begin(
+        &mut self,
+        version: i16,
+        request: &SaslHandshakeRequest,
+    ) -> (SaslHandshakeResponse, Result<(), Closing>) {
+        let accepted = self
+            .gate
+            .sasl
+            .iter()
+            .flat_map(|sasl| sasl.mechanisms.keys());
+        let response = SaslHandshakeResponse::default()
+            .with_mechanisms(accepted.map(|it| it.name().into()).collect());
+        let is_in_turn = self.gate.sasl.is_some() && self.exchange.is_none();
+        let (code, cause) = match Exchange::begin(&self.gate, &request.mechanism) {
+            _ if !is_in_turn => (Code::IllegalSaslState, "a handshake came out of turn"),
+            None => (
+                Code::UnsupportedSaslMechanism,
+                "the mechanism is not among sasl.enabled.mechanisms",
+            ),
+            Some(new) if self.mechanism.is_some_and(|old| old != new.mechanism) => {
+                (Code::IllegalSaslState, "a renewal uses another mechanism")
+            }
+            Some(exchange) => {
+                (self.mechanism, self.is_bare) =
+                    (Some(exchange.mechanism), version < FIRST_FRAMED_VERSION);
+                self.exchange = Some(exchange);
+                return (response, Ok(()));
+            }
+        };
+        (
+            response.with_error_code(code.code()),
+            Err(Closing::Authentication(cause.into())),
+        )
+    }
+
+    async fn authenticate(
+        &mut self,
+        context: &Context,
+        request: SaslAuthenticateRequest,
+    ) -> (SaslAuthenticateResponse, Result<(), Closing>) {
+        let (code, message) = match self.exchange {
+            None => (Code::IllegalSaslState, "SaslAuthenticate came out of turn"),
+            Some(_) => (
+                Code::SaslAuthenticationFailed,
+                "Authentication failed: Invalid username or password",
+            ),
+        };
+        let response = SaslAuthenticateResponse::default();
+        match self.step(context, request.auth_bytes).await {
+            Ok(token) => {
+                let lifetime = self.gate.sasl.as_ref().and_then(|sasl| sasl.lifetime);
+                let lifetime = lifetime
+                    .filter(|_| self.exchange.is_none())
+                    .unwrap_or_default();
+                let response = response
+                    .with_auth_bytes(token.into())
+                    .with_error_message(None);
+                (
+                    response.with_session_lifetime_ms(lifetime.as_millis() as i64),
+                    Ok(()),
+                )
+            }
+            Err(cause) => {
+                let response = response.with_error_code(code.code());
+                (
+                    response.with_error_message(Some(message.into())),
+                    Err(cause),
+                )
+            }
+        }
+    }
+
+    /// Every failure takes the same time, however far it got.
+    async fn step(&mut self, context: &Context, token: Bytes) -> Result<Vec<u8>, Closing> {
+        let out_of_turn = || Closing::Authentication("a token came out of turn".into());
+        let exchange = self.exchange.take().ok_or_else(out_of_turn)?;
+        if (self.gate.sasl.as_ref()).is_some_and(|sasl| token.len() > sasl.max_frame_bytes) {
+            let cause = "a token is larger than sasl.server.max.receive.size";
+            return Err(Closing::Authentication(cause.into()));
+        }
+        let access = context.view().image.access.clone();
+        let refuse_at = Instant::now() + context.config().security.failure_delay;
+        let cause = match context
+            .aside
+            .run(move || exchange.step(&token, &access))
+            .await?
+        {
+            Ok((Step::More(exchange), token)) => {
+                self.exchange = Some(exchange);
+                return Ok(token);
+            }
+            Ok((Step::Done(who), token))
+                if self.principal.as_ref().is_none_or(|old| *old == who) =>
+            {
+                let lifetime = self.gate.sasl.as_ref().and_then(|sasl| sasl.lifetime);
+                self.lapses_at = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+                self.principal = Some(who);
+                return Ok(token);
+            }
+            Ok(_) => "a renewal is for another user".to_owned(),
+            Err(cause) => cause,
+        };
+        compio::time::sleep_until(refuse_at).await;
+        Err(Closing::Authentication(cause))
+    }
+}

@@ -1,0 +1,70 @@
+//! OffsetForLeaderEpoch, by which a consumer learns whether records that it has read are gone, as
+//! they can be after a power cut under a lazy flush policy.
+
+use std::rc::Rc;
+
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use penstock_engine::{LeaderEpoch, Offset};
+use penstock_metadata::acl::Operation;
+
+use super::{Partition, scatter};
+use crate::api::Caller;
+use crate::failure::Failure;
+
+pub(super) async fn handle(
+    caller: &Caller<'_>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let context = caller.context;
+    let view = context.view();
+    let all = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.topic, asked)));
+    let questions = all.map(|(topic, asked)| {
+        let place = caller
+            .route(Operation::Describe, &view, topic)?
+            .locate(asked.partition)?;
+        Ok((
+            place,
+            (asked.current_leader_epoch, LeaderEpoch(asked.leader_epoch)),
+        ))
+    });
+    let mut answers = scatter::ask(context, questions, look_up).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic
+            .partitions
+            .iter()
+            .zip(&mut answers)
+            .map(|(asked, answer)| {
+                let entry = EpochEndOffset::default().with_partition(asked.partition);
+                match answer {
+                    Ok(Some((epoch, end))) => {
+                        entry.with_leader_epoch(epoch.0).with_end_offset(end.0)
+                    }
+                    Ok(None) => entry,
+                    Err(failure) => entry.with_error_code(failure.code()),
+                }
+            });
+        OffsetForLeaderTopicResult::default()
+            .with_topic(topic.topic.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+async fn look_up(
+    partition: Rc<Partition>,
+    (current, asked): (i32, LeaderEpoch),
+) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
+    let log = partition.log(current).await?;
+    Ok(match partition.leader_epoch() {
+        ours if asked == ours => Some((ours, log.ends().assigned)),
+        ours if asked.0 < 0 || asked > ours => None,
+        _ => Some(log.end_of_epoch(asked)),
+    })
+}

@@ -1,0 +1,83 @@
+//! Wakes a task on the same shard when something it waits for may have happened, or on time.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use local_waker::LocalWaker;
+use penstock_engine::disk::Clock;
+use penstock_replication::CreditWaiter;
+
+/// One task waits, and anyone on its shard rings. A ring is remembered until it is heard.
+#[derive(Default)]
+pub struct Bell {
+    rung: Cell<bool>,
+    waker: LocalWaker,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        self.rung.set(true);
+        self.waker.wake();
+    }
+
+    pub async fn heard(&self) {
+        poll_fn(|task| {
+            if self.rung.replace(false) {
+                return Poll::Ready(());
+            }
+            self.waker.register(task.waker());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// Has the next ring wake `task`, for a future that looks at everything whenever it is polled.
+    pub fn listen(&self, task: &Context<'_>) {
+        self.waker.register(task.waker());
+    }
+
+    /// Waits until `condition` holds. Whoever changes it must ring.
+    pub async fn until(&self, mut condition: impl FnMut() -> bool) {
+        while !condition() {
+            self.heard().await;
+        }
+    }
+}
+
+impl CreditWaiter for Bell {
+    fn wake(&self) {
+        self.ring();
+    }
+}
+
+/// Wakes its task no later than the deadline it was last given. Most deadlines move on before they
+/// come, so the timer is replaced only by an earlier one.
+#[derive(Default)]
+pub struct Alarm<'a>(Option<(Duration, LocalBoxFuture<'a, ()>)>);
+
+impl<'a> Alarm<'a> {
+    pub fn has_rung(
+        &mut self,
+        deadline: Option<Duration>,
+        clock: &'a impl Clock,
+        task: &mut Context<'_>,
+    ) -> bool {
+        if let Some(deadline) =
+            deadline.filter(|deadline| self.0.as_ref().is_none_or(|(set, _)| deadline < set))
+        {
+            self.0 = Some((
+                deadline,
+                clock
+                    .sleep(deadline.saturating_sub(clock.now()))
+                    .boxed_local(),
+            ));
+        }
+        self.0
+            .take_if(|(_, timer)| timer.poll_unpin(task).is_ready())
+            .is_some()
+    }
+}

@@ -1,0 +1,125 @@
+//! What a shard counts of its clients' requests. Without a metrics listener it reads no clock.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use kafka_protocol::messages::ApiKey;
+use penstock_engine::Histogram;
+use penstock_protocol::ProduceStages;
+
+use crate::connection::Reply;
+
+const ACK_LEVELS: [&str; 3] = ["all", "0", "1"];
+
+/// A kind of request, as an index: Produce at each ack level, and then every API by its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind(usize);
+
+impl Kind {
+    pub fn of(api: ApiKey) -> Kind {
+        Kind(ACK_LEVELS.len() + api as usize)
+    }
+
+    pub fn produce(acks: i16) -> Kind {
+        match acks {
+            -1..=1 => Kind((acks + 1) as usize),
+            _ => Kind::of(ApiKey::Produce),
+        }
+    }
+
+    pub fn api(self) -> ApiKey {
+        let key = self.0.saturating_sub(ACK_LEVELS.len());
+        ApiKey::try_from(key as i16).expect("a kind is made from a key")
+    }
+
+    pub fn acks(self) -> Option<&'static str> {
+        ACK_LEVELS.get(self.0).copied()
+    }
+}
+
+/// The totals since a shard started.
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// In microseconds, by kind.
+    durations: Vec<Histogram>,
+    /// In microseconds, by ack level and then by stage.
+    stages: [[Histogram; ProduceStages::NAMES.len()]; ACK_LEVELS.len()],
+    pub produce_bytes: u64,
+    pub fetch_bytes: u64,
+    /// Batches that weren't acknowledged, by error code.
+    pub refusals: BTreeMap<i16, u64>,
+}
+
+impl Tally {
+    /// Of the kinds that have been seen.
+    pub fn durations(&self) -> impl Iterator<Item = (Kind, &Histogram)> {
+        let all = (0..).map(Kind).zip(&self.durations);
+        all.filter(|(_, durations)| durations.count() > 0)
+    }
+
+    /// Each stage's durations, for Produce at one of the three ack levels.
+    pub fn stages(&self, Kind(at): Kind) -> &[Histogram] {
+        &self.stages[at]
+    }
+}
+
+pub struct Usage {
+    is_read: bool,
+    tally: RefCell<Tally>,
+}
+
+impl Usage {
+    pub fn new(is_read: bool) -> Usage {
+        let tally = RefCell::default();
+        Usage { is_read, tally }
+    }
+
+    /// What to pass to [`Usage::finish`] when the request's reply is ready.
+    pub fn start(&self) -> Option<Instant> {
+        self.is_read.then(Instant::now)
+    }
+
+    pub fn finish(&self, kind: Kind, started: Option<Instant>) {
+        if let Some(started) = started.filter(|_| self.is_read) {
+            self.record(kind, started.elapsed().as_micros() as u64);
+        }
+    }
+
+    /// In place of [`Usage::finish`], for a produce that stored all its batches.
+    pub fn finish_in_stages(&self, kind: Kind, stages: ProduceStages) {
+        if self.is_read {
+            self.record(kind, stages.total());
+            let histograms = &mut self.tally.borrow_mut().stages[kind.0];
+            for (histogram, micros) in histograms.iter_mut().zip(stages.0) {
+                histogram.record(micros);
+            }
+        }
+    }
+
+    fn record(&self, Kind(at): Kind, micros: u64) {
+        let durations = &mut self.tally.borrow_mut().durations;
+        if durations.len() <= at {
+            durations.resize_with(at + 1, Histogram::default);
+        }
+        durations[at].record(micros);
+    }
+
+    pub fn produced(&self, bytes: usize) {
+        self.tally.borrow_mut().produce_bytes += bytes as u64;
+    }
+
+    pub fn fetched(&self, reply: &Reply) {
+        if self.is_read {
+            self.tally.borrow_mut().fetch_bytes += reply.size() as u64;
+        }
+    }
+
+    pub fn refused(&self, code: i16) {
+        *self.tally.borrow_mut().refusals.entry(code).or_default() += 1;
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally.borrow().clone()
+    }
+}

@@ -1,0 +1,348 @@
+//! The coordinator of one partition, for one leader epoch.
+//!
+//! Its machine changes at once and gives records, replies and orders. This writes the records to
+//! the partition, and holds the rest until all records before them are committed, so nobody learns
+//! of state that a failover could take back. If a write fails, memory may be ahead of the log: it
+//! is thrown away, and loaded again.
+//!
+//! A leader may have been deposed without knowing it. So where there are other replicas, a reply
+//! that needs proof of leadership also waits for a batch that was written after its request came.
+//! Others, such as those to heartbeats, stop as soon as the partition has cause to doubt.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::hash::BuildHasher;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use penstock_coordinator::machine::{Machine, Producer, Record, Token, Turn, TurnOf};
+use penstock_engine::LeaderEpoch;
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::format::{Batch, BatchBuilder, Compression};
+use rustc_hash::FxBuildHasher;
+use slab::Slab;
+
+use super::Respond;
+use super::load::{LoadError, load};
+use crate::bell::{Alarm, Bell};
+use crate::failure::Failure;
+use crate::partition::{Acks, Partition, Site};
+
+const RELOAD_AFTER: Duration = Duration::from_millis(100);
+const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
+/// A turn's records are one batch, and so atomic, up to this size. Only the tombstones of expired
+/// or deleted keys come to more, and those stand alone.
+const MAX_BATCH_BYTES: usize = 16 << 20;
+
+/// Starts on an order. It must not call back.
+pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as Machine>::Order, Tenure<M, D>)>;
+
+/// The load of a machine that gave an order.
+pub(super) struct Tenure<M: Machine, D: Disk> {
+    seat: Rc<Seat<M, D>>,
+    commits: Rc<Commits>,
+}
+
+impl<M: Machine, D: Disk + Clock> Tenure<M, D> {
+    pub fn is_over(&self) -> bool {
+        self.commits.has_failed.get()
+    }
+
+    /// Gives that machine a turn, unless it is gone.
+    pub fn act(&self, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
+        let mut loaded = self.seat.loaded.borrow_mut();
+        if let Some(loaded) = loaded.as_mut().filter(|_| !self.is_over()) {
+            self.seat.turn(loaded, act);
+        }
+    }
+}
+
+pub(super) struct Seat<M: Machine, D: Disk> {
+    pub epoch: LeaderEpoch,
+    site: Rc<Site<D>>,
+    partition: Rc<Partition<D>>,
+    dispatch: Dispatch<M, D>,
+    /// `None` while loading.
+    loaded: RefCell<Option<Loaded<M>>>,
+    /// A load that lasts beyond this may be waiting for followers that it can't reach.
+    load_deadline: Cell<Duration>,
+    has_ended: Cell<bool>,
+    bell: Rc<Bell>,
+}
+
+struct Loaded<M: Machine> {
+    coordinator: M,
+    write_timeout: Duration,
+    /// By token: how to respond, and what with if the coordinator is lost.
+    requests: Slab<(Respond<M::Response>, M::Response)>,
+    /// Replies, each with the number of batches that must be committed before it.
+    held: VecDeque<(u64, Token, M::Response)>,
+    orders: VecDeque<(u64, M::Order)>,
+    written: u64,
+    /// How many batches must be committed to show that this still leads.
+    barrier: u64,
+    commits: Rc<Commits>,
+}
+
+/// What the partition says of the batches, which it answers in order.
+#[derive(Default)]
+struct Commits {
+    count: Cell<u64>,
+    /// Also set when the machine is unloaded.
+    has_failed: Cell<bool>,
+}
+
+impl<M: Machine, D: Disk + Clock> Seat<M, D> {
+    pub fn new(
+        site: Rc<Site<D>>,
+        partition: Rc<Partition<D>>,
+        epoch: LeaderEpoch,
+        dispatch: Dispatch<M, D>,
+    ) -> Seat<M, D> {
+        let (loaded, has_ended, bell) = Default::default();
+        Seat {
+            epoch,
+            site,
+            partition,
+            dispatch,
+            loaded,
+            load_deadline: Cell::new(Duration::MAX),
+            has_ended,
+            bell,
+        }
+    }
+
+    /// Loads and serves, again after each failed write, until the seat is ended.
+    pub async fn run(self: Rc<Self>, settings: M::Settings, seed: u64, index: i32) {
+        let (disk, write_timeout) = (self.site.disk(), M::write_timeout(&settings));
+        for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
+            // No two loads may hand out the same member ids.
+            let seed = FxBuildHasher.hash_one((seed, index, self.epoch, attempt));
+            self.load_deadline.set(disk.now() + write_timeout);
+            let mut coordinator = M::create(settings.clone(), self.epoch, seed);
+            match load(&mut coordinator, (&self.partition, self.epoch), disk).await {
+                Ok(()) if !self.has_ended.get() => self.serve(coordinator, write_timeout).await,
+                Ok(()) | Err(LoadError::NotLeading | LoadError::Damaged) => {}
+                Err(LoadError::Unreadable(cause)) => {
+                    tracing::error!(
+                        "can't load the coordinator of {}-{index}: {cause}",
+                        M::TOPIC
+                    );
+                    disk.sleep(RELOAD_UNREADABLE_AFTER).await;
+                }
+            }
+            disk.sleep(RELOAD_AFTER).await;
+        }
+    }
+
+    pub fn end(&self) {
+        self.has_ended.set(true);
+        self.unload();
+    }
+
+    pub fn inspect<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
+        Some(look(&self.loaded.borrow().as_ref()?.coordinator))
+    }
+
+    pub fn image_changed(self: &Rc<Self>) {
+        if let Some(loaded) = &mut *self.loaded.borrow_mut() {
+            self.turn(loaded, M::topics_changed);
+        }
+    }
+
+    pub fn submit(self: &Rc<Self>, request: M::Request, respond: Respond<M::Response>) {
+        let mut loaded = self.loaded.borrow_mut();
+        let loaded = match loaded
+            .as_mut()
+            .filter(|loaded| !loaded.commits.has_failed.get())
+        {
+            _ if self.partition.may_be_deposed() => Err(Failure::NotCoordinator),
+            // A write would fail, and cost a reload.
+            _ if !self.partition.has_min_isr() && self.partition.open_log().is_some() => {
+                Err(Failure::NoCoordinator)
+            }
+            Some(loaded) => Ok(loaded),
+            // Clients retry the one error here, and look for their coordinator after the other.
+            None if self.site.disk().now() < self.load_deadline.get() => {
+                Err(Failure::CoordinatorLoading)
+            }
+            None => Err(Failure::NoCoordinator),
+        };
+        match loaded {
+            Err(failure) => respond(M::failure(&request, failure.code())),
+            Ok(loaded) => {
+                let if_lost = M::failure(&request, Failure::NotCoordinator.code());
+                let token = Token(loaded.requests.insert((respond, if_lost)));
+                self.turn(loaded, |coordinator, turn| {
+                    coordinator.handle(token, request, turn)
+                });
+            }
+        }
+    }
+
+    fn can_be_deposed(&self) -> bool {
+        let image = self.site.image();
+        let topic = image.topic(M::TOPIC);
+        topic.is_none_or(|topic| topic.partitions.iter().any(|it| it.replicas.len() > 1))
+    }
+
+    /// Returns when a write has failed or the seat has ended.
+    async fn serve(self: &Rc<Self>, coordinator: M, write_timeout: Duration) {
+        let (requests, held, orders, written, commits) = Default::default();
+        let mut loaded = Loaded {
+            coordinator,
+            write_timeout,
+            requests,
+            held,
+            orders,
+            written,
+            barrier: 0,
+            commits,
+        };
+        self.turn(&mut loaded, M::start);
+        self.loaded.replace(Some(loaded));
+
+        let (clock, mut alarm) = (self.site.disk(), Alarm::default());
+        poll_fn(|task| {
+            self.bell.listen(task);
+            while let Some(loaded) = self
+                .loaded
+                .borrow_mut()
+                .as_mut()
+                .filter(|loaded| !loaded.commits.has_failed.get())
+            {
+                self.release(loaded);
+                // Replies share a barrier, and need none if another batch comes first.
+                if loaded.barrier > loaded.written && loaded.commits.count.get() == loaded.written {
+                    self.turn(loaded, M::write_barrier);
+                }
+                if loaded
+                    .coordinator
+                    .deadline()
+                    .is_some_and(|deadline| deadline <= clock.now())
+                {
+                    self.turn(loaded, M::tick);
+                }
+                if !alarm.has_rung(loaded.coordinator.deadline(), clock, task) {
+                    return Poll::Pending;
+                }
+            }
+            Poll::Ready(())
+        })
+        .await;
+        self.load_deadline.set(Duration::MAX);
+        self.unload();
+    }
+
+    fn unload(&self) {
+        if let Some(mut loaded) = self.loaded.take() {
+            loaded.release_replies();
+            loaded.commits.has_failed.set(true);
+            loaded
+                .requests
+                .drain()
+                .for_each(|(respond, if_lost)| respond(if_lost));
+        }
+        self.bell.ring();
+    }
+
+    fn turn(self: &Rc<Self>, loaded: &mut Loaded<M>, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
+        let (clock, image) = (self.site.disk(), self.site.image());
+        let mut turn = Turn::new(clock.now(), clock.unix_ms(), &image);
+        act(&mut loaded.coordinator, &mut turn);
+        // A turn's own records are its proof.
+        if turn.needs_proof && turn.records.is_empty() && self.can_be_deposed() {
+            loaded.barrier = loaded.written + 1;
+        }
+        let marker = turn.marker.map(|(producer, marker)| {
+            Batch::from_marker(producer.id, producer.epoch, marker, turn.unix_ms)
+        });
+        for batch in batches(&turn.records, turn.producer, turn.unix_ms).chain(marker) {
+            self.write(loaded, batch);
+        }
+        let after = loaded.written.max(loaded.barrier);
+        let orders = turn.orders.into_iter().map(|order| (after, order));
+        loaded.orders.extend(orders);
+        loaded.held.extend(
+            turn.replies
+                .into_iter()
+                .map(|(token, response)| (after, token, response)),
+        );
+        self.release(loaded);
+        self.bell.ring();
+    }
+
+    fn release(self: &Rc<Self>, loaded: &mut Loaded<M>) {
+        loaded.release_replies();
+        let committed = loaded.commits.count.get();
+        while let Some((_, order)) = loaded.orders.pop_front_if(|(after, _)| *after <= committed) {
+            let (seat, commits) = (self.clone(), loaded.commits.clone());
+            (self.dispatch)(order, Tenure { seat, commits });
+        }
+    }
+
+    fn write(&self, loaded: &mut Loaded<M>, batch: Batch) {
+        loaded.written += 1;
+        let (commits, bell) = (loaded.commits.clone(), self.bell.clone());
+        // Nothing may follow a batch that was refused: it would build on what the log lacks.
+        if commits.has_failed.get() || self.partition.leader_epoch() != self.epoch {
+            return commits.has_failed.set(true);
+        }
+        let note = move |outcome: Result<_, _>| {
+            commits
+                .has_failed
+                .update(|has_failed| has_failed || outcome.is_err());
+            commits
+                .count
+                .update(|count| count + u64::from(!commits.has_failed.get()));
+            bell.ring();
+        };
+        self.partition.append(
+            batch,
+            Acks::All {
+                timeout: loaded.write_timeout,
+            },
+            Box::new(note),
+        );
+    }
+}
+
+impl<M: Machine> Loaded<M> {
+    fn release_replies(&mut self) {
+        let committed = self.commits.count.get();
+        while let Some((_, Token(token), response)) =
+            self.held.pop_front_if(|(after, ..)| *after <= committed)
+        {
+            let (respond, _) = self.requests.remove(token);
+            respond(response);
+        }
+    }
+}
+
+fn batches(
+    mut records: &[Record],
+    producer: Option<Producer>,
+    unix_ms: i64,
+) -> impl Iterator<Item = Batch> {
+    std::iter::from_fn(move || {
+        records.first()?;
+        let (mut builder, mut bytes) = (BatchBuilder::new(Compression::None), 0);
+        if let Some(Producer { id, epoch }) = producer {
+            builder.producer(id, epoch, -1).transactional();
+        }
+        while bytes < MAX_BATCH_BYTES
+            && let Some(Record { key, value }) = records.split_off_first()
+        {
+            builder.push(unix_ms, Some(key), value.as_deref());
+            bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+        }
+        Some(
+            Batch::split(&mut builder.finish())
+                .ok()
+                .flatten()
+                .expect("a batch that was just built"),
+        )
+    })
+}

@@ -1,0 +1,232 @@
+//! How shards ask things of one another.
+//!
+//! A letter is a closure that runs on the receiving shard with that shard's context `C`. Letters
+//! from one sender arrive in the order they were posted. A shard gathers what it posts in one turn
+//! of its loop, and hands each receiver one bundle through a lock-free queue.
+//!
+//! Only one task on each shard, [`Post::deliver`], is ever woken from another thread. compio's
+//! queue of such wake-ups is short and spins when full, so two shards that woke many of each
+//! other's tasks would deadlock. Answers therefore travel as letters too.
+//!
+//! Nothing here bounds the queues: each letter stands for a request that a byte budget admitted.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+use crossbeam_queue::SegQueue;
+use futures_channel::oneshot;
+use futures_util::task::AtomicWaker;
+use local_waker::LocalWaker;
+use slab::Slab;
+
+/// A shard's number, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ShardId(pub usize);
+
+type Job<C> = Box<dyn FnOnce(&Rc<C>) + Send>;
+type Value = Box<dyn Any + Send>;
+type Continuation = Box<dyn FnOnce(Value)>;
+
+enum Letter<C> {
+    Run(Job<C>),
+    Answer(usize, Value),
+}
+
+/// The right to give one answer to the shard that is waiting for it. It must be used.
+#[must_use]
+pub struct Ticket<T> {
+    shard: ShardId,
+    slot: usize,
+    answer: PhantomData<fn(T)>,
+}
+
+struct Mailbox<C> {
+    bundles: SegQueue<Vec<Letter<C>>>,
+    waker: AtomicWaker,
+}
+
+/// Every shard's mailbox. Threads that aren't shards post through this directly.
+pub struct Mailboxes<C>(Arc<[Mailbox<C>]>);
+
+impl<C> Clone for Mailboxes<C> {
+    fn clone(&self) -> Self {
+        Mailboxes(self.0.clone())
+    }
+}
+
+impl<C> Mailboxes<C> {
+    pub fn new(shards: usize) -> Mailboxes<C> {
+        let mailbox = |_| Mailbox {
+            bundles: SegQueue::new(),
+            waker: AtomicWaker::new(),
+        };
+        Mailboxes((0..shards).map(mailbox).collect())
+    }
+
+    pub fn shards(&self) -> impl ExactSizeIterator<Item = ShardId> + use<C> {
+        (0..self.0.len()).map(ShardId)
+    }
+
+    pub fn send(&self, to: ShardId, job: impl FnOnce(&Rc<C>) + Send + 'static) {
+        self.push(to, vec![Letter::Run(Box::new(job))]);
+    }
+
+    pub fn answer<T: Send + 'static>(&self, ticket: Ticket<T>, value: T) {
+        self.push(
+            ticket.shard,
+            vec![Letter::Answer(ticket.slot, Box::new(value))],
+        );
+    }
+
+    fn push(&self, to: ShardId, bundle: Vec<Letter<C>>) {
+        let mailbox = &self.0[to.0];
+        mailbox.bundles.push(bundle);
+        mailbox.waker.wake();
+    }
+}
+
+/// One shard's end of the mailboxes.
+pub struct Post<C> {
+    pub here: ShardId,
+    pub mailboxes: Mailboxes<C>,
+    outboxes: RefCell<Vec<Vec<Letter<C>>>>,
+    posted: LocalWaker,
+    waiting: RefCell<Slab<Continuation>>,
+}
+
+impl<C> Post<C> {
+    pub fn new(here: ShardId, mailboxes: Mailboxes<C>) -> Post<C> {
+        let outboxes = RefCell::new(mailboxes.shards().map(|_| Vec::new()).collect());
+        Post {
+            here,
+            mailboxes,
+            outboxes,
+            posted: LocalWaker::new(),
+            waiting: RefCell::default(),
+        }
+    }
+
+    /// Runs `job` on a shard, which may be this one. It never runs within this call.
+    pub fn send(&self, to: ShardId, job: impl FnOnce(&Rc<C>) + Send + 'static) {
+        self.enqueue(to, Letter::Run(Box::new(job)));
+    }
+
+    /// A ticket whose answer is passed to `then` on this shard.
+    pub fn ticket<T: 'static>(&self, then: impl FnOnce(T) + 'static) -> Ticket<T> {
+        let then =
+            |value: Value| then(*value.downcast().expect("a ticket fixes its answer's type"));
+        let slot = self.waiting.borrow_mut().insert(Box::new(then));
+        Ticket {
+            shard: self.here,
+            slot,
+            answer: PhantomData,
+        }
+    }
+
+    /// A ticket, and a future of its answer. The future may be dropped.
+    pub fn expect<T: 'static>(&self) -> (Ticket<T>, impl Future<Output = T> + Unpin + use<T, C>) {
+        let (sender, answer) = oneshot::channel();
+        let answer =
+            futures_util::FutureExt::map(answer, |answer| answer.expect("tickets are used"));
+        (self.ticket(|value| drop(sender.send(value))), answer)
+    }
+
+    pub fn answer<T: Send + 'static>(&self, ticket: Ticket<T>, value: T) {
+        self.enqueue(ticket.shard, Letter::Answer(ticket.slot, Box::new(value)));
+    }
+
+    /// Sends what was posted and opens what arrives, for ever.
+    pub async fn deliver(&self, context: &Rc<C>) {
+        let mailbox = &self.mailboxes.0[self.here.0];
+        poll_fn(|task| {
+            mailbox.waker.register(task.waker());
+            // What arrives meanwhile waits for the next turn, so that other tasks get theirs.
+            for _ in 0..mailbox.bundles.len() {
+                self.open(mailbox.bundles.pop().unwrap_or_default(), context);
+            }
+            while let Some(own) = self.take(self.here) {
+                self.open(own, context);
+            }
+            for shard in self.mailboxes.shards() {
+                if let Some(bundle) = self.take(shard) {
+                    self.mailboxes.push(shard, bundle);
+                }
+            }
+            self.posted.register(task.waker());
+            Poll::<()>::Pending
+        })
+        .await;
+    }
+
+    fn enqueue(&self, to: ShardId, letter: Letter<C>) {
+        self.outboxes.borrow_mut()[to.0].push(letter);
+        self.posted.wake();
+    }
+
+    fn take(&self, to: ShardId) -> Option<Vec<Letter<C>>> {
+        Some(std::mem::take(&mut self.outboxes.borrow_mut()[to.0]))
+            .filter(|bundle| !bundle.is_empty())
+    }
+
+    fn open(&self, bundle: Vec<Letter<C>>, context: &Rc<C>) {
+        for letter in bundle {
+            match letter {
+                Letter::Run(job) => job(context),
+                Letter::Answer(slot, value) => {
+                    let then = self.waiting.borrow_mut().remove(slot);
+                    then(value);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use compio::runtime::{Runtime, spawn};
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    struct Peer(Post<Peer>);
+
+    #[test]
+    fn two_shards_that_each_wake_many_of_the_others_tasks_finish() {
+        let (mailboxes, start) = (Mailboxes::new(2), Barrier::new(2));
+        let finished = AtomicUsize::new(0);
+        let shard = |here: usize| {
+            let peer = Rc::new(Peer(Post::new(ShardId(here), mailboxes.clone())));
+            let ask = |peer: Rc<Peer>, task: usize| async move {
+                for round in 0..20 {
+                    let (ticket, answer) = peer.0.expect();
+                    let multiply = move |other: &Rc<Peer>| other.0.answer(ticket, task * round);
+                    peer.0.send(ShardId(1 - here), multiply);
+                    assert_eq!(answer.await, task * round);
+                }
+            };
+            start.wait();
+            Runtime::new().unwrap().block_on(async {
+                let receiver = peer.clone();
+                let _delivery = spawn(async move { receiver.0.deliver(&receiver).await });
+                let tasks = join_all((0..1000).map(|task| spawn(ask(peer.clone(), task)))).await;
+                assert!(tasks.iter().all(Result::is_ok));
+                finished.fetch_add(1, Ordering::SeqCst);
+                while finished.load(Ordering::SeqCst) < 2 {
+                    compio::time::sleep(std::time::Duration::from_millis(1)).await;
+                }
+            });
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| shard(0));
+            scope.spawn(|| shard(1));
+        });
+    }
+}

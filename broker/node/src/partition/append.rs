@@ -1,0 +1,149 @@
+//! Takes a producer's batch into a leader's log, or says why not.
+
+use std::time::Duration;
+
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::format::Batch;
+use penstock_engine::{AppendError, Appended, ProducerError};
+
+use super::state::{MAX_BACKLOG_BYTES, State, Status};
+use super::waiting::{Progress, Waiter};
+use super::{Acknowledge, Partition, Partitions, Sequence};
+use crate::failure::Failure;
+
+/// When a producer wants its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// When the leader holds the batch.
+    Leader,
+    /// When every in-sync replica does, or else after this long.
+    All { timeout: Duration },
+}
+
+impl<D: Disk + Clock> Partition<D> {
+    /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
+    /// retry is acknowledged when its original satisfies the retry's `acks`. `acknowledge` must
+    /// not call this partition.
+    pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
+        let state = &mut *self.state.borrow_mut();
+        if let Status::Opening(backlog) = &mut state.status
+            && state.metadata.leader == Some(self.site.node)
+            && backlog.bytes < MAX_BACKLOG_BYTES
+        {
+            backlog.bytes += batch.size();
+            return backlog.appends.push((batch, acks, acknowledge));
+        }
+        let sequence = Sequence::of(&batch);
+        let place = match self.assign(state, batch, acks) {
+            Ok(place) => place,
+            Err(failure) => return acknowledge(Err(state.refuse_batch(sequence, failure))),
+        };
+        if let Some(sequence) = sequence {
+            state.refusals.note_stored(sequence);
+        }
+        let now = self.site.now();
+        let (waiting, deadline) = match acks {
+            Acks::Leader => (&mut state.awaiting_held, None),
+            Acks::All { timeout } => {
+                let has_followers = state.metadata.replicas.len() > 1;
+                (
+                    &mut state.awaiting_commit,
+                    has_followers.then(|| now + timeout),
+                )
+            }
+        };
+        waiting.add(Waiter {
+            place,
+            sequence,
+            deadline,
+            acknowledge,
+            progress: Progress::new(now),
+        });
+        self.bell.ring();
+    }
+
+    /// Takes note of a batch that failed before it got here, and gives what to tell its producer.
+    pub fn refuse_batch(&self, sequence: Option<Sequence>, failure: Failure) -> Failure {
+        self.state.borrow_mut().refuse_batch(sequence, failure)
+    }
+
+    /// Takes note of a batch that another shard refused, and that its producer will send again.
+    pub fn note_refusal(&self, refused: Sequence) {
+        (self.state.borrow_mut().refusals).note(refused.producer_id, refused);
+    }
+
+    fn assign(&self, state: &mut State<D>, batch: Batch, acks: Acks) -> Result<Appended, Failure> {
+        let log = state
+            .leading_log(self.site.node)
+            .unwrap_or(Err(Failure::NotLeader))?
+            .clone();
+        let is_leaving =
+            (self.site.is_leaving.get() && state.metadata.isr.len() > 1) || state.may_be_deposed;
+        let leader = state
+            .leader
+            .as_mut()
+            .filter(|leader| !is_leaving && !leader.is_handing_over(self.site.now()));
+        let leader = leader.ok_or(Failure::NotLeader)?;
+        if acks != Acks::Leader && !leader.has_min_isr() {
+            return Err(Failure::NotEnoughReplicas);
+        }
+        // A log takes any sequence from a producer that it doesn't know.
+        if let Some(sent) = Sequence::of(&batch)
+            && log.producer(sent.producer_id).is_none()
+            && state.refusals.holds_back(sent)
+        {
+            return Err(Failure::HeldBack);
+        }
+        let end = log.ends().assigned;
+        let copy = (leader.pushes_from_memory(batch.size())).then(|| batch.clone());
+        let appended = log.append(batch, leader.epoch());
+        let place = appended.inspect_err(|error| self.note_append_error(error))?;
+        if let Some(copy) = copy.filter(|_| place.base_offset == end) {
+            leader.appended(copy.placed(end, leader.epoch()));
+        }
+        Ok(place)
+    }
+}
+
+impl<D: Disk + Clock> Partitions<D> {
+    /// Forgets the refused batches that were already known at the last call.
+    pub fn age_refusals(&self) {
+        self.for_each(|partition| partition.state.borrow_mut().refusals.age());
+    }
+}
+
+impl<D: Disk> State<D> {
+    fn refuse_batch(&mut self, sequence: Option<Sequence>, failure: Failure) -> Failure {
+        let Some(sent) = sequence else {
+            return failure;
+        };
+        match failure {
+            Failure::Append(AppendError::Producer(ProducerError::OutOfOrder { .. }))
+                if self.refusals.holds_back(sent) =>
+            {
+                return Failure::HeldBack;
+            }
+            Failure::HeldBack => {}
+            _ if failure.is_retriable() => self.refusals.note(sent.producer_id, sent),
+            _ => {}
+        }
+        failure
+    }
+
+    /// Answers every produce that waits. Those in the backlog get `failure`, since no log has them.
+    pub(super) fn fail_appends(&mut self, failure: &Failure) {
+        let mut note = |sent: Sequence| self.refusals.note(sent.producer_id, sent);
+        if let Status::Opening(backlog) = &mut self.status {
+            backlog.bytes = 0;
+            for (batch, _, acknowledge) in backlog.appends.drain(..) {
+                Sequence::of(&batch).into_iter().for_each(&mut note);
+                acknowledge(Err(failure.clone()));
+            }
+        }
+        for waiting in [&mut self.awaiting_held, &mut self.awaiting_commit] {
+            // The log may come back without them.
+            waiting.sequences().for_each(&mut note);
+            waiting.fail(&Failure::Interrupted);
+        }
+    }
+}

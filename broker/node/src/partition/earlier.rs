@@ -1,0 +1,147 @@
+//! Keeps the log that a replica had before it was copied afresh, until the new copy has passed it.
+//!
+//! Such an *earlier log* may have the last sound copy of a batch that is damaged on the leader,
+//! perhaps unnoticed. The new copy then gets a placeholder, is mended from the earlier log once it
+//! is in sync, and mends the others in turn. Nothing else reads an earlier log.
+//!
+//! Its segments go as the new copy passes them, so the two take little more room than one.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{CopyReply, Error, LeaderEpoch, Log, LogConfig, Offset};
+
+use super::homes::EarlierFolder;
+use super::life::Progress;
+use super::{Partition, folders};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// An earlier log that fails this often, while the new one works, is left to the operator.
+const MAX_FAILURES: u32 = 120;
+
+impl<D: Disk + Clock> Partition<D> {
+    pub(super) fn has_earlier_logs(&self) -> bool {
+        !self.site.homes.earlier(self.id).is_empty()
+    }
+
+    /// Has the earlier logs open for as long as `log` is, and deletes each when it is of no more use.
+    pub(super) async fn keep_earlier_logs(&self, log: &Log<D>) {
+        let folders = self.site.homes.earlier(self.id);
+        join_all(folders.iter().map(|folder| self.keep_earlier(log, folder))).await;
+    }
+
+    /// Answers a request of `log`'s own.
+    pub(super) async fn copy_from_earlier(&self, log: &Log<D>, wanted: Range<Offset>) -> CopyReply {
+        if !self.is_in_sync() {
+            return CopyReply::Unknown;
+        }
+        let open = self.state.borrow().earlier_logs.clone();
+        let mut refusal = match open.len() < self.site.homes.earlier(self.id).len() {
+            true => CopyReply::Unknown,
+            false => CopyReply::Absent,
+        };
+        for earlier in open {
+            let bytes = self.site.limits.push_bytes;
+            match log.copy_from_earlier(&earlier, wanted.clone(), bytes).await {
+                found @ CopyReply::Found(_) => return found,
+                CopyReply::Unknown => refusal = CopyReply::Unknown,
+                CopyReply::Damaged | CopyReply::Absent => {}
+            }
+        }
+        refusal
+    }
+
+    async fn keep_earlier(&self, log: &Log<D>, folder: &EarlierFolder) {
+        let mut failures = 0;
+        while log.is_open() {
+            let outcome = match failures < MAX_FAILURES {
+                true => Box::pin(self.run_earlier(log, folder)).await,
+                false => Box::pin(self.set_earlier_aside(folder)).await,
+            };
+            match outcome {
+                Ok(()) => return self.name_peers(&self.state.borrow()),
+                Err(error) if error.is_shortage() => {}
+                Err(error) => {
+                    if failures == 0 {
+                        tracing::warn!("can't use the earlier log of {}: {error}", self.name);
+                    }
+                    failures += 1;
+                }
+            }
+            self.pause_while_open(log).await;
+        }
+    }
+
+    /// Returns when `log` closes, or the earlier log is gone.
+    async fn run_earlier(&self, log: &Log<D>, folder: &EarlierFolder) -> Result<(), Error> {
+        let (store, name, topic) = (&self.site.stores[folder.home], &folder.name, self.id.topic);
+        let open = || store.open(name, topic, LeaderEpoch(i32::MAX), LogConfig::default());
+        let mut opened = open().await;
+        if matches!(opened, Err(Error::Damaged { .. })) && store.salvage(name, topic).await? {
+            opened = open().await;
+        }
+        let earlier = match opened {
+            Err(error @ Error::Damaged { .. }) => {
+                tracing::error!("can't use the earlier log of {}: {error}", self.name);
+                return self.set_earlier_aside(folder).await;
+            }
+            opened => Rc::new(opened?),
+        };
+        // It has no peers, but its damaged ranges may turn out to be sound when they are read again.
+        earlier.mend_from(Vec::new());
+        self.state.borrow_mut().earlier_logs.push(earlier.clone());
+        let trimming = async {
+            let is_spent = self.trim_earlier(log, &earlier).await;
+            earlier.abandon();
+            is_spent
+        };
+        let (outcome, is_spent) = join(earlier.run(|| ()), trimming).await;
+        (self.state.borrow_mut().earlier_logs).retain(|other| !Rc::ptr_eq(other, &earlier));
+        match is_spent {
+            true => folders::delete_earlier(&self.site, self.id, folder).await,
+            false => outcome,
+        }
+    }
+
+    async fn set_earlier_aside(&self, folder: &EarlierFolder) -> Result<(), Error> {
+        folders::keep_damaged(&self.site, folder.place()).await?;
+        self.site.homes.forget_earlier(self.id, folder);
+        Ok(())
+    }
+
+    /// Deletes from `earlier` what `log` has, while both are open. Gives true if the rest can go too.
+    async fn trim_earlier(&self, log: &Log<D>, earlier: &Log<D>) -> bool {
+        let mut caught_up_at = None;
+        while log.is_open() && earlier.is_open() {
+            let whole_until = log.whole_until();
+            if whole_until >= earlier.ends().assigned {
+                return true;
+            }
+            earlier.delete_before(whole_until);
+            if self.is_in_sync() {
+                let caught_up_at = *caught_up_at.get_or_insert(log.ends().held);
+                if !log.may_need_earlier(earlier, caught_up_at).await {
+                    return true;
+                }
+            }
+            self.pause_while_open(log).await;
+        }
+        false
+    }
+
+    fn is_in_sync(&self) -> bool {
+        self.state.borrow().metadata.isr.contains(&self.site.node)
+    }
+
+    async fn pause_while_open(&self, log: &Log<D>) {
+        let until = self.site.now() + LOOK_EVERY;
+        self.wait(|_| match log.is_open() && self.site.now() < until {
+            true => Progress::Continue(Some(until)),
+            false => Progress::Break(()),
+        })
+        .await;
+    }
+}

@@ -1,0 +1,114 @@
+//! What a replica makes of its folder before it first opens its log.
+//!
+//! | It finds | The quorum has the replica as new | The quorum knows that it made a folder |
+//! |---|---|---|
+//! | Its topic's id, in the checkpoint or the identity file | opens | opens |
+//! | Another topic's id | clears that away, and starts empty | is lost |
+//! | Segments without an id | keeps them as a stray, and starts empty | opens |
+//! | Nothing | starts empty | is lost |
+//!
+//! A lost replica stays offline until another one leads, its folder is back at a later start, or an
+//! operator gives it up. One that may lack records withdraws as suspect before it opens.
+
+use std::time::Duration;
+
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{Contents, Error};
+use penstock_metadata::{Absence, Change, Trust};
+
+use super::drive::Unusable;
+use super::folders::{self, Place};
+use super::life::Progress;
+use super::{Partition, State, Status};
+use crate::failure::Failure;
+
+const ANNOUNCE_AGAIN: Duration = Duration::from_secs(1);
+
+impl<D: Disk + Clock> Partition<D> {
+    /// Returns when the log may be opened, or the partition has ended. `existed` says that the
+    /// replica is older than this process.
+    pub(super) async fn check_folder(&self, place: Place<'_>, existed: bool) -> Result<(), Error> {
+        // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
+        let store = &self.site.stores[place.home];
+        let contents = store.inspect(place.name).await?;
+        let is_new = !existed || self.absence() == Some(Absence::New);
+        let is_suspect = match contents {
+            Contents::Log {
+                topic_id,
+                may_lack_records,
+            } if topic_id == self.id.topic => {
+                if may_lack_records && self.state.borrow().metadata.replicas.len() == 1 {
+                    store.keep_journaled(place.name, topic_id).await?;
+                }
+                may_lack_records
+            }
+            Contents::Unidentified { is_empty: false } if is_new => {
+                folders::clear_away(&self.site, place, None).await?;
+                true
+            }
+            Contents::Unidentified { .. } => true,
+            Contents::Nothing | Contents::Log { .. } => {
+                if !is_new {
+                    self.stay_lost().await;
+                }
+                true
+            }
+        };
+        if is_suspect && existed {
+            self.withdraw(Trust::Suspect, false).await;
+        }
+        Ok(())
+    }
+
+    /// Tells the quorum of the loss, and waits for its leave to start empty.
+    async fn stay_lost(&self) {
+        self.set_status(Status::Offline(Failure::Storage));
+        let mut is_logged = false;
+        self.wait(|state| match state.metadata.absence(self.site.node) {
+            None => Progress::Continue(Some(self.petition(state, Change::Lost))),
+            Some(Absence::New) => Progress::Break(()),
+            Some(Absence::Lost) => {
+                if !std::mem::replace(&mut is_logged, true) {
+                    tracing::error!(
+                        "partition {} is offline: its folder is gone, and no other replica leads; \
+                         bring the folder back and restart, or see `penstock topic give-up --help`",
+                        self.name
+                    );
+                }
+                Progress::Continue(self.report(state, Err(Unusable::ForGood)))
+            }
+        })
+        .await;
+        if self.absence() == Some(Absence::New) {
+            tracing::warn!("the folder of {} is gone: starting it empty", self.name);
+        }
+    }
+
+    /// An only replica takes no write until the quorum knows of its folder, since no peer would
+    /// show that the folder had been lost.
+    pub(super) async fn await_announcement(&self) {
+        self.wait(|state| match self.announce_folder(state) {
+            Some(again) if state.metadata.replicas.len() == 1 => Progress::Continue(Some(again)),
+            _ => Progress::Break(()),
+        })
+        .await;
+    }
+
+    /// For a log that is open: tells the quorum that its folder exists, unless it knows. Gives the
+    /// time at which to do so again.
+    pub(super) fn announce_folder(&self, state: &mut State<D>) -> Option<Duration> {
+        state.metadata.absence(self.site.node)?;
+        let (now, epoch) = (self.site.now(), state.metadata.partition_epoch);
+        match state.announcement {
+            Some((made_at, again)) if made_at == epoch && now < again => Some(again),
+            _ => {
+                self.propose(state, Change::Present);
+                Some(state.announcement.insert((epoch, now + ANNOUNCE_AGAIN)).1)
+            }
+        }
+    }
+
+    fn absence(&self) -> Option<Absence> {
+        self.state.borrow().metadata.absence(self.site.node)
+    }
+}

@@ -1,0 +1,129 @@
+//! What the partitions of one shard share, and their way to the world outside.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, join_all};
+use penstock_config::Config;
+use penstock_engine::Store;
+use penstock_engine::disk::{Clock, Disk};
+use penstock_metadata::{Image, NodeId, PartitionChange};
+use penstock_replication::{Credits, Envelope, Lane, Limits, Records};
+
+use super::Homes;
+use super::impairment::NodeHealth;
+use super::survey::Changes;
+use super::throttle::Throttles;
+
+/// The network, the quorum and the executor. None of these calls waits, or calls back.
+pub trait Outside<F> {
+    /// Messages on one lane to one node arrive in order, or are lost.
+    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<F>);
+    /// Passes a request to the quorum. It may be lost.
+    fn propose(&self, change: PartitionChange);
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>);
+}
+
+pub struct Site<D: Disk> {
+    /// One for each folder that `homes` has present.
+    pub stores: Vec<Store<D>>,
+    pub homes: Arc<Homes>,
+    pub node: NodeId,
+    pub broker_epoch: i64,
+    pub limits: Limits,
+    pub credits: Credits,
+    /// This shard's share of `replica.catch.up.bytes.per.second`.
+    pub catch_up_rate: Option<u64>,
+    pub(super) health: NodeHealth,
+    pub(super) throttles: Throttles,
+    pub(super) outside: Box<dyn Outside<D::File>>,
+    pub(super) image: RefCell<Arc<Image>>,
+    /// When the catch-up traffic let through so far will have had its time.
+    paced_until: Cell<Duration>,
+    /// Whether a log has failed, so that this run's end can't be called clean.
+    pub(super) has_failed: Cell<bool>,
+    /// Whether the broker is about to give up its leaderships.
+    pub(super) is_leaving: Cell<bool>,
+    pub(super) renamings: Cell<u64>,
+    pub(super) changes: RefCell<Changes>,
+}
+
+impl<D: Disk + Clock> Site<D> {
+    pub fn new(
+        (stores, homes): (Vec<Store<D>>, Arc<Homes>),
+        outside: Box<dyn Outside<D::File>>,
+        (config, shards): (&Config, usize),
+        broker_epoch: i64,
+    ) -> Site<D> {
+        let catch_up_rate = config
+            .replica_catch_up_rate
+            .map(|rate| (rate / shards as u64).max(1));
+        Site {
+            health: NodeHealth::new(stores.len()),
+            stores,
+            homes,
+            node: NodeId(config.node_id),
+            broker_epoch,
+            limits: Limits {
+                max_lag: config.replica_lag_time_max,
+                rebalance_after: config.auto_leader_rebalance,
+                zero_copy_min_bytes: config.replica_zero_copy_min_bytes,
+                push_bytes: 1 << 20,
+                window_bytes: 8 << 20,
+            },
+            credits: Credits::new(32 << 20, 4 << 20),
+            catch_up_rate,
+            throttles: Throttles::default(),
+            outside,
+            image: RefCell::default(),
+            paced_until: Cell::default(),
+            has_failed: Cell::default(),
+            is_leaving: Cell::default(),
+            renamings: Cell::default(),
+            changes: RefCell::default(),
+        }
+    }
+
+    /// For the time, and for reading files that are open.
+    pub fn disk(&self) -> &D {
+        self.stores[0].disk()
+    }
+
+    /// Runs the stores, for ever.
+    pub async fn run(&self) {
+        join_all(self.stores.iter().map(Store::run)).await;
+    }
+
+    /// The metadata that the shard's partitions have.
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.outside.spawn(Box::pin(task));
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.disk().now()
+    }
+
+    /// Waits until the throttle lets more catch-up bytes go.
+    pub(super) async fn pace(&self) {
+        while let Some(wait) = self.paced_until.get().checked_sub(self.now())
+            && !wait.is_zero()
+        {
+            self.disk().sleep(wait).await;
+        }
+    }
+
+    /// Charges the throttle with bytes that have gone. Were it charged with reads, streams that
+    /// restart while they wait could run up a debt faster than it is paid.
+    pub(super) fn charge(&self, bytes: u32) {
+        if let Some(rate) = self.catch_up_rate {
+            let takes = Duration::from_secs(bytes.into()).div_f64(rate as f64);
+            self.paced_until
+                .update(|until| until.max(self.now()) + takes);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! How a shard's replicas stand, for the metrics. All but the changes is worked out when asked for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{DamageKind, Offset};
+use penstock_metadata::{self as metadata, NodeId, PartitionId};
+use penstock_protocol::Unreadable;
+
+use super::state::Status;
+use super::{Partition, Partitions};
+
+/// What has happened to partitions while a shard led them, or as it came to.
+#[derive(Clone, Copy, Default)]
+pub struct Changes {
+    /// Replicas that left an ISR, other than by being removed from the partition.
+    pub isr_shrinks: u64,
+    pub isr_expands: u64,
+    pub unclean_elections: u64,
+}
+
+impl Changes {
+    pub(super) fn count(&mut self, old: &metadata::Partition, new: &metadata::Partition) {
+        for node in &new.replicas {
+            let (was_in, is_in) = (old.isr.contains(node), new.isr.contains(node));
+            self.isr_shrinks += u64::from(was_in && !is_in);
+            self.isr_expands += u64::from(is_in && !was_in);
+        }
+        self.unclean_elections +=
+            u64::from(new.may_have_lost && new.leader_epoch != old.leader_epoch);
+    }
+}
+
+/// How far one broker is behind on the partitions that it follows.
+#[derive(Clone, Copy, Default)]
+pub struct Behind {
+    /// In all of them together.
+    pub records: u64,
+    /// In the worst.
+    pub time: Duration,
+}
+
+impl Behind {
+    pub fn add(&mut self, records: u64, time: Duration) {
+        self.records += records;
+        self.time = self.time.max(time);
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub online: u64,
+    pub opening: u64,
+    pub offline: u64,
+    /// Those that are online with batches that are waiting for a sound copy.
+    pub damaged: u64,
+    /// The offsets of such batches, and of those that no replica can give any more.
+    pub damaged_offsets: u64,
+    pub lost_offsets: u64,
+    pub unsynced_bytes: u64,
+    pub changes: Changes,
+    pub followers: BTreeMap<NodeId, Behind>,
+    /// The high watermark of each partition that the shard leads and serves.
+    pub watermarks: Vec<(PartitionId, Offset)>,
+}
+
+impl<D: Disk + Clock> Partition<D> {
+    /// The offsets that its log, if that is open, is known to be unable to read.
+    pub fn unreadable(&self) -> Unreadable {
+        let mut unreadable = Unreadable::default();
+        for range in self.open_log().iter().flat_map(|log| log.damage()) {
+            let count = match range.kind {
+                DamageKind::Lost => &mut unreadable.lost,
+                DamageKind::Local | DamageKind::Copied => &mut unreadable.damaged,
+            };
+            *count += (range.until - range.from) as u64;
+        }
+        unreadable
+    }
+
+    /// The high watermark, if this replica leads and serves.
+    pub fn led_watermark(&self) -> Option<Offset> {
+        let state = self.state.borrow();
+        state.leader.as_ref().map(|_| state.high_watermark)
+    }
+}
+
+impl<D: Disk + Clock> Partitions<D> {
+    pub fn survey(&self) -> Survey {
+        let mut survey = Survey {
+            changes: *self.site.changes.borrow(),
+            ..Survey::default()
+        };
+        let now = self.site.now();
+        self.for_each(|partition| {
+            let state = partition.state.borrow();
+            let log = match &state.status {
+                Status::Online(log) => log,
+                Status::Opening(_) => return survey.opening += 1,
+                Status::Offline(_) => return survey.offline += 1,
+            };
+            survey.online += 1;
+            let unreadable = partition.unreadable();
+            survey.damaged += u64::from(unreadable.damaged > 0);
+            survey.damaged_offsets += unreadable.damaged;
+            survey.lost_offsets += unreadable.lost;
+            survey.unsynced_bytes += log.unsynced_bytes();
+            if let Some(leader) = &state.leader {
+                survey.watermarks.push((partition.id, state.high_watermark));
+                for (node, records, time) in leader.lags(&**log, now) {
+                    survey.followers.entry(node).or_default().add(records, time);
+                }
+            }
+        });
+        survey
+    }
+
+    /// Whether any log is being created, recovered or truncated.
+    pub fn is_opening(&self) -> bool {
+        let mut found = false;
+        self.for_each(|it| found |= matches!(it.state.borrow().status, Status::Opening(_)));
+        found
+    }
+}

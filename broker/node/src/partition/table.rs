@@ -1,0 +1,174 @@
+//! The replicas that one shard owns, kept in step with the metadata.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_channel::oneshot;
+use penstock_engine::Log;
+use penstock_engine::disk::{Clock, Disk};
+use penstock_metadata::{Image, NodeId, PartitionId};
+use penstock_replication::Envelope;
+use rustc_hash::FxHashMap;
+
+use super::{Fate, Partition, Site, folders};
+use crate::failure::Failure;
+use crate::mailbox::ShardId;
+use crate::view::{Route, View};
+
+struct Owned<D: Disk> {
+    partition: Rc<Partition<D>>,
+    /// Whether its task ended cleanly.
+    ended: oneshot::Receiver<bool>,
+}
+
+pub struct Partitions<D: Disk> {
+    pub site: Rc<Site<D>>,
+    owned: RefCell<FxHashMap<PartitionId, Owned<D>>>,
+}
+
+impl<D: Disk + Clock> Partitions<D> {
+    pub fn new(site: Site<D>) -> Partitions<D> {
+        Partitions {
+            site: Rc::new(site),
+            owned: RefCell::default(),
+        }
+    }
+
+    pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<D>>, Failure> {
+        match self.owned.borrow().get(&id) {
+            Some(owned) => Ok(owned.partition.clone()),
+            None if self.site.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
+            None => Err(Failure::UnknownPartition),
+        }
+    }
+
+    /// Takes on the replicas that `view` gives to this shard, whose logs open in the background,
+    /// and tells the others what has changed since `earlier`, which is empty the first time.
+    pub fn adopt(&self, here: ShardId, view: &View, earlier: &View) {
+        self.site.image.replace(view.image.clone());
+        self.site.throttles.plan(view, self.site.node, here);
+        let is_first = earlier.image.version == 0;
+        for route in view.changed_since(earlier) {
+            let known = earlier.route_by_id(route.topic.id);
+            let known = known.map_or(0, |route| route.owners.len() as i32);
+            let partitions = (0..).zip(&route.owners).zip(&route.topic.partitions);
+            for ((index, _), metadata) in partitions.filter(|((_, owner), _)| **owner == Some(here))
+            {
+                let id = PartitionId {
+                    topic: route.topic.id,
+                    index,
+                };
+                let mut owned = self.owned.borrow_mut();
+                owned
+                    .entry(id)
+                    .or_insert_with(|| self.start(id, route, is_first, index >= known))
+                    .partition
+                    .update(metadata, &route.config);
+            }
+        }
+    }
+
+    pub fn receive(&self, envelope: &Envelope, records: Bytes) {
+        if let Ok(partition) = self.get(envelope.partition) {
+            partition.receive(envelope, records);
+        }
+    }
+
+    /// Notes that messages to `node` may have been lost.
+    pub fn link_broke(&self, node: NodeId) {
+        for Owned { partition, .. } in self.owned.borrow().values() {
+            if let Some(leader) = &mut partition.state.borrow_mut().leader {
+                leader.link_broke(node);
+                partition.bell.ring();
+            }
+        }
+    }
+
+    /// Refuses writes to the partitions that another replica can take over, and says whether those
+    /// already accepted have all been committed.
+    pub fn prepare_to_leave(&self) -> bool {
+        self.site.is_leaving.set(true);
+        self.owned.borrow().values().all(|Owned { partition, .. }| {
+            let state = partition.state.borrow();
+            let has_heir = state.leader.is_some() && state.metadata.isr.len() > 1;
+            !has_heir
+                || state
+                    .log()
+                    .is_none_or(|log| log.ends().assigned == state.high_watermark)
+        })
+    }
+
+    /// Deletes the replicas that the later `image` no longer has. Their names are free on return.
+    pub async fn delete_missing(&self, image: &Image) {
+        let is_gone = |id: &PartitionId| {
+            let partition = image.partition(*id);
+            partition.is_none_or(|partition| !partition.replicas.contains(&self.site.node))
+        };
+        self.end(Fate::Delete, is_gone).await;
+    }
+
+    /// Syncs and closes every log. Gives false if one failed to.
+    pub async fn close(&self) -> bool {
+        self.end(Fate::Close, |_| true).await
+    }
+
+    /// Whether no log has failed since the start.
+    pub fn is_unblemished(&self) -> bool {
+        !self.site.has_failed.get()
+    }
+
+    /// Takes stock of each data folder's subfolders, and clears away those that belong to no
+    /// replica in `image`.
+    pub async fn sweep(&self, listings: Vec<Vec<String>>, image: Arc<Image>) {
+        self.site.image.replace(image);
+        for (home, names) in listings.into_iter().enumerate() {
+            folders::sweep(&self.site, home, names).await;
+        }
+    }
+
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<D>)) {
+        (self.owned.borrow().values()).for_each(|owned| visit(&owned.partition));
+    }
+
+    pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
+        for Owned { partition, .. } in self.owned.borrow().values() {
+            if let Some(log) = partition.open_log() {
+                visit(partition, &log);
+            }
+        }
+    }
+
+    fn start(&self, id: PartitionId, route: &Route, existed: bool, is_unseen: bool) -> Owned<D> {
+        let home = self.site.homes.place(id, is_unseen && !existed);
+        let metadata = route.topic.partitions[id.index as usize].clone();
+        let partition = Rc::new(Partition::new(
+            id,
+            (home, route.folder(id.index)),
+            self.site.clone(),
+            (metadata, route.config.clone()),
+        ));
+        let ((report, ended), life) = (oneshot::channel(), partition.clone().live(existed));
+        self.site.outside.spawn(Box::pin(async move {
+            let _ = report.send(life.await);
+        }));
+        Owned { partition, ended }
+    }
+
+    async fn end(&self, fate: Fate, applies: impl Fn(&PartitionId) -> bool) -> bool {
+        let ending: Vec<_> = self
+            .owned
+            .borrow_mut()
+            .extract_if(|id, _| applies(id))
+            .collect();
+        for (_, owned) in &ending {
+            owned.partition.end(fate);
+        }
+        let mut clean = true;
+        for (_, owned) in ending {
+            clean &= owned.ended.await.unwrap_or(false);
+        }
+        clean
+    }
+}

@@ -1,0 +1,218 @@
+//! The bytes of the two protocols between brokers, both at version 2.
+//!
+//! Like Kafka's requests, frames have a four-byte size before them. The first is the hello:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 6 | `FF FF` where a request has its API key, then `PSRP` for replication or `PSTX` for transactions |
+//! | 2 | protocol version, big-endian |
+//! | … | [`Hello`], in postcard's encoding |
+//!
+//! The [proofs](super::proof) follow. Every later frame is an [`Envelope`] in postcard's encoding,
+//! and then any record batches verbatim; or for transactions and consumer lag, a [`Note`].
+
+use bytes::{BufMut, Bytes, BytesMut};
+use penstock_engine::disk::CompioFile;
+use penstock_metadata::{Image, NodeId};
+use penstock_replication::{Envelope, Records};
+use serde::{Deserialize, Serialize};
+
+use super::proof::Nonce;
+use crate::connection::{Closing, Part, Reply};
+use crate::coordinator::Note;
+
+const VERSION: u16 = 2;
+const SIZE_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Replication,
+    Transactions,
+}
+
+impl Protocol {
+    fn name(self) -> &'static str {
+        match self {
+            Protocol::Replication => "replication",
+            Protocol::Transactions => "transaction",
+        }
+    }
+
+    fn magic(self) -> &'static [u8] {
+        match self {
+            Protocol::Replication => b"\xff\xffPSRP",
+            Protocol::Transactions => b"\xff\xffPSTX",
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub cluster_id: String,
+    pub from: NodeId,
+    pub to: NodeId,
+    /// The sender's shard.
+    pub shard: usize,
+    pub nonce: Nonce,
+}
+
+impl Hello {
+    /// `None` if the frame is no hello, and so may be a client's request.
+    pub fn decode(frame: &[u8]) -> Option<Result<(Hello, Protocol), Closing>> {
+        let (protocol, rest) = [Protocol::Replication, Protocol::Transactions]
+            .into_iter()
+            .find_map(|protocol| Some((protocol, frame.strip_prefix(protocol.magic())?)))?;
+        let (version, rest) = rest.split_first_chunk()?;
+        Some(match u16::from_be_bytes(*version) {
+            VERSION => postcard::from_bytes(rest)
+                .map(|hello| (hello, protocol))
+                .map_err(malformed),
+            other => Err(Closing::BadRequest(format!(
+                "a peer speaks {} protocol {other}, and this node {VERSION}",
+                protocol.name()
+            ))),
+        })
+    }
+
+    /// Refuses a connection that isn't from another broker of this cluster to `me`.
+    pub fn check(&self, me: NodeId, image: &Image) -> Result<(), Closing> {
+        let Hello {
+            cluster_id,
+            from,
+            to,
+            ..
+        } = self;
+        let problem = if *cluster_id != image.cluster_id {
+            format!("node {from} is in another cluster, {cluster_id:.30?}")
+        } else if *to != me {
+            format!("node {from} took this node for node {to}: check advertised.listeners")
+        } else if *from == me || !image.brokers.contains_key(from) {
+            format!("node {from} is not a known peer")
+        } else {
+            return Ok(());
+        };
+        Err(Closing::BadRequest(problem))
+    }
+
+    /// The frame, without its size.
+    pub(super) fn encode(&self, protocol: Protocol) -> Vec<u8> {
+        let head = [protocol.magic(), &VERSION.to_be_bytes()].concat();
+        postcard::to_extend(self, head).expect("plain data serializes")
+    }
+}
+
+/// Puts its size before a frame.
+pub fn sized(frame: &[u8]) -> Reply {
+    Reply::Bytes([&(frame.len() as u32).to_be_bytes(), frame].concat().into())
+}
+
+/// The records aren't copied: only the batches' headers are.
+pub(super) fn encode(envelope: &Envelope, records: Records<CompioFile>) -> Reply {
+    let mut frame = BytesMut::with_capacity(256);
+    frame.put_i32(0);
+    let mut frame = finish(frame, envelope, records.size());
+    match records {
+        Records::Memory(batches) if batches.is_empty() => Reply::Bytes(frame.freeze()),
+        Records::Memory(batches) => {
+            let parts = batches.iter().flat_map(|batch| {
+                let (header, records) = batch.parts();
+                frame.put_slice(header);
+                [
+                    Part::Bytes(frame.split().freeze()),
+                    Part::Bytes(records.clone()),
+                ]
+            });
+            Reply::Parts(parts.collect())
+        }
+        Records::Stored(slice) => {
+            Reply::Parts(vec![Part::Bytes(frame.freeze()), Part::Stored(slice)])
+        }
+    }
+}
+
+/// Splits a frame into its envelope and its records.
+pub fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
+    let (envelope, records) = postcard::take_from_bytes(frame).map_err(malformed)?;
+    Ok((envelope, frame.slice_ref(records)))
+}
+
+pub(super) fn encode_note(note: &Note) -> Reply {
+    let mut frame = BytesMut::with_capacity(128);
+    frame.put_i32(0);
+    Reply::Bytes(finish(frame, note, 0).freeze())
+}
+
+pub fn decode_note(frame: &[u8]) -> Result<Note, Closing> {
+    postcard::from_bytes(frame).map_err(malformed)
+}
+
+/// Adds `value` to a frame that `more` bytes will follow, and sets its size.
+fn finish(frame: BytesMut, value: &impl Serialize, more: usize) -> BytesMut {
+    let mut frame = postcard::to_extend(value, frame).expect("plain data serializes");
+    let size = (frame.len() - SIZE_BYTES + more) as u32;
+    frame[..SIZE_BYTES].copy_from_slice(&size.to_be_bytes());
+    frame
+}
+
+fn malformed(cause: postcard::Error) -> Closing {
+    Closing::BadRequest(format!("malformed replication frame: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_engine::{LeaderEpoch, Offset};
+    use penstock_metadata::PartitionId;
+    use penstock_replication::Message;
+
+    use super::*;
+
+    fn bytes(reply: Reply) -> Bytes {
+        let Reply::Bytes(bytes) = reply else {
+            panic!("expected plain bytes")
+        };
+        bytes
+    }
+
+    #[test]
+    fn frames_have_the_bytes_of_version_2() {
+        let hello = Hello {
+            cluster_id: "c".into(),
+            from: NodeId(1),
+            to: NodeId(2),
+            shard: 3,
+            nonce: [7; 32],
+        };
+        let frame = bytes(sized(&hello.encode(Protocol::Replication)));
+        let head = b"\0\0\0\x2d\xff\xffPSRP\0\x02\x01c\x02\x04\x03";
+        assert_eq!(frame, [&head[..], &[7; 32]].concat());
+        assert_eq!(
+            Hello::decode(&frame[4..]).unwrap().unwrap(),
+            (hello, Protocol::Replication)
+        );
+
+        let envelope = Envelope {
+            partition: PartitionId {
+                topic: uuid::Uuid::from_bytes(*b"0123456789abcdef"),
+                index: 1,
+            },
+            leader_epoch: LeaderEpoch(2),
+            from: NodeId(3),
+            from_epoch: 4,
+            to_epoch: 5,
+            stream: 6,
+            message: Message::Ack { held: Offset(7) },
+        };
+        let frame = bytes(encode(&envelope, Records::Memory(Vec::new())));
+        assert_eq!(
+            &frame[..],
+            b"\0\0\0\x19\x100123456789abcdef\x02\x04\x06\x08\x0a\x06\x05\x0e"
+        );
+        assert_eq!(decode(&frame.slice(4..)).unwrap(), (envelope, Bytes::new()));
+    }
+
+    #[test]
+    fn a_later_protocol_is_refused_by_number() {
+        let refusal = Hello::decode(b"\xff\xffPSRP\0\x03").unwrap().unwrap_err();
+        assert!(refusal.to_string().contains("protocol 3"), "{refusal}");
+    }
+}

@@ -1,0 +1,19 @@
+//! Carries replication messages, and the notes of transactions, between brokers.
+//!
+//! Once both ends have proved that they are peers, a connection goes one way.
+//! Each shard opens its own to each peer, one for each [`Lane`] and one for
+//! notes, on the peer's inter-broker listener. There it goes to the shard with the sender's number,
+//! which passes on any message for a partition that it doesn't own. So nodes may have different
+//! numbers of shards.
+//!
+//! [`Lane`]: penstock_replication::Lane
+
+mod frames;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod links;
+mod proof;
+
+pub use frames::{Hello, Protocol, decode, decode_note, sized};
+pub use links::{Links, Sent};
+pub use proof::Handshake;

@@ -1,0 +1,189 @@
+//! A shard: one thread, with its own ring, connections and partitions.
+//!
+//! A shard does nothing but what letters tell it to, from taking a connection to stopping.
+
+mod accept;
+mod client;
+mod health;
+mod outside;
+mod runtime;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
+use std::{io, thread};
+
+use compio::runtime::spawn;
+use compio::time::sleep;
+use futures_channel::oneshot;
+use futures_util::future::join_all;
+use penstock_config::Config;
+use penstock_engine::disk::CompioDisk;
+use penstock_engine::{SharedFolder, Store, StoreConfig};
+
+pub use self::accept::accept;
+pub use self::client::drain;
+use self::outside::{Proposals, World};
+pub use self::runtime::{Backend, Cores};
+use crate::context::{Context, Node};
+use crate::mailbox::{Mailboxes, Post, ShardId};
+use crate::partition::{Partitions, Site};
+use crate::peer::Links;
+
+/// No batch that was sent behind a refused one is on its way for as long.
+const AGE_REFUSALS_EVERY: Duration = Duration::from_mins(5);
+
+/// A running shard. Dropping it ends the thread at once, whatever it is doing.
+pub struct Shard {
+    /// The one other thing that wakes a shard from outside, and only once.
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Shard {
+    /// Returns once the shard reads its mailbox. The first to start replays the journals and fills
+    /// in `shared`, so shards start one after another.
+    pub fn start(
+        id: ShardId,
+        core: Option<usize>,
+        backend: Backend,
+        node: Arc<Node>,
+        mailboxes: Mailboxes<Context>,
+        shared: Arc<OnceLock<Vec<SharedFolder>>>,
+    ) -> io::Result<Shard> {
+        let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
+        let run = move || match backend.runtime(core) {
+            Err(error) => drop(report.send(Err(error))),
+            Ok(runtime) => runtime.block_on(async {
+                let stores = open_stores(&node, mailboxes.shards().len(), &shared).await;
+                let _tasks = set_up(node, Post::new(id, mailboxes), stores);
+                let _ = report.send(Ok(()));
+                let _ = stopped.await;
+            }),
+        };
+        let thread = thread::Builder::new()
+            .name(format!("shard-{}", id.0))
+            .spawn(run)?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(Shard {
+            stop: Some(stop),
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        self.stop.take();
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
+}
+
+async fn open_stores(
+    node: &Node,
+    shards: usize,
+    shared: &OnceLock<Vec<SharedFolder>>,
+) -> Vec<Store<CompioDisk>> {
+    let (disk, roots) = (CompioDisk::for_current_runtime, &node.homes.present);
+    if let Some(folders) = shared.get() {
+        return join_all(folders.iter().map(|it| Store::join(disk(), it.clone()))).await;
+    }
+    let limits = store_config(&node.config, shards * roots.len());
+    let open = |root: &PathBuf| Store::new(disk(), root.clone(), limits.clone());
+    let stores = join_all(roots.iter().map(open)).await;
+    shared.get_or_init(|| stores.iter().map(Store::share).collect());
+    stores
+}
+
+/// Each store's share of the node's limits.
+pub fn store_config(config: &Config, stores: usize) -> StoreConfig {
+    let mut limits = StoreConfig::default();
+    limits.max_open_segments = config.max_open_segments.div_ceil(stores);
+    limits.index_cache_bytes = config.index_cache_bytes / stores;
+    limits.checkpoint_interval = config.checkpoint_interval;
+    limits.reserved_bytes = config.disk_reserved_bytes;
+    limits.journal_bytes = config.journal_bytes;
+    limits.compaction_bytes = config.cleaner.memory_bytes / stores;
+    limits.sharers = stores as u32;
+    limits
+}
+
+/// Makes the shard's context, and starts the tasks that run for as long as it does.
+fn set_up(
+    node: Arc<Node>,
+    post: Post<Context>,
+    stores: Vec<Store<CompioDisk>>,
+) -> Vec<compio::runtime::JoinHandle<()>> {
+    let (config, shards) = (&node.config, post.mailboxes.shards().len());
+    let (here, mailboxes) = (post.here, post.mailboxes.clone());
+    let on_break =
+        move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));
+    let dialing = (node.security.clone(), config.inter_broker_listener.clone());
+    let (links, proposals) = (
+        Rc::new(Links::new((node.id, here), dialing, on_break)),
+        Rc::new(Proposals::default()),
+    );
+    let world = Box::new(World {
+        links: links.clone(),
+        proposals: proposals.clone(),
+    });
+    let stores = (stores, node.homes.clone());
+    let partitions = Partitions::new(Site::new(stores, world, (config, shards), node.epoch));
+    let context = Rc::new(Context::new(node.clone(), post, partitions, links));
+
+    let (mail, site) = (context.clone(), context.partitions.site.clone());
+    let repeat = |interval, job: fn(&Context)| spawn(every(interval, context.clone(), job));
+    let mut tasks = vec![
+        spawn(async move { mail.post.deliver(&mail).await }),
+        spawn(async move { site.run().await }),
+        spawn(proposals.submit(context.clone())),
+        spawn(health::observe(context.clone())),
+        repeat(AGE_REFUSALS_EVERY, |context| {
+            context.refusals.borrow_mut().age();
+            context.partitions.age_refusals();
+        }),
+        repeat(config.retention_check_interval, |context| {
+            context
+                .partitions
+                .for_each_log(|partition, log| log.apply_retention(partition.high_watermark()));
+        }),
+        repeat(config.producer_id_expiration_check_interval, |context| {
+            let idle = context.config().producer_id_expiration;
+            context
+                .partitions
+                .for_each_log(|_, log| log.expire_producers(idle));
+        }),
+    ];
+    if here == ShardId(0) {
+        let homes = 0..node.homes.present.len();
+        tasks.extend(homes.map(|home| spawn(health::probe(context.clone(), home))));
+    }
+    if let Some(interval) = config.cleaner.interval {
+        tasks.push(repeat(interval.max(Duration::from_millis(1)), |context| {
+            context
+                .partitions
+                .for_each_log(|partition, log| log.compact(partition.high_watermark()));
+        }));
+    }
+    if let Some(scrubber) = config.scrubber {
+        let context = context.clone();
+        tasks.push(spawn(async move {
+            context.partitions.scrub(scrubber, shards).await
+        }));
+    }
+    if !config.is_lone || config.metrics_listener.is_some() {
+        node.pulse(here);
+        tasks.push(repeat(Duration::from_secs(1), |context| {
+            context.node.pulse(context.post.here)
+        }));
+    }
+    tasks
+}
+
+async fn every(interval: Duration, context: Rc<Context>, job: impl Fn(&Context)) {
+    loop {
+        sleep(interval.min(Duration::from_hours(24))).await;
+        job(&context);
+    }
+}

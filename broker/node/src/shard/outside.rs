@@ -1,0 +1,72 @@
+//! The real network, quorum and executor, as a shard's partitions see them.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+use indexmap::IndexMap;
+use penstock_engine::disk::CompioFile;
+use penstock_metadata::{Command, NodeId, PartitionChange};
+use penstock_replication::{Envelope, Lane, Records};
+use uuid::Uuid;
+
+use crate::bell::Bell;
+use crate::context::Context;
+use crate::partition::Outside;
+use crate::peer::Links;
+
+const MAX_CHANGES_A_COMMAND: usize = 2000;
+
+/// Requests for the quorum, the latest of each partition. One command is in flight at a time.
+#[derive(Default)]
+pub(super) struct Proposals {
+    waiting: RefCell<IndexMap<(Uuid, i32), PartitionChange>>,
+    bell: Bell,
+}
+
+impl Proposals {
+    /// Submits them for ever. Whoever made one that is lost makes it again.
+    pub async fn submit(self: Rc<Self>, context: Rc<Context>) {
+        let site = &context.partitions.site;
+        loop {
+            self.bell.until(|| !self.waiting.borrow().is_empty()).await;
+            let count = self.waiting.borrow().len().min(MAX_CHANGES_A_COMMAND);
+            let changes = self
+                .waiting
+                .borrow_mut()
+                .drain(..count)
+                .map(|(_, change)| change)
+                .collect();
+            let _ = context
+                .commit(Command::ChangePartitions {
+                    node: site.node,
+                    epoch: site.broker_epoch,
+                    changes,
+                })
+                .await;
+        }
+    }
+}
+
+pub(super) struct World {
+    pub links: Rc<Links>,
+    pub proposals: Rc<Proposals>,
+}
+
+impl Outside<CompioFile> for World {
+    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<CompioFile>) {
+        self.links.send(to, lane, &envelope, records);
+    }
+
+    fn propose(&self, change: PartitionChange) {
+        self.proposals
+            .waiting
+            .borrow_mut()
+            .insert((change.topic, change.index), change);
+        self.proposals.bell.ring();
+    }
+
+    fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
+        compio::runtime::spawn(task).detach();
+    }
+}

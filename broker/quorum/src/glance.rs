@@ -1,0 +1,60 @@
+//! What this node knows of the quorum without asking anyone, so also when there is none.
+
+use std::sync::Arc;
+
+use openraft::Instant;
+use penstock_metadata::Image;
+use tokio::sync::oneshot;
+
+use super::node::Node;
+use super::route::Leader;
+use super::voter::LEASE;
+use super::{ControllerHandle, DiskFault, Message};
+
+pub struct Glance {
+    pub image: Arc<Image>,
+    /// Whether a node, maybe this one, has lately said that it leads with a majority behind it.
+    pub has_leader: bool,
+    pub leads: bool,
+    /// The term and the number of voters, on a controller.
+    pub raft: Option<(u64, usize)>,
+    /// On the leader: how many voters it hasn't heard from within its lease.
+    pub silent_voters: Option<usize>,
+    /// On a controller that isn't a lone node: what is wrong with the disk of its metadata log.
+    pub disk_fault: Option<DiskFault>,
+}
+
+impl ControllerHandle {
+    /// The answer is dropped if the controller has stopped.
+    pub fn glance(&self, answer: oneshot::Sender<Glance>) {
+        let _ = self.0.send(Message::Errand(Box::new(move |node| {
+            Box::pin(async move { drop(answer.send(node.glance())) })
+        })));
+    }
+}
+
+impl Node {
+    fn glance(&self) -> Glance {
+        let route = self.route.borrow().clone();
+        let leads = self.voter.as_ref().is_some_and(|voter| voter.leads());
+        let raft = self.voter.as_ref().map(|voter| voter.metrics());
+        let silent_voters = raft.as_ref().filter(|_| leads).map(|now| {
+            let is_heard = |id| {
+                let heard = now.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
+                id == self.id || heard.is_some_and(|at| at.elapsed() < LEASE)
+            };
+            let voters = now.membership_config.voter_ids();
+            voters.filter(|id| !is_heard(*id)).count()
+        });
+        Glance {
+            image: self.newest_image(),
+            has_leader: leads || route.is_current && matches!(route.leader, Some(Leader::There(_))),
+            leads,
+            raft: raft.map(|now| (now.current_term, now.membership_config.voter_ids().count())),
+            silent_voters,
+            disk_fault: (self.voter.as_ref())
+                .filter(|_| !self.settings.is_lone())
+                .and_then(|voter| voter.disk().fault),
+        }
+    }
+}

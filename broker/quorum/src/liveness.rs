@@ -1,0 +1,167 @@
+//! Decides which brokers the quorum's leader fences and unfences.
+//!
+//! It reads no clock or socket: events and the time go in, and commands, probes and a deadline come
+//! out. A leader makes a new one each time it gains a majority, and drops it on losing that.
+//!
+//! - Silence counts only while this node was listening: a new leader, and one that was paused,
+//!   gives every broker a whole session.
+//! - A refused connection fences at once, unless the broker has been heard since it came into doubt.
+//! - A broker is unfenced only once it has seen that it was fenced.
+//! - A command is repeated until the image shows it, so losing one does no harm.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use penstock_metadata::{Command, Image, NodeId, Standing};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+const REPEAT_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The broker is healthy, and its image has this version.
+    Heartbeat {
+        node: NodeId,
+        epoch: i64,
+        version: u64,
+    },
+    /// The connection that carried its heartbeats has ended.
+    Disconnected(NodeId),
+    /// A probe found nothing listening.
+    Refused { node: NodeId, epoch: i64 },
+    /// The deadline has come.
+    Timer,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Actions {
+    pub commands: Vec<Command>,
+    /// The brokers to try connecting to, with their epochs.
+    pub probes: Vec<(NodeId, i64)>,
+    /// When to send [`Event::Timer`]. Much later than this counts as a pause.
+    pub deadline: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Liveness {
+    session_timeout: Duration,
+    last_step: Duration,
+    sessions: BTreeMap<NodeId, Session>,
+}
+
+#[derive(Clone, Debug)]
+struct Session {
+    epoch: i64,
+    expires: Duration,
+    /// When to probe next, while the broker is in doubt.
+    probe_at: Option<Duration>,
+    /// The version of the first image seen in which it is fenced.
+    fenced_in: Option<u64>,
+    /// Until when the last command is given time to be committed.
+    quiet_until: Duration,
+}
+
+impl Liveness {
+    /// For a node that has just come to lead, and has applied its whole log.
+    pub fn new(session_timeout: Duration, now: Duration, image: &Image) -> Liveness {
+        let mut liveness = Liveness {
+            session_timeout,
+            last_step: now,
+            sessions: BTreeMap::new(),
+        };
+        liveness.follow(now, image);
+        for session in liveness.sessions.values_mut() {
+            session.probe_at = Some(now);
+        }
+        liveness
+    }
+
+    /// `image` is the latest, and `now` never goes back.
+    pub fn step(&mut self, now: Duration, image: &Image, event: Event) -> Actions {
+        if now > self.last_step + self.session_timeout / 2 {
+            for session in self.sessions.values_mut() {
+                session.expires = now + self.session_timeout;
+            }
+        }
+        self.last_step = now;
+        self.follow(now, image);
+        let mut actions = Actions {
+            commands: Vec::from_iter(self.note(now, event)),
+            probes: Vec::new(),
+            deadline: now + self.session_timeout / 8,
+        };
+        for (&node, session) in &mut self.sessions {
+            if session.fenced_in.is_some() {
+                continue;
+            }
+            let epoch = session.epoch;
+            if now >= session.expires && session.may_command(now) {
+                actions.commands.push(Command::Fence { node, epoch });
+            }
+            if session.probe_at.is_some_and(|at| now >= at) {
+                session.probe_at = Some(now + PROBE_INTERVAL);
+                actions.probes.push((node, epoch));
+            }
+            let fence_at = session.expires.max(session.quiet_until);
+            let due = session.probe_at.map_or(fence_at, |at| at.min(fence_at));
+            actions.deadline = actions.deadline.min(due);
+        }
+        actions
+    }
+
+    fn follow(&mut self, now: Duration, image: &Image) {
+        self.sessions.retain(|node, session| {
+            (image.brokers.get(node)).is_some_and(|broker| broker.epoch == session.epoch)
+        });
+        for (&node, broker) in &image.brokers {
+            let fresh = Session {
+                epoch: broker.epoch,
+                expires: now + self.session_timeout,
+                probe_at: None,
+                fenced_in: None,
+                quiet_until: now,
+            };
+            let session = self.sessions.entry(node).or_insert(fresh.clone());
+            let is_fenced = broker.standing == Standing::Fenced;
+            if is_fenced != session.fenced_in.is_some() {
+                *session = fresh;
+                session.fenced_in = is_fenced.then_some(image.version);
+            }
+        }
+    }
+
+    fn note(&mut self, now: Duration, event: Event) -> Option<Command> {
+        match event {
+            Event::Heartbeat {
+                node,
+                epoch,
+                version,
+            } => {
+                let session = self.sessions.get_mut(&node).filter(|s| s.epoch == epoch)?;
+                session.expires = now + self.session_timeout;
+                session.probe_at = None;
+                let is_back = version >= session.fenced_in? && session.may_command(now);
+                return is_back.then_some(Command::Unfence { node, epoch });
+            }
+            Event::Disconnected(node) => self.sessions.get_mut(&node)?.probe_at = Some(now),
+            Event::Refused { node, epoch } => {
+                let session = self.sessions.get_mut(&node).filter(|s| s.epoch == epoch)?;
+                if session.probe_at.is_some() {
+                    session.expires = now;
+                }
+            }
+            Event::Timer => {}
+        }
+        None
+    }
+}
+
+impl Session {
+    fn may_command(&mut self, now: Duration) -> bool {
+        let may = now >= self.quiet_until;
+        if may {
+            self.quiet_until = now + REPEAT_INTERVAL;
+        }
+        may
+    }
+}

@@ -1,0 +1,160 @@
+//! Opens a connection between two nodes' controllers: TLS, the greeting, then a login.
+//!
+//! Kafka's requests aren't spoken here, so SASL tokens have frames of their own, each with its
+//! length as a big-endian `u32` before it:
+//!
+//! ```text
+//! caller    the mechanism's name, and then each of its tokens
+//! listener  for each token: 0 and its own token, or 1 for a refusal
+//! ```
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use penstock_auth::{Exchange, Gate, Principal, Step, Tls};
+use penstock_config::Address;
+use penstock_protocol::sasl::Login;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::link::Holdings;
+use super::wire::{self, invalid};
+
+const MAX_TOKEN_BYTES: u32 = 4096;
+const ACCEPTED: u8 = 0;
+const REFUSED: u8 = 1;
+
+/// Bounds the threads that a flood of logins can take.
+static HASHING: Semaphore = Semaphore::const_new(2);
+
+pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub(super) type Stream = Box<dyn Duplex>;
+
+pub(super) async fn call(Address { host, port }: Address, gate: Arc<Gate>) -> io::Result<Stream> {
+    let socket = TcpStream::connect((&*host, port)).await?;
+    wire::prepare(&socket)?;
+    let mut stream: Stream = match with_tls(&gate, Tls::client).await? {
+        None => Box::new(socket),
+        Some(config) => {
+            let config = config.map_err(|cause| invalid(cause.to_string()))?;
+            let name = ServerName::try_from(host).map_err(|cause| invalid(cause.to_string()))?;
+            Box::new(TlsConnector::from(config).connect(name, socket).await?)
+        }
+    };
+    wire::greet(&mut stream).await?;
+    if let Some(login) = gate.sasl.as_ref().and_then(|sasl| sasl.login.as_ref()) {
+        log_in(&mut stream, login).await?;
+    }
+    Ok(stream)
+}
+
+/// Fails unless the caller is a member of the cluster.
+pub(super) async fn answer(
+    socket: TcpStream,
+    from: IpAddr,
+    holdings: &Holdings,
+) -> io::Result<Stream> {
+    let (gate, mut who) = (holdings.security.quorum_gate(), penstock_auth::anonymous());
+    wire::prepare(&socket)?;
+    let mut stream: Stream = match (with_tls(gate, Tls::server).await?, &gate.tls) {
+        (Some(config), Some(tls)) => {
+            let stream = TlsAcceptor::from(config).accept(socket).await?;
+            if gate.sasl.is_none() {
+                who = (tls.principal(stream.get_ref().1.peer_certificates())).map_err(invalid)?;
+            }
+            Box::new(stream)
+        }
+        _ => Box::new(socket),
+    };
+    wire::greet(&mut stream).await?;
+    if gate.sasl.is_some() {
+        who = take_login(&mut stream, holdings).await?;
+    }
+    let access = holdings.image().access.clone();
+    (holdings.security.check_member((gate, &access), &who, from)).map_err(invalid)?;
+    Ok(stream)
+}
+
+/// The files may have to be read again.
+async fn with_tls<T: Send + 'static>(
+    gate: &Arc<Gate>,
+    get: fn(&Tls) -> T,
+) -> io::Result<Option<T>> {
+    if gate.tls.is_none() {
+        return Ok(None);
+    }
+    let gate = gate.clone();
+    aside(move || gate.tls.as_ref().map(get)).await
+}
+
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    let _turn = HASHING.acquire().await;
+    Ok(spawn_blocking(work).await?)
+}
+
+async fn log_in(stream: &mut Stream, login: &Login) -> io::Result<()> {
+    send(stream, login.mechanism().name().as_bytes()).await?;
+    let (mut claim, first) = login.begin();
+    let mut next = Some(first);
+    while let Some(token) = next {
+        send(stream, &token).await?;
+        let reply = receive(stream).await?;
+        if reply.first() != Some(&ACCEPTED) {
+            return Err(invalid(format!("it refused the login of {login:?}")));
+        }
+        let answered;
+        (answered, claim) = aside(move || (claim.answer(&reply[1..]), claim)).await?;
+        next = answered.map_err(|cause| invalid(cause.to_string()))?;
+    }
+    Ok(())
+}
+
+async fn take_login(stream: &mut Stream, holdings: &Holdings) -> io::Result<Principal> {
+    let (security, name) = (&holdings.security, receive(stream).await?);
+    let mut exchange = Exchange::begin(security.quorum_gate(), &String::from_utf8_lossy(&name));
+    loop {
+        let (token, access) = (receive(stream).await?, holdings.image().access.clone());
+        let refuse_at = Instant::now() + security.settings.failure_delay;
+        let stepped = match exchange.take() {
+            Some(exchange) => aside(move || exchange.step(&token, &access)).await?,
+            None => Err("its mechanism is not among sasl.enabled.mechanisms".to_owned()),
+        };
+        let (step, token) = match stepped {
+            Ok(stepped) => stepped,
+            Err(cause) => {
+                sleep_until(refuse_at).await;
+                send(stream, &[REFUSED]).await?;
+                return Err(invalid(format!("authentication failed: {cause}")));
+            }
+        };
+        send(stream, &[&[ACCEPTED], &token[..]].concat()).await?;
+        match step {
+            Step::More(next) => exchange = Some(next),
+            Step::Done(who) => return Ok(who),
+        }
+    }
+}
+
+async fn send(stream: &mut Stream, token: &[u8]) -> io::Result<()> {
+    let frame = [&(token.len() as u32).to_be_bytes(), token].concat();
+    stream.write_all(&frame).await?;
+    stream.flush().await
+}
+
+async fn receive(stream: &mut Stream) -> io::Result<Vec<u8>> {
+    let length = stream.read_u32().await?;
+    if length > MAX_TOKEN_BYTES {
+        return Err(invalid("a token of the login is too long"));
+    }
+    let mut token = vec![0; length as usize];
+    stream.read_exact(&mut token).await?;
+    Ok(token)
+}

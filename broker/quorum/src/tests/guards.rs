@@ -1,0 +1,190 @@
+//! What the controller listener refuses.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
+
+use super::cluster::*;
+use super::*;
+use crate::listen::is_same_machine;
+use crate::types::{Entry, LogId, Vote, VoterId};
+use crate::wire::{self, Lineage, Question, RaftMessage, Refusal, Request, Response};
+use crate::{Recovery, cluster_id};
+
+/// A cluster of node 1 alone, which listens for others.
+fn listening() -> Cluster {
+    let mut cluster = Cluster::new(&[]);
+    cluster.extra = vec![format!("controller.quorum.voters=1@{}", cluster.address(1))];
+    cluster.start(&[1]);
+    cluster
+}
+
+fn greeting(version: u32) -> Vec<u8> {
+    [&wire::MAGIC[..], &version.to_be_bytes()].concat()
+}
+
+fn framed(json: &[u8]) -> Vec<u8> {
+    let length = (json.len() as u32).to_be_bytes();
+    [&greeting(wire::PROTOCOL_VERSION), &length[..], json].concat()
+}
+
+fn request(cluster: Option<&str>, body: Question) -> Vec<u8> {
+    request_from(2, cluster, body)
+}
+
+fn request_from(node: i32, cluster: Option<&str>, body: Question) -> Vec<u8> {
+    let sender = Lineage {
+        node: NodeId(node),
+        wants_cluster: false,
+        cluster: cluster.map(str::to_owned),
+        generation: 0,
+        address: None,
+    };
+    framed(
+        &serde_json::to_vec(&Request {
+            id: 1,
+            sender,
+            body,
+        })
+        .unwrap(),
+    )
+}
+
+/// The answer, or `None` if the node closes the connection.
+fn send(cluster: &Cluster, bytes: &[u8]) -> Option<wire::Answer> {
+    let mut stream = TcpStream::connect(cluster.address(1)).unwrap();
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    stream.write_all(bytes).unwrap();
+    let mut head = [0; 16];
+    if let Err(error) = stream.read_exact(&mut head) {
+        assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock);
+        return None;
+    }
+    let mut json = vec![0; u32::from_be_bytes(*head.last_chunk().unwrap()) as usize];
+    stream.read_exact(&mut json).unwrap();
+    Some(serde_json::from_slice::<Response>(&json).unwrap().body)
+}
+
+fn ask_for_vote(to: VoterId) -> Question {
+    let vote = Vote::new(u64::from(u32::MAX), 2.into());
+    Question::Raft(to, RaftMessage::Vote(VoteRequest::new(vote, None)))
+}
+
+#[test]
+fn bad_bytes_cost_only_their_connection() {
+    let cluster = listening();
+    let vote = Vote::new_committed(9, 2.into());
+    let (log_id, payload) = (
+        LogId::new(vote.leader_id, 77),
+        openraft::EntryPayload::Blank,
+    );
+    let gap = RaftMessage::Append(AppendEntriesRequest {
+        vote,
+        prev_log_id: None,
+        entries: vec![Entry { log_id, payload }],
+        leader_commit: None,
+    });
+    for bytes in [
+        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+        greeting(wire::PROTOCOL_VERSION + 1),
+        [greeting(wire::PROTOCOL_VERSION), vec![0xff; 4]].concat(),
+        framed(b""),
+        framed(b"{\"id\":1}"),
+        framed(&[b'['; 10_000]),
+        request(None, Question::Raft(cluster.status(1).id, gap)),
+    ] {
+        assert!(send(&cluster, &bytes).is_none());
+        let status = send(&cluster, &request(None, Question::Status));
+        assert!(matches!(status, Some(wire::Answer::Status(status)) if status.leads));
+    }
+}
+
+#[test]
+fn messages_for_another_voter_cluster_or_generation_are_refused() {
+    let mut cluster = listening();
+    let id = cluster.status(1).id;
+    let refusal = |cluster: &Cluster, bytes: Vec<u8>| match send(cluster, &bytes) {
+        Some(wire::Answer::Refused(refusal)) => Some(refusal),
+        _ => None,
+    };
+    let lost_disk = VoterId {
+        directory: Uuid::new_v4(),
+        ..id
+    };
+    let answer = refusal(&cluster, request(None, ask_for_vote(lost_disk)));
+    assert!(matches!(answer, Some(Refusal::OtherVoter(_))));
+    let answer = refusal(&cluster, request(Some("other"), Question::Status));
+    assert!(matches!(answer, Some(Refusal::OtherCluster(_))));
+    assert!(refusal(&cluster, request(None, ask_for_vote(id))).is_none());
+
+    cluster.kill(1);
+    Recovery::plan(&cluster.config(1))
+        .unwrap()
+        .carry_out()
+        .unwrap();
+    cluster.start(&[1]);
+    let answer = refusal(&cluster, request(None, ask_for_vote(id)));
+    assert!(matches!(answer, Some(Refusal::OtherGeneration)));
+}
+
+#[test]
+fn a_folder_of_another_cluster_does_not_start() {
+    let mut cluster = Cluster::running(&[]);
+    cluster.wipe(3);
+    drop(Node::try_start_with(&settings(&cluster.folder(3), &["node.id=3".into()])).unwrap());
+    assert_start_refused(cluster.config(3), "but the quorum at 127.0.0.1:");
+    cluster.nodes[&1].insist(create("second"));
+}
+
+#[test]
+fn a_voters_folder_is_refused_to_a_node_that_does_not_vote() {
+    let cluster = Cluster::new(&[]);
+    drop(Node::try_start_with(&settings(&cluster.folder(4), &["node.id=4".into()])).unwrap());
+    assert_start_refused(
+        cluster.config(4),
+        "process.roles doesn't include controller",
+    );
+}
+
+#[test]
+fn a_taken_controller_port_stops_the_start() {
+    let cluster = Cluster::new(&[]);
+    let _taken = TcpListener::bind(cluster.address(1)).unwrap();
+    let reason = format!("can't listen on CONTROLLER://{}: ", cluster.address(1));
+    assert_start_refused(cluster.config(1), &reason);
+}
+
+#[test]
+fn a_stray_node_of_another_cluster_stops_nothing() {
+    let mut cluster = listening();
+    cluster.start(&[4]);
+    cluster.enlist(4);
+    cluster.nodes[&1].insist(create("t"));
+    let own = cluster.status(1).id;
+    let other = VoterId {
+        node: NodeId(3),
+        ..own
+    };
+    let later = cluster_id::generate(Some("given"));
+    for (node, theirs, question) in [
+        (2, "earlier", Question::Status),
+        (2, "earlier", Question::StatusOf(other)),
+        (4, "earlier", Question::StatusOf(own)),
+        (2, &later, Question::StatusOf(own)),
+    ] {
+        let answer = send(&cluster, &request_from(node, Some(theirs), question));
+        let is_refused = matches!(
+            answer,
+            Some(wire::Answer::Refused(Refusal::OtherCluster(_)))
+        );
+        assert!(is_refused, "node {node} of {theirs}");
+    }
+}
+
+#[test]
+fn a_caller_is_on_this_machine_if_it_has_a_loopback_address_or_the_one_that_it_called() {
+    let from = |caller: &str| is_same_machine(caller.parse().unwrap(), [192, 0, 2, 1].into());
+    assert!(from("127.0.0.1") && from("::1") && from("::ffff:127.0.0.6") && from("192.0.2.1"));
+    assert!(!from("192.0.2.2") && !from("::ffff:192.0.2.2"));
+}

@@ -1,0 +1,516 @@
+//! A partition's leader for one epoch: the high watermark, and who is in sync.
+//!
+//! - The high watermark never passes what the leader itself holds, and stands still while the
+//!   committed ISR is below its minimum.
+//! - One change is proposed at a time. Until the metadata moves on, the high watermark waits for
+//!   the committed and the proposed members together.
+//! - A follower is proposed only when its current incarnation, on a stream begun in the current
+//!   partition epoch, holds all below both the high watermark and the start of this epoch, and
+//!   has durably deleted what the leader has.
+//! - An impaired replica gives way only to sound ones: a leader hands over to one, and a follower
+//!   is out of the ISR only while they meet the minimum.
+//! - Any other leader comes from the ISR, and then no longer answers this one. So a leader that
+//!   can't hear the quorum knows that it still leads for as long as its whole ISR answers.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use penstock_engine::format::Batch;
+use penstock_engine::{Cleanup, LeaderEpoch, Offset};
+use penstock_metadata::{Change, Image, NodeId, Partition, Standing, Trust};
+
+use super::credit::CreditWaiter;
+use super::lag::Lag;
+use super::stream::{Stream, Turn};
+use super::{Action, Credits, Envelope, Limits, Push, Read, Shape, earlier};
+
+const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
+/// How long writes are refused while the next leader takes the last of them.
+const DRAIN: Duration = Duration::from_millis(200);
+/// And how much longer while the quorum makes it the leader. The quorum may be down.
+const HANDING_OVER: Duration = Duration::from_millis(500);
+/// A deadline that is missed by this much shows that the leader itself wasn't running.
+const OVERSLEPT: Duration = Duration::from_secs(1);
+/// An isolated leader asks a member of its ISR for an answer after this much silence.
+const SOLICIT_AFTER: Duration = Duration::from_millis(500);
+/// And is in doubt after this much.
+const DOUBT_AFTER: Duration = Duration::from_millis(1500);
+
+/// One incarnation of a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub node: NodeId,
+    pub epoch: i64,
+    pub is_reachable: bool,
+    pub is_active: bool,
+}
+
+impl Peer {
+    pub fn of(node: NodeId, image: &Image) -> Peer {
+        let known = image
+            .brokers
+            .get(&node)
+            .map(|broker| (broker.epoch, broker.standing));
+        let (epoch, standing) = known.unwrap_or((-1, Standing::Fenced));
+        Peer {
+            node,
+            epoch,
+            is_reachable: standing != Standing::Fenced,
+            is_active: standing == Standing::Active,
+        }
+    }
+}
+
+pub struct Leader {
+    me: Peer,
+    limits: Limits,
+    /// As committed.
+    partition: Partition,
+    epoch_start: Offset,
+    high_watermark: Offset,
+    /// Where the log durably starts.
+    log_start: Offset,
+    streams: Vec<Stream>,
+    tail: VecDeque<Batch>,
+    own_lag: Lag,
+    /// What has been asked of the quorum at this partition epoch, and when to ask again.
+    proposal: Option<(Change, Duration)>,
+    /// When to start handing over to another replica, and whether that time has come.
+    hand_over: Option<(Duration, bool)>,
+    /// Whether its own disk keeps it from serving.
+    is_impaired: bool,
+    /// Since when it could have been replaced without hearing of that.
+    isolated_since: Option<Duration>,
+    is_in_doubt: bool,
+    deadline: Option<Duration>,
+}
+
+impl Leader {
+    /// Takes over `log`, of which all below `high_watermark` is known to be committed.
+    pub fn new(
+        me: NodeId,
+        limits: Limits,
+        (partition, image): (&Partition, &Image),
+        log: &impl Shape,
+        high_watermark: Offset,
+    ) -> Leader {
+        let followers = partition.replicas.iter().filter(|node| **node != me);
+        Leader {
+            me: Peer::of(me, image),
+            limits,
+            partition: partition.clone(),
+            epoch_start: log.ends().assigned,
+            high_watermark,
+            log_start: log.cleanup().start,
+            streams: followers
+                .map(|node| Stream::new(Peer::of(*node, image)))
+                .collect(),
+            tail: VecDeque::new(),
+            own_lag: Lag::default(),
+            proposal: None,
+            hand_over: None,
+            is_impaired: false,
+            isolated_since: None,
+            is_in_doubt: false,
+            deadline: None,
+        }
+    }
+
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.partition.leader_epoch
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    /// Whether the high watermark is at least any that an earlier leader showed.
+    pub fn is_settled(&self) -> bool {
+        self.high_watermark >= self.epoch_start
+    }
+
+    pub fn has_min_isr(&self) -> bool {
+        self.partition.isr.len() >= self.partition.min_isr
+    }
+
+    /// Each follower, with the records that it isn't known to hold and how long it has been behind.
+    pub fn lags(
+        &self,
+        log: &impl Shape,
+        now: Duration,
+    ) -> impl Iterator<Item = (NodeId, u64, Duration)> {
+        let ends = log.ends();
+        self.streams.iter().map(move |stream| {
+            let node = stream.peer.node;
+            let implied = (self.partition.isr.contains(&node)).then_some(self.high_watermark);
+            let reached = stream.last_acked.max(implied).unwrap_or(ends.start);
+            let records = (ends.assigned - reached.max(ends.start)).max(0);
+            (node, records as u64, stream.lag.age(now))
+        })
+    }
+
+    /// How far every replica has compacted, in sync or not.
+    pub fn compacted_everywhere(&self, own: &Cleanup) -> Offset {
+        let others = self.streams.iter().map(|stream| stream.cleanup.compacted);
+        others.fold(own.compacted, Offset::min)
+    }
+
+    /// Whether a replica may still have to copy what all the others have compacted.
+    pub fn is_being_copied(&self, own: &Cleanup) -> bool {
+        let reached = |stream: &Stream| stream.acked.unwrap_or_default();
+        (self.streams.iter()).any(|stream| reached(stream) < own.compacted_everywhere)
+    }
+
+    /// The least start of the replicas that could be elected. Below the minimum ISR, some of those
+    /// may be out of reach.
+    pub fn low_watermark(&self, own: &Cleanup) -> Option<Offset> {
+        let counts =
+            |stream: &&Stream| is_counted(&self.partition, &self.proposal, stream.peer.node);
+        let others = self
+            .streams
+            .iter()
+            .filter(counts)
+            .map(|it| it.cleanup.start);
+        self.has_min_isr()
+            .then(|| others.fold(own.start, Offset::min))
+    }
+
+    pub fn is_handing_over(&self, now: Duration) -> bool {
+        self.hand_over.is_some_and(|(begins_at, has_begun)| {
+            has_begun && now < begins_at + DRAIN + HANDING_OVER
+        })
+    }
+
+    pub fn has_proposed_hand_over(&self) -> bool {
+        matches!(self.proposal, Some((Change::HandOver(_), _)))
+    }
+
+    /// Whether it hears from neither the quorum nor all of its ISR, as of the last poll.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt
+    }
+
+    pub fn set_impaired(&mut self, is_impaired: bool) {
+        self.is_impaired = is_impaired;
+    }
+
+    pub fn set_isolated(&mut self, is_isolated: bool, now: Duration) {
+        self.isolated_since = is_isolated.then(|| self.isolated_since.unwrap_or(now));
+    }
+
+    /// Whether a batch of this size should be passed to [`Leader::appended`].
+    pub fn pushes_from_memory(&self, bytes: usize) -> bool {
+        !self.streams.is_empty() && bytes < self.limits.zero_copy_min_bytes
+    }
+
+    /// Takes a copy of the batch that was just appended, with its offsets.
+    pub fn appended(&mut self, batch: Batch) {
+        self.tail.push_back(batch);
+    }
+
+    /// Takes later metadata of the same leader epoch, in which replicas can only have been added.
+    pub fn update(&mut self, partition: &Partition, image: &Image) {
+        let has_moved = partition.partition_epoch != self.partition.partition_epoch;
+        for stream in &mut self.streams {
+            let (node, peer) = (stream.peer.node, Peer::of(stream.peer.node, image));
+            // What was proved before the change may no longer be true: the change may be this very
+            // replica withdrawing.
+            let needs_proof = has_moved && !partition.isr.contains(&node);
+            if std::mem::replace(&mut stream.peer, peer) != peer || needs_proof {
+                stream.restart();
+            }
+            if !self.partition.isr.contains(&node) {
+                stream.lag.forgive();
+            }
+        }
+        for node in &partition.replicas {
+            if !self.partition.replicas.contains(node) {
+                self.streams.push(Stream::new(Peer::of(*node, image)));
+            }
+        }
+        if has_moved {
+            (self.proposal, self.hand_over) = (None, None);
+        }
+        self.partition = partition.clone();
+    }
+
+    /// Notes that messages to `node` may have been lost.
+    pub fn link_broke(&mut self, node: NodeId) {
+        self.stream(node).map(Stream::restart);
+    }
+
+    /// Takes a message of this leader epoch.
+    pub fn receive(
+        &mut self,
+        envelope: &Envelope,
+        log: &impl Shape,
+        now: Duration,
+    ) -> Option<Action> {
+        let stream = self
+            .stream(envelope.from)
+            .filter(|stream| stream.peer.epoch == envelope.from_epoch)?;
+        stream.receive(envelope.stream, envelope.message, log, now)
+    }
+
+    /// Takes the base offset, next offset and size of what a [`Read`] found, and gives the push to
+    /// send those records with.
+    pub fn found(
+        &mut self,
+        read: &Read,
+        found: Option<(Offset, Offset, usize)>,
+        log: &impl Shape,
+        now: Duration,
+    ) -> Option<(Peer, Push)> {
+        let high_watermark = self.high_watermark;
+        let stream = self.stream(read.node)?;
+        Some((
+            stream.peer,
+            stream.found(read, found, (log, high_watermark), now)?,
+        ))
+    }
+
+    /// Does what is due. Call it after any event, when the log's ends move, when `waiter` is woken,
+    /// and at the time that it returns.
+    pub fn poll(
+        &mut self,
+        now: Duration,
+        log: &impl Shape,
+        (credits, waiter): (&Credits, &Rc<dyn CreditWaiter>),
+        actions: &mut Vec<Action>,
+    ) -> Option<Duration> {
+        let ends = log.ends();
+        self.advance_high_watermark(ends.held);
+        if self.streams.is_empty() {
+            return None;
+        }
+        self.log_start = log.cleanup().start;
+        let overslept = self
+            .deadline
+            .is_some_and(|deadline| now > deadline.saturating_add(OVERSLEPT));
+        let lags = self
+            .streams
+            .iter_mut()
+            .map(|stream| (&mut stream.lag, stream.acked));
+        for (lag, reached) in lags.chain([(&mut self.own_lag, Some(ends.held))]) {
+            if overslept {
+                lag.forgive();
+            }
+            lag.observe(reached, ends.assigned, now);
+        }
+
+        if overslept {
+            self.streams
+                .iter_mut()
+                .filter_map(Stream::reading_since)
+                .for_each(|since| *since = now);
+        }
+
+        let mut deadline = earlier(self.confirm(now), self.govern(now, ends.assigned, actions));
+        let (high_watermark, partition_epoch) =
+            (self.high_watermark, self.partition.partition_epoch);
+        let has_enough_sound = self.has_enough_sound();
+        let (tail, limits) = (&self.tail, &self.limits);
+        let mut turn = Turn {
+            now,
+            log,
+            tail,
+            high_watermark,
+            partition_epoch,
+            has_enough_sound,
+            limits,
+            credits,
+            waiter,
+            actions,
+        };
+        for stream in &mut self.streams {
+            let is_in_sync = is_counted(&self.partition, &self.proposal, stream.peer.node);
+            deadline = earlier(deadline, stream.poll(&mut turn, is_in_sync));
+        }
+        if self.proposal.is_none() {
+            deadline = earlier(deadline, self.resigns_at());
+        }
+        // A follower that still lacks these gets them from the file.
+        while self
+            .tail
+            .pop_front_if(|batch| batch.next_offset() <= ends.held)
+            .is_some()
+        {}
+        self.deadline = deadline;
+        deadline
+    }
+
+    fn stream(&mut self, node: NodeId) -> Option<&mut Stream> {
+        self.streams
+            .iter_mut()
+            .find(|stream| stream.peer.node == node)
+    }
+
+    fn advance_high_watermark(&mut self, held: Offset) {
+        let counted = self
+            .streams
+            .iter()
+            .filter(|stream| is_counted(&self.partition, &self.proposal, stream.peer.node));
+        let held_by_all = counted
+            .map(|stream| stream.acked)
+            .fold(Some(held), Option::min);
+        if let Some(held_by_all) = held_by_all.filter(|_| self.has_min_isr()) {
+            self.high_watermark = self.high_watermark.max(held_by_all);
+        }
+    }
+
+    /// While isolated, keeps asking the ISR whether this still leads. Gives when to look again.
+    fn confirm(&mut self, now: Duration) -> Option<Duration> {
+        self.is_in_doubt = false;
+        let (since, mut deadline) = (self.isolated_since?, None);
+        let is_member = |stream: &&mut Stream| self.partition.isr.contains(&stream.peer.node);
+        for stream in self.streams.iter_mut().filter(is_member) {
+            let silent_since = stream.heard_at.map_or(since, |at| at.max(since));
+            let (solicit_at, doubt_at) = (silent_since + SOLICIT_AFTER, silent_since + DOUBT_AFTER);
+            if solicit_at <= now {
+                stream.solicit();
+            }
+            self.is_in_doubt |= doubt_at <= now;
+            let next = [solicit_at, doubt_at].into_iter().find(|at| *at > now);
+            deadline = earlier(deadline, next);
+        }
+        deadline
+    }
+
+    /// The followers in the ISR that have answered, and aren't impaired.
+    fn sound_members(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().filter(|stream| {
+            self.partition.isr.contains(&stream.peer.node)
+                && stream.heard_at.is_some()
+                && !stream.is_impaired()
+        })
+    }
+
+    fn has_enough_sound(&self) -> bool {
+        !self.is_impaired && self.sound_members().count() + 1 >= self.partition.min_isr
+    }
+
+    /// A leader whose own disk is stuck, in a write or a read, goes before its followers can seem
+    /// to lag.
+    fn resigns_at(&mut self) -> Option<Duration> {
+        let patience = self.limits.max_lag / 2;
+        let oldest_read = self
+            .streams
+            .iter_mut()
+            .filter_map(Stream::reading_since)
+            .min();
+        let by_read = oldest_read.map(|since| since.saturating_add(patience));
+        earlier(by_read, self.own_lag.due(patience)).filter(|_| self.partition.isr.len() > 1)
+    }
+
+    /// Proposes the change that is due, if any, and gives the time at which one will be.
+    fn govern(
+        &mut self,
+        now: Duration,
+        end: Offset,
+        actions: &mut Vec<Action>,
+    ) -> Option<Duration> {
+        if self.proposal.is_none() {
+            let mut deadline = None;
+            let mut has_passed = |due: Option<Duration>| {
+                deadline = earlier(deadline, due);
+                due.is_some_and(|due| due <= now)
+            };
+            let change = if has_passed(self.resigns_at()) {
+                Some(Change::Withdraw(Trust::Whole))
+            } else {
+                self.isr_change(&mut has_passed)
+                    .or_else(|| self.hand_over(now, end, &mut has_passed))
+            };
+            let Some(change) = change else {
+                return deadline;
+            };
+            self.proposal = Some((change, now));
+        }
+        let (change, propose_at) = self.proposal.as_mut()?;
+        if *propose_at <= now {
+            actions.push(Action::Propose(change.clone()));
+            *propose_at = now + PROPOSE_AGAIN;
+        }
+        Some(*propose_at)
+    }
+
+    fn isr_change(&self, has_passed: &mut impl FnMut(Option<Duration>) -> bool) -> Option<Change> {
+        let needed = Some(self.high_watermark.max(self.epoch_start));
+        let is_member = |stream: &Stream| self.partition.isr.contains(&stream.peer.node);
+        let mut belongs = |stream: &&Stream| {
+            if stream.is_impaired() && self.has_enough_sound() {
+                false
+            } else if is_member(stream) {
+                !has_passed(stream.lag.due(self.limits.max_lag))
+            } else {
+                stream.peer.is_active
+                    && stream.acked >= needed
+                    && stream.cleanup.start >= self.log_start
+            }
+        };
+        if self
+            .streams
+            .iter()
+            .all(|stream| belongs(&stream) == is_member(stream))
+        {
+            return None;
+        }
+        let members = self
+            .streams
+            .iter()
+            .filter(belongs)
+            .map(|stream| stream.peer)
+            .chain([self.me]);
+        Some(Change::Isr(
+            members.map(|peer| (peer.node, peer.epoch)).collect(),
+        ))
+    }
+
+    /// Passes leadership to a successor that has been named, to a sound replica if this one is
+    /// impaired, or in time to the preferred replica, once that has all that was written here.
+    fn hand_over(
+        &mut self,
+        now: Duration,
+        end: Offset,
+        has_passed: &mut impl FnMut(Option<Duration>) -> bool,
+    ) -> Option<Change> {
+        let relief = (self.sound_members())
+            .filter(|stream| self.is_impaired && stream.peer.is_active)
+            .max_by_key(|stream| (stream.last_acked, stream.heard_at))
+            .map(|stream| stream.peer.node);
+        let named = self.partition.successor.or(relief);
+        let (next, after) = match named {
+            Some(successor) => (successor, Some(Duration::ZERO)),
+            None => (self.partition.replicas[0], self.limits.rebalance_after),
+        };
+        let is_ready = |stream: &&Stream| {
+            stream.peer.node == next
+                && stream.peer.is_active
+                && self.partition.isr.contains(&next)
+                && (named.is_some() || !stream.is_impaired())
+        };
+        let Some((heir, after)) = self.streams.iter().find(is_ready).zip(after) else {
+            self.hand_over = None;
+            return None;
+        };
+        let (begins_at, has_begun) = self
+            .hand_over
+            .get_or_insert((now.saturating_add(after), false));
+        *begins_at = now.saturating_add(after).min(*begins_at);
+        *has_begun = *begins_at <= now;
+        let is_drained = *has_begun && heir.acked >= Some(end) && self.high_watermark >= end;
+        let next_step = if *has_begun {
+            *begins_at + DRAIN
+        } else {
+            *begins_at
+        };
+        (is_drained || has_passed(Some(next_step))).then_some(Change::HandOver(next))
+    }
+}
+
+/// Whether the high watermark waits for `node`.
+fn is_counted(partition: &Partition, proposal: &Option<(Change, Duration)>, node: NodeId) -> bool {
+    let is_proposed = matches!(proposal, Some((Change::Isr(members), _)) if members.iter().any(|(member, _)| *member == node));
+    partition.isr.contains(&node) || is_proposed
+}

@@ -1,0 +1,220 @@
+//! The broker's role in a node: its listeners and shards.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use penstock_auth::Security;
+use penstock_config::Config;
+use penstock_data_dir::{DataDir, Folders};
+use penstock_engine::Store;
+use penstock_metadata::Command;
+use penstock_node::context::{Context, Node};
+use penstock_node::mailbox::{Mailboxes, ShardId};
+use penstock_node::partition::Homes;
+use penstock_node::peer::Sent;
+use penstock_node::shard::{self, Backend, Cores, Shard};
+use penstock_quorum::ControllerHandle;
+
+use super::Cause;
+use super::listen::Bound;
+use super::publish::{self, Message, Publisher, on_every_shard};
+use super::register::{commit, register};
+use crate::metrics::Shards;
+
+/// How long a start waits for the cluster's other founders to register.
+const FORMING: Duration = Duration::from_secs(10);
+/// How long a stopping broker lets its followers take its last writes.
+const DRAIN: Duration = Duration::from_millis(150);
+/// And how long it then waits for the quorum to move its leaderships.
+const HAND_OVER: Duration = Duration::from_secs(2);
+
+pub(super) struct Broker {
+    pub listeners: Vec<Bound>,
+    node: Arc<Node>,
+    mailboxes: Mailboxes<Context>,
+    // These stop in this order.
+    publisher: publish::Running,
+    shards: Vec<Shard>,
+}
+
+impl Broker {
+    pub fn start(
+        (config, security, listeners, backend): (Config, Arc<Security>, Vec<Bound>, Backend),
+        folders: &Folders,
+        controller: ControllerHandle,
+        (images, inbox): (Sender<Message>, Receiver<Message>),
+    ) -> Result<Broker, Cause> {
+        let data_dir = &folders.first;
+        let (epoch, mut image) = register(&controller, &inbox, (data_dir, &config, &listeners))?;
+        let Cores(cores) = Cores::plan(config.num_shards);
+        let homes = Homes::new(folders.present.clone(), folders.missing.clone());
+        let node = Arc::new(Node::new(
+            (config, security),
+            homes,
+            epoch,
+            controller,
+            cores.len(),
+        ));
+        let mailboxes = Mailboxes::<Context>::new(cores.len());
+        let shared = Arc::default();
+        let start = |(shard, core)| {
+            Shard::start(
+                shard,
+                core,
+                backend,
+                node.clone(),
+                mailboxes.clone(),
+                Arc::clone(&shared),
+            )
+        };
+        let shards = mailboxes
+            .shards()
+            .zip(cores.iter().copied())
+            .map(start)
+            .collect::<io::Result<_>>();
+        let shards = shards.map_err(|error| Cause::System("start a shard", error))?;
+        if !node.config.is_lone {
+            let watched = node.clone();
+            node.controller
+                .start_heartbeats(node.id, epoch, move || watched.is_healthy());
+        }
+
+        // The default number of replicas depends on how many brokers there are.
+        let deadline = Instant::now() + FORMING;
+        while !image.is_formed() {
+            let Ok(Some(later)) = inbox.recv_timeout(deadline - Instant::now()) else {
+                tracing::warn!(
+                    "a voter that founded the cluster has never registered, so new topics may get fewer replicas than they should"
+                );
+                break;
+            };
+            image = later;
+        }
+        let publisher = Publisher::new(node.clone(), mailboxes.clone()).start(image, images, inbox);
+        let publisher =
+            publisher.map_err(|error| Cause::System("take stock of the data folders", error))?;
+        for bound in &listeners {
+            let (name, socket) = (bound.endpoint.listener.clone(), bound.socket()?);
+            let accept = |context: &Rc<Context>| {
+                compio::runtime::spawn(shard::accept(context.clone(), name, socket)).detach()
+            };
+            mailboxes.send(ShardId(0), accept);
+        }
+        announce(&node.config, &cores, backend, &listeners);
+        Ok(Broker {
+            listeners,
+            node,
+            mailboxes,
+            publisher,
+            shards,
+        })
+    }
+
+    /// Hands leadership over, answers the requests that have arrived, and closes every log.
+    pub fn stop(self, data_dir: &DataDir) -> Result<(), Cause> {
+        if !self.node.config.is_lone && self.node.config.controlled_shutdown {
+            self.hand_over();
+        }
+        self.node.is_stopping.store(true, Relaxed);
+        self.listeners.iter().for_each(Bound::close);
+        // Through the accepting shard, so that every connection it dealt out has arrived.
+        on_every_shard(&self.mailboxes, async |context| {
+            context.call(ShardId(0), async |_| ()).await;
+            context.coordinators.resign();
+            shard::drain(context).await;
+        });
+        drop(self.publisher);
+        let closed = on_every_shard(&self.mailboxes, async |context| {
+            let is_closed = context.partitions.close().await;
+            for store in &context.partitions.site.stores {
+                store.close_journal().await;
+            }
+            (
+                is_closed,
+                context.partitions.is_unblemished(),
+                context.links.sent(),
+            )
+        });
+        drop(self.shards);
+
+        let total = |way: fn(&Sent) -> u64| closed.iter().map(|(.., sent)| way(sent)).sum::<u64>();
+        if !self.node.config.is_lone {
+            let (from_memory, by_sendfile) = (
+                total(|sent| sent.from_memory),
+                total(|sent| sent.by_sendfile),
+            );
+            tracing::info!(
+                "pushed to followers: {from_memory} bytes from memory, {by_sendfile} bytes by sendfile"
+            );
+        }
+        if !closed.iter().all(|(is_closed, ..)| *is_closed) {
+            return Err(Cause::Unclean);
+        }
+        if closed.iter().all(|(_, is_unblemished, _)| *is_unblemished)
+            && let Err(error) = data_dir.mark_clean(self.node.epoch)
+        {
+            tracing::warn!(
+                "can't note the clean stop, so the next start counts as after a crash: {error}"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn shards(&self) -> Shards {
+        Shards {
+            node: self.node.clone(),
+            mailboxes: self.mailboxes.clone(),
+        }
+    }
+
+    pub fn log_counters(&self) {
+        let counters = on_every_shard(&self.mailboxes, async |context| {
+            Vec::from_iter(context.partitions.site.stores.iter().map(Store::counters))
+        })
+        .concat();
+        let journal_writes: u64 = counters.iter().map(|it| it.journal_writes).sum();
+        let syncs = journal_writes + counters.iter().map(|it| it.syncs).sum::<u64>();
+        tracing::info!("counters: syncs={syncs} journal_writes={journal_writes}");
+    }
+
+    fn hand_over(&self) {
+        let deadline = Instant::now() + DRAIN;
+        while on_every_shard(&self.mailboxes, async |context| {
+            context.partitions.prepare_to_leave()
+        })
+        .contains(&false)
+            && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_millis(2));
+        }
+        let command = Command::ShutDown {
+            node: self.node.id,
+            epoch: self.node.epoch,
+        };
+        if let Err(error) = commit(&self.node.controller, command, HAND_OVER) {
+            tracing::warn!("stopping without handing leadership over: {error}");
+        }
+    }
+}
+
+fn announce(config: &Config, cores: &[Option<usize>], backend: Backend, listeners: &[Bound]) {
+    let pinning = if cores[0].is_some() {
+        "pinned"
+    } else {
+        "not pinned"
+    };
+    tracing::info!(
+        "I/O back end: {backend}; shards: {}, {pinning}",
+        cores.len()
+    );
+    if let Ok(defaults) = config.topic(&Default::default()) {
+        tracing::info!("a power cut can lose: {}", defaults.power_cut_loss());
+    }
+    for bound in listeners {
+        tracing::info!("{bound}");
+    }
+}

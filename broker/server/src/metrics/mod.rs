@@ -1,0 +1,126 @@
+//! The metrics listener: `/metrics`, `/healthz` and `/readyz`, on a thread of its own.
+//!
+//! - Shards count in their own memory. A scrape asks each for a copy by letter, and adds them up.
+//! - Nothing here waits for a shard, the controller, a peer or a disk without a deadline, and none
+//!   of them has more than one question outstanding. Nothing there waits for this thread.
+//! - The thread doesn't log, since standard error may be what a shard is stuck on.
+//! - No label names a partition.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `http` | Connections and requests |
+//! | `health` | Whether the node is alive, and ready |
+//! | `scrape`, `sample`, `lag` | Gather the figures |
+//! | `report`, `page` | Name them, and write them in Prometheus's format |
+
+mod health;
+mod http;
+mod lag;
+mod page;
+mod report;
+mod sample;
+mod scrape;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{io, thread};
+
+use penstock_metadata::NodeId;
+use penstock_node::context::{Context, Node};
+use penstock_node::mailbox::Mailboxes;
+use penstock_quorum::ControllerHandle;
+use tokio::sync::oneshot;
+
+use self::health::Health;
+use self::http::{Response, Status};
+use self::scrape::Scraper;
+
+/// The parts of a node that has started.
+pub(crate) struct Subject {
+    pub controller: ControllerHandle,
+    /// `None` on a node that is only a controller.
+    pub shards: Option<Shards>,
+    pub folders: Vec<PathBuf>,
+    pub missing_folders: Vec<PathBuf>,
+    pub reserved_bytes: u64,
+}
+
+pub(crate) struct Shards {
+    pub node: Arc<Node>,
+    pub mailboxes: Mailboxes<Context>,
+}
+
+/// The running listener. Dropping it closes the port.
+pub(crate) struct Monitor {
+    health: Arc<Health>,
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Monitor {
+    /// Serves on a non-blocking socket, and says that the node is starting until it is watched.
+    pub fn start(socket: TcpListener, id: NodeId) -> io::Result<Monitor> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .thread_name("metrics")
+            .enable_all()
+            .build()?;
+        let listener = {
+            let _inside = runtime.enter();
+            tokio::net::TcpListener::from_std(socket)?
+        };
+        let (health, (stop, stopped)) = (Arc::new(Health::new(id)), oneshot::channel());
+        let (watched, scraper) = (health.clone(), Arc::new(Scraper::new(health.clone())));
+        let run = move || {
+            let respond = move |path| respond(path, scraper.clone());
+            runtime.spawn(http::serve(listener, respond));
+            runtime.spawn(watched.keep_current());
+            let _ = runtime.block_on(stopped);
+            // A question to a dead disk may never return.
+            runtime.shutdown_background();
+        };
+        let thread = thread::Builder::new().name("metrics".into()).spawn(run)?;
+        Ok(Monitor {
+            health,
+            stop: Some(stop),
+            thread: Some(thread),
+        })
+    }
+
+    pub fn watch(&self, subject: Subject) {
+        self.health.watch(subject);
+    }
+
+    pub fn note_stopping(&self) {
+        self.health.note_stopping();
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.stop.take();
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
+}
+
+async fn respond(path: String, scraper: Arc<Scraper>) -> Response {
+    let condition = scraper.health.condition();
+    let verdict = |passes| {
+        let status = if passes {
+            Status::OK
+        } else {
+            Status::UNAVAILABLE
+        };
+        Response::text(status, &condition)
+    };
+    match path.as_str() {
+        "/healthz" => verdict(condition.is_healthy()),
+        "/readyz" => verdict(condition.is_ready()),
+        "/metrics" => Response {
+            status: Status::OK,
+            content_type: page::CONTENT_TYPE,
+            body: scraper.scrape().await,
+        },
+        _ => Response::text(Status::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+    }
+}

@@ -1,0 +1,59 @@
+//! What a shard copies out for a scrape. This is the only part that runs on a shard.
+
+use std::time::{Duration, Instant};
+
+use penstock_coordinator::group::{Coordinator, Positions};
+use penstock_engine::{Store, Syncs};
+use penstock_node::context::{Context, Tally};
+use penstock_node::partition::Survey;
+use rustix::time::{ClockId, clock_gettime};
+
+/// How long a shard copies offsets before it lets requests have a turn.
+const TURN: Duration = Duration::from_micros(500);
+
+pub(super) struct Sample {
+    pub cpu: Duration,
+    pub connections: usize,
+    pub queued_bytes: usize,
+    pub tally: Tally,
+    /// One for each data folder.
+    pub journal_syncs: Vec<Syncs>,
+    pub segment_syncs: Vec<Syncs>,
+    pub replicas: Survey,
+    pub positions: Vec<Positions>,
+}
+
+impl Sample {
+    pub async fn take(context: &Context) -> Sample {
+        let positions = positions(context).await;
+        let stores = context.partitions.site.stores.iter();
+        Sample {
+            cpu: (clock_gettime(ClockId::ThreadCPUTime).try_into()).unwrap_or_default(),
+            connections: context.connections.borrow().len(),
+            queued_bytes: context.budget.used_bytes(),
+            tally: context.usage.tally(),
+            journal_syncs: stores.clone().map(Store::journal_syncs).collect(),
+            segment_syncs: stores.map(Store::segment_syncs).collect(),
+            replicas: context.partitions.survey(),
+            positions,
+        }
+    }
+}
+
+async fn positions(context: &Context) -> Vec<Positions> {
+    let (seats, mut all) = (&context.coordinators.groups, Vec::new());
+    let mut rested = Instant::now();
+    for id in seats.partitions() {
+        all.extend(
+            seats
+                .inspect(id, Coordinator::positions)
+                .unwrap_or_default(),
+        );
+        if rested.elapsed() > TURN {
+            // Only a real timer makes the runtime poll its driver before this task runs again.
+            compio::time::sleep(Duration::from_micros(5)).await;
+            rested = Instant::now();
+        }
+    }
+    all
+}

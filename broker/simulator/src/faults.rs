@@ -1,0 +1,301 @@
+//! The faults of a seeded run. They overlap, and each ends by itself.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use penstock_engine::disk::sim::{self, Behaviour, Operation};
+use penstock_metadata::NodeId;
+use penstock_protocol::DiskFault;
+
+use super::cluster::Cluster;
+use super::network::QUORUM;
+use super::plan::{Flush, pick};
+use super::{damage, ms};
+
+/// Gives false if it can't strike.
+type Fault = fn(&Rc<Cluster>, Target) -> bool;
+
+/// A node, or a topic's replica there, and for about how long.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Target {
+    pub topic: usize,
+    pub node: NodeId,
+    pub lasts: Duration,
+}
+
+/// Each with its weight.
+pub(super) const FAULTS: [(&str, usize, Fault); 24] = [
+    ("kill", 4, kill),
+    ("kill of all", 1, kill_all),
+    ("power cut", 3, power_cut),
+    ("power cut of all", 2, power_cut_all),
+    ("clean stop", 2, clean_stop),
+    ("pause", 3, pause),
+    ("one-way cut", 4, one_way_cut),
+    ("cut from the quorum", 4, cut_from_quorum),
+    ("isolation", 2, isolation),
+    ("bad weather", 2, bad_weather),
+    ("stranded messages", 3, |cluster, _| {
+        cluster.release_stranded()
+    }),
+    ("quorum outage", 1, quorum_outage),
+    ("slow disk", 2, slow_disk),
+    ("stuck disk", 2, stuck_disk),
+    ("full disk", 2, full_disk),
+    ("failing disk", 2, failing_disk),
+    ("wiped disk", 3, wiped_disk),
+    ("deleted folder", 2, deleted_folder),
+    ("missing data folder", 3, missing_data_folder),
+    ("damaged segment", 3, damage::damaged_segment),
+    ("damage to several replicas", 3, damage::damaged_replicas),
+    ("removed segment", 2, damage::removed_segment),
+    ("lost side file", 2, damage::lost_side_file),
+    ("damaged journal", 2, damage::damaged_journal),
+];
+
+impl Cluster {
+    /// Each run leaves some kinds of fault out, so that the others meet more often.
+    pub async fn inflict_faults(self: &Rc<Self>, duration: Duration) {
+        let kinds = FAULTS.iter().filter(|_| self.chance(0.6));
+        let mut deck: Vec<_> = kinds
+            .flat_map(|fault| std::iter::repeat_n(fault, fault.1))
+            .collect();
+        deck.push(&FAULTS[0]);
+        let weather = pick(&mut self.rng(), [0.0, 0.0, 0.005, 0.02]);
+        self.network.weather.set(weather);
+        self.quorum
+            .image_lag
+            .set(pick(&mut self.rng(), [2, 30, 400]));
+        let (end, pace) = (
+            self.now() + duration,
+            pick(&mut self.rng(), [400, 800, 1600]),
+        );
+        while self.now() < end {
+            self.sleep(self.some_millis(0..=pace)).await;
+            let (name, _, strike) = deck[self.rng().usize(..deck.len())];
+            let target = self.target();
+            if strike(self, target) {
+                self.note(format_args!("FAULT {name}: {target:?}"));
+                self.count(name, 1);
+            }
+        }
+        self.sleep(self.some_millis(0..=500)).await;
+    }
+
+    /// Leaders are struck most.
+    fn target(&self) -> Target {
+        let topic = self.rng().usize(self.topics());
+        let partition = self.committed(topic);
+        let any = partition.replicas[self.rng().usize(..partition.replicas.len())];
+        let node = partition.leader.filter(|_| self.chance(0.4)).unwrap_or(any);
+        let longest = pick(&mut self.rng(), [100, 1200, 2500]);
+        Target {
+            topic,
+            node,
+            lasts: self.some_millis(5..=longest),
+        }
+    }
+
+    pub fn may_lose(&self, topics: impl IntoIterator<Item = usize>, nodes: &[NodeId]) -> bool {
+        self.plan.is_reckless || topics.into_iter().all(|topic| self.can_spare(topic, nodes))
+    }
+
+    fn may_lose_cache(&self, nodes: &[NodeId]) -> bool {
+        let is_lazy = |topic: &usize| self.plan.topics[*topic].flush != Flush::Always;
+        self.may_lose(self.topics().filter(is_lazy), nodes)
+    }
+
+    fn start_after(self: &Rc<Self>, delay: Duration, node: NodeId) -> bool {
+        self.after(delay, move |cluster| cluster.start(node));
+        true
+    }
+
+    fn upset_disk(self: &Rc<Self>, target: Target, upset: impl FnOnce(&mut Behaviour)) -> bool {
+        self.node(target.node).drive.configure(upset);
+        // Faults are over before a probe would judge them, so its verdict is drawn, right or wrong.
+        let verdict = DiskFault::from_byte(self.rng().u8(..=3));
+        self.node(target.node).disk_verdict.set(verdict);
+        self.after(target.lasts, move |cluster| cluster.calm_disk(target.node));
+        true
+    }
+
+    pub fn calm_disk(&self, node: NodeId) {
+        self.node(node).disk_verdict.set(None);
+        self.node(node)
+            .drive
+            .configure(|disk| *disk = Behaviour::default());
+    }
+
+    pub fn wipe(self: &Rc<Self>, node: NodeId) {
+        self.kill(node);
+        self.topics().for_each(|topic| self.lose_all(topic, node));
+        self.node(node).empty_disk(&self.plan.data_folders());
+    }
+
+    pub fn delete_folder(self: &Rc<Self>, topic: usize, node: NodeId) {
+        self.kill(node);
+        self.lose_all(topic, node);
+        let earlier = self.earlier_folders(topic, node);
+        for folder in earlier.into_iter().chain(self.folder(topic, node)) {
+            self.node(node).drive.delete(folder);
+        }
+    }
+}
+
+pub(super) fn kill(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    cluster.kill(node);
+    cluster.start_after(lasts, node)
+}
+
+fn kill_all(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let lasts = || cluster.some_millis(5..=1500);
+    quorum_outage(cluster, target)
+        && cluster.ids().all(|node| {
+            kill(
+                cluster,
+                Target {
+                    node,
+                    lasts: lasts(),
+                    ..target
+                },
+            )
+        })
+}
+
+fn power_cut(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    cluster.may_lose_cache(&[node]) && {
+        cluster.cut_power(node);
+        cluster.start_after(lasts, node)
+    }
+}
+
+fn power_cut_all(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let nodes: Vec<_> = cluster.ids().collect();
+    cluster.may_lose_cache(&nodes) && {
+        nodes.iter().for_each(|node| cluster.cut_power(*node));
+        kill_all(cluster, target)
+    }
+}
+
+fn clean_stop(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    cluster.stop(node);
+    let waiting = cluster.clone();
+    cluster.spawn(async move {
+        waiting
+            .until("a node has stopped", || !waiting.is_stopping(node))
+            .await;
+        waiting.start_after(lasts, node);
+    });
+    true
+}
+
+fn pause(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    cluster.pause(node);
+    cluster.after(lasts, move |cluster| cluster.resume(node));
+    true
+}
+
+fn one_way_cut(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) -> bool {
+    let replicas = cluster.committed(topic).replicas;
+    let other = replicas[cluster.rng().usize(..replicas.len())];
+    let link = pick(&mut cluster.rng(), [(node, other), (other, node)]);
+    cluster.cut(link, lasts, cluster.chance(0.5));
+    other != node
+}
+
+fn cut_from_quorum(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    let link = pick(&mut cluster.rng(), [(node, QUORUM), (QUORUM, node)]);
+    cluster.cut(link, lasts, cluster.chance(0.5));
+    true
+}
+
+fn isolation(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    let drops = cluster.chance(0.5);
+    for other in cluster.ids().chain([QUORUM]) {
+        cluster.cut((node, other), lasts, drops);
+        cluster.cut((other, node), lasts, drops);
+    }
+    true
+}
+
+fn bad_weather(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let usual = cluster.network.weather.replace(0.15).min(0.02);
+    cluster.after(target.lasts, move |cluster| {
+        cluster.network.weather.update(|now| now.min(usual))
+    });
+    true
+}
+
+fn quorum_outage(cluster: &Rc<Cluster>, target: Target) -> bool {
+    cluster.quorum.down_until.set(cluster.now() + target.lasts);
+    true
+}
+
+fn slow_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
+    cluster.upset_disk(target, |disk| {
+        (disk.delay, disk.sync_delay) = (ms(0)..=ms(30), ms(20)..=ms(400))
+    })
+}
+
+fn stuck_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
+    cluster.upset_disk(target, |disk| disk.stuck = true)
+}
+
+fn full_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let capacity = cluster.node(target.node).drive.used_bytes() + cluster.rng().u64(..1500);
+    cluster.upset_disk(target, |disk| disk.capacity_bytes = capacity)
+}
+
+/// A log that has had an I/O error stays offline until its node is restarted.
+fn failing_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let node = cluster.node(target.node);
+    cluster.may_lose_cache(&[target.node]) && {
+        node.has_failing_disk.set(true);
+        if cluster.chance(0.5) {
+            node.drive.fail_next(Operation::Sync, sim::Fault::Io);
+        }
+        let odds = pick(&mut cluster.rng(), [0.03, 0.3]);
+        cluster.after(target.lasts / 2, move |cluster| {
+            if !cluster.is_healing.get() {
+                kill(
+                    cluster,
+                    Target {
+                        lasts: ms(10),
+                        ..target
+                    },
+                );
+            }
+        });
+        cluster.upset_disk(target, |disk| disk.error_chance = odds)
+    }
+}
+
+fn wiped_disk(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
+    cluster.may_lose(cluster.topics(), &[node]) && {
+        cluster.wipe(node);
+        cluster.start_after(lasts, node)
+    }
+}
+
+fn deleted_folder(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) -> bool {
+    cluster.may_lose([topic], &[node]) && {
+        cluster.delete_folder(topic, node);
+        cluster.start_after(lasts, node)
+    }
+}
+
+/// The node starts without one of its further data folders, and later with it again.
+fn missing_data_folder(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let (node, lasts) = (target.node, ms(10));
+    let restart = move |cluster: &Rc<Cluster>| kill(cluster, Target { lasts, ..target });
+    cluster.plan.folders > 1 && {
+        let missing = cluster.rng().usize(1..cluster.plan.folders);
+        cluster.node(node).missing_folder.set(Some(missing));
+        cluster.after(target.lasts, move |cluster| {
+            if cluster.node(node).missing_folder.take().is_some() {
+                restart(cluster);
+            }
+        });
+        restart(cluster)
+    }
+}

@@ -1,0 +1,184 @@
+//! A classic and a KIP-848 group, served by the real coordinator while brokers and members fail.
+//!
+//! A member *owns* a partition from the answer to a heartbeat that confirms its assignment, until
+//! it gives the partition up or dies, or until its session lapses: [`SESSION`] after it *sent* the
+//! last such heartbeat. A heartbeat counts only if it reached the leader of the offsets partition,
+//! since a deposed coordinator answers them until it hears of the election. A member may act on a
+//! partition that it no longer owns, having been paused or misled, and its commits must be fenced.
+
+mod classic;
+mod consumer;
+mod member;
+mod tests;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use penstock_check::GroupHistory;
+use penstock_metadata::{Command, Layout, NewTopic, NodeId};
+use uuid::Uuid;
+
+use self::member::Member;
+use super::cluster::Cluster;
+use super::ms;
+use super::plan::{Flush, Plan, pick};
+
+const SESSION: Duration = ms(700);
+const HEARTBEAT: Duration = ms(150);
+/// The offsets topic's place in the plan.
+const OFFSETS: usize = 0;
+/// What the groups subscribe to. It holds no records.
+const TOPIC: &str = "work";
+const TOPIC_ID: Uuid = Uuid::from_u128(1000);
+const PARTITIONS: [i32; 4] = [0, 1, 2, 3];
+const MEMBERS: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Protocol {
+    Classic,
+    Consumer,
+}
+
+struct Group {
+    id: &'static str,
+    protocol: Protocol,
+    history: RefCell<GroupHistory>,
+    /// Each commit takes the next, so offsets rise and none is used twice.
+    last_offset: Cell<i64>,
+    /// By partition: the member whose commit was last acknowledged, and when that was sent.
+    last_commits: RefCell<BTreeMap<i32, (u32, Duration)>>,
+    /// By member: the partitions that it owns, and until when.
+    leases: RefCell<BTreeMap<u32, (Vec<i32>, Duration)>>,
+    is_over: Cell<bool>,
+}
+
+impl Group {
+    fn new(id: &'static str, protocol: Protocol) -> Rc<Group> {
+        let (history, last_offset, last_commits, leases, is_over) = Default::default();
+        Rc::new(Group {
+            id,
+            protocol,
+            history,
+            last_offset,
+            last_commits,
+            leases,
+            is_over,
+        })
+    }
+
+    /// Whether each member owns something, and each partition has one owner that has committed.
+    fn has_settled(&self, since: Duration, now: Duration) -> bool {
+        let (leases, commits) = (self.leases.borrow(), self.last_commits.borrow());
+        let live = || {
+            leases
+                .iter()
+                .filter(|(_, (owned, until))| now < *until && !owned.is_empty())
+        };
+        let flows = |partition: &i32| {
+            let owners = live().filter(|(_, (owned, _))| owned.contains(partition));
+            let owners: Vec<_> = owners.map(|(member, _)| *member).collect();
+            commits
+                .get(partition)
+                .is_some_and(|&(member, sent)| owners == [member] && sent > since)
+        };
+        live().count() == MEMBERS as usize && PARTITIONS.iter().all(flows)
+    }
+}
+
+/// The offsets topic alone, as safe as a broker makes it.
+fn plan(rng: &mut Rng) -> Plan {
+    let mut plan = Plan::random(rng);
+    (plan.has_groups, plan.is_reckless) = (true, false);
+    plan.topics = Plan::plain().topics;
+    let offsets = &mut plan.topics[OFFSETS];
+    (offsets.flush, offsets.segment_bytes) = (Flush::Always, pick(rng, [4096, 1 << 20]));
+    let settings = &mut plan.config.groups;
+    settings.commit_timeout = ms(pick(rng, [300, 1500]));
+    settings.classic_min_session = SESSION;
+    settings.classic_initial_delay = ms(pick(rng, [0, 100]));
+    settings.consumer_session = SESSION;
+    settings.consumer_heartbeat_ms = HEARTBEAT.as_millis() as i32;
+    settings.consumer_assignment_interval_ms = pick(rng, [0, 200]);
+    plan
+}
+
+async fn play(cluster: &Rc<Cluster>) {
+    create_topic(cluster);
+    let groups = [
+        Group::new("classic", Protocol::Classic),
+        Group::new("consumer", Protocol::Consumer),
+    ];
+    let mut clients = Vec::new();
+    for (group, first) in groups.iter().zip([100, 200]) {
+        clients.push(cluster.task(Member::new(cluster, group, first).monitor()));
+        let members = (1..=MEMBERS).map(|number| Member::new(cluster, group, first + number));
+        clients.extend(members.map(|member| cluster.task(member.run())));
+    }
+    cluster.spawn(count_moves(cluster.clone()));
+    cluster.sleep(ms(300)).await;
+    cluster.inflict_faults(ms(4000)).await;
+    cluster.heal().await;
+
+    let healed = cluster.now();
+    let have_settled = || {
+        groups
+            .iter()
+            .all(|it| it.has_settled(healed, cluster.now()))
+    };
+    cluster
+        .until("each partition has one owner, which commits", have_settled)
+        .await;
+    groups.iter().for_each(|group| group.is_over.set(true));
+    for client in clients {
+        client.await;
+    }
+    // What is fetched last comes from the log, and not from a coordinator's memory.
+    cluster.ids().for_each(|node| cluster.kill(node));
+    cluster.settle().await;
+    for group in &groups {
+        Member::new(cluster, group, 300).fetch_at_last().await;
+        judge(cluster, group);
+    }
+}
+
+async fn count_moves(cluster: Rc<Cluster>) {
+    let mut last = cluster.committed(OFFSETS).leader;
+    while !cluster.is_healing.get() {
+        let leader = cluster.committed(OFFSETS).leader.or(last);
+        cluster.count(
+            "coordinators moved under faults",
+            usize::from(leader != last),
+        );
+        last = leader;
+        cluster.sleep(ms(50)).await;
+    }
+}
+
+fn create_topic(cluster: &Rc<Cluster>) {
+    let topic = NewTopic {
+        id: TOPIC_ID,
+        name: TOPIC.into(),
+        layout: Layout::Assigned(PARTITIONS.map(|index| (index, vec![NodeId(1)])).into()),
+        configs: BTreeMap::new(),
+    };
+    cluster.commit(&Command::CreateTopics {
+        topics: vec![topic],
+        max_partitions: usize::MAX,
+    });
+}
+
+fn judge(cluster: &Cluster, group: &Group) {
+    // The ledger tells when damage has gone beyond what the settings promise to survive.
+    if cluster.ledger(OFFSETS).has_allowance {
+        return;
+    }
+    let violations = group.history.borrow().check();
+    if let Some((partition, first)) = violations.first() {
+        let (id, count) = (group.id, violations.len());
+        panic!("group {id}, partition {partition}: {first} (the first of {count})");
+    }
+    cluster.count("groups judged", 1);
+}

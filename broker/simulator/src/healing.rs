@@ -1,0 +1,178 @@
+//! Ends the faults, and waits for the cluster to mend itself.
+//!
+//! An operator does only what the design leaves to one: starts nodes, restarts those whose disks
+//! gave errors or were missing, and gives up a lost replica when no other has anything.
+
+use std::fmt::Write;
+use std::rc::Rc;
+
+use penstock_engine::Offset;
+use penstock_metadata::{Absence, Command, NodeId, Order, Standing};
+
+use super::cluster::{Cluster, PATIENCE};
+use super::ms;
+use super::plan::partition_id;
+use super::quorum::partition_in;
+use super::stored::Slot;
+
+impl Cluster {
+    pub async fn heal(self: &Rc<Self>) {
+        self.note(format_args!("healing"));
+        self.is_healing.set(true);
+        self.network.weather.set(0.0);
+        self.network.mend();
+        self.quorum.down_until.set(self.now());
+        self.quorum.image_lag.set(0);
+        for node in self.ids() {
+            self.calm_disk(node);
+            self.node(node).drive.forget_faults();
+            self.resume(node);
+            self.publish(node);
+            let lacks_folder = self.node(node).missing_folder.take().is_some();
+            if self.node(node).has_failing_disk.take() || lacks_folder {
+                self.kill(node);
+            }
+        }
+        self.settle().await;
+        if self.release_stranded() {
+            self.sleep(ms(50)).await;
+        }
+        self.settle().await;
+        self.await_mending().await;
+    }
+
+    /// Waits until every replica has all that can be had, and knows what it lacks.
+    pub async fn await_mending(self: &Rc<Self>) {
+        let deadline = self.now() + PATIENCE;
+        while let Some(fault) = self.topics().find_map(|topic| self.unmended(topic)) {
+            assert!(self.now() < deadline, "{fault}:\n{}", self.describe());
+            self.sleep(ms(400)).await;
+            self.settle().await;
+        }
+    }
+
+    pub async fn settle(self: &Rc<Self>) {
+        self.until("the cluster is whole", || {
+            self.topics().for_each(|topic| self.give_up_lost(topic));
+            self.ids().for_each(|node| self.start(node));
+            self.is_whole()
+        })
+        .await;
+    }
+
+    /// Whether each preferred replica leads a full ISR, and every replica holds and has committed
+    /// the same.
+    pub fn is_whole(&self) -> bool {
+        let image = self.image();
+        self.topics().all(|topic| {
+            let partition = partition_in(&image, topic).expect("the topic exists");
+            let end = |node: &NodeId| {
+                let replica = self
+                    .replica(topic, *node)
+                    .filter(|_| !self.is_stopping(*node))?;
+                let ends = replica.open_log().filter(|log| log.is_open())?.ends();
+                let is_current = replica.leader_epoch() == partition.leader_epoch;
+                let is_changing =
+                    replica.open_log()?.is_compacting() || ends.in_segments < ends.held;
+                let is_busy = self.is_judging.get() && is_changing;
+                (is_current && !is_busy && ends.held == ends.assigned)
+                    .then_some((ends.held, replica.high_watermark()))
+            };
+            let leader = partition.replicas[0];
+            partition.leader == Some(leader)
+                && partition.reassignment.is_none()
+                && partition.isr == partition.replicas
+                && end(&leader).is_some_and(|(held, committed)| {
+                    held == committed
+                        && partition
+                            .replicas
+                            .iter()
+                            .all(|node| end(node).is_some_and(|end| end.0 == held))
+                })
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        let (mut text, image) = (String::new(), self.image());
+        for (topic, partition) in self
+            .topics()
+            .filter_map(|topic| Some((topic, partition_in(&image, topic)?)))
+        {
+            let _ = writeln!(text, "t{topic}: {partition:?}");
+            for node in &partition.replicas {
+                let replica = self.replica(topic, *node);
+                let state = replica.map(|it| {
+                    (
+                        it.leader_epoch(),
+                        it.high_watermark(),
+                        it.open_log().map(|log| (log.ends(), log.damage())),
+                    )
+                });
+                let _ = writeln!(
+                    text,
+                    "  node {node}, {:?}: {state:?}",
+                    image.brokers[node].standing
+                );
+            }
+        }
+        text
+    }
+
+    /// What is still wrong with a whole topic's replicas, if anything.
+    pub fn unmended(&self, topic: usize) -> Option<String> {
+        if !self.ledger(topic).copies.is_struck() {
+            return None;
+        }
+        let replicas = self.committed(topic).replicas;
+        let sound = Vec::from_iter(replicas.iter().map(|node| self.copies(topic, *node)));
+        let ledger = self.ledger(topic);
+        for (node, own) in replicas.iter().zip(&sound) {
+            let log = &ledger.logs[node];
+            let (ends, known) = (log.ends(), log.damage());
+            for offset in (ends.start.0..ends.written.0).map(Offset) {
+                let epoch = log.epoch_at(offset).unwrap_or_default();
+                let slot = Slot { offset, epoch };
+                let is_known = known.iter().any(|it| (it.from..it.until).contains(&offset));
+                let fault = match own.contains(&slot) {
+                    true if is_known => "takes its sound copy for damaged",
+                    true => continue,
+                    false if sound.iter().any(|it| it.contains(&slot)) => "hasn't mended it",
+                    false if !ledger.copies.is_gone(&slot) => {
+                        "lacks it, though no fault took its last copy"
+                    }
+                    false if !is_known => "doesn't know that it lacks it",
+                    false => continue,
+                };
+                let kind = match self.plan.topics[topic].is_compacted {
+                    true => "compacted",
+                    false => "not compacted",
+                };
+                return Some(format!(
+                    "offset {offset} of t{topic}, {kind}: node {node} {fault}"
+                ));
+            }
+        }
+        None
+    }
+
+    /// Orders an election if every replica is up, and has said that it is empty or its folder gone.
+    fn give_up_lost(self: &Rc<Self>, topic: usize) {
+        let image = self.image();
+        let partition = partition_in(&image, topic).expect("the topic exists");
+        let is_empty = |node: &NodeId| match partition.reports.get(node).map(|it| it.log) {
+            Some(None) => partition.absence(*node) == Some(Absence::Lost),
+            Some(Some(end)) => end.offset == Offset(0),
+            None => false,
+        };
+        let is_lost = |node: &NodeId| partition.absence(*node) == Some(Absence::Lost);
+        let is_up = |node: &NodeId| image.brokers[node].standing == Standing::Active;
+        let mut replicas = partition.replicas.iter();
+        if replicas.clone().any(is_lost) && replicas.all(|node| is_up(node) && is_empty(node)) {
+            self.count("lost replicas given up", 1);
+            self.ledger(topic).is_being_given_up = true;
+            let order = (partition_id(topic), Order::ElectUnclean);
+            self.commit(&Command::OrderPartitions(vec![order]));
+            self.ledger(topic).is_being_given_up = false;
+        }
+    }
+}

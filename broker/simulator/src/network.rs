@@ -1,0 +1,229 @@
+//! The links between nodes, and between each node and the quorum.
+//!
+//! A lane keeps its order, as a connection does. A link is cut one way at a time, and then either
+//! holds its messages back or drops them. In bad weather single messages are lost, hold their lane
+//! up, or come a second time: within seconds, or after being stranded for any number of epochs.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use penstock_engine::disk::sim::SimFile;
+use penstock_metadata::NodeId;
+use penstock_node::coordinator::Note;
+use penstock_replication::{Envelope, Lane, Message, Records};
+
+use super::cluster::Cluster;
+use super::ms;
+use super::plan::topic_of;
+
+/// The quorum's end of a link.
+pub(super) const QUORUM: NodeId = NodeId(0);
+
+#[derive(Clone, Copy, Debug)]
+struct Cut {
+    until: Duration,
+    drops: bool,
+}
+
+struct Letter {
+    to: NodeId,
+    envelope: Envelope,
+    records: Records<SimFile>,
+}
+
+type Trap = fn(NodeId, &Note) -> bool;
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// The chance of each kind of mishap to one message.
+    pub weather: Cell<f64>,
+    /// By sender and receiver.
+    cuts: RefCell<BTreeMap<(NodeId, NodeId), Cut>>,
+    /// Record bytes sent to each node.
+    pub pushed: RefCell<BTreeMap<NodeId, usize>>,
+    /// The next note that this picks, by its sender, is put in `trapped` and not delivered.
+    pub trap: Cell<Option<Trap>>,
+    pub trapped: RefCell<Option<Note>>,
+    /// Whether all that followers tell of their cleaning is lost.
+    pub drops_cleaning: Cell<bool>,
+    stranded: RefCell<Vec<Rc<Letter>>>,
+    last_arrivals: RefCell<BTreeMap<(NodeId, NodeId, Lane), Duration>>,
+}
+
+impl Network {
+    /// Ends every cut. What a link has held back comes late, or never.
+    pub fn mend(&self) {
+        self.cuts.take();
+        self.last_arrivals.take();
+    }
+}
+
+impl Cluster {
+    pub fn cut(&self, link: (NodeId, NodeId), lasts: Duration, drops: bool) {
+        let until = self.now() + lasts;
+        self.network
+            .cuts
+            .borrow_mut()
+            .insert(link, Cut { until, drops });
+    }
+
+    pub fn is_cut(&self, link: (NodeId, NodeId)) -> bool {
+        let cuts = self.network.cuts.borrow();
+        cuts.get(&link).is_some_and(|cut| self.now() < cut.until)
+    }
+
+    /// How long a message sent now takes, and whether it arrives.
+    pub fn transit(&self, from: NodeId, to: NodeId, lane: Lane) -> (Duration, bool) {
+        let (now, weather) = (self.now(), self.network.weather.get());
+        let cut = self.network.cuts.borrow().get(&(from, to)).copied();
+        let cut = cut.filter(|cut| now < cut.until);
+        let mut arrival = cut.map_or(now, |cut| cut.until) + self.some_millis(0..=2);
+        if cut.is_some_and(|cut| cut.drops) || self.chance(weather) {
+            self.count("messages lost", 1);
+            return (arrival - now, false);
+        } else if self.chance(weather) {
+            self.count("messages delayed", 1);
+            arrival += self.some_millis(10..=400);
+        }
+        let mut last_arrivals = self.network.last_arrivals.borrow_mut();
+        let last = last_arrivals.entry((from, to, lane)).or_default();
+        *last = arrival.max(*last);
+        (*last - now, true)
+    }
+
+    /// When a second copy of a message arrives, if one does.
+    pub fn echo(&self) -> Option<Duration> {
+        self.chance(self.network.weather.get()).then(|| {
+            self.count("messages repeated", 1);
+            self.some_millis(1..=2500)
+        })
+    }
+
+    pub fn send(
+        self: &Rc<Self>,
+        to: NodeId,
+        lane: Lane,
+        envelope: Envelope,
+        records: Records<SimFile>,
+    ) {
+        let (from, size) = (envelope.from, records.size());
+        *self.network.pushed.borrow_mut().entry(to).or_default() += size;
+        self.count("messages sent", 1);
+        match (&records, envelope.message) {
+            (_, Message::Cleaned(_)) if self.network.drops_cleaning.get() => return,
+            (_, Message::Truncate { .. }) => self.count("truncations asked", 1),
+            (_, Message::Reset { .. }) => self.count("resets asked", 1),
+            (Records::Memory(_), _) => self.count("bytes pushed from memory", size),
+            (Records::Stored(_), _) => self.count("bytes pushed from files", size),
+        }
+        let (delay, arrives) = self.transit(from, to, lane);
+        if !arrives && lane != Lane::Answers && self.chance(0.3) {
+            self.after(ms(100), move |cluster| {
+                cluster.on_node(from, move |_, partitions| partitions.link_broke(to));
+            });
+        }
+        let letter = Rc::new(Letter {
+            to,
+            envelope,
+            records,
+        });
+        for delay in arrives.then_some(delay).into_iter().chain(self.echo()) {
+            self.deliver(delay, letter.clone());
+        }
+        if self.chance(self.network.weather.get() * 5.0) {
+            self.network.stranded.borrow_mut().push(letter);
+        }
+    }
+
+    /// A note to another node may also be overtaken, as by one on a newer connection.
+    pub fn send_note(self: &Rc<Self>, from: NodeId, to: NodeId, note: Note) {
+        self.count("notes sent", 1);
+        if self
+            .network
+            .trap
+            .get()
+            .is_some_and(|trap| trap(from, &note))
+        {
+            self.network.trap.set(None);
+            return drop(self.network.trapped.replace(Some(note)));
+        }
+        let mut delays = vec![ms(0)];
+        if from != to {
+            let (delay, arrives) = self.transit(from, to, Lane::Live);
+            let delay = delay.max(self.straggler().unwrap_or_default());
+            delays = Vec::from_iter(arrives.then_some(delay).into_iter().chain(self.straggler()));
+        }
+        for delay in delays {
+            let note = note.clone();
+            let arrive = move |cluster: &Rc<Cluster>, partitions: &_| {
+                cluster.note(format_args!("{from}>{to} {note:?}"));
+                let serving = cluster.partitions(to).expect("it takes the note");
+                if let Some(coordinators) = serving.coordinators() {
+                    coordinators.receive(partitions, note);
+                }
+            };
+            self.after(delay, move |cluster| cluster.on_node(to, arrive));
+        }
+    }
+
+    /// When a second copy of a transaction's message arrives, if one does. Most come soon enough
+    /// to meet the producer's next transaction.
+    pub fn straggler(&self) -> Option<Duration> {
+        let is_soon = !self.is_healing.get() && self.chance(0.05);
+        is_soon
+            .then(|| self.some_millis(1..=60))
+            .or_else(|| self.echo())
+    }
+
+    /// Delivers the copies that were stranded, however many epochs ago. Says whether there were any.
+    pub fn release_stranded(self: &Rc<Self>) -> bool {
+        let stranded = self.network.stranded.take();
+        for letter in &stranded {
+            self.deliver(self.some_millis(0..=50), letter.clone());
+        }
+        !stranded.is_empty()
+    }
+
+    fn deliver(self: &Rc<Self>, delay: Duration, letter: Rc<Letter>) {
+        self.after(delay, move |cluster| {
+            cluster.on_node(letter.to, move |cluster, partitions| {
+                let Letter {
+                    to,
+                    envelope,
+                    records,
+                } = &*letter;
+                let topic = topic_of(envelope.partition);
+                let Envelope {
+                    from,
+                    leader_epoch,
+                    stream,
+                    message,
+                    ..
+                } = envelope;
+                cluster.note(format_args!(
+                    "t{topic} {from}>{to} epoch {leader_epoch} stream {stream} {message:?}"
+                ));
+                cluster.sample(topic, *to);
+                partitions.receive(envelope, bytes_now(records));
+            });
+        });
+    }
+}
+
+/// A socket refers to a file's pages, so the receiver gets what they hold when it reads.
+fn bytes_now(records: &Records<SimFile>) -> Bytes {
+    let mut bytes = Vec::new();
+    match records {
+        Records::Memory(batches) => {
+            for (header, records) in batches.iter().map(|batch| batch.parts()) {
+                bytes.extend_from_slice(header);
+                bytes.extend_from_slice(records);
+            }
+        }
+        Records::Stored(slice) => bytes = slice.file.pages(slice.position, slice.length),
+    }
+    bytes.into()
+}

@@ -1,0 +1,221 @@
+//! The shape of a run: its nodes, topics and settings.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use penstock_config::{Config, Scrubber};
+use penstock_coordinator::group::OFFSETS_TOPIC;
+use penstock_coordinator::transaction::TRANSACTIONS_TOPIC;
+use penstock_metadata::{Layout, NewTopic, NodeId, PartitionId};
+use uuid::Uuid;
+
+use super::ms;
+
+/// Times are short, so that a few seconds see many elections.
+static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let overrides = [
+        "replica.lag.time.max.ms=1200",
+        "leader.imbalance.check.interval.seconds=1",
+        "log.retention.check.interval.ms=400",
+        "log.cleaner.backoff.ms=500",
+        "log.scrub.interval.ms=-1",
+    ];
+    Config::load(None, [], &overrides.map(String::from)).expect("valid settings")
+});
+
+pub(super) const SCRUBBER: Scrubber = Scrubber {
+    interval: ms(700),
+    bytes_per_second: 4 << 20,
+};
+
+pub(super) struct Plan {
+    pub nodes: i32,
+    /// How many data folders each node has.
+    pub folders: usize,
+    pub topics: Vec<TopicPlan>,
+    /// Every node's, but for the node id.
+    pub config: Config,
+    pub push_bytes: u32,
+    pub window_bytes: usize,
+    /// Of each lane.
+    pub credit_bytes: usize,
+    /// Whether faults may go beyond what the settings promise to survive.
+    pub is_reckless: bool,
+    /// Whether the first topic is the offsets topic, and nodes coordinate groups.
+    pub has_groups: bool,
+    /// Whether the second is the transactions topic.
+    pub has_transactions: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flush {
+    Always,
+    Messages(i64),
+    Millis(u64),
+    Never,
+}
+
+/// A topic of one partition, which is known by its place in [`Plan::topics`].
+#[derive(Clone, Debug)]
+pub(super) struct TopicPlan {
+    pub replicas: Vec<NodeId>,
+    pub min_isr: usize,
+    pub flush: Flush,
+    pub segment_bytes: u32,
+    pub retention_bytes: Option<u64>,
+    pub is_compacted: bool,
+    pub allows_unclean: bool,
+}
+
+impl Plan {
+    /// Three nodes and one topic, with safe settings.
+    pub fn plain() -> Plan {
+        let topic = TopicPlan {
+            replicas: [1, 2, 3].map(NodeId).into(),
+            min_isr: 2,
+            flush: Flush::Always,
+            segment_bytes: 2048,
+            retention_bytes: None,
+            is_compacted: false,
+            allows_unclean: false,
+        };
+        Plan {
+            nodes: 3,
+            folders: 1,
+            topics: vec![topic],
+            config: CONFIG.clone(),
+            push_bytes: 1024,
+            window_bytes: 4096,
+            credit_bytes: 8192,
+            is_reckless: false,
+            has_groups: false,
+            has_transactions: false,
+        }
+    }
+
+    pub fn random(rng: &mut Rng) -> Plan {
+        let (nodes, is_reckless) = (pick(rng, [3, 3, 4, 5]), rng.u8(..4) == 0);
+        let mut config = CONFIG.clone();
+        config.replica_zero_copy_min_bytes = pick(rng, [0, 200, 200, 1 << 16]);
+        config.replica_catch_up_rate = pick(rng, [None, None, Some(20_000)]);
+        config.auto_leader_rebalance = Some(ms(pick(rng, [100, 1000])));
+        config.checkpoint_interval = ms(pick(rng, [700, 60_000]));
+        config.disk_reserved_bytes = pick(rng, [0, 2048]);
+        config.max_open_segments = pick(rng, [2, 64]);
+        config.index_cache_bytes = pick(rng, [256, 1 << 20]);
+        config.journal_bytes = pick(rng, [0, 32 << 10, 128 << 10, 128 << 10]);
+        config.scrubber = rng.bool().then_some(SCRUBBER);
+        let may_be_lazy = rng.bool();
+        let topics = (0..pick(rng, [1, 2, 2, 3]))
+            .map(|_| TopicPlan::random(rng, nodes, may_be_lazy, is_reckless))
+            .collect();
+        Plan {
+            nodes,
+            folders: pick(rng, [1, 1, 2, 3]),
+            topics,
+            config,
+            push_bytes: pick(rng, [150, 1024, 1 << 20]),
+            window_bytes: pick(rng, [400, 4096, 8 << 20]),
+            credit_bytes: pick(rng, [600, 8192, 32 << 20]),
+            is_reckless,
+            has_groups: false,
+            has_transactions: false,
+        }
+    }
+
+    pub fn name(&self, topic: usize) -> String {
+        match topic {
+            0 if self.has_groups => OFFSETS_TOPIC.into(),
+            1 if self.has_transactions => TRANSACTIONS_TOPIC.into(),
+            _ => format!("t{topic}"),
+        }
+    }
+
+    /// Each ends in a slash.
+    pub fn data_folders(&self) -> Vec<String> {
+        match self.folders {
+            1 => vec!["/".into()],
+            count => (0..count).map(|number| format!("/d{number}/")).collect(),
+        }
+    }
+}
+
+impl TopicPlan {
+    fn random(rng: &mut Rng, nodes: i32, may_be_lazy: bool, is_reckless: bool) -> TopicPlan {
+        let mut replicas: Vec<_> = (1..=nodes).map(NodeId).collect();
+        rng.shuffle(&mut replicas);
+        replicas.truncate(pick(rng, [1, 2, 2, 3, 3, 3, 3, 3, 3, 3, 4, 5]));
+        let flushes = [
+            Flush::Always,
+            Flush::Messages(8),
+            Flush::Millis(200),
+            Flush::Never,
+        ];
+        TopicPlan {
+            min_isr: pick(rng, [1, 2, 2, 2, 2, 3]).min(replicas.len()),
+            replicas,
+            flush: if may_be_lazy {
+                pick(rng, flushes)
+            } else {
+                Flush::Always
+            },
+            segment_bytes: pick(rng, [1024, 3000, 1 << 20]),
+            retention_bytes: pick(rng, [None, None, None, Some(0), Some(2000)]),
+            is_compacted: rng.u8(..4) == 0,
+            allows_unclean: is_reckless && rng.u8(..3) == 0,
+        }
+    }
+
+    pub fn new_topic(&self, topic: usize, name: String) -> NewTopic {
+        let flush = match self.flush {
+            Flush::Always => None,
+            Flush::Messages(count) => Some(("flush.messages", count.to_string())),
+            Flush::Millis(interval) => Some(("flush.ms", interval.to_string())),
+            Flush::Never => Some(("flush.messages", i64::MAX.to_string())),
+        };
+        let retention = self
+            .retention_bytes
+            .map(|bytes| ("retention.bytes", bytes.to_string()));
+        let configs = [
+            ("min.insync.replicas", self.min_isr.to_string()),
+            ("segment.bytes", self.segment_bytes.to_string()),
+            ("index.interval.bytes", "300".to_owned()),
+            (
+                "unclean.leader.election.enable",
+                self.allows_unclean.to_string(),
+            ),
+        ];
+        let compaction = [
+            ("cleanup.policy", "compact,delete"),
+            ("min.cleanable.dirty.ratio", "0.1"),
+            ("delete.retention.ms", "100"),
+        ];
+        let compaction = (compaction.into_iter())
+            .filter(|_| self.is_compacted)
+            .map(|(key, value)| (key, value.to_owned()));
+        let configs = configs.into_iter().chain(flush).chain(retention);
+        let configs = configs.chain(compaction);
+        NewTopic {
+            id: partition_id(topic).topic,
+            name,
+            layout: Layout::Assigned(vec![(0, self.replicas.clone())]),
+            configs: BTreeMap::from_iter(configs.map(|(key, value)| (key.to_owned(), value))),
+        }
+    }
+}
+
+pub(super) fn partition_id(topic: usize) -> PartitionId {
+    PartitionId {
+        topic: Uuid::from_u128(topic as u128 + 1),
+        index: 0,
+    }
+}
+
+pub(super) fn topic_of(id: PartitionId) -> usize {
+    id.topic.as_u128() as usize - 1
+}
+
+pub(super) fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    choices[rng.usize(..N)]
+}

@@ -1,0 +1,151 @@
+//! The quorum, as a committed log that the real [`Image`] applies and the real [`Liveness`] watches.
+//!
+//! Proposals are delayed, lost and repeated on their way, and each node learns of each image in its
+//! own time. During an outage nothing is committed, and afterwards there is a new leader.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use penstock_metadata::{Command, Image, NodeId, Outcome, Partition};
+use penstock_quorum::liveness::{Event, Liveness};
+use penstock_replication::Lane;
+
+use super::cluster::Cluster;
+use super::ms;
+use super::network::QUORUM;
+use super::plan::partition_id;
+
+const SESSION_TIMEOUT: Duration = ms(800);
+pub(super) const HEARTBEAT_INTERVAL: Duration = ms(200);
+
+#[derive(Default)]
+pub(super) struct Quorum {
+    pub image: RefCell<Arc<Image>>,
+    pub down_until: Cell<Duration>,
+    /// The longest that a node takes to apply an image, in milliseconds.
+    pub image_lag: Cell<u64>,
+    liveness: RefCell<Option<Liveness>>,
+}
+
+pub(super) fn partition_in(image: &Image, topic: usize) -> Option<&Partition> {
+    image
+        .topic_by_id(partition_id(topic).topic)?
+        .partitions
+        .first()
+}
+
+impl Cluster {
+    pub fn image(&self) -> Arc<Image> {
+        self.quorum.image.borrow().clone()
+    }
+
+    /// A topic's partition, as committed.
+    pub fn committed(&self, topic: usize) -> Partition {
+        partition_in(&self.image(), topic)
+            .expect("the topic exists")
+            .clone()
+    }
+
+    /// The answer is dropped if the command or its outcome is lost.
+    pub fn propose(self: &Rc<Self>, from: NodeId, command: Command) -> oneshot::Receiver<Outcome> {
+        let (answer, outcome) = oneshot::channel();
+        if let Some(delay) = self.echo() {
+            let command = command.clone();
+            self.after(delay, move |cluster| drop(cluster.commit(&command)));
+        }
+        if let (delay, true) = self.transit(from, QUORUM, Lane::Live) {
+            self.after(delay + self.some_millis(0..=10), move |cluster| {
+                if let Some(outcome) = cluster.commit(&command)
+                    && let (delay, true) = cluster.transit(QUORUM, from, Lane::Answers)
+                {
+                    cluster.after(delay, move |_| drop(answer.send(outcome)));
+                }
+            });
+        }
+        outcome
+    }
+
+    pub fn commit(self: &Rc<Self>, command: &Command) -> Option<Outcome> {
+        if self.is_quorum_down() {
+            return None;
+        }
+        let before = self.image();
+        let mut image = Image::clone(&before);
+        let outcome = image.apply(before.version + 1, command);
+        let image = Arc::new(image);
+        self.quorum.image.replace(image.clone());
+        self.note(format_args!("commit {} {command:?}", image.version));
+        for topic in self.topics() {
+            if let Some((old, new)) = partition_in(&before, topic).zip(partition_in(&image, topic))
+                && old.partition_epoch != new.partition_epoch
+            {
+                self.note(format_args!("t{topic} is {new:?}"));
+                self.judge_change(topic, old, new);
+            }
+        }
+        self.ids().for_each(|node| self.publish(node));
+        Some(outcome)
+    }
+
+    /// A node may skip images, but it gets the latest in the end.
+    pub fn publish(self: &Rc<Self>, node: NodeId) {
+        let (image, (delay, _)) = (self.image(), self.transit(QUORUM, node, Lane::Live));
+        let lag = self.some_millis(0..=self.quorum.image_lag.get());
+        self.after(delay + lag, move |cluster| cluster.take_image(node, image));
+    }
+
+    pub fn heartbeat(self: &Rc<Self>, node: NodeId, epoch: i64, version: u64) {
+        if let (delay, true) = self.transit(node, QUORUM, Lane::Answers) {
+            self.after(delay, move |cluster| {
+                cluster.observe(Event::Heartbeat {
+                    node,
+                    epoch,
+                    version,
+                })
+            });
+        }
+    }
+
+    pub async fn supervise(self: Rc<Self>) {
+        loop {
+            let deadline = self.step_liveness(Event::Timer);
+            self.sleep(deadline - self.now()).await;
+        }
+    }
+
+    pub fn observe(self: &Rc<Self>, event: Event) {
+        self.step_liveness(event);
+    }
+
+    fn step_liveness(self: &Rc<Self>, event: Event) -> Duration {
+        let (now, image) = (self.now(), self.image());
+        let mut liveness = self.quorum.liveness.borrow_mut();
+        if self.is_quorum_down() {
+            *liveness = None;
+            return now + HEARTBEAT_INTERVAL;
+        }
+        let liveness = liveness.get_or_insert_with(|| Liveness::new(SESSION_TIMEOUT, now, &image));
+        let actions = liveness.step(now, &image, event);
+        for command in actions.commands {
+            self.count("fencings and unfencings", 1);
+            self.after(self.some_millis(0..=10), move |cluster| {
+                drop(cluster.commit(&command))
+            });
+        }
+        for (node, epoch) in actions.probes {
+            if self.node(node).refuses_connections() {
+                self.after(ms(1), move |cluster| {
+                    cluster.observe(Event::Refused { node, epoch })
+                });
+            }
+        }
+        actions.deadline
+    }
+
+    pub fn is_quorum_down(&self) -> bool {
+        self.now() < self.quorum.down_until.get()
+    }
+}

@@ -1,0 +1,121 @@
+//! An in-sync follower is told to cut records that are committed.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use penstock_engine::{LeaderEpoch, Offset};
+use penstock_replication::{Envelope, Message};
+
+use super::{ONE, THREE, TWO, play};
+use crate::clients::Producer;
+use crate::cluster::Cluster;
+use crate::damage::Harm;
+use crate::ms;
+use crate::network::QUORUM;
+
+const ORDERS: [Message; 3] = [
+    Message::Reset { start: Offset(0) },
+    Message::Reset {
+        start: Offset(1000),
+    },
+    Message::Truncate {
+        epoch: LeaderEpoch(0),
+        end: Offset(0),
+    },
+];
+
+/// Gives node two an order in its leader's name, while it can't reach the quorum for a moment.
+async fn order_cut(cluster: &Rc<Cluster>, message: Message) {
+    cluster.sleep(ms(500)).await;
+    let image = cluster.image();
+    let envelope = Envelope {
+        partition: crate::plan::partition_id(0),
+        leader_epoch: cluster.committed(0).leader_epoch,
+        from: ONE,
+        from_epoch: image.brokers[&ONE].epoch,
+        to_epoch: image.brokers[&TWO].epoch,
+        stream: 1000,
+        message,
+    };
+    cluster.cut((TWO, QUORUM), ms(250), true);
+    cluster.on_node(TWO, move |_, partitions| {
+        partitions.receive(&envelope, Bytes::new())
+    });
+}
+
+/// Plays `story` after each of the orders, with where node two's log ended before it.
+fn play_cuts(story: impl AsyncFn(&Rc<Cluster>, &mut Producer, Offset) + Copy + 'static) {
+    for message in ORDERS {
+        play(
+            |_| {},
+            async move |cluster, producer| {
+                producer.write(5).await;
+                let whole = cluster.ends(TWO).unwrap().held;
+                order_cut(cluster, message).await;
+                story(cluster, producer, whole).await;
+            },
+        );
+    }
+}
+
+#[test]
+fn a_follower_leaves_the_isr_before_it_cuts_committed_records() {
+    play_cuts(async |cluster, _, whole| {
+        let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.held != whole);
+        cluster.until("the log is cut", is_cut).await;
+        assert_eq!(cluster.committed(0).isr, [ONE, THREE]);
+        // Only a new leader's streams can follow on from the one that was made up.
+        cluster.take_down(ONE).await;
+    });
+}
+
+#[test]
+fn a_follower_that_is_elected_while_it_waits_to_leave_the_isr_keeps_its_records() {
+    play_cuts(async |cluster, producer, whole| {
+        cluster.sleep(ms(10)).await;
+        cluster.take_down(ONE).await;
+        assert_eq!(cluster.leader(), Some(TWO));
+        (cluster.until("its log is open", || cluster.ends(TWO).is_some())).await;
+        assert_eq!(cluster.ends(TWO).unwrap().held, whole);
+        producer.write(5).await;
+    });
+}
+
+#[test]
+fn a_follower_that_is_copied_afresh_keeps_the_last_copy_of_a_batch_through_a_power_cut() {
+    for is_compacted in [false, true] {
+        play(
+            |plan| plan.topics[0].is_compacted = is_compacted,
+            async |cluster, producer| {
+                producer.write(40).await;
+                // Compaction has read all that it will, so nothing finds the damage.
+                cluster.sleep(ms(3000)).await;
+                order_cut(cluster, Message::Reset { start: Offset(0) }).await;
+                for node in [ONE, THREE] {
+                    assert!(cluster.damage(0, node, Offset(2), Harm::InvertedByte));
+                }
+                let is_empty = || cluster.ends(TWO).is_some_and(|it| it.held == Offset(0));
+                cluster.until("the log is emptied", is_empty).await;
+                cluster.cut_power(TWO);
+                cluster.take_down(TWO).await;
+                assert!(cluster.ledger(0).copies.doomed.is_empty());
+            },
+        );
+    }
+}
+
+#[test]
+fn a_follower_that_starts_again_at_its_own_end_stays_in_the_isr() {
+    play(
+        |plan| plan.topics[0].retention_bytes = Some(1 << 20),
+        async |cluster, producer| {
+            producer.write(5).await;
+            let start = cluster.ends(TWO).unwrap().held;
+            order_cut(cluster, Message::Reset { start }).await;
+            let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.start == start);
+            cluster.until("the log is cut", is_cut).await;
+            assert_eq!(cluster.committed(0).isr, [ONE, TWO, THREE]);
+            cluster.take_down(TWO).await;
+        },
+    );
+}

@@ -1,0 +1,88 @@
+//! Seeded runs, and stories that pin what chance would seldom show.
+
+mod cuts;
+mod damage;
+mod elections;
+mod impairment;
+mod moves;
+mod seeds;
+mod stages;
+mod streams;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use penstock_engine::Ends;
+use penstock_metadata::NodeId;
+
+use super::clients::{ACKS_ALL, Producer};
+use super::cluster::{Cluster, Trace};
+use super::network::QUORUM;
+use super::plan::Plan;
+
+const ONE: NodeId = NodeId(1);
+const TWO: NodeId = NodeId(2);
+const THREE: NodeId = NodeId(3);
+/// Longer than any story.
+const LONG: Duration = Duration::from_secs(1000);
+
+/// Plays a story with a producer for the first topic, then heals the cluster and judges it.
+fn play(
+    change: impl FnOnce(&mut Plan),
+    story: impl AsyncFnOnce(&Rc<Cluster>, &mut Producer) + 'static,
+) {
+    let mut plan = Plan::plain();
+    change(&mut plan);
+    Cluster::run(
+        plan,
+        Rng::with_seed(1),
+        Trace::Off,
+        async |cluster: &Rc<Cluster>| {
+            story(cluster, &mut Producer::new(cluster, 0, 0, ACKS_ALL)).await;
+            cluster.heal().await;
+            cluster.judge().await;
+        },
+    );
+}
+
+impl Cluster {
+    fn leader(&self) -> Option<NodeId> {
+        self.committed(0).leader
+    }
+
+    fn ends(&self, node: NodeId) -> Option<Ends> {
+        Some(self.replica(0, node)?.open_log()?.ends())
+    }
+
+    fn stick_disk(&self, node: NodeId) {
+        self.node(node).drive.configure(|disk| disk.stuck = true);
+    }
+
+    fn pushed_to(&self, node: NodeId) -> usize {
+        self.network
+            .pushed
+            .borrow()
+            .get(&node)
+            .copied()
+            .unwrap_or(0)
+    }
+
+    /// The node is heard, but learns of no more changes.
+    fn blind(&self, node: NodeId) {
+        self.cut((QUORUM, node), LONG, true);
+    }
+
+    async fn until_isr(&self, isr: &[NodeId]) {
+        self.until("the ISR has changed", || self.committed(0).isr == isr)
+            .await;
+    }
+
+    async fn take_down(self: &Rc<Self>, node: NodeId) {
+        self.kill(node);
+        self.until("a dead node is fenced", || {
+            self.image().brokers[&node].standing == penstock_metadata::Standing::Fenced
+        })
+        .await;
+    }
+}

@@ -1,0 +1,158 @@
+//! A client's way to the brokers. It finds leaders from stale metadata, and a request may be lost,
+//! or arrive again after later ones.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use kafka_protocol::ResponseError as Code;
+use penstock_engine::disk::sim::SimDisk;
+use penstock_metadata::{NodeId, PartitionId};
+use penstock_node::coordinator::{Coordinators, Respond};
+use penstock_node::partition::Partitions;
+use penstock_replication::Lane;
+
+use crate::cluster::Cluster;
+use crate::ms;
+use crate::plan::partition_id;
+use crate::quorum::partition_in;
+
+const REQUEST_TIMEOUT: Duration = ms(400);
+
+/// Those that a producer can't mend by asking again.
+const REFUSALS: [Code; 6] = [
+    Code::InvalidProducerEpoch,
+    Code::InvalidProducerIdMapping,
+    Code::InvalidTxnState,
+    Code::OutOfOrderSequenceNumber,
+    Code::ProducerFenced,
+    Code::TransactionAbortable,
+];
+
+pub(super) type Place<'a> = (&'a Partitions<SimDisk>, PartitionId);
+type Serve<T> = dyn Fn(&Coordinators<SimDisk>, Place<'_>, Respond<Result<T, i16>>);
+
+/// A request for the leader of a topic.
+pub(super) struct Request<T> {
+    topic: usize,
+    serve: Box<Serve<T>>,
+    /// Cleared when the client has moved on.
+    is_awaited: Cell<bool>,
+    may_be_late: bool,
+}
+
+impl<T: 'static> Request<T> {
+    pub fn new(
+        topic: usize,
+        may_be_late: bool,
+        serve: impl Fn(&Coordinators<SimDisk>, Place<'_>, Respond<Result<T, i16>>) + 'static,
+    ) -> Rc<Request<T>> {
+        Rc::new(Request {
+            topic,
+            serve: Box::new(serve),
+            is_awaited: Cell::new(true),
+            may_be_late,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Link {
+    pub cluster: Rc<Cluster>,
+    pub address: NodeId,
+    /// The node to ask, whoever leads.
+    pub pinned: Option<NodeId>,
+}
+
+impl Link {
+    /// Asks until the request succeeds or is refused.
+    pub async fn insist<T: 'static>(&self, request: Rc<Request<T>>) -> Result<T, Code> {
+        let cluster = &self.cluster;
+        let deadline = cluster.now() + ms(60_000);
+        let outcome = loop {
+            let answer = cluster.within(REQUEST_TIMEOUT, self.send(&request, ms(0)));
+            let code = match answer.await {
+                Some(Ok(Ok(value))) => break Ok(value),
+                Some(Ok(Err(code))) => Code::try_from_code(code),
+                _ => None,
+            };
+            cluster.note(format_args!(
+                "client {} at t{}: {code:?}",
+                self.address, request.topic
+            ));
+            if let Some(code) = code.filter(|code| REFUSALS.contains(code)) {
+                break Err(code);
+            }
+            assert!(
+                cluster.now() < deadline,
+                "t{} still says {code:?}:\n{}",
+                request.topic,
+                cluster.describe()
+            );
+            cluster.sleep(cluster.some_millis(5..=60)).await;
+        };
+        request.is_awaited.set(false);
+        outcome
+    }
+
+    /// Sends a request once, and has the network hold it for `hold` besides.
+    pub fn send<T: 'static>(
+        &self,
+        request: &Rc<Request<T>>,
+        hold: Duration,
+    ) -> oneshot::Receiver<Result<T, i16>> {
+        let (cluster, (reply, answer)) = (&self.cluster, oneshot::channel());
+        let asked = cluster.rng().usize(..cluster.nodes.len());
+        let image = cluster.nodes[asked].image();
+        let leader = image.and_then(|image| partition_in(&image, request.topic)?.leader);
+        let Some(node) = self.pinned.or(leader) else {
+            return answer;
+        };
+        if let Some(delay) = cluster.straggler() {
+            self.deliver(request.clone(), node, delay, oneshot::channel().0);
+        }
+        if let (delay, true) = cluster.transit(self.address, node, Lane::Live) {
+            self.deliver(request.clone(), node, delay + hold, reply);
+        }
+        answer
+    }
+
+    fn deliver<T: 'static>(
+        &self,
+        request: Rc<Request<T>>,
+        node: NodeId,
+        delay: Duration,
+        reply: oneshot::Sender<Result<T, i16>>,
+    ) {
+        let address = self.address;
+        let arrive = move |cluster: &Rc<Cluster>, partitions: &Partitions<SimDisk>| {
+            if !request.is_awaited.get() {
+                if !request.may_be_late {
+                    return;
+                }
+                let what = match request.topic {
+                    super::STATES => "late requests to the coordinator",
+                    _ => "late writes",
+                };
+                cluster.count(what, 1);
+            }
+            let network = Rc::downgrade(cluster);
+            let respond = Box::new(move |outcome| {
+                let cluster = network.upgrade().expect("the run isn't over");
+                if let (delay, true) = cluster.transit(node, address, Lane::Answers) {
+                    cluster.after(delay, |_| drop(reply.send(outcome)));
+                }
+            });
+            let serving = cluster.partitions(node).expect("it handles the request");
+            let coordinators = serving.coordinators().expect("the plan has groups");
+            (request.serve)(
+                coordinators,
+                (partitions, partition_id(request.topic)),
+                respond,
+            );
+        };
+        self.cluster
+            .after(delay, move |cluster| cluster.on_node(node, arrive));
+    }
+}

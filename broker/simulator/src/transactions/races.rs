@@ -1,0 +1,161 @@
+//! Races that chance seldom brings about, one for each safeguard.
+
+use std::rc::Rc;
+
+use fastrand::Rng;
+use futures_util::future::join;
+use penstock_metadata::NodeId;
+use penstock_node::coordinator::Note;
+
+use super::processor::Processor;
+use super::{STATES, STREAMS, Scene, furnish};
+use crate::cluster::{Cluster, Trace};
+use crate::ms;
+use crate::network::QUORUM;
+use crate::plan::Plan;
+
+const COORDINATOR: NodeId = NodeId(2);
+/// Of the outputs and the offsets.
+const LEADER: NodeId = NodeId(3);
+
+/// Plays a story with the older client, heals the cluster, and checks how many inputs took effect.
+fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static) {
+    let mut plan = furnish(Plan::plain());
+    plan.nodes = 5;
+    for topic in &mut plan.topics {
+        topic.replicas = vec![LEADER, NodeId(1)];
+    }
+    plan.topics[STATES].replicas = vec![COORDINATOR, NodeId(4), NodeId(5)];
+    let script = async move |cluster: &Rc<Cluster>| {
+        // Nothing is late unless the story makes it so.
+        cluster.is_healing.set(true);
+        let scene = Scene::new(cluster);
+        let mut processor = Processor::new(&scene, STREAMS[1]);
+        processor.timeout_ms = 5000;
+        processor.start(None).await.unwrap();
+        story(cluster, processor).await;
+        cluster.sleep(ms(50)).await;
+        cluster.heal().await;
+        assert_eq!(scene.judge().await[&STREAMS[1].0], inputs);
+    };
+    Cluster::run(plan, Rng::with_seed(1), Trace::Off, script);
+}
+
+fn trap_marker(cluster: &Cluster) {
+    let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Call(_));
+    cluster.network.trap.set(Some(trap));
+}
+
+async fn release(cluster: &Rc<Cluster>) {
+    let note = cluster.network.trapped.take().expect("a note was trapped");
+    cluster.send_note(COORDINATOR, LEADER, note);
+    cluster.sleep(ms(20)).await;
+}
+
+/// Has another node coordinate, without the old one or the client telling it so.
+async fn depose(cluster: &Rc<Cluster>, processor: &Processor) {
+    for link in [
+        (COORDINATOR, QUORUM),
+        (QUORUM, COORDINATOR),
+        (processor.link.address, COORDINATOR),
+    ] {
+        cluster.cut(link, ms(60_000), true);
+    }
+    let has_moved = || (cluster.committed(STATES).leader).is_some_and(|node| node != COORDINATOR);
+    cluster.until("another node coordinates", has_moved).await;
+}
+
+#[test]
+fn a_verification_that_a_marker_overtakes_admits_nothing() {
+    tell(0, async |cluster, mut processor| {
+        let transaction = processor.begin_on_one().await.unwrap();
+        let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Answer(..));
+        cluster.network.trap.set(Some(trap));
+        processor.leave_batch(transaction, ms(0));
+        cluster.sleep(ms(20)).await;
+        processor.abort().await.unwrap();
+        cluster.sleep(ms(20)).await;
+        release(cluster).await;
+    });
+}
+
+#[test]
+fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
+    tell(1, async |cluster, mut processor| {
+        let aborted = processor.begin_on_one().await.unwrap();
+        processor.abort().await.unwrap();
+        cluster.sleep(ms(20)).await;
+        let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Answer(..));
+        cluster.network.trap.set(Some(trap));
+        processor.leave_batch(aborted, ms(0));
+        processor.sequences = [0; 2];
+        cluster.sleep(ms(20)).await;
+        let refuse = async {
+            cluster.sleep(ms(40)).await;
+            release(cluster).await;
+        };
+        let (written, ()) = join(processor.write(), refuse).await;
+        processor.commit(written.unwrap()).await.unwrap();
+    });
+}
+
+#[test]
+fn a_verification_by_a_deposed_coordinator_admits_nothing() {
+    tell(0, async |cluster, mut processor| {
+        let transaction = processor.begin_on_one().await.unwrap();
+        cluster.cut((QUORUM, LEADER), ms(60_000), true);
+        depose(cluster, &processor).await;
+        processor.abort().await.unwrap();
+        cluster.sleep(ms(20)).await;
+        processor.leave_batch(transaction, ms(0));
+    });
+}
+
+#[test]
+fn a_late_marker_leaves_the_next_transaction_alone() {
+    for restarts in [false, true] {
+        tell(1, async move |cluster, mut processor| {
+            processor.write().await.unwrap();
+            trap_marker(cluster);
+            processor.abort().await.unwrap();
+            cluster.sleep(ms(300)).await;
+            if restarts {
+                cluster.kill(LEADER);
+                cluster.settle().await;
+            }
+            let transaction = processor.write().await.unwrap();
+            release(cluster).await;
+            processor.commit(transaction).await.unwrap();
+        });
+    }
+}
+
+#[test]
+fn no_marker_is_sent_before_its_decision_is_committed() {
+    tell(0, async |cluster, mut processor| {
+        let transaction = processor.write().await.unwrap();
+        for follower in [4, 5] {
+            cluster.cut((COORDINATOR, NodeId(follower)), ms(60_000), true);
+        }
+        trap_marker(cluster);
+        processor.commit_and_die(transaction);
+        cluster.sleep(ms(20)).await;
+        cluster.network.trap.set(None);
+        cluster.kill(COORDINATOR);
+        cluster.sleep(ms(1000)).await;
+    });
+}
+
+#[test]
+fn a_deposed_coordinator_takes_no_commit_for_a_repeat_of_the_last() {
+    tell(1, async |cluster, mut processor| {
+        let first = processor.write().await.unwrap();
+        processor.commit(first).await.unwrap();
+        cluster.sleep(ms(50)).await;
+        depose(cluster, &processor).await;
+        let second = processor.write().await.unwrap();
+        cluster.cut((processor.link.address, COORDINATOR), ms(0), true);
+        processor.link.pinned = Some(COORDINATOR);
+        processor.commit_and_die(second);
+    });
+}

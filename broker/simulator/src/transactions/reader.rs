@@ -1,0 +1,114 @@
+//! Consumers at `read_committed`, which drop aborted batches as Kafka's clients do.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use penstock_check::Output;
+use penstock_engine::disk::sim::SimDisk;
+use penstock_engine::format::{Batch, Scratch};
+use penstock_engine::{Log, Offset, ReadLimit};
+
+use super::Scene;
+use crate::cluster::Cluster;
+
+pub(super) fn encode(output: Output) -> Vec<u8> {
+    let fields = [output.transaction as u32, output.partition, output.number];
+    fields.map(u32::to_be_bytes).concat()
+}
+
+fn decode(value: &[u8]) -> Output {
+    let field = |at: usize| u32::from_be_bytes(value.as_chunks().0[at]);
+    Output {
+        transaction: field(0) as usize,
+        partition: field(1),
+        number: field(2),
+    }
+}
+
+/// Reads from whichever node believes that it leads, and now and then starts again.
+pub(super) async fn follow(scene: Rc<Scene>, topic: usize) {
+    let cluster = scene.cluster.clone();
+    let position = Rc::new(std::cell::Cell::new(Offset(0)));
+    while !scene.is_over.get() {
+        cluster.sleep(cluster.some_millis(1..=30)).await;
+        let replicas = &cluster.plan.topics[topic].replicas;
+        let node = replicas[cluster.rng().usize(..replicas.len())];
+        let Some(partition) = cluster.replica(topic, node) else {
+            continue;
+        };
+        if cluster.chance(0.01) {
+            position.set(Offset(0));
+        }
+        let (scene, position) = (scene.clone(), position.clone());
+        let read = async move {
+            if let Ok(log) = partition.log(-1).await
+                && let Some((outputs, next)) =
+                    fetch(&log, position.get(), partition.high_watermark()).await
+            {
+                scene.cluster.count("outputs read", outputs.len());
+                let mut history = scene.history.borrow_mut();
+                outputs.into_iter().for_each(|output| history.read(output));
+                position.set(next);
+            }
+        };
+        cluster.spawn_on(node, Box::pin(read));
+    }
+}
+
+/// All that is committed, on which the replicas must agree.
+pub(super) async fn read_every_replica(cluster: &Cluster, topic: usize) -> Vec<Output> {
+    let mut agreed = None;
+    for node in &cluster.plan.topics[topic].replicas {
+        let replica = cluster.replica(topic, *node).expect("the cluster is whole");
+        let (log, end) = (
+            replica.open_log().expect("it is open"),
+            replica.high_watermark(),
+        );
+        let (mut all, mut position) = (Vec::new(), Offset(0));
+        while position < end {
+            let (outputs, next) = fetch(&log, position, end).await.expect("it is stable");
+            assert!(next > position, "t{topic} is damaged on node {node}");
+            all.extend(outputs);
+            position = next;
+        }
+        assert_eq!(
+            &all,
+            agreed.get_or_insert(all.clone()),
+            "t{topic} on node {node}"
+        );
+    }
+    agreed.unwrap_or_default()
+}
+
+/// Gives the offset to go on from too.
+async fn fetch(
+    log: &Log<SimDisk>,
+    mut position: Offset,
+    high_watermark: Offset,
+) -> Option<(Vec<Output>, Offset)> {
+    let (end, limit) = (
+        log.last_stable(high_watermark),
+        ReadLimit::AtLeastOneBatch(500),
+    );
+    let (slice, mut aborted) = log.read_committed(position, end, limit).await.ok()??;
+    let mut bytes = slice.file.pages(slice.position, slice.length).into();
+    let (mut outputs, mut aborting) = (Vec::new(), BTreeSet::new());
+    while let Ok(Some(batch)) = Batch::split(&mut bytes)
+        && batch.base_offset() == position
+    {
+        position = batch.next_offset();
+        let begun = aborted.extract_if(.., |one| one.first_offset < position);
+        aborting.extend(begun.map(|one| one.producer_id));
+        let (producer_id, _) = batch.producer().expect("all is transactional");
+        match batch.marker() {
+            Some(marker) if !marker.commit => drop(aborting.remove(&producer_id)),
+            None if !aborting.contains(&producer_id) => batch
+                .for_each_record(&mut Scratch::default(), |record| {
+                    outputs.push(decode(record.value.unwrap()))
+                })
+                .unwrap(),
+            _ => {}
+        }
+    }
+    Some((outputs, position))
+}
