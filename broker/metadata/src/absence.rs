@@ -5,12 +5,10 @@
 //! on a missing folder is a loss, and the replica doesn't start empty until another one leads or an
 //! operator gives its records up.
 
-use serde::{Deserialize, Serialize};
-
 use super::partition::{Brokers, is_active, is_after_first_release};
 use super::{NodeId, Partition, Trust};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absence {
     /// The replica may start empty. A folder that has its name belongs to it only with proof.
     New,

@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 use super::acl::{Acl, Acls};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     pub acls: Acls,
     /// By name, and then by Kafka's number for the mechanism.
@@ -15,16 +13,14 @@ pub struct Access {
     /// From this, every node makes up the same salt for a user that doesn't exist.
     pub seed: Option<Hidden>,
     /// What brokers prove to one another that they know.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_secret: Option<Hidden>,
     /// In bytes a second, for each broker.
-    #[serde(serialize_with = "as_pairs", deserialize_with = "from_pairs")]
     pub quotas: Quotas,
 }
 
 pub type Quotas = BTreeMap<(Entity, Traffic), u64>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credential {
     pub salt: Hidden,
     pub iterations: u32,
@@ -33,7 +29,7 @@ pub struct Credential {
 }
 
 /// Bytes that stay out of logs.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Hidden(pub Vec<u8>);
 
 impl fmt::Debug for Hidden {
@@ -43,27 +39,27 @@ impl fmt::Debug for Hidden {
 }
 
 /// Whom a quota is for. Clients that differ only in what it leaves out share it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Entity {
     pub user: Option<Whom>,
     pub client: Option<Whom>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Whom {
     /// Each that has no quota by name.
     Default,
     Named(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Traffic {
     Produce,
     Fetch,
 }
 
 /// Each can be repeated, and none is refused.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AccessChange {
     AddAcl(Acl),
     RemoveAcl(Acl),
@@ -98,15 +94,6 @@ impl Access {
             }
         }
     }
-}
-
-/// JSON has only text for keys.
-fn as_pairs<S: Serializer>(quotas: &Quotas, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(quotas)
-}
-
-fn from_pairs<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Quotas, D::Error> {
-    Vec::deserialize(deserializer).map(Quotas::from_iter)
 }
 
 #[cfg(test)]

@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Included, Unbounded};
 
-use serde::{Deserialize, Serialize};
-
 /// A literal name, a host or a user's name that stands for all.
 pub const WILDCARD: &str = "*";
 
 /// Declares an enum whose variants have Kafka's numbers.
 macro_rules! coded {
     ($name:ident: $($variant:ident = $code:literal),*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $name {
             $($variant = $code),*
         }
@@ -34,7 +32,7 @@ coded!(Operation: All = 2, Read = 3, Write = 4, Create = 5, Delete = 6, Alter = 
     ClusterAction = 9, DescribeConfigs = 10, AlterConfigs = 11, IdempotentWrite = 12,
     CreateTokens = 13, DescribeTokens = 14, TwoPhaseCommit = 15);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Acl {
     pub kind: Kind,
     pub pattern: Pattern,
@@ -42,7 +40,7 @@ pub struct Acl {
     pub rule: Rule,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     /// `User:<name>`.
     pub principal: String,
@@ -53,8 +51,7 @@ pub struct Rule {
 
 type ByName = BTreeMap<String, BTreeSet<Rule>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<Acl>", into = "Vec<Acl>")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Acls(BTreeMap<(Kind, Pattern), ByName>);
 
 impl Acls {
@@ -126,12 +123,6 @@ impl From<Vec<Acl>> for Acls {
         let mut acls = Acls::default();
         list.into_iter().for_each(|acl| acls.add(acl));
         acls
-    }
-}
-
-impl From<Acls> for Vec<Acl> {
-    fn from(acls: Acls) -> Vec<Acl> {
-        acls.iter().collect()
     }
 }
 

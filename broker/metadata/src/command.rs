@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{AccessChange, Alteration, Change, Configs, Endpoint, NodeId, Order, PartitionId};
 
 /// A change to the metadata. It carries everything that is random or configured.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     /// Gives the broker a new epoch, and takes it out of its in-sync sets, where only its earlier
     /// incarnation belonged. A partition that it led gets a new leader epoch: it may have lost
@@ -65,7 +64,7 @@ pub enum Command {
 }
 
 /// More partitions for a topic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Addition {
     pub topic: Uuid,
     /// How many it is to have in all.
@@ -74,7 +73,7 @@ pub struct Addition {
     pub replicas: Option<Vec<Vec<NodeId>>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {
     pub node: NodeId,
     /// Random for each process, so that a registration can be repeated.
@@ -90,7 +89,6 @@ pub struct Registration {
     /// The broker's own setting. The greatest among the brokers is the cluster's default.
     pub min_insync_replicas: Option<i32>,
     /// The broker's own flush settings. `None` in a log that 0.1.0 wrote.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flush: Option<Configs>,
 }
 
@@ -114,7 +112,7 @@ impl Registration {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionChange {
     pub topic: Uuid,
     pub index: i32,
@@ -123,7 +121,7 @@ pub struct PartitionChange {
     pub change: Change,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewTopic {
     /// A fresh random id.
     pub id: Uuid,
@@ -133,7 +131,7 @@ pub struct NewTopic {
 }
 
 /// Where a new topic's replicas go.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Layout {
     /// Evenly over the registered brokers and their racks.
     Spread {
@@ -146,7 +144,7 @@ pub enum Layout {
 }
 
 /// What applying a [`Command`] came to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Registered {
         broker_epoch: i64,
@@ -161,7 +159,7 @@ pub enum Outcome {
 }
 
 /// Why an item of a command was refused. The text is meant for the client.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// Holds the name, or the id if that is what was taken.
     #[error("Topic '{0}' already exists.")]

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::plan::DEFAULT_REPLICAS;
@@ -24,7 +23,7 @@ const FLUSH_KEYS: [&str; 4] = [
 pub type Configs = BTreeMap<String, String>;
 
 /// What has settings of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
     Topic(Uuid),
     Broker(NodeId),
@@ -32,7 +31,7 @@ pub enum Resource {
     Cluster,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alteration {
     pub resource: Resource,
     pub old: Configs,

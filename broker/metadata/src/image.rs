@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
@@ -19,8 +18,7 @@ use super::{
 pub(super) const DELETED_IDS_KEPT: usize = 16_384;
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredImage", into = "StoredImage")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     /// The index of the last log entry applied.
     pub version: u64,
@@ -29,7 +27,7 @@ pub struct Image {
     /// The voters that formed the cluster.
     pub founders: BTreeSet<NodeId>,
     /// Those of them that aren't brokers.
-    controllers: BTreeSet<NodeId>,
+    pub(super) controllers: BTreeSet<NodeId>,
     pub brokers: BTreeMap<NodeId, Broker>,
     /// The live settings of every broker.
     pub cluster_configs: Configs,
@@ -42,7 +40,7 @@ pub struct Image {
     by_id: RedBlackTreeMapSync<Uuid, Arc<Topic>>,
     by_collision_key: RedBlackTreeMapSync<String, Arc<str>>,
     deleted: RedBlackTreeSetSync<Uuid>,
-    deleted_oldest_first: QueueSync<Uuid>,
+    pub(super) deleted_oldest_first: QueueSync<Uuid>,
     pub(super) partition_count: usize,
     pub(super) next_producer_id: i64,
 }
@@ -168,7 +166,7 @@ impl Image {
         Ok(())
     }
 
-    fn add(&mut self, topic: Arc<Topic>) {
+    pub(super) fn add(&mut self, topic: Arc<Topic>) {
         self.partition_count += topic.partitions.len();
         self.by_collision_key
             .insert_mut(collision_key(&topic.name), topic.name.clone());
@@ -191,7 +189,7 @@ impl Image {
         Ok(())
     }
 
-    fn remember_deletion(&mut self, id: Uuid) {
+    pub(super) fn remember_deletion(&mut self, id: Uuid) {
         self.deleted.insert_mut(id);
         self.deleted_oldest_first.enqueue_mut(id);
     }
@@ -209,70 +207,4 @@ impl Image {
 /// Metric names don't tell '.' from '_', so Kafka lets no two topics differ only in those.
 fn collision_key(name: &str) -> String {
     name.replace('.', "_")
-}
-
-/// An image as a snapshot holds it: without what can be derived.
-#[derive(Serialize, Deserialize)]
-struct StoredImage {
-    version: u64,
-    cluster_id: String,
-    founders: BTreeSet<NodeId>,
-    controllers: BTreeSet<NodeId>,
-    brokers: BTreeMap<NodeId, Broker>,
-    #[serde(default)]
-    cluster_configs: Configs,
-    #[serde(default)]
-    broker_configs: BTreeMap<NodeId, Configs>,
-    #[serde(default)]
-    dismissed: BTreeSet<Uuid>,
-    #[serde(default)]
-    access: Arc<Access>,
-    topics: Vec<Arc<Topic>>,
-    /// Oldest first.
-    deleted: Vec<Uuid>,
-    next_producer_id: i64,
-}
-
-impl From<Image> for StoredImage {
-    fn from(image: Image) -> Self {
-        StoredImage {
-            topics: image.topics().cloned().collect(),
-            deleted: image.deleted_oldest_first.iter().copied().collect(),
-            version: image.version,
-            cluster_id: image.cluster_id,
-            founders: image.founders,
-            controllers: image.controllers,
-            brokers: image.brokers,
-            cluster_configs: image.cluster_configs,
-            broker_configs: image.broker_configs,
-            dismissed: image.dismissed,
-            access: image.access,
-            next_producer_id: image.next_producer_id,
-        }
-    }
-}
-
-impl From<StoredImage> for Image {
-    fn from(stored: StoredImage) -> Self {
-        let mut image = Image {
-            version: stored.version,
-            cluster_id: stored.cluster_id,
-            founders: stored.founders,
-            controllers: stored.controllers,
-            brokers: stored.brokers,
-            cluster_configs: stored.cluster_configs,
-            broker_configs: stored.broker_configs,
-            dismissed: stored.dismissed,
-            access: stored.access,
-            next_producer_id: stored.next_producer_id,
-            ..Image::default()
-        };
-        for topic in stored.topics {
-            image.add(topic);
-        }
-        for id in stored.deleted {
-            image.remember_deletion(id);
-        }
-        image
-    }
 }

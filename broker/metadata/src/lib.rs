@@ -4,8 +4,8 @@
 //! validated as they are applied, and applying one reads no clock, random source or file, so
 //! every node and every replay arrives at the same image.
 //!
-//! These types are stored, as JSON, in the quorum's log and snapshots. Renaming a field or a
-//! variant changes that format, and changing what a command does changes what old logs mean.
+//! Commands and images are stored, in the forms that `format/` declares. Changing what a command
+//! does changes what old logs mean.
 
 mod absence;
 #[cfg(test)]
@@ -22,6 +22,7 @@ mod election_tests;
 mod flush;
 #[cfg(test)]
 mod flush_tests;
+mod format;
 mod image;
 mod orders;
 mod partition;
@@ -33,7 +34,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use absence::Absence;
@@ -48,14 +48,14 @@ pub use partition::{Change, LogEnd, Partition, Report, Trust};
 pub use plan::{MAX_NAME_LENGTH, check_topic_name, is_internal};
 
 /// Names a partition for good: a topic that is created again has another id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId {
     pub topic: Uuid,
     pub index: i32,
 }
 
 /// A node's `node.id`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub i32);
 
 impl fmt::Display for NodeId {
@@ -65,7 +65,7 @@ impl fmt::Display for NodeId {
 }
 
 /// A broker, as it last registered.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broker {
     /// The log index of the registration, so it grows with every start.
     pub epoch: i64,
@@ -78,7 +78,6 @@ pub struct Broker {
     pub peer_listener: String,
     pub min_insync_replicas: Option<i32>,
     /// The flush settings that it was started with. `None` if it registered under 0.1.0.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flush: Option<Configs>,
 }
 
@@ -90,7 +89,7 @@ impl Broker {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Active,
     /// It has asked to stop, and is given nothing new.
@@ -100,14 +99,14 @@ pub enum Standing {
 }
 
 /// The address a broker advertises for one listener.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub listener: String,
     pub host: String,
     pub port: u16,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
     pub id: Uuid,
     pub name: Arc<str>,
@@ -116,6 +115,5 @@ pub struct Topic {
     /// Indexed by partition number.
     pub partitions: Vec<Partition>,
     /// Whether its partitions gain replicas, up to the default number, as brokers join.
-    #[serde(default)]
     pub grows: bool,
 }

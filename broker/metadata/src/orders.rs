@@ -10,13 +10,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::partition::{Brokers, is_active, is_after_first_release};
 use super::plan::DEFAULT_REPLICAS;
 use super::{Image, NodeId, Partition, PartitionId, Refusal, Topic};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
     /// Have the leader hand over to the first replica.
     ElectPreferred,
@@ -31,7 +29,7 @@ pub enum Order {
     CancelReassignment,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reassignment {
     /// The replicas that cancelling goes back to.
     pub original: Vec<NodeId>,

@@ -10,13 +10,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_engine::{LeaderEpoch, Offset};
-use serde::{Deserialize, Serialize};
 
 use super::{Absence, Broker, NodeId, Reassignment, Standing};
 
 pub(super) type Brokers = BTreeMap<NodeId, Broker>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub leader: Option<NodeId>,
     /// Moves whenever the leader changes or restarts, when there ceases to be one, and when a
@@ -35,31 +34,24 @@ pub struct Partition {
     /// Whether this leader epoch began with an election without proof that it has every committed record.
     pub may_have_lost: bool,
     /// The member of the ISR that the leader is to hand over to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<NodeId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reassignment: Option<Reassignment>,
     /// The brokers whose replicas were removed. Only these may delete theirs when they start.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub former: BTreeSet<NodeId>,
     /// The replicas that haven't said, since their flush policy last changed, that all they hold is
     /// synced. They count as lazy, whatever that policy is.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsynced: BTreeSet<NodeId>,
     /// The replicas that aren't known to have a folder.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub absent: BTreeMap<NodeId, Absence>,
     /// The replicas that must be copied afresh, since a partial copy of a compacted log has been
     /// elected. They may have records that it lacks, at offsets where the epochs agree.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub outdated: BTreeSet<NodeId>,
     /// The replicas with damaged batches of which another replica may have the only sound copy.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub mending: BTreeSet<NodeId>,
 }
 
 /// How far a replica can be trusted to still have what it held, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
     /// Its log was damaged or has gone.
     Suspect,
@@ -71,7 +63,7 @@ pub enum Trust {
 }
 
 /// What a replica of a partition without a leader says of itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Report {
     /// `None` if the log can't be used.
     pub log: Option<LogEnd>,
@@ -80,15 +72,13 @@ pub struct Report {
     /// Its `unclean.leader.election.enable`.
     pub allows_unclean: bool,
     /// Whether compaction has removed records from its log in favour of some beyond its end.
-    #[serde(default)]
     pub is_partial: bool,
     /// Whether a log that can't be used may open once its disk works, or its settings can be honoured.
-    #[serde(default)]
     pub may_return: bool,
 }
 
 /// The end of a log. Of two, the greater is the better leader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogEnd {
     /// The epoch of the last batch, or `None` for a log without records.
     pub epoch: Option<LeaderEpoch>,
@@ -98,7 +88,7 @@ pub struct LogEnd {
 /// What a replica asks of its partition. It asks again until the metadata moves on, and needs no
 /// other answer: a request made at the current partition epoch always moves that epoch, even when
 /// it is refused, so no delayed copy of it can take effect later.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// From the leader: the new ISR, each member with the broker epoch that it was known by.
     Isr(Vec<(NodeId, i64)>),

@@ -1,0 +1,85 @@
+//! The golden files are the format. A line may be added to one, and never changed or removed.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::access::{AccessChange, Traffic};
+use crate::acl::{Kind, Operation, Pattern, Permission};
+use crate::command::{Command, Layout, Outcome, Refusal};
+use crate::configs::Resource;
+use crate::image::Image;
+use crate::orders::Order;
+use crate::partition::{Change, Trust};
+use crate::{Absence, Standing, Whom};
+
+const COMMANDS: &str = include_str!("golden/commands.jsonl");
+const OUTCOMES: &str = include_str!("golden/outcomes.jsonl");
+const IMAGES: &str = include_str!("golden/images.jsonl");
+
+/// A field that is renamed or dropped is missing from what is written back.
+fn assert_each_line_is_written_back<T: Serialize + DeserializeOwned>(golden: &str) {
+    for line in golden.lines() {
+        let value: T = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        assert_eq!(serde_json::to_string(&value).unwrap(), line);
+    }
+}
+
+/// Serde lists an enum's variants only in the error for an unknown one.
+fn assert_has_every_variant<T: DeserializeOwned>(golden: &str) {
+    let error = serde_json::from_str::<T>(r#""?""#)
+        .err()
+        .unwrap()
+        .to_string();
+    let variants = Vec::from_iter(error.split('`').skip(3).step_by(2));
+    assert!(variants.len() >= 2, "{error}");
+    for variant in variants {
+        let is_pinned = golden.contains(&format!("\"{variant}\""));
+        assert!(is_pinned, "add a line with {variant} to the golden file");
+    }
+}
+
+#[test]
+fn commands_keep_their_form() {
+    assert_each_line_is_written_back::<Command>(COMMANDS);
+    assert_has_every_variant::<Command>(COMMANDS);
+    assert_has_every_variant::<Change>(COMMANDS);
+    assert_has_every_variant::<Layout>(COMMANDS);
+    assert_has_every_variant::<Resource>(COMMANDS);
+    assert_has_every_variant::<Order>(COMMANDS);
+    assert_has_every_variant::<AccessChange>(COMMANDS);
+    assert_has_every_variant::<Whom>(COMMANDS);
+    assert_has_every_variant::<Traffic>(COMMANDS);
+}
+
+#[test]
+fn outcomes_keep_their_form() {
+    assert_each_line_is_written_back::<Outcome>(OUTCOMES);
+    assert_has_every_variant::<Outcome>(OUTCOMES);
+    assert_has_every_variant::<Refusal>(OUTCOMES);
+}
+
+#[test]
+fn images_keep_their_form() {
+    assert_each_line_is_written_back::<Image>(IMAGES);
+    assert_has_every_variant::<Standing>(IMAGES);
+    assert_has_every_variant::<Trust>(IMAGES);
+    assert_has_every_variant::<Absence>(IMAGES);
+}
+
+#[test]
+fn each_of_kafkas_acl_codes_keeps_its_name() {
+    fn lines<T: Serialize>(field: &str, of: fn(i8) -> Option<T>) -> String {
+        let line = |code| {
+            let name = serde_json::to_value(of(code)?).unwrap();
+            Some(format!("{field} {code} {}\n", name.as_str().unwrap()))
+        };
+        (0..=i8::MAX).filter_map(line).collect()
+    }
+    let all = [
+        lines("kind", Kind::of),
+        lines("pattern", Pattern::of),
+        lines("permission", Permission::of),
+        lines("operation", Operation::of),
+    ];
+    assert_eq!(all.concat(), include_str!("golden/acl-codes.txt"));
+}
