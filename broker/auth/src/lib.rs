@@ -44,14 +44,14 @@ pub fn anonymous() -> Principal {
 
 /// What stands between one listener and its connections.
 #[derive(Default)]
-pub struct Gate {
+pub struct ListenerSecurity {
     pub tls: Option<Tls>,
     pub sasl: Option<SaslSettings>,
     /// Stands in for the cluster's seed until there is one.
     seed: String,
 }
 
-impl Gate {
+impl ListenerSecurity {
     /// Whether it lets in only those who say who they are.
     pub fn authenticates(&self) -> bool {
         self.sasl.is_some() || (self.tls.as_ref()).is_some_and(|tls| tls.settings.needs_certificate)
@@ -75,37 +75,45 @@ impl Gate {
 /// A node's security settings, with their keys loaded.
 pub struct Security {
     pub settings: SecuritySettings,
-    gates: BTreeMap<String, Arc<Gate>>,
+    by_listener: BTreeMap<String, Arc<ListenerSecurity>>,
 }
 
 impl Security {
     pub fn load(settings: &SecuritySettings) -> Result<Security, ConfigError> {
-        let (mut gates, seed) = (BTreeMap::new(), salt_from(None));
+        let (mut by_listener, seed) = (BTreeMap::new(), salt_from(None));
         for (name, (tls, sasl)) in &settings.listeners {
-            let gate = Gate {
+            let listener_security = ListenerSecurity {
                 tls: tls.clone().map(Tls::load).transpose()?,
                 sasl: sasl.clone(),
                 seed: seed.clone(),
             };
-            gates.insert(name.clone(), Arc::new(gate));
+            by_listener.insert(name.clone(), Arc::new(listener_security));
         }
         // A node that names no controller listener calls the voters in plaintext.
-        gates.entry(settings.quorum_listener.clone()).or_default();
+        by_listener
+            .entry(settings.quorum_listener.clone())
+            .or_default();
         let settings = settings.clone();
-        Ok(Security { settings, gates })
+        Ok(Security {
+            settings,
+            by_listener,
+        })
     }
 
-    pub fn gate(&self, listener: &str) -> Option<&Arc<Gate>> {
-        self.gates.get(listener)
+    pub fn for_listener(&self, listener: &str) -> Option<&Arc<ListenerSecurity>> {
+        self.by_listener.get(listener)
     }
 
-    pub fn quorum_gate(&self) -> &Arc<Gate> {
-        &self.gates[&self.settings.quorum_listener]
+    pub fn for_quorum(&self) -> &Arc<ListenerSecurity> {
+        &self.by_listener[&self.settings.quorum_listener]
     }
 
     /// Whether the settings give this user a password, which then comes before the quorum's.
     pub fn has_fixed_user(&self, user: &str, mechanism: Mechanism) -> bool {
-        let mut all = self.gates.values().filter_map(|gate| gate.sasl.as_ref());
+        let mut all = self
+            .by_listener
+            .values()
+            .filter_map(|listener_security| listener_security.sasl.as_ref());
         all.any(|sasl| (sasl.mechanisms.get(&mechanism)).is_some_and(|it| it.contains_key(user)))
     }
 
@@ -123,10 +131,10 @@ impl Security {
         }
     }
 
-    /// Refuses replication and quorum traffic from one who came through `gate` and is no node.
+    /// Refuses replication and quorum traffic from one who came through `listener_security` and is no node.
     pub fn check_member(
         &self,
-        (gate, access): (&Gate, &Access),
+        (listener_security, access): (&ListenerSecurity, &Access),
         who: &str,
         address: IpAddr,
     ) -> Result<(), String> {
@@ -134,7 +142,7 @@ impl Security {
             let authorizer = self.authorizer(access, who, address);
             authorizer.allows(Operation::ClusterAction, Resource::CLUSTER)
         } else {
-            gate.sasl.as_ref().is_none_or(|sasl| {
+            listener_security.sasl.as_ref().is_none_or(|sasl| {
                 let user = &who["User:".len()..];
                 // Without ACLs anyone can store a credential, under any name that isn't fixed.
                 let is_fixed = (sasl.mechanisms.iter()).all(|(mechanism, users)| {

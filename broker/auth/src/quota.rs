@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use penstock_metadata::{Access, Entity, Traffic, Whom};
+use penstock_metadata::{Access, Entity, EntityName, Traffic};
 
 /// How far ahead of its rate a client may be without waiting.
 const BURST: Duration = Duration::from_secs(1);
@@ -49,8 +49,8 @@ impl Meters {
         traffic: Traffic,
         now: Duration,
     ) -> Option<Arc<Meter>> {
-        let named = |name: &str| Whom::Named(name.to_owned());
-        let ranks = |name| [Some(named(name)), Some(Whom::Default), None];
+        let named = |name: &str| EntityName::Named(name.to_owned());
+        let ranks = |name| [Some(named(name)), Some(EntityName::Default), None];
         let entities = (ranks(user).into_iter()).flat_map(|user| {
             ranks(client).map(|client| Entity {
                 user: user.clone(),
@@ -90,8 +90,8 @@ mod tests {
     fn access(quotas: &[(&str, &str, u64)]) -> Access {
         let whom = |name: &str| match name {
             "" => None,
-            "*" => Some(Whom::Default),
-            name => Some(Whom::Named(name.into())),
+            "*" => Some(EntityName::Default),
+            name => Some(EntityName::Named(name.into())),
         };
         let quotas = quotas.iter().map(|&(user, client, rate)| {
             let (user, client) = (whom(user), whom(client));

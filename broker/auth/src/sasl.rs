@@ -10,14 +10,14 @@ use penstock_protocol::sasl::{Challenge, Keys, Mechanism, read_plain, salt_from,
 use ring::{digest, hmac};
 use subtle::ConstantTimeEq;
 
-use super::{Gate, Principal, principal};
+use super::{ListenerSecurity, Principal, principal};
 
 const ITERATIONS: u32 = 4096;
 const WRONG: &str = "the user is unknown, or the password is wrong";
 
 pub struct Exchange {
     pub mechanism: Mechanism,
-    gate: Arc<Gate>,
+    listener_security: Arc<ListenerSecurity>,
     /// With the salt and the iterations that it gave.
     challenge: Option<(Challenge, (Vec<u8>, u32))>,
 }
@@ -29,11 +29,14 @@ pub enum Step {
 
 impl Exchange {
     /// `None` unless the gate accepts a mechanism of this name.
-    pub fn begin(gate: &Arc<Gate>, name: &str) -> Option<Box<Exchange>> {
-        let mut accepted = gate.sasl.iter().flat_map(|sasl| sasl.mechanisms.keys());
+    pub fn begin(listener_security: &Arc<ListenerSecurity>, name: &str) -> Option<Box<Exchange>> {
+        let mut accepted = listener_security
+            .sasl
+            .iter()
+            .flat_map(|sasl| sasl.mechanisms.keys());
         Some(Box::new(Exchange {
             mechanism: *accepted.find(|mechanism| mechanism.name() == name)?,
-            gate: gate.clone(),
+            listener_security: listener_security.clone(),
             challenge: None,
         }))
     }
@@ -74,7 +77,12 @@ impl Exchange {
     }
 
     fn fixed_password(&self, user: &str) -> Option<&str> {
-        let users = self.gate.sasl.as_ref()?.mechanisms.get(&self.mechanism)?;
+        let users = self
+            .listener_security
+            .sasl
+            .as_ref()?
+            .mechanisms
+            .get(&self.mechanism)?;
         Some(&users.get(user)?.0)
     }
 
@@ -84,7 +92,8 @@ impl Exchange {
     }
 
     fn salting(&self, user: &str, access: &Access) -> (Vec<u8>, u32) {
-        let seed = (access.seed.as_ref()).map_or(self.gate.seed.as_bytes(), |seed| &seed.0);
+        let seed =
+            (access.seed.as_ref()).map_or(self.listener_security.seed.as_bytes(), |seed| &seed.0);
         let about = format!("{} {user}", self.mechanism.name());
         let random = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, seed), about.as_bytes());
         let made_up = salt_from(random.as_ref().first_chunk().copied());

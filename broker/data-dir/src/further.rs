@@ -34,7 +34,7 @@ struct Entry {
 
 /// All of a node's data folders, locked for as long as this value lives.
 #[derive(Debug)]
-pub struct Folders {
+pub struct DataDirs {
     pub first: DataDir,
     /// The absolute paths of those that can be used, starting with the first.
     pub present: Vec<PathBuf>,
@@ -43,13 +43,13 @@ pub struct Folders {
     locks: Vec<Lock>,
 }
 
-impl Folders {
+impl DataDirs {
     /// Checks the listed folders, and sets up those that are new.
-    pub fn open(listed: &[PathBuf], node: NodeId) -> Result<Folders, DataDirError> {
+    pub fn open(listed: &[PathBuf], node: NodeId) -> Result<DataDirs, DataDirError> {
         let paths = check_list(listed)?;
         let first = DataDir::open(&listed[0], node)?;
         let mut absent = read_roll(first.path()).map_err(|problem| problem.at(first.path()))?;
-        let mut folders = Folders {
+        let mut folders = DataDirs {
             first,
             present: vec![paths[0].clone()],
             missing: Vec::new(),

@@ -35,10 +35,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use self::further::Folders;
+pub use self::further::DataDirs;
 use self::second_cluster::SECOND_CLUSTER;
 pub use self::second_cluster::SecondClusterMark;
-pub use self::survey::{Survey, nearest_existing};
+pub use self::survey::{Preflight, nearest_existing};
 
 /// The version of the identity, which stands for all that is in the folder. It is raised when the
 /// folder is opened, so that an earlier release refuses the folder rather than misreads a part.

@@ -11,7 +11,7 @@ use super::further::{check_belongs, check_list, inspect_new, may_be_a_failed_dis
 use super::{DataDir, DataDirError, Problem, inspect, inspect_first};
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Preflight {
     /// Locked, if it is set up.
     pub first: Option<DataDir>,
     pub used: Vec<PathBuf>,
@@ -21,11 +21,11 @@ pub struct Survey {
     pub missing: Vec<PathBuf>,
 }
 
-impl Survey {
-    /// Refuses what [`Folders::open`](super::Folders::open) refuses.
-    pub fn of(listed: &[PathBuf], node: NodeId) -> Result<Survey, DataDirError> {
+impl Preflight {
+    /// Refuses what [`DataDirs::open`](super::DataDirs::open) refuses.
+    pub fn of(listed: &[PathBuf], node: NodeId) -> Result<Preflight, DataDirError> {
         let paths = check_list(listed)?;
-        let mut survey = Survey::default();
+        let mut survey = Preflight::default();
         let first = &paths[0];
         survey.first = peek(first, node).map_err(|problem| problem.at(first))?;
         let mut absent = read_roll(first).map_err(|problem| problem.at(first))?;

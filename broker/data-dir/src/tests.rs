@@ -164,9 +164,9 @@ fn a_clean_stop_is_remembered_unless_its_mark_cannot_be_read() {
     }
 }
 
-fn open_all(root: &TempDir, names: &[&str]) -> Result<Folders, DataDirError> {
+fn open_all(root: &TempDir, names: &[&str]) -> Result<DataDirs, DataDirError> {
     let paths = Vec::from_iter(names.iter().map(|name| root.path().join(name)));
-    Folders::open(&paths, NODE)
+    DataDirs::open(&paths, NODE)
 }
 
 #[track_caller]

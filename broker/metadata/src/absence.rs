@@ -6,7 +6,7 @@
 //! operator gives its records up.
 
 use super::partition::{Brokers, is_active, is_after_first_release};
-use super::{NodeId, Partition, Trust};
+use super::{LogIntegrity, NodeId, Partition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absence {
@@ -26,7 +26,7 @@ impl Partition {
     }
 
     pub(super) fn note_lost(&mut self, node: NodeId) {
-        self.withdraw(node, Trust::Suspect);
+        self.withdraw(node, LogIntegrity::Suspect);
         self.absent.insert(node, Absence::Lost);
     }
 

@@ -11,9 +11,9 @@ pub struct Access {
     /// By name, and then by Kafka's number for the mechanism.
     pub users: BTreeMap<String, BTreeMap<i8, Credential>>,
     /// From this, every node makes up the same salt for a user that doesn't exist.
-    pub seed: Option<Hidden>,
+    pub seed: Option<SecretBytes>,
     /// What brokers prove to one another that they know.
-    pub peer_secret: Option<Hidden>,
+    pub peer_secret: Option<SecretBytes>,
     /// In bytes a second, for each broker.
     pub quotas: Quotas,
 }
@@ -22,17 +22,17 @@ pub type Quotas = BTreeMap<(Entity, Traffic), u64>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credential {
-    pub salt: Hidden,
+    pub salt: SecretBytes,
     pub iterations: u32,
-    pub stored_key: Hidden,
-    pub server_key: Hidden,
+    pub stored_key: SecretBytes,
+    pub server_key: SecretBytes,
 }
 
 /// Bytes that stay out of logs.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Hidden(pub Vec<u8>);
+pub struct SecretBytes(pub Vec<u8>);
 
-impl fmt::Debug for Hidden {
+impl fmt::Debug for SecretBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("[hidden]")
     }
@@ -41,12 +41,12 @@ impl fmt::Debug for Hidden {
 /// Whom a quota is for. Clients that differ only in what it leaves out share it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Entity {
-    pub user: Option<Whom>,
-    pub client: Option<Whom>,
+    pub user: Option<EntityName>,
+    pub client: Option<EntityName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Whom {
+pub enum EntityName {
     /// Each that has no quota by name.
     Default,
     Named(String),
@@ -66,9 +66,9 @@ pub enum AccessChange {
     /// A user, a mechanism, and the new credential if there is to be one.
     SetCredential(String, i8, Option<Credential>),
     /// Has no effect if there is a seed already.
-    Seed(Hidden),
+    Seed(SecretBytes),
     /// Has no effect if there is a secret already.
-    PeerSecret(Hidden),
+    PeerSecret(SecretBytes),
     SetQuota(Entity, Traffic, Option<u64>),
 }
 
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn the_stored_form_stays_and_removals_leave_no_trace() {
         let mut access: Access = serde_json::from_str(STORED).unwrap();
-        access.apply(AccessChange::Seed(Hidden(vec![9])));
+        access.apply(AccessChange::Seed(SecretBytes(vec![9])));
         assert_eq!(serde_json::to_string(&access).unwrap(), STORED);
 
         let acl = access.acls.iter().next().unwrap();

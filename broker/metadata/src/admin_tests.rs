@@ -127,8 +127,8 @@ fn a_policy_that_is_set_after_a_crash_proves_nothing_about_it() {
 fn a_minimum_that_lets_records_commit_ends_eligibility_for_good() {
     let mut cluster = Cluster::new();
     cluster.sync(&[1]);
-    assert_eq!(cluster.trust(2), Some(Trust::Whole));
-    let stale = cluster.request(1, Change::Withdraw(Trust::Whole));
+    assert_eq!(cluster.trust(2), Some(LogIntegrity::Whole));
+    let stale = cluster.request(1, Change::Withdraw(LogIntegrity::Whole));
     cluster.set(Resource::Cluster, "min.insync.replicas", "1");
     cluster.apply(stale);
     assert_eq!(

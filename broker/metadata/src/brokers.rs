@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Broker, Image, NodeId, Outcome, Partition, PartitionChange, Refusal, Registration, Standing,
-    Topic, Trust,
+    Broker, BrokerState, Image, LogIntegrity, NodeId, Outcome, Partition, PartitionChange, Refusal,
+    Registration, Topic,
 };
 
 /// How far epochs and producer ids jump when the quorum is rebuilt from a log that may be behind.
@@ -21,21 +21,21 @@ impl Image {
         }
         // Two processes with one node id have different folders, since a folder has a lock.
         let is_taken = old.is_some_and(|old| {
-            old.directory_id != new.directory_id && old.standing != Standing::Fenced
+            old.directory_id != new.directory_id && old.state != BrokerState::Fenced
         });
         if is_taken || old.map(|old| old.epoch) != new.previous_epoch {
             return Outcome::NotRegistered;
         }
         let trust = match old {
-            Some(old) if old.directory_id != new.directory_id => Trust::Suspect,
-            Some(old) if new.clean_epoch == Some(old.epoch) => Trust::Whole,
-            _ => Trust::IfSynced,
+            Some(old) if old.directory_id != new.directory_id => LogIntegrity::Suspect,
+            Some(old) if new.clean_epoch == Some(old.epoch) => LogIntegrity::Whole,
+            _ => LogIntegrity::IfSynced,
         };
         let earlier_flush = old.and_then(|old| old.flush.clone());
         let broker_epoch = index.cast_signed();
         let broker = Broker {
             epoch: broker_epoch,
-            standing: Standing::Active,
+            state: BrokerState::Active,
             incarnation: new.incarnation,
             directory_id: new.directory_id,
             rack: new.rack.clone(),
@@ -58,7 +58,7 @@ impl Image {
 
     pub(super) fn unregister(&mut self, node: NodeId) -> Result<(), Refusal> {
         let broker = self.brokers.get(&node);
-        if broker.ok_or(Refusal::UnknownBroker(node))?.standing == Standing::Active {
+        if broker.ok_or(Refusal::UnknownBroker(node))?.state == BrokerState::Active {
             return Err(Refusal::BrokerInUse(node, "it is running".into()));
         }
         let mut held = self.topics().flat_map(|topic| {
@@ -81,7 +81,7 @@ impl Image {
     }
 
     /// Has no effect unless `epoch` is the broker's current one.
-    pub(super) fn set_standing(&mut self, node: NodeId, epoch: i64, standing: Standing) {
+    pub(super) fn set_broker_state(&mut self, node: NodeId, epoch: i64, state: BrokerState) {
         let Some(broker) = self
             .brokers
             .get_mut(&node)
@@ -89,19 +89,22 @@ impl Image {
         else {
             return;
         };
-        match (broker.standing, standing) {
-            (Standing::Stopping, Standing::Active) | (Standing::Fenced, Standing::Stopping) => {
+        match (broker.state, state) {
+            (BrokerState::Stopping, BrokerState::Active)
+            | (BrokerState::Fenced, BrokerState::Stopping) => {
                 return;
             }
-            _ => broker.standing = standing,
+            _ => broker.state = state,
         }
-        self.revise_all(|_, _, partition| match standing {
-            Standing::Active => {}
+        self.revise_all(|_, _, partition| match state {
+            BrokerState::Active => {}
             // With nobody to take over, it serves for as long as it can.
-            Standing::Stopping if partition.isr == [node] => {}
-            Standing::Stopping | Standing::Fenced => partition.withdraw(node, Trust::Whole),
+            BrokerState::Stopping if partition.isr == [node] => {}
+            BrokerState::Stopping | BrokerState::Fenced => {
+                partition.withdraw(node, LogIntegrity::Whole)
+            }
         });
-        if standing == Standing::Active {
+        if state == BrokerState::Active {
             self.grow_topics();
         }
     }
@@ -147,12 +150,12 @@ impl Image {
     /// believed, and nothing that it would hand out next is known to be unused.
     pub(super) fn recover(&mut self) {
         for broker in self.brokers.values_mut() {
-            broker.standing = Standing::Fenced;
+            broker.state = BrokerState::Fenced;
         }
         self.next_producer_id += RECOVERY_PRODUCER_IDS;
         self.revise_all(|_, _, partition| {
             for node in partition.replicas.clone() {
-                partition.withdraw(node, Trust::Suspect);
+                partition.withdraw(node, LogIntegrity::Suspect);
             }
             partition.former.clear();
             partition.leader_epoch.0 += RECOVERY_EPOCHS;

@@ -47,7 +47,7 @@ impl Cluster {
         self.0.brokers[&NodeId(node)].epoch
     }
 
-    pub fn trust(&self, node: i32) -> Option<Trust> {
+    pub fn trust(&self, node: i32) -> Option<LogIntegrity> {
         self.partition().eligible.get(&NodeId(node)).copied()
     }
 
@@ -155,18 +155,18 @@ fn trust_follows_how_a_broker_stopped_and_never_rises() {
     [3, 2].into_iter().for_each(|node| cluster.fence(node));
     assert_eq!(
         (cluster.trust(3), cluster.trust(2)),
-        (None, Some(Trust::Whole))
+        (None, Some(LogIntegrity::Whole))
     );
     let clean = |new: &mut Registration| new.clean_epoch = new.previous_epoch;
     let first = cluster.epoch(2);
     cluster.register(2, clean);
-    assert_eq!(cluster.trust(2), Some(Trust::Whole));
+    assert_eq!(cluster.trust(2), Some(LogIntegrity::Whole));
     cluster.register(2, |new| new.clean_epoch = Some(first));
     cluster.register(2, clean);
-    assert_eq!(cluster.trust(2), Some(Trust::IfSynced));
+    assert_eq!(cluster.trust(2), Some(LogIntegrity::IfSynced));
     cluster.fence(2);
     cluster.register(2, |new| new.directory_id = Uuid::max());
-    assert_eq!(cluster.trust(2), Some(Trust::Suspect));
+    assert_eq!(cluster.trust(2), Some(LogIntegrity::Suspect));
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn eligibility_ends_when_the_minimum_is_regained() {
     let mut cluster = Cluster::new();
     cluster.ask(1, cluster.isr(&[1, 2]));
     cluster.ask(1, cluster.isr(&[1]));
-    assert_eq!(cluster.trust(2), Some(Trust::Whole));
+    assert_eq!(cluster.trust(2), Some(LogIntegrity::Whole));
     cluster.ask(1, cluster.isr(&[1, 3]));
     assert_eq!(cluster.trust(2), None);
 }
@@ -216,7 +216,7 @@ fn a_safe_election_hears_every_reachable_eligible_replica_and_no_other() {
     assert_eq!(cluster.elected(), None);
     cluster.report(2, (0, 11), true);
     assert_eq!(cluster.elected(), Some((2, false)));
-    assert_eq!(cluster.trust(1), Some(Trust::IfSynced));
+    assert_eq!(cluster.trust(1), Some(LogIntegrity::IfSynced));
 }
 
 #[test]
@@ -245,7 +245,7 @@ fn a_rebuilt_quorum_believes_no_isr_and_uses_no_epoch_again() {
 #[test]
 fn without_proof_a_suspect_replica_is_waited_for_while_its_log_may_return() {
     let mut cluster = Cluster::after_outage();
-    cluster.ask(1, Change::Withdraw(Trust::Suspect));
+    cluster.ask(1, Change::Withdraw(LogIntegrity::Suspect));
     cluster.report(2, (1, 10), false);
     cluster.report(3, (1, 10), false);
     for may_return in [true, false] {

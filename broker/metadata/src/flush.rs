@@ -4,7 +4,7 @@
 //! live settings have changed, which [`Partition::change_policy`] sees to, or its broker has started
 //! with other settings, which is dealt with here.
 
-use super::{Configs, Image, NodeId, Partition, Topic, Trust, is_internal};
+use super::{Configs, Image, LogIntegrity, NodeId, Partition, Topic, is_internal};
 
 impl Image {
     /// Replaces a trust that depends on the policy with what it came to under `earlier`, the settings
@@ -16,12 +16,12 @@ impl Image {
         node: NodeId,
         earlier: Option<&Configs>,
     ) {
-        if let Some(trust @ Trust::IfSynced) = partition.eligible.get_mut(&node) {
+        if let Some(trust @ LogIntegrity::IfSynced) = partition.eligible.get_mut(&node) {
             let synced_all = is_internal(&topic.name)
                 || earlier.is_some_and(|settings| self.syncs_all(&topic.configs, node, settings));
             *trust = match synced_all {
-                true => Trust::Whole,
-                false => Trust::Unproven,
+                true => LogIntegrity::Whole,
+                false => LogIntegrity::Unproven,
             };
         }
     }

@@ -48,7 +48,7 @@ fn a_clean_stop_between_the_crash_and_the_stricter_restart_changes_nothing() {
 fn a_lazier_restart_casts_no_doubt() {
     let mut cluster = crashed_under(strict());
     cluster.register(1, |new| new.flush = lazy());
-    assert_eq!(cluster.trust(1), Some(Trust::Whole));
+    assert_eq!(cluster.trust(1), Some(LogIntegrity::Whole));
 }
 
 #[test]

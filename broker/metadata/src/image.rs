@@ -10,8 +10,8 @@ use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 use uuid::Uuid;
 
 use super::{
-    Access, Addition, Broker, Command, Configs, NewTopic, NodeId, Outcome, Partition, PartitionId,
-    Refusal, Standing, Topic,
+    Access, Addition, Broker, BrokerState, Command, Configs, NewTopic, NodeId, Outcome, Partition,
+    PartitionId, Refusal, Topic,
 };
 
 /// How many deleted topic ids are remembered, besides those of the latest deletion.
@@ -94,10 +94,14 @@ impl Image {
         match command {
             Command::RegisterBroker(registration) => return self.register(index, registration),
             Command::RegisterController(node) => drop(self.controllers.insert(*node)),
-            Command::Fence { node, epoch } => self.set_standing(*node, *epoch, Standing::Fenced),
-            Command::Unfence { node, epoch } => self.set_standing(*node, *epoch, Standing::Active),
+            Command::Fence { node, epoch } => {
+                self.set_broker_state(*node, *epoch, BrokerState::Fenced)
+            }
+            Command::Unfence { node, epoch } => {
+                self.set_broker_state(*node, *epoch, BrokerState::Active)
+            }
             Command::ShutDown { node, epoch } => {
-                self.set_standing(*node, *epoch, Standing::Stopping)
+                self.set_broker_state(*node, *epoch, BrokerState::Stopping)
             }
             Command::ChangePartitions {
                 node,

@@ -37,14 +37,14 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 pub use absence::Absence;
-pub use access::{Access, AccessChange, Credential, Entity, Hidden, Traffic, Whom};
+pub use access::{Access, AccessChange, Credential, Entity, EntityName, SecretBytes, Traffic};
 pub use command::{
     Addition, Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
 };
 pub use configs::{Alteration, Configs, Resource};
 pub use image::Image;
 pub use orders::{Order, Reassignment};
-pub use partition::{Change, LogEnd, Partition, Report, Trust};
+pub use partition::{Change, LogEnd, LogIntegrity, Partition, Report};
 pub use plan::{MAX_NAME_LENGTH, check_topic_name, is_internal};
 
 /// Names a partition for good: a topic that is created again has another id.
@@ -69,7 +69,7 @@ impl fmt::Display for NodeId {
 pub struct Broker {
     /// The log index of the registration, so it grows with every start.
     pub epoch: i64,
-    pub standing: Standing,
+    pub state: BrokerState,
     pub incarnation: Uuid,
     pub directory_id: Uuid,
     pub rack: Option<String>,
@@ -90,7 +90,7 @@ impl Broker {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum BrokerState {
     Active,
     /// It has asked to stop, and is given nothing new.
     Stopping,

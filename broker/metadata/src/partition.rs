@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_engine::{LeaderEpoch, Offset};
 
-use super::{Absence, Broker, NodeId, Reassignment, Standing};
+use super::{Absence, Broker, BrokerState, NodeId, Reassignment};
 
 pub(super) type Brokers = BTreeMap<NodeId, Broker>;
 
@@ -28,7 +28,7 @@ pub struct Partition {
     pub isr: Vec<NodeId>,
     /// The smaller of `min.insync.replicas` and the number of replicas.
     pub min_isr: usize,
-    pub eligible: BTreeMap<NodeId, Trust>,
+    pub eligible: BTreeMap<NodeId, LogIntegrity>,
     /// Gathered while there is no leader.
     pub reports: BTreeMap<NodeId, Report>,
     /// Whether this leader epoch began with an election without proof that it has every committed record.
@@ -52,7 +52,7 @@ pub struct Partition {
 
 /// How far a replica can be trusted to still have what it held, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trust {
+pub enum LogIntegrity {
     /// Its log was damaged or has gone.
     Suspect,
     /// It stopped without syncing, and an earlier flush policy may have left a backlog.
@@ -95,7 +95,7 @@ pub enum Change {
     /// From the leader: let this member of the ISR lead.
     HandOver(NodeId),
     /// Take the sender out of the ISR, and trust it no more than this.
-    Withdraw(Trust),
+    Withdraw(LogIntegrity),
     Report(Report),
     /// The sender's policy holds only what is synced, and it has no backlog from an earlier one.
     /// Like a report, this leaves the partition epoch alone: a delayed copy is still true.
@@ -136,7 +136,7 @@ impl Partition {
     }
 
     /// Whether `node` is out of the ISR and trusted no more than `trust`.
-    pub fn has_withdrawn(&self, node: NodeId, trust: Trust) -> bool {
+    pub fn has_withdrawn(&self, node: NodeId, trust: LogIntegrity) -> bool {
         !self.isr.contains(&node) && self.eligible.get(&node).is_none_or(|known| *known <= trust)
     }
 
@@ -189,16 +189,16 @@ impl Partition {
     /// on says nothing of what it held before.
     pub(super) fn change_policy(&mut self, node: NodeId) {
         self.unsynced.insert(node);
-        if let Some(trust @ Trust::IfSynced) = self.eligible.get_mut(&node) {
-            *trust = Trust::Unproven;
+        if let Some(trust @ LogIntegrity::IfSynced) = self.eligible.get_mut(&node) {
+            *trust = LogIntegrity::Unproven;
         }
         self.partition_epoch += 1;
     }
 
     /// Takes `node` out of the ISR and the leadership, and trusts it no more than `trust`.
-    pub(super) fn withdraw(&mut self, node: NodeId, trust: Trust) {
+    pub(super) fn withdraw(&mut self, node: NodeId, trust: LogIntegrity) {
         let trust = match trust {
-            Trust::IfSynced if self.unsynced.contains(&node) => Trust::Unproven,
+            LogIntegrity::IfSynced if self.unsynced.contains(&node) => LogIntegrity::Unproven,
             trust => trust,
         };
         if self.isr.contains(&node) {
@@ -259,7 +259,7 @@ impl Partition {
             return;
         }
         for leaving in self.isr.clone().into_iter().filter(|node| !is_named(node)) {
-            self.withdraw(leaving, Trust::Whole);
+            self.withdraw(leaving, LogIntegrity::Whole);
         }
         self.isr = self.replicas.iter().copied().filter(is_named).collect();
         self.eligible.retain(|node, _| !is_named(node));
@@ -304,7 +304,7 @@ impl Partition {
             self.eligible.retain(|node, _| was_compared(node));
             self.eligible
                 .values_mut()
-                .for_each(|trust| *trust = Trust::Suspect);
+                .for_each(|trust| *trust = LogIntegrity::Suspect);
         }
     }
 
@@ -325,10 +325,11 @@ impl Partition {
 
         // One eligible log that is whole proves the best eligible log. Even so every reachable one
         // is heard, because recovery may have cut synced records that lay above a lagging mark.
-        let is_whole = |(node, trust): (&NodeId, &Trust)| {
+        let is_whole = |(node, trust): (&NodeId, &LogIntegrity)| {
             report(node).is_some_and(|report| {
                 report.log.is_some()
-                    && (*trust == Trust::Whole || (*trust == Trust::IfSynced && report.syncs_all))
+                    && (*trust == LogIntegrity::Whole
+                        || (*trust == LogIntegrity::IfSynced && report.syncs_all))
             })
         };
         if self.eligible.keys().any(is_awaited) {
@@ -339,9 +340,9 @@ impl Partition {
 
         // Without proof, wait for the last eligible replicas, and take the best log there is.
         let (winner, end) = best_of(&|_| true).filter(|_| !self.replicas.iter().any(is_awaited))?;
-        let is_heard = |(node, trust): (&NodeId, &Trust)| {
+        let is_heard = |(node, trust): (&NodeId, &LogIntegrity)| {
             let is_gone = report(node).is_some_and(|report| !report.may_return);
-            log(node).is_some() || (*trust == Trust::Suspect && is_gone)
+            log(node).is_some() || (*trust == LogIntegrity::Suspect && is_gone)
         };
         let is_due = self.reports[&winner].allows_unclean || self.eligible.iter().all(is_heard);
         // An empty disk never wins over one that may have data.
@@ -354,7 +355,7 @@ impl Partition {
 pub(super) fn is_active(brokers: &Brokers, node: NodeId) -> bool {
     brokers
         .get(&node)
-        .is_some_and(|broker| broker.standing == Standing::Active)
+        .is_some_and(|broker| broker.state == BrokerState::Active)
 }
 
 /// Whether a broker has registered with flush settings, which 0.1.0 didn't. A rule that is newer

@@ -20,5 +20,5 @@ pub mod view;
 
 pub mod failure;
 
-pub mod bell;
 pub mod mailbox;
+pub mod notify;

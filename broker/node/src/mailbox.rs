@@ -4,7 +4,7 @@
 //! from one sender arrive in the order they were posted. A shard gathers what it posts in one turn
 //! of its loop, and hands each receiver one bundle through a lock-free queue.
 //!
-//! Only one task on each shard, [`Post::deliver`], is ever woken from another thread. compio's
+//! Only one task on each shard, [`ShardSender::deliver`], is ever woken from another thread. compio's
 //! queue of such wake-ups is short and spins when full, so two shards that woke many of each
 //! other's tasks would deadlock. Answers therefore travel as letters too.
 //!
@@ -39,7 +39,7 @@ enum Letter<C> {
 
 /// The right to give one answer to the shard that is waiting for it. It must be used.
 #[must_use]
-pub struct Ticket<T> {
+pub struct ReplyHandle<T> {
     shard: ShardId,
     slot: usize,
     answer: PhantomData<fn(T)>,
@@ -76,10 +76,10 @@ impl<C> Mailboxes<C> {
         self.push(to, vec![Letter::Run(Box::new(job))]);
     }
 
-    pub fn answer<T: Send + 'static>(&self, ticket: Ticket<T>, value: T) {
+    pub fn answer<T: Send + 'static>(&self, reply_handle: ReplyHandle<T>, value: T) {
         self.push(
-            ticket.shard,
-            vec![Letter::Answer(ticket.slot, Box::new(value))],
+            reply_handle.shard,
+            vec![Letter::Answer(reply_handle.slot, Box::new(value))],
         );
     }
 
@@ -91,7 +91,7 @@ impl<C> Mailboxes<C> {
 }
 
 /// One shard's end of the mailboxes.
-pub struct Post<C> {
+pub struct ShardSender<C> {
     pub here: ShardId,
     pub mailboxes: Mailboxes<C>,
     outboxes: RefCell<Vec<Vec<Letter<C>>>>,
@@ -99,10 +99,10 @@ pub struct Post<C> {
     waiting: RefCell<Slab<Continuation>>,
 }
 
-impl<C> Post<C> {
-    pub fn new(here: ShardId, mailboxes: Mailboxes<C>) -> Post<C> {
+impl<C> ShardSender<C> {
+    pub fn new(here: ShardId, mailboxes: Mailboxes<C>) -> ShardSender<C> {
         let outboxes = RefCell::new(mailboxes.shards().map(|_| Vec::new()).collect());
-        Post {
+        ShardSender {
             here,
             mailboxes,
             outboxes,
@@ -117,11 +117,11 @@ impl<C> Post<C> {
     }
 
     /// A ticket whose answer is passed to `then` on this shard.
-    pub fn ticket<T: 'static>(&self, then: impl FnOnce(T) + 'static) -> Ticket<T> {
+    pub fn reply_handle<T: 'static>(&self, then: impl FnOnce(T) + 'static) -> ReplyHandle<T> {
         let then =
             |value: Value| then(*value.downcast().expect("a ticket fixes its answer's type"));
         let slot = self.waiting.borrow_mut().insert(Box::new(then));
-        Ticket {
+        ReplyHandle {
             shard: self.here,
             slot,
             answer: PhantomData,
@@ -129,15 +129,20 @@ impl<C> Post<C> {
     }
 
     /// A ticket, and a future of its answer. The future may be dropped.
-    pub fn expect<T: 'static>(&self) -> (Ticket<T>, impl Future<Output = T> + Unpin + use<T, C>) {
+    pub fn expect<T: 'static>(
+        &self,
+    ) -> (ReplyHandle<T>, impl Future<Output = T> + Unpin + use<T, C>) {
         let (sender, answer) = oneshot::channel();
         let answer =
             futures_util::FutureExt::map(answer, |answer| answer.expect("tickets are used"));
-        (self.ticket(|value| drop(sender.send(value))), answer)
+        (self.reply_handle(|value| drop(sender.send(value))), answer)
     }
 
-    pub fn answer<T: Send + 'static>(&self, ticket: Ticket<T>, value: T) {
-        self.enqueue(ticket.shard, Letter::Answer(ticket.slot, Box::new(value)));
+    pub fn answer<T: Send + 'static>(&self, reply_handle: ReplyHandle<T>, value: T) {
+        self.enqueue(
+            reply_handle.shard,
+            Letter::Answer(reply_handle.slot, Box::new(value)),
+        );
     }
 
     /// Sends what was posted and opens what arrives, for ever.
@@ -196,18 +201,19 @@ mod tests {
 
     use super::*;
 
-    struct Peer(Post<Peer>);
+    struct Peer(ShardSender<Peer>);
 
     #[test]
     fn two_shards_that_each_wake_many_of_the_others_tasks_finish() {
         let (mailboxes, start) = (Mailboxes::new(2), Barrier::new(2));
         let finished = AtomicUsize::new(0);
         let shard = |here: usize| {
-            let peer = Rc::new(Peer(Post::new(ShardId(here), mailboxes.clone())));
+            let peer = Rc::new(Peer(ShardSender::new(ShardId(here), mailboxes.clone())));
             let ask = |peer: Rc<Peer>, task: usize| async move {
                 for round in 0..20 {
-                    let (ticket, answer) = peer.0.expect();
-                    let multiply = move |other: &Rc<Peer>| other.0.answer(ticket, task * round);
+                    let (reply_handle, answer) = peer.0.expect();
+                    let multiply =
+                        move |other: &Rc<Peer>| other.0.answer(reply_handle, task * round);
                     peer.0.send(ShardId(1 - here), multiply);
                     assert_eq!(answer.await, task * round);
                 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_config::Address;
-use penstock_metadata::{Command, NodeId, Standing};
+use penstock_metadata::{BrokerState, Command, NodeId};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -87,7 +87,7 @@ impl Node {
             before
                 .brokers
                 .get(node)
-                .is_some_and(|broker| broker.standing == Standing::Stopping)
+                .is_some_and(|broker| broker.state == BrokerState::Stopping)
         };
         let fates = self.in_time(voter.commit(commands.clone())).await;
         for pair in commands.iter().zip(fates.unwrap_or_default()) {

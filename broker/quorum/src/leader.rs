@@ -17,7 +17,7 @@ use futures_util::StreamExt;
 use openraft::errors::ClientWriteError;
 use openraft::{ChangeMembers, RaftLogReader, ReadPolicy};
 use penstock_config::Address;
-use penstock_metadata::{AccessChange, Command, Hidden};
+use penstock_metadata::{AccessChange, Command, SecretBytes};
 use tokio::time::timeout;
 
 use super::cluster_id;
@@ -100,7 +100,7 @@ impl Voter {
         let confirmed = self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
         confirmed.map_err(|_| Refusal::NotLeader)?;
         if holdings.image().access.peer_secret.is_none() {
-            let secret = Hidden(rand::random::<[u8; PEER_SECRET_BYTES]>().to_vec());
+            let secret = SecretBytes(rand::random::<[u8; PEER_SECRET_BYTES]>().to_vec());
             let command = Command::ChangeAccess(vec![AccessChange::PeerSecret(secret)]);
             let written = self.raft.client_write(Proposal::Command(command)).await;
             written.map_err(|_| Refusal::NotLeader)?;

@@ -13,7 +13,6 @@ mod admin;
 mod cluster_id;
 mod disk_watch;
 mod founding;
-mod glance;
 mod heartbeat;
 mod join;
 mod leader;
@@ -22,6 +21,7 @@ mod node;
 mod route;
 mod run;
 mod second_cluster;
+mod status;
 mod submit;
 mod voter;
 
@@ -60,10 +60,10 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use self::admin::Errand;
 pub use self::admin::{Member, QuorumState};
 pub use self::disk_watch::DiskFault;
-pub use self::glance::Glance;
 use self::heartbeat::Heartbeats;
 pub use self::recover::{Recovery, RecoveryError};
 use self::run::Parts;
+pub use self::status::QuorumStatus;
 use self::storage::{Storage, Stored};
 
 /// Why the controller didn't start, or didn't take a command. A submission fails only with one of

@@ -206,8 +206,11 @@ impl Link {
         loop {
             let is_old = line.opening.as_ref().is_some_and(JoinHandle::is_finished);
             let opening = line.opening.get_or_insert_with(|| {
-                let gate = self.holdings.security.quorum_gate().clone();
-                let call = timeout(CONNECT_TIMEOUT, secure::call(self.address.clone(), gate));
+                let listener_security = self.holdings.security.for_quorum().clone();
+                let call = timeout(
+                    CONNECT_TIMEOUT,
+                    secure::call(self.address.clone(), listener_security),
+                );
                 tokio::spawn(async { call.await? })
             });
             let opened = opening.await;

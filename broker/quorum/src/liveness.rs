@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use penstock_metadata::{Command, Image, NodeId, Standing};
+use penstock_metadata::{BrokerState, Command, Image, NodeId};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const REPEAT_INTERVAL: Duration = Duration::from_millis(500);
@@ -122,7 +122,7 @@ impl Liveness {
                 quiet_until: now,
             };
             let session = self.sessions.entry(node).or_insert(fresh.clone());
-            let is_fenced = broker.standing == Standing::Fenced;
+            let is_fenced = broker.state == BrokerState::Fenced;
             if is_fenced != session.fenced_in.is_some() {
                 *session = fresh;
                 session.fenced_in = is_fenced.then_some(image.version);

@@ -12,7 +12,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use penstock_auth::{Exchange, Gate, Principal, Step, Tls};
+use penstock_auth::{Exchange, ListenerSecurity, Principal, Step, Tls};
 use penstock_config::Address;
 use penstock_protocol::sasl::Login;
 use rustls::pki_types::ServerName;
@@ -38,10 +38,13 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(super) type Stream = Box<dyn Duplex>;
 
-pub(super) async fn call(Address { host, port }: Address, gate: Arc<Gate>) -> io::Result<Stream> {
+pub(super) async fn call(
+    Address { host, port }: Address,
+    listener_security: Arc<ListenerSecurity>,
+) -> io::Result<Stream> {
     let socket = TcpStream::connect((&*host, port)).await?;
     wire::prepare(&socket)?;
-    let mut stream: Stream = match with_tls(&gate, Tls::client).await? {
+    let mut stream: Stream = match with_tls(&listener_security, Tls::client).await? {
         None => Box::new(socket),
         Some(config) => {
             let config = config.map_err(|cause| invalid(cause.to_string()))?;
@@ -50,7 +53,11 @@ pub(super) async fn call(Address { host, port }: Address, gate: Arc<Gate>) -> io
         }
     };
     wire::greet(&mut stream).await?;
-    if let Some(login) = gate.sasl.as_ref().and_then(|sasl| sasl.login.as_ref()) {
+    if let Some(login) = listener_security
+        .sasl
+        .as_ref()
+        .and_then(|sasl| sasl.login.as_ref())
+    {
         log_in(&mut stream, login).await?;
     }
     Ok(stream)
@@ -62,12 +69,15 @@ pub(super) async fn answer(
     from: IpAddr,
     holdings: &Holdings,
 ) -> io::Result<Stream> {
-    let (gate, mut who) = (holdings.security.quorum_gate(), penstock_auth::anonymous());
+    let (listener_security, mut who) = (holdings.security.for_quorum(), penstock_auth::anonymous());
     wire::prepare(&socket)?;
-    let mut stream: Stream = match (with_tls(gate, Tls::server).await?, &gate.tls) {
+    let mut stream: Stream = match (
+        with_tls(listener_security, Tls::server).await?,
+        &listener_security.tls,
+    ) {
         (Some(config), Some(tls)) => {
             let stream = TlsAcceptor::from(config).accept(socket).await?;
-            if gate.sasl.is_none() {
+            if listener_security.sasl.is_none() {
                 who = (tls.principal(stream.get_ref().1.peer_certificates())).map_err(invalid)?;
             }
             Box::new(stream)
@@ -75,24 +85,27 @@ pub(super) async fn answer(
         _ => Box::new(socket),
     };
     wire::greet(&mut stream).await?;
-    if gate.sasl.is_some() {
+    if listener_security.sasl.is_some() {
         who = take_login(&mut stream, holdings).await?;
     }
     let access = holdings.image().access.clone();
-    (holdings.security.check_member((gate, &access), &who, from)).map_err(invalid)?;
+    (holdings
+        .security
+        .check_member((listener_security, &access), &who, from))
+    .map_err(invalid)?;
     Ok(stream)
 }
 
 /// The files may have to be read again.
 async fn with_tls<T: Send + 'static>(
-    gate: &Arc<Gate>,
+    listener_security: &Arc<ListenerSecurity>,
     get: fn(&Tls) -> T,
 ) -> io::Result<Option<T>> {
-    if gate.tls.is_none() {
+    if listener_security.tls.is_none() {
         return Ok(None);
     }
-    let gate = gate.clone();
-    aside(move || gate.tls.as_ref().map(get)).await
+    let listener_security = listener_security.clone();
+    aside(move || listener_security.tls.as_ref().map(get)).await
 }
 
 async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
@@ -119,7 +132,7 @@ async fn log_in(stream: &mut Stream, login: &Login) -> io::Result<()> {
 
 async fn take_login(stream: &mut Stream, holdings: &Holdings) -> io::Result<Principal> {
     let (security, name) = (&holdings.security, receive(stream).await?);
-    let mut exchange = Exchange::begin(security.quorum_gate(), &String::from_utf8_lossy(&name));
+    let mut exchange = Exchange::begin(security.for_quorum(), &String::from_utf8_lossy(&name));
     loop {
         let (token, access) = (receive(stream).await?, holdings.image().access.clone());
         let refuse_at = Instant::now() + security.settings.failure_delay;

@@ -161,7 +161,7 @@ impl Follower {
             }
             Phase::Matched { acked, .. } => acked,
         };
-        if push.base != log.ends().assigned {
+        if push.base != log.ends().log_end_offset {
             self.give_up(None);
             return Step::Nothing;
         }
@@ -192,7 +192,7 @@ impl Follower {
 /// that superseded those which it never got. Any number of epochs may have passed since such an
 /// election, so the present one proves nothing.
 fn needs_earlier_leader(log: &impl Shape) -> bool {
-    let (cleanup, end) = (log.cleanup(), log.ends().assigned);
+    let (cleanup, end) = (log.cleanup(), log.ends().log_end_offset);
     cleanup.compacted_everywhere.max(cleanup.reach) > end
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use penstock_engine::format::Batch;
 use penstock_engine::{Cleanup, LeaderEpoch, Offset};
-use penstock_metadata::{Change, Image, NodeId, Partition, Standing, Trust};
+use penstock_metadata::{BrokerState, Change, Image, LogIntegrity, NodeId, Partition};
 
 use super::credit::CreditWaiter;
 use super::lag::Lag;
@@ -51,13 +51,13 @@ impl Peer {
         let known = image
             .brokers
             .get(&node)
-            .map(|broker| (broker.epoch, broker.standing));
-        let (epoch, standing) = known.unwrap_or((-1, Standing::Fenced));
+            .map(|broker| (broker.epoch, broker.state));
+        let (epoch, state) = known.unwrap_or((-1, BrokerState::Fenced));
         Peer {
             node,
             epoch,
-            is_reachable: standing != Standing::Fenced,
-            is_active: standing == Standing::Active,
+            is_reachable: state != BrokerState::Fenced,
+            is_active: state == BrokerState::Active,
         }
     }
 }
@@ -100,7 +100,7 @@ impl Leader {
             me: Peer::of(me, image),
             limits,
             partition: partition.clone(),
-            epoch_start: log.ends().assigned,
+            epoch_start: log.ends().log_end_offset,
             high_watermark,
             log_start: log.cleanup().start,
             streams: followers
@@ -145,7 +145,7 @@ impl Leader {
             let node = stream.peer.node;
             let implied = (self.partition.isr.contains(&node)).then_some(self.high_watermark);
             let reached = stream.last_acked.max(implied).unwrap_or(ends.start);
-            let records = (ends.assigned - reached.max(ends.start)).max(0);
+            let records = (ends.log_end_offset - reached.max(ends.start)).max(0);
             (node, records as u64, stream.lag.age(now))
         })
     }
@@ -296,7 +296,7 @@ impl Leader {
             if overslept {
                 lag.forgive();
             }
-            lag.observe(reached, ends.assigned, now);
+            lag.observe(reached, ends.log_end_offset, now);
         }
 
         if overslept {
@@ -306,7 +306,10 @@ impl Leader {
                 .for_each(|since| *since = now);
         }
 
-        let mut deadline = earlier(self.confirm(now), self.govern(now, ends.assigned, actions));
+        let mut deadline = earlier(
+            self.confirm(now),
+            self.govern(now, ends.log_end_offset, actions),
+        );
         let (high_watermark, partition_epoch) =
             (self.high_watermark, self.partition.partition_epoch);
         let has_enough_sound = self.has_enough_sound();
@@ -417,7 +420,7 @@ impl Leader {
                 due.is_some_and(|due| due <= now)
             };
             let change = if has_passed(self.resigns_at()) {
-                Some(Change::Withdraw(Trust::Whole))
+                Some(Change::Withdraw(LogIntegrity::Whole))
             } else {
                 self.isr_change(&mut has_passed)
                     .or_else(|| self.hand_over(now, end, &mut has_passed))

@@ -80,7 +80,7 @@ pub trait Shape {
     fn may_copy_until(&self, next: Offset) -> bool;
 
     fn end(&self) -> LogEnd {
-        let offset = self.ends().assigned;
+        let offset = self.ends().log_end_offset;
         LogEnd {
             epoch: self.epoch_at(offset),
             offset,

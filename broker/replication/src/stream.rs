@@ -327,8 +327,8 @@ impl Flow {
         let next_in_memory = later
             .clone()
             .next()
-            .map_or(ends.assigned, Batch::base_offset);
-        let is_in_memory = next_in_memory == from && from < ends.assigned;
+            .map_or(ends.log_end_offset, Batch::base_offset);
+        let is_in_memory = next_in_memory == from && from < ends.log_end_offset;
         if self.reading.is_some() || (!is_in_memory && from >= ends.written) {
             return false;
         }
@@ -436,7 +436,7 @@ fn correction(theirs: LogEnd, log: &impl Shape) -> Option<Message> {
     let ends = log.ends();
     let reset = Some(Message::Reset { start: ends.stored });
     let Some(their_epoch) = theirs.epoch else {
-        return reset.filter(|_| !(ends.stored..=ends.assigned).contains(&theirs.offset));
+        return reset.filter(|_| !(ends.stored..=ends.log_end_offset).contains(&theirs.offset));
     };
     let (epoch, end) = log.end_of_epoch(their_epoch);
     if log.epoch_at(end + -1).is_none() || end.min(theirs.offset) < ends.stored {

@@ -9,12 +9,12 @@ use std::{io, thread};
 
 use penstock_auth::Security;
 use penstock_config::Config;
-use penstock_data_dir::{DataDir, Folders};
+use penstock_data_dir::{DataDir, DataDirs};
 use penstock_engine::Store;
 use penstock_metadata::Command;
 use penstock_node::context::{Context, Node};
 use penstock_node::mailbox::{Mailboxes, ShardId};
-use penstock_node::partition::Homes;
+use penstock_node::partition::LogDirs;
 use penstock_node::peer::Sent;
 use penstock_node::shard::{self, Backend, Cores, Shard};
 use penstock_quorum::ControllerHandle;
@@ -44,17 +44,17 @@ pub(super) struct Broker {
 impl Broker {
     pub fn start(
         (config, security, listeners, backend): (Config, Arc<Security>, Vec<Bound>, Backend),
-        folders: &Folders,
+        folders: &DataDirs,
         controller: ControllerHandle,
         (images, inbox): (Sender<Message>, Receiver<Message>),
     ) -> Result<Broker, Cause> {
         let data_dir = &folders.first;
         let (epoch, mut image) = register(&controller, &inbox, (data_dir, &config, &listeners))?;
         let Cores(cores) = Cores::plan(config.num_shards);
-        let homes = Homes::new(folders.present.clone(), folders.missing.clone());
+        let log_dirs = LogDirs::new(folders.present.clone(), folders.missing.clone());
         let node = Arc::new(Node::new(
             (config, security),
-            homes,
+            log_dirs,
             epoch,
             controller,
             cores.len(),
@@ -130,7 +130,7 @@ impl Broker {
         drop(self.publisher);
         let closed = on_every_shard(&self.mailboxes, async |context| {
             let is_closed = context.partitions.close().await;
-            for store in &context.partitions.site.stores {
+            for store in &context.partitions.env.stores {
                 store.close_journal().await;
             }
             (
@@ -173,7 +173,7 @@ impl Broker {
 
     pub fn log_counters(&self) {
         let counters = on_every_shard(&self.mailboxes, async |context| {
-            Vec::from_iter(context.partitions.site.stores.iter().map(Store::counters))
+            Vec::from_iter(context.partitions.env.stores.iter().map(Store::counters))
         })
         .concat();
         let journal_writes: u64 = counters.iter().map(|it| it.journal_writes).sum();

@@ -17,7 +17,7 @@ use std::sync::{Arc, mpsc};
 
 use penstock_auth::Security;
 use penstock_config::{Config, ConfigError};
-use penstock_data_dir::{DataDirError, Folders};
+use penstock_data_dir::{DataDirError, DataDirs};
 use penstock_metadata::NodeId;
 use penstock_node::shard::Backend;
 use penstock_quorum::{Controller, ControllerError};
@@ -56,7 +56,7 @@ pub struct Server {
     // These stop in this order.
     broker: Option<Broker>,
     controller: Controller,
-    folders: Folders,
+    folders: DataDirs,
     monitor: Option<Monitor>,
 }
 
@@ -105,7 +105,7 @@ impl Server {
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let monitor = start_monitor(&config)?;
         let reserved_bytes = config.disk_reserved_bytes;
-        let folders = Folders::open(&config.log_dirs, NodeId(config.node_id))?;
+        let folders = DataDirs::open(&config.log_dirs, NodeId(config.node_id))?;
 
         let (images, inbox) = mpsc::channel();
         let publish = images.clone();
@@ -171,7 +171,11 @@ fn warn_of_open_listeners(config: &Config, security: &Security) {
     let quorum = (config.quorum.listener.iter()).filter(|_| !config.quorum.is_local);
     for listener in config.listeners.iter().chain(quorum) {
         let name = &listener.name;
-        if !listener.is_loopback() && !security.gate(name).is_some_and(|it| it.authenticates()) {
+        if !listener.is_loopback()
+            && !security
+                .for_listener(name)
+                .is_some_and(|it| it.authenticates())
+        {
             tracing::warn!(
                 "the listener {name} reaches beyond this machine, and asks nobody who they are"
             );

@@ -78,7 +78,12 @@ impl Publisher {
     }
 
     fn sweep(&self, image: Arc<Image>) -> io::Result<()> {
-        let listings = self.node.homes.present.iter().map(|path| subfolders(path));
+        let listings = self
+            .node
+            .log_dirs
+            .present
+            .iter()
+            .map(|path| subfolders(path));
         let listings = listings.collect::<io::Result<Vec<_>>>()?;
         on_shards(&self.mailboxes, [ShardId(0)], async move |context| {
             context.partitions.sweep(listings, image).await
@@ -114,7 +119,7 @@ impl Publisher {
             context.links.update(view.image.clone());
             context
                 .partitions
-                .adopt(context.post.here, &view, &context.view());
+                .adopt(context.shard_sender.here, &view, &context.view());
             context
                 .coordinators
                 .update(&context.partitions, &view.image);

@@ -208,7 +208,7 @@ impl Producer {
         let (topic, producer) = (self.topic, self.id);
         match answer {
             Some((leader_epoch, Ok(base))) => {
-                let is_alone = self.cluster.homes(topic).len() == 1;
+                let is_alone = self.cluster.log_dirs(topic).len() == 1;
                 let acks = match self.acks {
                     Acks::Leader if !is_alone => penstock_check::Acks::Leader,
                     _ => penstock_check::Acks::All,

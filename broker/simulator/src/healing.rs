@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::rc::Rc;
 
 use penstock_engine::Offset;
-use penstock_metadata::{Absence, Command, NodeId, Order, Standing};
+use penstock_metadata::{Absence, BrokerState, Command, NodeId, Order};
 
 use super::cluster::{Cluster, PATIENCE};
 use super::ms;
@@ -75,7 +75,7 @@ impl Cluster {
                 let is_changing =
                     replica.open_log()?.is_compacting() || ends.in_segments < ends.held;
                 let is_busy = self.is_judging.get() && is_changing;
-                (is_current && !is_busy && ends.held == ends.assigned)
+                (is_current && !is_busy && ends.held == ends.log_end_offset)
                     .then_some((ends.held, replica.high_watermark()))
             };
             let leader = partition.replicas[0];
@@ -111,7 +111,7 @@ impl Cluster {
                 let _ = writeln!(
                     text,
                     "  node {node}, {:?}: {state:?}",
-                    image.brokers[node].standing
+                    image.brokers[node].state
                 );
             }
         }
@@ -165,7 +165,7 @@ impl Cluster {
             None => false,
         };
         let is_lost = |node: &NodeId| partition.absence(*node) == Some(Absence::Lost);
-        let is_up = |node: &NodeId| image.brokers[node].standing == Standing::Active;
+        let is_up = |node: &NodeId| image.brokers[node].state == BrokerState::Active;
         let mut replicas = partition.replicas.iter();
         if replicas.clone().any(is_lost) && replicas.all(|node| is_up(node) && is_empty(node)) {
             self.count("lost replicas given up", 1);

@@ -22,7 +22,7 @@ use std::rc::Rc;
 use penstock_check::{History, Place, RecordId};
 use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::{LeaderEpoch, Log, Offset};
-use penstock_metadata::{NodeId, Partition, Standing};
+use penstock_metadata::{BrokerState, NodeId, Partition};
 
 use super::cluster::Cluster;
 use super::copies::Copies;
@@ -76,7 +76,7 @@ impl Ledger {
 
 impl Cluster {
     /// The nodes whose faults count against a topic.
-    pub fn homes(&self, topic: usize) -> Vec<NodeId> {
+    pub fn log_dirs(&self, topic: usize) -> Vec<NodeId> {
         match self.ledgers[topic].borrow().is_moved {
             true => self.ids().collect(),
             false => self.plan.topics[topic].replicas.clone(),
@@ -113,7 +113,7 @@ impl Cluster {
         let Some(earlier) = earlier.filter(|earlier| !Rc::ptr_eq(earlier, log)) else {
             return;
         };
-        let (ends, end) = (earlier.ends(), log.ends().assigned);
+        let (ends, end) = (earlier.ends(), log.ends().log_end_offset);
         if !self.node(node).has_failed_sync() || !(ends.synced..ends.held).contains(&end) {
             return;
         }
@@ -146,7 +146,7 @@ impl Cluster {
     }
 
     pub fn lose_all(&self, topic: usize, node: NodeId) {
-        if self.homes(topic).contains(&node) {
+        if self.log_dirs(topic).contains(&node) {
             self.lose_copies(topic, node, Offset(0));
             self.doom_last_copies(topic, node, self.earlier_copies(topic, node));
             self.ledger(topic).logs.remove(&node);
@@ -179,7 +179,7 @@ impl Cluster {
 
     /// Whether the settings promise that the topic survives the loss of what is on `nodes`.
     pub fn can_spare(&self, topic: usize, nodes: &[NodeId]) -> bool {
-        let homes = self.homes(topic);
+        let log_dirs = self.log_dirs(topic);
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
         let is_at_risk = |node: &&NodeId| {
             let may_fail_sync =
@@ -190,7 +190,7 @@ impl Cluster {
                 || may_fail_sync
                 || is_damaged
         };
-        homes.iter().filter(is_at_risk).count() < plan.min_isr
+        log_dirs.iter().filter(is_at_risk).count() < plan.min_isr
     }
 
     /// Checks that enough replicas hold what a leader has just said is committed.
@@ -312,9 +312,9 @@ impl Cluster {
 
     /// The offset from which an election may lose committed records.
     fn allowance(&self, topic: usize, old: &Partition, new: &Partition) -> Option<Offset> {
-        let homes = self.homes(topic);
+        let log_dirs = self.log_dirs(topic);
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
-        let mut losses: Vec<_> = homes
+        let mut losses: Vec<_> = log_dirs
             .iter()
             .filter_map(|node| ledger.lost_from(*node))
             .collect();
@@ -354,7 +354,7 @@ impl Cluster {
                 .replica(topic, node)
                 .is_some_and(|replica| replica.open_log().is_some()),
         };
-        let is_active = self.image().brokers[&node].standing == Standing::Active;
+        let is_active = self.image().brokers[&node].state == BrokerState::Active;
         new.leader != Some(node) && !(is_active && has_log)
     }
 
@@ -368,7 +368,7 @@ impl Cluster {
         let is_empty = ledger
             .logs
             .get(&winner)
-            .is_some_and(|log| log.ends().assigned == Offset(0));
+            .is_some_and(|log| log.ends().log_end_offset == Offset(0));
         for (node, log) in ledger
             .logs
             .iter()

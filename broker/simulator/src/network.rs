@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use penstock_engine::disk::sim::SimFile;
 use penstock_metadata::NodeId;
-use penstock_node::coordinator::Note;
+use penstock_node::coordinator::PeerMessage;
 use penstock_replication::{Envelope, Lane, Message, Records};
 
 use super::cluster::Cluster;
@@ -34,7 +34,7 @@ struct Letter {
     records: Records<SimFile>,
 }
 
-type Trap = fn(NodeId, &Note) -> bool;
+type Trap = fn(NodeId, &PeerMessage) -> bool;
 
 #[derive(Default)]
 pub(super) struct Network {
@@ -46,7 +46,7 @@ pub(super) struct Network {
     pub pushed: RefCell<BTreeMap<NodeId, usize>>,
     /// The next note that this picks, by its sender, is put in `trapped` and not delivered.
     pub trap: Cell<Option<Trap>>,
-    pub trapped: RefCell<Option<Note>>,
+    pub trapped: RefCell<Option<PeerMessage>>,
     /// Whether all that followers tell of their cleaning is lost.
     pub drops_cleaning: Cell<bool>,
     stranded: RefCell<Vec<Rc<Letter>>>,
@@ -139,7 +139,7 @@ impl Cluster {
     }
 
     /// A note to another node may also be overtaken, as by one on a newer connection.
-    pub fn send_note(self: &Rc<Self>, from: NodeId, to: NodeId, note: Note) {
+    pub fn send_note(self: &Rc<Self>, from: NodeId, to: NodeId, note: PeerMessage) {
         self.count("notes sent", 1);
         if self
             .network

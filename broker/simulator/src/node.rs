@@ -11,10 +11,10 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use penstock_engine::Store;
 use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, SimFile, Task};
 use penstock_metadata::{Command, Image, NodeId, Outcome, PartitionChange, Registration};
-use penstock_node::bell::Bell;
-use penstock_node::coordinator::{Coordinators, Courier, Note};
+use penstock_node::coordinator::{Coordinators, PeerMessage, PeerTransport};
 use penstock_node::mailbox::ShardId;
-use penstock_node::partition::{Homes, Outside, Partition, Partitions, Site};
+use penstock_node::notify::Notify;
+use penstock_node::partition::{LogDirs, Partition, Partitions, ShardEnv, Transport};
 use penstock_node::view::View;
 use penstock_protocol::DiskFault;
 use penstock_quorum::liveness::Event;
@@ -48,7 +48,7 @@ pub(super) struct Node {
 struct Process {
     /// The latest that has reached it.
     image: RefCell<Arc<Image>>,
-    image_bell: Bell,
+    image_bell: Notify,
     view: RefCell<View>,
     partitions: OnceCell<Partitions<SimDisk>>,
     coordinators: OnceCell<Coordinators<SimDisk>>,
@@ -190,7 +190,7 @@ impl Cluster {
             process.filter(|process| process.image.borrow().version <= image.version)
         {
             process.image.replace(image);
-            process.image_bell.ring();
+            process.image_bell.notify_one();
         }
     }
 
@@ -259,7 +259,7 @@ impl Cluster {
         };
         let cluster = self.clone();
         let stop = async move {
-            let (deadline, epoch) = (cluster.now() + ms(150), serving.site.broker_epoch);
+            let (deadline, epoch) = (cluster.now() + ms(150), serving.env.broker_epoch);
             while !serving.prepare_to_leave() && cluster.now() < deadline {
                 cluster.sleep(ms(10)).await;
             }
@@ -330,19 +330,19 @@ impl Cluster {
         let drive = &self.node(id).drive;
         let open = |root: &PathBuf| Store::new(drive.attach(), root.clone(), limits.clone());
         let stores = join_all(roots.iter().map(open)).await;
-        let wires = Box::new(Wires {
+        let wires = Box::new(SimTransport {
             cluster: Rc::downgrade(&self),
             node: id,
             epoch,
         });
-        let homes = Arc::new(Homes::new(roots.clone(), missing));
-        let mut site = Site::new((stores, homes), wires, (&config, 1), epoch);
-        (site.limits.push_bytes, site.limits.window_bytes) =
+        let log_dirs = Arc::new(LogDirs::new(roots.clone(), missing));
+        let mut env = ShardEnv::new((stores, log_dirs), wires, (&config, 1), epoch);
+        (env.limits.push_bytes, env.limits.window_bytes) =
             (self.plan.push_bytes, self.plan.window_bytes);
-        site.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
-        let partitions = Partitions::new(site);
-        let (site, image) = (partitions.site.clone(), process.image.borrow().clone());
-        self.spawn_on(id, Box::pin(async move { site.run().await }));
+        env.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
+        let partitions = Partitions::new(env);
+        let (env, image) = (partitions.env.clone(), process.image.borrow().clone());
+        self.spawn_on(id, Box::pin(async move { env.run().await }));
         let listings = roots.iter().map(|root| drive.names(root)).collect();
         partitions.sweep(listings, image.clone()).await;
         // As in a real start, the first image is the one that the folders were judged by.
@@ -367,14 +367,14 @@ impl Cluster {
             if self.plan.has_groups {
                 let new = || {
                     let (cluster, node) = (Rc::downgrade(&self), id);
-                    let courier = Box::new(Wires {
+                    let peer_transport = Box::new(SimTransport {
                         cluster,
                         node,
                         epoch,
                     });
                     Coordinators::new(
-                        (&partitions.site, ShardId(0)),
-                        courier,
+                        (&partitions.env, ShardId(0)),
+                        peer_transport,
                         &config,
                         self.rng().u64(..),
                     )
@@ -393,7 +393,7 @@ impl Cluster {
 
     async fn register(self: &Rc<Self>, id: NodeId, process: &Process) -> i64 {
         let node = self.node(id);
-        process.image_bell.heard().await;
+        process.image_bell.notified().await;
         loop {
             let registration = Registration {
                 incarnation: Uuid::from_u128(node.starts.get().into()),
@@ -416,25 +416,25 @@ impl Cluster {
     }
 }
 
-struct Wires {
+struct SimTransport {
     cluster: Weak<Cluster>,
     node: NodeId,
     epoch: i64,
 }
 
-impl Wires {
+impl SimTransport {
     fn cluster(&self) -> Rc<Cluster> {
         self.cluster.upgrade().expect("the run isn't over")
     }
 }
 
-impl Courier for Wires {
-    fn send(&self, to: NodeId, note: Note) {
+impl PeerTransport for SimTransport {
+    fn send(&self, to: NodeId, note: PeerMessage) {
         self.cluster().send_note(self.node, to, note);
     }
 }
 
-impl Outside<SimFile> for Wires {
+impl Transport<SimFile> for SimTransport {
     fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<SimFile>) {
         self.cluster().send(to, lane, envelope, records);
     }

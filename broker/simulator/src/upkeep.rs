@@ -27,7 +27,7 @@ impl Cluster {
         while let Some(partitions) = self.partitions(node) {
             let verdict = self.node(node).disk_verdict.get();
             if std::mem::replace(&mut told, verdict) != verdict {
-                for disk in &partitions.site.homes.disks {
+                for disk in &partitions.env.log_dirs.disks {
                     disk.set_fault(verdict);
                 }
             }

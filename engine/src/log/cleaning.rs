@@ -88,8 +88,8 @@ impl<D: Disk + Clock> Log<D> {
     pub fn follow(&self, leaders: &Cleanup, high_watermark: Offset) -> Result<(), Outdated> {
         let (ends, known) = (self.ends(), self.cleanup().compacted_everywhere);
         let everywhere = leaders.compacted_everywhere.min(high_watermark);
-        if everywhere > known.max(ends.assigned) {
-            if ends.stored < ends.assigned {
+        if everywhere > known.max(ends.log_end_offset) {
+            if ends.stored < ends.log_end_offset {
                 return Err(Outdated);
             }
             // A partial copy must still be known as one after a crash.
@@ -98,7 +98,7 @@ impl<D: Disk + Clock> Log<D> {
         self.note_compacted_everywhere(everywhere);
         // What this log is about to copy has been compacted.
         let reach = leaders.reach.min(high_watermark);
-        if reach > ends.assigned {
+        if reach > ends.log_end_offset {
             self.update(|state| {
                 let progress = &mut state.summary.compaction;
                 progress.reach = progress.reach.max(reach);
@@ -121,7 +121,7 @@ impl<D: Disk + Clock> Log<D> {
     /// Forgets what a leader has said of its compaction beyond this log's end. Call it for a log
     /// that counts as complete: after an unclean election, those offsets will hold other records.
     pub fn forget_beyond_end(&self) {
-        let (cleanup, end) = (self.cleanup(), self.ends().assigned);
+        let (cleanup, end) = (self.cleanup(), self.ends().log_end_offset);
         if cleanup.reach.max(cleanup.compacted_everywhere) > end {
             self.update(|state| {
                 state.summary.compaction.forget_from(end);

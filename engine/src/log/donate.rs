@@ -73,7 +73,7 @@ impl<D: Disk + Clock> Log<D> {
     async fn first_sound(&self, wanted: Range<Offset>, bytes: u32) -> Result<CopyReply, Error> {
         let ends = self.ends();
         let (mut from, mut until) = (wanted.start.max(ends.stored), wanted.end.min(ends.written));
-        let mut refusal = match until < wanted.end.min(ends.assigned) {
+        let mut refusal = match until < wanted.end.min(ends.log_end_offset) {
             true => CopyReply::Unknown,
             false => CopyReply::Absent,
         };
@@ -115,7 +115,7 @@ impl<D: Disk + Clock> Log<D> {
         }
         let aborted = self.aborted_in(from..scan.at().offset).await?;
         self.check_unchanged(&segment)?;
-        let end = self.ends().assigned;
+        let end = self.ends().log_end_offset;
         let donation = Donation {
             batches,
             aborted,

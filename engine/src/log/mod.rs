@@ -6,7 +6,7 @@
 //! compacts, and `mend` replaces damaged batches with other replicas'. The ends follow one another:
 //!
 //! ```text
-//! mark ≤ synced ≤ written ≤ assigned        and        synced ≤ held ≤ written
+//! mark ≤ synced ≤ written ≤ log_end_offset        and        synced ≤ held ≤ written
 //! ```
 //!
 //! In a busy store, what is written may be in the journal alone for a while: see `write_behind`.
@@ -87,7 +87,7 @@ pub struct Ends {
     /// The segments have the records below this. In a busy store it lags behind `written`.
     pub in_segments: Offset,
     /// The offset that the next record gets.
-    pub assigned: Offset,
+    pub log_end_offset: Offset,
 }
 
 /// Why a batch wasn't appended. None of it is stored.
@@ -292,7 +292,7 @@ impl<D: Disk + Clock> Log<D> {
             held: state.held,
             written: state.readable().offset,
             in_segments: state.written.offset,
-            assigned: state.summary.end().offset,
+            log_end_offset: state.summary.end().offset,
         }
     }
 

@@ -110,7 +110,7 @@ impl<D: Disk + Clock> Log<D> {
             self.check_still_there(from)?;
             let ends = self.ends();
             let until = until.min(ends.written);
-            if from > ends.assigned {
+            if from > ends.log_end_offset {
                 return Err(Error::OutOfRange);
             } else if from >= until || limit == ReadLimit::Strict(0) {
                 return Ok(None);

@@ -24,7 +24,7 @@ fn nothing_is_held_until_the_kernel_has_it() {
             }
             let written = rig.drive.contents(segment(0)).unwrap().len() as i64;
             assert!(log.ends().held.0 * 200 <= written);
-            log.ends().held == log.ends().assigned
+            log.ends().held == log.ends().log_end_offset
         });
     });
 }

@@ -21,7 +21,7 @@ fn a_truncation_keeps_the_sound_batches_after_a_header_that_claims_too_much() {
     inflate(&rig);
     rig.truncate(4);
     let log = rig.open(&small());
-    assert_eq!(log.ends().assigned, Offset(4));
+    assert_eq!(log.ends().log_end_offset, Offset(4));
     assert_eq!(ranges(&log), [1..2]);
 }
 

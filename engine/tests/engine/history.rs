@@ -109,15 +109,18 @@ impl History {
     pub fn recovered(&mut self, log: &Log<SimDisk>) {
         let (ends, owed) = (log.ends(), self.survives_kill.max(self.survives_power_cut));
         assert!(
-            ends.assigned >= owed,
+            ends.log_end_offset >= owed,
             "records below {owed} were lost: {ends:?}"
         );
         assert!(ends.start <= self.start, "old records were lost: {ends:?}");
-        assert_eq!([ends.synced, ends.held, ends.written], [ends.assigned; 3]);
-        self.entries
-            .retain(|it| it.place.next_offset <= ends.assigned);
         assert_eq!(
-            ends.assigned,
+            [ends.synced, ends.held, ends.written],
+            [ends.log_end_offset; 3]
+        );
+        self.entries
+            .retain(|it| it.place.next_offset <= ends.log_end_offset);
+        assert_eq!(
+            ends.log_end_offset,
             self.end(),
             "records came back, or from nowhere"
         );

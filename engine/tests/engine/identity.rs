@@ -45,7 +45,7 @@ fn either_side_file_names_the_topic() {
 
         // Opening the log writes the lost file again.
         let log = rig.open(&config);
-        assert_eq!(log.ends().assigned, Offset(3));
+        assert_eq!(log.ends().log_end_offset, Offset(3));
         rig.close(log);
         if lost == IDENTITY {
             rig.lose_checkpoint();

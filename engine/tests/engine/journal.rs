@@ -91,13 +91,16 @@ fn large_appends_skip_it_and_small_ones_after_them_wait_for_their_sync() {
             .configure(|disk| disk.sync_delay = ms(50)..=ms(50));
         for (batches, size) in [(1, 200), (20, 8000), (1, 200)] {
             (0..batches).for_each(|_| _ = log.put(sized(size)));
-            rig.until(|| log.ends().written == log.ends().assigned);
+            rig.until(|| log.ends().written == log.ends().log_end_offset);
         }
         rig.hold(&log);
         rig.fill(&log, 1, 200);
         assert!(rig.store.counters().journal_writes > before.journal_writes);
         let rig = rig.cut_power();
-        assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(45));
+        assert_eq!(
+            reopen(&rig, NAME).unwrap().ends().log_end_offset,
+            Offset(45)
+        );
     });
 }
 
@@ -115,7 +118,10 @@ fn it_stays_within_its_size_and_idle_logs_are_synced_before_their_entries_go() {
         }
         let rig = rig.cut_power();
         for (name, end) in [("events-0", 102), ("events-1", 1), ("events-2", 1)] {
-            assert_eq!(reopen(&rig, name).unwrap().ends().assigned, Offset(end));
+            assert_eq!(
+                reopen(&rig, name).unwrap().ends().log_end_offset,
+                Offset(end)
+            );
         }
     });
 }
@@ -132,11 +138,14 @@ fn a_replay_revives_neither_a_truncated_tail_nor_a_deleted_log() {
     rig.truncate(2);
     rig.wait(rig.store.purge("events-1")).unwrap();
     let same_name = reopen(&rig, "events-1").unwrap();
-    assert_eq!(same_name.ends().assigned, Offset(0));
+    assert_eq!(same_name.ends().log_end_offset, Offset(0));
 
     let rig = rig.cut_power();
-    assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(2));
-    assert_eq!(reopen(&rig, "events-1").unwrap().ends().assigned, Offset(0));
+    assert_eq!(reopen(&rig, NAME).unwrap().ends().log_end_offset, Offset(2));
+    assert_eq!(
+        reopen(&rig, "events-1").unwrap().ends().log_end_offset,
+        Offset(0)
+    );
 }
 
 #[test]
@@ -179,7 +188,7 @@ fn a_replay_that_fails_is_finished_before_its_log_opens() {
         rig.drive.fail_next(Operation::Write, Fault::NoSpace);
         let rig = rig.restart();
         assert_eq!(rig.drive.names(FOLDER).len(), 1);
-        assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(6));
+        assert_eq!(reopen(&rig, NAME).unwrap().ends().log_end_offset, Offset(6));
     });
 }
 
@@ -215,7 +224,7 @@ fn the_good_frames_of_a_damaged_file_are_replayed() {
     rig.drive.cut_power();
     rig.edit(&filled_file(&rig), |bytes| bytes[4096..8192].fill(0));
     let log = reopen(&rig.restart(), "events-1").unwrap();
-    assert_eq!(log.ends().assigned, Offset(20));
+    assert_eq!(log.ends().log_end_offset, Offset(20));
 }
 
 #[test]
@@ -248,7 +257,7 @@ fn journals_that_could_not_be_listed_are_not_written_over() {
             assert!(matches!(reopen(&rig, name), Err(Error::Journal { .. })));
         }
         assert_eq!(
-            reopen(&rig.kill(), NAME).unwrap().ends().assigned,
+            reopen(&rig.kill(), NAME).unwrap().ends().log_end_offset,
             Offset(21)
         );
     });
@@ -268,7 +277,7 @@ fn without_side_files_a_log_opens_only_if_it_has_all_that_the_journal_does() {
             rig.edit(&segment(0), |bytes| bytes.truncate(500));
         }
         match reopen(&rig.restart(), NAME) {
-            Ok(log) => assert!(!loses_records && log.ends().assigned == Offset(6)),
+            Ok(log) => assert!(!loses_records && log.ends().log_end_offset == Offset(6)),
             Err(error) => assert!(loses_records && matches!(error, Error::Damaged { .. })),
         }
     }
@@ -287,7 +296,7 @@ fn a_file_that_outlives_its_replay_never_overwrites_what_follows_a_cut() {
     rig.edit(&segment(0), |bytes| bytes[150..160].fill(0));
     let rig = rig.restart();
     let log = reopen(&rig, NAME).unwrap();
-    assert_eq!(log.ends().assigned, Offset(0));
+    assert_eq!(log.ends().log_end_offset, Offset(0));
     // The checkpoint that follows a recovery must not cover the new records.
     rig.sleep(ms(100));
     rig.fill(&log, 20, 8000);

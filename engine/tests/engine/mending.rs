@@ -67,7 +67,7 @@ pub fn mend(rig: &Rig, log: &Running, peers: &[Option<&Running>]) {
 
 /// Copies `leader` as a follower would, with placeholders for what it can't read.
 pub fn copy(rig: &Rig, leader: &Running, follower: &Running) {
-    while let from = follower.ends().assigned
+    while let from = follower.ends().log_end_offset
         && from < leader.ends().written
     {
         let read = rig.wait(leader.read_stored(from, END, ReadLimit::WholeBatches(1)));
@@ -514,7 +514,9 @@ fn write_transactions(log: &Running, rng: &mut Rng) -> Vec<i64> {
             );
             Batch::from_marker(id, 0, marker, 0)
         } else {
-            open.entry(id).or_default().push(log.ends().assigned.0);
+            open.entry(id)
+                .or_default()
+                .push(log.ends().log_end_offset.0);
             let mut builder = BatchBuilder::new(Compression::None);
             builder
                 .producer(id, 0, sequences[id as usize])

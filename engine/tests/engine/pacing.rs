@@ -319,5 +319,5 @@ fn a_failed_write_back_is_a_failed_sync() {
 
     let rig = rig.cut_power();
     let log = rig.try_open("synced-0", &roomy(FlushPolicy::ALWAYS));
-    assert!(log.unwrap().ends().assigned >= held);
+    assert!(log.unwrap().ends().log_end_offset >= held);
 }

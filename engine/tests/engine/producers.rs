@@ -47,7 +47,7 @@ fn the_last_five_batches_are_recognised_while_still_in_flight() {
         assert_eq!(send(&log, 1, 0, sequence, 2), Ok(sequence.into()));
     }
     assert_eq!(
-        (log.ends().written, log.ends().assigned),
+        (log.ends().written, log.ends().log_end_offset),
         (Offset(0), Offset(12))
     );
     assert_eq!(send(&log, 1, 0, 0, 2), out_of_order(0, 12));

@@ -64,7 +64,7 @@ fn a_copy_is_spared_the_rules_for_producers_and_a_retry_of_it_is_known() {
         log.append(idempotent(7, 90), EPOCH).unwrap().base_offset,
         Offset(1)
     );
-    assert_eq!(log.ends().assigned, Offset(2));
+    assert_eq!(log.ends().log_end_offset, Offset(2));
 }
 
 #[test]
@@ -168,9 +168,9 @@ fn a_reset_log_knows_only_the_producers_that_it_is_given() {
         log.append(idempotent(7, 0), EPOCH).unwrap().base_offset,
         Offset(0)
     );
-    assert_eq!(log.ends().assigned, Offset(1));
+    assert_eq!(log.ends().log_end_offset, Offset(1));
     log.append(idempotent(8, 0), EPOCH).unwrap();
-    assert_eq!(log.ends().assigned, Offset(2));
+    assert_eq!(log.ends().log_end_offset, Offset(2));
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn is_cut_short(seed: u64, start: Offset, mishap: &str, step: u64) -> bool {
 
     let rig = rig.cut_power();
     let log = rig.open(&small());
-    let (first, end) = (log.ends().start, log.ends().assigned);
+    let (first, end) = (log.ends().start, log.ends().log_end_offset);
     if (first, end) != (start, start) {
         assert!(
             !is_done && first == Offset(8) && end >= start.min(Offset(18)),

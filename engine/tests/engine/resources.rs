@@ -13,7 +13,10 @@ const RESERVE: u64 = 20_000;
 fn fill_up(rig: &Rig, log: &Running) {
     let mut refusals = 0;
     while refusals < 3 {
-        assert!(log.ends().assigned < Offset(1000), "nothing is refused");
+        assert!(
+            log.ends().log_end_offset < Offset(1000),
+            "nothing is refused"
+        );
         match log.append(parse(sized(1000)), EPOCH) {
             Ok(_) => refusals = 0,
             Err(error) => {
@@ -39,7 +42,7 @@ fn appends_are_refused_before_the_disk_fills() {
         fill_up(&rig, &log);
         let used = rig.drive.used_bytes();
         assert!(used.abs_diff(CAPACITY - RESERVE) <= 1000, "{used} bytes");
-        assert_eq!(log.ends().held, log.ends().assigned);
+        assert_eq!(log.ends().held, log.ends().log_end_offset);
         rig.close(log);
     });
 }

@@ -245,7 +245,7 @@ impl Rig {
 
     /// Waits until all that was appended is held.
     pub fn hold(&self, log: &Running) {
-        self.until(|| log.ends().held == log.ends().assigned);
+        self.until(|| log.ends().held == log.ends().log_end_offset);
     }
 
     /// Appends batches of one record each, and waits until they are held.

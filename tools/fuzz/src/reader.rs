@@ -29,13 +29,13 @@ fn unless_damaged<T>(outcome: Result<T, Error>) -> Option<T> {
 pub fn read_verified(rig: &Rig, log: &Running) -> Read {
     let ends = log.ends();
     let mut read = Read {
-        offsets: ends.stored..ends.assigned,
+        offsets: ends.stored..ends.log_end_offset,
         batches: Vec::new(),
         refused: Vec::new(),
         is_whole: false,
     };
     let mut from = ends.stored;
-    while from < ends.assigned {
+    while from < ends.log_end_offset {
         rig.wait(log.verify(from, u32::MAX));
         let slice = rig.wait(log.read_stored(from, END, ReadLimit::WholeBatches(u32::MAX)));
         if let Err(Error::Corrupt { until, .. }) = slice {
@@ -59,7 +59,7 @@ pub fn read_verified(rig: &Rig, log: &Running) -> Read {
             }
         }
     }
-    read.is_whole = from == ends.assigned;
+    read.is_whole = from == ends.log_end_offset;
     read
 }
 
@@ -69,7 +69,7 @@ pub fn look_up(rig: &Rig, log: &Running, read: &Read) -> bool {
     let (ends, has_damage, mut is_right) = (log.ends(), !read.refused.is_empty(), true);
     let limit = ReadLimit::AtLeastOneBatch(300);
     let offsets = read.batches.iter().rev().step_by(5).map(Batch::base_offset);
-    for at in offsets.filter(|at| (ends.start..ends.assigned).contains(at)) {
+    for at in offsets.filter(|at| (ends.start..ends.log_end_offset).contains(at)) {
         is_right &= match unless_damaged(rig.wait(log.read_committed(at, END, limit))) {
             Some(found) => found.is_some_and(|(slice, _)| slice.base_offset == at),
             None => has_damage,
@@ -86,7 +86,7 @@ pub fn look_up(rig: &Rig, log: &Running, read: &Read) -> bool {
         unless_damaged(rig.wait(log.placeholder(range.start, END)));
     }
     is_right &= unless_damaged(rig.wait(log.find_time(1010, END))).is_some() || has_damage;
-    assert!(log.last_stable(ends.assigned) <= ends.assigned);
+    assert!(log.last_stable(ends.log_end_offset) <= ends.log_end_offset);
     log.producers();
     is_right
 }

@@ -116,7 +116,7 @@ impl Groups {
             );
         };
         let members = group.members.iter();
-        let members = members.map(|(id, member)| describe_consumer(id, member, step.turn.image));
+        let members = members.map(|(id, member)| describe_consumer(id, member, step.output.image));
         Response::DescribeConsumer(
             described
                 .with_group_state(group.state().into())

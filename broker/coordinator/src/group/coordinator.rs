@@ -16,10 +16,10 @@ use super::groups::{Group, Groups};
 use super::record::Key;
 use super::step::Step;
 use super::{
-    Asked, Client, GroupSettings, Name, OFFSETS_TOPIC, RecordError, Request, Response, Timers,
-    Token, Turn,
+    Client, ClientRequest, GroupSettings, Name, OFFSETS_TOPIC, Output, RecordError, Request,
+    Response, Timers, Token,
 };
-use crate::machine::{Machine, Stored};
+use crate::state_machine::{StateMachine, Stored};
 
 /// The groups of one partition of the offsets topic.
 pub struct Coordinator {
@@ -34,13 +34,13 @@ pub struct Coordinator {
     touched: BTreeMap<i64, BTreeSet<Name>>,
 }
 
-impl Machine for Coordinator {
+impl StateMachine for Coordinator {
     const TOPIC: &str = OFFSETS_TOPIC;
 
     type Settings = GroupSettings;
-    type Request = Asked;
+    type Request = ClientRequest;
     type Response = Response;
-    type Order = Infallible;
+    type Effect = Infallible;
 
     /// Member ids come from `seed`.
     fn create(settings: GroupSettings, _: LeaderEpoch, seed: u64) -> Coordinator {
@@ -51,7 +51,7 @@ impl Machine for Coordinator {
         settings.commit_timeout
     }
 
-    fn failure(asked: &Asked, code: i16) -> Response {
+    fn failure(asked: &ClientRequest, code: i16) -> Response {
         asked.request.failure(asked.version, code)
     }
 
@@ -74,63 +74,63 @@ impl Machine for Coordinator {
         Ok(())
     }
 
-    fn start(&mut self, turn: &mut Turn) {
-        self.each_group(turn, Group::start);
-        self.topics_changed(turn);
+    fn start(&mut self, output: &mut Output) {
+        self.each_group(output, Group::start);
+        self.topics_changed(output);
     }
 
     fn deadline(&self) -> Option<Duration> {
         self.timers.next()
     }
 
-    fn tick(&mut self, turn: &mut Turn) {
-        while let Some(id) = self.timers.pop(turn.now) {
-            self.with_group(&id, turn, Groups::tick);
+    fn tick(&mut self, output: &mut Output) {
+        while let Some(id) = self.timers.pop(output.now) {
+            self.with_group(&id, output, Groups::tick);
         }
     }
 
     /// The tombstone of an offset that can't exist.
-    fn write_barrier(&mut self, turn: &mut Turn) {
-        self.with_group("", turn, |_, step| step.write(Key::Offset("", 0), None));
+    fn write_barrier(&mut self, output: &mut Output) {
+        self.with_group("", output, |_, step| step.write(Key::Offset("", 0), None));
     }
 
     /// Unless topics came, went or grew, no group is visited.
-    fn topics_changed(&mut self, turn: &mut Turn) {
+    fn topics_changed(&mut self, output: &mut Output) {
         let before = self.seen.take();
         if self.groups.0.is_empty() {
             return;
         }
         let mut hasher = FxHasher::default();
-        for topic in turn.image.topics() {
+        for topic in output.image.topics() {
             (topic.id, topic.partitions.len()).hash(&mut hasher);
         }
-        self.seen = Some((turn.image.version, hasher.finish()));
+        self.seen = Some((output.image.version, hasher.finish()));
         if before.is_none_or(|(_, hash)| hash != hasher.finish()) {
-            self.each_group(turn, Group::topics_changed);
+            self.each_group(output, Group::topics_changed);
         }
     }
 
-    fn handle(&mut self, token: Token, asked: Asked, turn: &mut Turn) {
-        let Asked {
+    fn handle(&mut self, token: Token, asked: ClientRequest, output: &mut Output) {
+        let ClientRequest {
             client,
             version,
             request,
         } = asked;
         if let Request::Mark(producer, marker) = request {
             self.end_transaction(producer.id, marker.commit);
-            turn.marker = Some((producer, marker));
-            return turn.replies.push((token, request.success(version)));
+            output.marker = Some((producer, marker));
+            return output.replies.push((token, request.success(version)));
         }
-        turn.needs_proof = matches!(request, Request::FetchOffsets(_) | Request::FetchStable(_));
+        output.needs_proof = matches!(request, Request::FetchOffsets(_) | Request::FetchStable(_));
         // A request may use a topic that is gone again by the next image that is announced.
-        self.seen.take_if(|seen| seen.0 != turn.image.version);
+        self.seen.take_if(|seen| seen.0 != output.image.version);
         let id = request.group_id().unwrap_or_default();
-        self.with_group(id, turn, |groups, step| {
+        self.with_group(id, output, |groups, step| {
             if let Err(code) = serve(groups, (token, version), &client, &request, step) {
                 step.reply(token, request.failure(version, code.code()));
             }
         });
-        if let Some(producer) = turn.producer {
+        if let Some(producer) = output.producer {
             self.touch(producer.id, id);
         }
     }
@@ -166,12 +166,17 @@ impl Coordinator {
         }
     }
 
-    fn with_group(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Groups, &mut Step)) {
+    fn with_group(
+        &mut self,
+        id: &str,
+        output: &mut Output,
+        act: impl FnOnce(&mut Groups, &mut Step),
+    ) {
         let mut step = Step {
             group_id: id,
             settings: &self.settings,
             random: &mut self.random,
-            turn,
+            output,
         };
         act(&mut self.groups, &mut step);
         match self.groups.0.get_key_value(id) {
@@ -180,13 +185,13 @@ impl Coordinator {
         }
     }
 
-    fn each_group(&mut self, turn: &mut Turn, act: fn(&mut Group, &mut Step)) {
+    fn each_group(&mut self, output: &mut Output, act: fn(&mut Group, &mut Step)) {
         for (id, group) in &mut self.groups.0 {
             let mut step = Step {
                 group_id: id,
                 settings: &self.settings,
                 random: &mut self.random,
-                turn,
+                output,
             };
             act(group, &mut step);
             self.timers.set(id.clone(), group.deadline());

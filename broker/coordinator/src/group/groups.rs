@@ -165,7 +165,7 @@ impl Groups {
             Membership::Classic(group) => group.tick(step),
             Membership::Consumer(group) => group.tick(step),
         }
-        if group.next_check <= step.turn.now {
+        if group.next_check <= step.output.now {
             group.next_check = step.after(step.settings.offsets_retention_check);
             if group.expire(step) {
                 group.membership.erase(step);

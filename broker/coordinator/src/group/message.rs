@@ -18,7 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use penstock_engine::format::Marker;
 
 use super::MAX_NAME_BYTES;
-use crate::machine::Producer;
+use crate::state_machine::Producer;
 
 #[derive(Clone, Debug)]
 pub enum Request {

@@ -1,6 +1,6 @@
 //! The group coordinator: who is in each group, which partitions they own, and their offsets.
 //!
-//! A [`Coordinator`] is the [`Machine`](crate::machine::Machine) of one partition of
+//! A [`Coordinator`] is the [`StateMachine`](crate::state_machine::StateMachine) of one partition of
 //! [`OFFSETS_TOPIC`].
 //!
 //! - Offsets, and groups of the consumer protocol, always equal a replay of their records. A
@@ -37,7 +37,7 @@ pub use penstock_config::GroupSettings;
 pub use self::coordinator::Coordinator;
 pub use self::message::{Request, Response, failed_topics};
 pub use self::offsets::Positions;
-use crate::machine::{self, Record, RecordError, Timers, Token};
+use crate::state_machine::{self, Record, RecordError, Timers, Token};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -47,7 +47,7 @@ const MAX_NAME_BYTES: usize = 1024;
 
 type Name = Arc<str>;
 
-type Turn<'a> = machine::Turn<'a, Response, Infallible>;
+type Output<'a> = state_machine::Output<'a, Response, Infallible>;
 
 /// Who sent a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,7 +59,7 @@ pub struct Client {
 
 /// A request, with its sender and version.
 #[derive(Clone, Debug)]
-pub struct Asked {
+pub struct ClientRequest {
     pub client: Client,
     pub version: i16,
     pub request: Request,

@@ -7,29 +7,29 @@ use rand::rngs::StdRng;
 use uuid::Uuid;
 
 use super::record::Key;
-use super::{GroupSettings, Record, Response, Token, Turn};
+use super::{GroupSettings, Output, Record, Response, Token};
 
 pub(super) struct Step<'s, 't> {
     pub group_id: &'s str,
     pub settings: &'s GroupSettings,
     pub random: &'s mut StdRng,
-    pub turn: &'s mut Turn<'t>,
+    pub output: &'s mut Output<'t>,
 }
 
 impl Step<'_, '_> {
     pub fn reply(&mut self, token: Token, response: Response) {
-        self.turn.replies.push((token, response));
+        self.output.replies.push((token, response));
     }
 
     pub fn write(&mut self, key: Key<'_>, value: Option<Vec<u8>>) {
         let key = key.encode(self.group_id);
-        self.turn.records.push(Record { key, value });
+        self.output.records.push(Record { key, value });
     }
 
     /// A deadline that is always later than this turn, so that no timer can loop within it.
     pub fn after(&self, wait: Duration) -> Duration {
         let wait = wait.max(Duration::from_millis(1));
-        self.turn.now.saturating_add(wait)
+        self.output.now.saturating_add(wait)
     }
 
     pub fn uuid(&mut self) -> Uuid {

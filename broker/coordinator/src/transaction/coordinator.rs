@@ -12,9 +12,9 @@ use super::{
     Action, Decision, MAX_ID_BYTES, Name, Request, Response, TRANSACTIONS_TOPIC,
     TransactionSettings, admin, record,
 };
-use crate::machine::{self, Machine, Producer, RecordError, Stored, Timers, Token};
+use crate::state_machine::{self, Producer, RecordError, StateMachine, Stored, Timers, Token};
 
-pub(super) type Turn<'a> = machine::Turn<'a, Response, Decision>;
+pub(super) type Output<'a> = state_machine::Output<'a, Response, Decision>;
 
 /// The transactional ids of one partition of the transactions topic.
 pub struct Coordinator {
@@ -43,15 +43,15 @@ impl Live {
     }
 
     /// Another broker's clock may have stamped the entry, so no wait is longer than its limit.
-    fn set_due(&mut self, settings: &TransactionSettings, turn: &Turn) {
+    fn set_due(&mut self, settings: &TransactionSettings, output: &Output) {
         let entry = &self.entry;
         let (since_ms, limit_ms) = match entry.state {
             State::Prepared { .. } => return self.due = None,
             State::Ongoing => (entry.start_ms, entry.timeout_ms.max(0).into()),
             State::Empty | State::Complete { .. } => (entry.update_ms, settings.id_expiration_ms),
         };
-        let passed_ms = turn.unix_ms.saturating_sub(since_ms).clamp(0, limit_ms);
-        self.due = Some(turn.now + Duration::from_millis((limit_ms - passed_ms) as u64));
+        let passed_ms = output.unix_ms.saturating_sub(since_ms).clamp(0, limit_ms);
+        self.due = Some(output.now + Duration::from_millis((limit_ms - passed_ms) as u64));
     }
 
     fn decision(&self, id: &Name, coordinator_epoch: i32) -> Option<Decision> {
@@ -72,13 +72,13 @@ impl Live {
     }
 }
 
-impl Machine for Coordinator {
+impl StateMachine for Coordinator {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
 
     type Settings = TransactionSettings;
     type Request = Request;
     type Response = Response;
-    type Order = Decision;
+    type Effect = Decision;
 
     fn create(settings: TransactionSettings, epoch: LeaderEpoch, _: u64) -> Coordinator {
         Coordinator {
@@ -107,22 +107,22 @@ impl Machine for Coordinator {
         Ok(())
     }
 
-    fn start(&mut self, turn: &mut Turn) {
+    fn start(&mut self, output: &mut Output) {
         for (id, live) in &mut self.ids {
-            live.set_due(&self.settings, turn);
-            turn.orders.extend(live.decision(id, self.epoch));
+            live.set_due(&self.settings, output);
+            output.effects.extend(live.decision(id, self.epoch));
             if let Some(due) = live.due {
                 self.timers.set(id.clone(), due);
             }
         }
     }
 
-    fn handle(&mut self, token: Token, request: Request, turn: &mut Turn) {
+    fn handle(&mut self, token: Token, request: Request, output: &mut Output) {
         let response = match request {
-            Request::Act(id, action) => match self.accept(token, id, action, turn) {
+            Request::Act(id, action) => match self.accept(token, id, action, output) {
                 Ok(()) => return,
                 Err(code) => {
-                    turn.needs_proof = true;
+                    output.needs_proof = true;
                     Response::Failed(code.code())
                 }
             },
@@ -132,33 +132,33 @@ impl Machine for Coordinator {
             },
             Request::List(filter) => {
                 let entries = self.ids.iter().map(|(id, live)| (id, &live.entry));
-                let shown = entries.filter(|(id, entry)| filter.accepts(id, entry, turn.unix_ms));
+                let shown = entries.filter(|(id, entry)| filter.accepts(id, entry, output.unix_ms));
                 Response::Listed(shown.map(|(id, entry)| admin::list(id, entry)).collect())
             }
         };
-        turn.replies.push((token, response));
+        output.replies.push((token, response));
     }
 
     fn deadline(&self) -> Option<Duration> {
         self.timers.next()
     }
 
-    fn tick(&mut self, turn: &mut Turn) {
-        while let Some(id) = self.timers.pop(turn.now) {
-            self.advance(&id, false, turn);
+    fn tick(&mut self, output: &mut Output) {
+        while let Some(id) = self.timers.pop(output.now) {
+            self.advance(&id, false, output);
         }
     }
 
     /// The tombstone of the empty id, which nobody can have.
-    fn write_barrier(&mut self, turn: &mut Turn) {
-        turn.records.push(record::encode("", None));
+    fn write_barrier(&mut self, output: &mut Output) {
+        output.records.push(record::encode("", None));
     }
 }
 
 impl Coordinator {
     /// Completes the transaction whose [`Decision`] has had all its markers committed.
-    pub fn marked(&mut self, id: &Name, turn: &mut Turn) {
-        self.advance(id, true, turn);
+    pub fn marked(&mut self, id: &Name, output: &mut Output) {
+        self.advance(id, true, output);
     }
 
     /// Answers or queues an action, unless it fails at once.
@@ -167,29 +167,29 @@ impl Coordinator {
         token: Token,
         id: Name,
         action: Action,
-        turn: &mut Turn,
+        output: &mut Output,
     ) -> Result<(), Code> {
-        self.check(&id, &action, turn)?;
+        self.check(&id, &action, output)?;
         let Some(live) = self.ids.get_mut(&id) else {
-            let producer = self.register(id, &action, turn)?;
-            turn.replies.push((token, done(producer, self.epoch)));
+            let producer = self.register(id, &action, output)?;
+            output.replies.push((token, done(producer, self.epoch)));
             return Ok(());
         };
         let adds = matches!(action, Action::Add { .. });
-        let until = turn.now + self.settings.patience;
+        let until = output.now + self.settings.patience;
         live.waiting.push((token, action, until));
         if adds {
             // A produce adds its partitions one by one. Those that come together share a record.
-            self.timers.set(id, turn.now);
+            self.timers.set(id, output.now);
         } else {
-            self.advance(&id, false, turn);
+            self.advance(&id, false, output);
         }
         Ok(())
     }
 
-    fn check(&self, id: &str, action: &Action, turn: &Turn) -> Result<(), Code> {
+    fn check(&self, id: &str, action: &Action, output: &Output) -> Result<(), Code> {
         let exists = |(topic, index): &(Name, i32)| {
-            let topic = turn.image.topic(topic);
+            let topic = output.image.topic(topic);
             topic.is_some_and(|topic| (0..topic.partitions.len() as i32).contains(index))
         };
         match action {
@@ -207,7 +207,12 @@ impl Coordinator {
         }
     }
 
-    fn register(&mut self, id: Name, action: &Action, turn: &mut Turn) -> Result<Producer, Code> {
+    fn register(
+        &mut self,
+        id: Name,
+        action: &Action,
+        output: &mut Output,
+    ) -> Result<Producer, Code> {
         let Action::Init {
             timeout_ms,
             resuming,
@@ -223,24 +228,24 @@ impl Coordinator {
             id: spare_id,
             epoch: 0,
         };
-        let mut live = Live::new(Entry::new(producer, timeout_ms, turn.unix_ms));
+        let mut live = Live::new(Entry::new(producer, timeout_ms, output.unix_ms));
         live.entry.former = resuming;
-        live.set_due(&self.settings, turn);
-        turn.records.push(record::encode(&id, Some(&live.entry)));
+        live.set_due(&self.settings, output);
+        output.records.push(record::encode(&id, Some(&live.entry)));
         self.ids.insert(id.clone(), live);
         self.set_timer(&id);
         Ok(producer)
     }
 
     /// Does all that can be done for an id now, and writes the outcome as one record.
-    fn advance(&mut self, id: &Name, is_marked: bool, turn: &mut Turn) {
+    fn advance(&mut self, id: &Name, is_marked: bool, output: &mut Output) {
         let Some(live) = self.ids.get_mut(id) else {
             return;
         };
-        let is_due = live.due.is_some_and(|due| due <= turn.now);
+        let is_due = live.due.is_some_and(|due| due <= output.now);
         let mut step = Step {
             entry: &mut live.entry,
-            now_ms: turn.unix_ms,
+            now_ms: output.unix_ms,
             is_changed: false,
         };
         if is_marked {
@@ -253,30 +258,30 @@ impl Coordinator {
         }
         live.waiting.retain(|(token, action, until)| {
             let outcome = step.act(action);
-            if outcome == Err(BUSY) && turn.now < *until {
+            if outcome == Err(BUSY) && output.now < *until {
                 return true;
             }
             // A partition's leader tells an outdated yes by the coordinator's epoch.
             let joins = matches!(action, Action::Add { .. } | Action::Verify { .. });
-            turn.needs_proof |= !joins || outcome.is_err();
+            output.needs_proof |= !joins || outcome.is_err();
             let response = match outcome {
                 Ok(producer) => done(producer, self.epoch),
                 Err(code) => Response::Failed(code.code()),
             };
-            turn.replies.push((*token, response));
+            output.replies.push((*token, response));
             false
         });
 
         if step.is_changed {
-            turn.records.push(record::encode(id, Some(&live.entry)));
+            output.records.push(record::encode(id, Some(&live.entry)));
             if (before, live.entry.state) != (State::Ongoing, State::Ongoing) {
-                live.set_due(&self.settings, turn);
+                live.set_due(&self.settings, output);
             }
             if !matches!(before, State::Prepared { .. }) {
-                turn.orders.extend(live.decision(id, self.epoch));
+                output.effects.extend(live.decision(id, self.epoch));
             }
         } else if is_due {
-            turn.records.push(record::encode(id, None));
+            output.records.push(record::encode(id, None));
             self.ids.remove(id);
         }
         self.set_timer(id);

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::{describe_transactions_response, list_transactions_response};
 
 use super::{Filter, Name};
-use crate::machine::Producer;
+use crate::state_machine::Producer;
 
 #[derive(Clone, Debug)]
 pub enum Request {

@@ -1,7 +1,7 @@
 //! The transaction coordinator: which producer holds each transactional id, which partitions its
 //! transaction has reached, and whether that commits.
 //!
-//! A [`Coordinator`] is the [`Machine`](crate::machine::Machine) of one partition of
+//! A [`Coordinator`] is the [`StateMachine`](crate::state_machine::StateMachine) of one partition of
 //! [`TRANSACTIONS_TOPIC`]. Ending a transaction takes three steps: the decision is stored, its
 //! caller writes the markers of the [`Decision`], and the completion is stored. A coordinator that
 //! finds a decision in the log gives it out again, so a crash at any step only repeats markers.

@@ -12,7 +12,7 @@
 
 use super::Name;
 use super::entry::{Entry, State};
-use crate::machine::{Producer, Reader, Record, RecordError, Writer};
+use crate::state_machine::{Producer, Reader, Record, RecordError, Writer};
 
 const FORMER_ID: usize = 0;
 const TRANSACTION_VERSION: usize = 2;

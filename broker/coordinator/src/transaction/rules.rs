@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Code;
 
 use super::entry::{Entry, State};
 use super::{Action, LAST_EPOCH, Name};
-use crate::machine::Producer;
+use crate::state_machine::Producer;
 
 /// Means that the action must wait for markers, and then be tried again.
 pub(super) const BUSY: Code = Code::ConcurrentTransactions;

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::access::{Access, AccessChange, Credential, Entity, Hidden, Quotas, Traffic, Whom};
+use crate::access::{
+    Access, AccessChange, Credential, Entity, EntityName, Quotas, SecretBytes, Traffic,
+};
 use crate::acl::{Acl, Acls, Kind, Operation, Pattern, Permission, Rule};
 
 serialize_by_form! {
     Access => AccessForm,
     AccessChange => AccessChangeForm,
     Credential => CredentialForm,
-    Hidden => HiddenForm,
+    SecretBytes => SecretBytesForm,
     Entity => EntityForm,
-    Whom => WhomForm,
+    EntityName => EntityNameForm,
     Traffic => TrafficForm,
     Acl => AclForm,
     Rule => RuleForm,
@@ -28,9 +30,9 @@ serialize_by_form! {
 struct AccessForm {
     acls: Acls,
     users: BTreeMap<String, BTreeMap<i8, Credential>>,
-    seed: Option<Hidden>,
+    seed: Option<SecretBytes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    peer_secret: Option<Hidden>,
+    peer_secret: Option<SecretBytes>,
     #[serde(serialize_with = "as_pairs", deserialize_with = "from_pairs")]
     quotas: Quotas,
 }
@@ -41,34 +43,34 @@ enum AccessChangeForm {
     AddAcl(Acl),
     RemoveAcl(Acl),
     SetCredential(String, i8, Option<Credential>),
-    Seed(Hidden),
-    PeerSecret(Hidden),
+    Seed(SecretBytes),
+    PeerSecret(SecretBytes),
     SetQuota(Entity, Traffic, Option<u64>),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Credential")]
 struct CredentialForm {
-    salt: Hidden,
+    salt: SecretBytes,
     iterations: u32,
-    stored_key: Hidden,
-    server_key: Hidden,
+    stored_key: SecretBytes,
+    server_key: SecretBytes,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Hidden")]
-struct HiddenForm(Vec<u8>);
+#[serde(remote = "SecretBytes")]
+struct SecretBytesForm(Vec<u8>);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Entity")]
 struct EntityForm {
-    user: Option<Whom>,
-    client: Option<Whom>,
+    user: Option<EntityName>,
+    client: Option<EntityName>,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Whom")]
-enum WhomForm {
+#[serde(remote = "EntityName")]
+enum EntityNameForm {
     Default,
     Named(String),
 }

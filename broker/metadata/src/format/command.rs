@@ -12,7 +12,7 @@ use crate::command::{
 };
 use crate::configs::{Alteration, Configs, Resource};
 use crate::orders::Order;
-use crate::partition::{Change, Report, Trust};
+use crate::partition::{Change, LogIntegrity, Report};
 use crate::{Endpoint, NodeId, PartitionId};
 
 serialize_by_form! {
@@ -103,7 +103,7 @@ struct PartitionChangeForm {
 enum ChangeForm {
     Isr(Vec<(NodeId, i64)>),
     HandOver(NodeId),
-    Withdraw(Trust),
+    Withdraw(LogIntegrity),
     Report(Report),
     Synced,
     Present,

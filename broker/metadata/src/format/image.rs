@@ -12,18 +12,18 @@ use crate::access::Access;
 use crate::configs::Configs;
 use crate::image::Image;
 use crate::orders::Reassignment;
-use crate::partition::{LogEnd, Partition, Report, Trust};
-use crate::{Broker, Endpoint, NodeId, PartitionId, Standing, Topic};
+use crate::partition::{LogEnd, LogIntegrity, Partition, Report};
+use crate::{Broker, BrokerState, Endpoint, NodeId, PartitionId, Topic};
 
 serialize_by_form! {
     NodeId => NodeIdForm,
     PartitionId => PartitionIdForm,
     Broker => BrokerForm,
-    Standing => StandingForm,
+    BrokerState => BrokerStateForm,
     Endpoint => EndpointForm,
     Topic => TopicForm,
     Partition => PartitionForm,
-    Trust => TrustForm,
+    LogIntegrity => LogIntegrityForm,
     Report => ReportForm,
     LogEnd => LogEndForm,
     Reassignment => ReassignmentForm,
@@ -46,7 +46,7 @@ struct PartitionIdForm {
 struct BrokerForm {
     epoch: i64,
     #[serde(rename = "standing")]
-    standing: Standing,
+    state: BrokerState,
     incarnation: Uuid,
     directory_id: Uuid,
     rack: Option<String>,
@@ -58,8 +58,8 @@ struct BrokerForm {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Standing")]
-enum StandingForm {
+#[serde(remote = "BrokerState")]
+enum BrokerStateForm {
     Active,
     Stopping,
     Fenced,
@@ -93,7 +93,7 @@ struct PartitionForm {
     replicas: Vec<NodeId>,
     isr: Vec<NodeId>,
     min_isr: usize,
-    eligible: BTreeMap<NodeId, Trust>,
+    eligible: BTreeMap<NodeId, LogIntegrity>,
     reports: BTreeMap<NodeId, Report>,
     may_have_lost: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -113,8 +113,8 @@ struct PartitionForm {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Trust")]
-enum TrustForm {
+#[serde(remote = "LogIntegrity")]
+enum LogIntegrityForm {
     Suspect,
     Unproven,
     IfSynced,

@@ -9,8 +9,8 @@ use crate::command::{Command, Layout, Outcome, Refusal};
 use crate::configs::Resource;
 use crate::image::Image;
 use crate::orders::Order;
-use crate::partition::{Change, Trust};
-use crate::{Absence, Standing, Whom};
+use crate::partition::{Change, LogIntegrity};
+use crate::{Absence, BrokerState, EntityName};
 
 const COMMANDS: &str = include_str!("golden/commands.jsonl");
 const OUTCOMES: &str = include_str!("golden/outcomes.jsonl");
@@ -47,7 +47,7 @@ fn commands_keep_their_form() {
     assert_has_every_variant::<Resource>(COMMANDS);
     assert_has_every_variant::<Order>(COMMANDS);
     assert_has_every_variant::<AccessChange>(COMMANDS);
-    assert_has_every_variant::<Whom>(COMMANDS);
+    assert_has_every_variant::<EntityName>(COMMANDS);
     assert_has_every_variant::<Traffic>(COMMANDS);
 }
 
@@ -61,8 +61,8 @@ fn outcomes_keep_their_form() {
 #[test]
 fn images_keep_their_form() {
     assert_each_line_is_written_back::<Image>(IMAGES);
-    assert_has_every_variant::<Standing>(IMAGES);
-    assert_has_every_variant::<Trust>(IMAGES);
+    assert_has_every_variant::<BrokerState>(IMAGES);
+    assert_has_every_variant::<LogIntegrity>(IMAGES);
     assert_has_every_variant::<Absence>(IMAGES);
 }
 

@@ -17,7 +17,7 @@ use crate::view::View;
 const FIRST_DELETION_DISABLED_VERSION: i16 = 3;
 
 /// A topic's name or its id.
-type Asked = (Option<TopicName>, Uuid);
+type ClientRequest = (Option<TopicName>, Uuid);
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -29,7 +29,7 @@ pub(super) async fn handle(
         .topic_names
         .into_iter()
         .map(|name| (Some(name), Uuid::nil()));
-    let asked: Vec<Asked> = by_name
+    let asked: Vec<ClientRequest> = by_name
         .chain(
             request
                 .topics
@@ -39,14 +39,14 @@ pub(super) async fn handle(
         .collect();
     let view = context.view();
     let twice = repeated(asked.iter());
-    let asked: IndexSet<&Asked> = asked.iter().collect();
+    let asked: IndexSet<&ClientRequest> = asked.iter().collect();
     let twice_over = repeated(
         asked
             .iter()
             .filter_map(|asked| Some(find(caller, &view, asked).ok()?.id)),
     );
 
-    let check = |asked: &Asked| match context.config().delete_topic_enable {
+    let check = |asked: &ClientRequest| match context.config().delete_topic_enable {
         false if version >= FIRST_DELETION_DISABLED_VERSION => Err(Failure::DeletionDisabled),
         false => Err(Failure::InvalidRequest(
             Failure::DeletionDisabled.to_string(),
@@ -92,7 +92,11 @@ pub(super) async fn handle(
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
-fn find<'a>(caller: &Caller<'_>, view: &'a View, (name, id): &Asked) -> Result<&'a Topic, Failure> {
+fn find<'a>(
+    caller: &Caller<'_>,
+    view: &'a View,
+    (name, id): &ClientRequest,
+) -> Result<&'a Topic, Failure> {
     let route = match (name, id.is_nil()) {
         (Some(name), true) if caller.sees(name) => view.route(name),
         (Some(name), true) => caller

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 use penstock_auth::Resource;
-use penstock_metadata::{Image, Standing};
+use penstock_metadata::{BrokerState, Image};
 
 use super::text;
 use crate::api::Caller;
@@ -47,7 +47,7 @@ pub(super) fn controller(context: &Context, image: &Image) -> BrokerId {
     let active = image
         .brokers
         .iter()
-        .filter(|(_, broker)| broker.standing == Standing::Active);
+        .filter(|(_, broker)| broker.state == BrokerState::Active);
     let nearest = active
         .map(|(id, _)| *id)
         .min_by_key(|id| *id != context.node.id);
@@ -61,7 +61,7 @@ pub(super) fn brokers(
     fenced_too: bool,
 ) -> Vec<DescribeClusterBroker> {
     let reachable = image.brokers.iter().filter_map(|(id, broker)| {
-        let is_fenced = broker.standing == Standing::Fenced;
+        let is_fenced = broker.state == BrokerState::Fenced;
         let endpoint = broker
             .endpoint(listener)
             .filter(|_| fenced_too || !is_fenced)?;

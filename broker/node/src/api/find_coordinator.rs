@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use penstock_auth::Resource;
 use penstock_config::Config;
 use penstock_coordinator::group::OFFSETS_TOPIC;
-use penstock_coordinator::machine::partition_for;
+use penstock_coordinator::state_machine::partition_for;
 use penstock_coordinator::transaction::TRANSACTIONS_TOPIC;
 use penstock_metadata::acl::{Kind, Operation};
 use penstock_metadata::{Endpoint, Image, Layout, NewTopic, NodeId, PartitionId, Refusal};

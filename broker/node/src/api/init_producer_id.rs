@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 use penstock_auth::Resource;
-use penstock_coordinator::machine::Producer;
+use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::Action;
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{Command, Outcome};

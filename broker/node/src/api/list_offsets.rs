@@ -114,7 +114,9 @@ async fn look_up(
         LATEST => return Ok(Some((end, -1, epoch))),
         EARLIEST => {
             let start = log.ends().start;
-            let first = log.epoch_at(start).filter(|_| start < log.ends().assigned);
+            let first = log
+                .epoch_at(start)
+                .filter(|_| start < log.ends().log_end_offset);
             return Ok(Some((start, -1, first.unwrap_or(epoch))));
         }
         MAX_TIMESTAMP => partition.unless_hung(log.find_newest(end)).await?,

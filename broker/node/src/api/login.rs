@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
     SaslHandshakeResponse,
 };
-use penstock_auth::{Exchange, Gate, Principal, Step};
+use penstock_auth::{Exchange, ListenerSecurity, Principal, Step};
 use penstock_protocol::Head;
 use penstock_protocol::sasl::Mechanism;
 
@@ -24,7 +24,7 @@ use crate::context::Context;
 const FIRST_FRAMED_VERSION: i16 = 1;
 
 pub(super) struct Login {
-    gate: Arc<Gate>,
+    listener_security: Arc<ListenerSecurity>,
     /// It never changes once it is known.
     principal: Option<Principal>,
     mechanism: Option<Mechanism>,
@@ -35,9 +35,9 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub fn new(gate: Arc<Gate>, principal: Option<Principal>) -> Login {
+    pub fn new(listener_security: Arc<ListenerSecurity>, principal: Option<Principal>) -> Login {
         Login {
-            gate,
+            listener_security,
             principal,
             mechanism: None,
             lapses_at: None,
@@ -86,7 +86,12 @@ impl Login {
         connection.reserve_reply().fill(reply);
         connection.replies_sent().await;
         // On a listener without SASL the error code says all, and the connection goes on.
-        outcome.or_else(|cause| self.gate.sasl.as_ref().map_or(Ok(()), |_| Err(cause)))
+        outcome.or_else(|cause| {
+            self.listener_security
+                .sasl
+                .as_ref()
+                .map_or(Ok(()), |_| Err(cause))
+        })
     }
 
     pub async fn handle_bare(
@@ -107,14 +112,14 @@ impl Login {
         request: &SaslHandshakeRequest,
     ) -> (SaslHandshakeResponse, Result<(), Closing>) {
         let accepted = self
-            .gate
+            .listener_security
             .sasl
             .iter()
             .flat_map(|sasl| sasl.mechanisms.keys());
         let response = SaslHandshakeResponse::default()
             .with_mechanisms(accepted.map(|it| it.name().into()).collect());
-        let is_in_turn = self.gate.sasl.is_some() && self.exchange.is_none();
-        let (code, cause) = match Exchange::begin(&self.gate, &request.mechanism) {
+        let is_in_turn = self.listener_security.sasl.is_some() && self.exchange.is_none();
+        let (code, cause) = match Exchange::begin(&self.listener_security, &request.mechanism) {
             _ if !is_in_turn => (Code::IllegalSaslState, "a handshake came out of turn"),
             None => (
                 Code::UnsupportedSaslMechanism,
@@ -151,7 +156,11 @@ impl Login {
         let response = SaslAuthenticateResponse::default();
         match self.step(context, request.auth_bytes).await {
             Ok(token) => {
-                let lifetime = self.gate.sasl.as_ref().and_then(|sasl| sasl.lifetime);
+                let lifetime = self
+                    .listener_security
+                    .sasl
+                    .as_ref()
+                    .and_then(|sasl| sasl.lifetime);
                 let lifetime = lifetime
                     .filter(|_| self.exchange.is_none())
                     .unwrap_or_default();
@@ -177,7 +186,9 @@ impl Login {
     async fn step(&mut self, context: &Context, token: Bytes) -> Result<Vec<u8>, Closing> {
         let out_of_turn = || Closing::Authentication("a token came out of turn".into());
         let exchange = self.exchange.take().ok_or_else(out_of_turn)?;
-        if (self.gate.sasl.as_ref()).is_some_and(|sasl| token.len() > sasl.max_frame_bytes) {
+        if (self.listener_security.sasl.as_ref())
+            .is_some_and(|sasl| token.len() > sasl.max_frame_bytes)
+        {
             let cause = "a token is larger than sasl.server.max.receive.size";
             return Err(Closing::Authentication(cause.into()));
         }
@@ -195,7 +206,11 @@ impl Login {
             Ok((Step::Done(who), token))
                 if self.principal.as_ref().is_none_or(|old| *old == who) =>
             {
-                let lifetime = self.gate.sasl.as_ref().and_then(|sasl| sasl.lifetime);
+                let lifetime = self
+                    .listener_security
+                    .sasl
+                    .as_ref()
+                    .and_then(|sasl| sasl.lifetime);
                 self.lapses_at = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
                 self.principal = Some(who);
                 return Ok(token);

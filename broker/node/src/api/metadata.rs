@@ -10,7 +10,7 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 use penstock_auth::Resource;
 use penstock_metadata::acl::{Kind, Operation};
 use penstock_metadata::{
-    Image, Layout, NewTopic, NodeId, Refusal, Standing, Topic, check_topic_name, is_internal,
+    BrokerState, Image, Layout, NewTopic, NodeId, Refusal, Topic, check_topic_name, is_internal,
 };
 use uuid::Uuid;
 
@@ -23,7 +23,7 @@ use crate::failure::Failure;
 const FIRST_TOPIC_ID_VERSION: i16 = 12;
 
 #[derive(PartialEq, Eq, Hash)]
-enum Asked {
+enum ClientRequest {
     Name(TopicName),
     Id(Uuid),
 }
@@ -40,8 +40,8 @@ pub(super) async fn handle(
         .filter(|topics| version > 0 || !topics.is_empty())
         .map(|topics| {
             let key = |name, id: Uuid| match name {
-                Some(name) if id.is_nil() => Asked::Name(name),
-                _ => Asked::Id(id),
+                Some(name) if id.is_nil() => ClientRequest::Name(name),
+                _ => ClientRequest::Id(id),
             };
             topics
                 .into_iter()
@@ -96,14 +96,16 @@ pub(super) async fn handle(
 /// Creates the named topics that don't exist, and gives the reason for each that it couldn't.
 async fn create_missing(
     caller: &Caller<'_>,
-    asked: impl Iterator<Item = &Asked>,
+    asked: impl Iterator<Item = &ClientRequest>,
 ) -> HashMap<String, Failure> {
     let context = caller.context;
     let (config, view) = (context.config(), context.view());
     let (partitions, replication_factor) =
         (config.num_partitions, config.default_replication_factor);
     let names = asked.filter_map(|asked| match asked {
-        Asked::Name(name) if view.route(name).is_err() && check_topic_name(name).is_ok() => {
+        ClientRequest::Name(name)
+            if view.route(name).is_err() && check_topic_name(name).is_ok() =>
+        {
             Some(name.to_string())
         }
         _ => None,
@@ -143,7 +145,7 @@ async fn create_missing(
 
 fn look_up(
     (caller, image): (&Caller<'_>, &Image),
-    asked: Asked,
+    asked: ClientRequest,
     version: i16,
     refusals: &HashMap<String, Failure>,
 ) -> MetadataResponseTopic {
@@ -155,13 +157,13 @@ fn look_up(
             .is_err()
     };
     match asked {
-        Asked::Name(name) if is_hidden(&name) => {
+        ClientRequest::Name(name) if is_hidden(&name) => {
             failed(Failure::Denied(Kind::Topic)).with_name(Some(name))
         }
-        Asked::Id(_) if version < FIRST_TOPIC_ID_VERSION => failed(Failure::InvalidRequest(
-            "topic ids need Metadata version 12".into(),
-        )),
-        Asked::Id(id) => match image.topic_by_id(id) {
+        ClientRequest::Id(_) if version < FIRST_TOPIC_ID_VERSION => failed(
+            Failure::InvalidRequest("topic ids need Metadata version 12".into()),
+        ),
+        ClientRequest::Id(id) => match image.topic_by_id(id) {
             Some(topic) if is_hidden(&topic.name) => failed(Failure::Denied(Kind::Topic))
                 .with_name(None)
                 .with_topic_id(id),
@@ -170,7 +172,7 @@ fn look_up(
                 .with_name(None)
                 .with_topic_id(id),
         },
-        Asked::Name(name) => match image.topic(&name) {
+        ClientRequest::Name(name) => match image.topic(&name) {
             Some(topic) => describe(image, topic),
             None => {
                 let failure = match (check_topic_name(&name), refusals.get(name.as_str())) {
@@ -199,7 +201,7 @@ fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
             image
                 .brokers
                 .get(node)
-                .is_none_or(|broker| broker.standing == Standing::Fenced)
+                .is_none_or(|broker| broker.state == BrokerState::Fenced)
         };
         let offline = partition
             .replicas

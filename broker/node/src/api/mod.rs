@@ -35,7 +35,7 @@ use kafka_protocol::messages::{
     ApiKey, FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest, TopicName,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
-use penstock_auth::{Gate, Principal};
+use penstock_auth::{ListenerSecurity, Principal};
 use penstock_coordinator::group::Client;
 use penstock_metadata::{MAX_NAME_LENGTH, Traffic};
 use penstock_protocol::{GuardError, Head, encode_response, guard};
@@ -62,13 +62,13 @@ impl Requests {
     /// Without a `principal`, the connection must log in.
     pub fn new(
         context: Rc<Context>,
-        (connection, gate): (Rc<Connection>, Arc<Gate>),
+        (connection, listener_security): (Rc<Connection>, Arc<ListenerSecurity>),
         principal: Option<Principal>,
     ) -> Requests {
         Requests {
             context,
             connection,
-            login: Login::new(gate, principal),
+            login: Login::new(listener_security, principal),
             throttle: Throttle::default(),
             fetch_session: None,
             redirects: Default::default(),

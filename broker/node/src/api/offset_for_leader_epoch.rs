@@ -63,7 +63,7 @@ async fn look_up(
 ) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
     let log = partition.log(current).await?;
     Ok(match partition.leader_epoch() {
-        ours if asked == ours => Some((ours, log.ends().assigned)),
+        ours if asked == ours => Some((ours, log.ends().log_end_offset)),
         ours if asked.0 < 0 || asked > ours => None,
         _ => Some(log.end_of_epoch(asked)),
     })

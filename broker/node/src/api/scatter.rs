@@ -24,7 +24,7 @@ where
     F: Future<Output = Result<A, Failure>> + 'static,
 {
     let mut by_shard: Vec<Vec<_>> = context
-        .post
+        .shard_sender
         .mailboxes
         .shards()
         .map(|_| Vec::new())
@@ -38,7 +38,7 @@ where
     }
 
     let involved = context
-        .post
+        .shard_sender
         .mailboxes
         .shards()
         .zip(by_shard)

@@ -9,7 +9,7 @@ use penstock_engine::disk::CompioFile;
 use penstock_engine::{Pieces, Slice};
 
 use super::{Closing, Connection};
-use crate::bell::Bell;
+use crate::notify::Notify;
 
 /// A connection's requests aren't read while this many have replies outstanding.
 const MAX_OUTSTANDING: usize = 256;
@@ -78,8 +78,8 @@ pub(super) struct Replies {
     sending: Cell<bool>,
     sealed: Cell<bool>,
     discarded: Cell<bool>,
-    sender: Bell,
-    receiver: Bell,
+    sender: Notify,
+    receiver: Notify,
 }
 
 /// A request's place among the replies.
@@ -93,10 +93,10 @@ impl Slot {
         let replies = &self.connection.replies;
         replies.queue.borrow_mut()[(self.number - replies.first.get()) as usize] = Some(reply);
         replies.unready.update(|unready| unready - 1);
-        replies.sender.ring();
+        replies.sender.notify_one();
         // Otherwise the sender tells the receiver, when it has sent this.
         if replies.sending.get() || replies.discarded.get() {
-            replies.receiver.ring();
+            replies.receiver.notify_one();
         }
     }
 }
@@ -148,7 +148,7 @@ impl Replies {
 
     /// Completes when replies have gone out, or the connection is ending.
     pub async fn progress(&self) {
-        self.receiver.heard().await;
+        self.receiver.notified().await;
     }
 
     pub fn all_ready(&self) -> bool {
@@ -167,27 +167,27 @@ impl Replies {
     /// No more places will be taken.
     pub fn seal(&self) {
         self.sealed.set(true);
-        self.sender.ring();
-        self.receiver.ring();
+        self.sender.notify_one();
+        self.receiver.notify_one();
     }
 
     /// No more replies will be sent.
     pub fn discard(&self) {
         self.discarded.set(true);
-        self.sender.ring();
-        self.receiver.ring();
+        self.sender.notify_one();
+        self.receiver.notify_one();
     }
 
     /// Notes that the socket is full, so that the receiver doesn't wait for the sender.
     pub fn stall(&self) {
-        self.receiver.ring();
+        self.receiver.notify_one();
     }
 
     /// Moves the replies that are ready and next into `ready`, waiting for one if need be. Leaves
     /// it empty when there will be no more. The sender calls this when it has sent the last lot.
     pub async fn next(&self, ready: &mut Vec<Reply>) {
         if self.sending.replace(false) {
-            self.receiver.ring();
+            self.receiver.notify_one();
         }
         let can_go_on = || match self.queue.borrow().front() {
             Some(front) => front.is_some(),

@@ -24,12 +24,12 @@ use uuid::Uuid;
 
 pub use self::usage::{Kind, Tally, Usage};
 use self::watermarks::Inquiries;
-use crate::bell::Bell;
 use crate::connection::{Aside, Budget, Census, Connection};
-use crate::coordinator::{Coordinators, Courier, Note};
+use crate::coordinator::{Coordinators, PeerMessage, PeerTransport};
 use crate::failure::Failure;
-use crate::mailbox::{Mailboxes, Post, ShardId};
-use crate::partition::{Homes, Partitions, Refusals};
+use crate::mailbox::{Mailboxes, ShardId, ShardSender};
+use crate::notify::Notify;
+use crate::partition::{LogDirs, Partitions, Refusals};
 use crate::peer::Links;
 use crate::view::View;
 
@@ -44,7 +44,7 @@ pub struct Node {
     /// This incarnation's broker epoch.
     pub epoch: i64,
     pub config: Config,
-    pub homes: Arc<Homes>,
+    pub log_dirs: Arc<LogDirs>,
     pub controller: ControllerHandle,
     pub security: Arc<Security>,
     pub meters: Meters,
@@ -62,7 +62,7 @@ pub struct Node {
 impl Node {
     pub fn new(
         (config, security): (Config, Arc<Security>),
-        homes: Homes,
+        log_dirs: LogDirs,
         epoch: i64,
         controller: ControllerHandle,
         shards: usize,
@@ -76,7 +76,7 @@ impl Node {
             id,
             epoch,
             config,
-            homes: Arc::new(homes),
+            log_dirs: Arc::new(log_dirs),
             controller,
             security,
             meters,
@@ -137,8 +137,8 @@ struct Routes {
     links: Rc<Links>,
 }
 
-impl Courier for Routes {
-    fn send(&self, to: NodeId, note: Note) {
+impl PeerTransport for Routes {
+    fn send(&self, to: NodeId, note: PeerMessage) {
         if to == self.me {
             self.mailboxes
                 .send(self.here, move |context| context.route(note));
@@ -157,7 +157,7 @@ pub type LocalView = Rc<Arc<View>>;
 /// One shard's state. Only its own thread touches it.
 pub struct Context {
     pub node: Arc<Node>,
-    pub post: Post<Context>,
+    pub shard_sender: ShardSender<Context>,
     pub partitions: Partitions<CompioDisk>,
     pub coordinators: Coordinators<CompioDisk>,
     pub links: Rc<Links>,
@@ -165,7 +165,7 @@ pub struct Context {
     pub aside: Aside,
     pub scratch: RefCell<Scratch>,
     pub connections: RefCell<slab::Slab<Rc<Connection>>>,
-    pub waits: RefCell<FxHashMap<WaitId, Rc<Bell>>>,
+    pub waits: RefCell<FxHashMap<WaitId, Rc<Notify>>>,
     pub producer_ids: RefCell<Range<i64>>,
     /// Batches that were refused before they reached a partition, which has yet to be told.
     pub refusals: RefCell<Refusals>,
@@ -182,18 +182,18 @@ pub struct Context {
 impl Context {
     pub fn new(
         node: Arc<Node>,
-        post: Post<Context>,
+        shard_sender: ShardSender<Context>,
         partitions: Partitions<CompioDisk>,
         links: Rc<Links>,
     ) -> Context {
         let share = node
             .config
             .queued_max_request_bytes
-            .div_ceil(post.mailboxes.shards().len());
-        let courier = Box::new(Routes {
+            .div_ceil(shard_sender.mailboxes.shards().len());
+        let peer_transport = Box::new(Routes {
             me: node.id,
-            here: post.here,
-            mailboxes: post.mailboxes.clone(),
+            here: shard_sender.here,
+            mailboxes: shard_sender.mailboxes.clone(),
             links: links.clone(),
         });
         Context {
@@ -203,13 +203,13 @@ impl Context {
             aside: Aside::default(),
             scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
             coordinators: Coordinators::new(
-                (&partitions.site, post.here),
-                courier,
+                (&partitions.env, shard_sender.here),
+                peer_transport,
                 &node.config,
                 Uuid::new_v4().as_u64_pair().0,
             ),
             node,
-            post,
+            shard_sender,
             partitions,
             links,
             connections: RefCell::default(),
@@ -243,12 +243,12 @@ impl Context {
     }
 
     pub fn unix_ms(&self) -> i64 {
-        self.partitions.site.disk().unix_ms()
+        self.partitions.env.disk().unix_ms()
     }
 
     pub fn next_wait_id(&self) -> WaitId {
         self.last_wait.update(|last| last + 1);
-        (self.post.here, self.last_wait.get())
+        (self.shard_sender.here, self.last_wait.get())
     }
 
     /// Runs `work` as a task on a shard, and gives its result. It goes on if the future is dropped.
@@ -260,20 +260,26 @@ impl Context {
     where
         W: FnOnce(Rc<Context>) -> F + Send + 'static,
     {
-        let (ticket, answer) = self.post.expect();
-        self.post.send(shard, move |there| {
+        let (reply_handle, answer) = self.shard_sender.expect();
+        self.shard_sender.send(shard, move |there| {
             let (there, work) = (there.clone(), work(there.clone()));
-            compio::runtime::spawn(async move { there.post.answer(ticket, work.await) }).detach();
+            compio::runtime::spawn(
+                async move { there.shard_sender.answer(reply_handle, work.await) },
+            )
+            .detach();
         });
         answer
     }
 
     /// Commits a command, and waits until a request on any shard would see its effect.
     pub async fn commit(&self, command: Command) -> Result<Outcome, Failure> {
-        let ((ticket, answer), mailboxes) = (self.post.expect(), self.post.mailboxes.clone());
+        let ((reply_handle, answer), mailboxes) = (
+            self.shard_sender.expect(),
+            self.shard_sender.mailboxes.clone(),
+        );
         self.node
             .controller
-            .submit(command, move |done| mailboxes.answer(ticket, done));
+            .submit(command, move |done| mailboxes.answer(reply_handle, done));
         let (outcome, version) = answer.await?;
         // Producer ids need nothing of the shards.
         while self.settled.get() < version && !matches!(outcome, Outcome::ProducerIds(_)) {
@@ -283,19 +289,21 @@ impl Context {
     }
 
     /// Takes a note that has reached this node to the shard that it is for.
-    pub fn route(&self, note: Note) {
+    pub fn route(&self, note: PeerMessage) {
         let shard = match &note {
-            Note::Inquiry(from, partitions) => return self.answer_inquiry(*from, partitions),
-            Note::Watermarks(to, found) => return self.take_watermarks(*to, found.clone()),
-            Note::Answer(to, _) => self.post.mailboxes.shards().nth(to.shard),
-            Note::Call(call) => {
+            PeerMessage::Inquiry(from, partitions) => {
+                return self.answer_inquiry(*from, partitions);
+            }
+            PeerMessage::Watermarks(to, found) => return self.take_watermarks(*to, found.clone()),
+            PeerMessage::Answer(to, _) => self.shard_sender.mailboxes.shards().nth(to.shard),
+            PeerMessage::Call(call) => {
                 let (id, view) = (call.partition, self.view());
                 let place = (view.route_by_id(id.topic)).and_then(|route| route.locate(id.index));
                 place.ok().map(|(owner, _)| owner)
             }
         };
         match shard {
-            Some(shard) => self.post.send(shard, move |there| {
+            Some(shard) => self.shard_sender.send(shard, move |there| {
                 there.coordinators.receive(&there.partitions, note)
             }),
             None => self.coordinators.refuse(&note),
@@ -307,8 +315,11 @@ impl Context {
         &self,
         change: Option<(NodeId, Uuid, bool)>,
     ) -> Result<QuorumState, Failure> {
-        let ((ticket, answer), mailboxes) = (self.post.expect(), self.post.mailboxes.clone());
-        (self.node.controller).consult(change, move |done| mailboxes.answer(ticket, done));
+        let ((reply_handle, answer), mailboxes) = (
+            self.shard_sender.expect(),
+            self.shard_sender.mailboxes.clone(),
+        );
+        (self.node.controller).consult(change, move |done| mailboxes.answer(reply_handle, done));
         answer
             .await?
             .map_err(|refusal| Failure::InvalidRequest(refusal.to_string()))

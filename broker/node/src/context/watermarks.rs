@@ -14,7 +14,7 @@ use penstock_metadata::{NodeId, PartitionId};
 use rustc_hash::FxHashMap;
 
 use super::Context;
-use crate::coordinator::{Caller, Note};
+use crate::coordinator::{Caller, PeerMessage};
 use crate::mailbox::ShardId;
 
 type Watermarks = Vec<(PartitionId, Offset)>;
@@ -39,12 +39,12 @@ impl Context {
         let from = Caller {
             node: self.node.id,
             broker_epoch: self.node.epoch,
-            shard: self.post.here.0,
+            shard: self.shard_sender.here.0,
             serial: last_serial.get(),
         };
         let (answer, answered) = oneshot::channel();
         open.borrow_mut().insert(from.serial, answer);
-        (self.links).send_note(leader, &Note::Inquiry(from, partitions));
+        (self.links).send_note(leader, &PeerMessage::Inquiry(from, partitions));
         let found = compio::time::timeout(patience, answered).await;
         open.borrow_mut().remove(&from.serial);
         found.ok().and_then(Result::ok).unwrap_or_default()
@@ -65,16 +65,19 @@ impl Context {
             })
         };
         let (found, links) = (join_all(by_shard.into_iter().map(ask)), self.links.clone());
-        self.partitions.site.spawn(async move {
-            links.send_note(from.node, &Note::Watermarks(from, found.await.concat()));
+        self.partitions.env.spawn(async move {
+            links.send_note(
+                from.node,
+                &PeerMessage::Watermarks(from, found.await.concat()),
+            );
         });
     }
 
     pub(super) fn take_watermarks(&self, to: Caller, found: Watermarks) {
         if (to.node, to.broker_epoch) == (self.node.id, self.node.epoch)
-            && let Some(shard) = self.post.mailboxes.shards().nth(to.shard)
+            && let Some(shard) = self.shard_sender.mailboxes.shards().nth(to.shard)
         {
-            self.post.send(shard, move |there| {
+            self.shard_sender.send(shard, move |there| {
                 let answer = there.inquiries.open.borrow_mut().remove(&to.serial);
                 let _ = answer.map(|answer| answer.send(found));
             });

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
-use penstock_coordinator::machine::Producer;
+use penstock_coordinator::state_machine::Producer;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{LeaderEpoch, Offset};
 use penstock_metadata::{self as metadata, Image, NodeId, PartitionId};
@@ -20,15 +20,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::partition::Site;
+use crate::partition::ShardEnv;
 
-pub trait Courier {
+pub trait PeerTransport {
     /// Takes a note to a node, which may be this one. It neither waits nor calls back.
-    fn send(&self, to: NodeId, note: Note);
+    fn send(&self, to: NodeId, note: PeerMessage);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Note {
+pub enum PeerMessage {
     /// For the shard that owns the call's partition.
     Call(Call),
     /// For the caller's shard.
@@ -82,9 +82,9 @@ pub struct Mark {
 pub type Answer = Result<i32, i16>;
 
 pub(super) struct Calls<D: Disk> {
-    pub site: Rc<Site<D>>,
+    pub env: Rc<ShardEnv<D>>,
     shard: ShardId,
-    courier: Box<dyn Courier>,
+    peer_transport: Box<dyn PeerTransport>,
     last_serial: Cell<u64>,
     open: RefCell<BTreeMap<u64, Open>>,
 }
@@ -96,24 +96,28 @@ struct Open {
 }
 
 impl<D: Disk + Clock> Calls<D> {
-    pub fn new(site: Rc<Site<D>>, shard: ShardId, courier: Box<dyn Courier>) -> Calls<D> {
+    pub fn new(
+        env: Rc<ShardEnv<D>>,
+        shard: ShardId,
+        peer_transport: Box<dyn PeerTransport>,
+    ) -> Calls<D> {
         Calls {
-            site,
+            env,
             shard,
-            courier,
+            peer_transport,
             last_serial: Cell::new(0),
             open: RefCell::default(),
         }
     }
 
     pub async fn ask(&self, partition: PartitionId, question: Question, limit: Duration) -> Answer {
-        let leader = state_of(&self.site.image(), partition)
+        let leader = state_of(&self.env.image(), partition)
             .and_then(|state| Some((state.leader?, state.leader_epoch)));
         let (leader, leader_epoch) = leader.ok_or(Failure::NoLeader.code())?;
         self.last_serial.update(|last| last + 1);
         let from = Caller {
-            node: self.site.node,
-            broker_epoch: self.site.broker_epoch,
+            node: self.env.node,
+            broker_epoch: self.env.broker_epoch,
             shard: self.shard.0,
             serial: self.last_serial.get(),
         };
@@ -130,8 +134,8 @@ impl<D: Disk + Clock> Calls<D> {
             from,
             question,
         };
-        self.courier.send(leader, Note::Call(call));
-        match select(answered, pin!(self.site.disk().sleep(limit))).await {
+        self.peer_transport.send(leader, PeerMessage::Call(call));
+        match select(answered, pin!(self.env.disk().sleep(limit))).await {
             Either::Left((answer, _)) => answer.unwrap_or(Err(Failure::NotLeader.code())),
             Either::Right(_) => {
                 self.open.borrow_mut().remove(&from.serial);
@@ -141,11 +145,12 @@ impl<D: Disk + Clock> Calls<D> {
     }
 
     pub fn answer(&self, to: Caller, answer: Answer) {
-        self.courier.send(to.node, Note::Answer(to, answer));
+        self.peer_transport
+            .send(to.node, PeerMessage::Answer(to, answer));
     }
 
     pub fn answered(&self, to: Caller, answer: Answer) {
-        if (to.node, to.broker_epoch) == (self.site.node, self.site.broker_epoch)
+        if (to.node, to.broker_epoch) == (self.env.node, self.env.broker_epoch)
             && let Some(open) = self.open.borrow_mut().remove(&to.serial)
         {
             let _ = open.answer.send(answer);

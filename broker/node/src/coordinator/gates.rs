@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use penstock_coordinator::machine::{Producer, partition_for};
+use penstock_coordinator::state_machine::{Producer, partition_for};
 use penstock_coordinator::transaction::TRANSACTIONS_TOPIC;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Marker;
@@ -112,7 +112,7 @@ impl<D: Disk + Clock> Gates<D> {
         self.with_gate(id, producer.id, |gate| gate.queue.push(entrant));
         if !is_queued {
             let work = self.clone().work(id, partition, producer.id);
-            self.calls.site.spawn(work);
+            self.calls.env.spawn(work);
         }
     }
 
@@ -169,7 +169,7 @@ impl<D: Disk + Clock> Gates<D> {
     }
 
     fn with_gate<T>(&self, id: PartitionId, producer: i64, act: impl FnOnce(&mut Gate) -> T) -> T {
-        let (mut gates, now) = (self.gates.borrow_mut(), self.calls.site.disk().now());
+        let (mut gates, now) = (self.gates.borrow_mut(), self.calls.env.disk().now());
         if now > self.swept.get() + IDLE {
             self.swept.set(now);
             gates.retain(|_, gate| !gate.queue.is_empty() || now < gate.used + IDLE);
@@ -248,7 +248,7 @@ impl<D: Disk + Clock> Gates<D> {
             Code::TransactionAbortable,
             Code::InvalidRequest,
         ];
-        let image = self.calls.site.image();
+        let image = self.calls.env.image();
         let question = Question::Join {
             transactional_id: claim.transactional_id.to_string(),
             producer: claim.producer,

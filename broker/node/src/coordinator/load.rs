@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use penstock_coordinator::machine::{Machine, Stored};
+use penstock_coordinator::state_machine::{StateMachine, Stored};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, Marker, Record, Scratch};
 use penstock_engine::{Error, LeaderEpoch, Log, Offset, ReadLimit};
 
-use crate::bell::Bell;
+use crate::notify::Notify;
 use crate::partition::Partition;
 
 const READ_BYTES: u32 = 256 << 10;
@@ -36,25 +36,25 @@ impl From<Error> for LoadError {
 /// Replays the whole log once all of it is committed, the tail that an earlier leader or a failed
 /// write left included.
 pub(super) async fn load<D: Disk + Clock>(
-    coordinator: &mut impl Machine,
+    coordinator: &mut impl StateMachine,
     (partition, epoch): (&Partition<D>, LeaderEpoch),
     disk: &D,
 ) -> Result<(), LoadError> {
-    let bell = Rc::new(Bell::default());
+    let notify = Rc::new(Notify::default());
     let log = loop {
         let log = partition
             .log(epoch.0)
             .await
             .map_err(|_| LoadError::NotLeading)?;
-        if partition.high_watermark() >= log.ends().assigned {
+        if partition.high_watermark() >= log.ends().log_end_offset {
             break log;
         }
-        partition.watch(partition.high_watermark(), &bell);
-        bell.heard().await;
+        partition.watch(partition.high_watermark(), &notify);
+        notify.notified().await;
     };
     // Compaction goes on meanwhile, and must not take the tombstone of a record that has been read.
     let _whole = log.keep_deletions();
-    let (mut next, end) = (log.ends().start, log.ends().assigned);
+    let (mut next, end) = (log.ends().start, log.ends().log_end_offset);
     while next < end {
         next = match replay_some(coordinator, partition, &log, disk, next, end).await {
             Err(LoadError::Damaged) => {
@@ -70,7 +70,7 @@ pub(super) async fn load<D: Disk + Clock>(
 
 /// Replays the batches of one read, and gives the offset after them.
 async fn replay_some<D: Disk + Clock>(
-    coordinator: &mut impl Machine,
+    coordinator: &mut impl StateMachine,
     partition: &Partition<D>,
     log: &Log<D>,
     disk: &D,
@@ -106,7 +106,7 @@ async fn replay_some<D: Disk + Clock>(
 }
 
 fn replay_batch(
-    coordinator: &mut impl Machine,
+    coordinator: &mut impl StateMachine,
     batch: &Batch,
     scratch: &mut Scratch,
 ) -> Result<(), LoadError> {

@@ -33,7 +33,7 @@ pub(super) async fn deliver<D: Disk + Clock>(
     let one = async |topic: &str, index: i32| {
         let (mut pause, mut limit) = (FIRST_PAUSE, patience);
         while !tenure.is_over() {
-            let image = calls.site.image();
+            let image = calls.env.image();
             let found = image.topic(topic);
             let Some(found) = found.filter(|it| (index as usize) < it.partitions.len()) else {
                 return;
@@ -49,11 +49,11 @@ pub(super) async fn deliver<D: Disk + Clock>(
                 }
                 Err(_) => {}
             }
-            calls.site.disk().sleep(pause).await;
+            calls.env.disk().sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     };
     let partitions = decision.partitions.iter();
     join_all(partitions.map(|(topic, index)| one(topic, *index))).await;
-    tenure.act(|coordinator, turn| coordinator.marked(&decision.id, turn));
+    tenure.act(|coordinator, output| coordinator.marked(&decision.id, output));
 }

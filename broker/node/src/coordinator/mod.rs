@@ -1,6 +1,6 @@
 //! Runs the group and transaction coordinators of one shard, and its partitions' part in
 //! transactions. Like `partition`, it is generic over the disk and reaches the world through a
-//! trait, [`Courier`], so the simulator runs it as it is.
+//! trait, [`PeerTransport`], so the simulator runs it as it is.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -21,27 +21,27 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError as Code;
 use penstock_config::Config;
 use penstock_coordinator::group::{self, OFFSETS_TOPIC};
-use penstock_coordinator::machine::{Machine, Producer};
+use penstock_coordinator::state_machine::{Producer, StateMachine};
 use penstock_coordinator::transaction::{self, Action, TransactionSettings};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, Marker};
 use penstock_metadata::{Image, PartitionId};
 
 use self::calls::{Answer, Calls, Question};
-pub use self::calls::{Caller, Courier, Note};
+pub use self::calls::{Caller, PeerMessage, PeerTransport};
 pub use self::gates::Claim;
 use self::gates::{Gates, Passage};
-use self::seats::Seats;
+use self::seats::CoordinatorRuntime;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::partition::{Acknowledge, Acks, Partitions, Sequence, Site};
+use crate::partition::{Acknowledge, Acks, Partitions, Sequence, ShardEnv};
 
 /// Is called exactly once, and must not call back.
 pub type Respond<R> = Box<dyn FnOnce(R)>;
 
 pub struct Coordinators<D: Disk> {
-    pub groups: Rc<Seats<group::Coordinator, D>>,
-    pub transactions: Seats<transaction::Coordinator, D>,
+    pub groups: Rc<CoordinatorRuntime<group::Coordinator, D>>,
+    pub transactions: CoordinatorRuntime<transaction::Coordinator, D>,
     settings: TransactionSettings,
     gates: Rc<Gates<D>>,
     calls: Rc<Calls<D>>,
@@ -50,26 +50,26 @@ pub struct Coordinators<D: Disk> {
 impl<D: Disk + Clock> Coordinators<D> {
     /// `seed` makes member ids differ from those of any other cluster.
     pub fn new(
-        (site, shard): (&Rc<Site<D>>, ShardId),
-        courier: Box<dyn Courier>,
+        (env, shard): (&Rc<ShardEnv<D>>, ShardId),
+        peer_transport: Box<dyn PeerTransport>,
         config: &Config,
         seed: u64,
     ) -> Coordinators<D> {
         let (settings, patience) = (config.transactions.clone(), config.transactions.patience);
-        let calls = Rc::new(Calls::new(site.clone(), shard, courier));
+        let calls = Rc::new(Calls::new(env.clone(), shard, peer_transport));
         let carrier = calls.clone();
         let deliver = move |decision, tenure| {
             let delivery = markers::deliver(carrier.clone(), decision, tenure, patience);
-            carrier.site.spawn(delivery);
+            carrier.env.spawn(delivery);
         };
-        let groups = Seats::new(
+        let groups = CoordinatorRuntime::new(
             config.groups.clone(),
             seed,
             Rc::new(|never, _| match never {}),
         );
         Coordinators {
             groups: Rc::new(groups),
-            transactions: Seats::new(settings.clone(), seed, Rc::new(deliver)),
+            transactions: CoordinatorRuntime::new(settings.clone(), seed, Rc::new(deliver)),
             gates: Rc::new(Gates::new(calls.clone(), patience)),
             settings,
             calls,
@@ -114,7 +114,7 @@ impl<D: Disk + Clock> Coordinators<D> {
         &self,
         (partitions, id): (&Partitions<D>, PartitionId),
         claim: Claim,
-        request: group::Asked,
+        request: group::ClientRequest,
         respond: Respond<group::Response>,
     ) {
         let groups = self.groups.clone();
@@ -154,11 +154,13 @@ impl<D: Disk + Clock> Coordinators<D> {
     }
 
     /// Takes a call for one of this shard's partitions, or the answer to one of its own.
-    pub fn receive(&self, partitions: &Partitions<D>, note: Note) {
+    pub fn receive(&self, partitions: &Partitions<D>, note: PeerMessage) {
         let call = match note {
-            Note::Call(call) => call,
-            Note::Answer(to, answer) => return self.calls.answered(to, answer),
-            Note::Inquiry(..) | Note::Watermarks(..) => unreachable!("it is for no coordinator"),
+            PeerMessage::Call(call) => call,
+            PeerMessage::Answer(to, answer) => return self.calls.answered(to, answer),
+            PeerMessage::Inquiry(..) | PeerMessage::Watermarks(..) => {
+                unreachable!("it is for no coordinator")
+            }
         };
         let (calls, id, from) = (self.calls.clone(), call.partition, call.from);
         let answer = move |answer: Answer| calls.answer(from, answer);
@@ -171,7 +173,7 @@ impl<D: Disk + Clock> Coordinators<D> {
             } => {
                 // Markers go by name and by this image. One that is behind a topic's deletion would
                 // find no topic later, and so send none.
-                let image = self.calls.site.image();
+                let image = self.calls.env.image();
                 let Some(topic) = image.topic_by_id(partition.topic) else {
                     return answer(Err(Failure::UnknownTopicId.code()));
                 };
@@ -230,8 +232,8 @@ impl<D: Disk + Clock> Coordinators<D> {
     }
 
     /// Answers a call for a partition of which this broker has no replica.
-    pub fn refuse(&self, note: &Note) {
-        if let Note::Call(call) = note {
+    pub fn refuse(&self, note: &PeerMessage) {
+        if let PeerMessage::Call(call) = note {
             let code = Code::NotLeaderOrFollower.code();
             self.calls.answer(call.from, Err(code));
         }
@@ -245,10 +247,10 @@ impl<D: Disk + Clock> Coordinators<D> {
         marker: Marker,
         respond: Respond<i16>,
     ) {
-        let site = &partitions.site;
-        let image = site.image();
+        let env = &partitions.env;
+        let image = env.image();
         if (image.topic(OFFSETS_TOPIC)).is_some_and(|topic| topic.id == id.topic) {
-            let asked = group::Asked {
+            let asked = group::ClientRequest {
                 client: group::Client::default(),
                 version: 0,
                 request: group::Request::Mark(producer, marker),
@@ -259,7 +261,7 @@ impl<D: Disk + Clock> Coordinators<D> {
             });
             return self.groups.submit(id, asked, respond);
         }
-        let now_ms = site.disk().unix_ms();
+        let now_ms = env.disk().unix_ms();
         let batch = Batch::from_marker(producer.id, producer.epoch, marker, now_ms);
         let timeout = self.settings.write_timeout();
         let acknowledge: Acknowledge =

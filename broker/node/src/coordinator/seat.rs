@@ -17,7 +17,9 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use penstock_coordinator::machine::{Machine, Producer, Record, Token, Turn, TurnOf};
+use penstock_coordinator::state_machine::{
+    Output, OutputOf, Producer, Record, StateMachine, Token,
+};
 use penstock_engine::LeaderEpoch;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
@@ -26,9 +28,9 @@ use slab::Slab;
 
 use super::Respond;
 use super::load::{LoadError, load};
-use crate::bell::{Alarm, Bell};
 use crate::failure::Failure;
-use crate::partition::{Acks, Partition, Site};
+use crate::notify::{Alarm, Notify};
+use crate::partition::{Acks, Partition, ShardEnv};
 
 const RELOAD_AFTER: Duration = Duration::from_millis(100);
 const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
@@ -37,31 +39,31 @@ const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
 /// Starts on an order. It must not call back.
-pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as Machine>::Order, Tenure<M, D>)>;
+pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as StateMachine>::Effect, Tenure<M, D>)>;
 
 /// The load of a machine that gave an order.
-pub(super) struct Tenure<M: Machine, D: Disk> {
+pub(super) struct Tenure<M: StateMachine, D: Disk> {
     seat: Rc<Seat<M, D>>,
     commits: Rc<Commits>,
 }
 
-impl<M: Machine, D: Disk + Clock> Tenure<M, D> {
+impl<M: StateMachine, D: Disk + Clock> Tenure<M, D> {
     pub fn is_over(&self) -> bool {
         self.commits.has_failed.get()
     }
 
     /// Gives that machine a turn, unless it is gone.
-    pub fn act(&self, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
+    pub fn act(&self, act: impl FnOnce(&mut M, &mut OutputOf<'_, M>)) {
         let mut loaded = self.seat.loaded.borrow_mut();
         if let Some(loaded) = loaded.as_mut().filter(|_| !self.is_over()) {
-            self.seat.turn(loaded, act);
+            self.seat.step(loaded, act);
         }
     }
 }
 
-pub(super) struct Seat<M: Machine, D: Disk> {
+pub(super) struct Seat<M: StateMachine, D: Disk> {
     pub epoch: LeaderEpoch,
-    site: Rc<Site<D>>,
+    env: Rc<ShardEnv<D>>,
     partition: Rc<Partition<D>>,
     dispatch: Dispatch<M, D>,
     /// `None` while loading.
@@ -69,17 +71,17 @@ pub(super) struct Seat<M: Machine, D: Disk> {
     /// A load that lasts beyond this may be waiting for followers that it can't reach.
     load_deadline: Cell<Duration>,
     has_ended: Cell<bool>,
-    bell: Rc<Bell>,
+    notify: Rc<Notify>,
 }
 
-struct Loaded<M: Machine> {
+struct Loaded<M: StateMachine> {
     coordinator: M,
     write_timeout: Duration,
     /// By token: how to respond, and what with if the coordinator is lost.
     requests: Slab<(Respond<M::Response>, M::Response)>,
     /// Replies, each with the number of batches that must be committed before it.
     held: VecDeque<(u64, Token, M::Response)>,
-    orders: VecDeque<(u64, M::Order)>,
+    effects: VecDeque<(u64, M::Effect)>,
     written: u64,
     /// How many batches must be committed to show that this still leads.
     barrier: u64,
@@ -94,29 +96,29 @@ struct Commits {
     has_failed: Cell<bool>,
 }
 
-impl<M: Machine, D: Disk + Clock> Seat<M, D> {
+impl<M: StateMachine, D: Disk + Clock> Seat<M, D> {
     pub fn new(
-        site: Rc<Site<D>>,
+        env: Rc<ShardEnv<D>>,
         partition: Rc<Partition<D>>,
         epoch: LeaderEpoch,
         dispatch: Dispatch<M, D>,
     ) -> Seat<M, D> {
-        let (loaded, has_ended, bell) = Default::default();
+        let (loaded, has_ended, notify) = Default::default();
         Seat {
             epoch,
-            site,
+            env,
             partition,
             dispatch,
             loaded,
             load_deadline: Cell::new(Duration::MAX),
             has_ended,
-            bell,
+            notify,
         }
     }
 
     /// Loads and serves, again after each failed write, until the seat is ended.
     pub async fn run(self: Rc<Self>, settings: M::Settings, seed: u64, index: i32) {
-        let (disk, write_timeout) = (self.site.disk(), M::write_timeout(&settings));
+        let (disk, write_timeout) = (self.env.disk(), M::write_timeout(&settings));
         for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
             // No two loads may hand out the same member ids.
             let seed = FxBuildHasher.hash_one((seed, index, self.epoch, attempt));
@@ -148,7 +150,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
 
     pub fn image_changed(self: &Rc<Self>) {
         if let Some(loaded) = &mut *self.loaded.borrow_mut() {
-            self.turn(loaded, M::topics_changed);
+            self.step(loaded, M::topics_changed);
         }
     }
 
@@ -165,7 +167,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
             }
             Some(loaded) => Ok(loaded),
             // Clients retry the one error here, and look for their coordinator after the other.
-            None if self.site.disk().now() < self.load_deadline.get() => {
+            None if self.env.disk().now() < self.load_deadline.get() => {
                 Err(Failure::CoordinatorLoading)
             }
             None => Err(Failure::NoCoordinator),
@@ -175,38 +177,38 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
             Ok(loaded) => {
                 let if_lost = M::failure(&request, Failure::NotCoordinator.code());
                 let token = Token(loaded.requests.insert((respond, if_lost)));
-                self.turn(loaded, |coordinator, turn| {
-                    coordinator.handle(token, request, turn)
+                self.step(loaded, |coordinator, output| {
+                    coordinator.handle(token, request, output)
                 });
             }
         }
     }
 
     fn can_be_deposed(&self) -> bool {
-        let image = self.site.image();
+        let image = self.env.image();
         let topic = image.topic(M::TOPIC);
         topic.is_none_or(|topic| topic.partitions.iter().any(|it| it.replicas.len() > 1))
     }
 
     /// Returns when a write has failed or the seat has ended.
     async fn serve(self: &Rc<Self>, coordinator: M, write_timeout: Duration) {
-        let (requests, held, orders, written, commits) = Default::default();
+        let (requests, held, effects, written, commits) = Default::default();
         let mut loaded = Loaded {
             coordinator,
             write_timeout,
             requests,
             held,
-            orders,
+            effects,
             written,
             barrier: 0,
             commits,
         };
-        self.turn(&mut loaded, M::start);
+        self.step(&mut loaded, M::start);
         self.loaded.replace(Some(loaded));
 
-        let (clock, mut alarm) = (self.site.disk(), Alarm::default());
+        let (clock, mut alarm) = (self.env.disk(), Alarm::default());
         poll_fn(|task| {
-            self.bell.listen(task);
+            self.notify.listen(task);
             while let Some(loaded) = self
                 .loaded
                 .borrow_mut()
@@ -216,16 +218,16 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
                 self.release(loaded);
                 // Replies share a barrier, and need none if another batch comes first.
                 if loaded.barrier > loaded.written && loaded.commits.count.get() == loaded.written {
-                    self.turn(loaded, M::write_barrier);
+                    self.step(loaded, M::write_barrier);
                 }
                 if loaded
                     .coordinator
                     .deadline()
                     .is_some_and(|deadline| deadline <= clock.now())
                 {
-                    self.turn(loaded, M::tick);
+                    self.step(loaded, M::tick);
                 }
-                if !alarm.has_rung(loaded.coordinator.deadline(), clock, task) {
+                if !alarm.has_fired(loaded.coordinator.deadline(), clock, task) {
                     return Poll::Pending;
                 }
             }
@@ -245,47 +247,55 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
                 .drain()
                 .for_each(|(respond, if_lost)| respond(if_lost));
         }
-        self.bell.ring();
+        self.notify.notify_one();
     }
 
-    fn turn(self: &Rc<Self>, loaded: &mut Loaded<M>, act: impl FnOnce(&mut M, &mut TurnOf<'_, M>)) {
-        let (clock, image) = (self.site.disk(), self.site.image());
-        let mut turn = Turn::new(clock.now(), clock.unix_ms(), &image);
-        act(&mut loaded.coordinator, &mut turn);
+    fn step(
+        self: &Rc<Self>,
+        loaded: &mut Loaded<M>,
+        act: impl FnOnce(&mut M, &mut OutputOf<'_, M>),
+    ) {
+        let (clock, image) = (self.env.disk(), self.env.image());
+        let mut output = Output::new(clock.now(), clock.unix_ms(), &image);
+        act(&mut loaded.coordinator, &mut output);
         // A turn's own records are its proof.
-        if turn.needs_proof && turn.records.is_empty() && self.can_be_deposed() {
+        if output.needs_proof && output.records.is_empty() && self.can_be_deposed() {
             loaded.barrier = loaded.written + 1;
         }
-        let marker = turn.marker.map(|(producer, marker)| {
-            Batch::from_marker(producer.id, producer.epoch, marker, turn.unix_ms)
+        let marker = output.marker.map(|(producer, marker)| {
+            Batch::from_marker(producer.id, producer.epoch, marker, output.unix_ms)
         });
-        for batch in batches(&turn.records, turn.producer, turn.unix_ms).chain(marker) {
+        for batch in batches(&output.records, output.producer, output.unix_ms).chain(marker) {
             self.write(loaded, batch);
         }
         let after = loaded.written.max(loaded.barrier);
-        let orders = turn.orders.into_iter().map(|order| (after, order));
-        loaded.orders.extend(orders);
+        let effects = output.effects.into_iter().map(|effect| (after, effect));
+        loaded.effects.extend(effects);
         loaded.held.extend(
-            turn.replies
+            output
+                .replies
                 .into_iter()
                 .map(|(token, response)| (after, token, response)),
         );
         self.release(loaded);
-        self.bell.ring();
+        self.notify.notify_one();
     }
 
     fn release(self: &Rc<Self>, loaded: &mut Loaded<M>) {
         loaded.release_replies();
         let committed = loaded.commits.count.get();
-        while let Some((_, order)) = loaded.orders.pop_front_if(|(after, _)| *after <= committed) {
+        while let Some((_, effect)) = loaded
+            .effects
+            .pop_front_if(|(after, _)| *after <= committed)
+        {
             let (seat, commits) = (self.clone(), loaded.commits.clone());
-            (self.dispatch)(order, Tenure { seat, commits });
+            (self.dispatch)(effect, Tenure { seat, commits });
         }
     }
 
     fn write(&self, loaded: &mut Loaded<M>, batch: Batch) {
         loaded.written += 1;
-        let (commits, bell) = (loaded.commits.clone(), self.bell.clone());
+        let (commits, notify) = (loaded.commits.clone(), self.notify.clone());
         // Nothing may follow a batch that was refused: it would build on what the log lacks.
         if commits.has_failed.get() || self.partition.leader_epoch() != self.epoch {
             return commits.has_failed.set(true);
@@ -297,7 +307,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
             commits
                 .count
                 .update(|count| count + u64::from(!commits.has_failed.get()));
-            bell.ring();
+            notify.notify_one();
         };
         self.partition.append(
             batch,
@@ -309,7 +319,7 @@ impl<M: Machine, D: Disk + Clock> Seat<M, D> {
     }
 }
 
-impl<M: Machine> Loaded<M> {
+impl<M: StateMachine> Loaded<M> {
     fn release_replies(&mut self) {
         let committed = self.commits.count.get();
         while let Some((_, Token(token), response)) =

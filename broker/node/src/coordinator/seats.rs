@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use penstock_coordinator::machine::Machine;
+use penstock_coordinator::state_machine::StateMachine;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Image, PartitionId};
 
@@ -13,16 +13,20 @@ use super::seat::{Dispatch, Seat};
 use crate::failure::Failure;
 use crate::partition::Partitions;
 
-pub struct Seats<M: Machine, D: Disk> {
+pub struct CoordinatorRuntime<M: StateMachine, D: Disk> {
     settings: M::Settings,
     seed: u64,
     dispatch: Dispatch<M, D>,
     seats: RefCell<BTreeMap<PartitionId, Rc<Seat<M, D>>>>,
 }
 
-impl<M: Machine, D: Disk + Clock> Seats<M, D> {
-    pub(super) fn new(settings: M::Settings, seed: u64, dispatch: Dispatch<M, D>) -> Seats<M, D> {
-        Seats {
+impl<M: StateMachine, D: Disk + Clock> CoordinatorRuntime<M, D> {
+    pub(super) fn new(
+        settings: M::Settings,
+        seed: u64,
+        dispatch: Dispatch<M, D>,
+    ) -> CoordinatorRuntime<M, D> {
+        CoordinatorRuntime {
             settings,
             seed,
             dispatch,
@@ -31,12 +35,12 @@ impl<M: Machine, D: Disk + Clock> Seats<M, D> {
     }
 
     pub(super) fn update(&self, partitions: &Partitions<D>, image: &Image) {
-        let site = &partitions.site;
+        let env = &partitions.env;
         let mut earlier = self.seats.take();
         let led = image.topic(M::TOPIC).into_iter().flat_map(|topic| {
             let led = (0..)
                 .zip(&topic.partitions)
-                .filter(|(_, state)| state.leader == Some(site.node));
+                .filter(|(_, state)| state.leader == Some(env.node));
             led.map(|(index, state)| {
                 let topic = topic.id;
                 (PartitionId { topic, index }, state.leader_epoch)
@@ -53,8 +57,8 @@ impl<M: Machine, D: Disk + Clock> Seats<M, D> {
                 .then(|| earlier.remove(&id));
             let seat = kept.flatten().unwrap_or_else(|| {
                 let dispatch = self.dispatch.clone();
-                let seat = Rc::new(Seat::new(site.clone(), partition, epoch, dispatch));
-                site.spawn(seat.clone().run(self.settings.clone(), self.seed, id.index));
+                let seat = Rc::new(Seat::new(env.clone(), partition, epoch, dispatch));
+                env.spawn(seat.clone().run(self.settings.clone(), self.seed, id.index));
                 seat
             });
             seat.image_changed();

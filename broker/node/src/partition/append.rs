@@ -27,7 +27,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
         let state = &mut *self.state.borrow_mut();
         if let Status::Opening(backlog) = &mut state.status
-            && state.metadata.leader == Some(self.site.node)
+            && state.metadata.leader == Some(self.env.node)
             && backlog.bytes < MAX_BACKLOG_BYTES
         {
             backlog.bytes += batch.size();
@@ -41,7 +41,7 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(sequence) = sequence {
             state.refusals.note_stored(sequence);
         }
-        let now = self.site.now();
+        let now = self.env.now();
         let (waiting, deadline) = match acks {
             Acks::Leader => (&mut state.awaiting_held, None),
             Acks::All { timeout } => {
@@ -59,7 +59,7 @@ impl<D: Disk + Clock> Partition<D> {
             acknowledge,
             progress: Progress::new(now),
         });
-        self.bell.ring();
+        self.notify.notify_one();
     }
 
     /// Takes note of a batch that failed before it got here, and gives what to tell its producer.
@@ -74,15 +74,15 @@ impl<D: Disk + Clock> Partition<D> {
 
     fn assign(&self, state: &mut State<D>, batch: Batch, acks: Acks) -> Result<Appended, Failure> {
         let log = state
-            .leading_log(self.site.node)
+            .leading_log(self.env.node)
             .unwrap_or(Err(Failure::NotLeader))?
             .clone();
         let is_leaving =
-            (self.site.is_leaving.get() && state.metadata.isr.len() > 1) || state.may_be_deposed;
+            (self.env.is_leaving.get() && state.metadata.isr.len() > 1) || state.may_be_deposed;
         let leader = state
             .leader
             .as_mut()
-            .filter(|leader| !is_leaving && !leader.is_handing_over(self.site.now()));
+            .filter(|leader| !is_leaving && !leader.is_handing_over(self.env.now()));
         let leader = leader.ok_or(Failure::NotLeader)?;
         if acks != Acks::Leader && !leader.has_min_isr() {
             return Err(Failure::NotEnoughReplicas);
@@ -94,7 +94,7 @@ impl<D: Disk + Clock> Partition<D> {
         {
             return Err(Failure::HeldBack);
         }
-        let end = log.ends().assigned;
+        let end = log.ends().log_end_offset;
         let copy = (leader.pushes_from_memory(batch.size())).then(|| batch.clone());
         let appended = log.append(batch, leader.epoch());
         let place = appended.inspect_err(|error| self.note_append_error(error))?;

@@ -10,8 +10,8 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{LeaderEpoch, Log, Offset};
 
 use super::{Partition, State};
-use crate::bell::Bell;
 use crate::failure::Failure;
+use crate::notify::Notify;
 
 /// A deletion of records that has begun. It belongs to one leader epoch.
 #[derive(Clone, Copy)]
@@ -44,8 +44,8 @@ impl<D: Disk + Clock> Partition<D> {
         deletion: Deletion,
         patience: Duration,
     ) -> Result<Offset, Failure> {
-        let bell = Rc::new(Bell::default());
-        let mut timer = pin!(self.site.disk().sleep(patience));
+        let notify = Rc::new(Notify::default());
+        let mut timer = pin!(self.env.disk().sleep(patience));
         loop {
             let led = self.log(deletion.epoch.0).await;
             led.map_err(|_| Failure::NotLeader)?;
@@ -53,8 +53,8 @@ impl<D: Disk + Clock> Partition<D> {
             if let Some(start) = low_watermark.filter(|start| *start >= deletion.before) {
                 return Ok(start);
             }
-            self.watch(self.high_watermark(), &bell);
-            if let Either::Left(_) = select(timer.as_mut(), pin!(bell.heard())).await {
+            self.watch(self.high_watermark(), &notify);
+            if let Either::Left(_) = select(timer.as_mut(), pin!(notify.notified())).await {
                 return Err(Failure::TimedOut);
             }
         }

@@ -17,8 +17,8 @@ use penstock_replication::{
 };
 
 use super::{Partition, State};
-use crate::bell::Alarm;
 use crate::failure::Failure;
+use crate::notify::Alarm;
 
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -41,12 +41,12 @@ impl<D: Disk + Clock> Partition<D> {
         let mut running = pin!(log.run(|| ()));
         let (mut errands, mut alarm) = (Errands::new(), Alarm::default());
         poll_fn(|task| {
-            self.bell.listen(task);
+            self.notify.listen(task);
             if let Poll::Ready(outcome) = running.as_mut().poll(task) {
                 self.state.borrow_mut().awaiting_held.release(
                     log.ends().held,
                     log.ends(),
-                    self.site.now(),
+                    self.env.now(),
                 );
                 return Poll::Ready(outcome);
             }
@@ -56,7 +56,7 @@ impl<D: Disk + Clock> Partition<D> {
                 let deadline = earlier(self.step(log, &mut errands), self.vouch(log));
                 let deadline = earlier(deadline, earlier(announces_at, mending));
                 let has_news = errands.poll_next_unpin(task) == Poll::Ready(Some(()));
-                if !has_news && !alarm.has_rung(deadline, self.site.disk(), task) {
+                if !has_news && !alarm.has_fired(deadline, self.env.disk(), task) {
                     return Poll::Pending;
                 }
             }
@@ -76,14 +76,14 @@ impl<D: Disk + Clock> Partition<D> {
         if !log.is_open() && state.leader.is_none() {
             return None;
         }
-        let (ends, now) = (log.ends(), self.site.now());
+        let (ends, now) = (log.ends(), self.env.now());
         state.survey_cleanup(log);
         self.assess(state, now);
         let Some(leader) = &mut state.leader else {
             return earlier(self.follow(state, log), state.unreadable_until);
         };
-        let waiter: Rc<dyn CreditWaiter> = self.bell.clone();
-        let deadline = leader.poll(now, log, (&self.site.credits, &waiter), &mut state.actions);
+        let waiter: Rc<dyn CreditWaiter> = self.notify.clone();
+        let deadline = leader.poll(now, log, (&self.env.credits, &waiter), &mut state.actions);
         let (epoch, high_watermark, has_min_isr) = (
             leader.epoch(),
             leader.high_watermark(),
@@ -110,7 +110,7 @@ impl<D: Disk + Clock> Partition<D> {
                     errands.push(self.push_stored(log, epoch, read).boxed_local())
                 }
                 Action::Verify(from) => {
-                    let verifying = log.verify(from, self.site.limits.push_bytes);
+                    let verifying = log.verify(from, self.env.limits.push_bytes);
                     errands.push(verifying.map(drop).boxed_local())
                 }
                 Action::Propose(change) => self.propose(state, change),
@@ -151,7 +151,7 @@ impl<D: Disk + Clock> Partition<D> {
             if matches!(message, Message::Ack { .. }) && self.withholds_acks(state, log) {
                 continue;
             }
-            let to = (Peer::of(leader, &self.site.image.borrow()), Lane::Answers);
+            let to = (Peer::of(leader, &self.env.image.borrow()), Lane::Answers);
             let on = (state.metadata.leader_epoch, state.follower.stream());
             self.send(to, on, message, Records::Memory(Vec::new()));
         }
@@ -170,7 +170,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// After a change of flush policy, tells the quorum once all that is held is synced.
     fn vouch(&self, log: &Log<D>) -> Option<Duration> {
         let state = &mut *self.state.borrow_mut();
-        let is_due = state.metadata.unsynced.contains(&self.site.node)
+        let is_due = state.metadata.unsynced.contains(&self.env.node)
             && state.metadata.leader.is_some()
             && state.config.as_ref().is_ok_and(|config| !config.is_lazy())
             && log.is_open()
@@ -182,7 +182,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub(super) fn refuse(&self, state: &State<D>, envelope: &Envelope) {
         if state.metadata.leader == Some(envelope.from) {
             let to = (
-                Peer::of(envelope.from, &self.site.image.borrow()),
+                Peer::of(envelope.from, &self.env.image.borrow()),
                 Lane::Answers,
             );
             let (on, message) = (
@@ -194,10 +194,10 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn push_stored(&self, log: &Log<D>, epoch: LeaderEpoch, read: Read) {
-        let (throttles, stream) = (&self.site.throttles, (self.id, read.node));
+        let (throttles, stream) = (&self.env.throttles, (self.id, read.node));
         let limit = ReadLimit::WholeBatches(match read.lane {
-            Lane::CatchUp => throttles.push_bytes(stream, self.site.limits.push_bytes),
-            _ => self.site.limits.push_bytes,
+            Lane::CatchUp => throttles.push_bytes(stream, self.env.limits.push_bytes),
+            _ => self.env.limits.push_bytes,
         });
         let found = log.read_stored(read.from, read.until, limit).await;
         let placeholder = match &found {
@@ -208,8 +208,8 @@ impl<D: Disk + Clock> Partition<D> {
         let placeholder = placeholder.inspect_err(note_error).ok().flatten();
         let slice = found.inspect_err(note_error).ok().flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
-            throttles.pace(self.site.disk(), stream, slice.length).await;
-            self.site.pace().await;
+            throttles.pace(self.env.disk(), stream, slice.length).await;
+            self.env.pace().await;
             log.prefetch(slice).await;
         }
         // The follower's log may end among batches that compaction has since replaced with one.
@@ -236,9 +236,9 @@ impl<D: Disk + Clock> Partition<D> {
         else {
             return;
         };
-        if let Some((to, push)) = leader.found(&read, extent, log, self.site.now()) {
+        if let Some((to, push)) = leader.found(&read, extent, log, self.env.now()) {
             if read.lane == Lane::CatchUp {
-                self.site.charge(records.size() as u32);
+                self.env.charge(records.size() as u32);
             }
             self.send(
                 (to, read.lane),
@@ -265,14 +265,14 @@ impl<D: Disk + Clock> Partition<D> {
             is_partial: (state.log().zip(log))
                 .is_some_and(|(open, end)| open.cleanup().reach > end.offset),
         };
-        let is_known = state.metadata.reports.get(&self.site.node) == Some(&report);
+        let is_known = state.metadata.reports.get(&self.env.node) == Some(&report);
         (state.metadata.leader.is_none() && !is_known)
             .then(|| self.petition(state, Change::Report(report)))
     }
 
     /// Proposes a change unless that was just done, and gives the time at which to try again.
     pub(super) fn petition(&self, state: &mut State<D>, change: Change) -> Duration {
-        let (now, epoch) = (self.site.now(), state.metadata.partition_epoch);
+        let (now, epoch) = (self.env.now(), state.metadata.partition_epoch);
         match state.petition {
             Some((asked_at, again)) if asked_at == epoch && now < again => again,
             _ => {
@@ -285,7 +285,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub(super) fn propose(&self, state: &State<D>, change: Change) {
         let (topic, index, partition_epoch) =
             (self.id.topic, self.id.index, state.metadata.partition_epoch);
-        self.site.outside.propose(PartitionChange {
+        self.env.transport.propose(PartitionChange {
             topic,
             index,
             partition_epoch,
@@ -300,7 +300,7 @@ impl<D: Disk + Clock> Partition<D> {
         message: Message,
         records: Records<D::File>,
     ) {
-        let (partition, from, from_epoch) = (self.id, self.site.node, self.site.broker_epoch);
+        let (partition, from, from_epoch) = (self.id, self.env.node, self.env.broker_epoch);
         let envelope = Envelope {
             partition,
             leader_epoch,
@@ -310,6 +310,6 @@ impl<D: Disk + Clock> Partition<D> {
             stream,
             message,
         };
-        self.site.outside.send(to.node, lane, envelope, records);
+        self.env.transport.send(to.node, lane, envelope, records);
     }
 }

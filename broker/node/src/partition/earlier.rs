@@ -14,8 +14,8 @@ use futures_util::future::{join, join_all};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{CopyReply, Error, LeaderEpoch, Log, LogConfig, Offset};
 
-use super::homes::EarlierFolder;
 use super::life::Progress;
+use super::log_dirs::EarlierFolder;
 use super::{Partition, folders};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -24,12 +24,12 @@ const MAX_FAILURES: u32 = 120;
 
 impl<D: Disk + Clock> Partition<D> {
     pub(super) fn has_earlier_logs(&self) -> bool {
-        !self.site.homes.earlier(self.id).is_empty()
+        !self.env.log_dirs.earlier(self.id).is_empty()
     }
 
     /// Has the earlier logs open for as long as `log` is, and deletes each when it is of no more use.
     pub(super) async fn keep_earlier_logs(&self, log: &Log<D>) {
-        let folders = self.site.homes.earlier(self.id);
+        let folders = self.env.log_dirs.earlier(self.id);
         join_all(folders.iter().map(|folder| self.keep_earlier(log, folder))).await;
     }
 
@@ -39,12 +39,12 @@ impl<D: Disk + Clock> Partition<D> {
             return CopyReply::Unknown;
         }
         let open = self.state.borrow().earlier_logs.clone();
-        let mut refusal = match open.len() < self.site.homes.earlier(self.id).len() {
+        let mut refusal = match open.len() < self.env.log_dirs.earlier(self.id).len() {
             true => CopyReply::Unknown,
             false => CopyReply::Absent,
         };
         for earlier in open {
-            let bytes = self.site.limits.push_bytes;
+            let bytes = self.env.limits.push_bytes;
             match log.copy_from_earlier(&earlier, wanted.clone(), bytes).await {
                 found @ CopyReply::Found(_) => return found,
                 CopyReply::Unknown => refusal = CopyReply::Unknown,
@@ -77,7 +77,7 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Returns when `log` closes, or the earlier log is gone.
     async fn run_earlier(&self, log: &Log<D>, folder: &EarlierFolder) -> Result<(), Error> {
-        let (store, name, topic) = (&self.site.stores[folder.home], &folder.name, self.id.topic);
+        let (store, name, topic) = (&self.env.stores[folder.home], &folder.name, self.id.topic);
         let open = || store.open(name, topic, LeaderEpoch(i32::MAX), LogConfig::default());
         let mut opened = open().await;
         if matches!(opened, Err(Error::Damaged { .. })) && store.salvage(name, topic).await? {
@@ -101,14 +101,14 @@ impl<D: Disk + Clock> Partition<D> {
         let (outcome, is_spent) = join(earlier.run(|| ()), trimming).await;
         (self.state.borrow_mut().earlier_logs).retain(|other| !Rc::ptr_eq(other, &earlier));
         match is_spent {
-            true => folders::delete_earlier(&self.site, self.id, folder).await,
+            true => folders::delete_earlier(&self.env, self.id, folder).await,
             false => outcome,
         }
     }
 
     async fn set_earlier_aside(&self, folder: &EarlierFolder) -> Result<(), Error> {
-        folders::keep_damaged(&self.site, folder.place()).await?;
-        self.site.homes.forget_earlier(self.id, folder);
+        folders::keep_damaged(&self.env, folder.place()).await?;
+        self.env.log_dirs.forget_earlier(self.id, folder);
         Ok(())
     }
 
@@ -117,7 +117,7 @@ impl<D: Disk + Clock> Partition<D> {
         let mut caught_up_at = None;
         while log.is_open() && earlier.is_open() {
             let whole_until = log.whole_until();
-            if whole_until >= earlier.ends().assigned {
+            if whole_until >= earlier.ends().log_end_offset {
                 return true;
             }
             earlier.delete_before(whole_until);
@@ -133,12 +133,12 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn is_in_sync(&self) -> bool {
-        self.state.borrow().metadata.isr.contains(&self.site.node)
+        self.state.borrow().metadata.isr.contains(&self.env.node)
     }
 
     async fn pause_while_open(&self, log: &Log<D>) {
-        let until = self.site.now() + LOOK_EVERY;
-        self.wait(|_| match log.is_open() && self.site.now() < until {
+        let until = self.env.now() + LOOK_EVERY;
+        self.wait(|_| match log.is_open() && self.env.now() < until {
             true => Progress::Continue(Some(until)),
             false => Progress::Break(()),
         })

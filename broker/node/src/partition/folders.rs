@@ -15,8 +15,8 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::PartitionId;
 use uuid::Uuid;
 
-use super::Site;
-use super::homes::EarlierFolder;
+use super::ShardEnv;
+use super::log_dirs::EarlierFolder;
 
 const DELETED: &str = ".deleted";
 const STRAY: &str = ".stray";
@@ -31,16 +31,16 @@ pub(super) struct Place<'a> {
 }
 
 /// Deals with the folders that were in a data folder at the start.
-pub(super) async fn sweep<D: Disk + Clock>(site: &Rc<Site<D>>, home: usize, names: Vec<String>) {
+pub(super) async fn sweep<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, home: usize, names: Vec<String>) {
     for name in names {
         if name_before(&name, DELETED).is_some() {
-            purge(site, home, name);
+            purge(env, home, name);
             continue;
         }
         let place = Place { home, name: &name };
         let examined = match name_before(&name, EARLIER) {
-            Some(original) => examine_earlier(site, place, original).await,
-            None => examine(site, place).await,
+            Some(original) => examine_earlier(env, place, original).await,
+            None => examine(env, place).await,
         };
         if let Err(error) = examined {
             tracing::error!("can't clear away the folder {name}: {error}");
@@ -48,55 +48,55 @@ pub(super) async fn sweep<D: Disk + Clock>(site: &Rc<Site<D>>, home: usize, name
     }
 }
 
-async fn examine<D: Disk + Clock>(site: &Rc<Site<D>>, place: Place<'_>) -> Result<(), Error> {
+async fn examine<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Result<(), Error> {
     let Some((topic, index)) = topic_and_index(place.name) else {
         return Ok(());
     };
-    let (image, stored_id) = (site.image(), site.stores[place.home].topic_id(place.name));
+    let (image, stored_id) = (env.image(), env.stores[place.home].topic_id(place.name));
     let known = image
         .topic(topic)
         .and_then(|topic| Some((topic.id, topic.partitions.get(index as usize)?)));
     match known {
-        Some((topic, partition)) if partition.replicas.contains(&site.node) => {
+        Some((topic, partition)) if partition.replicas.contains(&env.node) => {
             // An earlier topic of this name must not hide a replica that is in another folder.
-            if !site.homes.is_single()
+            if !env.log_dirs.is_single()
                 && let Ok(Some(other)) = stored_id.await
                 && other != topic
             {
-                return clear_away(site, place, Some(other)).await;
+                return clear_away(env, place, Some(other)).await;
             }
-            site.homes.found(PartitionId { topic, index }, place.home);
+            env.log_dirs.found(PartitionId { topic, index }, place.home);
             Ok(())
         }
         _ => match (stored_id.await?, known) {
-            (Some(id), Some((topic, it))) if id == topic && it.former.contains(&site.node) => {
-                delete(site, place, PartitionId { topic, index }).await;
+            (Some(id), Some((topic, it))) if id == topic && it.former.contains(&env.node) => {
+                delete(env, place, PartitionId { topic, index }).await;
                 Ok(())
             }
-            (other, _) => clear_away(site, place, other).await,
+            (other, _) => clear_away(env, place, other).await,
         },
     }
 }
 
 /// The `original` name may have been shortened, so only the folder's contents tell its topic.
 async fn examine_earlier<D: Disk + Clock>(
-    site: &Rc<Site<D>>,
+    env: &Rc<ShardEnv<D>>,
     place: Place<'_>,
     original: &str,
 ) -> Result<(), Error> {
-    let topic_id = site.stores[place.home].topic_id(place.name).await?;
+    let topic_id = env.stores[place.home].topic_id(place.name).await?;
     let (Some(topic), Some((_, index))) = (topic_id, topic_and_index(original)) else {
-        return clear_away(site, place, topic_id).await;
+        return clear_away(env, place, topic_id).await;
     };
-    let (image, id) = (site.image(), PartitionId { topic, index });
+    let (image, id) = (env.image(), PartitionId { topic, index });
     let (home, name) = (place.home, place.name.to_owned());
     match image.partition(id) {
-        Some(it) if it.replicas.contains(&site.node) => {
-            site.homes.add_earlier(id, EarlierFolder { home, name });
+        Some(it) if it.replicas.contains(&env.node) => {
+            env.log_dirs.add_earlier(id, EarlierFolder { home, name });
             Ok(())
         }
-        Some(it) if it.former.contains(&site.node) => remove(site, place).await,
-        _ => clear_away(site, place, topic_id).await,
+        Some(it) if it.former.contains(&env.node) => remove(env, place).await,
+        _ => clear_away(env, place, topic_id).await,
     }
 }
 
@@ -107,14 +107,14 @@ fn topic_and_index(name: &str) -> Option<(&str, i32)> {
 
 /// Frees the name of a folder that holds data of the topic `topic_id`, or of an unknown one.
 pub(super) async fn clear_away<D: Disk + Clock>(
-    site: &Rc<Site<D>>,
+    env: &Rc<ShardEnv<D>>,
     place: Place<'_>,
     topic_id: Option<Uuid>,
 ) -> Result<(), Error> {
-    if topic_id.is_some_and(|id| site.image.borrow().was_deleted(id)) {
-        purge(site, place.home, rename(site, place, DELETED).await?);
+    if topic_id.is_some_and(|id| env.image.borrow().was_deleted(id)) {
+        purge(env, place.home, rename(env, place, DELETED).await?);
     } else {
-        let (name, stray) = (place.name, rename(site, place, STRAY).await?);
+        let (name, stray) = (place.name, rename(env, place, STRAY).await?);
         tracing::warn!("the folder {name} belongs to no known partition: kept as {stray}");
     }
     Ok(())
@@ -122,60 +122,64 @@ pub(super) async fn clear_away<D: Disk + Clock>(
 
 /// Frees the name of a damaged replica, so that it can be rebuilt.
 pub(super) async fn keep_damaged<D: Disk + Clock>(
-    site: &Site<D>,
+    env: &ShardEnv<D>,
     place: Place<'_>,
 ) -> Result<(), Error> {
-    let (name, kept) = (place.name, rename(site, place, DAMAGED).await?);
+    let (name, kept) = (place.name, rename(env, place, DAMAGED).await?);
     tracing::warn!("rebuilding {name} from its leader; the damaged folder is kept as {kept}");
     Ok(())
 }
 
 /// Frees the name of a replica that is to be copied afresh, whose log becomes an earlier one.
 pub(super) async fn keep_earlier<D: Disk + Clock>(
-    site: &Site<D>,
+    env: &ShardEnv<D>,
     Place { home, name }: Place<'_>,
     id: PartitionId,
 ) -> Result<(), Error> {
     let folder = EarlierFolder {
         home,
-        name: new_name(site, name, EARLIER),
+        name: new_name(env, name, EARLIER),
     };
     // A rename that fails may have happened all the same.
-    site.homes.add_earlier(id, folder.clone());
-    site.stores[home].rename(name, &folder.name).await
+    env.log_dirs.add_earlier(id, folder.clone());
+    env.stores[home].rename(name, &folder.name).await
 }
 
 pub(super) async fn delete_earlier<D: Disk + Clock>(
-    site: &Rc<Site<D>>,
+    env: &Rc<ShardEnv<D>>,
     id: PartitionId,
     folder: &EarlierFolder,
 ) -> Result<(), Error> {
-    remove(site, folder.place()).await?;
-    site.homes.forget_earlier(id, folder);
+    remove(env, folder.place()).await?;
+    env.log_dirs.forget_earlier(id, folder);
     Ok(())
 }
 
 /// Deletes the folders of a replica that its topic no longer has.
-pub(super) async fn delete<D: Disk + Clock>(site: &Rc<Site<D>>, place: Place<'_>, id: PartitionId) {
-    let (store, name) = (&site.stores[place.home], place.name);
-    for folder in site.homes.earlier(id) {
-        if let Err(error) = delete_earlier(site, id, &folder).await {
+pub(super) async fn delete<D: Disk + Clock>(
+    env: &Rc<ShardEnv<D>>,
+    place: Place<'_>,
+    id: PartitionId,
+) {
+    let (store, name) = (&env.stores[place.home], place.name);
+    for folder in env.log_dirs.earlier(id) {
+        if let Err(error) = delete_earlier(env, id, &folder).await {
             tracing::error!("can't delete an earlier log of partition {name}: {error}");
         }
     }
     // A log that never opened may have left another topic's folder in its place.
     if !matches!(store.topic_id(name).await, Ok(Some(other)) if other != id.topic)
-        && let Err(error) = remove(site, place).await
+        && let Err(error) = remove(env, place).await
     {
         return tracing::error!("can't delete partition {name}: {error}");
     }
-    site.homes.deleted(id);
+    env.log_dirs.deleted(id);
 }
 
-async fn remove<D: Disk + Clock>(site: &Rc<Site<D>>, place: Place<'_>) -> Result<(), Error> {
-    let store = &site.stores[place.home];
-    match rename(site, place, DELETED).await {
-        Ok(renamed) => purge(site, place.home, renamed),
+async fn remove<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Result<(), Error> {
+    let store = &env.stores[place.home];
+    match rename(env, place, DELETED).await {
+        Ok(renamed) => purge(env, place.home, renamed),
         Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {}
         // A new name can need a new block. Deleting in place doesn't.
         Err(error) if error.is_shortage() && store.purge(place.name).await.is_ok() => {}
@@ -185,19 +189,19 @@ async fn remove<D: Disk + Clock>(site: &Rc<Site<D>>, place: Place<'_>) -> Result
 }
 
 async fn rename<D: Disk + Clock>(
-    site: &Site<D>,
+    env: &ShardEnv<D>,
     Place { home, name }: Place<'_>,
     suffix: &str,
 ) -> Result<String, Error> {
-    let renamed = new_name(site, name, suffix);
-    site.stores[home].rename(name, &renamed).await?;
+    let renamed = new_name(env, name, suffix);
+    env.stores[home].rename(name, &renamed).await?;
     Ok(renamed)
 }
 
-fn new_name<D: Disk + Clock>(site: &Site<D>, name: &str, suffix: &str) -> String {
+fn new_name<D: Disk + Clock>(env: &ShardEnv<D>, name: &str, suffix: &str) -> String {
     let (time, count) = (
-        site.disk().unix_ms(),
-        site.renamings.replace(site.renamings.get() + 1),
+        env.disk().unix_ms(),
+        env.renamings.replace(env.renamings.get() + 1),
     );
     // A file name has at most 255 bytes, and it is the end that tells partitions apart.
     let short = &name[name.ceil_char_boundary(name.len().saturating_sub(200))..];
@@ -211,9 +215,9 @@ fn name_before<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     (is_number(parts.next()) && is_number(parts.next())).then(|| parts.next())?
 }
 
-fn purge<D: Disk + Clock>(site: &Rc<Site<D>>, home: usize, name: String) {
-    let owner = site.clone();
-    site.outside.spawn(Box::pin(async move {
+fn purge<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, home: usize, name: String) {
+    let owner = env.clone();
+    env.transport.spawn(Box::pin(async move {
         if let Err(error) = owner.stores[home].purge(&name).await {
             tracing::error!("{error}");
         }

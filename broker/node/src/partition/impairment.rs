@@ -49,9 +49,13 @@ impl<D: Disk + Clock> Partitions<D> {
     /// Tells the replicas what the probes have found, and whether the node is out of touch with
     /// the quorum. Call it a few times a second.
     pub fn observe_node(&self, is_isolated: bool) {
-        let (site, health) = (&self.site, &self.site.health);
+        let (env, health) = (&self.env, &self.env.health);
         let mut has_changed = health.is_isolated.replace(is_isolated) != is_isolated;
-        for ((store, shared), seen) in site.stores.iter().zip(&site.homes.disks).zip(&health.disks)
+        for ((store, shared), seen) in env
+            .stores
+            .iter()
+            .zip(&env.log_dirs.disks)
+            .zip(&health.disks)
         {
             let syncs = store.journal_syncs().micros.count() + store.segment_syncs().micros.count();
             (shared.syncs).fetch_add(syncs - seen.syncs.replace(syncs), Relaxed);
@@ -60,7 +64,7 @@ impl<D: Disk + Clock> Partitions<D> {
         }
         if has_changed {
             self.for_each(|partition| {
-                partition.bell.ring();
+                partition.notify.notify_one();
                 partition.opened.notify(usize::MAX);
             });
         }
@@ -77,7 +81,7 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Whether more may be committed than this replica will hear of, as leader or as follower.
     pub fn may_be_outdated(&self) -> bool {
-        self.may_be_deposed() || (self.site.health.is_isolated.get() && self.is_following())
+        self.may_be_deposed() || (self.env.health.is_isolated.get() && self.is_following())
     }
 
     /// Does a read for a client, unless the disk hangs and another replica can serve instead.
@@ -106,17 +110,21 @@ impl<D: Disk + Clock> Partition<D> {
     /// Impairs the replica if the fault is the disk's.
     pub fn note_read_error(&self, error: &Error) {
         if matches!(error, Error::Io { .. }) && !error.is_shortage() {
-            self.state.borrow_mut().unreadable_until = Some(self.site.now() + UNREADABLE_FOR);
-            self.bell.ring();
+            self.state.borrow_mut().unreadable_until = Some(self.env.now() + UNREADABLE_FOR);
+            self.notify.notify_one();
             if let Some(home) = self.home() {
-                self.site.homes.disks[home].is_suspect.store(true, Relaxed);
+                self.env.log_dirs.disks[home]
+                    .is_suspect
+                    .store(true, Relaxed);
             }
         }
     }
 
     pub(super) fn note_append_error(&self, error: &AppendError) {
         if let (AppendError::DiskFull, Some(home)) = (error, self.home()) {
-            self.site.homes.disks[home].has_refused.store(true, Relaxed);
+            self.env.log_dirs.disks[home]
+                .has_refused
+                .store(true, Relaxed);
         }
     }
 
@@ -126,7 +134,7 @@ impl<D: Disk + Clock> Partition<D> {
         let is_impaired = self.is_impaired(state);
         if let Some(leader) = &mut state.leader {
             leader.set_impaired(is_impaired);
-            leader.set_isolated(self.site.health.is_isolated.get(), now);
+            leader.set_isolated(self.env.health.is_isolated.get(), now);
         }
     }
 
@@ -150,10 +158,10 @@ impl<D: Disk + Clock> Partition<D> {
             envelope.message,
             Message::Probe { .. } | Message::Truncate { .. } | Message::Reset { .. }
         );
-        if is_handshake && envelope.to_epoch == self.site.broker_epoch && self.is_impaired(state) {
+        if is_handshake && envelope.to_epoch == self.env.broker_epoch && self.is_impaired(state) {
             let leader = Peer {
                 epoch: envelope.from_epoch,
-                ..Peer::of(envelope.from, &self.site.image.borrow())
+                ..Peer::of(envelope.from, &self.env.image.borrow())
             };
             self.send(
                 (leader, Lane::Answers),
@@ -165,6 +173,6 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn disk_fault(&self) -> Option<DiskFault> {
-        self.site.health.disks[self.home()?].fault.get()
+        self.env.health.disks[self.home()?].fault.get()
     }
 }

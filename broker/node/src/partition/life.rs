@@ -24,14 +24,14 @@ use futures_util::future::join;
 use penstock_config::TopicConfig;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig};
-use penstock_metadata::{Change, Trust};
+use penstock_metadata::{Change, LogIntegrity};
 use penstock_replication::earlier;
 
 use super::drive::Unusable;
 use super::folders::{self, Place};
 use super::{Fate, Partition, State, Status};
-use crate::bell::Alarm;
 use crate::failure::Failure;
+use crate::notify::Alarm;
 
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
@@ -46,7 +46,7 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(cause) = unusable {
             tracing::error!("partition {} is offline: {cause}", self.name);
             self.set_status(Status::Offline(Failure::Storage));
-            self.withdraw(Trust::IfSynced, false).await;
+            self.withdraw(LogIntegrity::IfSynced, false).await;
             self.wait(|state| match state.config {
                 Ok(_) => Progress::Break(()),
                 Err(_) => Progress::Continue(self.report(state, Err(Unusable::ForNow))),
@@ -57,7 +57,7 @@ impl<D: Disk + Clock> Partition<D> {
         self.wait(|_| Progress::Continue(None)).await;
         self.set_status(Status::Offline(Failure::NotLeader));
         if let (Fate::Delete, Ok(place)) = (self.fate(), self.place()) {
-            folders::delete(&self.site, place, self.id).await;
+            folders::delete(&self.env, place, self.id).await;
         }
         clean
     }
@@ -65,7 +65,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Has the task finish. It takes effect even while the log is being opened.
     pub(super) fn end(&self, fate: Fate) {
         self.state.borrow_mut().fate = fate;
-        self.bell.ring();
+        self.notify.notify_one();
         if let Some(log) = self.open_log() {
             self.apply_fate(&log);
         }
@@ -109,7 +109,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Opens the log and runs it until it closes, or needs surgery and has had it.
     async fn serve(&self, existed: bool, is_checked: &mut bool) -> Result<(), Error> {
         let place = self.place()?;
-        let store = &self.site.stores[place.home];
+        let store = &self.env.stores[place.home];
         if !*is_checked {
             Box::pin(self.check_folder(place, existed)).await?;
             if self.fate() != Fate::Serve {
@@ -127,7 +127,7 @@ impl<D: Disk + Clock> Partition<D> {
         };
         let log = Rc::new(match open().await {
             Err(Error::OtherTopic { topic_id, .. }) => {
-                Box::pin(folders::clear_away(&self.site, place, Some(topic_id))).await?;
+                Box::pin(folders::clear_away(&self.env, place, Some(topic_id))).await?;
                 open().await?
             }
             opened => opened?,
@@ -148,24 +148,24 @@ impl<D: Disk + Clock> Partition<D> {
         let (mut alarm, mut resigns_at) = (Alarm::default(), None);
         let mut look = |state: &mut State<D>| {
             let is_awaited = matches!(state.status, Status::Opening(_))
-                && state.metadata.leader == Some(self.site.node)
+                && state.metadata.leader == Some(self.env.node)
                 && state.metadata.isr.len() > 1;
             if !is_awaited {
                 resigns_at = None;
                 return None;
             }
-            let (now, patience) = (self.site.now(), self.site.limits.max_lag / 2);
+            let (now, patience) = (self.env.now(), self.env.limits.max_lag / 2);
             match *resigns_at.get_or_insert(now.saturating_add(patience)) {
                 at if now < at && !self.is_disk_unusable() => Some(at),
-                _ => Some(self.petition(state, Change::Withdraw(Trust::Whole))),
+                _ => Some(self.petition(state, Change::Withdraw(LogIntegrity::Whole))),
             }
         };
         poll_fn(|task| {
-            self.bell.listen(task);
+            self.notify.listen(task);
             let outcome = work.as_mut().poll(task);
-            let disk = self.site.disk();
+            let disk = self.env.disk();
             while outcome.is_pending()
-                && alarm.has_rung(look(&mut self.state.borrow_mut()), disk, task)
+                && alarm.has_fired(look(&mut self.state.borrow_mut()), disk, task)
             {}
             outcome
         })
@@ -185,10 +185,10 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn go_offline(&self, error: &Error) {
-        self.site.has_failed.set(true);
+        self.env.has_failed.set(true);
         let is_local = matches!(error, Error::Damaged { .. } | Error::NewerFormat { .. });
         if let Some(home) = self.home().filter(|_| !is_local && !error.is_shortage()) {
-            self.site.homes.note_failure(home);
+            self.env.log_dirs.note_failure(home);
         }
         let failure = {
             let state = &mut *self.state.borrow_mut();
@@ -203,9 +203,9 @@ impl<D: Disk + Clock> Partition<D> {
     async fn mend(&self, error: &Error) {
         let is_damaged = matches!(error, Error::Damaged { .. });
         let trust = if is_damaged || matches!(error, Error::JournalDamaged { .. }) {
-            Trust::Suspect
+            LogIntegrity::Suspect
         } else {
-            Trust::IfSynced
+            LogIntegrity::IfSynced
         };
         self.withdraw(trust, true).await;
         let salvaged = match is_damaged {
@@ -222,8 +222,8 @@ impl<D: Disk + Clock> Partition<D> {
             Error::Damaged { .. } => Unusable::ForGood,
             _ => Unusable::ForNow,
         };
-        let reopen_at = error.is_shortage().then(|| self.site.now() + REOPEN_AFTER);
-        let (me, mut rebuilds) = (self.site.node, false);
+        let reopen_at = error.is_shortage().then(|| self.env.now() + REOPEN_AFTER);
+        let (me, mut rebuilds) = (self.env.node, false);
         let is_time = |state: &mut State<D>| {
             // It was the only replica when it failed, and has been given others since.
             if state.metadata.replicas.len() > 1 && !state.metadata.has_withdrawn(me, trust) {
@@ -231,7 +231,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             rebuilds = unusable == Unusable::ForGood
                 && state.metadata.leader.is_some_and(|leader| leader != me);
-            if rebuilds || reopen_at.is_some_and(|at| at <= self.site.now()) {
+            if rebuilds || reopen_at.is_some_and(|at| at <= self.env.now()) {
                 return Progress::Break(());
             }
             Progress::Continue(earlier(reopen_at, self.report(state, Err(unusable))))
@@ -239,9 +239,9 @@ impl<D: Disk + Clock> Partition<D> {
         self.wait(is_time).await;
         if let (true, Fate::Serve, Ok(place)) = (rebuilds, self.fate(), self.place()) {
             self.state.borrow_mut().high_watermark = Default::default();
-            if let Err(error) = folders::keep_damaged(&self.site, place).await {
+            if let Err(error) = folders::keep_damaged(&self.env, place).await {
                 tracing::error!("can't rebuild partition {}: {error}", self.name);
-                self.site.disk().sleep(REOPEN_AFTER).await;
+                self.env.disk().sleep(REOPEN_AFTER).await;
             }
         }
     }
@@ -251,12 +251,13 @@ impl<D: Disk + Clock> Partition<D> {
     async fn salvage(&self) -> Result<bool, Error> {
         let is_suspect = {
             let metadata = &self.state.borrow().metadata;
-            metadata.replicas.len() > 1 && metadata.has_withdrawn(self.site.node, Trust::Suspect)
+            metadata.replicas.len() > 1
+                && metadata.has_withdrawn(self.env.node, LogIntegrity::Suspect)
         };
         let (true, Fate::Serve, Ok(place)) = (is_suspect, self.fate(), self.place()) else {
             return Ok(false);
         };
-        let salvaged = self.site.stores[place.home].salvage(&self.name, self.id.topic);
+        let salvaged = self.env.stores[place.home].salvage(&self.name, self.id.topic);
         salvaged.await.inspect_err(|error| {
             tracing::error!("can't salvage partition {}: {error}", self.name);
         })
@@ -266,8 +267,8 @@ impl<D: Disk + Clock> Partition<D> {
     ///
     /// If it `may_have_acknowledged` anything, the leader could be proposing it on the strength of
     /// that. So the partition epoch has to move too, which voids the proposal and the proof.
-    pub(super) async fn withdraw(&self, trust: Trust, may_have_acknowledged: bool) {
-        let (me, failed_at) = (self.site.node, self.state.borrow().metadata.partition_epoch);
+    pub(super) async fn withdraw(&self, trust: LogIntegrity, may_have_acknowledged: bool) {
+        let (me, failed_at) = (self.env.node, self.state.borrow().metadata.partition_epoch);
         self.state.borrow_mut().petition = None;
         let is_done = |state: &mut State<D>| {
             let has_moved = !may_have_acknowledged || state.metadata.partition_epoch > failed_at;
@@ -285,11 +286,11 @@ impl<D: Disk + Clock> Partition<D> {
     pub(super) async fn wait(&self, mut look: impl FnMut(&mut State<D>) -> Progress) {
         let mut alarm = Alarm::default();
         poll_fn(|task| {
-            self.bell.listen(task);
+            self.notify.listen(task);
             while self.fate() == Fate::Serve
                 && let Progress::Continue(deadline) = look(&mut self.state.borrow_mut())
             {
-                if !alarm.has_rung(deadline, self.site.disk(), task) {
+                if !alarm.has_fired(deadline, self.env.disk(), task) {
                     return Poll::Pending;
                 }
             }

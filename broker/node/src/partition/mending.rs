@@ -23,7 +23,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Tells an open log who its peers are, and so has it ask them again for what is damaged. This
     /// replica counts as one while it has [earlier logs](super::earlier).
     pub(super) fn name_peers(&self, state: &State<D>) {
-        let is_donor = |node: &&NodeId| **node != self.site.node || self.has_earlier_logs();
+        let is_donor = |node: &&NodeId| **node != self.env.node || self.has_earlier_logs();
         if let Some(log) = state.log() {
             let donors = state.metadata.replicas.iter().filter(is_donor);
             log.mend_from(donors.map(|node| node.0).collect());
@@ -43,12 +43,12 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Does what the log's damage calls for, and gives the time at which to look again.
     pub(super) fn attend_to_damage(&self, state: &mut State<D>, log: &Log<D>) -> Option<Duration> {
-        let is_listed = state.metadata.mending.contains(&self.site.node);
+        let is_listed = state.metadata.mending.contains(&self.env.node);
         if !is_listed && log.damage_after(log.ends().stored).is_none() {
             return None;
         }
         match log.take_copy_request() {
-            Some(own) if own.peer == self.site.node.0 => state.copy_requests.push(own),
+            Some(own) if own.peer == self.env.node.0 => state.copy_requests.push(own),
             Some(request) => self.request_copy(log, &request),
             None => {}
         }
@@ -68,7 +68,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Whether this replica is being added, and mustn't yet count as a copy of what it holds. If it
     /// joined the ISR now, the replica that can mend it might be removed in the same step.
     pub(super) fn withholds_acks(&self, state: &State<D>, log: &Log<D>) -> bool {
-        let (metadata, me) = (&state.metadata, self.site.node);
+        let (metadata, me) = (&state.metadata, self.env.node);
         metadata.reassignment.is_some()
             && !metadata.isr.contains(&me)
             && !metadata.mending.contains(&me)
@@ -92,7 +92,7 @@ impl<D: Disk + Clock> Partition<D> {
                     .copy_requests
                     .retain(|earlier| earlier.peer != envelope.from.0);
                 state.copy_requests.push(request(from, until));
-                self.bell.ring();
+                self.notify.notify_one();
             }
             (Message::WantCopy { from, until }, None) => {
                 self.reply_with_copy(&request(from, until), CopyReply::Unknown);
@@ -122,12 +122,12 @@ impl<D: Disk + Clock> Partition<D> {
     /// Answers `request`, whose peer is the replica that made it.
     pub(super) async fn donate(&self, log: &Log<D>, request: CopyRequest) {
         let wanted = request.offsets.clone();
-        if request.peer == self.site.node.0 {
+        if request.peer == self.env.node.0 {
             let reply = Box::pin(self.copy_from_earlier(log, wanted)).await;
             return log.receive_copy(&request, reply);
         }
         let may_yet_have_it = self.has_earlier_logs();
-        let reply = match log.donate(wanted, self.site.limits.push_bytes).await {
+        let reply = match log.donate(wanted, self.env.limits.push_bytes).await {
             CopyReply::Damaged | CopyReply::Absent if may_yet_have_it => CopyReply::Unknown,
             reply => reply,
         };
@@ -135,7 +135,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn request_copy(&self, log: &Log<D>, request: &CopyRequest) {
-        let peer = Peer::of(NodeId(request.peer), &self.site.image.borrow());
+        let peer = Peer::of(NodeId(request.peer), &self.env.image.borrow());
         if !peer.is_reachable {
             return log.receive_copy(request, CopyReply::Unknown);
         }
@@ -154,7 +154,7 @@ impl<D: Disk + Clock> Partition<D> {
             CopyReply::Absent => (CopyOutcome::Absent, Vec::new()),
             CopyReply::Unknown => (CopyOutcome::Unknown, Vec::new()),
         };
-        let peer = Peer::of(NodeId(request.peer), &self.site.image.borrow());
+        let peer = Peer::of(NodeId(request.peer), &self.env.image.borrow());
         let (from, until) = (request.offsets.start, request.offsets.end);
         let message = Message::Copy {
             from,

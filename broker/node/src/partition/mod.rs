@@ -1,7 +1,7 @@
 //! A replica on the shard that owns it: its log, its role, and the requests that wait for it.
 //!
 //! This is the runtime of the `replication` state machines. It is generic over the disk and
-//! reaches the world through [`Outside`], so the simulator runs it as it is.
+//! reaches the world through [`Transport`], so the simulator runs it as it is.
 //!
 //! Calls from outside change the state at once and ring the replica's task, which does all that
 //! follows from them. A produce that waits belongs to one leader epoch, and fails when that ends.
@@ -10,19 +10,19 @@ mod append;
 mod cleanup;
 mod drive;
 mod earlier;
+mod env;
 mod folders;
-mod homes;
 mod impairment;
 mod life;
+mod log_dirs;
 mod mending;
 mod presence;
 mod probe;
 mod refusals;
 mod scrub;
-mod site;
 mod state;
+mod stats;
 mod surgery;
-mod survey;
 mod table;
 mod throttle;
 mod verification;
@@ -38,22 +38,22 @@ use futures_util::future::select;
 use penstock_config::TopicConfig;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
-use penstock_metadata::{self as metadata, PartitionId, Trust};
+use penstock_metadata::{self as metadata, LogIntegrity, PartitionId};
 use penstock_replication::{Envelope, Follower, Leader, Step};
 
 pub use self::append::Acks;
 pub use self::cleanup::Deletion;
-pub use self::homes::Homes;
+pub use self::env::{ShardEnv, Transport};
+pub use self::log_dirs::LogDirs;
 pub use self::probe::{Probe, Traffic};
 pub use self::refusals::{Refusals, Sequence};
-pub use self::site::{Outside, Site};
 use self::state::{Fate, State, Status};
-pub use self::survey::{Behind, Survey};
+pub use self::stats::{Behind, ReplicaStats};
 pub use self::table::Partitions;
 use self::verification::Verification;
 pub use self::waiting::{Acknowledge, Stored};
-use crate::bell::Bell;
 use crate::failure::Failure;
+use crate::notify::Notify;
 
 pub struct Partition<D: Disk> {
     id: PartitionId,
@@ -61,10 +61,10 @@ pub struct Partition<D: Disk> {
     name: String,
     /// The data folder that it is in, or why that isn't known.
     home: Result<usize, String>,
-    site: Rc<Site<D>>,
+    env: Rc<ShardEnv<D>>,
     state: RefCell<State<D>>,
     /// Rings the partition's task.
-    bell: Rc<Bell>,
+    notify: Rc<Notify>,
     /// Tells readers that the status, the role or the state of the disk has changed.
     opened: Event,
 }
@@ -73,22 +73,22 @@ impl<D: Disk + Clock> Partition<D> {
     fn new(
         id: PartitionId,
         (home, name): (Result<usize, String>, String),
-        site: Rc<Site<D>>,
+        env: Rc<ShardEnv<D>>,
         first: (metadata::Partition, Result<TopicConfig, String>),
     ) -> Partition<D> {
-        let state = State::new(first, site.now());
+        let state = State::new(first, env.now());
         Partition {
             id,
             name,
             home,
-            site,
+            env,
             state: RefCell::new(state),
-            bell: Rc::default(),
+            notify: Rc::default(),
             opened: Event::new(),
         }
     }
 
-    /// Its data folder's place in [`Homes::present`].
+    /// Its data folder's place in [`LogDirs::present`].
     pub fn home(&self) -> Option<usize> {
         self.home.as_ref().ok().copied()
     }
@@ -130,7 +130,7 @@ impl<D: Disk + Clock> Partition<D> {
                     Failure::UnknownLeaderEpoch
                 });
             }
-            if let Some(outcome) = self.state.borrow().leading_log(self.site.node) {
+            if let Some(outcome) = self.state.borrow().leading_log(self.env.node) {
                 return outcome.cloned();
             }
             if !self.await_opening().await {
@@ -143,11 +143,11 @@ impl<D: Disk + Clock> Partition<D> {
     /// have waited long enough for it.
     pub async fn await_opening(&self) -> bool {
         let patience = match &self.state.borrow().status {
-            Status::Opening(backlog) => backlog.readers_wait_until.saturating_sub(self.site.now()),
+            Status::Opening(backlog) => backlog.readers_wait_until.saturating_sub(self.env.now()),
             _ => Duration::ZERO,
         };
         if !patience.is_zero() {
-            let timer = Box::pin(self.site.disk().sleep(patience));
+            let timer = Box::pin(self.env.disk().sleep(patience));
             select(self.opened.listen(), timer).await;
         }
         !patience.is_zero()
@@ -155,7 +155,7 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Whether this is a follower in the ISR, with its log open on a disk that reads.
     pub fn is_following(&self) -> bool {
-        let (state, me) = (self.state.borrow(), self.site.node);
+        let (state, me) = (self.state.borrow(), self.env.node);
         state.metadata.leader != Some(me)
             && state.metadata.isr.contains(&me)
             && state.log().is_some()
@@ -167,22 +167,22 @@ impl<D: Disk + Clock> Partition<D> {
     pub fn followed_log(&self, leader_epoch: i32, offset: Offset) -> Option<Rc<Log<D>>> {
         let is_current = leader_epoch == -1 || LeaderEpoch(leader_epoch) == self.leader_epoch();
         let has_offset =
-            |log: &Rc<Log<D>>| (log.ends().start..=log.ends().assigned).contains(&offset);
+            |log: &Rc<Log<D>>| (log.ends().start..=log.ends().log_end_offset).contains(&offset);
         self.open_log()
             .filter(|log| is_current && self.is_following() && has_offset(log))
     }
 
-    /// Rings `bell` when the high watermark isn't `seen`, or the replica's role has changed.
-    pub fn watch(&self, seen: Offset, bell: &Rc<Bell>) {
+    /// Rings `notify` when the high watermark isn't `seen`, or the replica's role has changed.
+    pub fn watch(&self, seen: Offset, notify: &Rc<Notify>) {
         let is_following = self.is_following();
         let state = &mut *self.state.borrow_mut();
         if (state.leader.is_none() && !is_following) || state.high_watermark != seen {
-            return bell.ring();
+            return notify.notify_one();
         }
         if state.watchers.len() == state.watchers.capacity() {
             state.watchers.retain(|watcher| watcher.strong_count() > 0);
         }
-        state.watchers.push(Rc::downgrade(bell));
+        state.watchers.push(Rc::downgrade(notify));
     }
 
     /// What a client is told of a failed read.
@@ -203,13 +203,13 @@ impl<D: Disk + Clock> Partition<D> {
     /// epoch is dropped, as is any while the log is opening: the leader repeats what matters.
     pub fn receive(&self, envelope: &Envelope, records: Bytes) {
         let state = &mut *self.state.borrow_mut();
-        if envelope.to_epoch == self.site.broker_epoch
+        if envelope.to_epoch == self.env.broker_epoch
             && self.receive_mending(state, envelope, &records)
         {
             return;
         }
         let is_current = envelope.leader_epoch == state.metadata.leader_epoch
-            && envelope.to_epoch == self.site.broker_epoch;
+            && envelope.to_epoch == self.env.broker_epoch;
         let Some(log) = state.log().filter(|_| is_current).cloned() else {
             self.answer_if_impaired(state, envelope);
             if is_current && matches!(state.status, Status::Offline(_)) {
@@ -220,18 +220,20 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(leader) = &mut state.leader {
             state
                 .actions
-                .extend(leader.receive(envelope, &*log, self.site.now()));
+                .extend(leader.receive(envelope, &*log, self.env.now()));
         } else if state.metadata.leader == Some(envelope.from) {
             // It may have led, and crashed before it had forgotten. It must not be emptied for that.
             if state.follower.stream() == 0
-                && !state.metadata.has_withdrawn(self.site.node, Trust::Suspect)
+                && !state
+                    .metadata
+                    .has_withdrawn(self.env.node, LogIntegrity::Suspect)
             {
                 log.forget_beyond_end();
             }
             let message = (envelope.stream, envelope.message, records);
             match state
                 .follower
-                .receive(message, &*log, &state.metadata, self.site.node)
+                .receive(message, &*log, &state.metadata, self.env.node)
             {
                 Step::Nothing => {}
                 Step::Append(batches) => {
@@ -247,7 +249,7 @@ impl<D: Disk + Clock> Partition<D> {
                 Step::Operate(surgery) => self.close_for_surgery(state, &log, surgery),
             }
         }
-        self.bell.ring();
+        self.notify.notify_one();
     }
 
     /// The log, if it is open, whatever this replica's role.
@@ -264,7 +266,7 @@ impl<D: Disk + Clock> Partition<D> {
                 state.follower = Follower::default();
                 self.opened.notify(usize::MAX);
             }
-            if !metadata.isr.contains(&self.site.node) {
+            if !metadata.isr.contains(&self.env.node) {
                 state.ring_watchers();
             }
             self.report_change(&state.metadata, metadata);
@@ -279,18 +281,18 @@ impl<D: Disk + Clock> Partition<D> {
             }
             self.reconfigure(state, config);
             match &mut state.leader {
-                Some(leader) => leader.update(metadata, &self.site.image.borrow()),
+                Some(leader) => leader.update(metadata, &self.env.image.borrow()),
                 None => self.lead_if_named(state),
             }
         }
-        self.bell.ring();
+        self.notify.notify_one();
     }
 
     fn report_change(&self, old: &metadata::Partition, new: &metadata::Partition) {
-        if new.leader != Some(self.site.node) {
+        if new.leader != Some(self.env.node) {
             return;
         }
-        self.site.changes.borrow_mut().count(old, new);
+        self.env.changes.borrow_mut().count(old, new);
         let (name, epoch) = (&self.name, new.leader_epoch);
         let isr = || new.isr.iter().map(|node| node.0).collect::<Vec<_>>();
         if epoch != old.leader_epoch && new.may_have_lost {
@@ -305,20 +307,20 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn lead_if_named(&self, state: &mut State<D>) {
-        let (site, image) = (&self.site, self.site.image.borrow());
+        let (env, image) = (&self.env, self.env.image.borrow());
         // The metadata may name a later incarnation, which has taken this node id over.
         let is_current = image
             .brokers
-            .get(&site.node)
-            .is_some_and(|broker| broker.epoch == site.broker_epoch);
+            .get(&env.node)
+            .is_some_and(|broker| broker.epoch == env.broker_epoch);
         if let Some(log) = state
             .log()
-            .filter(|_| is_current && state.metadata.leader == Some(site.node))
+            .filter(|_| is_current && state.metadata.leader == Some(env.node))
         {
             log.forget_beyond_end();
             let leader = Leader::new(
-                site.node,
-                site.limits.clone(),
+                env.node,
+                env.limits.clone(),
                 (&state.metadata, &image),
                 &**log,
                 state.high_watermark,

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Contents, Error};
-use penstock_metadata::{Absence, Change, Trust};
+use penstock_metadata::{Absence, Change, LogIntegrity};
 
 use super::drive::Unusable;
 use super::folders::{self, Place};
@@ -29,7 +29,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// replica is older than this process.
     pub(super) async fn check_folder(&self, place: Place<'_>, existed: bool) -> Result<(), Error> {
         // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
-        let store = &self.site.stores[place.home];
+        let store = &self.env.stores[place.home];
         let contents = store.inspect(place.name).await?;
         let is_new = !existed || self.absence() == Some(Absence::New);
         let is_suspect = match contents {
@@ -43,7 +43,7 @@ impl<D: Disk + Clock> Partition<D> {
                 may_lack_records
             }
             Contents::Unidentified { is_empty: false } if is_new => {
-                folders::clear_away(&self.site, place, None).await?;
+                folders::clear_away(&self.env, place, None).await?;
                 true
             }
             Contents::Unidentified { .. } => true,
@@ -55,7 +55,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
         };
         if is_suspect && existed {
-            self.withdraw(Trust::Suspect, false).await;
+            self.withdraw(LogIntegrity::Suspect, false).await;
         }
         Ok(())
     }
@@ -64,7 +64,7 @@ impl<D: Disk + Clock> Partition<D> {
     async fn stay_lost(&self) {
         self.set_status(Status::Offline(Failure::Storage));
         let mut is_logged = false;
-        self.wait(|state| match state.metadata.absence(self.site.node) {
+        self.wait(|state| match state.metadata.absence(self.env.node) {
             None => Progress::Continue(Some(self.petition(state, Change::Lost))),
             Some(Absence::New) => Progress::Break(()),
             Some(Absence::Lost) => {
@@ -97,8 +97,8 @@ impl<D: Disk + Clock> Partition<D> {
     /// For a log that is open: tells the quorum that its folder exists, unless it knows. Gives the
     /// time at which to do so again.
     pub(super) fn announce_folder(&self, state: &mut State<D>) -> Option<Duration> {
-        state.metadata.absence(self.site.node)?;
-        let (now, epoch) = (self.site.now(), state.metadata.partition_epoch);
+        state.metadata.absence(self.env.node)?;
+        let (now, epoch) = (self.env.now(), state.metadata.partition_epoch);
         match state.announcement {
             Some((made_at, again)) if made_at == epoch && now < again => Some(again),
             _ => {
@@ -109,6 +109,6 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn absence(&self) -> Option<Absence> {
-        self.state.borrow().metadata.absence(self.site.node)
+        self.state.borrow().metadata.absence(self.env.node)
     }
 }

@@ -21,11 +21,11 @@ impl<D: Disk + Clock> Partitions<D> {
         let rate = scrubber.bytes_per_second as f64 / shards as f64;
         let interval_ms = i64::try_from(scrubber.interval.as_millis()).unwrap_or(i64::MAX);
         loop {
-            self.site
+            self.env
                 .disk()
                 .sleep(scrubber.interval.min(LOOK_EVERY))
                 .await;
-            let (now_ms, mut due) = (self.site.disk().unix_ms(), Vec::new());
+            let (now_ms, mut due) = (self.env.disk().unix_ms(), Vec::new());
             self.for_each_log(|partition, log| {
                 let progress = log.scrub_progress();
                 // A clock that was wrong at the last pass must not put the next off for ever.
@@ -60,7 +60,7 @@ impl<D: Disk + Clock> Partition<D> {
                 }
             };
             let seconds = f64::from(bytes.max(LEAST_CHARGE_BYTES)) / bytes_per_second;
-            (self.site.disk().sleep(Duration::from_secs_f64(seconds))).await;
+            (self.env.disk().sleep(Duration::from_secs_f64(seconds))).await;
             if !log.scrub_progress().is_under_way() {
                 return;
             }

@@ -14,8 +14,8 @@ use super::surgery::PendingSurgery;
 use super::verification::Verification;
 use super::waiting::Waiting;
 use super::{Acknowledge, Acks, Refusals};
-use crate::bell::Bell;
 use crate::failure::Failure;
+use crate::notify::Notify;
 
 /// Requests wait for a log that is opening, within these bounds. Beyond them they are told to try
 /// again, so that one long recovery holds up neither the budget nor a fetch's other partitions.
@@ -83,7 +83,7 @@ pub(super) struct State<D: Disk> {
     pub awaiting_commit: Waiting,
     pub refusals: Refusals,
     /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
-    pub watchers: Vec<Weak<Bell>>,
+    pub watchers: Vec<Weak<Notify>>,
     /// The partition epoch at which this replica last asked something of the quorum, other than as
     /// its leader, and when it may ask again.
     pub petition: Option<(i32, Duration)>,
@@ -158,12 +158,12 @@ impl<D: Disk> State<D> {
     }
 
     pub fn ring_watchers(&mut self) {
-        for bell in self
+        for notify in self
             .watchers
             .drain(..)
             .filter_map(|watcher| watcher.upgrade())
         {
-            bell.ring();
+            notify.notify_one();
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, Log};
-use penstock_metadata::{Change, Trust};
+use penstock_metadata::{Change, LogIntegrity};
 use penstock_replication::Surgery;
 
 use super::folders::{self, Place};
@@ -23,21 +23,23 @@ pub(super) struct PendingSurgery {
 impl<D: Disk + Clock> Partition<D> {
     pub(super) fn close_for_surgery(&self, state: &mut State<D>, log: &Log<D>, surgery: Surgery) {
         let ends = log.ends();
-        let is_trusted = !state.metadata.has_withdrawn(self.site.node, Trust::Suspect);
+        let is_trusted = !state
+            .metadata
+            .has_withdrawn(self.env.node, LogIntegrity::Suspect);
         let cuts_committed = match surgery {
             Surgery::Truncate(end) => end < state.high_watermark.max(log.committed()),
             // A follower hears of a commit after its leader, so any record may be committed.
             // Starting again at the log's very end only follows the leader's retention.
             Surgery::Reset(start, _) => {
-                ends.start < ends.assigned
-                    && (start < ends.assigned || (start > ends.assigned && is_trusted))
+                ends.start < ends.log_end_offset
+                    && (start < ends.log_end_offset || (start > ends.log_end_offset && is_trusted))
             }
         };
         state.surgery = Some(PendingSurgery {
             surgery,
             cuts_committed,
         });
-        state.status = Status::Opening(Backlog::new(self.site.now()));
+        state.status = Status::Opening(Backlog::new(self.env.now()));
         // Until the withdrawal is committed, the log must keep all that it holds.
         if cuts_committed {
             log.close();
@@ -54,8 +56,8 @@ impl<D: Disk + Clock> Partition<D> {
         if pending.cuts_committed && !self.withdraw_for_surgery().await {
             return Ok(());
         }
-        let (name, end) = (&self.name, log.ends().assigned);
-        let store = &self.site.stores[place.home];
+        let (name, end) = (&self.name, log.ends().log_end_offset);
+        let store = &self.env.stores[place.home];
         match pending.surgery {
             Surgery::Truncate(offset) => {
                 tracing::info!(
@@ -69,7 +71,7 @@ impl<D: Disk + Clock> Partition<D> {
                 );
                 self.state.borrow_mut().high_watermark = start;
                 if start.max(log.ends().start) < end {
-                    folders::keep_earlier(&self.site, place, self.id).await?;
+                    folders::keep_earlier(&self.env, place, self.id).await?;
                 }
                 store.reset(name, self.id.topic, start, &producers).await
             }
@@ -86,11 +88,15 @@ impl<D: Disk + Clock> Partition<D> {
         self.wait(|state| {
             // Moving the partition epoch voids a proposal to add this replica that is on its way.
             let is_out = state.metadata.partition_epoch > asked_at
-                && state.metadata.has_withdrawn(self.site.node, Trust::Suspect);
+                && state
+                    .metadata
+                    .has_withdrawn(self.env.node, LogIntegrity::Suspect);
             if is_out || is_void(state) {
                 return Progress::Break(());
             }
-            Progress::Continue(Some(self.petition(state, Change::Withdraw(Trust::Suspect))))
+            Progress::Continue(Some(
+                self.petition(state, Change::Withdraw(LogIntegrity::Suspect)),
+            ))
         })
         .await;
         let state = self.state.borrow();

@@ -12,7 +12,7 @@ use penstock_metadata::{Image, NodeId, PartitionId};
 use penstock_replication::Envelope;
 use rustc_hash::FxHashMap;
 
-use super::{Fate, Partition, Site, folders};
+use super::{Fate, Partition, ShardEnv, folders};
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::view::{Route, View};
@@ -24,14 +24,14 @@ struct Owned<D: Disk> {
 }
 
 pub struct Partitions<D: Disk> {
-    pub site: Rc<Site<D>>,
+    pub env: Rc<ShardEnv<D>>,
     owned: RefCell<FxHashMap<PartitionId, Owned<D>>>,
 }
 
 impl<D: Disk + Clock> Partitions<D> {
-    pub fn new(site: Site<D>) -> Partitions<D> {
+    pub fn new(env: ShardEnv<D>) -> Partitions<D> {
         Partitions {
-            site: Rc::new(site),
+            env: Rc::new(env),
             owned: RefCell::default(),
         }
     }
@@ -39,7 +39,7 @@ impl<D: Disk + Clock> Partitions<D> {
     pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<D>>, Failure> {
         match self.owned.borrow().get(&id) {
             Some(owned) => Ok(owned.partition.clone()),
-            None if self.site.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
+            None if self.env.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
             None => Err(Failure::UnknownPartition),
         }
     }
@@ -47,8 +47,8 @@ impl<D: Disk + Clock> Partitions<D> {
     /// Takes on the replicas that `view` gives to this shard, whose logs open in the background,
     /// and tells the others what has changed since `earlier`, which is empty the first time.
     pub fn adopt(&self, here: ShardId, view: &View, earlier: &View) {
-        self.site.image.replace(view.image.clone());
-        self.site.throttles.plan(view, self.site.node, here);
+        self.env.image.replace(view.image.clone());
+        self.env.throttles.plan(view, self.env.node, here);
         let is_first = earlier.image.version == 0;
         for route in view.changed_since(earlier) {
             let known = earlier.route_by_id(route.topic.id);
@@ -81,7 +81,7 @@ impl<D: Disk + Clock> Partitions<D> {
         for Owned { partition, .. } in self.owned.borrow().values() {
             if let Some(leader) = &mut partition.state.borrow_mut().leader {
                 leader.link_broke(node);
-                partition.bell.ring();
+                partition.notify.notify_one();
             }
         }
     }
@@ -89,14 +89,14 @@ impl<D: Disk + Clock> Partitions<D> {
     /// Refuses writes to the partitions that another replica can take over, and says whether those
     /// already accepted have all been committed.
     pub fn prepare_to_leave(&self) -> bool {
-        self.site.is_leaving.set(true);
+        self.env.is_leaving.set(true);
         self.owned.borrow().values().all(|Owned { partition, .. }| {
             let state = partition.state.borrow();
             let has_heir = state.leader.is_some() && state.metadata.isr.len() > 1;
             !has_heir
                 || state
                     .log()
-                    .is_none_or(|log| log.ends().assigned == state.high_watermark)
+                    .is_none_or(|log| log.ends().log_end_offset == state.high_watermark)
         })
     }
 
@@ -104,7 +104,7 @@ impl<D: Disk + Clock> Partitions<D> {
     pub async fn delete_missing(&self, image: &Image) {
         let is_gone = |id: &PartitionId| {
             let partition = image.partition(*id);
-            partition.is_none_or(|partition| !partition.replicas.contains(&self.site.node))
+            partition.is_none_or(|partition| !partition.replicas.contains(&self.env.node))
         };
         self.end(Fate::Delete, is_gone).await;
     }
@@ -116,15 +116,15 @@ impl<D: Disk + Clock> Partitions<D> {
 
     /// Whether no log has failed since the start.
     pub fn is_unblemished(&self) -> bool {
-        !self.site.has_failed.get()
+        !self.env.has_failed.get()
     }
 
     /// Takes stock of each data folder's subfolders, and clears away those that belong to no
     /// replica in `image`.
     pub async fn sweep(&self, listings: Vec<Vec<String>>, image: Arc<Image>) {
-        self.site.image.replace(image);
+        self.env.image.replace(image);
         for (home, names) in listings.into_iter().enumerate() {
-            folders::sweep(&self.site, home, names).await;
+            folders::sweep(&self.env, home, names).await;
         }
     }
 
@@ -141,16 +141,16 @@ impl<D: Disk + Clock> Partitions<D> {
     }
 
     fn start(&self, id: PartitionId, route: &Route, existed: bool, is_unseen: bool) -> Owned<D> {
-        let home = self.site.homes.place(id, is_unseen && !existed);
+        let home = self.env.log_dirs.place(id, is_unseen && !existed);
         let metadata = route.topic.partitions[id.index as usize].clone();
         let partition = Rc::new(Partition::new(
             id,
             (home, route.folder(id.index)),
-            self.site.clone(),
+            self.env.clone(),
             (metadata, route.config.clone()),
         ));
         let ((report, ended), life) = (oneshot::channel(), partition.clone().live(existed));
-        self.site.outside.spawn(Box::pin(async move {
+        self.env.transport.spawn(Box::pin(async move {
             let _ = report.send(life.await);
         }));
         Owned { partition, ended }

@@ -25,7 +25,7 @@ pub(super) enum Verification {
 impl<D: Disk + Clock> Partition<D> {
     /// The quorum lists the replica as mending for as long as this holds.
     pub(super) fn owes_verification(&self, state: &State<D>) -> bool {
-        let (metadata, me) = (&state.metadata, &self.site.node);
+        let (metadata, me) = (&state.metadata, &self.env.node);
         (metadata.reassignment.as_ref()).is_some_and(|it| it.verifiers().contains(me))
             && metadata.mending.contains(me)
             && state.verification != Verification::Done
@@ -54,7 +54,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             let reached = log.verify(from, STEP_BYTES).await;
             if std::mem::replace(&mut from, reached) == reached {
-                self.site.disk().sleep(RETRY_AFTER).await;
+                self.env.disk().sleep(RETRY_AFTER).await;
             }
         }
     }

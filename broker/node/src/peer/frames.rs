@@ -9,7 +9,7 @@
 //! | … | [`Hello`], in postcard's encoding |
 //!
 //! The [proofs](super::proof) follow. Every later frame is an [`Envelope`] in postcard's encoding,
-//! and then any record batches verbatim; or for transactions and consumer lag, a [`Note`].
+//! and then any record batches verbatim; or for transactions and consumer lag, a [`PeerMessage`].
 
 use bytes::{BufMut, Bytes, BytesMut};
 use penstock_engine::disk::CompioFile;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::proof::Nonce;
 use crate::connection::{Closing, Part, Reply};
-use crate::coordinator::Note;
+use crate::coordinator::PeerMessage;
 
 const VERSION: u16 = 2;
 const SIZE_BYTES: usize = 4;
@@ -136,13 +136,13 @@ pub fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
     Ok((envelope, frame.slice_ref(records)))
 }
 
-pub(super) fn encode_note(note: &Note) -> Reply {
+pub(super) fn encode_note(note: &PeerMessage) -> Reply {
     let mut frame = BytesMut::with_capacity(128);
     frame.put_i32(0);
     Reply::Bytes(finish(frame, note, 0).freeze())
 }
 
-pub fn decode_note(frame: &[u8]) -> Result<Note, Closing> {
+pub fn decode_note(frame: &[u8]) -> Result<PeerMessage, Closing> {
     postcard::from_bytes(frame).map_err(malformed)
 }
 

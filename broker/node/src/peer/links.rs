@@ -13,17 +13,17 @@ use std::time::Duration;
 
 use compio::runtime::{spawn, spawn_blocking};
 use futures_util::future::join;
-use penstock_auth::{Gate, Security};
+use penstock_auth::{ListenerSecurity, Security};
 use penstock_client::{ClientError, address};
 use penstock_engine::disk::{CompioDisk, CompioFile};
-use penstock_metadata::{Endpoint, Image, NodeId, Standing};
+use penstock_metadata::{BrokerState, Endpoint, Image, NodeId};
 use penstock_replication::{Envelope, Lane, Records};
 use rustc_hash::FxHashMap;
 
 use super::frames::{self, Hello, Protocol};
 use super::proof::Handshake;
 use crate::connection::{Budget, Closing, Connection, Receiver, Reply, Session};
-use crate::coordinator::Note;
+use crate::coordinator::PeerMessage;
 use crate::mailbox::ShardId;
 
 /// For the connection, and for each step of its handshake and login.
@@ -118,22 +118,22 @@ impl Links {
             Records::Memory(_) => sent.from_memory += records.size() as u64,
             Records::Stored(_) => sent.by_sendfile += records.size() as u64,
         }
-        if self.post((to, envelope.to_epoch, Some(lane)), || {
+        if self.shard_sender((to, envelope.to_epoch, Some(lane)), || {
             frames::encode(envelope, records)
         }) {
             self.sent.set(sent);
         }
     }
 
-    pub fn send_note(self: &Rc<Self>, to: NodeId, note: &Note) {
+    pub fn send_note(self: &Rc<Self>, to: NodeId, note: &PeerMessage) {
         let epoch = self.image.borrow().brokers.get(&to).map(|it| it.epoch);
         if let Some(epoch) = epoch {
-            self.post((to, epoch, None), || frames::encode_note(note));
+            self.shard_sender((to, epoch, None), || frames::encode_note(note));
         }
     }
 
     /// Says whether the frame is on its way.
-    fn post(self: &Rc<Self>, key: Key, frame: impl FnOnce() -> Reply) -> bool {
+    fn shard_sender(self: &Rc<Self>, key: Key, frame: impl FnOnce() -> Reply) -> bool {
         let mut links = self.links.borrow_mut();
         let link = links.entry(key).or_insert_with(|| {
             spawn(self.clone().maintain(key)).detach();
@@ -158,7 +158,7 @@ impl Links {
         let broker = image
             .brokers
             .get(&node)
-            .filter(|broker| broker.epoch == epoch && broker.standing != Standing::Fenced)?;
+            .filter(|broker| broker.epoch == epoch && broker.state != BrokerState::Fenced)?;
         broker.endpoint(&broker.peer_listener).cloned()
     }
 
@@ -181,9 +181,11 @@ impl Links {
 
     async fn open(&self, peer: NodeId, endpoint: Endpoint) -> Option<Opened> {
         // While a cluster moves to another listener, a peer's is not yet or no longer ours.
-        let gate = self.security.gate(&endpoint.listener);
-        let gate = gate.or(self.security.gate(&self.listener))?.clone();
-        let cause = match spawn_blocking(move || connect(&endpoint, &gate))
+        let listener_security = self.security.for_listener(&endpoint.listener);
+        let listener_security = listener_security
+            .or(self.security.for_listener(&self.listener))?
+            .clone();
+        let cause = match spawn_blocking(move || connect(&endpoint, &listener_security))
             .await
             .ok()?
         {
@@ -270,8 +272,11 @@ impl Links {
 type Opened = (TcpStream, SocketAddr, Option<Box<Session>>);
 
 /// Resolving a name, the handshake and the login block, so this runs in the runtime's pool.
-fn connect(endpoint: &Endpoint, gate: &Gate) -> Result<Opened, Box<dyn Error + Send + Sync>> {
-    let connector = gate.connector()?.with_timeout(CONNECT_TIMEOUT);
+fn connect(
+    endpoint: &Endpoint,
+    listener_security: &ListenerSecurity,
+) -> Result<Opened, Box<dyn Error + Send + Sync>> {
+    let connector = listener_security.connector()?.with_timeout(CONNECT_TIMEOUT);
     let client = connector.connect(&address(&endpoint.host, endpoint.port.into()))?;
     let (socket, tls) = client.into_parts();
     crate::connection::prepare(&socket)?;

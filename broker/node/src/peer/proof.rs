@@ -71,12 +71,12 @@ fn unproven() -> Closing {
 
 #[cfg(test)]
 mod tests {
-    use penstock_metadata::{AccessChange, Command, Hidden};
+    use penstock_metadata::{AccessChange, Command, SecretBytes};
 
     use super::*;
 
     fn handshake(secret: u8, hello: &[u8]) -> Handshake {
-        let change = AccessChange::PeerSecret(Hidden(vec![secret; 32]));
+        let change = AccessChange::PeerSecret(SecretBytes(vec![secret; 32]));
         let mut image = Image::default();
         image.apply(1, &Command::ChangeAccess(vec![change]));
         Handshake::new(&image, hello)

@@ -20,7 +20,7 @@ const TURN: usize = 64;
 /// Accepts on a non-blocking socket until that is shut down.
 pub async fn accept(context: Rc<Context>, name: String, socket: TcpListener) {
     let socket = Rc::new(socket);
-    let mut turns = (0..context.post.mailboxes.shards().len())
+    let mut turns = (0..context.shard_sender.mailboxes.shards().len())
         .map(ShardId)
         .cycle();
     loop {
@@ -70,7 +70,7 @@ fn admit(
             stage: Stage::New(place),
         };
         context
-            .post
+            .shard_sender
             .send(shard, move |shard| client::start(shard, arrival));
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use compio::runtime::{JoinHandle, spawn};
-use penstock_auth::Gate;
+use penstock_auth::ListenerSecurity;
 
 use crate::api::Requests;
 use crate::connection::{Charge, Closing, Connection, Place, Receiver, Session};
@@ -69,8 +69,8 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
 async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, stage: Stage) -> Closing {
-    let (sending, site) = (connection.clone(), context.partitions.site.clone());
-    let sender = spawn(async move { sending.send_replies(site.disk()).await });
+    let (sending, env) = (connection.clone(), context.partitions.env.clone());
+    let sender = spawn(async move { sending.send_replies(env.disk()).await });
     let mut watchdog = watch(context, connection, context.config().connections_max_idle);
     // A client keeps its place until its last reply has gone.
     let mut place = None;
@@ -83,20 +83,24 @@ async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, stage: Stage)
 /// Does the TLS handshake and the login that the listener asks for, within their deadline.
 async fn admit(
     context: &Rc<Context>,
-    (connection, gate): (&Rc<Connection>, &Arc<Gate>),
+    (connection, listener_security): (&Rc<Connection>, &Arc<ListenerSecurity>),
     receiver: &mut Receiver<'_>,
 ) -> Result<Requests, Closing> {
     let (late, limit) = (connection.clone(), context.config().security.login_timeout);
-    let _deadline = (gate.tls.is_some() || gate.sasl.is_some()).then(|| {
-        spawn(async move {
-            compio::time::sleep(limit).await;
-            let cause = "it took longer than connection.authentication.timeout.ms";
-            late.abort(Closing::Authentication(cause.into()));
-        })
-    });
-    let mut principal = gate.sasl.is_none().then(penstock_auth::anonymous);
-    if let Some(tls) = &gate.tls {
-        let lent = gate.clone();
+    let _deadline =
+        (listener_security.tls.is_some() || listener_security.sasl.is_some()).then(|| {
+            spawn(async move {
+                compio::time::sleep(limit).await;
+                let cause = "it took longer than connection.authentication.timeout.ms";
+                late.abort(Closing::Authentication(cause.into()));
+            })
+        });
+    let mut principal = listener_security
+        .sasl
+        .is_none()
+        .then(penstock_auth::anonymous);
+    if let Some(tls) = &listener_security.tls {
+        let lent = listener_security.clone();
         let config = context
             .aside
             .run(move || lent.tls.as_ref().map(penstock_auth::Tls::server));
@@ -110,10 +114,10 @@ async fn admit(
     }
     let mut requests = Requests::new(
         context.clone(),
-        (connection.clone(), gate.clone()),
+        (connection.clone(), listener_security.clone()),
         principal,
     );
-    if let Some(sasl) = &gate.sasl {
+    if let Some(sasl) = &listener_security.sasl {
         receiver.set_max_request_bytes(sasl.max_frame_bytes);
         while requests.principal().is_none() {
             let (frame, charge) = receiver.next().await.map_err(|cause| match cause {
@@ -148,8 +152,9 @@ async fn identify(
     receiver: &mut Receiver<'_>,
 ) -> Result<Caller, Closing> {
     let security = &context.node.security;
-    let gate = (security.gate(&connection.listener)).expect("every listener has a gate");
-    let requests = admit(context, (connection, gate), receiver).await?;
+    let listener_security =
+        (security.for_listener(&connection.listener)).expect("every listener has a gate");
+    let requests = admit(context, (connection, listener_security), receiver).await?;
     let (frame, charge) = receiver.next().await?;
     let takes_peers = connection.listener == context.config().inter_broker_listener;
     let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
@@ -157,8 +162,12 @@ async fn identify(
     };
     let principal = requests.principal().ok_or(Closing::Gone)?;
     let image = context.view().image.clone();
-    (security.check_member((gate, &image.access), principal, connection.peer.ip()))
-        .map_err(Closing::Authentication)?;
+    (security.check_member(
+        (listener_security, &image.access),
+        principal,
+        connection.peer.ip(),
+    ))
+    .map_err(Closing::Authentication)?;
     let (hello, protocol) = hello?;
     hello.check(context.node.id, &image)?;
 
@@ -234,8 +243,8 @@ fn move_home(
     protocol: Protocol,
     unread: &[u8],
 ) -> Result<(), Closing> {
-    let home = ShardId(hello.shard % context.post.mailboxes.shards().len());
-    if home != context.post.here
+    let home = ShardId(hello.shard % context.shard_sender.mailboxes.shards().len());
+    if home != context.shard_sender.here
         && let Ok(stream) = connection.duplicate_socket()
     {
         let arrival = Arrival {
@@ -248,7 +257,9 @@ fn move_home(
                 unread: unread.to_vec(),
             },
         };
-        context.post.send(home, move |home| start(home, arrival));
+        context
+            .shard_sender
+            .send(home, move |home| start(home, arrival));
         return Err(Closing::Moved);
     }
     Ok(())
@@ -272,10 +283,10 @@ async fn receive_from_peer(
             .route_by_id(id.topic)
             .and_then(|route| route.locate(id.index))
         {
-            Ok((owner, _)) if owner == context.post.here => {
+            Ok((owner, _)) if owner == context.shard_sender.here => {
                 context.partitions.receive(&envelope, records)
             }
-            Ok((owner, _)) => context.post.send(owner, move |owner| {
+            Ok((owner, _)) => context.shard_sender.send(owner, move |owner| {
                 owner.partitions.receive(&envelope, records)
             }),
             Err(_) => {}

@@ -22,12 +22,14 @@ pub(super) async fn observe(context: Rc<Context>) {
         if !context.config().is_lone {
             let answered = question.get_or_insert_with(|| {
                 let (answer, answered) = oneshot::channel();
-                context.node.controller.glance(answer);
+                context.node.controller.quorum_status(answer);
                 answered
             });
             // Awaiting the answer would have another thread wake this task.
             match answered.try_recv() {
-                Ok(glance) => (question, unanswered, has_leader) = (None, 0, glance.has_leader),
+                Ok(quorum_status) => {
+                    (question, unanswered, has_leader) = (None, 0, quorum_status.has_leader)
+                }
                 Err(TryRecvError::Empty | TryRecvError::Closed) => unanswered += 1,
             }
         }
@@ -38,8 +40,8 @@ pub(super) async fn observe(context: Rc<Context>) {
 
 /// Probes the data folder that is at this place among those present, for ever.
 pub(super) async fn probe(context: Rc<Context>, home: usize) {
-    let homes = &context.node.homes;
-    let folder = homes.present[home].clone();
+    let log_dirs = &context.node.log_dirs;
+    let folder = log_dirs.present[home].clone();
     let device = spawn_blocking(move || Device::under(&folder)).await;
     let device = device.ok().flatten();
     let traffic = || match device.as_ref().and_then(Device::sectors) {
@@ -47,9 +49,9 @@ pub(super) async fn probe(context: Rc<Context>, home: usize) {
         None => Traffic::default(),
     };
     let probe = Probe {
-        disk: context.partitions.site.stores[home].disk(),
-        folder: &homes.present[home],
-        state: &homes.disks[home],
+        disk: context.partitions.env.stores[home].disk(),
+        folder: &log_dirs.present[home],
+        state: &log_dirs.disks[home],
         reserved_bytes: context.config().disk_reserved_bytes,
         traffic: &traffic,
     };

@@ -5,8 +5,8 @@
 mod accept;
 mod client;
 mod health;
-mod outside;
 mod runtime;
+mod transport;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -24,11 +24,11 @@ use penstock_engine::{SharedFolder, Store, StoreConfig};
 
 pub use self::accept::accept;
 pub use self::client::drain;
-use self::outside::{Proposals, World};
 pub use self::runtime::{Backend, Cores};
+use self::transport::{NetworkTransport, Proposals};
 use crate::context::{Context, Node};
-use crate::mailbox::{Mailboxes, Post, ShardId};
-use crate::partition::{Partitions, Site};
+use crate::mailbox::{Mailboxes, ShardId, ShardSender};
+use crate::partition::{Partitions, ShardEnv};
 use crate::peer::Links;
 
 /// No batch that was sent behind a refused one is on its way for as long.
@@ -57,7 +57,7 @@ impl Shard {
             Err(error) => drop(report.send(Err(error))),
             Ok(runtime) => runtime.block_on(async {
                 let stores = open_stores(&node, mailboxes.shards().len(), &shared).await;
-                let _tasks = set_up(node, Post::new(id, mailboxes), stores);
+                let _tasks = set_up(node, ShardSender::new(id, mailboxes), stores);
                 let _ = report.send(Ok(()));
                 let _ = stopped.await;
             }),
@@ -85,7 +85,7 @@ async fn open_stores(
     shards: usize,
     shared: &OnceLock<Vec<SharedFolder>>,
 ) -> Vec<Store<CompioDisk>> {
-    let (disk, roots) = (CompioDisk::for_current_runtime, &node.homes.present);
+    let (disk, roots) = (CompioDisk::for_current_runtime, &node.log_dirs.present);
     if let Some(folders) = shared.get() {
         return join_all(folders.iter().map(|it| Store::join(disk(), it.clone()))).await;
     }
@@ -112,11 +112,11 @@ pub fn store_config(config: &Config, stores: usize) -> StoreConfig {
 /// Makes the shard's context, and starts the tasks that run for as long as it does.
 fn set_up(
     node: Arc<Node>,
-    post: Post<Context>,
+    shard_sender: ShardSender<Context>,
     stores: Vec<Store<CompioDisk>>,
 ) -> Vec<compio::runtime::JoinHandle<()>> {
-    let (config, shards) = (&node.config, post.mailboxes.shards().len());
-    let (here, mailboxes) = (post.here, post.mailboxes.clone());
+    let (config, shards) = (&node.config, shard_sender.mailboxes.shards().len());
+    let (here, mailboxes) = (shard_sender.here, shard_sender.mailboxes.clone());
     let on_break =
         move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));
     let dialing = (node.security.clone(), config.inter_broker_listener.clone());
@@ -124,19 +124,19 @@ fn set_up(
         Rc::new(Links::new((node.id, here), dialing, on_break)),
         Rc::new(Proposals::default()),
     );
-    let world = Box::new(World {
+    let world = Box::new(NetworkTransport {
         links: links.clone(),
         proposals: proposals.clone(),
     });
-    let stores = (stores, node.homes.clone());
-    let partitions = Partitions::new(Site::new(stores, world, (config, shards), node.epoch));
-    let context = Rc::new(Context::new(node.clone(), post, partitions, links));
+    let stores = (stores, node.log_dirs.clone());
+    let partitions = Partitions::new(ShardEnv::new(stores, world, (config, shards), node.epoch));
+    let context = Rc::new(Context::new(node.clone(), shard_sender, partitions, links));
 
-    let (mail, site) = (context.clone(), context.partitions.site.clone());
+    let (mail, env) = (context.clone(), context.partitions.env.clone());
     let repeat = |interval, job: fn(&Context)| spawn(every(interval, context.clone(), job));
     let mut tasks = vec![
-        spawn(async move { mail.post.deliver(&mail).await }),
-        spawn(async move { site.run().await }),
+        spawn(async move { mail.shard_sender.deliver(&mail).await }),
+        spawn(async move { env.run().await }),
         spawn(proposals.submit(context.clone())),
         spawn(health::observe(context.clone())),
         repeat(AGE_REFUSALS_EVERY, |context| {
@@ -156,8 +156,8 @@ fn set_up(
         }),
     ];
     if here == ShardId(0) {
-        let homes = 0..node.homes.present.len();
-        tasks.extend(homes.map(|home| spawn(health::probe(context.clone(), home))));
+        let log_dirs = 0..node.log_dirs.present.len();
+        tasks.extend(log_dirs.map(|home| spawn(health::probe(context.clone(), home))));
     }
     if let Some(interval) = config.cleaner.interval {
         tasks.push(repeat(interval.max(Duration::from_millis(1)), |context| {
@@ -175,7 +175,7 @@ fn set_up(
     if !config.is_lone || config.metrics_listener.is_some() {
         node.pulse(here);
         tasks.push(repeat(Duration::from_secs(1), |context| {
-            context.node.pulse(context.post.here)
+            context.node.pulse(context.shard_sender.here)
         }));
     }
     tasks

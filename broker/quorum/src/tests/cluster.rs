@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::{fs, thread};
 
-use penstock_metadata::Standing;
+use penstock_metadata::BrokerState;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
@@ -146,9 +146,9 @@ impl Cluster {
         });
     }
 
-    pub fn await_standing(&self, seen_by: i32, id: i32, standing: Standing) {
-        eventually(&format!("broker {id} is {standing:?}"), || {
-            self.nodes[&seen_by].image().brokers[&NodeId(id)].standing == standing
+    pub fn await_broker_state(&self, seen_by: i32, id: i32, state: BrokerState) {
+        eventually(&format!("broker {id} is {state:?}"), || {
+            self.nodes[&seen_by].image().brokers[&NodeId(id)].state == state
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use penstock_metadata::Standing;
+use penstock_metadata::BrokerState;
 
 use super::cluster::*;
 use super::*;
@@ -39,14 +39,14 @@ fn a_killed_leader_is_replaced_and_its_refusals_fence_it() {
     let mut cluster = Cluster::running(&[ENDLESS_SESSION]);
     let [leader, one, other] = cluster.roles();
     cluster.kill(leader);
-    cluster.await_standing(one, leader, Standing::Fenced);
-    cluster.await_standing(one, other, Standing::Active);
+    cluster.await_broker_state(one, leader, BrokerState::Fenced);
+    cluster.await_broker_state(one, other, BrokerState::Active);
 
     cluster.start(&[leader]);
     cluster.enlist(leader);
     let [leader, follower, _] = cluster.roles();
     cluster.kill(follower);
-    cluster.await_standing(leader, follower, Standing::Fenced);
+    cluster.await_broker_state(leader, follower, BrokerState::Fenced);
 }
 
 #[test]
@@ -54,10 +54,10 @@ fn a_hung_leader_is_replaced_and_fenced_and_comes_back() {
     let cluster = Cluster::running(&[]);
     let [leader, other, _] = cluster.roles();
     let hung = cluster.nodes[&leader].hang();
-    cluster.await_standing(other, leader, Standing::Fenced);
+    cluster.await_broker_state(other, leader, BrokerState::Fenced);
     cluster.nodes[&other].insist(create("second"));
     drop(hung);
-    cluster.await_standing(other, leader, Standing::Active);
+    cluster.await_broker_state(other, leader, BrokerState::Active);
     cluster.agree_on("second");
 }
 
@@ -70,9 +70,9 @@ fn a_broker_is_fenced_while_it_is_unhealthy() {
     node.controller
         .handle()
         .start_heartbeats(NodeId(2), epoch, move || flag.load(Ordering::Relaxed));
-    cluster.await_standing(1, 2, Standing::Fenced);
+    cluster.await_broker_state(1, 2, BrokerState::Fenced);
     healthy.store(true, Ordering::Relaxed);
-    cluster.await_standing(1, 2, Standing::Active);
+    cluster.await_broker_state(1, 2, BrokerState::Active);
 }
 
 #[test]

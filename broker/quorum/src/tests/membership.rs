@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use penstock_metadata::Standing;
+use penstock_metadata::BrokerState;
 
 use super::cluster::*;
 use super::*;
@@ -115,7 +115,7 @@ fn a_broker_that_does_not_vote_follows_the_quorum_through_a_change_of_leader() {
     assert_eq!(cluster.voters(other).len(), 3);
 
     cluster.kill(4);
-    cluster.await_standing(other, 4, Standing::Fenced);
+    cluster.await_broker_state(other, 4, BrokerState::Fenced);
     assert_start_refused(
         settings(&cluster.folder(4), &["node.id=4".into()]),
         "quorum is elsewhere",
@@ -191,7 +191,7 @@ fn two_wiped_voters_wait_until_the_survivor_is_recovered() {
         after
             .brokers
             .values()
-            .all(|broker| broker.standing == Standing::Fenced)
+            .all(|broker| broker.state == BrokerState::Fenced)
     );
     assert!(cluster.enlist(3) > before.version as i64 + 1_000_000);
     assert_eq!(cluster.voters(3).len(), 3);

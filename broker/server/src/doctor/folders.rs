@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use penstock_config::Config;
-use penstock_data_dir::{DataDir, Survey, nearest_existing};
+use penstock_data_dir::{DataDir, Preflight, nearest_existing};
 use penstock_engine::offline::Journal;
 use penstock_metadata::NodeId;
 use penstock_quorum::Controller;
@@ -37,8 +37,8 @@ pub(super) fn check(config: &Config, shards: usize) -> Vec<Finding> {
 }
 
 fn contents(config: &Config) -> Vec<Finding> {
-    let survey = match Survey::of(&config.log_dirs, NodeId(config.node_id)) {
-        Ok(survey) => survey,
+    let preflight = match Preflight::of(&config.log_dirs, NodeId(config.node_id)) {
+        Ok(preflight) => preflight,
         Err(error) => {
             let advice = error.advice();
             let mut finding = Finding::problem(FOLDER, error);
@@ -46,7 +46,7 @@ fn contents(config: &Config) -> Vec<Finding> {
             return vec![finding];
         }
     };
-    if let Some(first) = &survey.first {
+    if let Some(first) = &preflight.first {
         if let Some(file) = unwritable(&first.metadata_log().with_file_name(""), 1) {
             let found = format!("this user can't write {}", file.display());
             return vec![Finding::problem(FOLDER, found).advise(OWNERSHIP)];
@@ -55,16 +55,16 @@ fn contents(config: &Config) -> Vec<Finding> {
             return vec![Finding::problem(FOLDER, error)];
         }
     }
-    let new = survey.new.iter().map(|path| {
+    let new = preflight.new.iter().map(|path| {
         let found = format!("{} is new, and can be set up", path.display());
         Finding::fine(FOLDER, found)
     });
-    let missing = survey.missing.iter().map(|path| {
+    let missing = preflight.missing.iter().map(|path| {
         let path = path.display();
         let found = format!("{path} is missing, so its replicas would be offline");
         Finding::warning(FOLDER, found).advise("mount it and list it in log.dirs, or give it up")
     });
-    let used = survey.used.iter().map(|path| in_use(path));
+    let used = preflight.used.iter().map(|path| in_use(path));
     used.chain(new).chain(missing).collect()
 }
 

@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use penstock_metadata::{NodeId, Standing};
+use penstock_metadata::{BrokerState, NodeId};
 use penstock_node::context::STUCK_AFTER_SECONDS;
 use penstock_node::mailbox::ShardId;
-use penstock_quorum::{DiskFault, Glance};
+use penstock_quorum::{DiskFault, QuorumStatus};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
 
@@ -39,14 +39,14 @@ pub(super) enum Condition {
 
 impl Condition {
     /// `broker` is the node's id and whether its logs have opened, unless it is only a controller.
-    fn while_serving(glance: &Glance, broker: Option<(NodeId, bool)>) -> Condition {
-        let standing = |id| glance.image.brokers.get(&id).map(|it| it.standing);
-        if let Some(fault) = glance.disk_fault {
+    fn while_serving(quorum_status: &QuorumStatus, broker: Option<(NodeId, bool)>) -> Condition {
+        let broker_state = |id| quorum_status.image.brokers.get(&id).map(|it| it.state);
+        if let Some(fault) = quorum_status.disk_fault {
             return Condition::QuorumDisk(fault);
         }
         match broker {
-            _ if !glance.has_leader => Condition::NoQuorum,
-            Some((id, _)) if standing(id) != Some(Standing::Active) => Condition::Fenced,
+            _ if !quorum_status.has_leader => Condition::NoQuorum,
+            Some((id, _)) if broker_state(id) != Some(BrokerState::Active) => Condition::Fenced,
             Some((_, false)) => Condition::Recovering,
             _ => Condition::Ready,
         }
@@ -99,7 +99,7 @@ pub(super) struct Health {
 
 #[derive(Default)]
 struct Quorum {
-    latest: Option<Glance>,
+    latest: Option<QuorumStatus>,
     /// When the question that the controller's thread has yet to answer was put.
     asked_at: Option<Instant>,
 }
@@ -147,12 +147,13 @@ impl Health {
         match &quorum.latest {
             _ if self.is_stopping.load(Relaxed) => Condition::Stopping,
             None => Condition::Starting,
-            Some(glance) => {
-                if let Some((folder, fault)) = shards.and_then(|it| it.node.homes.first_fault()) {
+            Some(quorum_status) => {
+                if let Some((folder, fault)) = shards.and_then(|it| it.node.log_dirs.first_fault())
+                {
                     return Condition::DataDisk(folder.to_owned(), fault);
                 }
                 let broker = shards.map(|_| (self.id, self.has_recovered.load(Relaxed)));
-                Condition::while_serving(glance, broker)
+                Condition::while_serving(quorum_status, broker)
             }
         }
     }
@@ -171,12 +172,12 @@ impl Health {
             loop {
                 self.quorum().asked_at = Some(Instant::now());
                 let (answer, answered) = oneshot::channel();
-                subject.controller.glance(answer);
-                let Ok(glance) = answered.await else {
+                subject.controller.quorum_status(answer);
+                let Ok(quorum_status) = answered.await else {
                     return *self.quorum() = Quorum::default();
                 };
                 *self.quorum() = Quorum {
-                    latest: Some(glance),
+                    latest: Some(quorum_status),
                     asked_at: None,
                 };
                 sleep(LOOK_EVERY).await;
@@ -218,7 +219,7 @@ mod tests {
         let registration = Registration::after(&image, node);
         image.apply(1, &Command::RegisterBroker(registration));
         let judge = |image: &Image, has_leader, broker| {
-            let glance = Glance {
+            let quorum_status = QuorumStatus {
                 image: Arc::new(image.clone()),
                 has_leader,
                 leads: false,
@@ -226,7 +227,7 @@ mod tests {
                 silent_voters: None,
                 disk_fault: None,
             };
-            Condition::while_serving(&glance, broker)
+            Condition::while_serving(&quorum_status, broker)
         };
         assert_eq!(judge(&image, true, Some((node, true))), Ready);
         assert_eq!(judge(&image, true, Some((node, false))), Recovering);

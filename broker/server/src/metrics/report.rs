@@ -6,12 +6,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use penstock_engine::{Histogram, Syncs};
-use penstock_metadata::{Image, NodeId, Partition, Standing};
+use penstock_metadata::{BrokerState, Image, NodeId, Partition};
 use penstock_node::context::{Kind, Node};
 use penstock_node::mailbox::ShardId;
 use penstock_node::partition::Behind;
 use penstock_protocol::ProduceStages;
-use penstock_quorum::Glance;
+use penstock_quorum::QuorumStatus;
 
 use super::Subject;
 use super::health::Condition;
@@ -56,13 +56,13 @@ pub(super) fn disks(page: &mut Page, subject: &Subject, rooms: &[Option<Room>]) 
         .set(&[], subject.reserved_bytes as f64);
 }
 
-pub(super) fn quorum(page: &mut Page, glance: &Glance) {
+pub(super) fn quorum(page: &mut Page, quorum_status: &QuorumStatus) {
     let help = "1 if this node is in touch with a leader of the quorum.";
     page.gauge("quorum_has_leader", help)
-        .set(&[], glance.has_leader.into());
+        .set(&[], quorum_status.has_leader.into());
     page.gauge("quorum_is_leader", "1 if this node leads the quorum.")
-        .set(&[], glance.leads.into());
-    if let Some((term, voters)) = glance.raft {
+        .set(&[], quorum_status.leads.into());
+    if let Some((term, voters)) = quorum_status.raft {
         page.gauge(
             "quorum_term",
             "The quorum's term, which each election raises.",
@@ -71,25 +71,25 @@ pub(super) fn quorum(page: &mut Page, glance: &Glance) {
         page.gauge("quorum_voters", "The number of voters.")
             .set(&[], voters as f64);
     }
-    if let Some(silent) = glance.silent_voters {
+    if let Some(silent) = quorum_status.silent_voters {
         let help = "The voters that the leader hasn't lately heard from.";
         page.gauge("quorum_silent_voters", help)
             .set(&[], silent as f64);
     }
 
-    let image = &glance.image;
+    let image = &quorum_status.image;
     page.gauge(
         "metadata_version",
         "The last entry of the quorum's log that is applied here.",
     )
     .set(&[], image.version as f64);
     let family = page.gauge("brokers", "The cluster's registered brokers.");
-    for (state, standing) in [
-        ("active", Standing::Active),
-        ("stopping", Standing::Stopping),
-        ("fenced", Standing::Fenced),
+    for (state, broker_state) in [
+        ("active", BrokerState::Active),
+        ("stopping", BrokerState::Stopping),
+        ("fenced", BrokerState::Fenced),
     ] {
-        let brokers = image.brokers.values().filter(|it| it.standing == standing);
+        let brokers = image.brokers.values().filter(|it| it.state == broker_state);
         family.set(&[("state", state)], brokers.count() as f64);
     }
     let offline = partitions(image).filter(|partition| partition.leader.is_none());

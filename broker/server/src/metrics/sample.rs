@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use penstock_coordinator::group::{Coordinator, Positions};
 use penstock_engine::{Store, Syncs};
 use penstock_node::context::{Context, Tally};
-use penstock_node::partition::Survey;
+use penstock_node::partition::ReplicaStats;
 use rustix::time::{ClockId, clock_gettime};
 
 /// How long a shard copies offsets before it lets requests have a turn.
@@ -19,14 +19,14 @@ pub(super) struct Sample {
     /// One for each data folder.
     pub journal_syncs: Vec<Syncs>,
     pub segment_syncs: Vec<Syncs>,
-    pub replicas: Survey,
+    pub replicas: ReplicaStats,
     pub positions: Vec<Positions>,
 }
 
 impl Sample {
     pub async fn take(context: &Context) -> Sample {
         let positions = positions(context).await;
-        let stores = context.partitions.site.stores.iter();
+        let stores = context.partitions.env.stores.iter();
         Sample {
             cpu: (clock_gettime(ClockId::ThreadCPUTime).try_into()).unwrap_or_default(),
             connections: context.connections.borrow().len(),
@@ -34,7 +34,7 @@ impl Sample {
             tally: context.usage.tally(),
             journal_syncs: stores.clone().map(Store::journal_syncs).collect(),
             segment_syncs: stores.map(Store::segment_syncs).collect(),
-            replicas: context.partitions.survey(),
+            replicas: context.partitions.stats(),
             positions,
         }
     }

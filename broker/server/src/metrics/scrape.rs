@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::future::{join_all, join3};
 use penstock_metadata::Image;
 use penstock_node::mailbox::ShardId;
-use penstock_quorum::Glance;
+use penstock_quorum::QuorumStatus;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -44,7 +44,7 @@ struct Gathered {
     last: Option<(Instant, Instant, Bytes)>,
     shards: Vec<Source<Sample>>,
     disks: Vec<Source<Option<Room>>>,
-    quorum: Source<Glance>,
+    quorum: Source<QuorumStatus>,
 }
 
 /// Something that may stop answering, and is then asked nothing more until it does.
@@ -120,14 +120,14 @@ impl Scraper {
         let (fresh, rooms, _) = join3(
             sample(subject.shards.as_ref(), shards),
             measure(&subject.folders, disks),
-            quorum.refresh(|answer| subject.controller.glance(answer)),
+            quorum.refresh(|answer| subject.controller.quorum_status(answer)),
         )
         .await;
         report::disks(page, subject, &rooms);
-        let Some(glance) = &quorum.latest else {
+        let Some(quorum_status) = &quorum.latest else {
             return;
         };
-        report::quorum(page, glance);
+        report::quorum(page, quorum_status);
         let Some(broker) = &subject.shards else {
             return;
         };
@@ -138,10 +138,10 @@ impl Scraper {
         report::requests(page, &samples);
         report::syncs(page, &samples);
         report::replicas(page, &samples);
-        report::leaderships(page, self.health.id, &glance.image);
+        report::leaderships(page, self.health.id, &quorum_status.image);
         report::consumers(
             page,
-            &consumer_lags(broker, &glance.image, shards, &fresh).await,
+            &consumer_lags(broker, &quorum_status.image, shards, &fresh).await,
         );
     }
 }

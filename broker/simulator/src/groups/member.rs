@@ -16,7 +16,7 @@ use kafka_protocol::messages::offset_fetch_request::{
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use penstock_check::{Commit, CommitOutcome, Tenure};
-use penstock_coordinator::group::{Asked, Client, Request, Response};
+use penstock_coordinator::group::{Client, ClientRequest, Request, Response};
 use penstock_metadata::NodeId;
 use penstock_replication::Lane;
 
@@ -349,7 +349,7 @@ impl Member {
             let serving = cluster.partitions(node).expect("it handles the request");
             let coordinators = serving.coordinators().expect("the plan has groups");
             let (client, (version, request)) = (Client::default(), request);
-            let asked = Asked {
+            let asked = ClientRequest {
                 client,
                 version,
                 request,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use penstock_engine::disk::sim::{Fault, Operation};
-use penstock_metadata::{Change, Command, NodeId, PartitionChange, Trust};
+use penstock_metadata::{Change, Command, LogIntegrity, NodeId, PartitionChange};
 
 use super::{ONE, THREE, TWO, play};
 use crate::clients::Producer;
@@ -73,10 +73,10 @@ fn with_unclean_election_a_stale_replica_leads_and_the_loss_is_reported() {
             cluster.leave_three_behind(producer).await;
             cluster.start(THREE);
             assert_eq!(cluster.election().await, (THREE, true));
-            let end = cluster.ends(THREE).unwrap().assigned;
+            let end = cluster.ends(THREE).unwrap().log_end_offset;
             assert!(end < cluster.ledger(0).logs[&ONE].committed());
             cluster.heal().await;
-            assert_eq!(cluster.ends(ONE).unwrap().assigned, end);
+            assert_eq!(cluster.ends(ONE).unwrap().log_end_offset, end);
         },
     );
 }
@@ -175,7 +175,7 @@ fn the_winner_of_an_election_without_proof_is_not_the_only_one_waited_for() {
             assert_eq!(cluster.election().await, (ONE, true));
             assert_eq!(
                 cluster.committed(0).eligible,
-                [(TWO, Trust::Suspect)].into()
+                [(TWO, LogIntegrity::Suspect)].into()
             );
 
             cluster.take_down(TWO).await;
@@ -196,7 +196,7 @@ fn a_stopping_leader_hands_over_with_every_acks_1_record() {
             Producer::new(cluster, 0, 1, penstock_node::partition::Acks::Leader)
                 .write(3)
                 .await;
-            let end = cluster.ends(ONE).unwrap().assigned;
+            let end = cluster.ends(ONE).unwrap().log_end_offset;
             cluster.stop(ONE);
             cluster
                 .until("node 2 leads", || cluster.leader() == Some(TWO))

@@ -30,7 +30,7 @@ impl Cluster {
     /// Waits until a replica has no write left to make, which a fault could fail.
     async fn until_written(&self, node: NodeId) {
         let log = self.replica(0, node).unwrap().open_log().unwrap();
-        let is_written = || log.ends().in_segments == log.ends().assigned;
+        let is_written = || log.ends().in_segments == log.ends().log_end_offset;
         self.until("its segments are written", is_written).await;
     }
 
@@ -47,9 +47,9 @@ impl Cluster {
                     written: u64::from(is_moving.get()) * cluster.now().as_secs(),
                 };
                 let probe = Probe {
-                    disk: serving.site.disk(),
-                    folder: &serving.site.homes.present[0],
-                    state: &serving.site.homes.disks[0],
+                    disk: serving.env.disk(),
+                    folder: &serving.env.log_dirs.present[0],
+                    state: &serving.env.log_dirs.disks[0],
                     reserved_bytes: cluster.plan.config.disk_reserved_bytes,
                     traffic: &traffic,
                 };
@@ -76,7 +76,7 @@ impl Cluster {
     }
 
     fn fault_of(&self, node: NodeId) -> Option<DiskFault> {
-        self.partitions(node).unwrap().site.homes.disks[0].fault()
+        self.partitions(node).unwrap().env.log_dirs.disks[0].fault()
     }
 }
 
@@ -149,7 +149,7 @@ fn where_too_few_replicas_are_sound_the_impaired_ones_stay_and_serve_reads() {
             assert_eq!(cluster.committed(0), settled);
             assert!(full.len() == 3 || settled.leader == Some(THREE));
             let leader = cluster.replica(0, settled.leader.unwrap()).unwrap();
-            let end = leader.log(-1).await.unwrap().ends().assigned;
+            let end = leader.log(-1).await.unwrap().ends().log_end_offset;
             assert!(end > Offset(0) && leader.high_watermark() == end);
         });
     }

@@ -81,7 +81,7 @@ impl Cluster {
     async fn take_down(self: &Rc<Self>, node: NodeId) {
         self.kill(node);
         self.until("a dead node is fenced", || {
-            self.image().brokers[&node].standing == penstock_metadata::Standing::Fenced
+            self.image().brokers[&node].state == penstock_metadata::BrokerState::Fenced
         })
         .await;
     }

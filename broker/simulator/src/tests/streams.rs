@@ -161,7 +161,11 @@ fn a_follower_whose_news_of_its_start_is_lost_still_joins() {
         async |cluster, producer| {
             cluster.take_down(THREE).await;
             producer.write(30).await;
-            let is_empty = || cluster.ends(ONE).is_some_and(|it| it.start == it.assigned);
+            let is_empty = || {
+                cluster
+                    .ends(ONE)
+                    .is_some_and(|it| it.start == it.log_end_offset)
+            };
             cluster.until("retention has run", is_empty).await;
 
             cluster.network.drops_cleaning.set(true);
@@ -185,7 +189,7 @@ fn a_follower_behind_the_log_start_begins_again_there_and_knows_the_producers() 
             retrying.add_batch();
             retrying.clone().write(0).await;
             producer.write(30).await;
-            let end = cluster.ends(ONE).unwrap().assigned;
+            let end = cluster.ends(ONE).unwrap().log_end_offset;
             cluster
                 .until("retention has run", || {
                     cluster.ends(ONE).unwrap().start == end
@@ -199,7 +203,10 @@ fn a_follower_behind_the_log_start_begins_again_there_and_knows_the_producers() 
             cluster.sleep(ms(50)).await;
             retrying.write(0).await;
             assert_eq!(
-                (cluster.leader(), cluster.ends(THREE).unwrap().assigned),
+                (
+                    cluster.leader(),
+                    cluster.ends(THREE).unwrap().log_end_offset
+                ),
                 (Some(THREE), end)
             );
         },
@@ -279,7 +286,7 @@ fn below_the_minimum_only_acks_1_is_taken_and_nothing_is_committed() {
             for _ in 0..10 {
                 producer.round(1).await;
             }
-            assert_eq!(cluster.ends(ONE).unwrap().assigned, Offset(0));
+            assert_eq!(cluster.ends(ONE).unwrap().log_end_offset, Offset(0));
             Producer::new(cluster, 0, 1, Acks::Leader).write(3).await;
             assert_eq!(cluster.replica(0, ONE).unwrap().high_watermark(), Offset(0));
         },

@@ -64,7 +64,7 @@ impl Scene {
             });
             replicas.all(|replica| {
                 let found = replica.and_then(|it| Some((it.open_log()?, it.high_watermark())));
-                found.is_some_and(|(log, end)| log.last_stable(end) == log.ends().assigned)
+                found.is_some_and(|(log, end)| log.last_stable(end) == log.ends().log_end_offset)
             })
         };
         let what = "the last stable offset reaches the high watermark";

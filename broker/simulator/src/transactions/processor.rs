@@ -14,8 +14,8 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest, TopicName};
 use penstock_check::Output;
-use penstock_coordinator::group::{self, Asked, Client};
-use penstock_coordinator::machine::Producer;
+use penstock_coordinator::group::{self, Client, ClientRequest};
+use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::{self, Action};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_metadata::NodeId;
@@ -337,8 +337,8 @@ impl Processor {
     }
 }
 
-fn asked(request: group::Request) -> Asked {
-    Asked {
+fn asked(request: group::Request) -> ClientRequest {
+    ClientRequest {
         client: Client::default(),
         version: 9,
         request,

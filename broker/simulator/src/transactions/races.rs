@@ -5,7 +5,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use futures_util::future::join;
 use penstock_metadata::NodeId;
-use penstock_node::coordinator::Note;
+use penstock_node::coordinator::PeerMessage;
 
 use super::processor::Processor;
 use super::{STATES, STREAMS, Scene, furnish};
@@ -42,7 +42,8 @@ fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static)
 }
 
 fn trap_marker(cluster: &Cluster) {
-    let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Call(_));
+    let trap =
+        |from, note: &PeerMessage| from == COORDINATOR && matches!(note, PeerMessage::Call(_));
     cluster.network.trap.set(Some(trap));
 }
 
@@ -69,7 +70,9 @@ async fn depose(cluster: &Rc<Cluster>, processor: &Processor) {
 fn a_verification_that_a_marker_overtakes_admits_nothing() {
     tell(0, async |cluster, mut processor| {
         let transaction = processor.begin_on_one().await.unwrap();
-        let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Answer(..));
+        let trap = |from, note: &PeerMessage| {
+            from == COORDINATOR && matches!(note, PeerMessage::Answer(..))
+        };
         cluster.network.trap.set(Some(trap));
         processor.leave_batch(transaction, ms(0));
         cluster.sleep(ms(20)).await;
@@ -85,7 +88,9 @@ fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
         let aborted = processor.begin_on_one().await.unwrap();
         processor.abort().await.unwrap();
         cluster.sleep(ms(20)).await;
-        let trap = |from, note: &Note| from == COORDINATOR && matches!(note, Note::Answer(..));
+        let trap = |from, note: &PeerMessage| {
+            from == COORDINATOR && matches!(note, PeerMessage::Answer(..))
+        };
         cluster.network.trap.set(Some(trap));
         processor.leave_batch(aborted, ms(0));
         processor.sequences = [0; 2];

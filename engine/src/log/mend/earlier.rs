@@ -33,7 +33,7 @@ impl<D: Disk + Clock> Log<D> {
                 CopyReply::Unknown => return CopyReply::Unknown,
             };
             // An election has lost the records beyond this log's end, so they supersede nothing.
-            donation.cleanup.reach = donation.cleanup.reach.min(self.ends().assigned);
+            donation.cleanup.reach = donation.cleanup.reach.min(self.ends().log_end_offset);
             if self.is_compacted_ahead(&donation, wanted.start) {
                 return CopyReply::Unknown;
             }

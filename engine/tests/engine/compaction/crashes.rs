@@ -47,8 +47,8 @@ impl Scene {
         let (disk, mut config) = (store.disk(), compacted(600, eager()));
         config.flush = self.flush;
         let log = store.open(NAME, TOPIC, self.next_epoch(), config).await?;
-        assert!(log.ends().assigned >= self.synced.get());
-        self.model.borrow_mut().cut(log.ends().assigned);
+        assert!(log.ends().log_end_offset >= self.synced.get());
+        self.model.borrow_mut().cut(log.ends().log_end_offset);
         let work = async {
             match script {
                 Script::Workload => self.workload(disk, &log).await,
@@ -97,7 +97,7 @@ impl Scene {
 }
 
 async fn compact(disk: &SimDisk, log: &Log<SimDisk>) {
-    while log.is_open() && log.ends().held < log.ends().assigned {
+    while log.is_open() && log.ends().held < log.ends().log_end_offset {
         disk.sleep(ms(2)).await;
     }
     disk.sleep(ms(2)).await;

@@ -200,7 +200,7 @@ fn stored_lz4_that_java_cannot_read_is_fetched_in_independent_blocks() {
             0 => keyed(key, false),
             _ => unreadable_in_java(key, key > 6),
         };
-        let batch = parse(bytes).placed(log.ends().assigned, EPOCH);
+        let batch = parse(bytes).placed(log.ends().log_end_offset, EPOCH);
         log.append_copy(batch).unwrap();
     }
     rig.hold(&log);

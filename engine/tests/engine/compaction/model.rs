@@ -122,7 +122,7 @@ impl Model {
 
     /// Checks a log that has all that was appended, however much of it is compacted.
     pub async fn check(&self, disk: &SimDisk, log: &Log<SimDisk>) -> Result<Records, Error> {
-        let end = log.last_stable(log.ends().assigned);
+        let end = log.last_stable(log.ends().log_end_offset);
         assert_eq!(end, self.last_stable());
         let found = consume(disk, log, end).await?;
         log.scrub(400).await?;

@@ -31,7 +31,7 @@ impl Replica {
     }
 
     fn end(&self) -> Offset {
-        self.log.ends().assigned
+        self.log.ends().log_end_offset
     }
 
     fn cut_power(self) -> Replica {

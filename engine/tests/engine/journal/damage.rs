@@ -34,7 +34,7 @@ fn a_changed_byte_costs_no_record() {
         for byte in [0, 9, 17, 21, 26, 40, 70, 200] {
             let rig = after_harm(|bytes| bytes[block * 4096 + byte] ^= 0x94);
             assert!(!may_lack_records(&rig, NAME), "block {block}, byte {byte}");
-            assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(4));
+            assert_eq!(reopen(&rig, NAME).unwrap().ends().log_end_offset, Offset(4));
             assert_eq!(rig.drive.names(FOLDER), [""; 0]);
         }
     }
@@ -44,7 +44,7 @@ fn a_changed_byte_costs_no_record() {
 fn a_bad_last_frame_is_a_torn_write() {
     let rig = after_harm(|bytes| bytes[3 * 4096 + 200..][..8].fill(0xff));
     assert!(!may_lack_records(&rig, NAME));
-    assert_eq!(reopen(&rig, NAME).unwrap().ends().assigned, Offset(3));
+    assert_eq!(reopen(&rig, NAME).unwrap().ends().log_end_offset, Offset(3));
 }
 
 #[test]
@@ -55,7 +55,10 @@ fn sound_batches_are_salvaged_from_a_bad_frame_and_every_log_is_doubted_until_it
         let rig = after_harm(harm).cut_power();
         for (name, end) in [(NAME, 4), ("events-1", 0)] {
             assert!(may_lack_records(&rig, name));
-            assert_eq!(reopen(&rig, name).unwrap().ends().assigned, Offset(end));
+            assert_eq!(
+                reopen(&rig, name).unwrap().ends().log_end_offset,
+                Offset(end)
+            );
             assert!(!may_lack_records(&rig, name));
         }
         let rig = rig.kill();
@@ -82,7 +85,7 @@ fn a_log_without_peers_loses_only_the_batches_of_the_bad_frames() {
 
         let rig = rig.cut_power();
         let log = reopen(&rig, NAME).unwrap();
-        assert_eq!(log.ends().assigned, Offset(8));
+        assert_eq!(log.ends().log_end_offset, Offset(8));
         let damaged = log
             .damage()
             .into_iter()
@@ -123,7 +126,10 @@ fn a_damaged_entry_that_still_names_its_offsets_keeps_them_from_being_given_out_
     rig.edit(&segment(0), |bytes| bytes.truncate(200));
     rig.edit(&filled_file(&rig), |bytes| bytes[4096 + 200..][..8].fill(7));
     let log = reopen_alone(&rig.restart());
-    assert_eq!((log.ends().assigned, ranges(&log)), (Offset(2), vec![1..2]));
+    assert_eq!(
+        (log.ends().log_end_offset, ranges(&log)),
+        (Offset(2), vec![1..2])
+    );
 }
 
 #[test]
@@ -138,7 +144,10 @@ fn the_batches_of_an_entry_are_salvaged_on_both_sides_of_a_blank_sector() {
         bytes[4096 + 512..][..512].fill(0)
     });
     let log = reopen_alone(&rig.restart());
-    assert_eq!((log.ends().assigned, ranges(&log)), (Offset(9), vec![2..5]));
+    assert_eq!(
+        (log.ends().log_end_offset, ranges(&log)),
+        (Offset(9), vec![2..5])
+    );
 }
 
 #[test]
@@ -154,7 +163,10 @@ fn an_unreadable_block_costs_at_most_its_own_entries() {
         let rig = rig.restart();
         assert_eq!(may_lack_records(&rig, NAME), [2, 3].contains(&block));
         let log = reopen_alone(&rig);
-        assert_eq!((log.ends().assigned.0, ranges(&log).len()), (end, lost));
+        assert_eq!(
+            (log.ends().log_end_offset.0, ranges(&log).len()),
+            (end, lost)
+        );
     }
 }
 
@@ -170,7 +182,10 @@ fn entries_after_a_fault_in_a_segment_show_that_it_is_damage() {
     let rig = rig.restart();
     assert!(may_lack_records(&rig, NAME) && !may_lack_records(&rig, "events-1"));
     let log = reopen_alone(&rig);
-    assert_eq!((log.ends().assigned, ranges(&log)), (Offset(4), vec![0..1]));
+    assert_eq!(
+        (log.ends().log_end_offset, ranges(&log)),
+        (Offset(4), vec![0..1])
+    );
 }
 
 #[test]
@@ -192,7 +207,7 @@ fn a_bad_last_frame_gives_its_sound_entries_but_none_that_mixes_two_fillings() {
         rig.edit(&filled_file(&rig), |bytes| bytes[8192 + 150..][..8].fill(7));
         let rig = rig.restart();
         assert!(!may_lack_records(&rig, NAME));
-        let ends = names.map(|name| reopen(&rig, name).unwrap().ends().assigned.0);
+        let ends = names.map(|name| reopen(&rig, name).unwrap().ends().log_end_offset.0);
         assert_eq!(ends.iter().sum::<i64>(), expected);
     }
 }

@@ -166,7 +166,10 @@ impl Replica {
                 rig.wait(reset).unwrap();
                 self.expected.clear();
                 log = open(rig);
-                assert_eq!((log.ends().stored, log.ends().assigned), (start, start));
+                assert_eq!(
+                    (log.ends().stored, log.ends().log_end_offset),
+                    (start, start)
+                );
             }
         }
         assert!(self.follower.acknowledged(&log) <= Some(log.ends().held));

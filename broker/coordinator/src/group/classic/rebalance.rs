@@ -22,7 +22,7 @@ const ABSENCE_CHECK: Duration = Duration::from_secs(1);
 impl ClassicGroup {
     fn enter(&mut self, state: State, step: &Step) {
         self.state = state;
-        self.state_ms = Some(step.turn.unix_ms);
+        self.state_ms = Some(step.output.unix_ms);
     }
 
     fn rebalance_timeout(&self) -> Duration {

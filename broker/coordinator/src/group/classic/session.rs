@@ -77,7 +77,7 @@ impl ClassicGroup {
 
     /// Acts on every deadline that has come.
     pub fn tick(&mut self, step: &mut Step) {
-        while let Some(timer) = self.timers.pop(step.turn.now) {
+        while let Some(timer) = self.timers.pop(step.output.now) {
             match timer {
                 Timer::Phase => self.phase_expired(step),
                 Timer::Pending(id) => {

@@ -218,7 +218,7 @@ impl ConsumerGroup {
                 "The group already has {MAX_PATTERNS} different regular expressions."
             ));
         }
-        let matches = matching(pattern, step.turn.image).map_err(|reason| {
+        let matches = matching(pattern, step.output.image).map_err(|reason| {
             let pattern = shorten(pattern);
             let reason = format!("SubscribedTopicRegex `{pattern}` can't be used: {reason}.");
             Refusal(Code::InvalidRegularExpression, reason)

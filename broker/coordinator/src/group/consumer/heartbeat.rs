@@ -56,7 +56,7 @@ impl ConsumerGroup {
             self.store_matches(pattern, Some(topics), step);
         }
         let resubscribed = self.update_profile(&id, profile, step);
-        topics_moved |= self.subscriptions.hash(step.turn.image) != self.topics_hash;
+        topics_moved |= self.subscriptions.hash(step.output.image) != self.topics_hash;
         if resubscribed || topics_moved || assignor != self.subscriptions.assignor(step.settings) {
             self.raise_epoch(step);
         }
@@ -94,7 +94,7 @@ impl ConsumerGroup {
         let patterns: Vec<Name> = self.subscriptions.patterns.names().cloned().collect();
         for pattern in patterns {
             // One that another release accepted, and this one can't compile, keeps its topics.
-            if let Ok(topics) = matching(&pattern, step.turn.image)
+            if let Ok(topics) = matching(&pattern, step.output.image)
                 && self.subscriptions.matches.get(&pattern) != Some(&topics)
             {
                 self.store_matches(&pattern, Some(topics), step);
@@ -106,7 +106,7 @@ impl ConsumerGroup {
 
     fn raise_epoch(&mut self, step: &mut Step) {
         self.epoch = next_epoch(self.epoch);
-        self.topics_hash = self.subscriptions.hash(step.turn.image);
+        self.topics_hash = self.subscriptions.hash(step.output.image);
         self.store_epoch(step);
     }
 
@@ -176,7 +176,8 @@ impl ConsumerGroup {
 
     /// Removes every member whose time is up.
     pub fn tick(&mut self, step: &mut Step) {
-        while let Some(Timer::Session(id) | Timer::Revocation(id)) = self.timers.pop(step.turn.now)
+        while let Some(Timer::Session(id) | Timer::Revocation(id)) =
+            self.timers.pop(step.output.now)
         {
             self.expel(&id, step);
         }

@@ -26,7 +26,7 @@ impl ConsumerGroup {
         resubscribed: bool,
         step: &mut Step,
     ) -> bool {
-        let (member, image) = (&self.members[id], step.turn.image);
+        let (member, image) = (&self.members[id], step.output.image);
         let old = &member.current;
         let is_revoking = owns_any(owned, &old.revoking);
         let has_arrived = old.phase == Phase::Stable && old.epoch == self.target_epoch;

@@ -91,7 +91,7 @@ impl ConsumerGroup {
         step: &mut Step,
     ) {
         let key = ConsumerKey::Pattern(pattern);
-        let (version, unix_ms) = (step.turn.image.version, step.turn.unix_ms);
+        let (version, unix_ms) = (step.output.image.version, step.output.unix_ms);
         match &topics {
             None => step.write(Key::Consumer(key), None),
             Some(topics) => write(step, key, |out| {

@@ -12,12 +12,12 @@ use crate::group::step::Step;
 impl ConsumerGroup {
     /// Runs at most once per assignment interval, so a crowd that joins together costs few runs.
     pub(super) fn update_target(&mut self, step: &mut Step) {
-        let elapsed = step.turn.unix_ms.saturating_sub(self.target_ms);
+        let elapsed = step.output.unix_ms.saturating_sub(self.target_ms);
         let is_recent = (0..step.settings.consumer_assignment_interval_ms).contains(&elapsed);
         if self.target_epoch == self.epoch || (is_recent && self.target_ms != 0) {
             return;
         }
-        let image = step.turn.image;
+        let image = step.output.image;
         let names = self.subscriptions.topics();
         let topics: Vec<&Topic> = names
             .filter_map(|name| Some(&**image.topic(name)?))
@@ -45,7 +45,7 @@ impl ConsumerGroup {
         for (id, target) in changes {
             self.store_target(&id, target, step);
         }
-        (self.target_epoch, self.target_ms) = (self.epoch, step.turn.unix_ms);
+        (self.target_epoch, self.target_ms) = (self.epoch, step.output.unix_ms);
         self.store_target_epoch(step);
     }
 

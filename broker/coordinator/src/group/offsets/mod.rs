@@ -144,7 +144,7 @@ impl Offsets {
 
     /// A topic that is merely missing keeps its offsets: this broker may not have heard of it yet.
     pub fn erase_deleted_topics(&mut self, step: &mut Step) {
-        let image = step.turn.image;
+        let image = step.output.image;
         self.erase(step, |name, committed| {
             if committed.topic_id.is_nil()
                 && let Some(topic) = image.topic(name)
@@ -163,7 +163,7 @@ impl Offsets {
         is_used: impl Fn(&str) -> bool,
         step: &mut Step,
     ) {
-        let (now_ms, retention_ms) = (step.turn.unix_ms, step.settings.offsets_retention_ms);
+        let (now_ms, retention_ms) = (step.output.unix_ms, step.settings.offsets_retention_ms);
         if !self.pending.0.is_empty() {
             return;
         }

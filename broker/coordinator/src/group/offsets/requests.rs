@@ -23,7 +23,7 @@ use crate::group::message::{commit_response, no_offset, text};
 use crate::group::record::Key;
 use crate::group::step::Step;
 use crate::group::{GroupSettings, Response};
-use crate::machine::Producer;
+use crate::state_machine::Producer;
 
 /// The most that one commit may write. Each of its records repeats the group and the topic.
 const MAX_COMMIT_BYTES: usize = 8 << 20;
@@ -55,7 +55,7 @@ impl Groups {
         producer: Option<Producer>,
         step: &mut Step,
     ) -> Response {
-        let (image, settings) = (step.turn.image, step.settings);
+        let (image, settings) = (step.output.image, step.settings);
         let mut known = Vec::new();
         for topic in &request.topics {
             for partition in &topic.partitions {
@@ -80,8 +80,8 @@ impl Groups {
             if let Membership::Classic(classic) = &mut group.membership {
                 classic.renew(&request.member_id, step);
             }
-            step.turn.producer = producer;
-            let commit_ms = step.turn.unix_ms;
+            step.output.producer = producer;
+            let commit_ms = step.output.unix_ms;
             let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms != -1);
             for (topic, id, partition) in known {
                 let committed = Committed {
@@ -188,7 +188,7 @@ impl Groups {
             let mut answer = OffsetDeleteResponseTopic::default().with_name(TopicName(text(name)));
             for index in topic.partitions.iter().map(|one| one.partition_index) {
                 let mut outcome = OffsetDeleteResponsePartition::default();
-                if find(step.turn.image, name, index).is_none() {
+                if find(step.output.image, name, index).is_none() {
                     outcome.error_code = Code::UnknownTopicOrPartition.code();
                 } else if group.membership.subscribes_to(name) {
                     outcome.error_code = Code::GroupSubscribedToTopic.code();

@@ -14,7 +14,7 @@
 //! | 8 | A member's current assignment | Member id |
 //! | 16 | The topics that a regular expression matches | The expression |
 
-pub(super) use crate::machine::{Reader, RecordError, Writer};
+pub(super) use crate::state_machine::{Reader, RecordError, Writer};
 
 /// What a record is about, within its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

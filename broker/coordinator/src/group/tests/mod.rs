@@ -24,7 +24,7 @@ use self::requests::*;
 use super::groups::Membership;
 use super::message::text;
 use super::*;
-use crate::machine::{Machine, Stored, partition_for};
+use crate::state_machine::{StateMachine, Stored, partition_for};
 
 const UNIX_MS: i64 = 1_700_000_000_000;
 
@@ -86,7 +86,7 @@ impl Rig {
 
     fn apply(&mut self, command: Command) {
         self.image.apply(self.image.version + 1, &command);
-        self.turn(Coordinator::topics_changed);
+        self.output(Coordinator::topics_changed);
     }
 
     fn create(&mut self, name: &str, partitions: i32) {
@@ -111,20 +111,20 @@ impl Rig {
         ]));
     }
 
-    fn turn(&mut self, act: impl FnOnce(&mut Coordinator, &mut Turn)) {
-        let mut turn = Turn::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
-        act(&mut self.coordinator, &mut turn);
-        let producer_id = turn.producer.map(|producer| producer.id);
-        for record in turn.records {
+    fn output(&mut self, act: impl FnOnce(&mut Coordinator, &mut Output)) {
+        let mut output = Output::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
+        act(&mut self.coordinator, &mut output);
+        let producer_id = output.producer.map(|producer| producer.id);
+        for record in output.records {
             self.producers
                 .extend(producer_id.map(|id| (self.log.len(), id)));
             self.log.push(record);
         }
-        if let Some((producer, marker)) = turn.marker {
+        if let Some((producer, marker)) = output.marker {
             self.markers
                 .push((self.log.len(), producer.id, marker.commit));
         }
-        for (token, response) in turn.replies {
+        for (token, response) in output.replies {
             let version = self.waiting.remove(&token).expect("one answer per token");
             encode(&response, version);
             self.answers.insert(token, response);
@@ -141,12 +141,12 @@ impl Rig {
             id: "cid".into(),
             host: "/127.0.0.1".into(),
         };
-        let asked = Asked {
+        let asked = ClientRequest {
             client,
             version,
             request,
         };
-        self.turn(|coordinator, turn| coordinator.handle(token, asked, turn));
+        self.output(|coordinator, output| coordinator.handle(token, asked, output));
         token
     }
 
@@ -183,7 +183,7 @@ impl Rig {
         while let Some(at) = self.coordinator.deadline().filter(|&at| at <= end) {
             assert!(at > self.now, "a deadline is in the past");
             self.now = at;
-            self.turn(Coordinator::tick);
+            self.output(Coordinator::tick);
         }
         self.now = end;
     }
@@ -216,7 +216,7 @@ impl Rig {
     fn fail_over(&mut self) {
         self.coordinator = self.replayed();
         self.waiting.clear();
-        self.turn(Coordinator::start);
+        self.output(Coordinator::start);
     }
 
     /// The state of group `g`, as a listing gives it.

@@ -55,7 +55,7 @@ fn a_damaged_record_never_panics() {
             rig.coordinator = rig.replayed();
             let _ = rig.coordinator.replay(&key, Some(&value[..at]));
             if rig.coordinator.replay(&key, Some(&damaged)).is_ok() {
-                rig.turn(Coordinator::start);
+                rig.output(Coordinator::start);
             }
         }
     }

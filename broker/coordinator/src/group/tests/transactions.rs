@@ -5,7 +5,7 @@ use penstock_engine::format::Marker;
 
 use super::Request::*;
 use super::*;
-use crate::machine::Producer;
+use crate::state_machine::Producer;
 
 pub fn within(id: i64, request: OffsetCommitRequest) -> Request {
     CommitInTransaction(request, Producer { id, epoch: 0 })

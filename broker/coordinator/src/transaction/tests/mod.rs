@@ -14,10 +14,10 @@ use penstock_engine::LeaderEpoch;
 use penstock_metadata::{Command, Image, Layout, NewTopic, NodeId, Registration};
 use uuid::Uuid;
 
-use super::coordinator::Turn;
+use super::coordinator::Output;
 use super::entry::Entry;
 use super::*;
-use crate::machine::{Machine, Producer, Record, Stored, Token};
+use crate::state_machine::{Producer, Record, StateMachine, Stored, Token};
 
 const UNIX_MS: i64 = 1_700_000_000_000;
 const ID: &str = "pay";
@@ -84,13 +84,13 @@ impl Rig {
         (rig, producer)
     }
 
-    fn turn(&mut self, act: impl FnOnce(&mut Coordinator, &mut Turn)) {
-        let mut turn = Turn::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
-        act(&mut self.coordinator, &mut turn);
-        self.log.append(&mut turn.records);
-        self.decisions.append(&mut turn.orders);
-        self.needs_proof = turn.needs_proof;
-        for (token, response) in turn.replies {
+    fn output(&mut self, act: impl FnOnce(&mut Coordinator, &mut Output)) {
+        let mut output = Output::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
+        act(&mut self.coordinator, &mut output);
+        self.log.append(&mut output.records);
+        self.decisions.append(&mut output.effects);
+        self.needs_proof = output.needs_proof;
+        for (token, response) in output.replies {
             assert_eq!(self.answers.insert(token, response), None);
         }
         assert_eq!(entries(&self.coordinator), entries(&self.replayed()));
@@ -115,7 +115,7 @@ impl Rig {
         self.epoch += 1;
         self.coordinator = self.replayed();
         self.decisions.clear();
-        self.turn(Coordinator::start);
+        self.output(Coordinator::start);
     }
 
     /// Lets time pass, from one deadline to the next.
@@ -123,7 +123,7 @@ impl Rig {
         let end = self.now + Duration::from_millis(ms);
         while let Some(at) = self.coordinator.deadline().filter(|&at| at <= end) {
             self.now = self.now.max(at);
-            self.turn(Coordinator::tick);
+            self.output(Coordinator::tick);
         }
         self.now = end;
     }
@@ -131,7 +131,7 @@ impl Rig {
     fn submit(&mut self, request: Request) -> Token {
         self.tokens += 1;
         let token = Token(self.tokens);
-        self.turn(|coordinator, turn| coordinator.handle(token, request, turn));
+        self.output(|coordinator, output| coordinator.handle(token, request, output));
         token
     }
 
@@ -179,7 +179,7 @@ impl Rig {
     #[track_caller]
     fn mark(&mut self) -> Decision {
         let [decision] = <[_; 1]>::try_from(std::mem::take(&mut self.decisions)).unwrap();
-        self.turn(|coordinator, turn| coordinator.marked(&decision.id, turn));
+        self.output(|coordinator, output| coordinator.marked(&decision.id, output));
         decision
     }
 

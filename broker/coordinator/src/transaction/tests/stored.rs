@@ -1,7 +1,7 @@
 //! The records' bytes.
 
 use super::*;
-use crate::machine::RecordError;
+use crate::state_machine::RecordError;
 
 fn prepared() -> Record {
     let (mut rig, producer) = Rig::ongoing();

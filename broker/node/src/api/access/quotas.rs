@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     alter_client_quotas_response as altered, describe_client_quotas_response as described,
 };
 use penstock_metadata::acl::Operation;
-use penstock_metadata::{AccessChange, Entity, Traffic, Whom};
+use penstock_metadata::{AccessChange, Entity, EntityName, Traffic};
 
 use super::{Planned, check_name, commit, invalid};
 use crate::api::admin::{catch_up, verdict};
@@ -120,7 +120,7 @@ fn entity(given: &[asked::EntityData]) -> Result<Entity, Failure> {
         let name = part.entity_name.as_deref();
         name.map(check_name).transpose()?;
         if place
-            .replace(name.map_or(Whom::Default, |it| Whom::Named(it.into())))
+            .replace(name.map_or(EntityName::Default, |it| EntityName::Named(it.into())))
             .is_some()
         {
             return Err(invalid("The entity has a type twice."));
@@ -192,14 +192,14 @@ fn matches(filter: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
         && (!filter.strict || parts(entity).count() == filter.components.len())
 }
 
-fn parts(entity: &Entity) -> impl Iterator<Item = (&'static str, &Whom)> {
+fn parts(entity: &Entity) -> impl Iterator<Item = (&'static str, &EntityName)> {
     let both = [(USER, &entity.user), (CLIENT, &entity.client)].into_iter();
     both.filter_map(|(kind, whom)| Some((kind, whom.as_ref()?)))
 }
 
-fn name(whom: &Whom) -> Option<&str> {
+fn name(whom: &EntityName) -> Option<&str> {
     match whom {
-        Whom::Default => None,
-        Whom::Named(name) => Some(name),
+        EntityName::Default => None,
+        EntityName::Named(name) => Some(name),
     }
 }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use penstock_metadata::acl::Operation;
-use penstock_metadata::{Access, AccessChange, Credential, Hidden};
+use penstock_metadata::{Access, AccessChange, Credential, SecretBytes};
 use penstock_protocol::sasl::{Keys, Mechanism, salt_from};
 
 use super::{Planned, check_name, commit};
@@ -28,7 +28,7 @@ const TWICE: Failure = Failure::Credential(
 );
 
 /// A mechanism's number, and what its credential is to be, if anything.
-type Asked<'a> = (i8, Option<&'a ScramCredentialUpsertion>);
+type ClientRequest<'a> = (i8, Option<&'a ScramCredentialUpsertion>);
 
 pub(super) async fn describe(
     caller: &Caller<'_>,
@@ -74,7 +74,7 @@ pub(super) async fn alter(
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
     let ready = catch_up(caller, Operation::Alter).await;
-    let mut by_user = IndexMap::<&str, Vec<Asked<'_>>>::new();
+    let mut by_user = IndexMap::<&str, Vec<ClientRequest<'_>>>::new();
     let deletions = request
         .deletions
         .iter()
@@ -105,11 +105,13 @@ pub(super) async fn alter(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-fn plan(caller: &Caller<'_>, access: &Access, user: &str, asked: &[Asked<'_>]) -> Planned {
+fn plan(caller: &Caller<'_>, access: &Access, user: &str, asked: &[ClientRequest<'_>]) -> Planned {
     check_name(user).map_err(|_| unacceptable("The user's name is empty or too long."))?;
     let (mut changes, mut seen) = (Vec::new(), IndexSet::new());
     if access.seed.is_none() {
-        changes.push(AccessChange::Seed(Hidden(salt_from(None).into_bytes())));
+        changes.push(AccessChange::Seed(SecretBytes(
+            salt_from(None).into_bytes(),
+        )));
     }
     for &(code, new) in asked {
         if !seen.insert(code) {
@@ -153,10 +155,10 @@ fn credential(mechanism: Mechanism, new: &ScramCredentialUpsertion) -> Result<Cr
         ))
     } else {
         Ok(Credential {
-            salt: Hidden(new.salt.to_vec()),
+            salt: SecretBytes(new.salt.to_vec()),
             iterations: new.iterations as u32,
-            stored_key: Hidden(keys.stored),
-            server_key: Hidden(keys.server),
+            stored_key: SecretBytes(keys.stored),
+            server_key: SecretBytes(keys.server),
         })
     }
 }

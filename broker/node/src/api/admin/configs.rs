@@ -28,7 +28,7 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 /// What a request wants of one resource.
-struct Asked<'a> {
+struct ClientRequest<'a> {
     kind: i8,
     name: &'a str,
     /// Whether the keys that aren't named are deleted.
@@ -41,7 +41,7 @@ pub(super) async fn replace(
     caller: &Caller<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
-    let asked = request.resources.iter().map(|resource| Asked {
+    let asked = request.resources.iter().map(|resource| ClientRequest {
         kind: resource.resource_type,
         name: &resource.resource_name,
         replaces: true,
@@ -69,7 +69,7 @@ pub(super) async fn edit(
     caller: &Caller<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let asked = request.resources.iter().map(|resource| Asked {
+    let asked = request.resources.iter().map(|resource| ClientRequest {
         kind: resource.resource_type,
         name: &resource.resource_name,
         replaces: false,
@@ -96,14 +96,15 @@ pub(super) async fn edit(
 
 async fn alter(
     caller: &Caller<'_>,
-    asked: Vec<Asked<'_>>,
+    asked: Vec<ClientRequest<'_>>,
     validate_only: bool,
 ) -> Vec<Result<(), Failure>> {
     let context = caller.context;
     let twice = repeated(asked.iter().map(|one| (one.kind, one.name)));
     let overtaken = Err(Failure::Refused(Refusal::Overtaken));
-    let allowed =
-        |one: &Asked<'_>| caller.require(Operation::AlterConfigs, owner(one.kind, one.name));
+    let allowed = |one: &ClientRequest<'_>| {
+        caller.require(Operation::AlterConfigs, owner(one.kind, one.name))
+    };
     let mut results = Vec::from_iter(asked.iter().map(|one| allowed(one).and(overtaken.clone())));
     if let Err(failure) = context.catch_up().await {
         return vec![Err(failure); asked.len()];
@@ -133,7 +134,7 @@ async fn alter(
     results
 }
 
-fn plan(config: &Config, image: &Image, asked: &Asked<'_>) -> Result<Alteration, Failure> {
+fn plan(config: &Config, image: &Image, asked: &ClientRequest<'_>) -> Result<Alteration, Failure> {
     if let Some(key) = repeated(asked.edits.iter().map(|edit| edit.0))
         .iter()
         .next()

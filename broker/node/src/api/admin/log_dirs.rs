@@ -53,9 +53,9 @@ pub(super) async fn describe(
     )
     .await;
 
-    let homes = &context.node.homes;
+    let log_dirs = &context.node.log_dirs;
     let names_faults = request.unknown_tagged_fields.contains_key(&DiskFault::TAG);
-    let mut open = vec![Vec::new(); homes.present.len()];
+    let mut open = vec![Vec::new(); log_dirs.present.len()];
     for ((name, (_, id)), found) in replicas.iter().zip(found) {
         if let Ok(found) = found {
             let mut entry = DescribeLogDirsPartition::default()
@@ -68,7 +68,7 @@ pub(super) async fn describe(
         }
     }
     let mut results = Vec::new();
-    for ((folder, disk), open) in homes.present.iter().zip(&homes.disks).zip(open) {
+    for ((folder, disk), open) in log_dirs.present.iter().zip(&log_dirs.disks).zip(open) {
         let topics = open.chunk_by(|one, next| one.0 == next.0).map(|replicas| {
             DescribeLogDirsTopic::default()
                 .with_name(TopicName(text(replicas[0].0)))
@@ -85,7 +85,7 @@ pub(super) async fn describe(
         }
         results.push(result);
     }
-    results.extend(homes.missing.iter().map(|folder| failed(folder)));
+    results.extend(log_dirs.missing.iter().map(|folder| failed(folder)));
     DescribeLogDirsResponse::default().with_results(results)
 }
 

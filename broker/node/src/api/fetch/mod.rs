@@ -111,7 +111,7 @@ impl<'a> Gathering<'a> {
     ) -> Gathering<'a> {
         let context = caller.context;
         let view = context.view();
-        let shards = context.post.mailboxes.shards();
+        let shards = context.shard_sender.mailboxes.shards();
         let mut owners: Vec<_> = shards
             .map(|shard| (shard, Vec::new(), Vec::new()))
             .collect();
@@ -217,7 +217,7 @@ impl<'a> Gathering<'a> {
                 .is_none_or(|(answered, _)| owner != *answered)
             {
                 context
-                    .post
+                    .shard_sender
                     .send(*shard, move |owner| read::cancel(owner, wait));
             }
         }

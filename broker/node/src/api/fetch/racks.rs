@@ -4,7 +4,7 @@
 //! consumer that comes back at the offset from which it was sent away is served by the leader.
 
 use penstock_engine::Offset;
-use penstock_metadata::{Image, NodeId, PartitionId, Standing};
+use penstock_metadata::{BrokerState, Image, NodeId, PartitionId};
 use rustc_hash::FxHashMap;
 
 /// Which replica may answer for a partition.
@@ -36,7 +36,7 @@ impl Redirects {
         let is_near = |node: &NodeId| {
             let broker = image.brokers.get(node);
             broker.is_some_and(|it| {
-                it.standing == Standing::Active && it.rack.as_deref() == Some(rack)
+                it.state == BrokerState::Active && it.rack.as_deref() == Some(rack)
             })
         };
         let led = image.partition(id).filter(|it| it.leader == Some(me));

@@ -9,9 +9,9 @@ use penstock_metadata::{NodeId, PartitionId};
 use super::Outcome;
 use super::racks::Source;
 use super::session::Position;
-use crate::bell::Bell;
 use crate::context::{Context, WaitId};
 use crate::failure::Failure;
+use crate::notify::Notify;
 
 #[derive(Clone, Copy)]
 pub(super) struct Want {
@@ -73,19 +73,19 @@ pub(super) fn on_change(
     seen: &[Offset],
     max_bytes: u32,
 ) -> impl Future<Output = Vec<Outcome>> + use<> {
-    let bell = Rc::new(Bell::default());
+    let notify = Rc::new(Notify::default());
     for (want, seen) in wants.iter().zip(seen) {
         match owner.partitions.get(want.id) {
             Ok(partition) if partition.is_following() && matches!(want.source, Source::Leader) => {
-                bell.ring()
+                notify.notify_one()
             }
-            Ok(partition) => partition.watch(*seen, &bell),
-            Err(_) => bell.ring(),
+            Ok(partition) => partition.watch(*seen, &notify),
+            Err(_) => notify.notify_one(),
         }
     }
-    owner.waits.borrow_mut().insert(wait, bell.clone());
+    owner.waits.borrow_mut().insert(wait, notify.clone());
     async move {
-        bell.heard().await;
+        notify.notified().await;
         let cancelled = owner.waits.borrow_mut().remove(&wait).is_none();
         if cancelled {
             Vec::new()
@@ -96,8 +96,8 @@ pub(super) fn on_change(
 }
 
 pub(super) fn cancel(owner: &Context, wait: WaitId) {
-    if let Some(bell) = owner.waits.borrow_mut().remove(&wait) {
-        bell.ring();
+    if let Some(notify) = owner.waits.borrow_mut().remove(&wait) {
+        notify.notify_one();
     }
 }
 

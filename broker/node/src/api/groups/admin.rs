@@ -70,7 +70,7 @@ pub(super) async fn delete(
 /// The groups of every coordinator on this broker.
 pub(super) async fn list(asker: &Asker<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let mut all = ListGroupsResponse::default();
-    for shard in asker.caller.context.post.mailboxes.shards() {
+    for shard in asker.caller.context.shard_sender.mailboxes.shards() {
         for id in asker
             .caller
             .context

@@ -9,7 +9,7 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::future::{Either, select};
 use kafka_protocol::messages::ApiKey;
-use penstock_coordinator::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
+use penstock_coordinator::group::{Client, ClientRequest, OFFSETS_TOPIC, Request, Response};
 use penstock_metadata::PartitionId;
 use penstock_protocol::Head;
 
@@ -122,15 +122,16 @@ impl Asker<'_> {
         (shard, id): (ShardId, PartitionId),
         request: Request,
     ) -> impl Future<Output = Response> + Unpin + use<> {
-        let (ticket, response) = self.caller.context.post.expect();
-        let asked = Asked {
+        let (reply_handle, response) = self.caller.context.shard_sender.expect();
+        let asked = ClientRequest {
             client: self.client.clone(),
             version: self.version,
             request,
         };
-        self.caller.context.post.send(shard, move |owner| {
+        self.caller.context.shard_sender.send(shard, move |owner| {
             let replier = owner.clone();
-            let respond = Box::new(move |response| replier.post.answer(ticket, response));
+            let respond =
+                Box::new(move |response| replier.shard_sender.answer(reply_handle, response));
             owner.coordinators.groups.submit(id, asked, respond);
         });
         response

@@ -15,7 +15,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use penstock_auth::Resource;
 use penstock_config::TopicConfig;
-use penstock_coordinator::machine::Producer;
+use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::MAX_ID_BYTES;
 use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_metadata::acl::Operation;
@@ -31,7 +31,7 @@ use crate::connection::{Charge, Closing, Connection, Reply, Slot};
 use crate::context::{Context, Kind};
 use crate::coordinator::Claim;
 use crate::failure::Failure;
-use crate::mailbox::Ticket;
+use crate::mailbox::ReplyHandle;
 use crate::partition::{Acknowledge, Acks, Sequence, Stored};
 use crate::view::Route;
 
@@ -121,7 +121,7 @@ fn start(
 
     let key = Sequence::of(&batch).map(|sent| refusal_key(&route.topic.name, index, sent));
     if let Some(refused) = key.and_then(|key| context.refusals.borrow_mut().take(key)) {
-        context.post.send(owner, move |owner| {
+        context.shard_sender.send(owner, move |owner| {
             if let Ok(partition) = owner.partitions.get(id) {
                 partition.note_refusal(refused);
             }
@@ -129,7 +129,7 @@ fn start(
     }
 
     let (waiting, stamped) = (pending.clone(), config.log_append_time);
-    let ticket = context.post.ticket(move |answer: Answer| {
+    let reply_handle = context.shard_sender.reply_handle(move |answer: Answer| {
         waiting.last_course.set(answer.course);
         match answer.outcome {
             Ok(stored) => waiting.succeed(at, &stored, stamped),
@@ -138,15 +138,18 @@ fn start(
     });
     let is_timed = pending.started.is_some();
     match claim {
-        None => context.post.send(owner, move |owner| {
-            let acknowledge = answer_by(owner, ticket, is_timed);
+        None => context.shard_sender.send(owner, move |owner| {
+            let acknowledge = answer_by(owner, reply_handle, is_timed);
             match owner.partitions.get(id) {
                 Ok(partition) => partition.append(batch, acks, acknowledge),
                 Err(failure) => acknowledge(Err(failure)),
             }
         }),
-        Some(claim) => context.post.send(owner, move |owner| {
-            let (at, acknowledge) = ((&owner.partitions, id), answer_by(owner, ticket, is_timed));
+        Some(claim) => context.shard_sender.send(owner, move |owner| {
+            let (at, acknowledge) = (
+                (&owner.partitions, id),
+                answer_by(owner, reply_handle, is_timed),
+            );
             (owner.coordinators).append(at, claim, (batch, acks), acknowledge);
         }),
     }
@@ -165,11 +168,17 @@ struct Answer {
     course: Option<Course>,
 }
 
-fn answer_by(owner: &Rc<Context>, ticket: Ticket<Answer>, is_timed: bool) -> Acknowledge {
+fn answer_by(
+    owner: &Rc<Context>,
+    reply_handle: ReplyHandle<Answer>,
+    is_timed: bool,
+) -> Acknowledge {
     let owner = owner.clone();
     Box::new(move |outcome| {
         let course = (outcome.as_ref().ok().filter(|_| is_timed)).map(Course::ending_now);
-        owner.post.answer(ticket, Answer { outcome, course });
+        owner
+            .shard_sender
+            .answer(reply_handle, Answer { outcome, course });
     })
 }
 

@@ -49,7 +49,7 @@ pub(super) async fn list(
         return failed(Code::InvalidRegularExpression.code());
     };
     let mut states = Vec::new();
-    for shard in context.post.mailboxes.shards() {
+    for shard in context.shard_sender.mailboxes.shards() {
         let led = context.call(shard, async |owner| {
             owner.coordinators.transactions.partitions()
         });

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 };
 use penstock_auth::Resource;
 use penstock_coordinator::group::OFFSETS_TOPIC;
-use penstock_coordinator::machine::{Producer, partition_for};
+use penstock_coordinator::state_machine::{Producer, partition_for};
 use penstock_coordinator::transaction::{
     Action, LAST_EPOCH, Request, Response, TRANSACTIONS_TOPIC,
 };
@@ -253,10 +253,10 @@ async fn ask_at(
     (shard, id): (ShardId, PartitionId),
     request: Request,
 ) -> Response {
-    let (ticket, response) = context.post.expect();
-    context.post.send(shard, move |owner| {
+    let (reply_handle, response) = context.shard_sender.expect();
+    context.shard_sender.send(shard, move |owner| {
         let replier = owner.clone();
-        let respond = Box::new(move |response| replier.post.answer(ticket, response));
+        let respond = Box::new(move |response| replier.shard_sender.answer(reply_handle, response));
         owner.coordinators.transactions.submit(id, request, respond);
     });
     response.await

@@ -11,8 +11,8 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{
     OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
-use penstock_coordinator::group::{Asked, Client, OFFSETS_TOPIC, Request, Response};
-use penstock_coordinator::machine::Producer;
+use penstock_coordinator::group::{Client, ClientRequest, OFFSETS_TOPIC, Request, Response};
+use penstock_coordinator::state_machine::Producer;
 use penstock_metadata::Image;
 use penstock_metadata::acl::Kind;
 
@@ -61,15 +61,16 @@ pub(super) async fn commit(
     let response = match place {
         Err(failure) => request.failure(version, failure.code()),
         Ok((shard, id)) => {
-            let (ticket, response) = context.post.expect();
-            let asked = Asked {
+            let (reply_handle, response) = context.shard_sender.expect();
+            let asked = ClientRequest {
                 client: Client::default(),
                 version,
                 request,
             };
-            context.post.send(shard, move |owner| {
+            context.shard_sender.send(shard, move |owner| {
                 let replier = owner.clone();
-                let respond = Box::new(move |response| replier.post.answer(ticket, response));
+                let respond =
+                    Box::new(move |response| replier.shard_sender.answer(reply_handle, response));
                 let at = (&owner.partitions, id);
                 owner.coordinators.commit_offsets(at, claim, asked, respond);
             });

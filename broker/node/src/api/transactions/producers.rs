@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     WriteTxnMarkersResponse,
 };
 use penstock_auth::Resource;
-use penstock_coordinator::machine::Producer;
+use penstock_coordinator::state_machine::Producer;
 use penstock_metadata::acl::Operation;
 use penstock_metadata::check_topic_name;
 
@@ -131,10 +131,13 @@ async fn abort_in(
         id: marker.producer_id.0,
         epoch: marker.producer_epoch,
     };
-    let ((ticket, code), claimed) = (context.post.expect(), (producer, marker.coordinator_epoch));
-    context.post.send(shard, move |owner| {
+    let ((reply_handle, code), claimed) = (
+        context.shard_sender.expect(),
+        (producer, marker.coordinator_epoch),
+    );
+    context.shard_sender.send(shard, move |owner| {
         let replier = owner.clone();
-        let respond = Box::new(move |code| replier.post.answer(ticket, code));
+        let respond = Box::new(move |code| replier.shard_sender.answer(reply_handle, code));
         let at = (&owner.partitions, id);
         owner.coordinators.abort(at, claimed, respond);
     });

@@ -1,7 +1,7 @@
 //! What the group and transaction coordinators have in common.
 //!
-//! Each is a [`Machine`] that serves one partition of its topic. It reads no clock, socket, file
-//! or random source: each call is given a [`Turn`], makes its change at once, and leaves records,
+//! Each is a [`StateMachine`] that serves one partition of its topic. It reads no clock, socket, file
+//! or random source: each call is given a [`Output`], makes its change at once, and leaves records,
 //! replies and orders there. Its caller appends a turn's records as one batch, and lets no reply
 //! or order out until every record so far is committed. After a failed write or a crash, a new
 //! machine replays the partition.
@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 pub use self::codec::{Reader, Writer};
 pub use self::timers::Timers;
 
-pub trait Machine: Sized + 'static {
+pub trait StateMachine: Sized + 'static {
     const TOPIC: &str;
 
     type Settings: Clone;
     type Request;
     type Response;
     /// Work that it has its caller do.
-    type Order;
+    type Effect;
 
     /// No two machines of a partition may share a `seed`.
     fn create(settings: Self::Settings, epoch: LeaderEpoch, seed: u64) -> Self;
@@ -41,21 +41,21 @@ pub trait Machine: Sized + 'static {
     fn restore(&mut self, stored: Stored<'_>) -> Result<(), RecordError>;
 
     /// Ends the replay.
-    fn start(&mut self, turn: &mut TurnOf<Self>);
+    fn start(&mut self, output: &mut OutputOf<Self>);
 
     /// Gives `token` exactly one reply, in this turn or a later one.
-    fn handle(&mut self, token: Token, request: Self::Request, turn: &mut TurnOf<Self>);
+    fn handle(&mut self, token: Token, request: Self::Request, output: &mut OutputOf<Self>);
 
     /// When [`Self::tick`] next has something to do.
     fn deadline(&self) -> Option<Duration>;
 
-    fn tick(&mut self, turn: &mut TurnOf<Self>);
+    fn tick(&mut self, output: &mut OutputOf<Self>);
 
     /// Takes note of a new image.
-    fn topics_changed(&mut self, _turn: &mut TurnOf<Self>) {}
+    fn topics_changed(&mut self, _turn: &mut OutputOf<Self>) {}
 
     /// Leaves a record that changes nothing.
-    fn write_barrier(&mut self, turn: &mut TurnOf<Self>);
+    fn write_barrier(&mut self, output: &mut OutputOf<Self>);
 }
 
 /// The partition of a coordinator's topic that holds a key, by Java's hash of it.
@@ -111,10 +111,10 @@ pub enum RecordError {
     Malformed(&'static str),
 }
 
-pub type TurnOf<'a, M> = Turn<'a, <M as Machine>::Response, <M as Machine>::Order>;
+pub type OutputOf<'a, M> = Output<'a, <M as StateMachine>::Response, <M as StateMachine>::Effect>;
 
 /// What a machine knows of the world during one call, and what it leaves for its caller.
-pub struct Turn<'a, Response, Order> {
+pub struct Output<'a, Response, Effect> {
     /// A clock that never goes back, from any origin.
     pub now: Duration,
     pub unix_ms: i64,
@@ -125,15 +125,15 @@ pub struct Turn<'a, Response, Order> {
     /// A marker to append after the records.
     pub marker: Option<(Producer, Marker)>,
     pub replies: Vec<(Token, Response)>,
-    pub orders: Vec<Order>,
+    pub effects: Vec<Effect>,
     /// Whether the replies would mislead if this coordinator had been replaced without knowing it.
     /// They then wait for a batch that is written in this turn or later.
     pub needs_proof: bool,
 }
 
-impl<'a, Response, Order> Turn<'a, Response, Order> {
+impl<'a, Response, Effect> Output<'a, Response, Effect> {
     pub fn new(now: Duration, unix_ms: i64, image: &'a Image) -> Self {
-        Turn {
+        Output {
             now,
             unix_ms,
             image,
@@ -141,7 +141,7 @@ impl<'a, Response, Order> Turn<'a, Response, Order> {
             producer: None,
             marker: None,
             replies: Vec::new(),
-            orders: Vec::new(),
+            effects: Vec::new(),
             needs_proof: false,
         }
     }

@@ -16,7 +16,7 @@ use penstock_protocol::DiskFault;
 use super::folders::Place;
 use super::probe::DiskState;
 
-pub struct Homes {
+pub struct LogDirs {
     /// A folder is known by its place here.
     pub present: Vec<PathBuf>,
     pub missing: Vec<PathBuf>,
@@ -53,14 +53,14 @@ struct Load {
     replicas: usize,
 }
 
-impl Homes {
-    pub fn new(present: Vec<PathBuf>, missing: Vec<PathBuf>) -> Homes {
+impl LogDirs {
+    pub fn new(present: Vec<PathBuf>, missing: Vec<PathBuf>) -> LogDirs {
         let ledger = Mutex::new(Ledger {
             replicas: HashMap::new(),
             earlier: HashMap::new(),
             loads: vec![Load::default(); present.len()],
         });
-        Homes {
+        LogDirs {
             disks: present.iter().map(|_| DiskState::default()).collect(),
             present,
             missing,

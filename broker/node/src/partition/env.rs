@@ -11,13 +11,13 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Image, NodeId, PartitionChange};
 use penstock_replication::{Credits, Envelope, Lane, Limits, Records};
 
-use super::Homes;
+use super::LogDirs;
 use super::impairment::NodeHealth;
-use super::survey::Changes;
+use super::stats::Changes;
 use super::throttle::Throttles;
 
 /// The network, the quorum and the executor. None of these calls waits, or calls back.
-pub trait Outside<F> {
+pub trait Transport<F> {
     /// Messages on one lane to one node arrive in order, or are lost.
     fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<F>);
     /// Passes a request to the quorum. It may be lost.
@@ -25,10 +25,10 @@ pub trait Outside<F> {
     fn spawn(&self, task: LocalBoxFuture<'static, ()>);
 }
 
-pub struct Site<D: Disk> {
-    /// One for each folder that `homes` has present.
+pub struct ShardEnv<D: Disk> {
+    /// One for each folder that `log_dirs` has present.
     pub stores: Vec<Store<D>>,
-    pub homes: Arc<Homes>,
+    pub log_dirs: Arc<LogDirs>,
     pub node: NodeId,
     pub broker_epoch: i64,
     pub limits: Limits,
@@ -37,7 +37,7 @@ pub struct Site<D: Disk> {
     pub catch_up_rate: Option<u64>,
     pub(super) health: NodeHealth,
     pub(super) throttles: Throttles,
-    pub(super) outside: Box<dyn Outside<D::File>>,
+    pub(super) transport: Box<dyn Transport<D::File>>,
     pub(super) image: RefCell<Arc<Image>>,
     /// When the catch-up traffic let through so far will have had its time.
     paced_until: Cell<Duration>,
@@ -49,20 +49,20 @@ pub struct Site<D: Disk> {
     pub(super) changes: RefCell<Changes>,
 }
 
-impl<D: Disk + Clock> Site<D> {
+impl<D: Disk + Clock> ShardEnv<D> {
     pub fn new(
-        (stores, homes): (Vec<Store<D>>, Arc<Homes>),
-        outside: Box<dyn Outside<D::File>>,
+        (stores, log_dirs): (Vec<Store<D>>, Arc<LogDirs>),
+        transport: Box<dyn Transport<D::File>>,
         (config, shards): (&Config, usize),
         broker_epoch: i64,
-    ) -> Site<D> {
+    ) -> ShardEnv<D> {
         let catch_up_rate = config
             .replica_catch_up_rate
             .map(|rate| (rate / shards as u64).max(1));
-        Site {
+        ShardEnv {
             health: NodeHealth::new(stores.len()),
             stores,
-            homes,
+            log_dirs,
             node: NodeId(config.node_id),
             broker_epoch,
             limits: Limits {
@@ -75,7 +75,7 @@ impl<D: Disk + Clock> Site<D> {
             credits: Credits::new(32 << 20, 4 << 20),
             catch_up_rate,
             throttles: Throttles::default(),
-            outside,
+            transport,
             image: RefCell::default(),
             paced_until: Cell::default(),
             has_failed: Cell::default(),
@@ -101,7 +101,7 @@ impl<D: Disk + Clock> Site<D> {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.outside.spawn(Box::pin(task));
+        self.transport.spawn(Box::pin(task));
     }
 
     pub(super) fn now(&self) -> Duration {

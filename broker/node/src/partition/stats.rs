@@ -49,7 +49,7 @@ impl Behind {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct ReplicaStats {
     pub online: u64,
     pub opening: u64,
     pub offline: u64,
@@ -87,33 +87,33 @@ impl<D: Disk + Clock> Partition<D> {
 }
 
 impl<D: Disk + Clock> Partitions<D> {
-    pub fn survey(&self) -> Survey {
-        let mut survey = Survey {
-            changes: *self.site.changes.borrow(),
-            ..Survey::default()
+    pub fn stats(&self) -> ReplicaStats {
+        let mut stats = ReplicaStats {
+            changes: *self.env.changes.borrow(),
+            ..ReplicaStats::default()
         };
-        let now = self.site.now();
+        let now = self.env.now();
         self.for_each(|partition| {
             let state = partition.state.borrow();
             let log = match &state.status {
                 Status::Online(log) => log,
-                Status::Opening(_) => return survey.opening += 1,
-                Status::Offline(_) => return survey.offline += 1,
+                Status::Opening(_) => return stats.opening += 1,
+                Status::Offline(_) => return stats.offline += 1,
             };
-            survey.online += 1;
+            stats.online += 1;
             let unreadable = partition.unreadable();
-            survey.damaged += u64::from(unreadable.damaged > 0);
-            survey.damaged_offsets += unreadable.damaged;
-            survey.lost_offsets += unreadable.lost;
-            survey.unsynced_bytes += log.unsynced_bytes();
+            stats.damaged += u64::from(unreadable.damaged > 0);
+            stats.damaged_offsets += unreadable.damaged;
+            stats.lost_offsets += unreadable.lost;
+            stats.unsynced_bytes += log.unsynced_bytes();
             if let Some(leader) = &state.leader {
-                survey.watermarks.push((partition.id, state.high_watermark));
+                stats.watermarks.push((partition.id, state.high_watermark));
                 for (node, records, time) in leader.lags(&**log, now) {
-                    survey.followers.entry(node).or_default().add(records, time);
+                    stats.followers.entry(node).or_default().add(records, time);
                 }
             }
         });
-        survey
+        stats
     }
 
     /// Whether any log is being created, recovered or truncated.

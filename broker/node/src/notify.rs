@@ -13,20 +13,20 @@ use penstock_replication::CreditWaiter;
 
 /// One task waits, and anyone on its shard rings. A ring is remembered until it is heard.
 #[derive(Default)]
-pub struct Bell {
-    rung: Cell<bool>,
+pub struct Notify {
+    is_notified: Cell<bool>,
     waker: LocalWaker,
 }
 
-impl Bell {
-    pub fn ring(&self) {
-        self.rung.set(true);
+impl Notify {
+    pub fn notify_one(&self) {
+        self.is_notified.set(true);
         self.waker.wake();
     }
 
-    pub async fn heard(&self) {
+    pub async fn notified(&self) {
         poll_fn(|task| {
-            if self.rung.replace(false) {
+            if self.is_notified.replace(false) {
                 return Poll::Ready(());
             }
             self.waker.register(task.waker());
@@ -43,14 +43,14 @@ impl Bell {
     /// Waits until `condition` holds. Whoever changes it must ring.
     pub async fn until(&self, mut condition: impl FnMut() -> bool) {
         while !condition() {
-            self.heard().await;
+            self.notified().await;
         }
     }
 }
 
-impl CreditWaiter for Bell {
+impl CreditWaiter for Notify {
     fn wake(&self) {
-        self.ring();
+        self.notify_one();
     }
 }
 
@@ -60,7 +60,7 @@ impl CreditWaiter for Bell {
 pub struct Alarm<'a>(Option<(Duration, LocalBoxFuture<'a, ()>)>);
 
 impl<'a> Alarm<'a> {
-    pub fn has_rung(
+    pub fn has_fired(
         &mut self,
         deadline: Option<Duration>,
         clock: &'a impl Clock,

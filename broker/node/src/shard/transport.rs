@@ -10,9 +10,9 @@ use penstock_metadata::{Command, NodeId, PartitionChange};
 use penstock_replication::{Envelope, Lane, Records};
 use uuid::Uuid;
 
-use crate::bell::Bell;
 use crate::context::Context;
-use crate::partition::Outside;
+use crate::notify::Notify;
+use crate::partition::Transport;
 use crate::peer::Links;
 
 const MAX_CHANGES_A_COMMAND: usize = 2000;
@@ -21,15 +21,17 @@ const MAX_CHANGES_A_COMMAND: usize = 2000;
 #[derive(Default)]
 pub(super) struct Proposals {
     waiting: RefCell<IndexMap<(Uuid, i32), PartitionChange>>,
-    bell: Bell,
+    notify: Notify,
 }
 
 impl Proposals {
     /// Submits them for ever. Whoever made one that is lost makes it again.
     pub async fn submit(self: Rc<Self>, context: Rc<Context>) {
-        let site = &context.partitions.site;
+        let env = &context.partitions.env;
         loop {
-            self.bell.until(|| !self.waiting.borrow().is_empty()).await;
+            self.notify
+                .until(|| !self.waiting.borrow().is_empty())
+                .await;
             let count = self.waiting.borrow().len().min(MAX_CHANGES_A_COMMAND);
             let changes = self
                 .waiting
@@ -39,8 +41,8 @@ impl Proposals {
                 .collect();
             let _ = context
                 .commit(Command::ChangePartitions {
-                    node: site.node,
-                    epoch: site.broker_epoch,
+                    node: env.node,
+                    epoch: env.broker_epoch,
                     changes,
                 })
                 .await;
@@ -48,12 +50,12 @@ impl Proposals {
     }
 }
 
-pub(super) struct World {
+pub(super) struct NetworkTransport {
     pub links: Rc<Links>,
     pub proposals: Rc<Proposals>,
 }
 
-impl Outside<CompioFile> for World {
+impl Transport<CompioFile> for NetworkTransport {
     fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<CompioFile>) {
         self.links.send(to, lane, &envelope, records);
     }
@@ -63,7 +65,7 @@ impl Outside<CompioFile> for World {
             .waiting
             .borrow_mut()
             .insert((change.topic, change.index), change);
-        self.proposals.bell.ring();
+        self.proposals.notify.notify_one();
     }
 
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {

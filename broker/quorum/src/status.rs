@@ -11,7 +11,7 @@ use super::route::Leader;
 use super::voter::LEASE;
 use super::{ControllerHandle, DiskFault, Message};
 
-pub struct Glance {
+pub struct QuorumStatus {
     pub image: Arc<Image>,
     /// Whether a node, maybe this one, has lately said that it leads with a majority behind it.
     pub has_leader: bool,
@@ -26,7 +26,7 @@ pub struct Glance {
 
 impl ControllerHandle {
     /// The answer is dropped if the controller has stopped.
-    pub fn glance(&self, answer: oneshot::Sender<Glance>) {
+    pub fn quorum_status(&self, answer: oneshot::Sender<QuorumStatus>) {
         let _ = self.0.send(Message::Errand(Box::new(move |node| {
             Box::pin(async move { drop(answer.send(node.glance())) })
         })));
@@ -34,7 +34,7 @@ impl ControllerHandle {
 }
 
 impl Node {
-    fn glance(&self) -> Glance {
+    fn glance(&self) -> QuorumStatus {
         let route = self.route.borrow().clone();
         let leads = self.voter.as_ref().is_some_and(|voter| voter.leads());
         let raft = self.voter.as_ref().map(|voter| voter.metrics());
@@ -46,7 +46,7 @@ impl Node {
             let voters = now.membership_config.voter_ids();
             voters.filter(|id| !is_heard(*id)).count()
         });
-        Glance {
+        QuorumStatus {
             image: self.newest_image(),
             has_leader: leads || route.is_current && matches!(route.leader, Some(Leader::There(_))),
             leads,
