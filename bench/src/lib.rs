@@ -2,8 +2,9 @@
 //!
 //! A [`Lab`] offers a [`Workload`] to a [`Target`] at each level of [`Acks`], reads every record
 //! back, and gathers a [`Report`]. A [`Sweep`] does so for every combination in a [`Scenario`],
-//! and [`Compare`] for the named workloads, beside Apache Kafka. [`Faults`] shows what settings lose. The load reaches brokers over TCP
-//! only. A [`Cluster`] runs Penstock brokers on loopback, for the lab or for anyone else.
+//! and [`Compare`] for the named workloads, beside Apache Kafka. [`Faults`] shows what settings
+//! lose. The load reaches brokers over TCP only. A [`Cluster`] runs Penstock brokers on loopback,
+//! for the lab or for anyone else.
 
 #![warn(missing_docs)]
 
@@ -24,7 +25,7 @@ mod workload;
 pub use cluster::{Cluster, Cpus, Kafka, Launch};
 pub use compare::{Compare, Comparison};
 pub use error::Error;
-pub use faults::{Faults, Harm, SCENARIOS, Story};
+pub use faults::{FaultScenario, Faults, LossReport, SCENARIOS};
 pub use lab::{Lab, Target};
 pub use report::{Origin, Report};
 pub use saved::Saved;

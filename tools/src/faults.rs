@@ -26,7 +26,7 @@ Examples:
   sudo penstock faults run power-cut --kafka /opt/kafka --json power-cut.json")]
     Run {
         /// The scenario
-        #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|story| story.name)))]
+        #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name)))]
         name: String,
         /// Use the setting that prevents the harm, and fail if there is any
         #[arg(long)]
@@ -89,10 +89,11 @@ impl Brokers {
 }
 
 pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
-    let (harm, output) = match command {
+    let (report, output) = match command {
         Command::List => {
             let mut table = Table::new(["name", "what happens", "what prevents the harm"]);
-            (SCENARIOS.iter()).for_each(|story| table.row([&story.name, &story.harm, &story.safe]));
+            (SCENARIOS.iter())
+                .for_each(|scenario| table.row([&scenario.name, &scenario.fault, &scenario.safe]));
             return Ok(print(table)?);
         }
         Command::Run {
@@ -122,6 +123,6 @@ pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
             )
         }
     };
-    output.publish(Some(&harm), &[])?;
-    Ok(harm.verify()?)
+    output.publish(Some(&report), &[])?;
+    Ok(report.verify()?)
 }

@@ -52,7 +52,7 @@ macro_rules! scenarios {
 
         #[test]
         fn every_scenario_is_tested() {
-            assert!(penstock_bench::SCENARIOS.iter().map(|story| story.name).eq([$($name),*]));
+            assert!(penstock_bench::SCENARIOS.iter().map(|scenario| scenario.name).eq([$($name),*]));
         }
     };
 }

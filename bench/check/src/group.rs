@@ -52,8 +52,12 @@ pub enum CommitOutcome {
 pub enum GroupViolation {
     #[error("members {one} and {other} both owned it at {at:?}")]
     TwoOwners { one: u32, other: u32, at: Duration },
-    #[error("offset {offset} was accepted from member {member} after {heir} had taken over")]
-    FencedCommit { offset: i64, member: u32, heir: u32 },
+    #[error("offset {offset} was accepted from member {member} after {successor} had taken over")]
+    FencedCommit {
+        offset: i64,
+        member: u32,
+        successor: u32,
+    },
     #[error("a fetch at {at:?} gave {fetched:?} after offset {acknowledged} was acknowledged")]
     Rewound {
         acknowledged: i64,
@@ -97,7 +101,10 @@ impl GroupHistory {
         let mut violations = Vec::new();
         for (&partition, events) in &self.0 {
             let fenced = events.commits.iter().filter_map(|it| events.fenced(it));
-            let wrong = events.fetches.iter().filter_map(|it| events.wrong(*it));
+            let wrong = events
+                .fetches
+                .iter()
+                .filter_map(|&(at, fetched)| events.wrong(at, fetched));
             let all = events.overlaps().chain(fenced).chain(wrong);
             violations.extend(all.map(|violation| (partition, violation)));
         }
@@ -120,7 +127,7 @@ impl Events {
     /// A generation is fenced for a partition once another member has taken it in a later one.
     fn fenced(&self, commit: &Commit) -> Option<GroupViolation> {
         commit.acknowledged()?;
-        let heir = self.tenures.iter().find(|tenure| {
+        let successor = self.tenures.iter().find(|tenure| {
             tenure.member != commit.member
                 && tenure.generation > commit.generation
                 && tenure.during.start < commit.sent
@@ -128,12 +135,12 @@ impl Events {
         Some(GroupViolation::FencedCommit {
             offset: commit.offset,
             member: commit.member,
-            heir: heir.member,
+            successor: successor.member,
         })
     }
 
     /// A fetch may give any commit but one that an acknowledged commit had surely replaced.
-    fn wrong(&self, (at, fetched): (Duration, Option<i64>)) -> Option<GroupViolation> {
+    fn wrong(&self, at: Duration, fetched: Option<i64>) -> Option<GroupViolation> {
         let mut stored_by = None;
         if let Some(offset) = fetched {
             let source = self.commits.iter().find(|commit| commit.offset == offset);
@@ -219,13 +226,13 @@ mod tests {
     fn a_commit_accepted_after_a_takeover_is_found() {
         assert_eq!(judge(|it| commit(it, 1, 9, Acknowledged(at(12)))), []);
         assert_eq!(judge(|it| commit(it, 1, 11, Refused)), []);
-        let (offset, member, heir) = (11, 1, 2);
+        let (offset, member, successor) = (11, 1, 2);
         assert_eq!(
             judge(|it| commit(it, 1, 11, Acknowledged(at(12)))),
             [GroupViolation::FencedCommit {
                 offset,
                 member,
-                heir
+                successor
             }]
         );
     }

@@ -14,9 +14,9 @@ use rustix::fs::{Advice, fadvise};
 
 use super::catalog::Shape;
 use super::figures::{Sample, latency_ms};
-use super::stage::{Load, Stage, files_of, pause, sync_file_system};
+use super::runner::{Load, Runner, files_of, pause, sync_file_system};
 use super::target::Target;
-use super::venue::Venue;
+use super::testbed::Testbed;
 use crate::error::{During, Error};
 use crate::load::Drain;
 use crate::measure::bytes_read_from_disk;
@@ -29,22 +29,23 @@ const EXPIRING_SEGMENT_BYTES: u64 = 8 << 20;
 /// The time between filling that topic and the pass, in which it is synced.
 const SLACK: Duration = Duration::from_secs(1);
 
-pub(super) fn backlog(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    let steady = stage.load(4, 16).at(STEADY_RECORDS_PER_S);
-    let mut fill = stage.load(4, 128);
+pub(super) fn backlog(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    let steady = runner.load(4, 16).at(STEADY_RECORDS_PER_S);
+    let mut fill = runner.load(4, 128);
     fill.workload.warmup = Duration::ZERO;
     fill.workload.max_disk = fill.workload.max_disk.min(BACKLOG_BYTES);
     fill.workload.consumers = 1;
-    stage.warm(&steady)?;
-    stage.rounds(|stage, side, _| stage.on(side, &steady, |venue| turn(venue, &steady, &fill)))
+    runner.warm(&steady)?;
+    runner
+        .rounds(|runner, side, _| runner.on(side, &steady, |testbed| turn(testbed, &steady, &fill)))
 }
 
-fn turn(venue: &mut Venue<'_>, steady: &Load, fill: &Load) -> Result<Vec<Sample>, Error> {
-    let (home, pid) = (venue.cluster.home(), venue.cluster.pids()[0]);
-    let calm = latency_ms(&venue.run(steady)?)?.p99;
+fn turn(testbed: &mut Testbed<'_>, steady: &Load, fill: &Load) -> Result<Vec<Sample>, Error> {
+    let (home, pid) = (testbed.cluster.home(), testbed.cluster.pids()[0]);
+    let calm = latency_ms(&testbed.run(steady)?)?.p99;
 
-    let mut backlog = venue.create(fill)?;
-    venue.unmeasured(&mut backlog, fill)?;
+    let mut backlog = testbed.create(fill)?;
+    testbed.unmeasured(&mut backlog, fill)?;
     sync_file_system(home)?;
     let cold_files = files_of(home, &backlog.name);
     let mut drain = Drain::connect(&backlog, fill.workload.timeout)?;
@@ -58,11 +59,11 @@ fn turn(venue: &mut Venue<'_>, steady: &Load, fill: &Load) -> Result<Vec<Sample>
     expire.workload.max_disk = steady.workload.max_disk;
     expire.workload.partitions = 1;
     expire.workload.linger = Duration::from_millis(20);
-    let (mut expiring, mut topic) = (venue.create(&expire)?, venue.create(steady)?);
+    let (mut expiring, mut topic) = (testbed.create(&expire)?, testbed.create(steady)?);
     let filling = Instant::now();
-    venue.unmeasured(&mut expiring, &expire)?;
+    testbed.unmeasured(&mut expiring, &expire)?;
     sync_file_system(home)?;
-    pause(lead.saturating_sub(filling.elapsed()), venue.stop)?;
+    pause(lead.saturating_sub(filling.elapsed()), testbed.stop)?;
 
     let stored = || -> u64 {
         let files = files_of(home, &expiring.name).into_iter();
@@ -76,7 +77,7 @@ fn turn(venue: &mut Venue<'_>, steady: &Load, fill: &Load) -> Result<Vec<Sample>
     let (began, enough) = (Instant::now(), AtomicBool::new(false));
     let (outcome, drained) = thread::scope(|scope| {
         let reader = scope.spawn(|| drain_again_and_again(&mut drain, &cold_files, &enough));
-        let outcome = venue.run_on(&mut topic, steady);
+        let outcome = testbed.run_on(&mut topic, steady);
         enough.store(true, Relaxed);
         (outcome, reader.join().expect("the reader doesn't panic"))
     });
@@ -87,12 +88,12 @@ fn turn(venue: &mut Venue<'_>, steady: &Load, fill: &Load) -> Result<Vec<Sample>
         stored_before.saturating_sub(stored()),
     );
     if read < drained / 2 {
-        venue.doubt("most of the backlog did not come from the disk");
+        testbed.doubt("most of the backlog did not come from the disk");
     }
     if deleted == 0 {
-        venue.doubt("retention deleted nothing during a run");
+        testbed.doubt("retention deleted nothing during a run");
     }
-    venue.topics.extend([backlog, expiring, topic]);
+    testbed.topics.extend([backlog, expiring, topic]);
     Ok(vec![
         (
             "p99, disturbed ÷ undisturbed",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::stage::Stage;
+use super::runner::Runner;
 use super::{Compare, backlog, defaults, idle, loads, replicated, slow_disk, transactions};
 use crate::error::Error;
 
@@ -38,7 +38,7 @@ pub(super) struct Trial {
     pub(super) name: &'static str,
     pub(super) shapes: &'static [Shape],
     pub(super) peer: Peer,
-    pub(super) run: fn(&mut Stage<'_>, Shape) -> Result<(), Error>,
+    pub(super) run: fn(&mut Runner<'_>, Shape) -> Result<(), Error>,
     /// How many times a run's length each repeat takes on one broker, with its reading back.
     lengths: f64,
 }
@@ -117,7 +117,7 @@ impl Trial {
     const fn lone(
         name: &'static str,
         shapes: &'static [Shape],
-        run: fn(&mut Stage<'_>, Shape) -> Result<(), Error>,
+        run: fn(&mut Runner<'_>, Shape) -> Result<(), Error>,
         lengths: f64,
     ) -> Trial {
         Trial {

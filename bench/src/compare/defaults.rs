@@ -3,7 +3,7 @@
 
 use super::catalog::Shape;
 use super::figures::{Sample, latency_ms, megabytes};
-use super::stage::{Load, Stage};
+use super::runner::{Load, Runner};
 use super::target::Target;
 use crate::error::Error;
 use crate::load::Outcome;
@@ -38,40 +38,40 @@ pub(super) const OFFERED: &str = "MB a second offered";
 pub(super) const ACHIEVED: &str = "MB a second";
 
 /// 32 producers with `acks=all`, whose batches are always full.
-pub(super) fn load_of(stage: &mut Stage<'_>, shape: Shape) -> Result<Load, Error> {
-    let mut load = stage.load(32, shape.batch_records);
+pub(super) fn load_of(runner: &mut Runner<'_>, shape: Shape) -> Result<Load, Error> {
+    let mut load = runner.load(32, shape.batch_records);
     load.workload.partitions = shape.partitions;
     load.acks = Acks::All;
     load.burst = shape.batch_records.into();
     let Some(percent) = shape.percent_of_disk else {
         return Ok(load);
     };
-    let mb_per_s = stage.reference_mb_per_s()? * f64::from(percent) / 100.0;
+    let mb_per_s = runner.reference_mb_per_s()? * f64::from(percent) / 100.0;
     Ok(load.at(mb_per_s / megabytes(1.0)))
 }
 
-pub(super) fn tail(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
+pub(super) fn tail(runner: &mut Runner<'_>, shape: Shape) -> Result<(), Error> {
     let p99 = Target::RatioOrDurableWrites {
         ratio: 1.5,
         writes: 2.0,
     };
-    paced(stage, shape, Some(p99), Some(Target::RatioAtMost(2.0)))
+    paced(runner, shape, Some(p99), Some(Target::RatioAtMost(2.0)))
 }
 
-pub(super) fn curve(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
-    paced(stage, shape, None, None)
+pub(super) fn curve(runner: &mut Runner<'_>, shape: Shape) -> Result<(), Error> {
+    paced(runner, shape, None, None)
 }
 
 fn paced(
-    stage: &mut Stage<'_>,
+    runner: &mut Runner<'_>,
     shape: Shape,
     p99: Option<Target>,
     p999: Option<Target>,
 ) -> Result<(), Error> {
-    let load = load_of(stage, shape)?;
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, _| {
-        let outcome = stage.pass(side, &load.by_default_of(side))?;
+    let load = load_of(runner, shape)?;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, _| {
+        let outcome = runner.pass(side, &load.by_default_of(side))?;
         latencies(&outcome, p99, p999)
     })
 }
@@ -99,15 +99,15 @@ pub(super) fn latencies(
     ])
 }
 
-pub(super) fn sustained(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
-    let load = load_of(stage, shape)?;
+pub(super) fn sustained(runner: &mut Runner<'_>, shape: Shape) -> Result<(), Error> {
+    let load = load_of(runner, shape)?;
     let target = Target::RatioOrDiskRate {
         ratio: 1.0,
         percent_of_disk: if shape.partitions <= 4 { 85.0 } else { 70.0 },
     };
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, disk| {
-        let reading = stage.pass(side, &load.by_default_of(side))?.reading;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, disk| {
+        let reading = runner.pass(side, &load.by_default_of(side))?.reading;
         let rate = megabytes(reading.records_per_s());
         Ok(vec![
             ("records a second", reading.records_per_s(), Some(target)),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Job};
 use super::conditions::{Basis, Disk, FIT_REPEATS, Run};
-use super::stage::RECORD_BYTES;
+use super::runner::RECORD_BYTES;
 use super::target::{Medians, Target};
 use super::{Compare, chart, curve};
 use crate::error::Error;

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::catalog::Shape;
 use super::figures::{Side, mib};
-use super::stage::{Stage, pause, sync_file_system};
+use super::runner::{Runner, pause, sync_file_system};
 use super::target::Target;
 use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::{During, Error, code_name};
@@ -25,34 +25,34 @@ const TOPIC_PARTITIONS: u32 = 1000;
 const PARTITIONS_PER_CONNECTION: usize = 5;
 const IDLE_CPU: Option<Target> = Some(Target::AtMost(2.0));
 
-struct Rest {
+struct IdleFigures {
     start_ms: f64,
     resident_mib: f64,
     cpu_percent: f64,
 }
 
 /// Lets the broker settle for half of the duration, then watches it for as long.
-fn rest(stage: &Stage<'_>, cluster: &Cluster, start: Duration) -> Result<Rest, Error> {
-    let (pid, half) = (cluster.pids()[0], stage.plan.idle_duration() / 2);
-    pause(half, stage.stop)?;
+fn rest(runner: &Runner<'_>, cluster: &Cluster, start: Duration) -> Result<IdleFigures, Error> {
+    let (pid, half) = (cluster.pids()[0], runner.plan.idle_duration() / 2);
+    pause(half, runner.stop)?;
     let (began, before) = (Instant::now(), cpu_seconds(pid)?);
-    pause(half, stage.stop)?;
-    Ok(Rest {
+    pause(half, runner.stop)?;
+    Ok(IdleFigures {
         start_ms: start.as_secs_f64() * 1e3,
         cpu_percent: (cpu_seconds(pid)? - before) / began.elapsed().as_secs_f64() * 100.0,
         resident_mib: mib(resident_bytes(pid)?),
     })
 }
 
-pub(super) fn footprint(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    for side in stage.plan.sides().repeat(stage.plan.repeats as usize) {
-        let cluster = Cluster::start(&stage.launch(side), stage.stop)?;
+pub(super) fn footprint(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    for side in runner.plan.sides().repeat(runner.plan.repeats as usize) {
+        let cluster = Cluster::start(&runner.launch(side), runner.stop)?;
         if !cluster.is_serving() {
             return Err(Error::Broker(format!(
                 "{side} listens, but names no broker"
             )));
         }
-        let rest = rest(stage, &cluster, cluster.age())?;
+        let rest = rest(runner, &cluster, cluster.age())?;
         let samples = [
             (
                 "ms until serving",
@@ -66,24 +66,27 @@ pub(super) fn footprint(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
             ),
             ("idle CPU, % of a core", rest.cpu_percent, IDLE_CPU),
         ];
-        stage.note(side, &samples)?;
+        runner.note(side, &samples)?;
     }
     Ok(())
 }
 
 /// Kafka has one run, since that takes minutes and no target depends on it.
-pub(super) fn wide(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    for &side in stage.plan.sides() {
-        let (mut narrow, mut wide) = (Estate::new(stage, side, 1)?, Estate::new(stage, side, 10)?);
+pub(super) fn wide(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    for &side in runner.plan.sides() {
+        let (mut narrow, mut wide) = (
+            StoppedBroker::new(runner, side, 1)?,
+            StoppedBroker::new(runner, side, 10)?,
+        );
         let runs = if side == Side::Kafka {
             1
         } else {
-            stage.plan.repeats
+            runner.plan.repeats
         };
         for left in (0..runs).rev() {
             let (narrow, wide) = (
-                narrow.restart(stage, left > 0)?,
-                wide.restart(stage, left > 0)?,
+                narrow.restart(runner, left > 0)?,
+                wide.restart(runner, left > 0)?,
             );
             let tenfold = Some(Target::AtMost(10.0));
             let samples = [
@@ -107,40 +110,40 @@ pub(super) fn wide(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
                 ("resident MiB, 1,000 partitions", narrow.resident_mib, None),
                 ("ms until serving, 1,000 partitions", narrow.start_ms, None),
             ];
-            stage.note(side, &samples)?;
+            runner.note(side, &samples)?;
         }
     }
     Ok(())
 }
 
 /// The folder of a broker that was stopped cleanly, with records in each of its partitions.
-struct Estate {
+struct StoppedBroker {
     launch: Launch,
     workload: Workload,
     topics: Vec<Topic>,
     _folder: TempDir,
 }
 
-impl Estate {
-    fn new(stage: &Stage<'_>, side: Side, topics: usize) -> Result<Estate, Error> {
-        let mut launch = stage.launch(side);
+impl StoppedBroker {
+    fn new(runner: &Runner<'_>, side: Side, topics: usize) -> Result<StoppedBroker, Error> {
+        let mut launch = runner.launch(side);
         let folder = TempDir::with_prefix_in("penstock-", &launch.dir)
             .during(format_args!("make a folder in {}", launch.dir.display()))?;
         launch.dir = folder.path().to_owned();
         launch.keep_data = true;
-        let mut workload = stage.load(1, 1).workload;
+        let mut workload = runner.load(1, 1).workload;
         workload.partitions = TOPIC_PARTITIONS;
         workload.timeout = Duration::from_secs(300);
-        let cluster = Cluster::start(&launch, stage.stop)?;
+        let cluster = Cluster::start(&launch, runner.stop)?;
         let mut topics = Vec::from_iter((0..topics).map(|_| Topic::new(&cluster.bootstrap())));
         for topic in &mut topics {
-            topic.create(&workload, stage.stop)?;
+            topic.create(&workload, runner.stop)?;
         }
-        connect_and_write(&topics, stage.stop)?;
+        connect_and_write(&topics, runner.stop)?;
         // One sync of everything spares the stop one for each file.
         sync_file_system(folder.path())?;
-        cluster.stop(stage.stop)?;
-        Ok(Estate {
+        cluster.stop(runner.stop)?;
+        Ok(StoppedBroker {
             launch,
             workload,
             topics,
@@ -149,18 +152,22 @@ impl Estate {
     }
 
     /// The start ends when every partition is served. The broker rests with its clients connected.
-    fn restart(&mut self, stage: &Stage<'_>, is_needed_again: bool) -> Result<Rest, Error> {
-        let cluster = Cluster::start(&self.launch, stage.stop)?;
+    fn restart(
+        &mut self,
+        runner: &Runner<'_>,
+        is_needed_again: bool,
+    ) -> Result<IdleFigures, Error> {
+        let cluster = Cluster::start(&self.launch, runner.stop)?;
         for topic in &mut self.topics {
-            topic.rejoin(&cluster.bootstrap(), &self.workload, stage.stop)?;
+            topic.rejoin(&cluster.bootstrap(), &self.workload, runner.stop)?;
         }
         let start = cluster.age();
-        let clients = connect_and_write(&self.topics, stage.stop)?;
-        let rest = rest(stage, &cluster, start)?;
+        let clients = connect_and_write(&self.topics, runner.stop)?;
+        let rest = rest(runner, &cluster, start)?;
         drop(clients);
         if is_needed_again {
             sync_file_system(cluster.home())?;
-            cluster.stop(stage.stop)?;
+            cluster.stop(runner.stop)?;
         }
         Ok(rest)
     }

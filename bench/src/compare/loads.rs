@@ -2,7 +2,7 @@
 
 use super::catalog::Shape;
 use super::figures::{Sample, Side, megabytes, mib};
-use super::stage::{Load, Stage};
+use super::runner::{Load, Runner};
 use super::target::Target;
 use crate::error::Error;
 use crate::load::Reading;
@@ -11,12 +11,12 @@ fn resident(reading: &Reading) -> Sample {
     ("resident MiB", mib(reading.broker_resident_bytes), None)
 }
 
-pub(super) fn small(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    let load = stage.load(32, 1);
+pub(super) fn small(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    let load = runner.load(32, 1);
     let target = Some(Target::RatioAtLeast(6.0));
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, _| {
-        let reading = stage.pass(side, &load)?.reading;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, _| {
+        let reading = runner.pass(side, &load)?.reading;
         Ok(vec![
             (
                 "records per CPU-second",
@@ -29,18 +29,18 @@ pub(super) fn small(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
     })
 }
 
-fn bulk_load(stage: &Stage<'_>) -> Load {
-    let mut load = stage.load(4, 128);
+fn bulk_load(runner: &Runner<'_>) -> Load {
+    let mut load = runner.load(4, 128);
     load.workload.consumers = 1;
     load
 }
 
-pub(super) fn bulk(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    let load = bulk_load(stage);
+pub(super) fn bulk(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    let load = bulk_load(runner);
     let target = Some(Target::RatioAtLeast(2.0));
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, _| {
-        let reading = stage.pass(side, &load)?.reading;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, _| {
+        let reading = runner.pass(side, &load)?.reading;
         Ok(vec![
             (
                 "MB per CPU-second",
@@ -53,20 +53,20 @@ pub(super) fn bulk(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
     })
 }
 
-pub(super) fn bulk_synced(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    let load = bulk_load(stage).synced();
-    share_of_disk(stage, &load, Target::AtLeast(90.0))
+pub(super) fn bulk_synced(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    let load = bulk_load(runner).synced();
+    share_of_disk(runner, &load, Target::AtLeast(90.0))
 }
 
 /// Sets the top rate of each run against what the disk gave just before it.
 pub(super) fn share_of_disk(
-    stage: &mut Stage<'_>,
+    runner: &mut Runner<'_>,
     load: &Load,
     target: Target,
 ) -> Result<(), Error> {
-    stage.warm(load)?;
-    stage.rounds(|stage, side, disk| {
-        let reading = stage.pass(side, load)?.reading;
+    runner.warm(load)?;
+    runner.rounds(|runner, side, disk| {
+        let reading = runner.pass(side, load)?.reading;
         let rate = megabytes(reading.records_per_s());
         Ok(vec![
             (
@@ -84,18 +84,18 @@ pub(super) fn share_of_disk(
     })
 }
 
-pub(super) fn keyed_synced(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    keyed(stage, Target::RatioAtLeast(25.0))
+pub(super) fn keyed_synced(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    keyed(runner, Target::RatioAtLeast(25.0))
 }
 
 /// A request has 16 records, which their keys spread over about as many partitions.
-pub(super) fn keyed(stage: &mut Stage<'_>, target: Target) -> Result<(), Error> {
-    let mut load = stage.load(50, 16).synced();
+pub(super) fn keyed(runner: &mut Runner<'_>, target: Target) -> Result<(), Error> {
+    let mut load = runner.load(50, 16).synced();
     load.workload.partitions = 256;
     load.workload.keys = 1 << 20;
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, _| {
-        let reading = stage.pass(side, &load)?.reading;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, _| {
+        let reading = runner.pass(side, &load)?.reading;
         Ok(vec![
             ("records a second", reading.records_per_s(), Some(target)),
             ("records per CPU-second", reading.records_per_cpu_s(), None),
@@ -104,25 +104,25 @@ pub(super) fn keyed(stage: &mut Stage<'_>, target: Target) -> Result<(), Error> 
 }
 
 /// Every run is offered half of what one shard sustains. Kafka has no shards to choose.
-pub(super) fn scaling(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
-    let mut load = stage.load(32, 1);
+pub(super) fn scaling(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    let mut load = runner.load(32, 1);
     load.workload.partitions = 64;
     let on = |shards, load: &Load| Load {
         shards: Some(shards),
         ..load.clone()
     };
-    let top = stage.pass(Side::Penstock, &on(1, &load))?.reading;
+    let top = runner.pass(Side::Penstock, &on(1, &load))?.reading;
     let load = load.at(top.records_per_s() / 2.0);
-    stage.warm(&load)?;
+    runner.warm(&load)?;
     let micros = |reading: Reading| 1e6 / reading.records_per_cpu_s().max(1.0);
-    stage.rounds(|stage, side, _| {
-        let two = stage.pass(side, &on(2, &load))?.reading;
+    runner.rounds(|runner, side, _| {
+        let two = runner.pass(side, &on(2, &load))?.reading;
         let mut samples = vec![
             ("CPU µs per record, two shards", micros(two), None),
             ("records a second", two.records_per_s(), None),
         ];
         if side == Side::Penstock {
-            let one = micros(stage.pass(side, &on(1, &load))?.reading);
+            let one = micros(runner.pass(side, &on(1, &load))?.reading);
             let target = Some(Target::AtMost(1.1));
             samples.push((
                 "CPU per record, two shards ÷ one",

@@ -15,12 +15,12 @@ mod idle;
 mod loads;
 mod replicated;
 mod rounds;
+mod runner;
 mod slow_disk;
-mod stage;
 mod target;
+mod testbed;
 mod text;
 mod transactions;
-mod venue;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -29,7 +29,7 @@ use std::time::Duration;
 use self::conditions::{FIT_DURATION, FIT_REPEATS};
 pub use self::figures::Comparison;
 use self::figures::Side;
-use self::stage::{Stage, tell};
+use self::runner::{Runner, tell};
 use crate::cluster::{Kafka, Launch};
 use crate::error::Error;
 use crate::report::Origin;
@@ -122,18 +122,18 @@ impl Compare {
             i32::MAX as u64,
         )?;
         let jobs = catalog::chosen(&self.workloads)?;
-        let mut stage = Stage::new(self, jobs[0], origin, stop)?;
+        let mut runner = Runner::new(self, jobs[0], origin, stop)?;
         let estimate = catalog::estimate(self, &jobs, self.sides().len() as u32);
         tell(&format!(
             "this will take about {} min, and longer if runs have to be made again",
             estimate.as_secs().div_ceil(60)
         ));
         for job in jobs {
-            if !stage.perform(job)? {
+            if !runner.perform(job)? {
                 break;
             }
         }
-        Ok(stage.results)
+        Ok(runner.results)
     }
 
     fn sides(&self) -> &'static [Side] {

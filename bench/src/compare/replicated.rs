@@ -5,7 +5,7 @@
 
 use super::catalog::Shape;
 use super::figures::{latency_ms, megabytes};
-use super::stage::{Load, Stage};
+use super::runner::{Load, Runner};
 use super::target::Target;
 use crate::error::Error;
 use crate::workload::Acks;
@@ -22,8 +22,8 @@ pub(super) const POLICIES: &[Shape] = &[Shape::named("unsynced"), Shape::named("
 const TOP: &str = "top records a second";
 const ACHIEVED: &str = "records a second in those runs";
 
-fn load_of(stage: &Stage<'_>, shape: Shape) -> Load {
-    let mut load = stage.load(32, shape.batch_records);
+fn load_of(runner: &Runner<'_>, shape: Shape) -> Load {
+    let mut load = runner.load(32, shape.batch_records);
     load.workload.partitions = shape.partitions;
     load.workload.replicas = REPLICAS;
     load.acks = Acks::All;
@@ -32,8 +32,8 @@ fn load_of(stage: &Stage<'_>, shape: Shape) -> Load {
 }
 
 /// Alone, Penstock is offered half of its own top rate.
-fn at_half_the_top_rate(stage: &Stage<'_>, load: &Load) -> Result<Load, Error> {
-    let figure = stage.results.figure(stage.job, TOP);
+fn at_half_the_top_rate(runner: &Runner<'_>, load: &Load) -> Result<Load, Error> {
+    let figure = runner.results.figure(runner.job, TOP);
     let top = figure.and_then(|figure| figure.kafka.or(figure.penstock));
     let top = top.expect("the top rate has been measured").median;
     if top == 0.0 {
@@ -43,16 +43,16 @@ fn at_half_the_top_rate(stage: &Stage<'_>, load: &Load) -> Result<Load, Error> {
     Ok(load.at(top / 2.0))
 }
 
-pub(super) fn promise(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
-    let load = load_of(stage, shape);
+pub(super) fn promise(runner: &mut Runner<'_>, shape: Shape) -> Result<(), Error> {
+    let load = load_of(runner, shape);
     // The three brokers share one disk, which takes every record three times.
     let top = Target::RatioOrDiskRate {
         ratio: if shape.batch_records == 1 { 3.0 } else { 1.5 },
         percent_of_disk: 85.0 / f64::from(REPLICAS),
     };
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, _| {
-        let reading = stage.pass(side, &load.by_default_of(side))?.reading;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, _| {
+        let reading = runner.pass(side, &load.by_default_of(side))?.reading;
         Ok(vec![
             (TOP, reading.records_per_s(), Some(top)),
             ("top MB a second", megabytes(reading.records_per_s()), None),
@@ -63,9 +63,9 @@ pub(super) fn promise(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> 
             ),
         ])
     })?;
-    let load = at_half_the_top_rate(stage, &load)?;
-    stage.rounds(|stage, side, _| {
-        let outcome = stage.pass(side, &load.by_default_of(side))?;
+    let load = at_half_the_top_rate(runner, &load)?;
+    runner.rounds(|runner, side, _| {
+        let outcome = runner.pass(side, &load.by_default_of(side))?;
         Ok(vec![
             (
                 "p99 ms",
@@ -77,19 +77,19 @@ pub(super) fn promise(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> 
     })
 }
 
-pub(super) fn replicated(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
+pub(super) fn replicated(runner: &mut Runner<'_>, shape: Shape) -> Result<(), Error> {
     let (load, target) = match shape.name {
-        "synced" => (load_of(stage, shape).synced(), None),
-        _ => (load_of(stage, shape), Some(Target::RatioAtLeast(2.5))),
+        "synced" => (load_of(runner, shape).synced(), None),
+        _ => (load_of(runner, shape), Some(Target::RatioAtLeast(2.5))),
     };
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, _| {
-        let reading = stage.pass(side, &load)?.reading;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, _| {
+        let reading = runner.pass(side, &load)?.reading;
         Ok(vec![(TOP, reading.records_per_s(), None)])
     })?;
-    let load = at_half_the_top_rate(stage, &load)?;
-    stage.rounds(|stage, side, _| {
-        let outcome = stage.pass(side, &load)?;
+    let load = at_half_the_top_rate(runner, &load)?;
+    runner.rounds(|runner, side, _| {
+        let outcome = runner.pass(side, &load)?;
         Ok(vec![
             (
                 "records per CPU-second",

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::conditions::{Basis, Disk, Run};
 use super::figures::{Sample, Side};
-use super::stage::{Stage, sync_file_system, tell};
+use super::runner::{Runner, sync_file_system, tell};
 use crate::error::Error;
 use crate::report::table::number;
 use crate::storage::probe::Probe;
@@ -61,7 +61,7 @@ impl Allowance {
     }
 }
 
-impl Stage<'_> {
+impl Runner<'_> {
     /// Takes down what `measure` finds in each round. It is told how the disk did just before.
     pub(super) fn rounds(
         &mut self,

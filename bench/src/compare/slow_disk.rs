@@ -7,7 +7,7 @@ use super::catalog::Shape;
 use super::defaults::{latencies, load_of};
 use super::figures::latency_ms;
 use super::loads::{keyed, share_of_disk};
-use super::stage::Stage;
+use super::runner::Runner;
 use super::target::Target;
 use crate::error::Error;
 
@@ -19,17 +19,17 @@ pub(super) const SHAPES: &[Shape] = &[
     Shape::named(KEYED),
 ];
 
-pub(super) fn slow_disk(stage: &mut Stage<'_>, shape: Shape) -> Result<(), Error> {
+pub(super) fn slow_disk(runner: &mut Runner<'_>, shape: Shape) -> Result<(), Error> {
     if shape.name == KEYED {
-        return keyed(stage, Target::RatioAtLeast(10.0));
+        return keyed(runner, Target::RatioAtLeast(10.0));
     }
-    let load = load_of(stage, shape)?.synced();
+    let load = load_of(runner, shape)?.synced();
     if shape.percent_of_disk.is_none() {
-        return share_of_disk(stage, &load, Target::AtLeast(75.0));
+        return share_of_disk(runner, &load, Target::AtLeast(75.0));
     }
-    stage.warm(&load)?;
-    stage.rounds(|stage, side, disk| {
-        let outcome = stage.pass(side, &load)?;
+    runner.warm(&load)?;
+    runner.rounds(|runner, side, disk| {
+        let outcome = runner.pass(side, &load)?;
         let writes = latency_ms(&outcome)?.p99 / disk.write_p50_ms;
         let mut samples = latencies(&outcome, None, None)?;
         samples.push(("p99 ÷ one durable write", writes, Some(Target::AtMost(5.0))));

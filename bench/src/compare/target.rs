@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::conditions::Disk;
-use super::stage::RECORD_BYTES;
+use super::runner::RECORD_BYTES;
 use crate::report::table::number;
 
 /// A bound on Penstock's median, or on its ratio to Kafka's.

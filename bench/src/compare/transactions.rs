@@ -17,9 +17,9 @@ use penstock_engine::format::Batch;
 
 use super::catalog::Shape;
 use super::figures::Sample;
-use super::stage::{Load, Stage, pause};
+use super::runner::{Load, Runner, pause};
 use super::target::Target;
-use super::venue::Venue;
+use super::testbed::Testbed;
 use crate::cluster::Topic;
 use crate::error::{Error, code_name};
 use crate::load::Reading;
@@ -74,30 +74,30 @@ struct Tally {
 }
 
 /// Only transactions make the coordinator's code hot, so a JVM's first runs are its warm-up.
-pub(super) fn transactions(stage: &mut Stage<'_>, _: Shape) -> Result<(), Error> {
+pub(super) fn transactions(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
     let loads = SHAPES.map(|(producers, _)| Load {
         kafka_settings: KAFKA_SETTINGS,
-        ..stage.load(producers, 1).synced()
+        ..runner.load(producers, 1).synced()
     });
-    stage.rounds(|stage, side, _| {
-        stage.on(side, &loads[0], |venue| {
+    runner.rounds(|runner, side, _| {
+        runner.on(side, &loads[0], |testbed| {
             let shapes = loads.iter().zip(SHAPES);
-            let passes = shapes.map(|(load, (_, names))| pass(venue, load, names));
+            let passes = shapes.map(|(load, (_, names))| pass(testbed, load, names));
             Ok(passes.collect::<Result<Vec<_>, _>>()?.concat())
         })
     })
 }
 
 fn pass(
-    venue: &mut Venue<'_>,
+    testbed: &mut Testbed<'_>,
     load: &Load,
     names: [&'static str; 6],
 ) -> Result<Vec<Sample>, Error> {
-    let stop = venue.stop;
-    let (workload, topic) = (&load.workload, venue.create(load)?);
-    venue.topics.push(topic);
-    let topic = venue.topics.last().expect("just added");
-    let (bootstrap, name) = (venue.cluster.bootstrap(), topic.name.as_str());
+    let stop = testbed.stop;
+    let (workload, topic) = (&load.workload, testbed.create(load)?);
+    testbed.topics.push(topic);
+    let topic = testbed.topics.last().expect("just added");
+    let (bootstrap, name) = (testbed.cluster.bootstrap(), topic.name.as_str());
     let init = |number| Transactor::init(&bootstrap, &format!("{name}-{number}"), workload.timeout);
     let producers = (0..workload.producers).map(init);
     let producers = producers.collect::<Result<Vec<_>, _>>().map_err(failed)?;
@@ -105,11 +105,11 @@ fn pass(
     let start = Instant::now() + workload.warmup;
     let cpu_at = |time: Instant| {
         pause(time.saturating_duration_since(Instant::now()), stop)?;
-        Reading::of_processes(&venue.cluster.pids())
+        Reading::of_processes(&testbed.cluster.pids())
     };
     let (cpu, tallies) = thread::scope(|scope| {
         let threads = Vec::from_iter((0..).zip(producers).map(|(number, producer)| {
-            scope.spawn(move || produce(producer, (name, number), workload, start, stop))
+            scope.spawn(move || produce(producer, name, number, workload, start, stop))
         }));
         let cpu = [start, start + workload.duration].map(cpu_at);
         let tallies = (threads.into_iter()).map(|it| it.join().expect("no producer panics"));
@@ -121,7 +121,7 @@ fn pass(
         ..after?.since(before?)
     };
     let cpu_s = reading.broker_cpu_s.max(1e-9);
-    venue.notes.observed.add(&reading, false);
+    testbed.notes.observed.add(&reading, false);
     let mut total = Tally::default();
     for tally in tallies.map_err(failed)? {
         total.commits += tally.commits;
@@ -156,7 +156,8 @@ fn failed(error: TransactionError) -> Error {
 
 fn produce(
     mut producer: Transactor,
-    (topic, number): (&str, u32),
+    topic: &str,
+    number: u32,
     workload: &Workload,
     start: Instant,
     stop: &AtomicBool,

@@ -4,22 +4,22 @@
 //! Kafka's protocol, and touches only the processes, folders and images that it made. Every step of
 //! a fault waits for proof that it has landed, and the run fails without it.
 
-mod harm;
+mod loss_report;
 mod processors;
 mod proxy;
-mod rig;
 mod scenarios;
 mod session;
 mod soak;
+mod test_cluster;
 mod writer;
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use self::harm::Harm;
-use self::rig::{Rig, Shape};
-pub use self::scenarios::{SCENARIOS, Story};
+pub use self::loss_report::LossReport;
+pub use self::scenarios::{FaultScenario, SCENARIOS};
+use self::test_cluster::{Shape, TestCluster};
 use crate::cluster::{Kafka, Launch};
 use crate::error::Error;
 
@@ -56,14 +56,16 @@ impl Faults {
     }
 
     /// Runs one of [`SCENARIOS`], with its steps on stderr. Raising `stop` ends it.
-    pub fn run(&self, name: &str, is_safe: bool, stop: &AtomicBool) -> Result<Harm, Error> {
-        let story = SCENARIOS.iter().find(|story| story.name == name);
-        let story = story.ok_or_else(|| Error::Options(format!("there is no scenario {name}")))?;
-        let mut rig = Rig::start(&self.launch, story.shape, stop)?;
-        let mut harm = (story.play)(&mut rig, is_safe).map_err(|error| rig.explain(error))?;
-        (harm.scenario, harm.safe, harm.prevention) = (story.name, is_safe, story.safe);
-        harm.steps = std::mem::take(&mut rig.steps);
-        Ok(harm)
+    pub fn run(&self, name: &str, is_safe: bool, stop: &AtomicBool) -> Result<LossReport, Error> {
+        let scenario = SCENARIOS.iter().find(|scenario| scenario.name == name);
+        let scenario =
+            scenario.ok_or_else(|| Error::Options(format!("there is no scenario {name}")))?;
+        let mut cluster = TestCluster::start(&self.launch, scenario.shape, stop)?;
+        let mut report =
+            (scenario.play)(&mut cluster, is_safe).map_err(|error| cluster.explain(error))?;
+        (report.scenario, report.safe, report.prevention) = (scenario.name, is_safe, scenario.safe);
+        report.steps = std::mem::take(&mut cluster.steps);
+        Ok(report)
     }
 
     /// Mixes faults at random under load. Unless it is clean, the history and the nodes' logs are
@@ -74,7 +76,7 @@ impl Faults {
         duration: Duration,
         out: &Path,
         stop: &AtomicBool,
-    ) -> Result<Harm, Error> {
+    ) -> Result<LossReport, Error> {
         let shape = |has_images| Shape {
             brokers: 3,
             is_combined: true,
@@ -88,13 +90,13 @@ impl Faults {
         ] {
             (launch.overrides).insert(0, (key.into(), i32::MAX.to_string()));
         }
-        let mut rig = match Rig::start(&launch, shape(true), stop) {
+        let mut cluster = match TestCluster::start(&launch, shape(true), stop) {
             Err(cause @ Error::NeedsRoot(_)) => {
-                let mut rig = Rig::start(&launch, shape(false), stop)?;
-                rig.tell(format!(
+                let mut cluster = TestCluster::start(&launch, shape(false), stop)?;
+                cluster.tell(format!(
                     "leaving out power cuts, and full and hung disks, since {cause}"
                 ));
-                rig
+                cluster
             }
             started => started?,
         };
@@ -103,6 +105,6 @@ impl Faults {
             duration,
             names: &self.only,
         };
-        soak::run(&mut rig, &plan, out)
+        soak::run(&mut cluster, &plan, out)
     }
 }

@@ -7,10 +7,10 @@ use penstock_check::{History, RecordId};
 use penstock_client::{Group, Transactor};
 use penstock_engine::format::{BatchBuilder, Compression};
 
-use super::harm::Harm;
-use super::rig::Rig;
+use super::loss_report::LossReport;
 use super::session::{Place, value_of};
-use super::writer::{Manner, Writer};
+use super::test_cluster::TestCluster;
+use super::writer::{ProducerSettings, Writer};
 use crate::error::Error;
 
 const INPUT: Place<'_> = ("orders", 0);
@@ -21,10 +21,13 @@ const TRANSACTION: Duration = Duration::from_secs(60);
 
 type Records = [(i64, RecordId)];
 
-pub(super) fn commit_first(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
-    let input = fill(rig)?;
+pub(super) fn commit_first(
+    cluster: &mut TestCluster<'_>,
+    is_safe: bool,
+) -> Result<LossReport, Error> {
+    let input = fill(cluster)?;
     let (first, second) = rounds(&input);
-    let mut member = join(rig)?;
+    let mut member = join(cluster)?;
     let mut processed = first.to_vec();
     commit(&mut member, first)?;
     if !is_safe {
@@ -36,38 +39,40 @@ pub(super) fn commit_first(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Err
     } else {
         "processing them, having committed"
     };
-    rig.tell(format!(
+    cluster.tell(format!(
         "a consumer takes {} records, and dies before {before}",
         second.len()
     ));
 
-    let mut successor = join(rig)?;
-    let rest = resume(rig, &mut successor, &input)?;
+    let mut successor = join(cluster)?;
+    let rest = resume(cluster, &mut successor, &input)?;
     processed.extend(rest);
     commit(&mut successor, rest)?;
-    Ok(judge(&input, &processed, (first, rest)))
+    Ok(judge(&input, &processed, first, rest))
 }
 
-pub(super) fn reprocess(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
-    let input = fill(rig)?;
-    rig.create(OUTPUT.0, &[&[1]], &[])?;
+pub(super) fn reprocess(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
+    let input = fill(cluster)?;
+    cluster.create(OUTPUT.0, &[&[1]], &[])?;
     let (first, second) = rounds(&input);
-    let mut processor = Processor::start(rig, is_safe)?;
-    processor.write(rig, first)?;
+    let mut processor = Processor::start(cluster, is_safe)?;
+    processor.write(cluster, first)?;
     processor.commit(first)?;
-    processor.write(rig, second)?;
+    processor.write(cluster, second)?;
     drop(processor);
-    rig.tell(format!(
+    cluster.tell(format!(
         "a processor writes {} outputs, and dies before its commit",
         second.len()
     ));
 
-    let mut successor = Processor::start(rig, is_safe)?;
-    let rest = resume(rig, &mut successor.group, &input)?;
-    successor.write(rig, rest)?;
+    let mut successor = Processor::start(cluster, is_safe)?;
+    let rest = resume(cluster, &mut successor.group, &input)?;
+    successor.write(cluster, rest)?;
     successor.commit(rest)?;
-    let output = rig.get("the output to be read", |rig| rig.session.read_all(OUTPUT))?;
-    Ok(judge(&input, &output, (first, rest)))
+    let output = cluster.get("the output to be read", |cluster| {
+        cluster.session.read_all(OUTPUT)
+    })?;
+    Ok(judge(&input, &output, first, rest))
 }
 
 struct Processor {
@@ -76,11 +81,11 @@ struct Processor {
 }
 
 impl Processor {
-    fn start(rig: &mut Rig<'_>, is_transactional: bool) -> Result<Processor, Error> {
-        let bootstrap = rig.session.bootstrap();
+    fn start(cluster: &mut TestCluster<'_>, is_transactional: bool) -> Result<Processor, Error> {
+        let bootstrap = cluster.session.bootstrap();
         if !is_transactional {
             return Ok(Processor {
-                group: join(rig)?,
+                group: join(cluster)?,
                 transactor: None,
             });
         }
@@ -90,7 +95,7 @@ impl Processor {
         })
     }
 
-    fn write(&mut self, rig: &mut Rig<'_>, inputs: &Records) -> Result<(), Error> {
+    fn write(&mut self, cluster: &mut TestCluster<'_>, inputs: &Records) -> Result<(), Error> {
         let outputs = Vec::from_iter(
             inputs
                 .iter()
@@ -103,10 +108,13 @@ impl Processor {
         for (_, value) in &outputs {
             batch.push(-1, None, Some(value));
         }
-        rig.get("the output to have a leader", |rig| {
-            rig.session.fetch(OUTPUT, 0)
+        cluster.get("the output to have a leader", |cluster| {
+            cluster.session.fetch(OUTPUT, 0)
         })?;
-        rig.session.produce(OUTPUT, -1, batch.finish()).map(drop)
+        cluster
+            .session
+            .produce(OUTPUT, -1, batch.finish())
+            .map(drop)
     }
 
     fn commit(&mut self, inputs: &Records) -> Result<(), Error> {
@@ -119,14 +127,16 @@ impl Processor {
     }
 }
 
-fn fill(rig: &mut Rig<'_>) -> Result<Vec<(i64, RecordId)>, Error> {
-    rig.create(INPUT.0, &[&[1]], &[])?;
-    let mut harm = Harm::new();
-    harm.safe = true;
-    Writer::start(rig, INPUT, Manner::SAFE)?.finish(rig, &mut harm)?;
-    harm.verify()?;
-    let input = rig.get("the input to be read", |rig| rig.session.read_all(INPUT))?;
-    rig.tell(format!("a topic has {} records", input.len()));
+fn fill(cluster: &mut TestCluster<'_>) -> Result<Vec<(i64, RecordId)>, Error> {
+    cluster.create(INPUT.0, &[&[1]], &[])?;
+    let mut report = LossReport::new();
+    report.safe = true;
+    Writer::start(cluster, INPUT, ProducerSettings::SAFE)?.finish(cluster, &mut report)?;
+    report.verify()?;
+    let input = cluster.get("the input to be read", |cluster| {
+        cluster.session.read_all(INPUT)
+    })?;
+    cluster.tell(format!("a topic has {} records", input.len()));
     Ok(input)
 }
 
@@ -134,8 +144,8 @@ fn rounds(input: &Records) -> (&Records, &Records) {
     input[..input.len() / 3 * 2].split_at(input.len() / 3)
 }
 
-fn join(rig: &Rig<'_>) -> Result<Group, Error> {
-    let mut member = Group::new(&rig.session.bootstrap(), GROUP).with_session_timeout(SESSION);
+fn join(cluster: &TestCluster<'_>) -> Result<Group, Error> {
+    let mut member = Group::new(&cluster.session.bootstrap(), GROUP).with_session_timeout(SESSION);
     match member.join(&[INPUT.0]).map_err(refused)?.get(INPUT.0) {
         Some(partitions) if !partitions.is_empty() => Ok(member),
         _ => Err(Error::Broker(
@@ -145,7 +155,7 @@ fn join(rig: &Rig<'_>) -> Result<Group, Error> {
 }
 
 fn resume<'a>(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     group: &mut Group,
     input: &'a Records,
 ) -> Result<&'a Records, Error> {
@@ -154,7 +164,7 @@ fn resume<'a>(
         .get(&(INPUT.0.into(), INPUT.1))
         .copied()
         .unwrap_or(0);
-    rig.tell(format!("its successor goes on from offset {from}"));
+    cluster.tell(format!("its successor goes on from offset {from}"));
     Ok(&input[input.partition_point(|(offset, _)| *offset < from)..])
 }
 
@@ -169,16 +179,16 @@ fn end_of(records: &Records) -> i64 {
 }
 
 /// Each input must take effect once.
-fn judge(input: &Records, effects: &Records, (before, after): (&Records, &Records)) -> Harm {
-    let (mut history, mut harm) = (History::default(), Harm::new());
+fn judge(input: &Records, effects: &Records, before: &Records, after: &Records) -> LossReport {
+    let (mut history, mut report) = (History::default(), LossReport::new());
     for (_, record) in input {
         history.sent(*record);
         history.presumed(*record);
     }
     let effects = Vec::from_iter((0..).zip(effects.iter().map(|(_, record)| *record)));
-    harm.add(&history.check(0, &effects));
-    (harm.acknowledged_before, harm.acknowledged_after) = (before.len(), after.len());
-    harm
+    report.add(&history.check(0, &effects));
+    (report.acknowledged_before, report.acknowledged_after) = (before.len(), after.len());
+    report
 }
 
 fn refused(cause: impl std::fmt::Display) -> Error {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::harm::Harm;
+use super::loss_report::LossReport;
 use super::processors;
 use super::proxy::Line;
-use super::rig::{Rig, Shape};
-use super::writer::{Manner, Writer};
+use super::test_cluster::{Shape, TestCluster};
+use super::writer::{ProducerSettings, Writer};
 use crate::error::Error;
 
 const TOPIC: &str = "orders";
@@ -19,15 +19,15 @@ const EXPOSURE: Duration = Duration::from_millis(700);
 
 /// One scenario.
 #[derive(Debug)]
-pub struct Story {
+pub struct FaultScenario {
     /// What `penstock faults run` calls it.
     pub name: &'static str,
     /// What happens in its unsafe form.
-    pub harm: &'static str,
+    pub fault: &'static str,
     /// What its safe form changes.
     pub safe: &'static str,
     pub(super) shape: Shape,
-    pub(super) play: fn(&mut Rig<'_>, bool) -> Result<Harm, Error>,
+    pub(super) play: fn(&mut TestCluster<'_>, bool) -> Result<LossReport, Error>,
 }
 
 const ONE: Shape = Shape {
@@ -42,31 +42,31 @@ const THREE: Shape = Shape {
 };
 
 /// Every scenario.
-pub const SCENARIOS: &[Story] = &[
-    Story {
+pub const SCENARIOS: &[FaultScenario] = &[
+    FaultScenario {
         name: "acks-0",
-        harm: "the broker dies under fire-and-forget sends",
+        fault: "the broker dies under fire-and-forget sends",
         safe: "acks=all",
         shape: ONE,
         play: acks_0,
     },
-    Story {
+    FaultScenario {
         name: "acks-1",
-        harm: "the leader is cut off from its followers, and then dies",
+        fault: "the leader is cut off from its followers, and then dies",
         safe: "acks=all",
         shape: THREE,
         play: acks_1,
     },
-    Story {
+    FaultScenario {
         name: "min-isr",
-        harm: "the ISR shrinks to the leader, whose disk is then lost",
+        fault: "the ISR shrinks to the leader, whose disk is then lost",
         safe: "min.insync.replicas=2",
         shape: THREE,
         play: min_isr,
     },
-    Story {
+    FaultScenario {
         name: "unclean-election",
-        harm: "a stale replica is elected",
+        fault: "a stale replica is elected",
         safe: "unclean.leader.election.enable=false",
         shape: Shape {
             brokers: 2,
@@ -74,9 +74,9 @@ pub const SCENARIOS: &[Story] = &[
         },
         play: unclean_election,
     },
-    Story {
+    FaultScenario {
         name: "power-cut",
-        harm: "all nodes lose power under a lazy flush policy (needs root)",
+        fault: "all nodes lose power under a lazy flush policy (needs root)",
         safe: "flush.messages=1",
         shape: Shape {
             is_combined: true,
@@ -85,30 +85,30 @@ pub const SCENARIOS: &[Story] = &[
         },
         play: power_cut,
     },
-    Story {
+    FaultScenario {
         name: "network-partition",
-        harm: "sends expire while the producer is cut off, and it ignores the errors",
+        fault: "sends expire while the producer is cut off, and it ignores the errors",
         safe: "a delivery.timeout.ms that outlasts the cut",
         shape: ONE,
         play: network_partition,
     },
-    Story {
+    FaultScenario {
         name: "retry-duplicates",
-        harm: "acknowledgements are dropped, and the producer retries",
+        fault: "acknowledgements are dropped, and the producer retries",
         safe: "enable.idempotence=true",
         shape: ONE,
         play: retry_duplicates,
     },
-    Story {
+    FaultScenario {
         name: "commit-first",
-        harm: "a consumer commits, as auto-commit can, and dies before processing",
+        fault: "a consumer commits, as auto-commit can, and dies before processing",
         safe: "committing after processing",
         shape: ONE,
         play: processors::commit_first,
     },
-    Story {
+    FaultScenario {
         name: "reprocess",
-        harm: "a processor dies between its output and its commit",
+        fault: "a processor dies between its output and its commit",
         safe: "a transaction around both",
         shape: ONE,
         play: processors::reprocess,
@@ -116,111 +116,111 @@ pub const SCENARIOS: &[Story] = &[
 ];
 
 fn begin(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     replicas: &[i32],
     configs: &[(&str, &str)],
-    manner: Manner,
+    settings: ProducerSettings,
 ) -> Result<Writer, Error> {
-    rig.create(TOPIC, &[replicas], configs)?;
-    let writer = Writer::start(rig, (TOPIC, 0), manner)?;
-    let settings = String::from_iter(
+    cluster.create(TOPIC, &[replicas], configs)?;
+    let writer = Writer::start(cluster, (TOPIC, 0), settings)?;
+    let overrides = String::from_iter(
         configs
             .iter()
             .map(|(key, value)| format!(", {key}={value}")),
     );
-    let acks = if manner.acks < 0 {
+    let acks = if settings.acks < 0 {
         "all".to_owned()
     } else {
-        manner.acks.to_string()
+        settings.acks.to_string()
     };
-    rig.tell(format!(
-        "a producer writes to brokers {replicas:?} with acks={acks}{settings}"
+    cluster.tell(format!(
+        "a producer writes to brokers {replicas:?} with acks={acks}{overrides}"
     ));
     Ok(writer)
 }
 
-fn end(rig: &mut Rig<'_>, writer: &Writer) -> Result<Harm, Error> {
-    rig.until_led(TOPIC)?;
-    rig.until_in_sync()?;
-    rig.tell("every replica is in sync, and the producer writes some more");
-    let mut harm = Harm::new();
-    writer.finish(rig, &mut harm).map(|()| harm)
+fn end(cluster: &mut TestCluster<'_>, writer: &Writer) -> Result<LossReport, Error> {
+    cluster.until_led(TOPIC)?;
+    cluster.until_in_sync()?;
+    cluster.tell("every replica is in sync, and the producer writes some more");
+    let mut report = LossReport::new();
+    writer.finish(cluster, &mut report).map(|()| report)
 }
 
 fn choose<T>(is_safe: bool, safe: T, risky: T) -> T {
     if is_safe { safe } else { risky }
 }
 
-fn kill_leader(rig: &mut Rig<'_>, writer: &Writer) -> Result<(), Error> {
-    writer.until_exposed(rig)?;
-    rig.end(&[1], Signal::KILL)?;
-    rig.set_peers(Line::Open);
-    rig.tell("broker 1, the leader, is killed");
+fn kill_leader(cluster: &mut TestCluster<'_>, writer: &Writer) -> Result<(), Error> {
+    writer.until_exposed(cluster)?;
+    cluster.end(&[1], Signal::KILL)?;
+    cluster.set_peers(Line::Open);
+    cluster.tell("broker 1, the leader, is killed");
     Ok(())
 }
 
-fn isolate_leader(rig: &mut Rig<'_>) -> Result<(), Error> {
-    rig.set_peers(Line::Cut);
-    rig.tell("the brokers are cut off from one another");
-    rig.until_replicas(TOPIC, "only the leader is in sync", |it| it.isr == [1])
+fn isolate_leader(cluster: &mut TestCluster<'_>) -> Result<(), Error> {
+    cluster.set_peers(Line::Cut);
+    cluster.tell("the brokers are cut off from one another");
+    cluster.until_replicas(TOPIC, "only the leader is in sync", |it| it.isr == [1])
 }
 
-fn acks_0(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
+fn acks_0(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
     let writer = begin(
-        rig,
+        cluster,
         &[1],
         &[],
         choose(
             is_safe,
-            Manner::SAFE,
-            Manner {
+            ProducerSettings::SAFE,
+            ProducerSettings {
                 acks: 0,
-                ..Manner::PLAIN
+                ..ProducerSettings::PLAIN
             },
         ),
     )?;
-    rig.signal(1, Signal::STOP);
-    rig.tell("the broker hangs");
-    kill_leader(rig, &writer)?;
-    rig.restart(&[1])?;
-    end(rig, &writer)
+    cluster.signal(1, Signal::STOP);
+    cluster.tell("the broker hangs");
+    kill_leader(cluster, &writer)?;
+    cluster.restart(&[1])?;
+    end(cluster, &writer)
 }
 
-fn acks_1(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
-    let manner = choose(
+fn acks_1(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
+    let settings = choose(
         is_safe,
-        Manner::SAFE,
-        Manner {
+        ProducerSettings::SAFE,
+        ProducerSettings {
             acks: 1,
-            ..Manner::PLAIN
+            ..ProducerSettings::PLAIN
         },
     );
-    let writer = begin(rig, ALL, &[(MIN_ISR, "2")], manner)?;
-    rig.set_peers(Line::Cut);
-    rig.tell("the brokers are cut off from one another");
-    kill_leader(rig, &writer)?;
-    rig.until_replicas(TOPIC, "a follower leads", |it| it.leader > Some(1))?;
-    rig.restart(&[1])?;
-    end(rig, &writer)
+    let writer = begin(cluster, ALL, &[(MIN_ISR, "2")], settings)?;
+    cluster.set_peers(Line::Cut);
+    cluster.tell("the brokers are cut off from one another");
+    kill_leader(cluster, &writer)?;
+    cluster.until_replicas(TOPIC, "a follower leads", |it| it.leader > Some(1))?;
+    cluster.restart(&[1])?;
+    end(cluster, &writer)
 }
 
-fn min_isr(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
+fn min_isr(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
     let writer = begin(
-        rig,
+        cluster,
         ALL,
         &[(MIN_ISR, choose(is_safe, "2", "1"))],
-        choose(is_safe, Manner::SAFE, Manner::PLAIN),
+        choose(is_safe, ProducerSettings::SAFE, ProducerSettings::PLAIN),
     )?;
-    isolate_leader(rig)?;
-    kill_leader(rig, &writer)?;
-    rig.until_replicas(TOPIC, "it no longer leads", |it| it.leader != Some(1))?;
-    rig.wipe(1)?;
-    rig.tell("it returns with an empty disk");
-    rig.restart(&[1])?;
-    end(rig, &writer)
+    isolate_leader(cluster)?;
+    kill_leader(cluster, &writer)?;
+    cluster.until_replicas(TOPIC, "it no longer leads", |it| it.leader != Some(1))?;
+    cluster.wipe(1)?;
+    cluster.tell("it returns with an empty disk");
+    cluster.restart(&[1])?;
+    end(cluster, &writer)
 }
 
-fn unclean_election(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
+fn unclean_election(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
     let configs = [
         (MIN_ISR, "1"),
         (
@@ -229,26 +229,26 @@ fn unclean_election(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
         ),
     ];
     let writer = begin(
-        rig,
+        cluster,
         &[1, 2],
         &configs,
-        choose(is_safe, Manner::SAFE, Manner::PLAIN),
+        choose(is_safe, ProducerSettings::SAFE, ProducerSettings::PLAIN),
     )?;
-    isolate_leader(rig)?;
-    kill_leader(rig, &writer)?;
+    isolate_leader(cluster)?;
+    kill_leader(cluster, &writer)?;
     let (what, leader) = choose(
         is_safe,
         ("nobody leads", None),
         ("the stale follower leads", Some(2)),
     );
-    rig.until_replicas(TOPIC, what, |it| it.leader == leader)?;
-    rig.pause(EXPOSURE)?;
-    rig.tell("broker 1 returns");
-    rig.restart(&[1])?;
-    end(rig, &writer)
+    cluster.until_replicas(TOPIC, what, |it| it.leader == leader)?;
+    cluster.pause(EXPOSURE)?;
+    cluster.tell("broker 1 returns");
+    cluster.restart(&[1])?;
+    end(cluster, &writer)
 }
 
-fn power_cut(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
+fn power_cut(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
     let configs = [
         (MIN_ISR, "2"),
         (
@@ -257,35 +257,45 @@ fn power_cut(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
         ),
     ];
     let writer = begin(
-        rig,
+        cluster,
         ALL,
         &configs,
-        choose(is_safe, Manner::SAFE, Manner::PLAIN),
+        choose(is_safe, ProducerSettings::SAFE, ProducerSettings::PLAIN),
     )?;
-    rig.pause(EXPOSURE)?;
-    rig.cut_power(&rig.all())?;
-    rig.tell("every node has lost power, and starts again");
-    rig.restart(&rig.all())?;
-    end(rig, &writer)
+    cluster.pause(EXPOSURE)?;
+    cluster.cut_power(&cluster.all())?;
+    cluster.tell("every node has lost power, and starts again");
+    cluster.restart(&cluster.all())?;
+    end(cluster, &writer)
 }
 
-fn network_partition(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
-    let hasty = Manner {
+fn network_partition(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
+    let hasty = ProducerSettings {
         delivery_timeout: EXPOSURE / 7,
-        ..Manner::PLAIN
+        ..ProducerSettings::PLAIN
     };
-    let writer = begin(rig, &[1], &[], choose(is_safe, Manner::SAFE, hasty))?;
-    writer.suffer(rig, |rig| rig.set_clients(Line::Cut))?;
-    rig.tell("the producer is cut off");
-    rig.pause(2 * EXPOSURE)?;
-    rig.set_clients(Line::Open);
-    end(rig, &writer)
+    let writer = begin(
+        cluster,
+        &[1],
+        &[],
+        choose(is_safe, ProducerSettings::SAFE, hasty),
+    )?;
+    writer.suffer(cluster, |cluster| cluster.set_clients(Line::Cut))?;
+    cluster.tell("the producer is cut off");
+    cluster.pause(2 * EXPOSURE)?;
+    cluster.set_clients(Line::Open);
+    end(cluster, &writer)
 }
 
-fn retry_duplicates(rig: &mut Rig<'_>, is_safe: bool) -> Result<Harm, Error> {
-    let writer = begin(rig, &[1], &[], choose(is_safe, Manner::SAFE, Manner::PLAIN))?;
-    writer.suffer(rig, |rig| rig.set_clients(Line::Mute))?;
-    rig.tell("an acknowledgement was dropped, and the producer tries again");
-    rig.set_clients(Line::Open);
-    end(rig, &writer)
+fn retry_duplicates(cluster: &mut TestCluster<'_>, is_safe: bool) -> Result<LossReport, Error> {
+    let writer = begin(
+        cluster,
+        &[1],
+        &[],
+        choose(is_safe, ProducerSettings::SAFE, ProducerSettings::PLAIN),
+    )?;
+    writer.suffer(cluster, |cluster| cluster.set_clients(Line::Mute))?;
+    cluster.tell("an acknowledgement was dropped, and the producer tries again");
+    cluster.set_clients(Line::Open);
+    end(cluster, &writer)
 }

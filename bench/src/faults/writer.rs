@@ -10,9 +10,9 @@ use kafka_protocol::ResponseError;
 use penstock_check::{Acks, History, Outages, RecordId};
 use penstock_engine::format::{BatchBuilder, Compression};
 
-use super::harm::Harm;
-use super::rig::Rig;
+use super::loss_report::LossReport;
 use super::session::{Place, Session, value_of};
+use super::test_cluster::TestCluster;
 use crate::error::Error;
 
 /// How many records must be acknowledged before a fault, and after it.
@@ -23,23 +23,23 @@ const PACE: Duration = Duration::from_millis(5);
 const BACKOFF: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
-pub(super) struct Manner {
+pub(super) struct ProducerSettings {
     pub acks: i16,
     pub is_idempotent: bool,
     /// After this long a record is given up, and taken for delivered. Not for an idempotent one.
     pub delivery_timeout: Duration,
 }
 
-impl Manner {
-    pub const SAFE: Manner = Manner {
+impl ProducerSettings {
+    pub const SAFE: ProducerSettings = ProducerSettings {
         acks: -1,
         is_idempotent: true,
         delivery_timeout: Duration::MAX,
     };
     /// Retries for ever, without sequence numbers.
-    pub const PLAIN: Manner = Manner {
+    pub const PLAIN: ProducerSettings = ProducerSettings {
         is_idempotent: false,
-        ..Manner::SAFE
+        ..ProducerSettings::SAFE
     };
 }
 
@@ -70,27 +70,27 @@ pub(super) struct Writer {
 impl Writer {
     /// Returns once it has had records acknowledged.
     pub fn start(
-        rig: &mut Rig<'_>,
+        cluster: &mut TestCluster<'_>,
         place: Place<'static>,
-        manner: Manner,
+        settings: ProducerSettings,
     ) -> Result<Writer, Error> {
-        let id = manner
+        let id = settings
             .is_idempotent
-            .then(|| rig.get("a producer id", |rig| rig.session.new_producer_id()));
+            .then(|| cluster.get("a producer id", |cluster| cluster.session.new_producer_id()));
         let (id, shared, session) = (
             id.transpose()?,
             Arc::<Shared>::default(),
-            rig.session.another(),
+            cluster.session.another(),
         );
         let lent = shared.clone();
-        let thread = thread::spawn(move || write(session, place, (manner, id), &lent));
+        let thread = thread::spawn(move || write(session, place, settings, id, &lent));
         let mut writer = Writer {
             place,
             shared,
             thread,
             before: 0,
         };
-        writer.until_progress(rig)?;
+        writer.until_progress(cluster)?;
         let before = writer.ledger().delivered;
         writer.before = before;
         Ok(writer)
@@ -100,10 +100,10 @@ impl Writer {
         self.shared.lock()
     }
 
-    pub fn until_progress(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+    pub fn until_progress(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
         let goal = self.ledger().delivered + PROOF;
         let what = format!("{}-{} to take records", self.place.0, self.place.1);
-        rig.get(&what, |_| {
+        cluster.get(&what, |_| {
             let ledger = self.ledger();
             let is_reached = ledger.delivered >= goal;
             is_reached.then_some(()).ok_or(ledger.last_failure.clone())
@@ -111,36 +111,48 @@ impl Writer {
     }
 
     /// Returns once `fault` has made an attempt fail.
-    pub fn suffer(&self, rig: &mut Rig<'_>, fault: impl FnOnce(&mut Rig<'_>)) -> Result<(), Error> {
-        fault(rig);
+    pub fn suffer(
+        &self,
+        cluster: &mut TestCluster<'_>,
+        fault: impl FnOnce(&mut TestCluster<'_>),
+    ) -> Result<(), Error> {
+        fault(cluster);
         let before = self.ledger().failures;
-        rig.until("the producer to meet the fault", |_| {
+        cluster.until("the producer to meet the fault", |_| {
             self.ledger().failures > before
         })
     }
 
     /// Returns once the fault that is in force has held a record up, or been blind to a few.
-    pub fn until_exposed(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+    pub fn until_exposed(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
         let count = |ledger: &Ledger| (ledger.delivered, ledger.failures);
         let (delivered, failures) = count(&self.ledger());
-        rig.until("the producer to meet the fault", |_| {
+        cluster.until("the producer to meet the fault", |_| {
             let now = count(&self.ledger());
             now.0 >= delivered + EXPOSED || now.1 > failures
         })
     }
 
     /// Writes some more and stops. Then it holds the history against the log, and adds that up.
-    pub fn finish(&self, rig: &mut Rig<'_>, harm: &mut Harm) -> Result<(), Error> {
+    pub fn finish(
+        &self,
+        cluster: &mut TestCluster<'_>,
+        report: &mut LossReport,
+    ) -> Result<(), Error> {
         let healed = self.ledger().delivered;
-        self.until_progress(rig)?;
+        self.until_progress(cluster)?;
         self.shared.is_finishing.store(true, Relaxed);
-        rig.until("the producer to stop", |_| self.thread.is_finished())?;
-        let log = rig.get("the log to be read", |rig| rig.session.read_all(self.place))?;
+        cluster.until("the producer to stop", |_| self.thread.is_finished())?;
+        let log = cluster.get("the log to be read", |cluster| {
+            cluster.session.read_all(self.place)
+        })?;
         let ledger = self.ledger();
-        harm.add(&ledger.history.check(0, &log));
-        harm.acknowledged_before += self.before;
-        harm.acknowledged_after += ledger.delivered - healed;
-        harm.unavailable_s = harm.unavailable_s.max(ledger.outages.total().as_secs_f64());
+        report.add(&ledger.history.check(0, &log));
+        report.acknowledged_before += self.before;
+        report.acknowledged_after += ledger.delivered - healed;
+        report.unavailable_s = report
+            .unavailable_s
+            .max(ledger.outages.total().as_secs_f64());
         Ok(())
     }
 }
@@ -160,7 +172,8 @@ impl Shared {
 fn write(
     mut session: Session,
     place: Place<'_>,
-    (mut manner, mut id): (Manner, Option<i64>),
+    mut settings: ProducerSettings,
+    mut id: Option<i64>,
     shared: &Shared,
 ) {
     let began = Instant::now();
@@ -168,7 +181,7 @@ fn write(
         // Once the last record is on every replica, so are those before it that ever will be.
         let is_last = shared.is_finishing.load(Relaxed);
         if is_last {
-            manner = Manner::SAFE;
+            settings = ProducerSettings::SAFE;
         }
         let record = RecordId {
             producer: place.1 as u32,
@@ -177,10 +190,10 @@ fn write(
         let (mut batch, sent_at) = (batch_of(record, id), Instant::now());
         shared.lock().history.sent(record);
         let outcome = loop {
-            match session.produce(place, manner.acks, batch.clone()) {
+            match session.produce(place, settings.acks, batch.clone()) {
                 _ if shared.is_abandoned.load(Relaxed) => return,
                 Ok(offset) => break Ok(offset),
-                Err(cause) if sent_at.elapsed() >= manner.delivery_timeout => break Err(cause),
+                Err(cause) if sent_at.elapsed() >= settings.delivery_timeout => break Err(cause),
                 Err(cause) => {
                     // The broker has lost earlier records. Going on without sequence numbers lets
                     // the run reach the check that counts them.
@@ -199,7 +212,7 @@ fn write(
         let mut ledger = shared.lock();
         match outcome {
             Ok(Some(offset)) => {
-                let acks = if manner.acks == 1 {
+                let acks = if settings.acks == 1 {
                     Acks::Leader
                 } else {
                     Acks::All

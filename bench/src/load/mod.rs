@@ -6,13 +6,13 @@
 
 mod batches;
 mod consumers;
+mod crash_pass;
 mod drain;
 mod ledger;
 mod link;
 mod observer;
 mod producers;
 mod schedule;
-mod severed;
 mod window;
 
 use std::collections::BTreeMap;
@@ -22,13 +22,13 @@ use std::time::Duration;
 
 use self::batches::Produced;
 use self::consumers::{Consumed, Consumers};
+pub(crate) use self::crash_pass::CrashLoss;
 pub(crate) use self::drain::Drain;
 use self::link::Reactor;
 use self::observer::Observer;
 pub(crate) use self::observer::Reading;
 use self::producers::Producers;
 pub(crate) use self::schedule::Pace;
-pub(crate) use self::severed::Casualties;
 use self::window::{SWEEP_NS, Window};
 use crate::cluster::{Counters, Topic};
 use crate::error::Error;

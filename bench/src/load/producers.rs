@@ -105,7 +105,7 @@ impl<'a> Producers<'a> {
 
     pub(super) fn run(mut self, reactor: Reactor, window: &Window) -> Result<Produced, Error> {
         match self.drive(reactor, window) {
-            Err(error) if !window.is_severed.load(SeqCst) => Err(error),
+            Err(error) if !window.has_crashed.load(SeqCst) => Err(error),
             _ => Ok(self.batches.produced),
         }
     }

@@ -22,7 +22,7 @@ pub(super) struct Window {
     spent_bytes: AtomicU64,
     aborted: AtomicBool,
     /// The brokers are being killed on purpose, so a lost connection is no failure.
-    pub(super) is_severed: AtomicBool,
+    pub(super) has_crashed: AtomicBool,
     /// The thread that takes readings at the edges.
     observer: Thread,
     pub(super) acknowledged: AtomicU64,
@@ -45,7 +45,7 @@ impl Window {
             budget_bytes,
             spent_bytes: AtomicU64::new(0),
             aborted: AtomicBool::new(false),
-            is_severed: AtomicBool::new(false),
+            has_crashed: AtomicBool::new(false),
             observer: thread::current(),
             acknowledged: AtomicU64::new(0),
             unread: AtomicI64::new(0),

@@ -223,8 +223,8 @@ impl Sweep {
         match target {
             Target::Own(launch) if self.plan.cuts_power => {
                 let label = &format!("a power cut after {progress}");
-                let casualties = Disks::mount(&launch)?.cut_under(Pass { label, ..pass }, stop)?;
-                self.findings.rows[row - 1].add_power_cut(casualties)
+                let crash_loss = Disks::mount(&launch)?.cut_under(Pass { label, ..pass }, stop)?;
+                self.findings.rows[row - 1].add_power_cut(crash_loss)
             }
             _ => Ok(()),
         }

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::cluster::{Cluster, Image, Launch, Topic};
 use crate::error::{During, Error};
-use crate::load::{Casualties, Pass};
+use crate::load::{CrashLoss, Pass};
 
 /// Room for the journals of many shards.
 const IMAGE_BYTES: u64 = 16 << 30;
@@ -44,7 +44,7 @@ impl Disks {
         })
     }
 
-    pub(super) fn cut_under(self, pass: Pass<'_>, stop: &AtomicBool) -> Result<Casualties, Error> {
+    pub(super) fn cut_under(self, pass: Pass<'_>, stop: &AtomicBool) -> Result<CrashLoss, Error> {
         let (workload, mut cluster) = (pass.workload, Cluster::start(&self.launch, stop)?);
         let mut topic = Topic::new(&cluster.bootstrap());
         (topic.create(workload, stop)).map_err(|error| cluster.explain(error))?;
@@ -62,6 +62,6 @@ impl Disks {
                 Err(error) => Err(cluster.explain(error)),
             }
         };
-        pass.run_severed((&mut topic, bytes), kill, revive, stop)
+        pass.run_until_crash(&mut topic, bytes, kill, revive, stop)
     }
 }

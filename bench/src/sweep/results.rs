@@ -9,7 +9,7 @@ use super::loss::{Durability, Loss};
 use super::setting::{Labels, Setting};
 use super::{csv, page};
 use crate::error::Error;
-use crate::load::{Casualties, Outcome};
+use crate::load::{CrashLoss, Outcome};
 use crate::measure::{Latencies, Moment, Spread};
 use crate::report::{Folder, Origin};
 use crate::workload::Workload;
@@ -151,8 +151,8 @@ impl Row {
     }
 
     /// Completes the last run. Fails if it lost more than its setting allows.
-    pub(super) fn add_power_cut(&mut self, casualties: Casualties) -> Result<(), Error> {
-        let Casualties { acknowledged, lost } = casualties;
+    pub(super) fn add_power_cut(&mut self, crash_loss: CrashLoss) -> Result<(), Error> {
+        let CrashLoss { acknowledged, lost } = crash_loss;
         if acknowledged == 0 {
             let text = "nothing was acknowledged before the power cut";
             return Err(Error::Broker(text.to_owned()));

@@ -64,7 +64,7 @@ fn produce(mut client: Client, topic: &Topic, id: i64, acknowledged: &AtomicUsiz
     }
 }
 
-struct Rig {
+struct Fixture {
     // The broker must go before its image does.
     broker: Broker,
     image: Image,
@@ -76,8 +76,8 @@ struct Rig {
     stored: [Vec<Batch>; PARTITIONS],
 }
 
-impl Rig {
-    fn start(flush_messages: Option<&str>) -> Option<Rig> {
+impl Fixture {
+    fn start(flush_messages: Option<&str>) -> Option<Fixture> {
         println!("seed {SEED}");
         let image = Image::mount_or_skip()?;
         let broker = Broker::start_in(
@@ -91,7 +91,7 @@ impl Rig {
         let mut configs = vec![("segment.bytes", "16384")];
         configs.extend(flush_messages.map(|count| ("flush.messages", count)));
         let topic = Driver::connect(&broker.address()).create(PARTITIONS as i32, &configs);
-        Some(Rig {
+        Some(Fixture {
             broker,
             image,
             topic,
@@ -173,12 +173,12 @@ impl Drop for KillOnDrop<'_> {
 
 #[test]
 fn by_default_nothing_acknowledged_is_lost_and_retries_double_nothing() {
-    let Some(mut rig) = Rig::start(None) else {
+    let Some(mut fixture) = Fixture::start(None) else {
         return;
     };
     for _ in 0..3 {
-        let mut sent = rig.cut();
-        let mut driver = Driver::connect(&rig.broker.address());
+        let mut sent = fixture.cut();
+        let mut driver = Driver::connect(&fixture.broker.address());
         for Sent {
             partition,
             batch,
@@ -186,35 +186,35 @@ fn by_default_nothing_acknowledged_is_lost_and_retries_double_nothing() {
         } in &mut sent
         {
             if offset.is_none() {
-                let retried = driver.produce(&rig.topic, *partition as i32, batch);
+                let retried = driver.produce(&fixture.topic, *partition as i32, batch);
                 *offset = Some(retried.expect("a retry must follow what was acknowledged"));
             }
         }
-        assert_eq!(rig.worst_loss(&sent), 0);
+        assert_eq!(fixture.worst_loss(&sent), 0);
     }
-    assert!(rig.has_met_journal);
+    assert!(fixture.has_met_journal);
 }
 
 #[test]
 fn flush_messages_loses_fewer_than_that_from_each_partition() {
-    let Some(mut rig) = Rig::start(Some(&FLUSH_MESSAGES.to_string())) else {
+    let Some(mut fixture) = Fixture::start(Some(&FLUSH_MESSAGES.to_string())) else {
         return;
     };
     for _ in 0..3 {
-        let sent = rig.cut();
-        assert!(rig.worst_loss(&sent) < FLUSH_MESSAGES);
+        let sent = fixture.cut();
+        assert!(fixture.worst_loss(&sent) < FLUSH_MESSAGES);
     }
 }
 
-/// The control: this rig does see more loss than either test above allows. A cut just after a
+/// The control: this fixture does see more loss than either test above allows. A cut just after a
 /// roll loses little, since rolled segments are synced, so it may take several.
 #[test]
 fn without_syncs_records_are_lost() {
-    let Some(mut rig) = Rig::start(Some(&i64::MAX.to_string())) else {
+    let Some(mut fixture) = Fixture::start(Some(&i64::MAX.to_string())) else {
         return;
     };
     assert!((0..10).any(|_| {
-        let sent = rig.cut();
-        rig.worst_loss(&sent) >= FLUSH_MESSAGES
+        let sent = fixture.cut();
+        fixture.worst_loss(&sent) >= FLUSH_MESSAGES
     }));
 }

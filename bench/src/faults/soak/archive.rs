@@ -12,8 +12,8 @@ use rustix::process::Signal;
 
 use super::damage::{self, Target};
 use crate::error::Error;
-use crate::faults::rig::Rig;
 use crate::faults::session::Place;
+use crate::faults::test_cluster::TestCluster;
 use crate::faults::writer::batch_of;
 
 const PLACE: Place<'static> = ("archive", 0);
@@ -29,16 +29,19 @@ pub(super) struct Archive {
 }
 
 impl Archive {
-    pub fn write(rig: &mut Rig<'_>, configs: &[(&str, &str)]) -> Result<Archive, Error> {
-        rig.create(PLACE.0, &[&[1, 2, 3]], configs)?;
-        let producer = rig.get("a producer id", |rig| rig.session.new_producer_id())?;
+    pub fn write(
+        cluster: &mut TestCluster<'_>,
+        configs: &[(&str, &str)],
+    ) -> Result<Archive, Error> {
+        cluster.create(PLACE.0, &[&[1, 2, 3]], configs)?;
+        let producer = cluster.get("a producer id", |cluster| cluster.session.new_producer_id())?;
         for offset in 0..BATCHES {
             let batch = batch_of(record_at(offset), Some(producer));
-            rig.get("the archive to be written", |rig| {
-                rig.session.produce(PLACE, -1, batch.clone())
+            cluster.get("the archive to be written", |cluster| {
+                cluster.session.produce(PLACE, -1, batch.clone())
             })?;
         }
-        rig.until_in_sync()?;
+        cluster.until_in_sync()?;
         Ok(Archive {
             lost: BTreeSet::new(),
         })
@@ -47,7 +50,7 @@ impl Archive {
     /// Damages one more batch everywhere, and perhaps has a replica copied afresh after that.
     pub fn lose_a_batch(
         &mut self,
-        rig: &mut Rig<'_>,
+        cluster: &mut TestCluster<'_>,
         id: usize,
         rng: &mut Rng,
     ) -> Result<(), Error> {
@@ -55,41 +58,44 @@ impl Archive {
         let below = self.lost.first().copied().unwrap_or(DAMAGED_BELOW);
         let offset = below - rng.i64(1..=3);
         if offset < 0 {
-            return self.until_only_the_lost_are_missing(rig);
+            return self.until_only_the_lost_are_missing(cluster);
         }
         // A stop leaves no copy in a journal.
-        rig.end(&rig.all(), Signal::TERM)?;
-        for id in rig.all() {
-            Target::at(rig, id, PLACE, offset, rng.usize(VALUE), rng.u8(..8))?.flip(rig)?;
+        cluster.end(&cluster.all(), Signal::TERM)?;
+        for id in cluster.all() {
+            Target::at(cluster, id, PLACE, offset, rng.usize(VALUE), rng.u8(..8))?.flip(cluster)?;
         }
         self.lost.insert(offset);
-        rig.restart(&rig.all())?;
+        cluster.restart(&cluster.all())?;
         if rng.bool() {
             let order = [id % 3 + 1, (id + 1) % 3 + 1, id];
-            damage::reassign(rig, PLACE, &order[..2])?;
-            damage::reassign(rig, PLACE, &order)?;
+            damage::reassign(cluster, PLACE, &order[..2])?;
+            damage::reassign(cluster, PLACE, &order)?;
         }
-        self.until_only_the_lost_are_missing(rig)
+        self.until_only_the_lost_are_missing(cluster)
     }
 
-    pub fn until_only_the_lost_are_missing(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
-        rig.get("every batch with a sound copy to be served", |rig| {
+    pub fn until_only_the_lost_are_missing(
+        &self,
+        cluster: &mut TestCluster<'_>,
+    ) -> Result<(), Error> {
+        cluster.get("every batch with a sound copy to be served", |cluster| {
             let mut next = 0;
             while next < BATCHES {
-                next = self.read(rig, next)?;
+                next = self.read(cluster, next)?;
             }
             Ok::<_, Error>(())
         })
     }
 
     /// Gives the offset at which to go on.
-    fn read(&self, rig: &mut Rig<'_>, from: i64) -> Result<i64, Error> {
+    fn read(&self, cluster: &mut TestCluster<'_>, from: i64) -> Result<i64, Error> {
         let wrong = |text| {
             Err(Error::Broker(format!(
                 "at offset {from} of the archive: {text}"
             )))
         };
-        match rig.session.fetch(PLACE, from) {
+        match cluster.session.fetch(PLACE, from) {
             Err(Error::Refused(code))
                 if code == ResponseError::CorruptMessage.code() && self.lost.contains(&from) =>
             {

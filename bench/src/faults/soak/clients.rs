@@ -18,8 +18,8 @@ use penstock_check::{
 use penstock_client::{Group, Transactor};
 
 use crate::error::Error;
-use crate::faults::rig::Rig;
 use crate::faults::session::{Fetched, Session, value_of};
+use crate::faults::test_cluster::TestCluster;
 use crate::faults::writer::Writer;
 
 pub(super) const ORDERS: &str = "orders";
@@ -84,7 +84,7 @@ impl Clients {
         scope.spawn(move || {
             let (mut member, mut session, mut sent) = (None, self.session(), [0; 3]);
             repeat(0, &mut || {
-                self.consume(&mut member, (&mut session, &mut sent), writers)
+                self.consume(&mut member, &mut session, &mut sent, writers)
             });
         });
         scope.spawn(move || {
@@ -97,9 +97,9 @@ impl Clients {
         });
     }
 
-    pub fn until_progress(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+    pub fn until_progress(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
         let before = self.seen().progress;
-        rig.get("the group, the processor and its reader to go on", |_| {
+        cluster.get("the group, the processor and its reader to go on", |_| {
             let seen = self.seen();
             let stuck = (0..3).find(|client| seen.progress[*client] == before[*client]);
             stuck.map_or(Ok(()), |client| Err(seen.errors[client].clone()))
@@ -109,13 +109,13 @@ impl Clients {
     /// Call it once the clients have stopped.
     pub fn check(
         &self,
-        rig: &mut Rig<'_>,
+        cluster: &mut TestCluster<'_>,
     ) -> Result<(Vec<GroupViolation>, Vec<TransactionViolation>), Error> {
-        let (_, position) = rig.get("the last transaction to end", |_| self.take_over())?;
+        let (_, position) = cluster.get("the last transaction to end", |_| self.take_over())?;
         let mut log = Vec::new();
         for partition in 0..3 {
-            let records = rig.get("the outputs to be read", |rig| {
-                rig.session.read_all((LEDGER, partition))
+            let records = cluster.get("the outputs to be read", |cluster| {
+                cluster.session.read_all((LEDGER, partition))
             })?;
             let mut seen = self.seen();
             if !records.starts_with(&seen.audited[partition as usize]) {
@@ -158,7 +158,8 @@ impl Clients {
     fn consume(
         &self,
         kept: &mut Option<Group>,
-        (session, sent): (&mut Session, &mut [i64; 3]),
+        session: &mut Session,
+        sent: &mut [i64; 3],
         writers: &[Writer],
     ) -> Step {
         let mut member = match kept.take() {

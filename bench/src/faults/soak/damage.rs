@@ -12,66 +12,82 @@ use super::clients::{LEDGER, ORDERS};
 use super::disk::{self, BLOCK_BYTES};
 use super::replicas::{self, Segment, Stored, Stretch};
 use crate::error::{During, Error};
-use crate::faults::rig::Rig;
 use crate::faults::session::Place;
+use crate::faults::test_cluster::TestCluster;
 
 const INTERNAL_TOPICS: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
 const HEADER_BYTES: usize = 61;
 
 /// One bit of any replica on the node, those of the coordinators included.
-pub(super) fn flip_one(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<(), Error> {
+pub(super) fn flip_one(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    rng: &mut Rng,
+) -> Result<(), Error> {
     let topics = [ORDERS, LEDGER, INTERNAL_TOPICS[0], INTERNAL_TOPICS[1]];
-    let stretch = any_stretch(rig, id, &topics, rng)?;
+    let stretch = any_stretch(cluster, id, &topics, rng)?;
     let [batch] = distinct(&stretch, rng);
-    flip(rig, id, stretch.place, batch, rng)?;
-    mend(rig, &stretch, &[batch], rng)
+    flip(cluster, id, stretch.place, batch, rng)?;
+    mend(cluster, &stretch, &[batch], rng)
 }
 
 /// Every replica loses two of three batches, so that none can mend another alone.
-pub(super) fn flip_several(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<(), Error> {
-    let stretch = any_stretch(rig, id, &[ORDERS, LEDGER], rng)?;
+pub(super) fn flip_several(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    rng: &mut Rng,
+) -> Result<(), Error> {
+    let stretch = any_stretch(cluster, id, &[ORDERS, LEDGER], rng)?;
     let batches: [_; 3] = distinct(&stretch, rng);
     let mut targets = Vec::new();
-    for id in rig.all() {
+    for id in cluster.all() {
         for batch in [batches[id - 1], batches[id % 3]] {
-            targets.push(Target::find(rig, id, stretch.place, batch, rng)?);
+            targets.push(Target::find(cluster, id, stretch.place, batch, rng)?);
         }
     }
     // A running node might swap the segment between two flips.
     let is_stopped = rng.bool();
     match is_stopped {
-        true => rig.end(&rig.all(), any_signal(rng))?,
-        false => (rig.all().into_iter()).for_each(|id| rig.signal(id, Signal::STOP)),
+        true => cluster.end(&cluster.all(), any_signal(rng))?,
+        false => (cluster.all().into_iter()).for_each(|id| cluster.signal(id, Signal::STOP)),
     }
-    let flipped = targets.iter().try_for_each(|target| target.flip(rig));
-    (rig.all().into_iter()).for_each(|id| rig.signal(id, Signal::CONT));
+    let flipped = targets.iter().try_for_each(|target| target.flip(cluster));
+    (cluster.all().into_iter()).for_each(|id| cluster.signal(id, Signal::CONT));
     flipped?;
     if is_stopped {
-        rig.restart(&rig.all())?;
+        cluster.restart(&cluster.all())?;
     }
-    mend(rig, &stretch, &batches, rng)
+    mend(cluster, &stretch, &batches, rng)
 }
 
 /// The only whole replica is taken away, and then copied afresh from the two damaged ones.
-pub(super) fn flip_and_move(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<(), Error> {
-    let stretch = any_stretch(rig, id, &[ORDERS, LEDGER], rng)?;
+pub(super) fn flip_and_move(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    rng: &mut Rng,
+) -> Result<(), Error> {
+    let stretch = any_stretch(cluster, id, &[ORDERS, LEDGER], rng)?;
     let batches: [_; 2] = distinct(&stretch, rng);
     let order = [id % 3 + 1, (id + 1) % 3 + 1, id];
     for (id, batch) in order.into_iter().zip(batches) {
-        flip(rig, id, stretch.place, batch, rng)?;
+        flip(cluster, id, stretch.place, batch, rng)?;
     }
     for count in [2, 3] {
-        reassign(rig, stretch.place, &order[..count])?;
+        reassign(cluster, stretch.place, &order[..count])?;
     }
-    mend(rig, &stretch, &batches, rng)
+    mend(cluster, &stretch, &batches, rng)
 }
 
 /// The oldest segment, or one between it and the active one.
-pub(super) fn remove_segment(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<(), Error> {
+pub(super) fn remove_segment(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    rng: &mut Rng,
+) -> Result<(), Error> {
     let is_oldest = rng.bool();
-    let (place, segment) = rolled_segment(rig, id, is_oldest, rng)?;
-    let stretch = Stretch::of(rig, place, &segment).during("read a segment")?;
-    while_stopped(rig, id, &stretch, rng, |rng| {
+    let (place, segment) = rolled_segment(cluster, id, is_oldest, rng)?;
+    let stretch = Stretch::of(cluster, place, &segment).during("read a segment")?;
+    while_stopped(cluster, id, &stretch, rng, |rng| {
         fs::remove_file(&segment.path)?;
         if rng.bool() {
             let _ = fs::remove_file(segment.path.with_extension("idx"));
@@ -86,21 +102,21 @@ pub(super) fn remove_segment(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Res
 
 /// Removes an index or a checkpoint, or flips a bit of it.
 pub(super) fn spoil_side_file(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     id: usize,
     is_index: bool,
     rng: &mut Rng,
 ) -> Result<(), Error> {
-    let (place, segment) = rolled_segment(rig, id, !is_index, rng)?;
-    let stretch = Stretch::of(rig, place, &segment).during("read a segment")?;
+    let (place, segment) = rolled_segment(cluster, id, !is_index, rng)?;
+    let stretch = Stretch::of(cluster, place, &segment).during("read a segment")?;
     let path = match is_index {
         true => segment.path.with_extension("idx"),
         false => segment.path.with_file_name("checkpoint"),
     };
-    rig.until(&format!("{} to be written", path.display()), |_| {
+    cluster.until(&format!("{} to be written", path.display()), |_| {
         path.exists()
     })?;
-    while_stopped(rig, id, &stretch, rng, |rng| {
+    while_stopped(cluster, id, &stretch, rng, |rng| {
         let name = path.file_name().unwrap_or_default().display();
         let name = format!("{}-{}/{name}", place.0, place.1);
         let mut bytes = fs::read(&path)?;
@@ -114,21 +130,25 @@ pub(super) fn spoil_side_file(
 }
 
 /// After a power cut, the damaged frame may have been the node's only copy of its records.
-pub(super) fn flip_in_journal(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<(), Error> {
-    match rig.shape.has_images && rng.bool() {
-        true => rig.cut_power(&[id])?,
-        false => rig.end(&[id], Signal::KILL)?,
+pub(super) fn flip_in_journal(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    rng: &mut Rng,
+) -> Result<(), Error> {
+    match cluster.shape.has_images && rng.bool() {
+        true => cluster.cut_power(&[id])?,
+        false => cluster.end(&[id], Signal::KILL)?,
     }
-    let step = flip_frame(rig, id, rng).during("damage a journal")?;
-    rig.tell(step);
-    rig.restart(&[id])
+    let step = flip_frame(cluster, id, rng).during("damage a journal")?;
+    cluster.tell(step);
+    cluster.restart(&[id])
 }
 
-fn flip_frame(rig: &Rig<'_>, id: usize, rng: &mut Rng) -> io::Result<String> {
+fn flip_frame(cluster: &TestCluster<'_>, id: usize, rng: &mut Rng) -> io::Result<String> {
     /// A frame starts a block with its file's nonce, which is followed by a size and a checksum.
     const NONCE_BYTES: usize = 16;
     let mut frames = Vec::new();
-    for path in disk::entries(&rig.node(id).data().join("journal"), "jnl")? {
+    for path in disk::entries(&cluster.node(id).data().join("journal"), "jnl")? {
         let bytes = disk::read(&path)?;
         let mut blocks = bytes.chunks_exact(BLOCK_BYTES).enumerate();
         let label = blocks.next().map_or(&[][..], |(_, block)| &block[..64]);
@@ -162,7 +182,7 @@ pub(super) struct Target {
 impl Target {
     /// Half of all flips are in the header, part of which no checksum covers.
     fn find(
-        rig: &Rig<'_>,
+        cluster: &TestCluster<'_>,
         id: usize,
         place: Place<'_>,
         batch: &Stored,
@@ -170,11 +190,11 @@ impl Target {
     ) -> Result<Target, Error> {
         let span = [HEADER_BYTES, batch.bytes.len()][rng.usize(..2)];
         let within = rng.fork().usize(..span);
-        Target::at(rig, id, place, batch.offsets.start, within, rng.u8(..8))
+        Target::at(cluster, id, place, batch.offsets.start, within, rng.u8(..8))
     }
 
     pub fn at(
-        rig: &Rig<'_>,
+        cluster: &TestCluster<'_>,
         id: usize,
         place: Place<'_>,
         offset: i64,
@@ -182,7 +202,7 @@ impl Target {
         bit: u8,
     ) -> Result<Target, Error> {
         let locate = || {
-            let mut segments = replicas::segments(&replicas::folder(rig, id, place))?;
+            let mut segments = replicas::segments(&replicas::folder(cluster, id, place))?;
             segments.retain(|it| it.base_offset <= offset);
             let segment = segments.pop().ok_or(io::ErrorKind::NotFound)?;
             let mut batches = replicas::batches(&disk::read(&segment.path)?).into_iter();
@@ -201,95 +221,105 @@ impl Target {
         })
     }
 
-    pub fn flip(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+    pub fn flip(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
         disk::flip(&self.segment.path, self.position, self.bit)
             .during(format_args!("flip a bit on node {}", self.id))?;
-        rig.tell(&self.step);
+        cluster.tell(&self.step);
         Ok(())
     }
 }
 
 fn flip(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     id: usize,
     place: Place<'_>,
     batch: &Stored,
     rng: &mut Rng,
 ) -> Result<(), Error> {
-    Target::find(rig, id, place, batch, rng)?.flip(rig)
+    Target::find(cluster, id, place, batch, rng)?.flip(cluster)
 }
 
 /// Either a consumer meets the damage first, or a scrub has to.
 fn mend(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     stretch: &Stretch,
     batches: &[&Stored],
     rng: &mut Rng,
 ) -> Result<(), Error> {
     if rng.bool() && !INTERNAL_TOPICS.contains(&stretch.place.0) {
         for batch in batches {
-            until_served(rig, stretch.place, batch.offsets.start)?;
+            until_served(cluster, stretch.place, batch.offsets.start)?;
         }
     }
-    stretch.until_whole(rig)
+    stretch.until_whole(cluster)
 }
 
-fn until_served(rig: &mut Rig<'_>, place: Place<'_>, offset: i64) -> Result<(), Error> {
+fn until_served(cluster: &mut TestCluster<'_>, place: Place<'_>, offset: i64) -> Result<(), Error> {
     let what = format!("offset {offset} of {}-{} to be served", place.0, place.1);
-    rig.get(&what, |rig| match rig.session.fetch(place, offset)? {
-        found if found.next > offset => Ok(()),
-        _ => Err(Error::Broker("the answer is empty".to_owned())),
+    cluster.get(&what, |cluster| {
+        match cluster.session.fetch(place, offset)? {
+            found if found.next > offset => Ok(()),
+            _ => Err(Error::Broker("the answer is empty".to_owned())),
+        }
     })
 }
 
 fn while_stopped(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     id: usize,
     stretch: &Stretch,
     rng: &mut Rng,
     damage: impl FnOnce(&mut Rng) -> io::Result<String>,
 ) -> Result<(), Error> {
-    rig.end(&[id], any_signal(rng))?;
+    cluster.end(&[id], any_signal(rng))?;
     let step = damage(rng).during("damage a file")?;
-    rig.tell(step);
-    rig.restart(&[id])?;
-    mend(rig, stretch, &[&stretch.batches[0]], rng)
+    cluster.tell(step);
+    cluster.restart(&[id])?;
+    mend(cluster, stretch, &[&stretch.batches[0]], rng)
 }
 
 fn any_signal(rng: &mut Rng) -> Signal {
     [Signal::KILL, Signal::TERM][rng.usize(..2)]
 }
 
-pub(super) fn reassign(rig: &mut Rig<'_>, place: Place<'_>, ids: &[usize]) -> Result<(), Error> {
+pub(super) fn reassign(
+    cluster: &mut TestCluster<'_>,
+    place: Place<'_>,
+    ids: &[usize],
+) -> Result<(), Error> {
     let name = format!("{}-{}", place.0, place.1);
-    rig.get("a reassignment to begin", |rig| {
-        rig.session.reassign(place, ids)
+    cluster.get("a reassignment to begin", |cluster| {
+        cluster.session.reassign(place, ids)
     })?;
-    rig.until(&format!("{name} to move to {ids:?}"), |rig| {
+    cluster.until(&format!("{name} to move to {ids:?}"), |cluster| {
         // Each broker is asked in turn, since any one may be behind in its metadata.
-        rig.all().iter().all(|_| {
-            let all = rig.session.partitions(Some(place.0)).unwrap_or_default();
+        cluster.all().iter().all(|_| {
+            let all = cluster
+                .session
+                .partitions(Some(place.0))
+                .unwrap_or_default();
             let mut all = all.iter().filter(|it| it.name == name);
             all.any(|it| it.count == ids.len() && it.isr.len() == ids.len())
         })
     })?;
-    rig.tell(format!("{name} is on {ids:?}"));
+    cluster.tell(format!("{name} is on {ids:?}"));
     Ok(())
 }
 
 /// Of at least three batches.
 fn any_stretch(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     id: usize,
     topics: &[&'static str],
     rng: &mut Rng,
 ) -> Result<Stretch, Error> {
     let mut rng = rng.fork();
-    rig.get("batches to damage", |rig| {
+    cluster.get("batches to damage", |cluster| {
         let place = (topics[rng.usize(..topics.len())], rng.i32(0..3));
-        let segments = replicas::segments(&replicas::folder(rig, id, place))?;
+        let segments = replicas::segments(&replicas::folder(cluster, id, place))?;
         let segment = rng.choice(segments).ok_or(io::ErrorKind::NotFound)?;
-        let stretch = Some(Stretch::of(rig, place, &segment)?).filter(|it| it.batches.len() >= 3);
+        let stretch =
+            Some(Stretch::of(cluster, place, &segment)?).filter(|it| it.batches.len() >= 3);
         stretch.ok_or(io::Error::other("too little is written"))
     })
 }
@@ -297,7 +327,7 @@ fn any_stretch(
 /// A rolled segment of the node's: an oldest one, or a later one that is large enough for an index.
 /// It waits for one as long as the logs grow.
 fn rolled_segment(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     id: usize,
     is_oldest: bool,
     rng: &mut Rng,
@@ -314,7 +344,7 @@ fn rolled_segment(
             .into_iter()
             .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
         {
-            let folder = replicas::folder(rig, id, place);
+            let folder = replicas::folder(cluster, id, place);
             let mut rolled = replicas::segments(&folder).during("list segments")?;
             rolled.pop();
             let later = rolled.split_off(rolled.len().min(1));
@@ -324,10 +354,10 @@ fn rolled_segment(
         if !found.is_empty() {
             return Ok(found.swap_remove(rng.fork().usize(..found.len())));
         }
-        let folder = replicas::folder(rig, id, (ORDERS, 0));
+        let folder = replicas::folder(cluster, id, (ORDERS, 0));
         let total = || replicas::segments(&folder).map_or(0, |all| all.iter().map(size).sum());
         let before: usize = total();
-        rig.until("segments to grow", |_| total() > before + BLOCK_BYTES)?;
+        cluster.until("segments to grow", |_| total() > before + BLOCK_BYTES)?;
     }
 }
 

@@ -11,7 +11,7 @@ use super::clients::ORDERS;
 use super::{damage, table};
 use crate::error::{During, Error};
 use crate::faults::proxy::Line;
-use crate::faults::rig::Rig;
+use crate::faults::test_cluster::TestCluster;
 use crate::faults::writer::Writer;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,19 +51,19 @@ pub(super) enum Fault {
 use Fault::*;
 
 impl Fault {
-    pub fn possible(rig: &Rig<'_>) -> Vec<Fault> {
+    pub fn possible(cluster: &TestCluster<'_>) -> Vec<Fault> {
         let mut faults = vec![Kill, KillAll, Pause, Wipe, RollingRestart, Delay];
         faults.extend([CutFromPeers, Unreachable, CutAllPeers]);
         faults.extend([CutFromClients, DroppedAnswers]);
-        if rig.shape.has_images {
+        if cluster.shape.has_images {
             faults.extend([PowerCut, PowerCutAll]);
         }
         // Kafka doesn't look for damage, stops when its only disk is full, and waits for a hung one.
-        if !rig.is_kafka() {
+        if !cluster.is_kafka() {
             faults.extend([FlippedBit, FlippedBits, LastCopy, DamagedMove]);
             faults.push(FlippedCompactedBit);
             faults.extend([LostSegment, BadIndex, BadCheckpoint, BadJournal]);
-            if rig.shape.has_images {
+            if cluster.shape.has_images {
                 faults.extend([FullDisk, HungDisk]);
             }
         }
@@ -82,7 +82,7 @@ impl Fault {
 
     pub fn inflict(
         self,
-        rig: &mut Rig<'_>,
+        cluster: &mut TestCluster<'_>,
         id: usize,
         writers: &[Writer],
         archive: &mut Archive,
@@ -92,87 +92,99 @@ impl Fault {
         let time = Duration::from_millis(rng.u64(..6000));
         let ids = match self {
             KillAll | CutAllPeers | PowerCutAll | RollingRestart | FlippedBits | LastCopy => {
-                rig.all()
+                cluster.all()
             }
             _ => vec![id],
         };
-        rig.tell(format!("{self:?} of {ids:?} for {time:.1?}"));
-        let node = rig.node(id);
+        cluster.tell(format!("{self:?} of {ids:?} for {time:.1?}"));
+        let node = cluster.node(id);
         match self {
-            Kill | KillAll => rig.end(&ids, Signal::KILL)?,
-            Wipe => rig.end(&ids, Signal::KILL).and_then(|()| rig.wipe(id))?,
-            PowerCut | PowerCutAll => rig.cut_power(&ids)?,
-            Pause => rig.signal(id, Signal::STOP),
+            Kill | KillAll => cluster.end(&ids, Signal::KILL)?,
+            Wipe => cluster
+                .end(&ids, Signal::KILL)
+                .and_then(|()| cluster.wipe(id))?,
+            PowerCut | PowerCutAll => cluster.cut_power(&ids)?,
+            Pause => cluster.signal(id, Signal::STOP),
             CutFromPeers => node.peers.set(Line::Cut),
             Unreachable => {
                 node.peers.set(Line::Stalled);
                 node.quorum.set(Line::Stalled);
             }
-            CutAllPeers => rig.set_peers(Line::Cut),
+            CutAllPeers => cluster.set_peers(Line::Cut),
             CutFromClients => node.clients.set(Line::Cut),
             DroppedAnswers => node.clients.set(Line::Mute),
             Delay => node.peers.set(Line::Slow(time / 20)),
-            RollingRestart => return roll(rig, time / 3),
-            FullDisk => return fill(rig, id, writers, time),
-            HungDisk => return hang(rig, id, writers, time),
-            FlippedBit => return damage::flip_one(rig, id, rng),
-            FlippedBits => return damage::flip_several(rig, id, rng),
-            LastCopy => return archive.lose_a_batch(rig, id, rng),
-            FlippedCompactedBit => return table::flip_a_bit(rig, id, rng),
-            DamagedMove => return damage::flip_and_move(rig, id, rng),
-            LostSegment => return damage::remove_segment(rig, id, rng),
+            RollingRestart => return roll(cluster, time / 3),
+            FullDisk => return fill(cluster, id, writers, time),
+            HungDisk => return hang(cluster, id, writers, time),
+            FlippedBit => return damage::flip_one(cluster, id, rng),
+            FlippedBits => return damage::flip_several(cluster, id, rng),
+            LastCopy => return archive.lose_a_batch(cluster, id, rng),
+            FlippedCompactedBit => return table::flip_a_bit(cluster, id, rng),
+            DamagedMove => return damage::flip_and_move(cluster, id, rng),
+            LostSegment => return damage::remove_segment(cluster, id, rng),
             BadIndex | BadCheckpoint => {
-                return damage::spoil_side_file(rig, id, self == BadIndex, rng);
+                return damage::spoil_side_file(cluster, id, self == BadIndex, rng);
             }
-            BadJournal => return damage::flip_in_journal(rig, id, rng),
+            BadJournal => return damage::flip_in_journal(cluster, id, rng),
         }
-        let paused = rig.pause(time);
-        rig.set_peers(Line::Open);
-        rig.set_clients(Line::Open);
-        rig.node(id).quorum.set(Line::Open);
-        rig.signal(id, Signal::CONT);
+        let paused = cluster.pause(time);
+        cluster.set_peers(Line::Open);
+        cluster.set_clients(Line::Open);
+        cluster.node(id).quorum.set(Line::Open);
+        cluster.signal(id, Signal::CONT);
         match self {
             Kill | KillAll | Wipe | PowerCut | PowerCutAll => {
-                paused.and_then(|()| rig.restart(&ids))
+                paused.and_then(|()| cluster.restart(&ids))
             }
             _ => paused,
         }
     }
 }
 
-fn roll(rig: &mut Rig<'_>, absence: Duration) -> Result<(), Error> {
-    rig.all().into_iter().try_for_each(|id| {
-        rig.end(&[id], Signal::TERM)?;
-        rig.pause(absence)?;
-        rig.restart(&[id])?;
-        rig.until_in_sync()
+fn roll(cluster: &mut TestCluster<'_>, absence: Duration) -> Result<(), Error> {
+    cluster.all().into_iter().try_for_each(|id| {
+        cluster.end(&[id], Signal::TERM)?;
+        cluster.pause(absence)?;
+        cluster.restart(&[id])?;
+        cluster.until_in_sync()
     })
 }
 
-fn fill(rig: &mut Rig<'_>, id: usize, writers: &[Writer], time: Duration) -> Result<(), Error> {
-    let image = rig.node(id).image.as_ref();
-    let filler = image.expect("the rig has images").fill()?;
-    do_without(rig, id, writers, time)?;
-    fs::remove_file(filler).during("free a disk")
-}
-
-fn hang(rig: &mut Rig<'_>, id: usize, writers: &[Writer], time: Duration) -> Result<(), Error> {
-    let image = rig.node(id).image.as_ref();
-    let _frozen = image.expect("the rig has images").freeze()?;
-    do_without(rig, id, writers, time)
-}
-
-/// The node must step aside, and the others take writes while its disk is still bad.
-fn do_without(
-    rig: &mut Rig<'_>,
+fn fill(
+    cluster: &mut TestCluster<'_>,
     id: usize,
     writers: &[Writer],
     time: Duration,
 ) -> Result<(), Error> {
-    rig.until(&format!("node {id} to leave an in-sync set"), |rig| {
-        let all = rig.session.partitions(Some(ORDERS)).unwrap_or_default();
+    let image = cluster.node(id).image.as_ref();
+    let filler = image.expect("the cluster has images").fill()?;
+    do_without(cluster, id, writers, time)?;
+    fs::remove_file(filler).during("free a disk")
+}
+
+fn hang(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    writers: &[Writer],
+    time: Duration,
+) -> Result<(), Error> {
+    let image = cluster.node(id).image.as_ref();
+    let _frozen = image.expect("the cluster has images").freeze()?;
+    do_without(cluster, id, writers, time)
+}
+
+/// The node must step aside, and the others take writes while its disk is still bad.
+fn do_without(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    writers: &[Writer],
+    time: Duration,
+) -> Result<(), Error> {
+    cluster.until(&format!("node {id} to leave an in-sync set"), |cluster| {
+        let all = cluster.session.partitions(Some(ORDERS)).unwrap_or_default();
         all.iter().any(|it| !it.isr.contains(&(id as i32)))
     })?;
-    (writers.iter()).try_for_each(|writer| writer.until_progress(rig))?;
-    rig.pause(time)
+    (writers.iter()).try_for_each(|writer| writer.until_progress(cluster))?;
+    cluster.pause(time)
 }

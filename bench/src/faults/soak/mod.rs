@@ -24,9 +24,9 @@ use self::archive::Archive;
 use self::clients::{Clients, LEDGER, ORDERS};
 use self::fault::Fault;
 use self::table::Table;
-use super::harm::Harm;
-use super::rig::Rig;
-use super::writer::{Manner, Writer};
+use super::loss_report::LossReport;
+use super::test_cluster::TestCluster;
+use super::writer::{ProducerSettings, Writer};
 use crate::error::Error;
 use crate::report::Folder;
 
@@ -37,17 +37,21 @@ const INDEXED_BYTES: usize = 64 << 10;
 pub(super) struct Plan<'a> {
     pub seed: u64,
     pub duration: Duration,
-    /// With none, all that the rig allows. Otherwise each of these at least once.
+    /// With none, all that the cluster allows. Otherwise each of these at least once.
     pub names: &'a [String],
 }
 
-pub(super) fn run(rig: &mut Rig<'_>, plan: &Plan<'_>, out: &Path) -> Result<Harm, Error> {
+pub(super) fn run(
+    cluster: &mut TestCluster<'_>,
+    plan: &Plan<'_>,
+    out: &Path,
+) -> Result<LossReport, Error> {
     let faults = match plan.names {
-        [] => Fault::possible(rig),
-        names => Fault::named(names, &Fault::possible(rig))?,
+        [] => Fault::possible(cluster),
+        names => Fault::named(names, &Fault::possible(cluster))?,
     };
     // Kafka allows no less than 1 MiB. Small segments roll within seconds.
-    let segment_bytes = if rig.is_kafka() {
+    let segment_bytes = if cluster.is_kafka() {
         1 << 20
     } else {
         INDEXED_BYTES * 3 / 2
@@ -58,45 +62,64 @@ pub(super) fn run(rig: &mut Rig<'_>, plan: &Plan<'_>, out: &Path) -> Result<Harm
         ("flush.messages", "1"),
         ("segment.bytes", &segment_bytes),
     ];
-    let mut archive = Archive::write(rig, &configs)?;
+    let mut archive = Archive::write(cluster, &configs)?;
     let mut writers = Vec::new();
     for topic in [ORDERS, LEDGER] {
-        rig.create(topic, &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &configs)?;
+        cluster.create(topic, &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]], &configs)?;
     }
     for partition in 0..3 {
-        writers.push(Writer::start(rig, (ORDERS, partition), Manner::SAFE)?);
+        writers.push(Writer::start(
+            cluster,
+            (ORDERS, partition),
+            ProducerSettings::SAFE,
+        )?);
     }
     // Kafka removes tombstones by the clock alone, so a replica that is away may keep deleted keys.
-    let table = (!rig.is_kafka()).then(|| Table::create(rig)).transpose()?;
+    let table = (!cluster.is_kafka())
+        .then(|| Table::create(cluster))
+        .transpose()?;
     let table = table.as_ref();
-    let (clients, is_over) = (Clients::new(&rig.session), AtomicBool::new(false));
+    let (clients, is_over) = (Clients::new(&cluster.session), AtomicBool::new(false));
     let outcome = thread::scope(|scope| {
         clients.spawn(scope, &writers, &is_over);
         if let Some(table) = table {
             scope.spawn(|| table.write_until(&is_over));
         }
-        let outcome = torment(rig, plan, &faults, &writers, &clients, &mut archive, table);
+        let outcome = torment(
+            cluster,
+            plan,
+            &faults,
+            &writers,
+            &clients,
+            &mut archive,
+            table,
+        );
         is_over.store(true, Relaxed);
         outcome
     });
-    let outcome = outcome.and_then(|()| table.map_or(Ok(()), |table| table.finish(rig)));
-    let outcome = outcome.and_then(|()| judge(rig, &writers, &clients));
+    let outcome = outcome.and_then(|()| table.map_or(Ok(()), |table| table.finish(cluster)));
+    let outcome = outcome.and_then(|()| judge(cluster, &writers, &clients));
     if !matches!(outcome, Err(Error::Interrupted))
         && !outcome.as_ref().is_ok_and(|it| it.verify().is_ok())
     {
         // A failure to keep them must not hide the failure that they are about.
-        rig.tell(match keep(rig, &writers, &clients, out) {
+        cluster.tell(match keep(cluster, &writers, &clients, out) {
             Ok(()) => format!("the history and the logs are in {}", out.display()),
             Err(cause) => format!("the history and the logs are lost: {cause}"),
         });
     }
-    outcome.map_err(|error| match rig.session.served_damage() {
+    outcome.map_err(|error| match cluster.session.served_damage() {
         Some(served) => Error::Broker(format!("a promise was broken: {served}; then: {error}")),
-        None => rig.explain(error),
+        None => cluster.explain(error),
     })
 }
 
-fn keep(rig: &Rig<'_>, writers: &[Writer], clients: &Clients, out: &Path) -> Result<(), Error> {
+fn keep(
+    cluster: &TestCluster<'_>,
+    writers: &[Writer],
+    clients: &Clients,
+    out: &Path,
+) -> Result<(), Error> {
     let folder = Folder::open(out)?;
     let produced = writers
         .iter()
@@ -105,12 +128,12 @@ fn keep(rig: &Rig<'_>, writers: &[Writer], clients: &Clients, out: &Path) -> Res
         "history.txt",
         String::from_iter(produced) + &clients.history() + "\n",
     )?;
-    folder.save("steps.txt", rig.steps.join("\n") + "\n")?;
-    rig.keep_logs(out)
+    folder.save("steps.txt", cluster.steps.join("\n") + "\n")?;
+    cluster.keep_logs(out)
 }
 
 fn torment(
-    rig: &mut Rig<'_>,
+    cluster: &mut TestCluster<'_>,
     plan: &Plan<'_>,
     faults: &[Fault],
     writers: &[Writer],
@@ -122,16 +145,16 @@ fn torment(
     let began = Instant::now();
     let mut round = Vec::new();
     for count in 0.. {
-        rig.until_in_sync()?;
+        cluster.until_in_sync()?;
         writers
             .iter()
-            .try_for_each(|writer| writer.until_progress(rig))?;
-        clients.until_progress(rig)?;
-        archive.until_only_the_lost_are_missing(rig)?;
-        table.map_or(Ok(()), |table| table.check(rig))?;
+            .try_for_each(|writer| writer.until_progress(cluster))?;
+        clients.until_progress(cluster)?;
+        archive.until_only_the_lost_are_missing(cluster)?;
+        table.map_or(Ok(()), |table| table.check(cluster))?;
         // On a busy machine the first checks alone can take the whole duration.
         let is_done = began.elapsed() >= plan.duration && count >= plan.names.len().max(1);
-        if is_done || rig.session.served_damage().is_some() {
+        if is_done || cluster.session.served_damage().is_some() {
             break;
         }
         // Every kind has its turn before any has another.
@@ -140,34 +163,38 @@ fn torment(
             rng.shuffle(&mut round);
         }
         let fault = round.pop().expect("a round has a fault");
-        fault.inflict(rig, rng.usize(1..=3), writers, archive, &mut rng.fork())?;
+        fault.inflict(cluster, rng.usize(1..=3), writers, archive, &mut rng.fork())?;
     }
     Ok(())
 }
 
-fn judge(rig: &mut Rig<'_>, writers: &[Writer], clients: &Clients) -> Result<Harm, Error> {
-    let mut harm = Harm::new();
+fn judge(
+    cluster: &mut TestCluster<'_>,
+    writers: &[Writer],
+    clients: &Clients,
+) -> Result<LossReport, Error> {
+    let mut report = LossReport::new();
     writers
         .iter()
-        .try_for_each(|writer| writer.finish(rig, &mut harm))?;
-    let (of_groups, of_transactions) = clients.check(rig)?;
-    harm.commits_rewound = (of_groups.iter())
+        .try_for_each(|writer| writer.finish(cluster, &mut report))?;
+    let (of_groups, of_transactions) = clients.check(cluster)?;
+    report.commits_rewound = (of_groups.iter())
         .filter(|it| matches!(it, GroupViolation::Rewound { .. }))
         .count();
-    harm.aborted_read = (of_transactions.iter())
+    report.aborted_read = (of_transactions.iter())
         .filter(|it| matches!(it, TransactionViolation::Uncommitted(_)))
         .count();
     for violation in &of_transactions {
         use TransactionViolation::{Doubled, Lost, Partial};
-        harm.lost += usize::from(matches!(violation, Lost(_) | Partial(_)));
-        harm.duplicated += usize::from(matches!(violation, Doubled(_)));
+        report.lost += usize::from(matches!(violation, Lost(_) | Partial(_)));
+        report.duplicated += usize::from(matches!(violation, Doubled(_)));
     }
-    harm.list(rig.session.served_damage());
-    harm.list(clients.misreadings());
-    harm.list(replicas::divergences(rig, [ORDERS, LEDGER])?);
-    harm.list(of_groups);
-    harm.list(of_transactions);
-    rig.tell(clients.totals());
-    (harm.scenario, harm.safe, harm.steps) = ("soak", true, rig.steps.clone());
-    Ok(harm)
+    report.list(cluster.session.served_damage());
+    report.list(clients.misreadings());
+    report.list(replicas::divergences(cluster, [ORDERS, LEDGER])?);
+    report.list(of_groups);
+    report.list(of_transactions);
+    cluster.tell(clients.totals());
+    (report.scenario, report.safe, report.steps) = ("soak", true, cluster.steps.clone());
+    Ok(report)
 }

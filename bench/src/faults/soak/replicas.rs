@@ -10,8 +10,8 @@ use penstock_engine::format::Batch;
 
 use super::disk::{self, BLOCK_BYTES};
 use crate::error::Error;
-use crate::faults::rig::Rig;
 use crate::faults::session::Place;
+use crate::faults::test_cluster::TestCluster;
 
 pub(super) struct Segment {
     pub path: PathBuf,
@@ -35,11 +35,15 @@ pub(super) struct Stretch {
 
 impl Stretch {
     /// The batches of one segment, as far as all replicas have them.
-    pub fn of(rig: &Rig<'_>, place: Place<'static>, segment: &Segment) -> io::Result<Stretch> {
+    pub fn of(
+        cluster: &TestCluster<'_>,
+        place: Place<'static>,
+        segment: &Segment,
+    ) -> io::Result<Stretch> {
         let mut bytes = disk::read(&segment.path)?;
         let end = batches(&bytes).last().map_or(0, |it| it.offsets.end);
-        for id in rig.all() {
-            let copy = read_from(&folder(rig, id, place), segment.base_offset..end)?;
+        for id in cluster.all() {
+            let copy = read_from(&folder(cluster, id, place), segment.base_offset..end)?;
             let common = bytes.iter().zip(&copy).take_while(|(a, b)| a == b).count();
             bytes.truncate(common);
         }
@@ -64,15 +68,15 @@ impl Stretch {
     }
 
     /// Waits until every replica has these batches again, bit for bit.
-    pub fn until_whole(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+    pub fn until_whole(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
         let (topic, index) = self.place;
         let what = format!(
             "offsets {:?} of {topic}-{index} to be mended",
             self.offsets()
         );
-        rig.get(&what, |rig| {
-            for id in rig.all() {
-                let copy = read_from(&folder(rig, id, self.place), self.offsets())?;
+        cluster.get(&what, |cluster| {
+            for id in cluster.all() {
+                let copy = read_from(&folder(cluster, id, self.place), self.offsets())?;
                 if !copy.starts_with(&self.bytes) {
                     return Err(io::Error::other(format!("node {id} has other bytes")));
                 }
@@ -82,8 +86,8 @@ impl Stretch {
     }
 }
 
-pub(super) fn folder(rig: &Rig<'_>, id: usize, (topic, index): Place<'_>) -> PathBuf {
-    rig.node(id).data().join(format!("{topic}-{index}"))
+pub(super) fn folder(cluster: &TestCluster<'_>, id: usize, (topic, index): Place<'_>) -> PathBuf {
+    cluster.node(id).data().join(format!("{topic}-{index}"))
 }
 
 pub(super) fn segments(folder: &Path) -> io::Result<Vec<Segment>> {
@@ -125,8 +129,11 @@ fn read_from(folder: &Path, offsets: Range<i64>) -> io::Result<Vec<u8>> {
 }
 
 /// The partitions whose replicas differ once nothing is written.
-pub(super) fn divergences(rig: &mut Rig<'_>, topics: [&str; 2]) -> Result<Vec<String>, Error> {
-    rig.until_in_sync()?;
+pub(super) fn divergences(
+    cluster: &mut TestCluster<'_>,
+    topics: [&str; 2],
+) -> Result<Vec<String>, Error> {
+    cluster.until_in_sync()?;
     let mut found = Vec::new();
     for place in topics
         .iter()
@@ -135,11 +142,11 @@ pub(super) fn divergences(rig: &mut Rig<'_>, topics: [&str; 2]) -> Result<Vec<St
         let name = format!("{}-{}", place.0, place.1);
         // A follower that is in sync may still be writing the last marker.
         let what = format!("the replicas of {name} to be of one size");
-        let copies = rig.get(&what, |rig| {
-            let copies = rig
+        let copies = cluster.get(&what, |cluster| {
+            let copies = cluster
                 .all()
                 .into_iter()
-                .map(|id| contents(&folder(rig, id, place)));
+                .map(|id| contents(&folder(cluster, id, place)));
             let copies = copies.collect::<io::Result<Vec<_>>>()?;
             let sizes = Vec::from_iter(copies.iter().map(Vec::len));
             let agree = sizes.iter().all(|size| *size > 0 && *size == sizes[0]);

@@ -16,8 +16,8 @@ use penstock_engine::format::{Batch, BatchBuilder, Compression, Scratch};
 
 use super::{disk, replicas};
 use crate::error::Error;
-use crate::faults::rig::Rig;
 use crate::faults::session::{Place, Session};
+use crate::faults::test_cluster::TestCluster;
 
 const PLACE: Place<'static> = ("table", 0);
 const CONFIGS: [(&str, &str); 6] = [
@@ -127,11 +127,11 @@ impl Producer {
 pub(super) struct Table(Mutex<Producer>);
 
 impl Table {
-    pub fn create(rig: &mut Rig<'_>) -> Result<Table, Error> {
-        rig.create(PLACE.0, &[&[2, 3, 1]], &CONFIGS)?;
+    pub fn create(cluster: &mut TestCluster<'_>) -> Result<Table, Error> {
+        cluster.create(PLACE.0, &[&[2, 3, 1]], &CONFIGS)?;
         Ok(Table(Mutex::new(Producer {
-            id: rig.get("a producer id", |rig| rig.session.new_producer_id())?,
-            session: rig.session.another(),
+            id: cluster.get("a producer id", |cluster| cluster.session.new_producer_id())?,
+            session: cluster.session.another(),
             model: Model::default(),
         })))
     }
@@ -145,21 +145,21 @@ impl Table {
     }
 
     /// Holds the producer up, and checks what a consumer gets and what each replica has.
-    pub fn check(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
+    pub fn check(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
         let mut producer = self.producer();
-        rig.get("the table to take a record", |_| producer.write())?;
+        cluster.get("the table to take a record", |_| producer.write())?;
         let model = &producer.model;
-        let served = rig.get("the table to be read with no deleted key", |rig| {
-            match model.check(&consume(&mut rig.session, model.end)?) {
+        let served = cluster.get("the table to be read with no deleted key", |cluster| {
+            match model.check(&consume(&mut cluster.session, model.end)?) {
                 // A slow reader can get a value, and come too late for its tombstone.
                 Err(revived @ Violation::Revived(_)) => Err(Error::Broker(revived.to_string())),
                 outcome => Ok(outcome),
             }
         })?;
         served.map_err(|it| Error::Broker(format!("a promise was broken: in the table, {it}")))?;
-        for id in rig.all() {
-            rig.get(&format!("node {id} to have the whole table"), |rig| {
-                let log = stored(rig, id, model.end)?;
+        for id in cluster.all() {
+            cluster.get(&format!("node {id} to have the whole table"), |cluster| {
+                let log = stored(cluster, id, model.end)?;
                 model.check(&log).map_err(io::Error::other)
             })?;
         }
@@ -167,20 +167,20 @@ impl Table {
     }
 
     /// Shows that the checks were of a compacted log. Call it once the producer has stopped.
-    pub fn finish(&self, rig: &mut Rig<'_>) -> Result<(), Error> {
-        let left = rig.get("the table to be compacted", |rig| {
+    pub fn finish(&self, cluster: &mut TestCluster<'_>) -> Result<(), Error> {
+        let left = cluster.get("the table to be compacted", |cluster| {
             let mut producer = self.producer();
             producer.write()?;
             let end = producer.model.end;
-            let left = consume(&mut rig.session, end)?.len();
+            let left = consume(&mut cluster.session, end)?.len();
             let text = format!("it has all its {end} records");
             ((left as i64) < end)
                 .then_some(left)
                 .ok_or(Error::Broker(text))
         })?;
-        self.check(rig)?;
+        self.check(cluster)?;
         let end = self.producer().model.end;
-        rig.tell(format!(
+        cluster.tell(format!(
             "compaction left {left} of the table's {end} records"
         ));
         Ok(())
@@ -192,9 +192,13 @@ impl Table {
 }
 
 /// Damages a rolled segment of one replica, whose peers may have compacted theirs further.
-pub(super) fn flip_a_bit(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<(), Error> {
-    let offsets = rig.get("a rolled segment of the table", |rig| {
-        let mut rolled = replicas::segments(&replicas::folder(rig, id, PLACE))?;
+pub(super) fn flip_a_bit(
+    cluster: &mut TestCluster<'_>,
+    id: usize,
+    rng: &mut Rng,
+) -> Result<(), Error> {
+    let offsets = cluster.get("a rolled segment of the table", |cluster| {
+        let mut rolled = replicas::segments(&replicas::folder(cluster, id, PLACE))?;
         rolled.pop();
         let segment = rng.choice(rolled).ok_or(io::ErrorKind::NotFound)?;
         let batches = replicas::batches(&disk::read(&segment.path)?);
@@ -202,7 +206,7 @@ pub(super) fn flip_a_bit(rig: &mut Rig<'_>, id: usize, rng: &mut Rng) -> Result<
         let position = rng.usize(batch.bytes.start + UNCHECKED_BYTES..batch.bytes.end);
         disk::flip(&segment.path, position, rng.u8(..8)).map(|()| batch.offsets)
     })?;
-    rig.tell(format!(
+    cluster.tell(format!(
         "a bit at offsets {offsets:?} of the table on node {id} has flipped"
     ));
     Ok(())
@@ -223,8 +227,8 @@ fn consume(session: &mut Session, end: i64) -> Result<Vec<Record>, Error> {
 }
 
 /// Fails unless the replica's segments have sound batches for all the offsets up to `end`.
-fn stored(rig: &Rig<'_>, id: usize, end: i64) -> io::Result<Vec<Record>> {
-    let mut bytes = Bytes::from(replicas::contents(&replicas::folder(rig, id, PLACE))?);
+fn stored(cluster: &TestCluster<'_>, id: usize, end: i64) -> io::Result<Vec<Record>> {
+    let mut bytes = Bytes::from(replicas::contents(&replicas::folder(cluster, id, PLACE))?);
     let (mut batches, mut next) = (Vec::new(), 0);
     while next < end {
         let batch = Batch::split(&mut bytes).ok().flatten();

@@ -10,7 +10,7 @@ use super::run::{Cli, Running, numbers};
 use crate::batch::{Batch, now_ms};
 use crate::broker::{Broker, PATIENCE, wait_until};
 use crate::driver::Driver;
-use crate::groups::scene::Scene;
+use crate::groups::fixture::Fixture;
 
 #[test]
 fn it_starts_and_stops_where_it_is_told_even_inside_a_batch() {
@@ -73,10 +73,13 @@ fn binary_records_survive_json_and_raw_and_are_escaped_for_people() {
 
 #[test]
 fn a_group_goes_on_where_a_count_or_ctrl_c_left_it() {
-    let scene = Scene::new(1);
-    let (cli, name) = (Cli::at(&scene.driver.address), scene.topic.name.as_str());
+    let fixture = Fixture::new(1);
+    let (cli, name) = (
+        Cli::at(&fixture.driver.address),
+        fixture.topic.name.as_str(),
+    );
     cli.feed(&format!("produce {name}"), numbers(0..10)).ok();
-    let consume = format!("consume {name} --group {} --from earliest", *scene.group);
+    let consume = format!("consume {name} --group {} --from earliest", *fixture.group);
     assert_eq!(cli.run(&format!("{consume} --count 3")).ok(), numbers(0..3));
 
     let consumer = cli.start(&consume);
@@ -84,7 +87,7 @@ fn a_group_goes_on_where_a_count_or_ctrl_c_left_it() {
     cli.feed(&format!("produce {name}"), numbers(10..12)).ok();
     consumer.wait_for_lines(9);
     assert_eq!(consumer.interrupt().ok(), numbers(3..12));
-    let group = cli.json(&format!("group describe {}", *scene.group));
+    let group = cli.json(&format!("group describe {}", *fixture.group));
     assert_eq!(
         (&group["state"], &group["lag"]),
         (&json!("Empty"), &json!(0))
@@ -93,29 +96,29 @@ fn a_group_goes_on_where_a_count_or_ctrl_c_left_it() {
 
 #[test]
 fn two_members_share_the_partitions_and_print_nothing_twice() {
-    let mut scene = Scene::new(2);
-    let (cli, topic) = (Cli::at(&scene.driver.address), scene.topic.clone());
+    let mut fixture = Fixture::new(2);
+    let (cli, topic) = (Cli::at(&fixture.driver.address), fixture.topic.clone());
     let consume = format!(
         "consume {} -g {} --from earliest",
-        *topic.name, *scene.group
+        *topic.name, *fixture.group
     );
-    let produce = |scene: &mut Scene, values: [&str; 2]| {
+    let produce = |fixture: &mut Fixture, values: [&str; 2]| {
         for (partition, value) in (0..).zip(values) {
-            scene
+            fixture
                 .driver
                 .produce(&topic, partition, &Batch::of(&[value]))
                 .unwrap();
         }
     };
-    produce(&mut scene, ["a", "b"]);
+    produce(&mut fixture, ["a", "b"]);
     let first = cli.start(&consume);
     first.wait_for_lines(2);
     let second = cli.start(&consume);
     wait_until("both to have joined", || {
-        let group = scene.describe();
+        let group = fixture.describe();
         group.members.len() == 2 && group.group_state.as_str() == "Stable"
     });
-    produce(&mut scene, ["c", "d"]);
+    produce(&mut fixture, ["c", "d"]);
     first.wait_for_lines(3);
     second.wait_for_lines(1);
     let printed = second.interrupt().ok() + &first.interrupt().ok();
@@ -127,8 +130,11 @@ fn two_members_share_the_partitions_and_print_nothing_twice() {
 
 #[test]
 fn a_closed_pipe_ends_it_quietly_and_commits_nothing_unwritten() {
-    let scene = Scene::new(1);
-    let (cli, name) = (Cli::at(&scene.driver.address), scene.topic.name.as_str());
+    let fixture = Fixture::new(1);
+    let (cli, name) = (
+        Cli::at(&fixture.driver.address),
+        fixture.topic.name.as_str(),
+    );
     let head = |line: &str| {
         let mut child = cli.command(line).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
@@ -143,9 +149,9 @@ fn a_closed_pipe_ends_it_quietly_and_commits_nothing_unwritten() {
         .ok();
     head(&format!(
         "consume {name} --from earliest -g {}",
-        *scene.group
+        *fixture.group
     ));
-    let group = cli.json(&format!("group describe {}", *scene.group));
+    let group = cli.json(&format!("group describe {}", *fixture.group));
     assert_eq!(group["state"], "Empty");
     assert!(group["lag"].as_i64().unwrap() >= 1, "{group}");
 }
@@ -153,21 +159,21 @@ fn a_closed_pipe_ends_it_quietly_and_commits_nothing_unwritten() {
 #[test]
 fn it_says_when_retention_has_taken_its_place_and_when_the_broker_stays_away() {
     let settings = ["log.retention.check.interval.ms=50"];
-    let mut scene = Scene::on_penstock(1, &settings);
-    let cli = Cli::at(&scene.driver.address);
-    let topic = scene
+    let mut fixture = Fixture::on_penstock(1, &settings);
+    let cli = Cli::at(&fixture.driver.address);
+    let topic = fixture
         .driver
         .create(1, &[("segment.bytes", "1048576"), ("retention.bytes", "1")]);
-    let (name, group) = (topic.name.as_str(), scene.group.to_string());
+    let (name, group) = (topic.name.as_str(), fixture.group.to_string());
     cli.run(&format!("group reset {group} --topic {name} --to 0 --yes"))
         .ok();
     for _ in 0..2 {
-        scene
+        fixture
             .driver
             .produce(&topic, 0, &Batch::sized(600_000))
             .unwrap();
     }
-    wait_until("retention", || scene.driver.watermarks(&topic, 0).0 == 1);
+    wait_until("retention", || fixture.driver.watermarks(&topic, 0).0 == 1);
     assert_eq!(cli.json(&format!("group describe {group}"))["lag"], 1);
     let consumed = cli.run(&format!("consume {name} -g {group} -e --show offset"));
     consumed.says(0, "no longer has offset 0; going on from 1");
@@ -175,7 +181,7 @@ fn it_says_when_retention_has_taken_its_place_and_when_the_broker_stays_away() {
 
     let consumer = cli.start(&format!("consume {name} --from earliest --timeout 1s"));
     consumer.wait_for_lines(1);
-    scene.broker.as_mut().map(Broker::kill);
+    fixture.broker.as_mut().map(Broker::kill);
     consumer.finish().fails("cannot connect to 127.0.0.1");
 }
 

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::run::{Cli, column, numbers};
 use crate::broker::wait_until;
+use crate::groups::fixture::Fixture;
 use crate::groups::librdkafka::config;
-use crate::groups::scene::Scene;
 
 /// A group at offset 4 of two partitions of ten records.
-fn started() -> (Scene, Cli, String) {
-    let scene = Scene::new(2);
-    let (cli, group) = (Cli::at(&scene.driver.address), scene.group.to_string());
-    let topic = scene.topic.name.as_str();
+fn started() -> (Fixture, Cli, String) {
+    let fixture = Fixture::new(2);
+    let (cli, group) = (Cli::at(&fixture.driver.address), fixture.group.to_string());
+    let topic = fixture.topic.name.as_str();
     for partition in 0..2 {
         cli.feed(&format!("produce {topic} -p {partition}"), numbers(0..10))
             .ok();
@@ -23,7 +23,7 @@ fn started() -> (Scene, Cli, String) {
         .fails("name a --topic");
     cli.run(&format!("group reset {group} --topic {topic} --to 4 --yes"))
         .ok();
-    (scene, cli, group)
+    (fixture, cli, group)
 }
 
 fn committed(cli: &Cli, group: &str) -> Value {
@@ -34,13 +34,13 @@ fn committed(cli: &Cli, group: &str) -> Value {
 }
 
 /// A librdkafka consumer that has joined, and commits nothing.
-fn member(scene: &Scene, assignor: &str) -> BaseConsumer {
-    let mut config = config(&scene.driver.address, &scene.group, assignor);
+fn member(fixture: &Fixture, assignor: &str) -> BaseConsumer {
+    let mut config = config(&fixture.driver.address, &fixture.group, assignor);
     config
         .set("enable.auto.commit", "false")
         .set("client.id", "till");
     let consumer: BaseConsumer = config.create().unwrap();
-    consumer.subscribe(&[&scene.topic.name]).unwrap();
+    consumer.subscribe(&[&fixture.topic.name]).unwrap();
     wait_until("a record", || {
         matches!(consumer.poll(Duration::from_millis(50)), Some(Ok(_)))
     });
@@ -50,8 +50,8 @@ fn member(scene: &Scene, assignor: &str) -> BaseConsumer {
 #[test]
 fn members_and_lag_are_shown_under_both_protocols_and_an_active_group_is_left_alone() {
     for (assignor, protocol) in [("range", "classic"), ("consumer/uniform", "consumer")] {
-        let (scene, cli, group) = started();
-        let _member = member(&scene, assignor);
+        let (fixture, cli, group) = started();
+        let _member = member(&fixture, assignor);
         let described = cli.json(&format!("group describe {group}"));
         assert_eq!(
             (&described["protocol"], &described["lag"]),
@@ -59,7 +59,7 @@ fn members_and_lag_are_shown_under_both_protocols_and_an_active_group_is_left_al
         );
         assert_eq!(column(&described["members"], "client_id"), json!(["till"]));
         let id = described["members"][0]["id"].as_str().unwrap();
-        let row = format!("{} 1 4 10 6 {id}", *scene.topic.name);
+        let row = format!("{} 1 4 10 6 {id}", *fixture.topic.name);
         cli.run(&format!("group describe {group}")).shows(0, &row);
         let listed = cli.json("group list");
         let listed = listed
@@ -79,8 +79,8 @@ fn members_and_lag_are_shown_under_both_protocols_and_an_active_group_is_left_al
 
 #[test]
 fn a_reset_shows_its_effect_asks_and_stays_within_the_partitions() {
-    let (scene, cli, group) = started();
-    let topic = scene.topic.name.as_str();
+    let (fixture, cli, group) = started();
+    let topic = fixture.topic.name.as_str();
     let reset = |options: &str| cli.run(&format!("group reset {group} {options}"));
     reset("--to latest --dry-run").shows(0, &format!("{topic} 0 4 10 skips 6"));
     reset("--to earliest").shows(1, &format!("{topic} 1 4 0 reads 4 again"));
@@ -104,10 +104,10 @@ fn a_reset_shows_its_effect_asks_and_stays_within_the_partitions() {
 
 #[test]
 fn a_consumer_that_joins_while_the_question_is_open_keeps_its_offsets() {
-    let (scene, cli, group) = started();
+    let (fixture, cli, group) = started();
     let mut reset = cli.start(&format!("group reset {group} --to latest"));
     reset.wait_until_told("Type yes");
-    let _member = member(&scene, "range");
+    let _member = member(&fixture, "range");
     reset.write("yes\n");
     reset.finish().fails("has become active");
     assert_eq!(committed(&cli, &group), json!([4, 4]));
@@ -115,7 +115,7 @@ fn a_consumer_that_joins_while_the_question_is_open_keeps_its_offsets() {
 
 #[test]
 fn deleting_a_group_takes_a_yes() {
-    let (_scene, cli, group) = started();
+    let (_fixture, cli, group) = started();
     cli.run(&format!("group delete {group}"))
         .fails("nothing was changed");
     cli.run(&format!("group delete {group} unheard-of --yes"))

@@ -1,6 +1,6 @@
 //! The subcommands that operators use, run as they run them.
 //!
-//! The tests that start from a `Driver` or a `Scene` also run against `PENSTOCK_TEST_BOOTSTRAP`.
+//! The tests that start from a `Driver` or a `Fixture` also run against `PENSTOCK_TEST_BOOTSTRAP`.
 
 pub mod run;
 

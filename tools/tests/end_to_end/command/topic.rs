@@ -5,7 +5,7 @@ use serde_json::json;
 use super::run::{Cli, column};
 use crate::batch::Batch;
 use crate::driver::{Driver, Topic, code};
-use crate::groups::scene::Scene;
+use crate::groups::fixture::Fixture;
 
 #[test]
 fn a_created_topic_is_listed_and_described() {
@@ -68,12 +68,12 @@ fn a_refusal_gives_the_brokers_reason() {
 
 #[test]
 fn deleting_takes_a_yes_and_spares_the_clusters_own_topics() {
-    let Scene {
+    let Fixture {
         mut driver,
         topic,
         broker: _broker,
         ..
-    } = Scene::new(2);
+    } = Fixture::new(2);
     let (cli, name) = (Cli::at(&driver.address), topic.name.as_str());
     driver
         .produce(&topic, 0, &Batch::of(&["a", "b", "c"]))

@@ -9,26 +9,26 @@ use kafka_protocol::messages::{
 };
 
 use super::code::*;
+use super::fixture::{Fixture, new_group};
 use super::members::{Classic, Modern};
-use super::scene::{Scene, new_group};
 use crate::driver::{Topic, text};
 
 #[test]
 fn every_version_finds_the_coordinator() {
-    let mut scene = Scene::new(1);
+    let mut fixture = Fixture::new(1);
     for version in 0..=3 {
-        let request = FindCoordinatorRequest::default().with_key(scene.group.0.clone());
-        let found = scene.driver.call(version, &request);
+        let request = FindCoordinatorRequest::default().with_key(fixture.group.0.clone());
+        let found = fixture.driver.call(version, &request);
         assert_eq!((found.error_code, found.node_id.0), (0, 1));
         assert_eq!(
             format!("{}:{}", found.host, found.port),
-            scene.driver.address
+            fixture.driver.address
         );
     }
     let keys = vec![text("one"), text(""), text("two")];
     let request = FindCoordinatorRequest::default().with_coordinator_keys(keys.clone());
     for (key_type, code, node) in [(0, 0, 1), (9, INVALID_REQUEST, -1)] {
-        let found = scene
+        let found = fixture
             .driver
             .call(4, &request.clone().with_key_type(key_type))
             .coordinators;
@@ -44,12 +44,12 @@ fn every_version_finds_the_coordinator() {
 
 #[test]
 fn every_version_describes_a_classic_group_and_calls_an_unknown_one_dead() {
-    let mut scene = Scene::new(1);
-    let member = Classic::new(&scene).instance("one").settled();
+    let mut fixture = Fixture::new(1);
+    let member = Classic::new(&fixture).instance("one").settled();
     let request =
-        DescribeGroupsRequest::default().with_groups(vec![scene.group.clone(), new_group()]);
+        DescribeGroupsRequest::default().with_groups(vec![fixture.group.clone(), new_group()]);
     for version in 0..=6 {
-        let groups = scene.driver.call(version, &request).groups;
+        let groups = fixture.driver.call(version, &request).groups;
         let find = |id| {
             groups
                 .iter()
@@ -85,14 +85,15 @@ fn every_version_describes_a_classic_group_and_calls_an_unknown_one_dead() {
 
 #[test]
 fn every_version_describes_a_consumer_group() {
-    let mut scene = Scene::new(2);
-    assert_eq!(scene.describe_consumers().error_code, GROUP_ID_NOT_FOUND);
-    let mut member = Modern::new(&scene).instance("one");
+    let mut fixture = Fixture::new(2);
+    assert_eq!(fixture.describe_consumers().error_code, GROUP_ID_NOT_FOUND);
+    let mut member = Modern::new(&fixture).instance("one");
     member.request.rack_id = Some(text("rack"));
-    let member = member.owning(&mut scene, 2);
-    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![scene.group.clone()]);
+    let member = member.owning(&mut fixture, 2);
+    let request =
+        ConsumerGroupDescribeRequest::default().with_group_ids(vec![fixture.group.clone()]);
     for version in 0..=1 {
-        let group = scene.driver.call(version, &request).groups.remove(0);
+        let group = fixture.driver.call(version, &request).groups.remove(0);
         assert_eq!(
             (group.error_code, &*group.group_state, &*group.assignor_name),
             (0, "Stable", "uniform")
@@ -111,30 +112,30 @@ fn every_version_describes_a_consumer_group() {
             (Some("one"), Some("rack"))
         );
         assert_eq!(one.member_type, if version == 1 { 1 } else { -1 });
-        assert_eq!(one.subscribed_topic_names, [scene.topic.name.clone()]);
+        assert_eq!(one.subscribed_topic_names, [fixture.topic.name.clone()]);
         assert_eq!(one.assignment, one.target_assignment);
         let owned = &one.assignment.topic_partitions[0];
         assert_eq!(
             (owned.topic_id, &owned.topic_name, owned.partitions.len()),
-            (scene.topic.id, &scene.topic.name, 2)
+            (fixture.topic.id, &fixture.topic.name, 2)
         );
     }
 }
 
 #[test]
 fn every_version_lists_groups_and_the_filters_ignore_case() {
-    let mut scene = Scene::new(1);
-    Classic::new(&scene).settled();
-    let classic = scene.next_group();
-    Modern::new(&scene).owning(&mut scene, 1);
-    let modern = scene.next_group();
-    assert_eq!(scene.commit(0, 1), 0);
-    let ids = [classic, modern, scene.group.clone()];
+    let mut fixture = Fixture::new(1);
+    Classic::new(&fixture).settled();
+    let classic = fixture.next_group();
+    Modern::new(&fixture).owning(&mut fixture, 1);
+    let modern = fixture.next_group();
+    assert_eq!(fixture.commit(0, 1), 0);
+    let ids = [classic, modern, fixture.group.clone()];
     let mut list = |version, states: &[&str], types: &[&str]| {
         let request = ListGroupsRequest::default()
             .with_states_filter(states.iter().map(|state| text(state)).collect())
             .with_types_filter(types.iter().map(|kind| text(kind)).collect());
-        let response = scene.driver.call(version, &request);
+        let response = fixture.driver.call(version, &request);
         assert_eq!(response.error_code, 0);
         let ours = ids
             .iter()
@@ -164,34 +165,34 @@ fn every_version_lists_groups_and_the_filters_ignore_case() {
 
 #[test]
 fn every_version_deletes_an_empty_group_with_its_offsets() {
-    let mut scene = Scene::new(1);
-    let request = DeleteGroupsRequest::default().with_groups_names(vec![scene.group.clone()]);
+    let mut fixture = Fixture::new(1);
+    let request = DeleteGroupsRequest::default().with_groups_names(vec![fixture.group.clone()]);
     for version in 0..=2 {
-        assert_eq!(scene.commit(0, 1), 0);
+        assert_eq!(fixture.commit(0, 1), 0);
         for expected in [0, GROUP_ID_NOT_FOUND] {
-            let result = scene.driver.call(version, &request).results.remove(0);
+            let result = fixture.driver.call(version, &request).results.remove(0);
             assert_eq!(
                 (&result.group_id, result.error_code),
-                (&scene.group, expected)
+                (&fixture.group, expected)
             );
         }
         assert_eq!(
-            (scene.describe().group_state, scene.committed()),
+            (fixture.describe().group_state, fixture.committed()),
             (text("Dead"), vec![])
         );
     }
 }
 
 /// The error of the request, or else of its one partition.
-fn delete_offset(scene: &mut Scene, topic: &Topic, partition: i32) -> Result<i16, i16> {
+fn delete_offset(fixture: &mut Fixture, topic: &Topic, partition: i32) -> Result<i16, i16> {
     let partition = OffsetDeleteRequestPartition::default().with_partition_index(partition);
     let topic = OffsetDeleteRequestTopic::default()
         .with_name(topic.name.clone())
         .with_partitions(vec![partition]);
     let request = OffsetDeleteRequest::default()
-        .with_group_id(scene.group.clone())
+        .with_group_id(fixture.group.clone())
         .with_topics(vec![topic]);
-    let response = scene.driver.call(0, &request);
+    let response = fixture.driver.call(0, &request);
     match response.error_code {
         0 => Ok(response.topics[0].partitions[0].error_code),
         code => Err(code),
@@ -200,42 +201,48 @@ fn delete_offset(scene: &mut Scene, topic: &Topic, partition: i32) -> Result<i16
 
 #[test]
 fn a_live_group_and_the_offsets_of_its_topics_are_not_deleted() {
-    let mut scene = Scene::new(1);
-    let (used, unused) = (scene.topic.clone(), scene.driver.create(2, &[]));
+    let mut fixture = Fixture::new(1);
+    let (used, unused) = (fixture.topic.clone(), fixture.driver.create(2, &[]));
     for is_classic in [true, false] {
-        assert_eq!(delete_offset(&mut scene, &used, 0), Err(GROUP_ID_NOT_FOUND));
-        let mut request = scene.commit_request(&[(1, 6)]);
+        assert_eq!(
+            delete_offset(&mut fixture, &used, 0),
+            Err(GROUP_ID_NOT_FOUND)
+        );
+        let mut request = fixture.commit_request(&[(1, 6)]);
         request.topics[0].name = unused.name.clone();
         assert_eq!(
-            (scene.commit(0, 5), scene.send_commit(9, &request)),
+            (fixture.commit(0, 5), fixture.send_commit(9, &request)),
             (0, vec![0])
         );
-        let classic = is_classic.then(|| Classic::new(&scene).settled());
-        let modern = (!is_classic).then(|| Modern::new(&scene).owning(&mut scene, 1));
+        let classic = is_classic.then(|| Classic::new(&fixture).settled());
+        let modern = (!is_classic).then(|| Modern::new(&fixture).owning(&mut fixture, 1));
 
-        assert_eq!(scene.delete_group(), NON_EMPTY_GROUP);
+        assert_eq!(fixture.delete_group(), NON_EMPTY_GROUP);
         assert_eq!(
-            delete_offset(&mut scene, &used, 0),
+            delete_offset(&mut fixture, &used, 0),
             Ok(GROUP_SUBSCRIBED_TO_TOPIC)
         );
         assert_eq!(
-            delete_offset(&mut scene, &unused, 9),
+            delete_offset(&mut fixture, &unused, 9),
             Ok(UNKNOWN_TOPIC_OR_PARTITION)
         );
-        assert_eq!(delete_offset(&mut scene, &unused, 1), Ok(0));
-        assert_eq!(scene.committed(), [(0, 5)]);
+        assert_eq!(delete_offset(&mut fixture, &unused, 1), Ok(0));
+        assert_eq!(fixture.committed(), [(0, 5)]);
 
         let left = classic.map(|mut member| member.leave());
         assert_eq!(
-            left.or(modern.map(|member| member.leave(&mut scene))),
+            left.or(modern.map(|member| member.leave(&mut fixture))),
             Some(0)
         );
-        assert_eq!(delete_offset(&mut scene, &used, 0), Ok(0));
-        assert_eq!(scene.committed(), []);
-        scene.next_group();
+        assert_eq!(delete_offset(&mut fixture, &used, 0), Ok(0));
+        assert_eq!(fixture.committed(), []);
+        fixture.next_group();
     }
-    let mut worker = Classic::new(&scene);
+    let mut worker = Classic::new(&fixture);
     worker.request.protocol_type = text("connect");
     worker.settled();
-    assert_eq!(delete_offset(&mut scene, &unused, 0), Err(NON_EMPTY_GROUP));
+    assert_eq!(
+        delete_offset(&mut fixture, &unused, 0),
+        Err(NON_EMPTY_GROUP)
+    );
 }

@@ -4,17 +4,17 @@ use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{GroupId, JoinGroupRequest, LeaveGroupRequest};
 
 use super::code::*;
+use super::fixture::{Fixture, MAX_SIZE, new_group};
 use super::members::{Classic, protocol};
-use super::scene::{MAX_SIZE, Scene, new_group};
 use crate::broker::wait_until;
 use crate::driver::text;
 
 #[test]
 fn every_version_joins_syncs_heartbeats_and_leaves() {
-    let mut scene = Scene::new(1);
+    let mut fixture = Fixture::new(1);
     for version in 0..=9 {
-        scene.next_group();
-        let mut member = Classic::new(&scene);
+        fixture.next_group();
+        let mut member = Classic::new(&fixture);
         let mut joined = member.driver.call(version, &member.request);
         if version >= 4 {
             assert_eq!(
@@ -49,20 +49,20 @@ fn every_version_joins_syncs_heartbeats_and_leaves() {
         assert_eq!((synced.error_code, synced.assignment), (0, "share".into()));
         assert_eq!([synced.protocol_type, synced.protocol_name], names);
         assert_eq!(
-            scene
+            fixture
                 .driver
                 .call(version.min(4), &member.heartbeat_request())
                 .error_code,
             0
         );
 
-        let leave = LeaveGroupRequest::default().with_group_id(scene.group.clone());
+        let leave = LeaveGroupRequest::default().with_group_id(fixture.group.clone());
         let leave = match version {
             ..3 => leave.with_member_id(id),
             _ => leave.with_members(vec![MemberIdentity::default().with_member_id(id)]),
         };
         for expected in [0, UNKNOWN_MEMBER_ID] {
-            let left = scene.driver.call(version, &leave);
+            let left = fixture.driver.call(version, &leave);
             let codes = (
                 left.error_code,
                 left.members.first().map(|member| member.error_code),
@@ -76,19 +76,19 @@ fn every_version_joins_syncs_heartbeats_and_leaves() {
                 }
             );
         }
-        assert_eq!(scene.describe().group_state, text("Empty"));
+        assert_eq!(fixture.describe().group_state, text("Empty"));
     }
 }
 
 #[test]
 fn a_rebalance_gathers_every_member_and_hands_out_the_leaders_assignment() {
-    let mut scene = Scene::new(1);
-    let (mut leader, mut follower) = (Classic::new(&scene).settled(), Classic::new(&scene));
+    let mut fixture = Fixture::new(1);
+    let (mut leader, mut follower) = (Classic::new(&fixture).settled(), Classic::new(&fixture));
     let joining = follower.start_join();
-    scene.wait_for("PreparingRebalance", 2);
+    fixture.wait_for("PreparingRebalance", 2);
     assert_eq!(leader.heartbeat(), REBALANCE_IN_PROGRESS);
     assert_eq!(leader.sync(&[]), Err(REBALANCE_IN_PROGRESS));
-    assert_eq!(leader.commit(&mut scene, 0, 1), 0);
+    assert_eq!(leader.commit(&mut fixture, 0, 1), 0);
 
     assert_eq!(leader.join().members.len(), 2);
     let joined = follower.finish_join(joining);
@@ -96,9 +96,9 @@ fn a_rebalance_gathers_every_member_and_hands_out_the_leaders_assignment() {
         (joined.generation_id, joined.leader, joined.members.len()),
         (2, leader.id(), 0)
     );
-    assert_eq!(scene.describe().group_state, text("CompletingRebalance"));
+    assert_eq!(fixture.describe().group_state, text("CompletingRebalance"));
     assert_eq!(leader.heartbeat(), 0);
-    assert_eq!(leader.commit(&mut scene, 0, 2), REBALANCE_IN_PROGRESS);
+    assert_eq!(leader.commit(&mut fixture, 0, 2), REBALANCE_IN_PROGRESS);
 
     let syncing = follower
         .driver
@@ -110,7 +110,7 @@ fn a_rebalance_gathers_every_member_and_hands_out_the_leaders_assignment() {
         follower.driver.client.receive(syncing).unwrap().assignment,
         "all"
     );
-    assert_eq!(scene.committed(), [(0, 1)]);
+    assert_eq!(fixture.committed(), [(0, 1)]);
 
     // A follower that asks again with nothing new disturbs nobody.
     assert_eq!(follower.join().generation_id, 2);
@@ -127,17 +127,17 @@ fn a_rebalance_gathers_every_member_and_hands_out_the_leaders_assignment() {
 
 #[test]
 fn another_protocol_type_keeps_its_metadata_opaque_and_picks_a_protocol_that_all_have() {
-    let mut scene = Scene::new(1);
-    let [mut first, mut second] = [(); 2].map(|()| Classic::new(&scene));
+    let mut fixture = Fixture::new(1);
+    let [mut first, mut second] = [(); 2].map(|()| Classic::new(&fixture));
     first.request.protocol_type = text("connect");
     first.request.protocols = vec![protocol("new", "1"), protocol("old", vec![0xff; 3])];
     second.request.protocol_type = text("connect");
     second.request.protocols = vec![protocol("other", "2"), protocol("old", "")];
     let mut first = first.settled();
-    assert_eq!(scene.describe().protocol_data, text("new"));
-    first.admit(&mut scene, &mut second);
+    assert_eq!(fixture.describe().protocol_data, text("new"));
+    first.admit(&mut fixture, &mut second);
 
-    let mut group = scene.describe();
+    let mut group = fixture.describe();
     assert_eq!(
         (group.protocol_type, group.protocol_data),
         (text("connect"), text("old"))
@@ -151,9 +151,9 @@ fn another_protocol_type_keeps_its_metadata_opaque_and_picks_a_protocol_that_all
 
 #[test]
 fn a_refused_request_changes_nothing() {
-    let mut scene = Scene::new(1);
-    let mut member = Classic::new(&scene).settled();
-    let before = scene.describe();
+    let mut fixture = Fixture::new(1);
+    let mut member = Classic::new(&fixture).settled();
+    let before = fixture.describe();
     type Change = fn(&mut JoinGroupRequest);
     let joins: [(Change, i16); 8] = [
         (|r| r.group_id = GroupId::default(), INVALID_GROUP_ID),
@@ -178,7 +178,7 @@ fn a_refused_request_changes_nothing() {
         let mut request = member.request.clone();
         change(&mut request);
         for version in [0, 9] {
-            let response = scene.driver.call(version, &request);
+            let response = fixture.driver.call(version, &request);
             assert_eq!(
                 (response.error_code, response.generation_id),
                 (expected, -1),
@@ -186,7 +186,7 @@ fn a_refused_request_changes_nothing() {
             );
         }
     }
-    let (group, id) = (scene.group.clone(), member.id());
+    let (group, id) = (fixture.group.clone(), member.id());
     for (group, id, generation, expected) in [
         (&group, &id, 0, ILLEGAL_GENERATION),
         (&group, &id, 2, ILLEGAL_GENERATION),
@@ -194,7 +194,7 @@ fn a_refused_request_changes_nothing() {
         (&new_group(), &id, 1, UNKNOWN_MEMBER_ID),
         (&GroupId::default(), &id, 1, INVALID_GROUP_ID),
     ] {
-        let mut other = Classic::new(&scene);
+        let mut other = Classic::new(&fixture);
         other.request.group_id = group.clone();
         (other.request.member_id, other.generation) = (id.clone(), generation);
         assert_eq!(other.heartbeat(), expected);
@@ -204,43 +204,43 @@ fn a_refused_request_changes_nothing() {
         let sync = member
             .sync_request(&[])
             .with_protocol_type(Some(text("consumer")));
-        let response = scene.driver.call(5, &sync.with_protocol_name(name));
+        let response = fixture.driver.call(5, &sync.with_protocol_name(name));
         assert_eq!(response.error_code, INCONSISTENT_GROUP_PROTOCOL);
     }
-    assert_eq!((scene.describe(), member.heartbeat()), (before, 0));
+    assert_eq!((fixture.describe(), member.heartbeat()), (before, 0));
 }
 
 #[test]
 fn a_full_group_takes_no_more_members() {
-    let mut scene = Scene::new(1);
-    let mut first = Classic::new(&scene).settled();
-    let mut others = Vec::from_iter((1..MAX_SIZE).map(|_| Classic::new(&scene)));
+    let mut fixture = Fixture::new(1);
+    let mut first = Classic::new(&fixture).settled();
+    let mut others = Vec::from_iter((1..MAX_SIZE).map(|_| Classic::new(&fixture)));
     let joining = Vec::from_iter(others.iter_mut().map(Classic::start_join));
-    scene.wait_for("PreparingRebalance", MAX_SIZE);
+    fixture.wait_for("PreparingRebalance", MAX_SIZE);
     assert_eq!(first.join().members.len(), MAX_SIZE);
     for (other, pending) in others.iter_mut().zip(joining) {
         other.finish_join(pending);
     }
-    let (before, request) = (scene.describe(), Classic::new(&scene).request);
+    let (before, request) = (fixture.describe(), Classic::new(&fixture).request);
     for version in [3, 9] {
         assert_eq!(
-            scene.driver.call(version, &request).error_code,
+            fixture.driver.call(version, &request).error_code,
             GROUP_MAX_SIZE_REACHED
         );
     }
-    assert_eq!(scene.describe(), before);
+    assert_eq!(fixture.describe(), before);
 }
 
 #[test]
 fn a_silent_member_is_dropped_after_its_session_and_a_heartbeating_one_is_not() {
-    let mut scene = Scene::new(1);
-    let [mut lively, mut silent] = [(); 2].map(|()| Classic::new(&scene));
+    let mut fixture = Fixture::new(1);
+    let [mut lively, mut silent] = [(); 2].map(|()| Classic::new(&fixture));
     (
         lively.request.session_timeout_ms,
         silent.request.session_timeout_ms,
     ) = (2000, 2500);
     let mut lively = lively.settled();
-    lively.admit(&mut scene, &mut silent);
+    lively.admit(&mut fixture, &mut silent);
     wait_until("a rebalance", || lively.heartbeat() != 0);
     assert_eq!(lively.join().members.len(), 1);
     assert_eq!(silent.heartbeat(), UNKNOWN_MEMBER_ID);
@@ -248,8 +248,8 @@ fn a_silent_member_is_dropped_after_its_session_and_a_heartbeating_one_is_not() 
 
 #[test]
 fn a_member_that_heartbeats_but_does_not_rejoin_is_dropped_after_the_rebalance_timeout() {
-    let mut scene = Scene::new(1);
-    let [mut slow, mut keen] = [(); 2].map(|()| Classic::new(&scene));
+    let mut fixture = Fixture::new(1);
+    let [mut slow, mut keen] = [(); 2].map(|()| Classic::new(&fixture));
     (
         slow.request.rebalance_timeout_ms,
         keen.request.rebalance_timeout_ms,
@@ -264,69 +264,69 @@ fn a_member_that_heartbeats_but_does_not_rejoin_is_dropped_after_the_rebalance_t
 
     // The same deadline holds for a leader that never sends its assignment.
     wait_until("the leader to go", || keen.heartbeat() == UNKNOWN_MEMBER_ID);
-    scene.wait_for("Empty", 0);
+    fixture.wait_for("Empty", 0);
 }
 
 #[test]
 fn a_member_id_that_is_never_used_holds_a_rebalance_only_for_its_session() {
-    let mut scene = Scene::new(1);
-    let mut member = Classic::new(&scene).settled();
-    let request = Classic::new(&scene).request.with_session_timeout_ms(500);
-    let promised = scene.driver.call(9, &request).member_id;
+    let mut fixture = Fixture::new(1);
+    let mut member = Classic::new(&fixture).settled();
+    let request = Classic::new(&fixture).request.with_session_timeout_ms(500);
+    let promised = fixture.driver.call(9, &request).member_id;
     assert_eq!(member.heartbeat(), 0);
     assert_eq!(member.join().members.len(), 1);
-    let late = scene.driver.call(9, &request.with_member_id(promised));
+    let late = fixture.driver.call(9, &request.with_member_id(promised));
     assert_eq!(late.error_code, UNKNOWN_MEMBER_ID);
 }
 
 #[test]
 fn the_initial_delay_gathers_members_until_the_rebalance_timeout() {
-    let mut scene = Scene::on_penstock(1, &["group.initial.rebalance.delay.ms=1500"]);
-    let [mut first, mut second] = [(); 2].map(|()| Classic::new(&scene));
+    let mut fixture = Fixture::on_penstock(1, &["group.initial.rebalance.delay.ms=1500"]);
+    let [mut first, mut second] = [(); 2].map(|()| Classic::new(&fixture));
     (
         first.request.rebalance_timeout_ms,
         second.request.rebalance_timeout_ms,
     ) = (2000, 2000);
     let joining = first.start_join();
-    scene.wait_for("PreparingRebalance", 1);
+    fixture.wait_for("PreparingRebalance", 1);
     assert_eq!(second.join().generation_id, 1);
     assert_eq!(first.finish_join(joining).generation_id, 1);
 }
 
 #[test]
 fn a_static_member_returns_without_a_rebalance_and_fences_its_former_self() {
-    let mut scene = Scene::new(1);
-    let mut leader = Classic::new(&scene).instance("leader").settled();
-    let mut former = Classic::new(&scene).instance("follower");
-    leader.admit(&mut scene, &mut former);
+    let mut fixture = Fixture::new(1);
+    let mut leader = Classic::new(&fixture).instance("leader").settled();
+    let mut former = Classic::new(&fixture).instance("follower");
+    leader.admit(&mut fixture, &mut former);
 
-    let mut returned = Classic::new(&scene).instance("follower");
+    let mut returned = Classic::new(&fixture).instance("follower");
     assert_eq!(returned.join().generation_id, 2);
     assert_eq!(
         (returned.sync(&[]), leader.heartbeat()),
         (Ok("second".into()), 0)
     );
-    let before = scene.describe();
+    let before = fixture.describe();
     let answers = [
         former.heartbeat(),
         former.sync(&[]).unwrap_err(),
-        former.commit(&mut scene, 0, 1),
-        scene.driver.call(9, &former.request).error_code,
+        former.commit(&mut fixture, 0, 1),
+        fixture.driver.call(9, &former.request).error_code,
         former.leave(),
     ];
     assert_eq!(answers, [FENCED_INSTANCE_ID; 5]);
-    assert_eq!((scene.describe(), scene.committed()), (before, vec![]));
+    assert_eq!((fixture.describe(), fixture.committed()), (before, vec![]));
 
     // A leader that returns must not assign: it is told so, or else told that another leads.
-    let mut leader = Classic::new(&scene).instance("leader");
+    let mut leader = Classic::new(&fixture).instance("leader");
     let joined = leader.join();
     assert_eq!(
         (joined.skip_assignment, joined.leader, joined.members.len()),
         (true, leader.id(), 2)
     );
-    let joined = scene
+    let joined = fixture
         .driver
-        .call(8, &Classic::new(&scene).instance("leader").request);
+        .call(8, &Classic::new(&fixture).instance("leader").request);
     assert_eq!(
         (joined.generation_id, joined.leader, joined.members.len()),
         (2, leader.id(), 0)
@@ -334,28 +334,28 @@ fn a_static_member_returns_without_a_rebalance_and_fences_its_former_self() {
     assert_eq!(returned.heartbeat(), 0);
 
     assert_eq!(
-        Classic::new(&scene).instance("nobody").leave(),
+        Classic::new(&fixture).instance("nobody").leave(),
         UNKNOWN_MEMBER_ID
     );
-    assert_eq!(Classic::new(&scene).instance("leader").leave(), 0);
+    assert_eq!(Classic::new(&fixture).instance("leader").leave(), 0);
     assert_eq!(returned.heartbeat(), REBALANCE_IN_PROGRESS);
 }
 
 #[test]
 fn a_rebalancing_group_shows_its_last_assignments_until_a_generation_is_abandoned() {
-    let mut scene = Scene::new(1);
-    let mut member = Classic::new(&scene).settled();
+    let mut fixture = Fixture::new(1);
+    let mut member = Classic::new(&fixture).settled();
     for (metadata, shown) in [("second", "alone"), ("third", "")] {
         member.request.protocols = vec![protocol("range", metadata)];
         member.join();
-        assert_eq!(scene.describe().members[0].member_assignment, shown);
+        assert_eq!(fixture.describe().members[0].member_assignment, shown);
     }
 }
 
 #[test]
 fn a_sync_without_its_protocol_is_refused_before_its_group_id_is_looked_at() {
-    let scene = Scene::new(1);
-    let mut member = Classic::new(&scene);
+    let fixture = Fixture::new(1);
+    let mut member = Classic::new(&fixture);
     let request = member.sync_request(&[]).with_group_id(GroupId::default());
     let answer = member.driver.call(5, &request);
     assert_eq!(answer.error_code, INCONSISTENT_GROUP_PROTOCOL);

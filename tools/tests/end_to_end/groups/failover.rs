@@ -16,8 +16,8 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Reb
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
+use super::fixture::{SETTINGS, SHORT_SESSION};
 use super::librdkafka::config;
-use super::scene::{SETTINGS, SHORT_SESSION};
 use crate::broker::{PATIENCE, eventually, wait_until};
 use crate::cluster::nodes::{Cluster, others};
 use crate::driver::{Topic, text};

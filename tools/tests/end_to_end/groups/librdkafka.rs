@@ -7,8 +7,8 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
+use super::fixture::Fixture;
 use super::members::{Classic, protocol, subscription};
-use super::scene::Scene;
 use crate::batch::Batch;
 use crate::broker::wait_until;
 
@@ -54,12 +54,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn start(scene: &Scene, assignor: &str) -> Reader {
-        Reader::subscribed(scene, assignor, &scene.topic.name)
+    pub fn start(fixture: &Fixture, assignor: &str) -> Reader {
+        Reader::subscribed(fixture, assignor, &fixture.topic.name)
     }
 
-    fn subscribed(scene: &Scene, assignor: &str, topic: &str) -> Reader {
-        let config = config(&scene.driver.address, &scene.group, assignor);
+    fn subscribed(fixture: &Fixture, assignor: &str, topic: &str) -> Reader {
+        let config = config(&fixture.driver.address, &fixture.group, assignor);
         let consumer: BaseConsumer<_> = config.create_with_context(Revoked::default()).unwrap();
         consumer.subscribe(&[topic]).unwrap();
         Reader {
@@ -101,11 +101,11 @@ fn settle(readers: &mut [Reader], sizes: &[usize]) {
 
 /// Appends a record to each partition. The readers must get those, each its own, and no others.
 #[track_caller]
-fn pass_records(scene: &mut Scene, readers: &mut [Reader], partitions: i32) {
+fn pass_records(fixture: &mut Fixture, readers: &mut [Reader], partitions: i32) {
     let mut append = |partition| {
-        scene
+        fixture
             .driver
-            .produce(&scene.topic, partition, &Batch::of(&["v"]))
+            .produce(&fixture.topic, partition, &Batch::of(&["v"]))
     };
     let sent = Vec::from_iter((0..partitions).map(|p| (p, append(p).unwrap())));
     wait_until("the records", || {
@@ -128,28 +128,28 @@ fn pass_records(scene: &mut Scene, readers: &mut [Reader], partitions: i32) {
 }
 
 fn share_commit_and_resume(assignor: &str) {
-    let mut scene = Scene::new(PARTITIONS);
-    let mut readers = Vec::from([(); 2].map(|()| Reader::start(&scene, assignor)));
+    let mut fixture = Fixture::new(PARTITIONS);
+    let mut readers = Vec::from([(); 2].map(|()| Reader::start(&fixture, assignor)));
     settle(&mut readers, &[2, 2]);
-    pass_records(&mut scene, &mut readers, PARTITIONS);
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
     for reader in &readers {
         reader
             .consumer
             .commit_consumer_state(CommitMode::Sync)
             .unwrap();
     }
-    assert_eq!(scene.committed(), [(0, 1), (1, 1), (2, 1), (3, 1)]);
+    assert_eq!(fixture.committed(), [(0, 1), (1, 1), (2, 1), (3, 1)]);
 
     // These are committed automatically, as their reader closes or gives them up.
-    pass_records(&mut scene, &mut readers, PARTITIONS);
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
     readers.pop();
     settle(&mut readers, &[4]);
-    pass_records(&mut scene, &mut readers, PARTITIONS);
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
     readers.clear();
-    assert_eq!(scene.committed(), [(0, 3), (1, 3), (2, 3), (3, 3)]);
+    assert_eq!(fixture.committed(), [(0, 3), (1, 3), (2, 3), (3, 3)]);
 
-    readers.push(Reader::start(&scene, assignor));
-    pass_records(&mut scene, &mut readers, PARTITIONS);
+    readers.push(Reader::start(&fixture, assignor));
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
 }
 
 #[test]
@@ -179,20 +179,20 @@ fn broker_side_range_members_share_commit_and_resume() {
 
 #[test]
 fn the_broker_resolves_a_regular_expression() {
-    let mut scene = Scene::new(2);
-    let pattern = format!("^{}.*", &scene.topic.name[..30]);
-    let mut readers = [Reader::subscribed(&scene, "consumer/uniform", &pattern)];
-    pass_records(&mut scene, &mut readers, 2);
+    let mut fixture = Fixture::new(2);
+    let pattern = format!("^{}.*", &fixture.topic.name[..30]);
+    let mut readers = [Reader::subscribed(&fixture, "consumer/uniform", &pattern)];
+    pass_records(&mut fixture, &mut readers, 2);
 }
 
 #[test]
 fn a_surplus_member_sits_idle_until_it_is_needed() {
     for assignor in ["range", "consumer/uniform"] {
-        let mut scene = Scene::new(2);
-        let mut readers = Vec::from([(); 3].map(|()| Reader::start(&scene, assignor)));
+        let mut fixture = Fixture::new(2);
+        let mut readers = Vec::from([(); 3].map(|()| Reader::start(&fixture, assignor)));
         wait_until("a stable group of three", || {
             readers.iter_mut().for_each(Reader::poll);
-            let (classic, modern) = (scene.describe(), scene.describe_consumers());
+            let (classic, modern) = (fixture.describe(), fixture.describe_consumers());
             let sizes = [
                 (classic.group_state, classic.members.len()),
                 (modern.group_state, modern.members.len()),
@@ -200,7 +200,7 @@ fn a_surplus_member_sits_idle_until_it_is_needed() {
             sizes.contains(&("Stable".into(), 3))
         });
         settle(&mut readers, &[0, 1, 1]);
-        pass_records(&mut scene, &mut readers, 2);
+        pass_records(&mut fixture, &mut readers, 2);
         readers.retain(|reader| !reader.owned().contains(&0));
         settle(&mut readers, &[1, 1]);
     }
@@ -209,22 +209,22 @@ fn a_surplus_member_sits_idle_until_it_is_needed() {
 #[test]
 fn cooperative_members_go_on_reading_during_a_rebalance() {
     const ASSIGNOR: &str = "cooperative-sticky";
-    let mut scene = Scene::new(PARTITIONS);
-    let mut readers = vec![Reader::start(&scene, ASSIGNOR)];
+    let mut fixture = Fixture::new(PARTITIONS);
+    let mut readers = vec![Reader::start(&fixture, ASSIGNOR)];
     settle(&mut readers, &[4]);
     // This one wants no partition, and holds the next rebalance open by not rejoining.
-    let mut laggard = Classic::new(&scene);
+    let mut laggard = Classic::new(&fixture);
     laggard.request.protocols = vec![protocol(ASSIGNOR, subscription(&[]))];
     laggard.join();
     laggard.sync(&[]).unwrap();
-    pass_records(&mut scene, &mut readers, PARTITIONS);
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
 
-    readers.push(Reader::start(&scene, ASSIGNOR));
-    scene.wait_for("PreparingRebalance", 3);
+    readers.push(Reader::start(&fixture, ASSIGNOR));
+    fixture.wait_for("PreparingRebalance", 3);
     for _ in 0..5 {
-        pass_records(&mut scene, &mut readers, PARTITIONS);
+        pass_records(&mut fixture, &mut readers, PARTITIONS);
     }
-    assert_eq!(scene.describe().group_state, *"PreparingRebalance");
+    assert_eq!(fixture.describe().group_state, *"PreparingRebalance");
     assert_eq!(laggard.leave(), 0);
     settle(&mut readers, &[2, 2]);
     assert_eq!(readers[0].revoked(), readers[1].owned());
@@ -232,11 +232,11 @@ fn cooperative_members_go_on_reading_during_a_rebalance() {
 
 #[test]
 fn the_broker_takes_away_only_the_partitions_that_move() {
-    let mut scene = Scene::new(PARTITIONS);
-    let mut readers = vec![Reader::start(&scene, "consumer/uniform")];
-    pass_records(&mut scene, &mut readers, PARTITIONS);
-    readers.push(Reader::start(&scene, "consumer/uniform"));
+    let mut fixture = Fixture::new(PARTITIONS);
+    let mut readers = vec![Reader::start(&fixture, "consumer/uniform")];
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
+    readers.push(Reader::start(&fixture, "consumer/uniform"));
     settle(&mut readers, &[2, 2]);
     assert_eq!(readers[0].revoked(), readers[1].owned());
-    pass_records(&mut scene, &mut readers, PARTITIONS);
+    pass_records(&mut fixture, &mut readers, PARTITIONS);
 }

@@ -14,7 +14,7 @@ use penstock_client::Pending;
 use uuid::Uuid;
 
 use super::code;
-use super::scene::Scene;
+use super::fixture::Fixture;
 use crate::broker::wait_until;
 use crate::driver::{Driver, FOR_EVER_MS, text};
 
@@ -43,15 +43,18 @@ pub struct Classic {
 }
 
 impl Classic {
-    pub fn new(scene: &Scene) -> Classic {
+    pub fn new(fixture: &Fixture) -> Classic {
         let request = JoinGroupRequest::default()
-            .with_group_id(scene.group.clone())
+            .with_group_id(fixture.group.clone())
             .with_session_timeout_ms(FOR_EVER_MS)
             .with_rebalance_timeout_ms(FOR_EVER_MS)
             .with_protocol_type(text("consumer"))
-            .with_protocols(vec![protocol("range", subscription(&[&scene.topic.name]))]);
+            .with_protocols(vec![protocol(
+                "range",
+                subscription(&[&fixture.topic.name]),
+            )]);
         Classic {
-            driver: scene.connect(),
+            driver: fixture.connect(),
             request,
             generation: -1,
         }
@@ -71,9 +74,9 @@ impl Classic {
     }
 
     /// Brings `other` into the group that this member has to itself, and leaves it stable.
-    pub fn admit(&mut self, scene: &mut Scene, other: &mut Classic) {
+    pub fn admit(&mut self, fixture: &mut Fixture, other: &mut Classic) {
         let pending = other.start_join();
-        scene.wait_for("PreparingRebalance", 2);
+        fixture.wait_for("PreparingRebalance", 2);
         self.join();
         other.finish_join(pending);
         let shares = [(&self.id(), "first"), (&other.id(), "second")];
@@ -143,13 +146,13 @@ impl Classic {
         self.driver.call(4, &self.heartbeat_request()).error_code
     }
 
-    pub fn commit(&self, scene: &mut Scene, partition: i32, offset: i64) -> i16 {
-        let request = scene
+    pub fn commit(&self, fixture: &mut Fixture, partition: i32, offset: i64) -> i16 {
+        let request = fixture
             .commit_request(&[(partition, offset)])
             .with_member_id(self.id())
             .with_group_instance_id(self.request.group_instance_id.clone())
             .with_generation_id_or_member_epoch(self.generation);
-        scene.send_commit(9, &request)[0]
+        fixture.send_commit(9, &request)[0]
     }
 
     pub fn leave(&mut self) -> i16 {
@@ -165,7 +168,7 @@ impl Classic {
     }
 }
 
-/// A member under the broker-side protocol, subscribed to the scene's topic.
+/// A member under the broker-side protocol, subscribed to the fixture's topic.
 #[derive(Clone)]
 pub struct Modern {
     /// What it joins with.
@@ -176,12 +179,12 @@ pub struct Modern {
 }
 
 impl Modern {
-    pub fn new(scene: &Scene) -> Modern {
+    pub fn new(fixture: &Fixture) -> Modern {
         let request = ConsumerGroupHeartbeatRequest::default()
-            .with_group_id(scene.group.clone())
+            .with_group_id(fixture.group.clone())
             .with_member_id(text(&Uuid::new_v4().to_string()))
             .with_rebalance_timeout_ms(FOR_EVER_MS)
-            .with_subscribed_topic_names(Some(vec![scene.topic.name.clone()]))
+            .with_subscribed_topic_names(Some(vec![fixture.topic.name.clone()]))
             .with_topic_partitions(Some(Vec::new()));
         Modern {
             request,
@@ -197,9 +200,9 @@ impl Modern {
 
     /// Joins, and goes on until it owns so many partitions.
     #[track_caller]
-    pub fn owning(mut self, scene: &mut Scene, count: usize) -> Modern {
-        self.wait_for(scene, count);
-        assert_eq!(self.acknowledge(scene), 0);
+    pub fn owning(mut self, fixture: &mut Fixture, count: usize) -> Modern {
+        self.wait_for(fixture, count);
+        assert_eq!(self.acknowledge(fixture), 0);
         self
     }
 
@@ -210,13 +213,13 @@ impl Modern {
     /// Joins at epoch 0, and otherwise says only what it owns, if that is given.
     pub fn send(
         &mut self,
-        scene: &mut Scene,
+        fixture: &mut Fixture,
         owned: Option<Vec<i32>>,
     ) -> ConsumerGroupHeartbeatResponse {
         let owned = owned.map(|owned| {
             vec![
                 TopicPartitions::default()
-                    .with_topic_id(scene.topic.id)
+                    .with_topic_id(fixture.topic.id)
                     .with_partitions(owned),
             ]
         });
@@ -226,7 +229,7 @@ impl Modern {
             .with_instance_id(self.request.instance_id.clone())
             .with_member_epoch(self.epoch)
             .with_topic_partitions(owned);
-        let response = scene.driver.call(
+        let response = fixture.driver.call(
             1,
             if self.epoch == 0 {
                 &self.request
@@ -245,19 +248,19 @@ impl Modern {
         response
     }
 
-    pub fn heartbeat(&mut self, scene: &mut Scene) -> i16 {
-        self.send(scene, None).error_code
+    pub fn heartbeat(&mut self, fixture: &mut Fixture) -> i16 {
+        self.send(fixture, None).error_code
     }
 
-    pub fn acknowledge(&mut self, scene: &mut Scene) -> i16 {
-        self.send(scene, Some(self.assigned.clone())).error_code
+    pub fn acknowledge(&mut self, fixture: &mut Fixture) -> i16 {
+        self.send(fixture, Some(self.assigned.clone())).error_code
     }
 
     /// Heartbeats, acknowledging nothing, until it is told to own so many partitions.
     #[track_caller]
-    pub fn wait_for(&mut self, scene: &mut Scene, count: usize) {
+    pub fn wait_for(&mut self, fixture: &mut Fixture, count: usize) {
         wait_until(&format!("an assignment of {count}"), || {
-            assert_eq!(self.heartbeat(scene), 0);
+            assert_eq!(self.heartbeat(fixture), 0);
             self.assigned.len() == count
         });
     }
@@ -269,11 +272,11 @@ impl Modern {
         }
     }
 
-    pub fn commit(&self, scene: &mut Scene, partition: i32, offset: i64) -> i16 {
-        scene.commit_as(&self.id(), self.epoch, partition, offset)
+    pub fn commit(&self, fixture: &mut Fixture, partition: i32, offset: i64) -> i16 {
+        fixture.commit_as(&self.id(), self.epoch, partition, offset)
     }
 
-    pub fn leave(&self, scene: &mut Scene) -> i16 {
-        self.at_epoch(-1).heartbeat(scene)
+    pub fn leave(&self, fixture: &mut Fixture) -> i16 {
+        self.at_epoch(-1).heartbeat(fixture)
     }
 }

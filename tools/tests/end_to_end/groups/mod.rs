@@ -1,10 +1,10 @@
 //! Consumer groups and committed offsets.
 //!
 //! Tests that need no broker of their own also pass against a Kafka named by
-//! `PENSTOCK_TEST_BOOTSTRAP`, if that has `scene::SETTINGS` and `scene::SHORT_SESSION`.
+//! `PENSTOCK_TEST_BOOTSTRAP`, if that has `fixture::SETTINGS` and `fixture::SHORT_SESSION`.
 
+pub mod fixture;
 pub mod members;
-pub mod scene;
 mod stored;
 
 mod admin;

@@ -3,8 +3,8 @@
 use bytes::{Buf, BufMut};
 
 use super::code::*;
+use super::fixture::Fixture;
 use super::members::Classic;
-use super::scene::Scene;
 use crate::batch::{Batch, now_ms};
 use crate::driver::{Topic, text};
 
@@ -28,10 +28,10 @@ fn key(version: i16, names: &[&str]) -> Vec<u8> {
 }
 
 /// The values of the key's records in the group's partition, oldest first.
-fn values(scene: &mut Scene, key: &[u8]) -> Vec<Option<Vec<u8>>> {
-    let batches = scene
+fn values(fixture: &mut Fixture, key: &[u8]) -> Vec<Option<Vec<u8>>> {
+    let batches = fixture
         .driver
-        .read_all(&Topic::named(OFFSETS_TOPIC), partition_of(&scene.group));
+        .read_all(&Topic::named(OFFSETS_TOPIC), partition_of(&fixture.group));
     let records = batches.into_iter().flat_map(|batch| batch.records);
     Vec::from_iter(
         records
@@ -52,22 +52,22 @@ fn string(rest: &mut &[u8], version: i16) -> String {
 
 #[test]
 fn a_commit_is_a_record_in_kafkas_format_and_a_deletion_is_a_tombstone() {
-    let mut scene = Scene::new(2);
+    let mut fixture = Fixture::new(2);
     // Several groups, so that no wrong hash finds the partition by luck.
     for _ in 0..8 {
-        scene.next_group();
-        let mut request = scene.commit_request(&[(1, 42)]);
+        fixture.next_group();
+        let mut request = fixture.commit_request(&[(1, 42)]);
         request.topics[0].partitions[0].committed_leader_epoch = 7;
         request.topics[0].partitions[0].committed_metadata = Some(text("note"));
         let before = now_ms();
         assert_eq!(
-            (scene.send_commit(9, &request), scene.delete_group()),
+            (fixture.send_commit(9, &request), fixture.delete_group()),
             (vec![0], 0)
         );
 
-        let mut key = key(1, &[&scene.group, &scene.topic.name]);
+        let mut key = key(1, &[&fixture.group, &fixture.topic.name]);
         key.put_i32(1);
-        let values = values(&mut scene, &key);
+        let values = values(&mut fixture, &key);
         let [Some(value), None] = &values[..] else {
             panic!("{values:?}")
         };
@@ -84,10 +84,10 @@ fn a_commit_is_a_record_in_kafkas_format_and_a_deletion_is_a_tombstone() {
 
 #[test]
 fn a_classic_generation_is_a_record_in_kafkas_format() {
-    let mut scene = Scene::new(1);
-    let member = Classic::new(&scene).settled();
-    let key = key(2, &[&scene.group]);
-    let value = values(&mut scene, &key).pop().flatten().unwrap();
+    let mut fixture = Fixture::new(1);
+    let member = Classic::new(&fixture).settled();
+    let key = key(2, &[&fixture.group]);
+    let value = values(&mut fixture, &key).pop().flatten().unwrap();
     let rest = &mut &value[..];
     let version = rest.get_i16();
     assert!(matches!(version, 3 | 4), "{version}");
@@ -101,23 +101,23 @@ fn a_classic_generation_is_a_record_in_kafkas_format() {
 
 #[test]
 fn the_topic_is_internal_and_takes_no_produce() {
-    let mut scene = Scene::new(1);
+    let mut fixture = Fixture::new(1);
     let topic = Topic::named(OFFSETS_TOPIC);
-    let found = scene.driver.describe(&topic);
+    let found = fixture.driver.describe(&topic);
     assert_eq!((found.is_internal, found.partitions.len()), (true, 4));
-    assert!(!scene.driver.describe(&scene.topic).is_internal);
+    assert!(!fixture.driver.describe(&fixture.topic).is_internal);
 
     let mut batch = Batch::of(&["value"]);
-    batch.records[0].key = Some(key(2, &[&scene.group]));
+    batch.records[0].key = Some(key(2, &[&fixture.group]));
     assert_eq!(
-        scene
+        fixture
             .driver
-            .produce(&topic, partition_of(&scene.group), &batch),
+            .produce(&topic, partition_of(&fixture.group), &batch),
         Err(INVALID_TOPIC)
     );
-    assert!(values(&mut scene, batch.records[0].key.as_ref().unwrap()).is_empty());
+    assert!(values(&mut fixture, batch.records[0].key.as_ref().unwrap()).is_empty());
     assert_eq!(
-        scene
+        fixture
             .driver
             .try_create(7, topic.creatable(1, &[]))
             .error_code,

@@ -5,8 +5,8 @@ use std::fs;
 use bytes::Bytes;
 
 use super::code::*;
+use super::fixture::{Fixture, SHORT_SESSION};
 use super::members::{Classic, Modern};
-use super::scene::{SHORT_SESSION, Scene};
 use super::stored::OFFSETS_TOPIC;
 use crate::batch::Batch;
 use crate::broker::{Broker, wait_until};
@@ -16,84 +16,87 @@ const FREQUENT_EXPIRY: &str = "offsets.retention.check.interval.ms=100";
 
 #[test]
 fn a_classic_group_goes_on_after_a_kill() {
-    let mut scene = Scene::on_penstock(2, &[]);
+    let mut fixture = Fixture::on_penstock(2, &[]);
     let (mut leader, mut follower) = (
-        Classic::new(&scene).settled(),
-        Classic::new(&scene).instance("one"),
+        Classic::new(&fixture).settled(),
+        Classic::new(&fixture).instance("one"),
     );
-    leader.admit(&mut scene, &mut follower);
+    leader.admit(&mut fixture, &mut follower);
     assert_eq!(
         (
-            leader.commit(&mut scene, 0, 5),
-            follower.commit(&mut scene, 1, 6)
+            leader.commit(&mut fixture, 0, 5),
+            follower.commit(&mut fixture, 1, 6)
         ),
         (0, 0)
     );
-    let members = |scene: &mut Scene| {
-        let mut members = scene.describe().members;
+    let members = |fixture: &mut Fixture| {
+        let mut members = fixture.describe().members;
         members.sort_by_key(|member| member.member_id.clone());
         members
     };
-    let before = members(&mut scene);
+    let before = members(&mut fixture);
 
-    scene.restart(&[], Broker::kill);
-    (leader.driver, follower.driver) = (scene.connect(), scene.connect());
+    fixture.restart(&[], Broker::kill);
+    (leader.driver, follower.driver) = (fixture.connect(), fixture.connect());
     assert_eq!(
-        (members(&mut scene), scene.committed()),
+        (members(&mut fixture), fixture.committed()),
         (before, vec![(0, 5), (1, 6)])
     );
     assert_eq!(
         (leader.heartbeat(), follower.sync(&[])),
         (0, Ok("second".into()))
     );
-    assert_eq!(scene.commit_as(&leader.id(), 1, 0, 9), ILLEGAL_GENERATION);
-    assert_eq!(leader.commit(&mut scene, 0, 7), 0);
+    assert_eq!(fixture.commit_as(&leader.id(), 1, 0, 9), ILLEGAL_GENERATION);
+    assert_eq!(leader.commit(&mut fixture, 0, 7), 0);
 }
 
 #[test]
 fn a_consumer_group_goes_on_after_a_kill_in_the_middle_of_a_handover() {
-    let mut scene = Scene::on_penstock(2, &[]);
+    let mut fixture = Fixture::on_penstock(2, &[]);
     let (mut first, mut second) = (
-        Modern::new(&scene).owning(&mut scene, 2),
-        Modern::new(&scene),
+        Modern::new(&fixture).owning(&mut fixture, 2),
+        Modern::new(&fixture),
     );
     assert_eq!(
-        (first.commit(&mut scene, 0, 5), second.heartbeat(&mut scene)),
+        (
+            first.commit(&mut fixture, 0, 5),
+            second.heartbeat(&mut fixture)
+        ),
         (0, 0)
     );
-    first.wait_for(&mut scene, 1);
+    first.wait_for(&mut fixture, 1);
 
-    scene.restart(&[], Broker::kill);
-    assert_eq!(scene.committed(), [(0, 5)]);
+    fixture.restart(&[], Broker::kill);
+    assert_eq!(fixture.committed(), [(0, 5)]);
     assert_eq!(
-        (second.heartbeat(&mut scene), second.assigned.len()),
+        (second.heartbeat(&mut fixture), second.assigned.len()),
         (0, 0)
     );
-    assert_eq!(first.acknowledge(&mut scene), 0);
-    second.wait_for(&mut scene, 1);
+    assert_eq!(first.acknowledge(&mut fixture), 0);
+    second.wait_for(&mut fixture, 1);
     assert_ne!(first.assigned, second.assigned);
 }
 
 #[test]
 fn a_deleted_group_stays_deleted_and_members_that_never_return_are_dropped() {
-    let mut scene = Scene::on_penstock(1, &[SHORT_SESSION]);
-    assert_eq!((scene.commit(0, 5), scene.delete_group()), (0, 0));
-    let deleted = scene.next_group();
-    let mut member = Classic::new(&scene);
+    let mut fixture = Fixture::on_penstock(1, &[SHORT_SESSION]);
+    assert_eq!((fixture.commit(0, 5), fixture.delete_group()), (0, 0));
+    let deleted = fixture.next_group();
+    let mut member = Classic::new(&fixture);
     member.request.session_timeout_ms = 3000;
     member.settled();
-    let classic = scene.next_group();
-    Modern::new(&scene).owning(&mut scene, 1);
+    let classic = fixture.next_group();
+    Modern::new(&fixture).owning(&mut fixture, 1);
 
-    scene.restart(&[], Broker::kill);
+    fixture.restart(&[], Broker::kill);
     wait_until("an empty group", || {
-        scene.describe_consumers().group_state == *"Empty"
+        fixture.describe_consumers().group_state == *"Empty"
     });
-    scene.group = classic;
-    scene.wait_for("Empty", 0);
-    scene.group = deleted;
+    fixture.group = classic;
+    fixture.wait_for("Empty", 0);
+    fixture.group = deleted;
     assert_eq!(
-        (scene.describe().group_state, scene.committed()),
+        (fixture.describe().group_state, fixture.committed()),
         (text("Dead"), vec![])
     );
 }
@@ -122,40 +125,43 @@ fn offsets_expire_unless_a_member_subscribes_to_their_topic() {
         "offsets.topic.num.partitions=1",
         "offsets.retention.minutes=120",
     ];
-    let mut scene = Scene::on_penstock(2, &settings);
-    assert_eq!(Classic::new(&scene).settled().commit(&mut scene, 0, 3), 0);
-    let classic = scene.next_group();
+    let mut fixture = Fixture::on_penstock(2, &settings);
     assert_eq!(
-        Modern::new(&scene)
-            .owning(&mut scene, 2)
-            .commit(&mut scene, 0, 3),
+        Classic::new(&fixture).settled().commit(&mut fixture, 0, 3),
         0
     );
-    let modern = scene.next_group();
-    assert_eq!(scene.commit(0, 3), 0);
-    let abandoned = scene.next_group();
-    assert_eq!((scene.commit(0, 1), scene.commit(1, 3)), (0, 0));
+    let classic = fixture.next_group();
+    assert_eq!(
+        Modern::new(&fixture)
+            .owning(&mut fixture, 2)
+            .commit(&mut fixture, 0, 3),
+        0
+    );
+    let modern = fixture.next_group();
+    assert_eq!(fixture.commit(0, 3), 0);
+    let abandoned = fixture.next_group();
+    assert_eq!((fixture.commit(0, 1), fixture.commit(1, 3)), (0, 0));
 
-    scene.restart(&[FREQUENT_EXPIRY], |broker| {
+    fixture.restart(&[FREQUENT_EXPIRY], |broker| {
         broker.terminate();
         backdate_commits(broker);
     });
     wait_until("the older offset to expire", || {
-        scene.committed() == [(0, 1)]
+        fixture.committed() == [(0, 1)]
     });
-    scene.group = abandoned;
-    scene.wait_for("Dead", 0);
+    fixture.group = abandoned;
+    fixture.wait_for("Dead", 0);
     for live in [classic, modern] {
-        scene.group = live;
-        assert_eq!(scene.committed(), [(0, 3)]);
+        fixture.group = live;
+        assert_eq!(fixture.committed(), [(0, 3)]);
     }
 }
 
 #[test]
 fn an_old_client_chooses_how_long_its_offset_is_kept() {
-    let mut scene = Scene::on_penstock(2, &[FREQUENT_EXPIRY]);
-    assert_eq!(scene.commit(0, 5), 0);
-    let brief = scene.commit_request(&[(1, 6)]).with_retention_time_ms(1);
-    assert_eq!(scene.send_commit(4, &brief), [0]);
-    wait_until("the offset to expire", || scene.committed() == [(0, 5)]);
+    let mut fixture = Fixture::on_penstock(2, &[FREQUENT_EXPIRY]);
+    assert_eq!(fixture.commit(0, 5), 0);
+    let brief = fixture.commit_request(&[(1, 6)]).with_retention_time_ms(1);
+    assert_eq!(fixture.send_commit(4, &brief), [0]);
+    wait_until("the offset to expire", || fixture.committed() == [(0, 5)]);
 }

@@ -8,14 +8,14 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use penstock_client::{ClientError, Group, GroupError};
 
+use super::fixture::Fixture;
 use super::librdkafka::Reader;
 use super::members::{Classic, protocol};
-use super::scene::Scene;
 use crate::batch::Batch;
 use crate::broker::{Broker, wait_until};
 
-fn group(scene: &Scene) -> Group {
-    Group::new(&scene.driver.address, &scene.group)
+fn group(fixture: &Fixture) -> Group {
+    Group::new(&fixture.driver.address, &fixture.group)
 }
 
 fn wait_for_rebalance(member: &mut Group) {
@@ -26,12 +26,12 @@ fn wait_for_rebalance(member: &mut Group) {
 
 #[test]
 fn members_share_each_topic_in_ranges_and_commit() {
-    let mut scene = Scene::new(5);
+    let mut fixture = Fixture::new(5);
     let (large, small) = (
-        scene.topic.name.to_string(),
-        scene.driver.create(1, &[]).name.to_string(),
+        fixture.topic.name.to_string(),
+        fixture.driver.create(1, &[]).name.to_string(),
     );
-    let (mut first, mut second) = (group(&scene), group(&scene));
+    let (mut first, mut second) = (group(&fixture), group(&fixture));
     let topics = [&*large, &small, "missing"];
     assert_eq!(
         first.join(&topics).unwrap(),
@@ -71,24 +71,24 @@ fn members_share_each_topic_in_ranges_and_commit() {
 #[test]
 fn it_shares_a_group_with_librdkafka_as_leader_and_as_follower() {
     for leads in [true, false] {
-        let mut scene = Scene::new(2);
-        let name = scene.topic.name.to_string();
+        let mut fixture = Fixture::new(2);
+        let name = fixture.topic.name.to_string();
         for partition in 0..2 {
-            scene
+            fixture
                 .driver
-                .produce(&scene.topic, partition, &Batch::of(&["a", "b"]))
+                .produce(&fixture.topic, partition, &Batch::of(&["a", "b"]))
                 .unwrap();
         }
-        let mut member = group(&scene);
+        let mut member = group(&fixture);
         member.commit(&[(&name, 0, 1), (&name, 1, 1)]).unwrap();
         if leads {
             member.join(&[&name]).unwrap();
         }
-        let mut reader = Reader::start(&scene, "range");
+        let mut reader = Reader::start(&fixture, "range");
         if leads {
             wait_for_rebalance(&mut member);
         } else {
-            scene.wait_for("Stable", 1);
+            fixture.wait_for("Stable", 1);
         }
         let ours = thread::scope(|scope| {
             let joining = scope.spawn(|| member.join(&[&name]).unwrap());
@@ -109,28 +109,28 @@ fn it_shares_a_group_with_librdkafka_as_leader_and_as_follower() {
 
 #[test]
 fn a_dropped_member_cannot_commit_until_it_has_joined_again() {
-    let mut scene = Scene::new(1);
-    let name = scene.topic.name.to_string();
-    let mut member = group(&scene).with_session_timeout(Duration::from_millis(1500));
+    let mut fixture = Fixture::new(1);
+    let name = fixture.topic.name.to_string();
+    let mut member = group(&fixture).with_session_timeout(Duration::from_millis(1500));
     member.join(&[&name]).unwrap();
-    scene.wait_for("Empty", 0);
+    fixture.wait_for("Empty", 0);
     for _ in 0..2 {
         assert!(matches!(
             member.commit(&[(&name, 0, 9)]),
             Err(GroupError::Rejoin(_))
         ));
     }
-    assert_eq!(scene.committed(), []);
+    assert_eq!(fixture.committed(), []);
     member.join(&[&name]).unwrap();
     member.commit(&[(&name, 0, 1)]).unwrap();
-    assert_eq!(scene.committed(), [(0, 1)]);
+    assert_eq!(fixture.committed(), [(0, 1)]);
 }
 
 #[test]
 fn a_refusal_keeps_its_code() {
-    let scene = Scene::new(1);
-    let mut member = group(&scene).with_session_timeout(Duration::from_millis(1));
-    let error = member.join(&[&scene.topic.name]).unwrap_err();
+    let fixture = Fixture::new(1);
+    let mut member = group(&fixture).with_session_timeout(Duration::from_millis(1));
+    let error = member.join(&[&fixture.topic.name]).unwrap_err();
     assert!(
         matches!(
             error,
@@ -139,7 +139,7 @@ fn a_refusal_keeps_its_code() {
         "{error}"
     );
     let error = member
-        .commit(&[(&scene.topic.name, 0, 1), (&scene.topic.name, 1, 1)])
+        .commit(&[(&fixture.topic.name, 0, 1), (&fixture.topic.name, 1, 1)])
         .unwrap_err();
     assert!(
         matches!(
@@ -153,9 +153,9 @@ fn a_refusal_keeps_its_code() {
 #[test]
 fn other_members_malformed_bytes_are_survived() {
     const ENDLESS: &str = "\0\0\x7f\x7f\x7f\x7f";
-    let mut scene = Scene::new(2);
-    let name = scene.topic.name.to_string();
-    let (mut member, mut other) = (group(&scene), Classic::new(&scene));
+    let mut fixture = Fixture::new(2);
+    let name = fixture.topic.name.to_string();
+    let (mut member, mut other) = (group(&fixture), Classic::new(&fixture));
     member.join(&[&name]).unwrap();
     other.request.protocols = vec![protocol("range", ENDLESS)];
     let joining = other.start_join();
@@ -165,10 +165,10 @@ fn other_members_malformed_bytes_are_survived() {
     member.leave().unwrap();
     other.join();
 
-    let mut member = group(&scene);
+    let mut member = group(&fixture);
     thread::scope(|scope| {
         let joining = scope.spawn(|| member.join(&[&name]));
-        scene.wait_for("PreparingRebalance", 2);
+        fixture.wait_for("PreparingRebalance", 2);
         let members = other.join().members;
         other
             .sync(&Vec::from_iter(
@@ -184,13 +184,16 @@ fn other_members_malformed_bytes_are_survived() {
 
 #[test]
 fn it_outlasts_a_restart_and_gives_up_when_its_patience_ends() {
-    let mut scene = Scene::on_penstock(1, &[]);
-    let name = scene.topic.name.to_string();
-    let (mut member, mut hasty) = (group(&scene), group(&scene).with_patience(Duration::ZERO));
+    let mut fixture = Fixture::on_penstock(1, &[]);
+    let name = fixture.topic.name.to_string();
+    let (mut member, mut hasty) = (
+        group(&fixture),
+        group(&fixture).with_patience(Duration::ZERO),
+    );
     member.join(&[&name]).unwrap();
     thread::scope(|scope| {
         let (member, name) = (&mut member, &name);
-        scene.restart(&[], |broker: &mut Broker| {
+        fixture.restart(&[], |broker: &mut Broker| {
             broker.kill();
             // A pending accept keeps the port open until the kernel has taken the ring down.
             wait_until("the port to close", || {
@@ -204,6 +207,6 @@ fn it_outlasts_a_restart_and_gives_up_when_its_patience_ends() {
             scope.spawn(move || member.commit(&[(name, 0, 1)]).unwrap());
         });
     });
-    assert_eq!(scene.committed(), [(0, 1)]);
+    assert_eq!(fixture.committed(), [(0, 1)]);
     member.heartbeat().unwrap();
 }

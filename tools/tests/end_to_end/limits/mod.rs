@@ -18,18 +18,18 @@ const CLOSING: &str = "closing connection";
 const SEED: u64 = 0x5eed;
 
 /// A broker with an empty topic, and a well-behaved connection that is open throughout.
-struct Scene {
+struct Fixture {
     broker: Broker,
     bystander: Driver,
     topic: Topic,
 }
 
-impl Scene {
-    fn new(settings: &[&str]) -> Scene {
+impl Fixture {
+    fn new(settings: &[&str]) -> Fixture {
         let broker = Broker::start(settings);
         let mut bystander = Driver::connect(&broker.address());
         let topic = bystander.create(1, &[]);
-        Scene {
+        Fixture {
             broker,
             bystander,
             topic,
@@ -69,32 +69,38 @@ fn is_served(socket: &mut Socket) -> bool {
 
 #[test]
 fn an_oversized_request_is_refused_from_its_prefix() {
-    let mut scene = Scene::new(&["socket.request.max.bytes=10000"]);
+    let mut fixture = Fixture::new(&["socket.request.max.bytes=10000"]);
     let padded = |size: usize| {
         let mut request = frame(0, &ApiVersionsRequest::default());
         request.resize(4 + size, 0);
         resized(request)
     };
-    assert!(scene.socket().send(&padded(10_000)).next_frame().is_some());
+    assert!(
+        fixture
+            .socket()
+            .send(&padded(10_000))
+            .next_frame()
+            .is_some()
+    );
     for request in [
         padded(10_001),
-        scene.produce_frame(20_000),
+        fixture.produce_frame(20_000),
         i32::MAX.to_be_bytes().to_vec(),
     ] {
-        scene.socket().send(&request).assert_closed();
+        fixture.socket().send(&request).assert_closed();
     }
     wait_until("three log lines", || {
-        scene
+        fixture
             .broker
             .count_in_log(&[CLOSING, "socket.request.max.bytes"])
             == 3
     });
-    scene.assert_unharmed();
+    fixture.assert_unharmed();
 }
 
 #[test]
 fn what_is_no_kafka_frame_closes_the_connection() {
-    let mut scene = Scene::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     let tls_hello = [0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc, 3, 3];
     let cases: [&[u8]; 5] = [
         &[0xff; 4],
@@ -104,35 +110,41 @@ fn what_is_no_kafka_frame_closes_the_connection() {
         &tls_hello,
     ];
     for bytes in cases {
-        scene.socket().send(bytes).assert_closed();
+        fixture.socket().send(bytes).assert_closed();
     }
     wait_until("a log line each", || {
-        scene.broker.count_in_log(&[CLOSING]) == cases.len()
+        fixture.broker.count_in_log(&[CLOSING]) == cases.len()
     });
-    scene.assert_unharmed();
+    fixture.assert_unharmed();
 }
 
 #[test]
 fn too_many_elements_close_the_connection() {
-    let mut scene = Scene::new(&["request.max.elements=100"]);
+    let mut fixture = Fixture::new(&["request.max.elements=100"]);
     // The topic is an element too.
     let request = |partitions: std::ops::Range<i32>| {
         let partitions: Vec<_> = partitions
             .map(|index| (index, Batch::of(&["v"]).encode()))
             .collect();
-        frame(PRODUCE, &scene.topic.produce(&partitions))
+        frame(PRODUCE, &fixture.topic.produce(&partitions))
     };
-    assert!(scene.socket().send(&request(1..100)).next_frame().is_some());
-    scene.socket().send(&request(0..100)).assert_closed();
-    scene
+    assert!(
+        fixture
+            .socket()
+            .send(&request(1..100))
+            .next_frame()
+            .is_some()
+    );
+    fixture.socket().send(&request(0..100)).assert_closed();
+    fixture
         .broker
         .wait_for_log(&[CLOSING, "request.max.elements"]);
-    scene.assert_unharmed();
+    fixture.assert_unharmed();
 }
 
 #[test]
 fn huge_array_counts_allocate_nothing() {
-    let mut scene = Scene::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     let huge = i32::MAX.to_be_bytes();
     let huge_varint = [0xff, 0xff, 0xff, 0xff, 0x07];
     let cases = [
@@ -152,54 +164,54 @@ fn huge_array_counts_allocate_nothing() {
         raw_frame(ApiKey::DescribeConfigs as i16, 1, &huge),
     ];
     for request in &cases {
-        scene.socket().send(request).assert_closed();
+        fixture.socket().send(request).assert_closed();
     }
     wait_until("a log line each", || {
-        scene.broker.count_in_log(&[CLOSING]) == cases.len()
+        fixture.broker.count_in_log(&[CLOSING]) == cases.len()
     });
-    assert!(scene.broker.peak_memory_bytes() < 256 << 20);
-    scene.assert_unharmed();
+    assert!(fixture.broker.peak_memory_bytes() < 256 << 20);
+    fixture.assert_unharmed();
 }
 
 #[test]
 fn a_batch_that_expands_too_far_is_too_large() {
-    let mut scene = Scene::new(&["message.max.decompressed.bytes=100000"]);
+    let mut fixture = Fixture::new(&["message.max.decompressed.bytes=100000"]);
     for &codec in &Codec::ALL[1..] {
         let answer =
-            scene
+            fixture
                 .bystander
-                .produce(&scene.topic, 0, &Batch::sized(200_000).compressed(codec));
+                .produce(&fixture.topic, 0, &Batch::sized(200_000).compressed(codec));
         assert_eq!(answer, Err(code::MESSAGE_TOO_LARGE), "{codec:?}");
     }
     let claims_4_gb = Batch::sized(1)
         .compressed(Codec::Snappy)
         .encode_around(&[0xff, 0xff, 0xff, 0xff, 0x0f, 0, 0]);
     assert!(
-        scene
+        fixture
             .bystander
-            .produce_bytes(&scene.topic, 0, claims_4_gb)
+            .produce_bytes(&fixture.topic, 0, claims_4_gb)
             .is_err()
     );
-    assert!(scene.broker.peak_memory_bytes() < 256 << 20);
-    scene.assert_unharmed();
+    assert!(fixture.broker.peak_memory_bytes() < 256 << 20);
+    fixture.assert_unharmed();
     for &codec in &Codec::ALL[1..] {
-        scene
+        fixture
             .bystander
-            .produce(&scene.topic, 0, &Batch::sized(90_000).compressed(codec))
+            .produce(&fixture.topic, 0, &Batch::sized(90_000).compressed(codec))
             .unwrap();
     }
 }
 
 #[test]
 fn a_connection_over_the_limit_is_closed_until_another_leaves() {
-    let mut scene = Scene::new(&["max.connections=3"]);
-    let mut admitted = vec![scene.socket(), scene.socket()];
+    let mut fixture = Fixture::new(&["max.connections=3"]);
+    let mut admitted = vec![fixture.socket(), fixture.socket()];
     assert!(admitted.iter_mut().all(is_served));
-    assert!(!is_served(&mut scene.socket()));
-    scene.broker.wait_for_log(&[CLOSING, "max.connections"]);
-    scene.assert_unharmed();
+    assert!(!is_served(&mut fixture.socket()));
+    fixture.broker.wait_for_log(&[CLOSING, "max.connections"]);
+    fixture.assert_unharmed();
     admitted.pop();
-    wait_until("the freed place", || is_served(&mut scene.socket()));
+    wait_until("the freed place", || is_served(&mut fixture.socket()));
 }
 
 #[test]
@@ -216,52 +228,54 @@ fn an_idle_connection_is_closed() {
 
 #[test]
 fn a_half_sent_request_times_out_and_a_silent_connection_does_not() {
-    let mut scene = Scene::new(&["request.receive.timeout.ms=1000"]);
-    let request = scene.produce_frame(1000);
+    let mut fixture = Fixture::new(&["request.receive.timeout.ms=1000"]);
+    let request = fixture.produce_frame(1000);
     let mut sockets = [2, 4, request.len() - 1].map(|sent| {
-        let mut socket = scene.socket();
+        let mut socket = fixture.socket();
         socket.send(&request[..sent]);
         socket
     });
     sockets.iter_mut().for_each(Socket::assert_closed);
     wait_until("three log lines", || {
-        scene
+        fixture
             .broker
             .count_in_log(&[CLOSING, "request.receive.timeout.ms"])
             == 3
     });
-    scene.assert_unharmed();
+    fixture.assert_unharmed();
 }
 
 #[test]
 fn trickling_does_not_keep_a_request_alive() {
-    let mut scene = Scene::new(&["request.receive.timeout.ms=1000"]);
-    let mut socket = scene.socket();
-    let request = scene.produce_frame(100_000);
+    let mut fixture = Fixture::new(&["request.receive.timeout.ms=1000"]);
+    let mut socket = fixture.socket();
+    let request = fixture.produce_frame(100_000);
     let mut bytes = request.chunks(1);
     wait_until("the timeout", || {
         socket.send(bytes.next().unwrap());
-        scene
+        fixture
             .broker
             .count_in_log(&[CLOSING, "request.receive.timeout.ms"])
             > 0
     });
     socket.assert_closed();
-    scene.assert_unharmed();
+    fixture.assert_unharmed();
 }
 
 #[test]
 fn a_small_request_budget_delays_requests_and_drops_none() {
-    let mut scene = Scene::new(&["queued.max.request.bytes=65536"]);
+    let mut fixture = Fixture::new(&["queued.max.request.bytes=65536"]);
     // Clients that leave in mid-request must give their share back.
     for _ in 0..8 {
-        scene.socket().send(&scene.produce_frame(60_000)[..50_000]);
+        fixture
+            .socket()
+            .send(&fixture.produce_frame(60_000)[..50_000]);
     }
     let requests = [100, 30_000, 200_000]
-        .map(|size| scene.produce_frame(size))
+        .map(|size| fixture.produce_frame(size))
         .concat()
         .repeat(10);
-    let mut sockets = [(); 4].map(|()| scene.socket());
+    let mut sockets = [(); 4].map(|()| fixture.socket());
     thread::scope(|scope| {
         for socket in &mut sockets {
             scope.spawn(|| {
@@ -279,7 +293,7 @@ fn a_small_request_budget_delays_requests_and_drops_none() {
             });
         }
     });
-    assert_eq!(scene.bystander.watermarks(&scene.topic, 0), (0, 120));
+    assert_eq!(fixture.bystander.watermarks(&fixture.topic, 0), (0, 120));
 }
 
 #[test]
@@ -302,7 +316,7 @@ fn a_start_finishes_its_own_deletions_and_leaves_an_operators_folder() {
 fn garbage_costs_only_its_connection() {
     println!("seed {SEED}");
     let mut random = SmallRng::seed_from_u64(SEED);
-    let mut scene = Scene::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     for (api, versions) in penstock_protocol::served() {
         for version in versions.flat_map(|version| [version; 3]) {
             let body: Vec<u8> = (0..random.random_range(0..200))
@@ -311,12 +325,12 @@ fn garbage_costs_only_its_connection() {
             let request = raw_frame(api as i16, version, &body);
             // Some requests are so simple that any bytes will do.
             if guard(&request[4..], usize::MAX).is_err() {
-                scene.socket().send(&request).assert_closed();
+                fixture.socket().send(&request).assert_closed();
             }
         }
     }
-    scene.broker.wait_for_log(&[CLOSING]);
-    scene.assert_unharmed();
+    fixture.broker.wait_for_log(&[CLOSING]);
+    fixture.assert_unharmed();
 }
 
 /// These mostly pass the guard, and so bring odd values to the handlers behind it.
@@ -324,9 +338,9 @@ fn garbage_costs_only_its_connection() {
 fn requests_with_a_damaged_byte_are_answered_or_closed() {
     println!("seed {SEED}");
     let mut random = SmallRng::seed_from_u64(SEED);
-    let mut scene = Scene::new(&["auto.create.topics.enable=false"]);
-    let target = scene.bystander.create(1, &[]);
-    scene
+    let mut fixture = Fixture::new(&["auto.create.topics.enable=false"]);
+    let target = fixture.bystander.create(1, &[]);
+    fixture
         .bystander
         .produce(&target, 0, &Batch::of(&["v"]))
         .unwrap();
@@ -355,7 +369,7 @@ fn requests_with_a_damaged_byte_are_answered_or_closed() {
             for byte in [0x7f, 0x80, random.random()] {
                 let mut request = original.clone();
                 request[position] = byte;
-                let answered = scene.socket().send(&request).next_frame().is_some();
+                let answered = fixture.socket().send(&request).next_frame().is_some();
                 assert!(
                     !answered || guard(&request[4..], usize::MAX).is_ok(),
                     "{request:?}"
@@ -363,6 +377,6 @@ fn requests_with_a_damaged_byte_are_answered_or_closed() {
             }
         }
     }
-    scene.assert_unharmed();
-    scene.broker.terminate();
+    fixture.assert_unharmed();
+    fixture.broker.terminate();
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{FetchRequest, MetadataRequest, TopicName};
 
-use super::{CLOSING, Scene};
+use super::{CLOSING, Fixture};
 use crate::batch::Batch;
 use crate::driver::{FETCH, batches, text};
 use crate::socket::frame;
@@ -27,24 +27,29 @@ fn metadata_frame(names: usize) -> Vec<u8> {
 fn a_consumer_that_stops_reading_holds_up_nobody_else() {
     const FETCHES: usize = 32;
     for backend in ["io.backend=io_uring", "io.backend=epoll"] {
-        let mut scene = Scene::new(&[backend, "num.shards=1"]);
+        let mut fixture = Fixture::new(&[backend, "num.shards=1"]);
         let large = Batch::sized(1_000_000);
-        scene.bystander.produce(&scene.topic, 0, &large).unwrap();
+        fixture
+            .bystander
+            .produce(&fixture.topic, 0, &large)
+            .unwrap();
         // Far more in replies than the sockets' buffers hold.
-        let fetches = frame(FETCH, &scene.topic.fetch(&[(0, 0)])).repeat(FETCHES);
+        let fetches = frame(FETCH, &fixture.topic.fetch(&[(0, 0)])).repeat(FETCHES);
         let [mut resuming, _stuck] = [(); 2].map(|()| {
-            let mut socket = scene.socket();
+            let mut socket = fixture.socket();
             socket.send(&fetches).wait_for_bytes();
             socket
         });
 
         for offset in 1..=20 {
             assert_eq!(
-                scene.bystander.produce(&scene.topic, 0, &Batch::of(&["v"])),
+                fixture
+                    .bystander
+                    .produce(&fixture.topic, 0, &Batch::of(&["v"])),
                 Ok(offset)
             );
             assert_eq!(
-                scene.bystander.read_all(&scene.topic, 0).len() as i64,
+                fixture.bystander.read_all(&fixture.topic, 0).len() as i64,
                 offset + 1
             );
         }
@@ -53,7 +58,7 @@ fn a_consumer_that_stops_reading_holds_up_nobody_else() {
             let response = resuming.receive::<FetchRequest>(FETCH);
             assert!(batches(&response.responses[0].partitions[0])[0] == stored);
         }
-        scene.broker.terminate();
+        fixture.broker.terminate();
     }
 }
 
@@ -61,14 +66,16 @@ fn a_consumer_that_stops_reading_holds_up_nobody_else() {
 #[test]
 fn a_large_request_behind_an_unread_reply_does_not_hold_the_budget() {
     let budget = "queued.max.request.bytes=1000000";
-    let mut scene = Scene::new(&[budget, SMALL_SOCKETS, "num.shards=1"]);
-    let topic = scene.topic.clone();
+    let mut fixture = Fixture::new(&[budget, SMALL_SOCKETS, "num.shards=1"]);
+    let topic = fixture.topic.clone();
     assert_eq!(
-        scene.bystander.produce(&topic, 0, &Batch::sized(1_000_000)),
+        fixture
+            .bystander
+            .produce(&topic, 0, &Batch::sized(1_000_000)),
         Ok(0)
     );
     let names = 1_200_000 / NAME_BYTES;
-    let mut stuck = scene.socket();
+    let mut stuck = fixture.socket();
     stuck.send(&frame(FETCH, &topic.fetch(&[(0, 0)])));
     let mut sender = stuck.duplicate();
     // The broker needn't read this yet, so sending it may block.
@@ -79,7 +86,7 @@ fn a_large_request_behind_an_unread_reply_does_not_hold_the_budget() {
 
     for offset in 1..=20 {
         assert_eq!(
-            scene.bystander.produce(&topic, 0, &Batch::sized(100_000)),
+            fixture.bystander.produce(&topic, 0, &Batch::sized(100_000)),
             Ok(offset)
         );
     }
@@ -94,21 +101,21 @@ fn a_large_request_behind_an_unread_reply_does_not_hold_the_budget() {
 #[test]
 fn of_unread_replies_over_the_budget_the_longest_stalled_is_dropped() {
     let budget = "queued.max.request.bytes=4000000";
-    let mut scene = Scene::new(&[budget, SMALL_SOCKETS, "num.shards=1"]);
+    let mut fixture = Fixture::new(&[budget, SMALL_SOCKETS, "num.shards=1"]);
     // Two such replies fit the budget, and three don't.
     let names = 1_600_000 / NAME_BYTES;
     let request = metadata_frame(names);
     let [mut longest, mut later] = [(); 2].map(|()| {
-        let mut socket = scene.socket();
+        let mut socket = fixture.socket();
         socket.send(&request).wait_until_full();
         socket
     });
-    assert_eq!(scene.broker.count_in_log(&[CLOSING]), 0);
+    assert_eq!(fixture.broker.count_in_log(&[CLOSING]), 0);
 
-    let mut prompt = scene.socket();
+    let mut prompt = fixture.socket();
     // The reply is far larger than the socket takes at once, so it stalls too, if briefly.
     prompt.send(&request).wait_for_bytes();
-    scene
+    fixture
         .broker
         .wait_for_log(&[CLOSING, "queued.max.request.bytes"]);
     for socket in [&mut prompt, &mut later] {
@@ -118,5 +125,5 @@ fn of_unread_replies_over_the_budget_the_longest_stalled_is_dropped() {
         );
     }
     longest.assert_closed();
-    scene.assert_unharmed();
+    fixture.assert_unharmed();
 }

@@ -10,7 +10,7 @@ use super::promtool::Promtool;
 use crate::batch::Batch;
 use crate::broker::Broker;
 use crate::driver::{Driver, FETCH, PRODUCE, text};
-use crate::groups::scene::Scene;
+use crate::groups::fixture::Fixture;
 use crate::socket::{Socket, frame};
 
 #[test]
@@ -92,28 +92,31 @@ fn what_a_lazy_topic_has_not_synced_shows_to_the_byte() {
 
 #[test]
 fn partitions_add_no_series_and_any_group_name_is_a_valid_label() {
-    let mut scene = Scene::on_penstock(2, &[ON]);
-    let listener = Listener::ready(scene.broker.as_ref().unwrap());
-    scene.group = GroupId(text("a \"group\"\\\n{é}"));
-    scene.wait_for_coordinator();
+    let mut fixture = Fixture::on_penstock(2, &[ON]);
+    let listener = Listener::ready(fixture.broker.as_ref().unwrap());
+    fixture.group = GroupId(text("a \"group\"\\\n{é}"));
+    fixture.wait_for_coordinator();
     for partition in 0..2 {
         let batch = Batch::of(&["v"; 5]);
-        assert_eq!(scene.driver.produce(&scene.topic, partition, &batch), Ok(0));
-        assert_eq!(scene.commit(partition, 2), 0);
+        assert_eq!(
+            fixture.driver.produce(&fixture.topic, partition, &batch),
+            Ok(0)
+        );
+        assert_eq!(fixture.commit(partition, 2), 0);
     }
     let before = listener.scrape();
-    let topic = scene.topic.name.as_str();
+    let topic = fixture.topic.name.as_str();
     let series = format!(r#"consumer_lag_records{{group="a \"group\"\\\n{{é}}",topic="{topic}"}}"#);
     assert_eq!(before.get(&series), 6.0);
     if let Some(promtool) = Promtool::or_skip() {
         promtool.check(&before);
     }
 
-    scene.driver.create(20, &[]);
+    fixture.driver.create(20, &[]);
     let after = listener.scrape();
     assert_eq!(after.get("replicas"), before.get("replicas") + 20.0);
     assert!(after.series().keys().eq(before.series().keys()));
-    assert_eq!(scene.delete_group(), 0);
+    assert_eq!(fixture.delete_group(), 0);
     assert_eq!(listener.scrape().find("consumer_lag_records"), None);
 }
 

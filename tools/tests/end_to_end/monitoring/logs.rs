@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::listener::{Listener, ON, wait_for_totals};
 use crate::broker::{Broker, PATIENCE, Process, wait_until};
 use crate::driver::{Driver, FETCH, FOR_EVER_MS};
+use crate::groups::fixture::SETTINGS;
 use crate::groups::librdkafka::config;
-use crate::groups::scene::SETTINGS;
 use crate::socket::{Socket, frame};
 
 /// Stops the broker, and gives what it logged between its start and that.

@@ -71,21 +71,21 @@ fn topic(driver: &mut Driver, name: &str) -> Topic {
     driver.wait_for_topic(&Topic::named(name))
 }
 
-fn group(broker: &Broker, name: &str) -> groups::scene::Scene {
+fn group(broker: &Broker, name: &str) -> groups::fixture::Fixture {
     let mut driver = Driver::connect(&broker.address());
-    let mut scene = groups::scene::Scene {
+    let mut fixture = groups::fixture::Fixture {
         topic: topic(&mut driver, "orders"),
         driver,
         group: GroupId(text(name)),
         broker: None,
     };
-    scene.wait_for_coordinator();
-    scene
+    fixture.wait_for_coordinator();
+    fixture
 }
 
-fn payments(broker: &Broker) -> transactions::scene::Scene {
+fn payments(broker: &Broker) -> transactions::fixture::Fixture {
     let topic = topic(&mut Driver::connect(&broker.address()), "payments");
-    transactions::scene::Scene::around(&broker.address(), topic, "ledger")
+    transactions::fixture::Fixture::around(&broker.address(), topic, "ledger")
 }
 
 #[test]
@@ -208,52 +208,55 @@ fn check_idempotence(driver: &mut Driver) {
 
 /// Each group's member goes on without joining again.
 fn check_groups(broker: &Broker) {
-    let mut scene = group(broker, "classic");
-    assert_eq!(scene.committed(), [(0, 7), (1, 3)]);
-    let mut member = Classic::new(&scene).instance("till");
-    member.request.member_id = scene.describe().members.remove(0).member_id;
+    let mut fixture = group(broker, "classic");
+    assert_eq!(fixture.committed(), [(0, 7), (1, 3)]);
+    let mut member = Classic::new(&fixture).instance("till");
+    member.request.member_id = fixture.describe().members.remove(0).member_id;
     member.generation = 1;
     assert_eq!(member.heartbeat(), 0);
     assert_eq!(member.sync(&[]), Ok("alone".into()));
 
-    let mut scene = group(broker, "modern");
-    assert_eq!(scene.committed(), [(0, 11)]);
-    let described = scene.describe_consumers();
+    let mut fixture = group(broker, "modern");
+    assert_eq!(fixture.committed(), [(0, 11)]);
+    let described = fixture.describe_consumers();
     assert_eq!(&*described.group_state, "Stable");
     let stored = &described.members[0];
     let mut owned = stored.assignment.topic_partitions[0].partitions.clone();
     owned.sort_unstable();
     assert_eq!(owned, [0, 1]);
-    let mut member = Modern::new(&scene).at_epoch(stored.member_epoch);
+    let mut member = Modern::new(&fixture).at_epoch(stored.member_epoch);
     member.request.member_id = stored.member_id.clone();
     assert!(member.epoch > 0);
-    assert_eq!(member.heartbeat(&mut scene), 0);
-    assert_eq!(member.commit(&mut scene, 1, 12), 0);
+    assert_eq!(member.heartbeat(&mut fixture), 0);
+    assert_eq!(member.commit(&mut fixture, 1, 12), 0);
 }
 
 fn check_transactions(broker: &Broker) {
-    let mut scene = payments(broker);
+    let mut fixture = payments(broker);
     let log = ["paid", "COMMIT", "void", "ABORT", "pending", "later"];
-    assert_eq!(scene.log(0), log);
-    assert_eq!([scene.visible(0), scene.visible(1)], [["paid"], ["paid"]]);
-    assert_eq!(scene.offset(false), Ok(1));
-    assert!(scene.offset(true).is_err());
+    assert_eq!(fixture.log(0), log);
+    assert_eq!(
+        [fixture.visible(0), fixture.visible(1)],
+        [["paid"], ["paid"]]
+    );
+    assert_eq!(fixture.offset(false), Ok(1));
+    assert!(fixture.offset(true).is_err());
 
-    let mut producer = scene.stranger();
+    let mut producer = fixture.stranger();
     for (name, state) in [
         ("committed", "CompleteCommit"),
         ("aborted", "CompleteAbort"),
         ("open", "Ongoing"),
     ] {
         producer.name = TransactionalId(text(name));
-        let found = scene.describe(&producer);
+        let found = fixture.describe(&producer);
         assert_eq!(&*found.transaction_state, state);
         (producer.id, producer.epoch) = (found.producer_id.0, found.producer_epoch);
     }
-    scene.end(&mut producer, true);
-    scene.wait_until_stable(0);
-    assert_eq!(scene.visible(0), ["paid", "pending", "later"]);
-    assert_eq!(scene.stable_offset(), 3);
+    fixture.end(&mut producer, true);
+    fixture.wait_until_stable(0);
+    assert_eq!(fixture.visible(0), ["paid", "pending", "later"]);
+    assert_eq!(fixture.stable_offset(), 3);
 }
 
 fn check_logins(broker: &Broker) {

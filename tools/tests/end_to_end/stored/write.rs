@@ -128,9 +128,9 @@ fn write_records(broker: &Broker) -> i64 {
 }
 
 fn write_transactions(broker: &Broker) {
-    let mut scene = payments(broker);
+    let mut fixture = payments(broker);
     let begin = |name, version, value, offset| -> Producer {
-        let mut producer = scene.stranger();
+        let mut producer = fixture.stranger();
         (producer.name, producer.version) = (TransactionalId(text(name)), version);
         let mut producer = producer.successor();
         producer.write(0, value);
@@ -138,21 +138,21 @@ fn write_transactions(broker: &Broker) {
         producer.write_offset(offset);
         producer
     };
-    scene.end(&mut begin("committed", Version::One, "paid", 1), true);
-    scene.end(&mut begin("aborted", Version::Two, "void", 2), false);
+    fixture.end(&mut begin("committed", Version::One, "paid", 1), true);
+    fixture.end(&mut begin("aborted", Version::Two, "void", 2), false);
     begin("open", Version::One, "pending", 3);
-    scene.write_plain(0, "later");
+    fixture.write_plain(0, "later");
 }
 
 fn write_groups(broker: &Broker) {
-    let mut scene = group(broker, "classic");
-    let member = Classic::new(&scene).instance("till").settled();
+    let mut fixture = group(broker, "classic");
+    let member = Classic::new(&fixture).instance("till").settled();
     for (partition, offset) in [(0, 5), (1, 3), (0, 7)] {
-        assert_eq!(member.commit(&mut scene, partition, offset), 0);
+        assert_eq!(member.commit(&mut fixture, partition, offset), 0);
     }
-    let mut scene = group(broker, "modern");
-    let member = Modern::new(&scene).owning(&mut scene, 2);
-    assert_eq!(member.commit(&mut scene, 0, 11), 0);
+    let mut fixture = group(broker, "modern");
+    let member = Modern::new(&fixture).owning(&mut fixture, 2);
+    assert_eq!(member.commit(&mut fixture, 0, 11), 0);
 }
 
 /// The archive says nothing of the machine or the user that wrote it.

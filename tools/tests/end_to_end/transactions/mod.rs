@@ -1,10 +1,10 @@
 //! Transactions.
 //!
 //! Tests that need no broker of their own also pass against a Kafka named by
-//! `PENSTOCK_TEST_BOOTSTRAP`, if that has `scene::SETTINGS`.
+//! `PENSTOCK_TEST_BOOTSTRAP`, if that has `fixture::SETTINGS`.
 
+pub mod fixture;
 pub mod producer;
-pub mod scene;
 
 mod admin;
 mod isolation;

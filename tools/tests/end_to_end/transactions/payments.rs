@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use penstock_client::{Group, Transactor};
 
-use super::scene::Scene;
+use super::fixture::Fixture;
 use crate::broker::PATIENCE;
 use crate::driver::{Topic, batches};
 
@@ -32,8 +32,8 @@ fn process_until(address: &str, offset: i64) {
 
 #[test]
 fn each_payment_is_booked_or_set_aside_once_across_a_restart() {
-    let mut scene = Scene::on_penstock(&[]);
-    let address = scene.driver.address.clone();
+    let mut fixture = Fixture::on_penstock(&[]);
+    let address = fixture.driver.address.clone();
     example::submit(&address, &["alice bob 250", "alice bob -1"]).unwrap();
     process_until(&address, 2);
 
@@ -43,13 +43,13 @@ fn each_payment_is_booked_or_set_aside_once_across_a_restart() {
     example::submit(&address, &["nonsense", "bob carol 40"]).unwrap();
     process_until(&address, 4);
 
-    scene.topic = Topic::named("ledger");
-    scene.wait_until_stable(0);
-    assert_eq!(scene.visible(0), ["-250", "250", "-40", "40"]);
-    scene.topic = Topic::named("payments-dead-letter");
-    scene.wait_until_stable(0);
-    assert_eq!(scene.visible(0), ["alice bob -1", "nonsense"]);
-    let letters = batches(&scene.fetch_committed(0, 0));
+    fixture.topic = Topic::named("ledger");
+    fixture.wait_until_stable(0);
+    assert_eq!(fixture.visible(0), ["-250", "250", "-40", "40"]);
+    fixture.topic = Topic::named("payments-dead-letter");
+    fixture.wait_until_stable(0);
+    assert_eq!(fixture.visible(0), ["alice bob -1", "nonsense"]);
+    let letters = batches(&fixture.fetch_committed(0, 0));
     let reason = (b"reason".to_vec(), Some(b"not a positive amount".to_vec()));
     assert_eq!(letters[0].records[0].headers, [reason]);
 }

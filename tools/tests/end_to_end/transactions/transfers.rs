@@ -20,7 +20,7 @@ use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedPr
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use uuid::Uuid;
 
-use super::scene::{GROUP_KEY, READ_COMMITTED, SETTINGS, TRANSACTION_KEY, coordinator};
+use super::fixture::{GROUP_KEY, READ_COMMITTED, SETTINGS, TRANSACTION_KEY, coordinator};
 use crate::broker::{PATIENCE, wait_until};
 use crate::cluster::nodes::Cluster;
 use crate::driver::{LATEST, LIST_OFFSETS, Topic};

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use penstock_client::{TransactionError, Transactor};
 
-use super::scene::{READ_COMMITTED, SETTINGS, Scene, TRANSACTION_KEY, coordinator, visible};
+use super::fixture::{Fixture, READ_COMMITTED, SETTINGS, TRANSACTION_KEY, coordinator, visible};
 use crate::broker::{PATIENCE, eventually};
 use crate::cluster::nodes::Cluster;
 use crate::driver::FETCH;
@@ -15,8 +15,11 @@ fn to_both(value: &'static str) -> [(i32, Bytes); 2] {
 
 #[test]
 fn it_commits_and_aborts_until_it_is_fenced() {
-    let mut scene = Scene::new();
-    let (address, topic) = (scene.driver.address.clone(), scene.topic.name.to_string());
+    let mut fixture = Fixture::new();
+    let (address, topic) = (
+        fixture.driver.address.clone(),
+        fixture.topic.name.to_string(),
+    );
     let mut producer = Transactor::init(&address, &topic, PATIENCE).unwrap();
     producer.commit().unwrap();
     producer.send(&topic, &to_both("aborted")).unwrap();
@@ -32,16 +35,16 @@ fn it_commits_and_aborts_until_it_is_fenced() {
         Err(TransactionError::Refused(ResponseError::ProducerFenced))
     ));
     for partition in [0, 1] {
-        scene.wait_until_stable(partition);
-        assert_eq!(scene.visible(partition), ["first", "second"]);
+        fixture.wait_until_stable(partition);
+        assert_eq!(fixture.visible(partition), ["first", "second"]);
     }
 }
 
 #[test]
 fn it_will_not_commit_the_rest_of_a_transaction_that_lost_a_record() {
-    let scene = Scene::new();
-    let topic = scene.topic.name.as_str();
-    let mut producer = Transactor::init(&scene.driver.address, topic, PATIENCE).unwrap();
+    let fixture = Fixture::new();
+    let topic = fixture.topic.name.as_str();
+    let mut producer = Transactor::init(&fixture.driver.address, topic, PATIENCE).unwrap();
     let records = [(0, Bytes::from("small")), (1, vec![0; 2 << 20].into())];
     assert!(matches!(
         producer.send(topic, &records),

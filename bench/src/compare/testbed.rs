@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::conditions::Observed;
-use super::stage::{Load, pause};
+use super::runner::{Load, pause};
 use crate::cluster::{Cluster, Topic};
 use crate::error::Error;
 use crate::load::{Outcome, Pass};
@@ -13,7 +13,7 @@ use crate::measure::compiler_seconds;
 /// A JVM has rested once its compilers run for under a tenth of one such step.
 const REST_STEP: Duration = Duration::from_millis(200);
 
-pub(super) struct Venue<'a> {
+pub(super) struct Testbed<'a> {
     pub(super) cluster: &'a Cluster,
     /// They are deleted when the turn ends.
     pub(super) topics: Vec<Topic>,
@@ -31,7 +31,7 @@ pub(super) struct Notes {
     pub(super) doubts: Vec<String>,
 }
 
-impl Venue<'_> {
+impl Testbed<'_> {
     /// Runs `load` on a new topic, which lasts for the turn. Any failed record is an error.
     pub(super) fn run(&mut self, load: &Load) -> Result<Outcome, Error> {
         let mut topic = self.create(load)?;
@@ -73,7 +73,7 @@ impl Venue<'_> {
         Ok(outcome)
     }
 
-    /// As [`Venue::run_on`], for a pass whose speed doesn't matter.
+    /// As [`Testbed::run_on`], for a pass whose speed doesn't matter.
     pub(super) fn unmeasured(&self, topic: &mut Topic, load: &Load) -> Result<Outcome, Error> {
         let broker_pids = self.cluster.pids();
         let mut pass = Pass::new(&load.workload, load.acks, &self.label);

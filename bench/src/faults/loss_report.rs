@@ -12,7 +12,7 @@ const LISTED: usize = 10;
 
 /// The checker's counts. `Display` gives the report, and `Serialize` the JSON.
 #[derive(Debug, Default, Serialize)]
-pub struct Harm {
+pub struct LossReport {
     version: u32,
     kind: &'static str,
     pub(super) scenario: &'static str,
@@ -33,12 +33,12 @@ pub struct Harm {
     violations: Vec<String>,
 }
 
-impl Harm {
-    pub(super) fn new() -> Harm {
-        Harm {
+impl LossReport {
+    pub(super) fn new() -> LossReport {
+        LossReport {
             version: FORMAT_VERSION,
             kind: "faults",
-            ..Harm::default()
+            ..LossReport::default()
         }
     }
 
@@ -65,9 +65,9 @@ impl Harm {
     }
 }
 
-impl Display for Harm {
+impl Display for LossReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Harm {
+        let LossReport {
             acknowledged,
             acknowledged_before,
             acknowledged_after,

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Rig;
+use super::TestCluster;
 use crate::error::Error;
 use crate::faults::session::Replicas;
 
@@ -11,13 +11,13 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// After this long, Kafka is taken to have no leader that it will elect by itself.
 const OPERATOR_AFTER: Duration = Duration::from_secs(20);
 
-impl<'a> Rig<'a> {
+impl<'a> TestCluster<'a> {
     /// Every broker is asked, since any one may be behind in its metadata.
     pub fn until_in_sync(&mut self) -> Result<(), Error> {
-        self.get("every replica to be in sync", |rig| {
+        self.get("every replica to be in sync", |cluster| {
             let mut counts = Vec::new();
-            for _ in 0..rig.shape.brokers {
-                let partitions = rig.session.partitions(None)?;
+            for _ in 0..cluster.shape.brokers {
+                let partitions = cluster.session.partitions(None)?;
                 let is_behind = |it: &&Replicas| it.leader.is_none() || it.isr.len() < it.count;
                 if let Some(behind) = partitions.iter().find(is_behind) {
                     return Err(Error::Broker(format!("{behind:?}")));
@@ -33,13 +33,13 @@ impl<'a> Rig<'a> {
     /// Where Penstock elects the best log there is, Kafka may wait for an operator. This is one.
     pub fn until_led(&mut self, topic: &str) -> Result<(), Error> {
         let (began, mut has_ordered) = (Instant::now(), false);
-        self.get("a leader", |rig| {
-            let partitions = rig.session.partitions(Some(topic))?;
+        self.get("a leader", |cluster| {
+            let partitions = cluster.session.partitions(Some(topic))?;
             if partitions.iter().all(|it| it.leader.is_some()) {
                 return Ok(());
-            } else if rig.is_kafka() && !has_ordered && began.elapsed() > OPERATOR_AFTER {
-                rig.session.elect_uncleanly((topic, 0))?;
-                rig.tell("nobody is elected, so an operator orders an unclean election");
+            } else if cluster.is_kafka() && !has_ordered && began.elapsed() > OPERATOR_AFTER {
+                cluster.session.elect_uncleanly((topic, 0))?;
+                cluster.tell("nobody is elected, so an operator orders an unclean election");
                 has_ordered = true;
             }
             Err(Error::Broker(format!("{partitions:?}")))
@@ -53,8 +53,9 @@ impl<'a> Rig<'a> {
         what: &str,
         holds: impl Fn(&Replicas) -> bool,
     ) -> Result<(), Error> {
-        self.until(what, |rig| {
-            rig.session
+        self.until(what, |cluster| {
+            cluster
+                .session
                 .partitions(Some(topic))
                 .is_ok_and(|all| all.first().is_some_and(&holds))
         })?;
@@ -70,10 +71,10 @@ impl<'a> Rig<'a> {
     pub fn until(
         &mut self,
         what: &str,
-        mut holds: impl FnMut(&mut Rig<'a>) -> bool,
+        mut holds: impl FnMut(&mut TestCluster<'a>) -> bool,
     ) -> Result<(), Error> {
-        self.get(what, |rig| {
-            holds(rig).then_some(()).ok_or("it didn't happen")
+        self.get(what, |cluster| {
+            holds(cluster).then_some(()).ok_or("it didn't happen")
         })
     }
 
@@ -81,7 +82,7 @@ impl<'a> Rig<'a> {
     pub fn get<T, E: std::fmt::Display>(
         &mut self,
         what: &str,
-        mut attempt: impl FnMut(&mut Rig<'a>) -> Result<T, E>,
+        mut attempt: impl FnMut(&mut TestCluster<'a>) -> Result<T, E>,
     ) -> Result<T, Error> {
         let began = Instant::now();
         loop {

@@ -28,7 +28,7 @@ pub const GROUP_KEY: i8 = 0;
 pub const TRANSACTION_KEY: i8 = 1;
 pub const NOTHING: [&str; 0] = [];
 
-pub struct Scene {
+pub struct Fixture {
     pub driver: Driver,
     pub topic: Topic,
     pub group: GroupId,
@@ -51,28 +51,28 @@ pub fn coordinator(address: &str, key_type: i8, key: &str) -> i32 {
 }
 
 /// Runs `test` for clients of each version.
-pub fn for_each_version(test: impl Fn(&mut Scene)) {
-    Scene::new().for_each_version(test);
+pub fn for_each_version(test: impl Fn(&mut Fixture)) {
+    Fixture::new().for_each_version(test);
 }
 
-impl Scene {
-    pub fn new() -> Scene {
+impl Fixture {
+    pub fn new() -> Fixture {
         match std::env::var("PENSTOCK_TEST_BOOTSTRAP") {
-            Ok(address) => Scene::at(&address, None),
-            Err(_) => Scene::on_penstock(&[]),
+            Ok(address) => Fixture::at(&address, None),
+            Err(_) => Fixture::on_penstock(&[]),
         }
     }
 
-    pub fn on_penstock(settings: &[&str]) -> Scene {
+    pub fn on_penstock(settings: &[&str]) -> Fixture {
         let broker = Broker::start(&[&SETTINGS, settings].concat());
-        Scene::at(&broker.address(), Some(broker))
+        Fixture::at(&broker.address(), Some(broker))
     }
 
-    fn at(address: &str, broker: Option<Broker>) -> Scene {
+    fn at(address: &str, broker: Option<Broker>) -> Fixture {
         let mut driver = Driver::connect(address);
         coordinator(address, GROUP_KEY, "any");
         coordinator(address, TRANSACTION_KEY, "any");
-        Scene {
+        Fixture {
             topic: driver.create(2, &[]),
             driver,
             group: GroupId(text(&unique("group"))),
@@ -82,10 +82,10 @@ impl Scene {
     }
 
     /// On a broker, a topic and a group that are the caller's.
-    pub fn around(address: &str, topic: Topic, group: &str) -> Scene {
+    pub fn around(address: &str, topic: Topic, group: &str) -> Fixture {
         coordinator(address, GROUP_KEY, group);
         coordinator(address, TRANSACTION_KEY, "any");
-        Scene {
+        Fixture {
             driver: Driver::connect(address),
             topic,
             group: GroupId(text(group)),
@@ -94,10 +94,10 @@ impl Scene {
         }
     }
 
-    pub fn for_each_version(mut self, test: impl Fn(&mut Scene)) {
+    pub fn for_each_version(mut self, test: impl Fn(&mut Fixture)) {
         test(&mut self);
         println!("now with transaction version 2");
-        let mut next = Scene::at(&self.driver.address, self.broker);
+        let mut next = Fixture::at(&self.driver.address, self.broker);
         next.version = Version::Two;
         test(&mut next);
     }

@@ -28,7 +28,7 @@ pub const SETTINGS: [&str; 8] = [
 ];
 pub const SHORT_SESSION: &str = "group.consumer.session.timeout.ms=3000";
 
-pub struct Scene {
+pub struct Fixture {
     pub driver: Driver,
     pub topic: Topic,
     pub group: GroupId,
@@ -39,39 +39,39 @@ pub fn new_group() -> GroupId {
     GroupId(text(&format!("group-{}", Uuid::new_v4().simple())))
 }
 
-impl Scene {
-    pub fn new(partitions: i32) -> Scene {
-        Scene::with(partitions, &[])
+impl Fixture {
+    pub fn new(partitions: i32) -> Fixture {
+        Fixture::with(partitions, &[])
     }
 
     /// A broker named by `PENSTOCK_TEST_BOOTSTRAP` must have these settings already.
-    pub fn with(partitions: i32, settings: &[&str]) -> Scene {
+    pub fn with(partitions: i32, settings: &[&str]) -> Fixture {
         match std::env::var("PENSTOCK_TEST_BOOTSTRAP") {
-            Ok(address) => Scene::at(&address, partitions),
-            Err(_) => Scene::on_penstock(partitions, settings),
+            Ok(address) => Fixture::at(&address, partitions),
+            Err(_) => Fixture::on_penstock(partitions, settings),
         }
     }
 
-    pub fn on_penstock(partitions: i32, settings: &[&str]) -> Scene {
+    pub fn on_penstock(partitions: i32, settings: &[&str]) -> Fixture {
         let broker = Broker::start(&[&SETTINGS, settings].concat());
-        let scene = Scene::at(&broker.address(), partitions);
-        Scene {
+        let fixture = Fixture::at(&broker.address(), partitions);
+        Fixture {
             broker: Some(broker),
-            ..scene
+            ..fixture
         }
     }
 
-    fn at(address: &str, partitions: i32) -> Scene {
+    fn at(address: &str, partitions: i32) -> Fixture {
         let mut driver = Driver::connect(address);
         let topic = driver.create(partitions, &[]);
-        let mut scene = Scene {
+        let mut fixture = Fixture {
             driver,
             topic,
             group: new_group(),
             broker: None,
         };
-        scene.wait_for_coordinator();
-        scene
+        fixture.wait_for_coordinator();
+        fixture
     }
 
     /// Moves on to another unused group, and gives the one before.

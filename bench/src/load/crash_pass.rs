@@ -19,7 +19,7 @@ const OVERRUN: Duration = Duration::from_secs(60);
 
 /// Of the records that the producers took for delivered: with `acks=0`, all that they sent.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Casualties {
+pub(crate) struct CrashLoss {
     pub(crate) acknowledged: u64,
     pub(crate) lost: u64,
 }
@@ -27,13 +27,14 @@ pub(crate) struct Casualties {
 impl Pass<'_> {
     /// Produces for the warm-up and the length, or until `bytes` are sent, and calls `kill` with
     /// the load still on. Then `revive` must have the topic served again.
-    pub(crate) fn run_severed<B>(
+    pub(crate) fn run_until_crash<B>(
         self,
-        (topic, bytes): (&mut Topic, u64),
+        topic: &mut Topic,
+        bytes: u64,
         kill: impl FnOnce(),
         revive: impl FnOnce(&mut Topic) -> Result<B, Error>,
         stop: &AtomicBool,
-    ) -> Result<Casualties, Error> {
+    ) -> Result<CrashLoss, Error> {
         let producers = self.producers(topic)?;
         // The window opens at the moment of death, which half its budget also brings about.
         let window = &Window::open(self.workload.warmup + self.length, OVERRUN, 2 * bytes);
@@ -42,7 +43,7 @@ impl Pass<'_> {
         thread::scope(|scope| {
             let threads = spawn(scope, window, producers, Producers::run);
             let waited = observer.await_edge("writing", Window::start);
-            window.is_severed.store(!window.is_aborted(), SeqCst);
+            window.has_crashed.store(!window.is_aborted(), SeqCst);
             kill();
             for part in observer.join(threads) {
                 produced.merge(part?, self.acks);
@@ -64,7 +65,7 @@ impl Pass<'_> {
         for part in parts {
             read.merge(part?.read);
         }
-        check_stop().map(|()| Casualties {
+        check_stop().map(|()| CrashLoss {
             acknowledged: produced.expected.distinct(),
             lost: produced.expected.missing_from(&read),
         })

@@ -60,7 +60,7 @@ pub(super) struct Node {
     root: PathBuf,
 }
 
-pub(super) struct Rig<'a> {
+pub(super) struct TestCluster<'a> {
     // The nodes end, and their images are unmounted, before the folder goes.
     nodes: Vec<Node>,
     home: TempDir,
@@ -72,8 +72,12 @@ pub(super) struct Rig<'a> {
     began: Instant,
 }
 
-impl<'a> Rig<'a> {
-    pub fn start(launch: &Launch, shape: Shape, stop: &'a AtomicBool) -> Result<Rig<'a>, Error> {
+impl<'a> TestCluster<'a> {
+    pub fn start(
+        launch: &Launch,
+        shape: Shape,
+        stop: &'a AtomicBool,
+    ) -> Result<TestCluster<'a>, Error> {
         let home = TempDir::with_prefix_in("penstock-", &launch.dir);
         let home = home.during(format_args!("make a folder in {}", launch.dir.display()))?;
         let count = shape.brokers + usize::from(!shape.is_combined);
@@ -94,7 +98,7 @@ impl<'a> Rig<'a> {
         let brokers = nodes[..shape.brokers]
             .iter()
             .map(|node| node.clients.address.to_string());
-        let mut rig = Rig {
+        let mut cluster = TestCluster {
             session: Session::new(brokers.collect()),
             nodes,
             home,
@@ -104,9 +108,10 @@ impl<'a> Rig<'a> {
             stop,
             began: Instant::now(),
         };
-        rig.restart(&rig.all())
-            .map_err(|error| rig.explain(error))?;
-        Ok(rig)
+        cluster
+            .restart(&cluster.all())
+            .map_err(|error| cluster.explain(error))?;
+        Ok(cluster)
     }
 
     pub fn all(&self) -> Vec<usize> {
@@ -168,9 +173,10 @@ impl<'a> Rig<'a> {
             self.nodes[id - 1].child = Some(self.spawn(id)?);
         }
         let brokers = Vec::from_iter(ids.iter().filter(|id| **id <= self.shape.brokers));
-        self.until("the brokers to start", |rig| {
-            let ask =
-                |id: usize| Session::new(vec![rig.node(id).clients.address.to_string()]).brokers();
+        self.until("the brokers to start", |cluster| {
+            let ask = |id: usize| {
+                Session::new(vec![cluster.node(id).clients.address.to_string()]).brokers()
+            };
             brokers
                 .iter()
                 .all(|id| ask(**id).is_ok_and(|known| brokers.iter().all(|id| known.contains(id))))
@@ -202,8 +208,8 @@ impl<'a> Rig<'a> {
         replicas: &[&[i32]],
         configs: &[(&str, &str)],
     ) -> Result<(), Error> {
-        self.get("the topic to be made", |rig| {
-            rig.session.create(topic, replicas, configs)
+        self.get("the topic to be made", |cluster| {
+            cluster.session.create(topic, replicas, configs)
         })?;
         self.until_in_sync()
     }

@@ -17,7 +17,7 @@ use super::catalog::Job;
 use super::conditions::{Basis, Disk, WARM_PERCENT};
 use super::figures::{Comparison, Sample, Side};
 use super::rounds::Allowance;
-use super::venue::{Notes, Venue};
+use super::testbed::{Notes, Testbed};
 use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::{During, Error};
 use crate::lab::raise_open_files_limit;
@@ -59,7 +59,7 @@ pub(super) struct Load {
     pub(super) kafka_settings: &'static [(&'static str, &'static str)],
 }
 
-pub(super) struct Stage<'a> {
+pub(super) struct Runner<'a> {
     pub(super) plan: &'a Compare,
     pub(super) stop: &'a AtomicBool,
     pub(super) results: Comparison,
@@ -100,13 +100,13 @@ impl Load {
     }
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Runner<'a> {
     pub(super) fn new(
         plan: &'a Compare,
         first: Job,
         origin: Origin,
         stop: &'a AtomicBool,
-    ) -> Result<Stage<'a>, Error> {
+    ) -> Result<Runner<'a>, Error> {
         let (duration, warmup, max_disk) = (plan.load_duration(), plan.warmup, plan.max_disk);
         Workload {
             duration,
@@ -125,7 +125,7 @@ impl<'a> Stage<'a> {
         results
             .warnings
             .extend(file_system.caveat(&plan.penstock.dir));
-        Ok(Stage {
+        Ok(Runner {
             plan,
             stop,
             results,
@@ -218,10 +218,10 @@ impl<'a> Stage<'a> {
         while !self.allowance.jvm_warmup.is_zero() {
             load.workload.duration = WARMING_LOAD.min(self.plan.jvm_warmup);
             self.notes = Notes::default();
-            let took = self.on(Side::Kafka, &load, |venue| {
+            let took = self.on(Side::Kafka, &load, |testbed| {
                 let began = Instant::now();
-                venue.label += ", to warm up,";
-                venue.run(&load).map(|_| began.elapsed())
+                testbed.label += ", to warm up,";
+                testbed.run(&load).map(|_| began.elapsed())
             })?;
             self.allowance.jvm_warmup = self.allowance.jvm_warmup.saturating_sub(took);
             let percent = self.notes.observed.compiling_percent();
@@ -235,7 +235,7 @@ impl<'a> Stage<'a> {
 
     /// A turn of one pass.
     pub(super) fn pass(&mut self, side: Side, load: &Load) -> Result<Outcome, Error> {
-        self.on(side, load, |venue| venue.run(load))
+        self.on(side, load, |testbed| testbed.run(load))
     }
 
     /// A turn on brokers that suit `load`.
@@ -243,10 +243,10 @@ impl<'a> Stage<'a> {
         &mut self,
         side: Side,
         load: &Load,
-        turn: impl FnOnce(&mut Venue<'_>) -> Result<T, Error>,
+        turn: impl FnOnce(&mut Testbed<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut cluster = self.summon(side, load)?;
-        let mut venue = Venue {
+        let mut testbed = Testbed {
             cluster: &cluster,
             topics: Vec::new(),
             label: format!("{} on {side}", self.job.label()),
@@ -257,8 +257,8 @@ impl<'a> Stage<'a> {
             },
             notes: &mut self.notes,
         };
-        let made = turn(&mut venue);
-        let topics = venue.topics;
+        let made = turn(&mut testbed);
+        let topics = testbed.topics;
         if side == Side::Penstock {
             (cluster.complaints()).for_each(|complaint| self.warn(side, &complaint));
         }
@@ -310,7 +310,7 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// Takes down a run that was made outside [`Stage::rounds`], with no load to disturb.
+    /// Takes down a run that was made outside [`Runner::rounds`], with no load to disturb.
     pub(super) fn note(&mut self, side: Side, samples: &[Sample]) -> Result<(), Error> {
         self.tell_samples(side, samples);
         self.results.add(self.job, side, samples, &Basis::default());
