@@ -1,8 +1,8 @@
-//! A log's durable mark of what is synced, with what can be derived from the log up to there.
+//! A log's checkpoint: how far the log is synced, and the state derived from it up to there.
 //!
 //! The file `checkpoint` is replaced atomically, and only after everything it describes has been
-//! synced. So it may lag, but is never ahead: a fault in the bytes it covers is damage, and a
-//! fault after them may be a torn tail. A [hint] narrows that doubt.
+//! synced. So it may lag, but is never ahead: a fault in the bytes it covers is damage, and a fault
+//! after them may be a torn tail. A [hint] can show that later bytes were synced too.
 //!
 //! `checkpoint.copy` has the same bytes, and is written second. Without either, nothing would tell
 //! where a log starts, or which offsets and transactions its damaged batches had.
@@ -34,7 +34,8 @@ use crate::volume::BuiltIndex;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub topic_id: Uuid,
-    /// New for each folder, and after each cut. The journal's entries for any other are void.
+    /// A random id that is new for each folder and after each truncation. Replay ignores journal
+    /// entries that carry any other.
     pub incarnation: Uuid,
     /// Oldest first, and never empty. The last is the active segment.
     pub segments: VecDeque<Segment>,
@@ -43,7 +44,7 @@ pub(crate) struct Summary {
     pub transactions: Transactions,
     /// The partition's high watermark as this replica last knew it, or 0.
     pub committed: Offset,
-    /// Consumers see nothing below this, even where a segment still has it.
+    /// Consumers see nothing below this offset, even where a segment still has it.
     pub deleted_before: Offset,
     pub compaction: Progress,
     /// Version 1 ends before this field.
@@ -90,7 +91,7 @@ impl Summary {
         }
     }
 
-    /// Whether the segments are in a row, and hold the damaged ranges.
+    /// Whether the segments' offsets are contiguous, and each damaged range lies within a segment.
     fn is_consistent(&self) -> bool {
         let mut pairs = self.segments.iter().zip(self.segments.iter().skip(1));
         !self.segments.is_empty()
@@ -107,7 +108,7 @@ impl Summary {
         self.segments[0].base
     }
 
-    /// The first offset that consumers see.
+    /// The log start offset: the first offset that consumers see.
     pub fn visible_start(&self) -> Offset {
         self.start().max(self.deleted_before)
     }
@@ -132,7 +133,7 @@ impl Summary {
         self.damage.forget_before(self.start());
     }
 
-    /// Accounts for a swap. Gives the base offsets of the segments that it replaces.
+    /// Replaces the segments that `swap` covers with its new one, and returns their base offsets.
     pub fn apply(&mut self, swap: &Swap) -> Vec<Offset> {
         let new = swap.segment;
         let [from, to] =
@@ -140,14 +141,14 @@ impl Summary {
         let old = self.segments.drain(from..to).map(|old| old.base).collect();
         self.segments.insert(from, new);
         self.damage.swap(&new);
-        // A pass goes from the start, so nothing is left of what was aborted before here.
+        // Compaction works from the log's start, so no aborted record remains below this offset.
         self.transactions.forget_before(new.next.min(swap.reach));
         self.compaction.reach = self.compaction.reach.max(swap.reach);
         self.compaction.rewrites = new.rewrite;
         old
     }
 
-    /// Gives a rebuilt index, and notes the aborts that it may have missed.
+    /// Takes the index out of `built`, and marks the damaged ranges that may hide an abort marker.
     pub fn accept_index(&mut self, mut built: BuiltIndex) -> Index {
         for undecided in built.undecided {
             if self.transactions.has_aborts_from(undecided.end) {
@@ -171,8 +172,8 @@ impl Summary {
             return self.producers.overwrite(placeholder.producers);
         }
         self.producers.record(batch, now_ms, &self.transactions);
-        // A copied or recovered batch that lacks records shows that compaction has reached it,
-        // even where a crash or a lost checkpoint has taken the note of that.
+        // A copied or recovered batch with fewer records than offsets has been compacted. That
+        // restores `reach` where a crash or a lost checkpoint has lost it.
         if i64::from(batch.record_count()) < batch.next_offset() - batch.base_offset() {
             self.compaction.reach = self.compaction.reach.max(batch.base_offset() + 1);
         }
@@ -194,9 +195,9 @@ pub(crate) async fn load<D: Disk>(disk: &D, folder: &Path) -> Result<Option<Summ
     Ok(None)
 }
 
-/// The same for a log of this topic that is about to change, which must not leave either file
-/// behind: where they differ, the one that wasn't used is written again.
-pub(crate) async fn load_and_level<D: Disk>(
+/// Like [`load`], for a log of this topic that is about to change. If the checkpoint and its copy
+/// differ, the one that wasn't used is rewritten, so that neither is left stale.
+pub(crate) async fn load_and_reconcile<D: Disk>(
     disk: &D,
     folder: &Path,
     topic_id: Uuid,
@@ -204,8 +205,8 @@ pub(crate) async fn load_and_level<D: Disk>(
     let [original, copy] = paths(folder);
     let original_bytes = files::load(disk, &original).await?;
     let copy_bytes = files::load(disk, &copy).await?;
-    let is_level = original_bytes == copy_bytes;
-    let (summary, bytes, behind) = match decode(&original, original_bytes.as_deref())? {
+    let are_equal = original_bytes == copy_bytes;
+    let (summary, bytes, stale) = match decode(&original, original_bytes.as_deref())? {
         Some(summary) => (summary, original_bytes, copy),
         None => match decode(&copy, copy_bytes.as_deref())? {
             Some(summary) => {
@@ -218,16 +219,16 @@ pub(crate) async fn load_and_level<D: Disk>(
             None => return Ok(None),
         },
     };
-    if let Some(bytes) = bytes.filter(|_| !is_level && summary.topic_id == topic_id) {
-        // A process that was killed may not have synced the name of the one that is used.
+    if let Some(bytes) = bytes.filter(|_| !are_equal && summary.topic_id == topic_id) {
+        // A process that was killed may not have synced the rename of the file that is used.
         disk.sync_folder(folder).await.synced(folder)?;
-        replace_or_remove(disk, &behind, bytes.into()).await?;
+        replace_or_remove(disk, &stale, bytes.into()).await?;
         disk.sync_folder(folder).await.synced(folder)?;
     }
     Ok(Some(summary))
 }
 
-/// Replaces the checkpoint and its copy, which is certain only once the caller has synced the
+/// Replaces the checkpoint and its copy. They are durable only once the caller has synced the
 /// folder. If this fails for lack of room, both are as they were.
 pub(crate) async fn save<D: Disk>(disk: &D, folder: &Path, encoded: Bytes) -> Result<(), Error> {
     let [original, copy] = paths(folder);
@@ -235,7 +236,8 @@ pub(crate) async fn save<D: Disk>(disk: &D, folder: &Path, encoded: Bytes) -> Re
     replace_or_remove(disk, &copy, encoded).await
 }
 
-/// A full disk can do without a second file, but an outdated one would describe other segments.
+/// Replaces the redundant one of the two checkpoint files, or removes it if the disk is full. The
+/// log can do without it, but a stale one would describe other segments.
 async fn replace_or_remove<D: Disk>(disk: &D, path: &Path, bytes: Bytes) -> Result<(), Error> {
     match files::replace(disk, path, bytes).await {
         Err(error) if error.is_shortage() => {

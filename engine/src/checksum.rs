@@ -6,7 +6,7 @@ pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
     crc32c_append(0, bytes)
 }
 
-/// The checksum of some bytes that had `checksum`, followed by `bytes`.
+/// Extends a checksum: the result covers the bytes that had `checksum`, followed by `bytes`.
 pub(crate) fn crc32c_append(checksum: u32, bytes: &[u8]) -> u32 {
     // The running state is the checksum before its final inversion.
     let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!checksum).into());

@@ -25,8 +25,8 @@ impl FlushPolicy {
         interval: None,
     };
 
-    /// How many held records may be unsynced.
-    pub(crate) fn slack(&self) -> i64 {
+    /// How many records may be held without having been synced.
+    pub(crate) fn max_unsynced_records(&self) -> i64 {
         match (self.messages, self.interval) {
             (_, Some(Duration::ZERO)) => 0,
             (Some(messages), _) => i64::try_from(messages.saturating_sub(1)).unwrap_or(i64::MAX),
@@ -40,7 +40,7 @@ impl FlushPolicy {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Compaction {
-    /// A pass is due when this share of the bytes that could be compacted is new since the last.
+    /// A pass is due when this share of the compactable bytes was appended since the last pass.
     pub min_dirty_ratio: f64,
     /// A segment is left alone until its newest record is this old, by its timestamp.
     pub min_lag: Duration,
@@ -71,16 +71,16 @@ pub struct LogConfig {
     pub segment_bytes: u32,
     /// A segment rolls at a batch that is stamped or appended this long after its own first.
     pub segment_age: Duration,
-    /// The oldest segment goes while the rest still come to this size.
+    /// The oldest segment is deleted if the other segments still add up to this size.
     pub retention_bytes: Option<u64>,
-    /// The oldest segment goes when its newest record is older than this.
+    /// The oldest segment is deleted when its newest record is older than this.
     pub retention_age: Option<Duration>,
     /// Whether and when to compact. Retention applies as well.
     pub compaction: Option<Compaction>,
     /// The least distance between index entries.
     pub index_interval_bytes: u32,
-    /// Whether appends may go on into the upper half of [`StoreConfig::reserved_bytes`], as markers
-    /// always may.
+    /// Whether appends may use half of [`StoreConfig::reserved_bytes`]. Transaction markers always
+    /// may.
     pub uses_reserve: bool,
 }
 
@@ -108,13 +108,15 @@ pub struct StoreConfig {
     pub max_open_segments: usize,
     /// Memory for the indexes of rolled segments.
     pub index_cache_bytes: usize,
-    /// How far the durable mark of what is synced may lag, which bounds the rescan after a crash.
+    /// How long the checkpoint may lag behind what is synced, which bounds the rescan after a
+    /// crash.
     pub checkpoint_interval: Duration,
     /// Appends are refused rather than leave less free space than this.
     pub reserved_bytes: u64,
-    /// How many stores write to the same file system. Each counts on its share of the room.
+    /// How many stores write to the same file system. Each uses an equal share of the free space.
     pub sharers: u32,
-    /// How large the store's journal may grow. With 0, the default, each log syncs by itself.
+    /// How large the store's write-ahead journal may grow. With 0, the default, there is none, and
+    /// each log syncs its own segments.
     pub journal_bytes: u64,
     /// From this many appends a second on, records that the journal makes durable are acknowledged
     /// without waiting for their segment's write. A slower store would save no work by that.

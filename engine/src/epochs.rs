@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{LeaderEpoch, Offset};
 
-/// Epochs that have records, with the first offset of each. Both rise.
+/// The leader epoch cache: each epoch that has records, with its first offset, in ascending order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Epochs(Vec<(LeaderEpoch, Offset)>);
 

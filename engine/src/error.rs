@@ -23,7 +23,7 @@ pub enum Error {
     /// A sync failed, so data that was written may be gone.
     #[error("can't sync {}: {source}", path.display())]
     Sync { path: PathBuf, source: io::Error },
-    /// Data that was synced is no longer as it was written. Nothing has been cut.
+    /// Data that was synced is no longer as it was written. Nothing has been truncated.
     #[error("{} is damaged at byte {position}: {cause}", path.display())]
     Damaged {
         path: PathBuf,
@@ -46,7 +46,7 @@ pub enum Error {
     /// noted in its folder. The next start tries again.
     #[error("the log may lack records: {cause}")]
     JournalDamaged { cause: String },
-    /// The offset is below the log's start or above its end.
+    /// The offset is below the log start offset or above the log end offset.
     #[error("the offset is outside the log")]
     OutOfRange,
     /// The log has failed or been closed.
@@ -68,7 +68,8 @@ impl Error {
     }
 
     pub(crate) fn corrupt(range: &Damage) -> Error {
-        let (from, until) = (range.from, range.until);
+        let from = range.from;
+        let until = range.until;
         Error::Corrupt { from, until }
     }
 
@@ -122,7 +123,7 @@ impl<T> At<T> for io::Result<T> {
     }
 
     fn synced(self, path: &Path) -> Result<T, Error> {
-        // A folder is opened in order to be synced, and then no sync has failed.
+        // Syncing a folder opens it first. Running out of descriptors there is not a failed sync.
         if self.as_ref().is_err_and(lacks_descriptors) {
             return self.at("open", path);
         }

@@ -5,7 +5,7 @@ const BUCKETS: usize = 32;
 /// Counts values in buckets whose upper bounds are the powers of two up to 2³⁰.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
-    /// The last takes all that the others are too small for.
+    /// The last bucket counts the values that are too large for all the others.
     counts: [u64; BUCKETS],
     sum: u64,
 }
@@ -32,7 +32,7 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    /// What they add up to.
+    /// The sum of the values.
     pub fn sum(&self) -> u64 {
         self.sum
     }
@@ -54,7 +54,8 @@ mod tests {
     #[test]
     fn a_bucket_counts_the_values_up_to_and_including_its_bound() {
         let values = [0, 1, 2, 3, 4, 5, 1 << 30, (1 << 30) + 1, 1 << 50];
-        let (mut some, mut rest) = (Histogram::default(), Histogram::default());
+        let mut some = Histogram::default();
+        let mut rest = Histogram::default();
         values[..4].iter().for_each(|value| some.record(*value));
         values[4..].iter().for_each(|value| rest.record(*value));
         some.merge(&rest);

@@ -1,8 +1,8 @@
-//! The file `identity`, which says whose a partition's folder is when the checkpoint can't.
+//! The file `identity`, which names a partition folder's topic when the checkpoint is lost.
 //!
 //! It repeats the checkpoint's topic id and incarnation, and is brought up to date whenever the log
-//! opens, before any append. It also carries the news of a damaged journal from the replay that met
-//! the damage to the log's next opening.
+//! opens, before any append. A replay that finds a damaged journal also records that here, for the
+//! log's next opening.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -47,7 +47,7 @@ impl SideFile for Identity {
     const VERSION: u32 = 1;
 }
 
-/// What is in the place of a log that isn't open. See [`Store::inspect`](crate::Store::inspect).
+/// What the folder of a log that isn't open holds. See [`Store::inspect`](crate::Store::inspect).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contents {
     /// No folder, or one with neither a checkpoint nor a segment.
@@ -59,7 +59,7 @@ pub enum Contents {
     },
     /// A log whose topic is known.
     Log {
-        /// That topic.
+        /// The id of the log's topic.
         topic_id: Uuid,
         /// Whether synced records may be missing unnoticed, because the checkpoint is lost, a
         /// journal was damaged, or the newest segment is shorter than a hint says.

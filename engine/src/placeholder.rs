@@ -16,7 +16,7 @@ use crate::format::Batch;
 use crate::producers::Producers;
 use crate::segment::{Damage, DamageKind, Search};
 use crate::side_file::SideFile;
-use crate::transactions::Crossing;
+use crate::transactions::TransactionEffects;
 use crate::{LeaderEpoch, Offset};
 
 const KEY: &[u8] = b"\0\0PS";
@@ -26,8 +26,9 @@ pub(crate) struct Placeholder {
     pub kind: DamageKind,
     /// See [`Damage::undecided_from`].
     pub undecided_from: Offset,
-    pub transactions: Crossing,
-    /// Those whose remembered batches are among the missing ones, as they stood after the last.
+    pub transactions: TransactionEffects,
+    /// The producers whose remembered batches are among the missing ones, as they stood after the
+    /// last.
     pub producers: Producers,
 }
 

@@ -17,14 +17,14 @@ use crate::transactions::Transactions;
 /// Clients keep at most five batches in flight for a partition.
 const REMEMBERED_BATCHES: usize = 5;
 
-/// Producer ids are the client's word, so their number needs a bound. At this many, the half that
-/// has been idle longest expires early.
+/// Clients choose their producer ids, so the number of ids needs a bound. At this many, the half
+/// that has been idle longest expires early.
 const MAX_PRODUCERS: usize = 100_000;
 
 /// How long a client may go on retrying a batch by default: librdkafka's five minutes, where Java
 /// has two. A producer that expired sooner could have its batch stored twice.
 const RETRY_MS: i64 = 300_000;
-/// How long a verdict that no producer can expire stands, since reaching it visits them all.
+/// How long to remember that no producer can expire, since finding that out visits them all.
 const FULL_FOR_MS: i64 = 1000;
 
 /// Where a batch is in the log.
@@ -156,7 +156,7 @@ impl Producers {
         (self.by_id.values()).all(|it| (1..=REMEMBERED_BATCHES).contains(&it.batches.len()))
     }
 
-    /// Gives the original's place if the batch is a retry, and `None` if it should be appended.
+    /// Returns the original's place if the batch is a retry, and `None` if it should be appended.
     pub fn check(
         &self,
         batch: &Batch,
@@ -165,14 +165,16 @@ impl Producers {
         let Some((id, epoch)) = batch.producer() else {
             return Ok(None);
         };
-        let (known, sent) = (self.by_id.get(&id), batch.base_sequence());
+        let known = self.by_id.get(&id);
+        let sent = batch.base_sequence();
         if let Some(known) = known {
             known.check_epochs(id, epoch, batch)?;
         }
         let expected = match known {
             // Coordinators number neither their markers nor their offsets.
             _ if sent < 0 => return Ok(None),
-            // The producer's state may have expired, or have gone with an earlier topic of this name.
+            // The producer's state may have expired, or have gone with an earlier topic of this
+            // name.
             None => sent,
             Some(known) if epoch == known.epoch => {
                 let count = batch.next_offset() - batch.base_offset();
@@ -266,7 +268,8 @@ impl Producers {
 
     /// Whether the batch is one of a live producer's last few, or its last marker.
     pub fn remembers(&self, batch: &Batch) -> bool {
-        let (at, known) = (batch.base_offset(), batch.producer());
+        let at = batch.base_offset();
+        let known = batch.producer();
         known
             .and_then(|(id, _)| self.by_id.get(&id))
             .is_some_and(|it| {
@@ -307,7 +310,7 @@ impl Producers {
         self.by_id.retain(|_, it| it.last_offset() >= offset);
     }
 
-    /// Forgets every producer that wrote at or after `end`. Gives the offset from which the log
+    /// Forgets every producer that wrote at or after `end`. Returns the offset from which the log
     /// must be replayed to learn again what those producers wrote before it.
     pub fn forget_from(&mut self, end: Offset) -> Offset {
         let mut replay_from = end;
@@ -324,9 +327,10 @@ impl Producers {
         replay_from
     }
 
-    /// Each producer as one that is about to send its oldest remembered batch to a log that begins
-    /// at `start`. That is all there is to go by once those batches are cut off and retention has
-    /// the earlier ones. An unknown producer could skip a batch, or repeat one.
+    /// Each producer's state as if it were about to send its oldest remembered batch to a log that
+    /// begins at `start`. That is all there is to go by once those batches are truncated and
+    /// retention has deleted the earlier ones. Without it, an unknown producer could skip a batch,
+    /// or repeat one.
     pub fn rewound(&self, start: Offset) -> Producers {
         // A batch of no records matches no retry, and no truncation reaches it.
         let before = start + -1;
@@ -365,7 +369,7 @@ impl Producers {
         found
     }
 
-    /// Takes `other`'s word for the producers that it knows.
+    /// Replaces the state of each producer that `other` knows.
     pub fn overwrite(&mut self, other: Producers) {
         self.by_id.extend(other.by_id);
     }

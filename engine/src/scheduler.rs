@@ -1,9 +1,10 @@
-//! Paces a disk's background I/O, so that a commit never waits behind more than a small piece of it.
+//! Paces a disk's background I/O, so that a commit never waits behind more than a small piece of
+//! it.
 //!
 //! Background work asks for a [`Turn`] for each piece. A store gives out one turn at a time, in the
 //! order of asking, so no job starves. The stores that share a disk book their turns on one
-//! [`Timetable`], for as long as recent pieces took. A disk that slows down under commits thus gets
-//! fewer pieces, and more stores don't mean more pieces at once.
+//! [`DiskSchedule`], for as long as recent pieces took. A disk that slows down under commits thus
+//! gets fewer pieces, and more stores don't mean more pieces at once.
 //!
 //! A disk with no recent commit has no latency to protect, and its work isn't paced. Nor is work
 //! that has fallen so far behind that commits would suffer more from that; its owner decides.
@@ -23,20 +24,21 @@ const FIRST_TURN: Duration = Duration::from_millis(2);
 /// The most that a turn books, so that one stalled piece doesn't hold up the rest for long.
 const LONGEST_TURN: Duration = Duration::from_millis(20);
 
-/// What the stores of one disk share. It wakes nobody, so threads never wait for one another.
+/// The bookings that the stores of one disk share. It wakes nobody, so threads never wait for one
+/// another.
 ///
 /// All times are in microseconds, and moments are those of [`Clock::now`].
 #[derive(Debug)]
-pub(crate) struct Timetable {
+pub(crate) struct DiskSchedule {
     paced_until: AtomicU64,
     booked_until: AtomicU64,
     /// A moving average of how long a turn lasts.
     turn_length: AtomicU64,
 }
 
-impl Default for Timetable {
-    fn default() -> Timetable {
-        Timetable {
+impl Default for DiskSchedule {
+    fn default() -> DiskSchedule {
+        DiskSchedule {
             paced_until: AtomicU64::new(0),
             booked_until: AtomicU64::new(0),
             turn_length: AtomicU64::new(micros(FIRST_TURN)),
@@ -44,17 +46,19 @@ impl Default for Timetable {
     }
 }
 
-impl Timetable {
+impl DiskSchedule {
     /// Books the disk's next free time.
     fn book(&self, now: Duration) -> Booking {
-        let (now, length) = (micros(now), self.turn_length.load(Relaxed));
+        let now = micros(now);
+        let length = self.turn_length.load(Relaxed);
         let extend = |booked: u64| booked.max(now) + length;
         let start = self.booked_until.update(Relaxed, Relaxed, extend);
         let wait = Duration::from_micros(start.saturating_sub(now));
         Booking { wait, length }
     }
 
-    /// Gives back a booking that wasn't used. Those would otherwise pile up faster than time passes.
+    /// Cancels a booking that wasn't used. Unused ones would otherwise pile up faster than time
+    /// passes.
     fn cancel(&self, booking: &Booking) {
         let shorten = |booked: u64| booked.saturating_sub(booking.length);
         self.booked_until.update(Relaxed, Relaxed, shorten);
@@ -75,14 +79,14 @@ struct Booking {
 
 /// One store's queue of background work.
 pub(crate) struct Scheduler {
-    timetable: Arc<Timetable>,
+    schedule: Arc<DiskSchedule>,
     /// This mutex is fair, and works on any executor.
     queue: Mutex<()>,
 }
 
 /// The right to do one piece of background I/O. Wait for nothing else while holding it.
 pub(crate) struct Turn<'a, C: Clock> {
-    timetable: &'a Timetable,
+    schedule: &'a DiskSchedule,
     clock: &'a C,
     booking: Booking,
     /// `None` while the booked time hasn't come.
@@ -91,40 +95,40 @@ pub(crate) struct Turn<'a, C: Clock> {
 }
 
 impl Scheduler {
-    pub fn new(timetable: Arc<Timetable>) -> Scheduler {
+    pub fn new(schedule: Arc<DiskSchedule>) -> Scheduler {
         Scheduler {
-            timetable,
+            schedule,
             queue: Mutex::new(()),
         }
     }
 
-    pub fn timetable(&self) -> Arc<Timetable> {
-        self.timetable.clone()
+    pub fn schedule(&self) -> Arc<DiskSchedule> {
+        self.schedule.clone()
     }
 
     /// Notes that a log is making records durable, which somebody may be waiting for.
     pub fn note_commit(&self, now: Duration) {
-        let paced_until = &self.timetable.paced_until;
-        // Every thread reads this word at each commit, so it is seldom written.
+        let paced_until = &self.schedule.paced_until;
+        // Every thread reads this atomic at each commit, so overshoot in order to write it seldom.
         if paced_until.load(Relaxed) < micros(now + PACED_FOR) {
             paced_until.store(micros(now + PACED_FOR * 2), Relaxed);
         }
     }
 
     pub fn is_pacing(&self, now: Duration) -> bool {
-        micros(now) < self.timetable.paced_until.load(Relaxed)
+        micros(now) < self.schedule.paced_until.load(Relaxed)
     }
 
-    /// Waits for a turn. Gives `None` at once if work isn't being paced.
+    /// Waits for a turn. Returns `None` at once if work isn't being paced.
     pub async fn turn<'a, C: Clock>(&'a self, clock: &'a C) -> Option<Turn<'a, C>> {
         if !self.is_pacing(clock.now()) {
             return None;
         }
         let first_in_queue = self.queue.lock().await;
         let mut turn = Turn {
-            timetable: &self.timetable,
+            schedule: &self.schedule,
             clock,
-            booking: self.timetable.book(clock.now()),
+            booking: self.schedule.book(clock.now()),
             started: None,
             _first_in_queue: first_in_queue,
         };
@@ -139,8 +143,8 @@ impl Scheduler {
 impl<C: Clock> Drop for Turn<'_, C> {
     fn drop(&mut self) {
         match self.started {
-            Some(started) => self.timetable.note_turn(self.clock.now() - started),
-            None => self.timetable.cancel(&self.booking),
+            Some(started) => self.schedule.note_turn(self.clock.now() - started),
+            None => self.schedule.cancel(&self.booking),
         }
     }
 }
@@ -159,7 +163,8 @@ mod tests {
     #[test]
     fn waits_that_are_given_up_put_no_later_turn_off() {
         let executor = Executor::default();
-        let (clock, scheduler) = (executor.clock(), Scheduler::new(Arc::default()));
+        let clock = executor.clock();
+        let scheduler = Scheduler::new(Arc::default());
         scheduler.note_commit(clock.now());
         drop(executor.block_on(scheduler.turn(clock)));
         for _ in 0..100 {

@@ -11,7 +11,7 @@ use local_waker::LocalWaker;
 pub(crate) struct Signal(LocalWaker);
 
 impl Signal {
-    /// Has the task check its conditions again.
+    /// Wakes the task, so that it checks its conditions again.
     pub fn notify(&self) {
         self.0.wake();
     }

@@ -8,7 +8,7 @@ use crate::Offset;
 use crate::producers::Producers;
 use crate::side_file::SideFile;
 
-/// It is sent from one replica to another, and never stored.
+/// The producers' state at some offset. It is sent from one replica to another, and never stored.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ProducerSnapshot {
     pub producers: Producers,

@@ -17,20 +17,21 @@ const TRUSTED_FOR: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Space {
+    /// The store's share of the free space at the last measurement.
     granted: Cell<u64>,
-    /// The same for logs that may use part of the reserve.
+    /// The share for appends that may use part of the reserve.
     granted_with_reserve: Cell<u64>,
     spent: Cell<u64>,
     /// Bytes that were accepted and aren't written yet, which the file system doesn't know of.
     unwritten: Cell<u64>,
     /// The size of the last append that was refused, until there is room for it.
-    lacking: Cell<u64>,
-    asked: Cell<bool>,
+    refused_bytes: Cell<u64>,
+    is_measurement_wanted: Cell<bool>,
     signal: Signal,
 }
 
 impl Space {
-    /// Takes room for an append, or says that there is none.
+    /// Reserves disk space for an append. Returns false if there isn't enough.
     pub fn take(&self, bytes: usize, uses_reserve: bool) -> bool {
         let spent = self.spent.get() + bytes as u64;
         let granted = if uses_reserve {
@@ -43,9 +44,9 @@ impl Space {
             self.spent.set(spent);
             self.unwritten.update(|unwritten| unwritten + bytes as u64);
         } else {
-            self.lacking.set(bytes as u64);
+            self.refused_bytes.set(bytes as u64);
         }
-        if !self.asked.replace(true) || self.is_half_spent() {
+        if !self.is_measurement_wanted.replace(true) || self.is_half_spent() {
             self.signal.notify();
         }
         fits
@@ -57,13 +58,14 @@ impl Space {
     }
 
     /// Notes that bytes which were taken are now written, or never will be.
-    pub fn settle(&self, bytes: usize) {
+    pub fn clear_unwritten(&self, bytes: usize) {
         self.unwritten.update(|unwritten| unwritten - bytes as u64);
     }
 
     pub async fn measure<D: Disk>(&self, disk: &D, root: &Path, config: &StoreConfig) {
-        let (unwritten, spent_before) = (self.unwritten.get(), self.spent.get());
-        self.asked.set(false);
+        let unwritten = self.unwritten.get();
+        let spent_before = self.spent.get();
+        self.is_measurement_wanted.set(false);
         let free = disk.free_bytes(root).await.unwrap_or_else(|error| {
             tracing::warn!(
                 "can't measure the free space of {}: {error}",
@@ -80,10 +82,10 @@ impl Space {
         self.granted_with_reserve
             .set(grant(config.reserved_bytes / 2));
         self.spent.set(0);
-        if self.granted.get() > self.lacking.get() {
-            self.lacking.set(0);
+        if self.granted.get() > self.refused_bytes.get() {
+            self.refused_bytes.set(0);
         } else {
-            self.asked.set(true);
+            self.is_measurement_wanted.set(true);
         }
     }
 
@@ -93,7 +95,7 @@ impl Space {
             .until_or(clock.sleep(TRUSTED_FOR), || self.is_half_spent())
             .await;
         self.signal
-            .until(|| self.asked.get() || self.is_half_spent())
+            .until(|| self.is_measurement_wanted.get() || self.is_half_spent())
             .await;
     }
 

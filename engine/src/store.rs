@@ -12,10 +12,10 @@ use uuid::Uuid;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::identity::{self, Contents, Identity};
-use crate::journal::Leftovers;
+use crate::journal::ReplayOutcome;
 use crate::log::Log;
 use crate::recovery::{Recovered, Recovery};
-use crate::scheduler::Timetable;
+use crate::scheduler::DiskSchedule;
 use crate::side_file::SideFile;
 use crate::snapshot::ProducerSnapshot;
 use crate::volume::Volume;
@@ -35,8 +35,8 @@ pub struct Store<D: Disk> {
 pub struct SharedFolder {
     pub(crate) root: PathBuf,
     pub(crate) config: StoreConfig,
-    pub(crate) leftovers: Arc<Leftovers>,
-    pub(crate) timetable: Arc<Timetable>,
+    pub(crate) replay_outcome: Arc<ReplayOutcome>,
+    pub(crate) schedule: Arc<DiskSchedule>,
 }
 
 /// What a store has done to make records durable.
@@ -72,14 +72,14 @@ impl<D: Disk + Clock> Store<D> {
     /// The first store in the existing folder `root`. It replays the journals that a crash has
     /// left there, whoever wrote them. Keep [`Store::run`] going beside its logs.
     pub async fn new(disk: D, root: PathBuf, config: StoreConfig) -> Store<D> {
-        let leftovers = Arc::new(Leftovers::replay(&disk, &root).await);
+        let replay_outcome = Arc::new(ReplayOutcome::replay(&disk, &root).await);
         Store::join(
             disk,
             SharedFolder {
                 root,
                 config,
-                leftovers,
-                timetable: Arc::default(),
+                replay_outcome,
+                schedule: Arc::default(),
             },
         )
         .await
@@ -98,13 +98,13 @@ impl<D: Disk + Clock> Store<D> {
         }
     }
 
-    /// What further stores in this folder must be made from.
+    /// The handle from which [`Store::join`] makes further stores in this folder.
     pub fn share(&self) -> SharedFolder {
         SharedFolder {
             root: self.volume.root.clone(),
             config: self.volume.config.clone(),
-            leftovers: self.volume.leftovers.clone(),
-            timetable: self.volume.scheduler.timetable(),
+            replay_outcome: self.volume.replay_outcome.clone(),
+            schedule: self.volume.scheduler.schedule(),
         }
     }
 
@@ -165,14 +165,15 @@ impl<D: Disk + Clock> Store<D> {
         config: LogConfig,
     ) -> Result<Log<D>, Error> {
         let folder = self.volume.root.join(name);
-        let _turn = self.volume.recoveries.acquire().await;
+        let _permit = self.volume.recoveries.acquire().await;
         let recovery = self.recovery(&folder, topic_id, newest_epoch, &config);
         let recovered = Box::pin(self.recover(&recovery)).await?;
         self.volume.stopped.borrow_mut().remove(&folder);
         let serial = self.openings.replace(self.openings.get() + 1);
         Ok(Log::new(
             self.volume.clone(),
-            (folder, serial),
+            folder,
+            serial,
             config,
             recovered,
         ))
@@ -194,20 +195,22 @@ impl<D: Disk + Clock> Store<D> {
     }
 
     /// Lets a log open whose active segment is short or missing, which [`Store::open`] refuses as
-    /// [`Error::Damaged`]. The log then ends where its checkpoint or hint does, and may once have been longer.
-    /// Gives false if that isn't what is wrong with it.
+    /// [`Error::Damaged`]. The log then ends where its checkpoint or hint does, and may once have
+    /// been longer. Returns false if that isn't what is wrong with it.
     pub async fn salvage(&self, name: &str, topic_id: Uuid) -> Result<bool, Error> {
-        let (folder, config) = (self.volume.root.join(name), LogConfig::default());
+        let folder = self.volume.root.join(name);
+        let config = LogConfig::default();
         let recovery = self.recovery(&folder, topic_id, LeaderEpoch(i32::MAX), &config);
         recovery.salvage().await
     }
 
-    /// Has a log that isn't open keep all that a damaged journal has left of it, with a damaged range
-    /// for each batch that is gone. Without this, [`Store::open`] cuts it at the first such batch,
-    /// which suits a log that can copy the rest from a peer.
+    /// Has a log that isn't open keep all that a damaged journal has left of it, with a damaged
+    /// range for each batch that is gone. Without this, [`Store::open`] cuts it at the first such
+    /// batch, which suits a log that can copy the rest from a peer.
     pub async fn keep_journaled(&self, name: &str, topic_id: Uuid) -> Result<(), Error> {
-        let (folder, config) = (self.volume.root.join(name), LogConfig::default());
-        let _turn = self.volume.recoveries.acquire().await;
+        let folder = self.volume.root.join(name);
+        let config = LogConfig::default();
+        let _permit = self.volume.recoveries.acquire().await;
         let identity = Identity::load(self.disk(), &folder).await?;
         let ends = identity.and_then(|it| it.journal_loss).unwrap_or_default();
         let Some(last) = ends.last() else {
@@ -279,7 +282,8 @@ impl<D: Disk + Clock> Store<D> {
 
     /// Recovers a log unless it is another topic's, and brings its identity file up to date.
     async fn recover(&self, recovery: &Recovery<'_, D>) -> Result<Recovered, Error> {
-        let (disk, folder) = (self.disk(), recovery.folder);
+        let disk = self.disk();
+        let folder = recovery.folder;
         let stored = Identity::load(disk, folder).await?;
         if stored
             .as_ref()
@@ -305,7 +309,8 @@ impl<D: Disk + Clock> Store<D> {
         newest_epoch: LeaderEpoch,
         config: &LogConfig,
     ) -> Recovery<'a, D> {
-        let (volume, index_interval_bytes) = (&*self.volume, config.index_interval_bytes);
+        let volume = &*self.volume;
+        let index_interval_bytes = config.index_interval_bytes;
         Recovery {
             volume,
             folder,

@@ -25,7 +25,7 @@ pub struct Aborted {
 
 /// A transaction that has its marker.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Ended {
+pub(crate) struct CompletedTxn {
     producer_id: i64,
     pub first_offset: Offset,
     pub marker: Offset,
@@ -33,21 +33,21 @@ pub(crate) struct Ended {
     stable: Offset,
 }
 
-/// What a stretch of a log does to transactions, for a replica that lacks its batches.
+/// The effects of a range of batches on transactions, for a replica that lacks those batches.
 ///
 /// A transaction that is known to have committed is left out. To a reader, records that are in no
 /// transaction are the same, and a marker without a transaction has no effect.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Crossing {
+pub(crate) struct TransactionEffects {
     /// Those with their markers in the stretch, in the order of their markers.
-    aborted: Vec<Ended>,
+    aborted: Vec<CompletedTxn>,
     /// The first offset of each that is open at its end, by producer.
     open: BTreeMap<i64, Offset>,
 }
 
-impl Crossing {
-    /// What the part of the stretch below `end` does.
-    pub fn before(mut self, end: Offset) -> Crossing {
+impl TransactionEffects {
+    /// The effects of the batches below `end` alone.
+    pub fn before(mut self, end: Offset) -> TransactionEffects {
         // Backwards, so that of a producer's transactions the first stays.
         while let Some(ended) = self.aborted.pop_if(|ended| ended.marker >= end) {
             self.open.insert(ended.producer_id, ended.first_offset);
@@ -57,8 +57,8 @@ impl Crossing {
     }
 
     /// What still matters once compaction has removed the aborted records, and has left records of
-    /// only the open transactions of `producers`, which is sorted. Gives `None` if it ends none.
-    pub fn compacted(mut self, producers: &[i64]) -> Option<Crossing> {
+    /// only the open transactions of `producers`, which is sorted. Returns `None` if it ends none.
+    pub fn compacted(mut self, producers: &[i64]) -> Option<TransactionEffects> {
         self.aborted.clear();
         self.open
             .retain(|id, _| producers.binary_search(id).is_ok());
@@ -71,26 +71,26 @@ pub(crate) struct Transactions {
     /// The first offset of each, by producer.
     open: BTreeMap<i64, Offset>,
     /// Those whose marker a truncation could still take back, in the order of their markers.
-    unsettled: VecDeque<Ended>,
+    unsettled: VecDeque<CompletedTxn>,
     /// Every marker from here on is in `unsettled`.
     settled: Offset,
     /// The aborted ones that began in an earlier segment, in the order of their markers.
-    spanning: Vec<Ended>,
+    spanning: Vec<CompletedTxn>,
     /// No transaction was aborted at or after this.
     aborts_end: Offset,
 }
 
 impl Transactions {
-    /// Accounts for a batch added to the segment that begins at `base`. Gives the transaction that
-    /// it aborts, for that segment's index.
-    pub fn record(&mut self, batch: &Batch, base: Offset) -> Option<Ended> {
+    /// Accounts for a batch added to the segment that begins at `base`. Returns the transaction
+    /// that it aborts, for that segment's index.
+    pub fn record(&mut self, batch: &Batch, base: Offset) -> Option<CompletedTxn> {
         let (producer_id, _) = batch.producer().filter(|_| batch.is_transactional())?;
         if !batch.is_control() {
             self.open.entry(producer_id).or_insert(batch.base_offset());
             return None;
         }
         let is_commit = batch.marker()?.commit;
-        let ended = Ended {
+        let ended = CompletedTxn {
             producer_id,
             first_offset: self.open.remove(&producer_id)?,
             marker: batch.base_offset(),
@@ -115,8 +115,8 @@ impl Transactions {
         }
     }
 
-    /// The transactions that begin before `start` and aren't known to have ended for good, or
-    /// before there.
+    /// The transactions that begin before `start` and are open, or have an uncommitted marker at or
+    /// after `start`.
     pub fn open_at(&self, start: Offset) -> BTreeMap<i64, Offset> {
         let ending_later = self.unsettled.iter().filter(|ended| ended.marker >= start);
         (self.open.iter().map(|(id, first)| (*id, *first)))
@@ -125,45 +125,57 @@ impl Transactions {
             .collect()
     }
 
-    /// What the batches at `offsets` did. `aborted` has every aborted transaction that touches them.
-    pub fn crossing(&self, offsets: &Range<Offset>, aborted: &[Ended]) -> Crossing {
+    /// What the batches at `offsets` did. `aborted` has every aborted transaction that touches
+    /// them.
+    pub fn effects_of(
+        &self,
+        offsets: &Range<Offset>,
+        aborted: &[CompletedTxn],
+    ) -> TransactionEffects {
         let ended = aborted.iter().chain(&self.unsettled);
         let ending_later = ended.filter(|it| it.marker >= offsets.end);
         let open = (ending_later.map(|it| (it.producer_id, it.first_offset)))
             .chain(self.open.iter().map(|(id, first)| (*id, *first)));
-        let ends_within = |it: &&Ended| offsets.contains(&it.marker);
-        Crossing {
+        let ends_within = |it: &&CompletedTxn| offsets.contains(&it.marker);
+        TransactionEffects {
             aborted: aborted.iter().filter(ends_within).copied().collect(),
             open: open.filter(|(_, first)| *first < offsets.end).collect(),
         }
     }
 
     /// Accounts for batches that are missing up to `end`, in the segment that begins at `base`.
-    /// Gives the transactions that they abort, for that segment's index.
-    pub fn cross(&mut self, crossing: Crossing, end: Offset, base: Offset) -> Vec<Ended> {
+    /// Returns the transactions that they abort, for that segment's index.
+    pub fn apply_effects(
+        &mut self,
+        effects: TransactionEffects,
+        end: Offset,
+        base: Offset,
+    ) -> Vec<CompletedTxn> {
         // A truncation needn't read the log again for a stretch that changes nothing.
-        if self.open != crossing.open || !crossing.aborted.is_empty() {
-            (self.open, self.settled) = (crossing.open, end);
+        if self.open != effects.open || !effects.aborted.is_empty() {
+            self.open = effects.open;
+            self.settled = end;
         }
-        for ended in &crossing.aborted {
+        for ended in &effects.aborted {
             self.aborts_end = ended.marker + 1;
             if ended.first_offset < base {
                 self.spanning.push(*ended);
             }
         }
-        crossing.aborted
+        effects.aborted
     }
 
-    /// Takes another replica's word for aborts that touch `segment`, whose markers this log has.
-    pub fn learn_aborted(&mut self, aborted: &[Ended], segment: &Segment) {
-        let spans = |it: &&Ended| it.first_offset < segment.base || it.marker >= segment.next;
+    /// Adds the aborts that another replica reports for `segment`, whose markers this log has.
+    pub fn learn_aborted(&mut self, aborted: &[CompletedTxn], segment: &Segment) {
+        let spans =
+            |it: &&CompletedTxn| it.first_offset < segment.base || it.marker >= segment.next;
         let all = self.spanning.iter().chain(aborted.iter().filter(spans));
         self.spanning = touching(all, &(Offset(0)..Offset(i64::MAX)));
         let ends = aborted.iter().map(|it| it.marker + 1);
         self.aborts_end = ends.fold(self.aborts_end, Offset::max);
     }
 
-    /// Forgets the open transactions, whose markers may be among unreadable batches. Gives where
+    /// Forgets the open transactions, whose markers may be among unreadable batches. Returns where
     /// the first of them begins.
     pub fn abandon_open(&mut self) -> Option<Offset> {
         std::mem::take(&mut self.open).into_values().min()
@@ -174,7 +186,7 @@ impl Transactions {
         self.open.get(&producer_id).copied()
     }
 
-    /// The offset below which every transaction has a marker under the high watermark.
+    /// The last stable offset, below which every transaction has a marker under the high watermark.
     pub fn last_stable(&self, high_watermark: Offset) -> Offset {
         let decided = self
             .unsettled
@@ -199,11 +211,11 @@ impl Transactions {
     }
 
     /// The aborted transactions that began in one segment and ended in a later one.
-    pub fn spanning(&self) -> &[Ended] {
+    pub fn spanning(&self) -> &[CompletedTxn] {
         &self.spanning
     }
 
-    /// Goes back to how things stood at `end`. Gives false, and changes nothing, if that takes
+    /// Goes back to how things stood at `end`. Returns false, and changes nothing, if that takes
     /// reading the log again.
     pub fn rewind(&mut self, end: Offset) -> bool {
         if end < self.settled {
@@ -235,9 +247,10 @@ pub(crate) struct AbortedRanges {
 }
 
 impl AbortedRanges {
-    pub fn add(&mut self, aborted: &[Ended], segment: &Segment) {
-        let overlaps = |it: &&Ended| it.marker >= segment.base && it.first_offset < segment.next;
-        let entry = |it: &Ended| ((it.producer_id, it.marker), it.first_offset);
+    pub fn add(&mut self, aborted: &[CompletedTxn], segment: &Segment) {
+        let overlaps =
+            |it: &&CompletedTxn| it.marker >= segment.base && it.first_offset < segment.next;
+        let entry = |it: &CompletedTxn| ((it.producer_id, it.marker), it.first_offset);
         self.first_offsets
             .extend(aborted.iter().filter(overlaps).map(entry));
     }
@@ -253,16 +266,16 @@ impl AbortedRanges {
 }
 
 /// Those of `aborted` that have a record or their marker at `offsets`, once each, in the order of
-/// their markers. Of two accounts of one transaction, the one that begins earlier is the truer.
+/// their markers. Of two entries for one transaction, the one that begins earlier is kept.
 pub(crate) fn touching<'a>(
-    aborted: impl Iterator<Item = &'a Ended>,
+    aborted: impl Iterator<Item = &'a CompletedTxn>,
     offsets: &Range<Offset>,
-) -> Vec<Ended> {
-    let touches = |it: &&Ended| it.marker >= offsets.start && it.first_offset < offsets.end;
-    let mut found: Vec<Ended> = aborted.filter(touches).copied().collect();
+) -> Vec<CompletedTxn> {
+    let touches = |it: &&CompletedTxn| it.marker >= offsets.start && it.first_offset < offsets.end;
+    let mut found: Vec<CompletedTxn> = aborted.filter(touches).copied().collect();
     found.sort_by_key(|it| (it.marker, it.first_offset));
     found.dedup_by_key(|it| it.marker);
-    // One account may not have known of a transaction that another has.
+    // One source may not have known of a transaction that another has, so recompute `stable`.
     let mut later_begin = Offset(i64::MAX);
     for ended in found.iter_mut().rev() {
         ended.stable = ended.stable.min(later_begin);
@@ -273,7 +286,7 @@ pub(crate) fn touching<'a>(
 
 /// Those of `aborted`, which is in the order of its markers, that have their marker at or after
 /// `from` and begin before `until`.
-pub(crate) fn overlapping(aborted: &[Ended], from: Offset, until: Offset) -> Vec<Aborted> {
+pub(crate) fn overlapping(aborted: &[CompletedTxn], from: Offset, until: Offset) -> Vec<Aborted> {
     let mut found = Vec::new();
     for ended in &aborted[aborted.partition_point(|ended| ended.marker < from)..] {
         if ended.first_offset < until {

@@ -1,4 +1,5 @@
-//! What the logs of one store share: the disk, the journal, the scheduler, the caches and the limits.
+//! What the logs of one store share: the disk, the journal, the scheduler, the caches and the
+//! limits.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use crate::checkpoint::Summary;
 use crate::disk::{Disk, files};
 use crate::epochs::Epochs;
 use crate::error::Error;
-use crate::journal::{Journal, Leftovers, Stranded};
+use crate::journal::{Journal, PinnedLogs, ReplayOutcome};
 use crate::log::WriteBehind;
 use crate::scheduler::Scheduler;
 use crate::segment::{self, Caches, Index, IndexFile, Point, Scan, Segment};
@@ -50,8 +51,8 @@ pub(crate) struct Volume<D: Disk> {
     pub space: Space,
     pub journal: Journal,
     pub scheduler: Scheduler,
-    pub leftovers: Arc<Leftovers>,
-    pub stranded: Stranded,
+    pub replay_outcome: Arc<ReplayOutcome>,
+    pub pinned: PinnedLogs,
     pub write_behind: WriteBehind,
     /// By folder, until the log is open again or its folder goes.
     pub stopped: RefCell<BTreeMap<PathBuf, StoppedLog>>,
@@ -61,7 +62,7 @@ pub(crate) struct Volume<D: Disk> {
     pub segment_syncs: RefCell<Syncs>,
     pub recoveries: Semaphore,
     pub checkpoints: Semaphore,
-    /// For those that somebody waits for, which mustn't queue behind the paced ones.
+    /// For checkpoints that somebody waits for, which mustn't queue behind the paced ones.
     pub urgent_checkpoints: Semaphore,
     pub hints: Semaphore,
     pub hints_booked_until: Cell<Duration>,
@@ -74,8 +75,8 @@ impl<D: Disk> Volume<D> {
         let SharedFolder {
             root,
             config,
-            leftovers,
-            timetable,
+            replay_outcome,
+            schedule,
         } = folder;
         Volume {
             disk,
@@ -85,9 +86,9 @@ impl<D: Disk> Volume<D> {
                 config.index_cache_bytes,
             )),
             journal: Journal::new(config.journal_bytes),
-            scheduler: Scheduler::new(timetable),
-            leftovers,
-            stranded: Stranded::default(),
+            scheduler: Scheduler::new(schedule),
+            replay_outcome,
+            pinned: PinnedLogs::default(),
             write_behind: WriteBehind::default(),
             stopped: RefCell::default(),
             syncs: Cell::default(),
@@ -134,7 +135,8 @@ impl<D: Disk> Volume<D> {
         interval_bytes: u32,
     ) -> Result<BuiltIndex, Error> {
         let base = scan.at().segment;
-        let (mut segment, mut index) = (Segment::empty(base), Index::new(base, interval_bytes));
+        let mut segment = Segment::empty(base);
+        let mut index = Index::new(base, interval_bytes);
         let mut transactions = Transactions::default();
         let mut undecided = Vec::new();
         while let Some(header) = scan.peek().await? {

@@ -14,14 +14,15 @@ use crate::disk::{Disk, files};
 use crate::error::Error;
 use crate::side_file::SideFile;
 
-/// How often a read must fail before it is taken for a bad sector rather than a passing fault.
+/// How often a read must fail before it is taken for a bad sector rather than a transient fault.
 const READ_ATTEMPTS: usize = 8;
 
 pub(crate) fn paths(folder: &Path) -> [PathBuf; 2] {
     ["hint.0", "hint.1"].map(|name| folder.join(name))
 }
 
-/// The newest hint, if it goes further than `checkpoint`. A cut voids the hints from before it.
+/// The newest hint, if it goes further than `checkpoint`. Hints from before a truncation have
+/// another incarnation, and are ignored. An I/O error is logged, and counts as no hint.
 pub(crate) async fn load<D: Disk>(
     disk: &D,
     folder: &Path,
@@ -32,7 +33,8 @@ pub(crate) async fn load<D: Disk>(
     loaded.ok().flatten()
 }
 
-/// The same for a caller that would give records up for lack of a hint, so must not miss one.
+/// Like [`load`], but returns I/O errors. It is for callers that would truncate records for lack of
+/// a hint.
 pub(crate) async fn try_load<D: Disk>(
     disk: &D,
     folder: &Path,
@@ -47,7 +49,7 @@ pub(crate) async fn try_load<D: Disk>(
     Ok(hints.into_iter().max_by_key(Summary::end))
 }
 
-/// A hint in a bad sector is as lost as one with a wrong checksum, and must not keep its log closed.
+/// Reads a hint file. One in a bad sector counts as missing, so that it can't keep its log closed.
 async fn read<D: Disk>(disk: &D, path: &Path) -> Result<Option<Vec<u8>>, Error> {
     for _ in 0..READ_ATTEMPTS {
         match files::load(disk, path).await {

@@ -11,11 +11,11 @@
 //! - A tombstone or marker goes only when every replica has compacted past it. No replica then
 //!   has the records that it cancels, so none can bring them back.
 
-mod keys;
+mod filter;
+mod offset_map;
 mod progress;
-mod sieve;
 
-pub(crate) use keys::Keys;
+pub(crate) use filter::{CompactionFilter, Horizon};
+pub(crate) use offset_map::OffsetMap;
 pub use progress::Cleanup;
 pub(crate) use progress::{Progress, Swap};
-pub(crate) use sieve::{Horizon, Sieve};

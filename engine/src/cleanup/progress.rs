@@ -10,20 +10,23 @@ use crate::Offset;
 use crate::disk::files;
 use crate::segment::{self, Segment};
 
-/// Times are kept to this fraction of the tombstones' retention, which bounds how many there are.
+/// Times are kept to a precision of the tombstones' retention divided by this, which bounds the
+/// number of entries in `Progress::everywhere`.
 const STEPS: i64 = 16;
 
-/// What replicas tell one another of their cleaning. See [`Log::follow`](crate::Log::follow).
+/// What replicas tell one another of their retention and compaction. See
+/// [`Log::follow`](crate::Log::follow).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cleanup {
-    /// The log starts here or later, even after a crash.
+    /// The log start offset is at least this, even after a crash.
     pub start: Offset,
-    /// No record remains that one below this supersedes, or that a marker below this aborts.
+    /// Compaction has covered the offsets below this: no record remains that a record there
+    /// supersedes, or that a marker there aborts.
     pub compacted: Offset,
-    /// The same is true of every replica.
+    /// Every replica's `compacted` has reached this offset.
     pub compacted_everywhere: Offset,
-    /// No record has been removed in favour of one at or after this.
+    /// No record has been removed in favour of a record at or after this offset.
     pub reach: Offset,
 }
 
@@ -31,7 +34,7 @@ pub struct Cleanup {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Swap {
     pub segment: Segment,
-    /// Where the keys of the pass that wrote it end.
+    /// The end of the offsets whose keys the compaction pass used. See [`Cleanup::reach`].
     pub reach: Offset,
 }
 
@@ -47,14 +50,15 @@ impl Swap {
 pub(crate) struct Progress {
     pub compacted: Offset,
     pub reach: Offset,
-    /// Offsets that every replica had compacted up to, and by when. Both rise.
+    /// Offsets that every replica had compacted up to, each with the Unix time in milliseconds at
+    /// which that was learnt. Offsets and times both increase.
     everywhere: VecDeque<(Offset, i64)>,
     /// The first tombstone, and the first marker without data, that the last pass had to keep.
     pub first_tombstone: Option<Offset>,
     pub first_spent_marker: Option<Offset>,
     /// How many swaps there have been.
     pub rewrites: u64,
-    /// One whose file is whole and synced. Recovery finishes it.
+    /// The swap that is under way. Its file is complete and synced, so recovery can finish it.
     pub swap: Option<Swap>,
 }
 
@@ -79,9 +83,10 @@ impl Progress {
 
     /// Which tombstones and markers a pass that begins now may remove.
     pub fn horizon(&self, now_ms: i64, retention_ms: i64) -> Horizon {
-        let is_ripe = |(_, at_ms): &&(Offset, i64)| now_ms.saturating_sub(*at_ms) >= retention_ms;
-        let ripe = self.everywhere.iter().take_while(is_ripe).last();
-        let tombstones = ripe.map_or(Offset(0), |(end, _)| self.compacted.min(*end));
+        let has_expired =
+            |(_, at_ms): &&(Offset, i64)| now_ms.saturating_sub(*at_ms) >= retention_ms;
+        let expired = self.everywhere.iter().take_while(has_expired).last();
+        let tombstones = expired.map_or(Offset(0), |(end, _)| self.compacted.min(*end));
         // A marker's data may have been superseded by anything up to the reach. A replica that
         // hasn't compacted that far may still have the data, and pass it on to a new one.
         let is_data_gone_everywhere = self.everywhere() >= self.reach;

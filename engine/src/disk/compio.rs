@@ -2,7 +2,8 @@
 //!
 //! Reads, writes and syncs go through the ring. The rarer operations on names go to the runtime's
 //! thread pool, as everything does on epoll. compio owns an operation's buffers and file until its
-//! completion, even if the future is dropped. [`Lent`] extends that to the runtime's shutdown.
+//! completion, even if the future is dropped. [`KernelBuffer`] extends that to the runtime's
+//! shutdown.
 
 use std::io;
 use std::mem::{self, MaybeUninit};
@@ -21,7 +22,8 @@ use super::host::{Descriptor, Host, stopping};
 /// compio spins when its pool's 256 threads are all busy, so stay well below that.
 const POOL_OPERATIONS: usize = 64;
 
-/// A [`Disk`](super::Disk) and [`Clock`](super::Clock) for the compio runtime of the current thread.
+/// A [`Disk`](super::Disk) and [`Clock`](super::Clock) for the compio runtime of the current
+/// thread.
 #[derive(Debug)]
 pub struct CompioDisk {
     pool: Semaphore,
@@ -49,8 +51,8 @@ impl CompioDisk {
         }
     }
 
-    /// A turn in the thread pool, for an operation that needs one only on epoll.
-    async fn turn(&self) -> Option<SemaphoreGuard<'_>> {
+    /// A permit for the thread pool, for an operation that uses the pool only on epoll.
+    async fn pool_permit(&self) -> Option<SemaphoreGuard<'_>> {
         if self.has_ring {
             None
         } else {
@@ -72,8 +74,12 @@ impl Host for CompioDisk {
 
     #[allow(unsafe_code)]
     async fn read_at(&self, file: &CompioFile, position: u64, length: usize) -> io::Result<Bytes> {
-        let _turn = self.turn().await;
-        let read = op::ReadAt::new(file.clone(), position, Lent(Vec::with_capacity(length)));
+        let _permit = self.pool_permit().await;
+        let read = op::ReadAt::new(
+            file.clone(),
+            position,
+            KernelBuffer(Vec::with_capacity(length)),
+        );
         // SAFETY: the kernel has filled as many bytes of the buffer as it reports.
         let BufResult(result, buffer) = unsafe { submit(read).await.into_inner().map_advanced() };
         result.map(|_| buffer.take_back().into())
@@ -85,14 +91,14 @@ impl Host for CompioDisk {
         position: u64,
         buffers: Vec<Bytes>,
     ) -> io::Result<(usize, Vec<Bytes>)> {
-        let _turn = self.turn().await;
-        let write = op::WriteVectoredAt::new(file.clone(), position, Lent(buffers));
+        let _permit = self.pool_permit().await;
+        let write = op::WriteVectoredAt::new(file.clone(), position, KernelBuffer(buffers));
         let BufResult(result, buffers) = submit(write).await.into_inner();
         Ok((result?, buffers.take_back()))
     }
 
     async fn sync_data(&self, file: &CompioFile) -> io::Result<()> {
-        let _turn = self.turn().await;
+        let _permit = self.pool_permit().await;
         submit(op::Sync::new(file.clone(), true)).await.0.map(drop)
     }
 
@@ -101,7 +107,7 @@ impl Host for CompioDisk {
         subject: S,
         work: impl FnOnce(S) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let _turn = self.pool.acquire().await;
+        let _permit = self.pool.acquire().await;
         let outcome = spawn_blocking(move || work(subject)).await.resume_unwind();
         outcome.unwrap_or_else(stopping)
     }
@@ -113,18 +119,18 @@ impl Host for CompioDisk {
 
 /// Memory that the kernel may be using.
 ///
-/// A runtime that is dropped closes its ring and frees what was in flight, but closing a ring
-/// doesn't wait: a write would go on from freed memory, and a read into it. Completions are reaped
-/// inside the runtime, so only that case drops a buffer outside it, and there it is leaked.
-struct Lent<T>(Vec<T>);
+/// A runtime that is dropped closes its ring and frees the buffers in flight, but closing a ring
+/// doesn't wait for them: the kernel could go on using freed memory. Completed buffers are dropped
+/// inside the runtime, so a buffer that is dropped outside one is still in flight, and is leaked.
+struct KernelBuffer<T>(Vec<T>);
 
-impl<T> Lent<T> {
+impl<T> KernelBuffer<T> {
     fn take_back(mut self) -> Vec<T> {
         mem::take(&mut self.0)
     }
 }
 
-impl<T> Drop for Lent<T> {
+impl<T> Drop for KernelBuffer<T> {
     fn drop(&mut self) {
         if Runtime::try_with_current(|_| ()).is_err() {
             mem::forget(mem::take(&mut self.0));
@@ -132,26 +138,26 @@ impl<T> Drop for Lent<T> {
     }
 }
 
-impl IoVectoredBuf for Lent<Bytes> {
+impl IoVectoredBuf for KernelBuffer<Bytes> {
     fn iter_slice(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter_slice()
     }
 }
 
-impl IoBuf for Lent<u8> {
+impl IoBuf for KernelBuffer<u8> {
     fn as_init(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl IoBufMut for Lent<u8> {
+impl IoBufMut for KernelBuffer<u8> {
     fn as_uninit(&mut self) -> &mut [MaybeUninit<u8>] {
         self.0.as_uninit()
     }
 }
 
 #[allow(unsafe_code)]
-impl SetLen for Lent<u8> {
+impl SetLen for KernelBuffer<u8> {
     unsafe fn set_len(&mut self, length: usize) {
         // SAFETY: the caller promises that this many bytes are initialised.
         unsafe { self.0.set_len(length) }

@@ -78,7 +78,7 @@ pub(crate) async fn load<D: Disk>(disk: &D, path: &Path) -> Result<Option<Vec<u8
     }
 }
 
-/// Replaces a file so that a crash leaves the old contents or the new. The new ones are certain
+/// Replaces a file so that a crash leaves the old contents or the new. The new ones are durable
 /// only once the caller has synced the folder.
 pub(crate) async fn replace<D: Disk>(disk: &D, path: &Path, contents: Bytes) -> Result<(), Error> {
     let unfinished = path.with_added_extension(UNFINISHED);
@@ -86,7 +86,7 @@ pub(crate) async fn replace<D: Disk>(disk: &D, path: &Path, contents: Bytes) -> 
     write_all(disk, &file, 0, vec![contents])
         .await
         .at("write", &unfinished)?;
-    // Unlike a segment's, this failure spoils nothing that is kept: another try starts afresh.
+    // Unlike a segment's, this sync may fail harmlessly: the next attempt writes a new file.
     disk.sync(&file).await.at("sync", &unfinished)?;
     disk.rename(&unfinished, path)
         .await

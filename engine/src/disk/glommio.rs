@@ -33,7 +33,8 @@ pub struct GlommioFile(Rc<Opened>);
 #[derive(Debug)]
 struct Opened {
     descriptor: Descriptor,
-    /// A view of `descriptor`. Dropping it would close that, and on the executor's thread.
+    /// A view of `descriptor`. It is never dropped, since that would close the descriptor, and on
+    /// the executor's thread.
     buffered: ManuallyDrop<BufferedFile>,
     /// The same file once more, if writes are to be direct.
     direct: Option<DmaFile>,
@@ -60,9 +61,11 @@ impl Opened {
         copy.as_bytes_mut().copy_from_slice(blocks);
         match direct.write_at(copy, position).await.map_err(cause) {
             // glommio learns whether a device can be polled by reading the first direct file that
-            // it opens there. If that was empty, it polls one that can't be, and nothing is written.
+            // it opens there. If that was empty, it polls one that can't be, and nothing is
+            // written.
             Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                let (file, blocks) = (self.descriptor.clone(), blocks.clone());
+                let file = self.descriptor.clone();
+                let blocks = blocks.clone();
                 let write = move || Ok(rustix::io::pwrite(file, &blocks, position)?);
                 glommio::executor().spawn_blocking(write).await
             }
@@ -90,7 +93,8 @@ impl Host for GlommioDisk {
             return self.adopt(descriptor);
         }
         // glommio does direct I/O only on a file that it has opened, and can read.
-        let (path, mut options) = (path.to_owned(), OpenOptions::new());
+        let path = path.to_owned();
+        let mut options = OpenOptions::new();
         options.read(true).write(true).custom_flags(libc::O_DSYNC);
         let direct = in_task(async move { options.dma_open(path).await.map_err(cause) }).await?;
         Ok(GlommioFile(Rc::new(Opened::new(descriptor, Some(direct)))))
@@ -143,8 +147,8 @@ async fn in_task<T: 'static>(work: impl Future<Output = io::Result<T>> + 'static
     task.await.unwrap_or_else(stopping)
 }
 
-/// glommio's own conversion loses the error number, by which the engine tells a shortage of room
-/// or descriptors from a fault.
+/// Unwraps glommio's error. Its own conversion loses the error number, by which the engine tells a
+/// shortage of space or descriptors from a fault.
 fn cause(error: GlommioError<()>) -> io::Error {
     match error {
         GlommioError::EnhancedIoError { source, .. } => source,

@@ -26,7 +26,7 @@ pub trait Host: 'static {
 
     /// Makes an open file ready for this runtime's operations.
     fn adopt(&self, descriptor: Descriptor) -> io::Result<Self::File>;
-    /// The same for [`Disk::open_synced`], which has opened `path`.
+    /// Like [`Host::adopt`], for a file at `path` that [`Disk::open_synced`] has opened.
     async fn adopt_synced(&self, descriptor: Descriptor, _path: &Path) -> io::Result<Self::File> {
         self.adopt(descriptor)
     }
@@ -109,7 +109,8 @@ async fn open_with<H: Host>(host: &H, path: &Path, fresh: bool) -> io::Result<H:
 /// device's cache is flushed.
 #[allow(unsafe_code)]
 fn sync_file_range(descriptor: RawFd, range: Range<u64>) -> io::Result<()> {
-    let (position, length) = (range.start as i64, (range.end - range.start) as i64);
+    let position = range.start as i64;
+    let length = (range.end - range.start) as i64;
     let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
     // SAFETY: the call takes only numbers, and changes no descriptor and no file's contents.
     match unsafe { libc::sync_file_range(descriptor, position, length, flags) } {
@@ -118,8 +119,8 @@ fn sync_file_range(descriptor: RawFd, range: Range<u64>) -> io::Result<()> {
     }
 }
 
-/// Some sandboxes lack the call or forbid it. That is asked apart from any file, so that no error
-/// of a write-back is ever excused.
+/// Whether `sync_file_range` works here, since some sandboxes lack or forbid it. The probe uses an
+/// invalid descriptor, so that an error from a real write-back never has to be ignored.
 static HAS_SYNC_FILE_RANGE: LazyLock<bool> = LazyLock::new(|| {
     sync_file_range(-1, 0..1).is_err_and(|error| error.raw_os_error() == Some(libc::EBADF))
 });

@@ -44,9 +44,10 @@ pub trait Disk: 'static {
     async fn open(&self, path: &Path) -> io::Result<Self::File>;
     /// Opens a file that is new, or has been emptied.
     async fn create(&self, path: &Path) -> io::Result<Self::File>;
-    /// Reads up to `length` bytes. Gives none only at the end of the file.
+    /// Reads up to `length` bytes. The result is empty only at the end of the file.
     async fn read(&self, file: &Self::File, position: u64, length: usize) -> io::Result<Bytes>;
-    /// Writes a prefix of at most 1,024 buffers, and gives its size and the buffers back.
+    /// Writes a prefix of the bytes in `buffers`, of which there are at most 1,024. Returns the
+    /// size of that prefix, and the buffers.
     async fn write(
         &self,
         file: &Self::File,
@@ -56,7 +57,8 @@ pub trait Disk: 'static {
     /// Makes the file's size, and the writes that completed before this call, durable.
     async fn sync(&self, file: &Self::File) -> io::Result<()>;
     /// Sends a range's written bytes to the disk, so that a later sync has less to do. It makes
-    /// nothing durable. A failure is as grave as a sync's, and that sync may not report it again.
+    /// nothing durable. A failure means that data may be lost, and the later sync may not report it
+    /// again.
     async fn write_back(&self, _file: &Self::File, _range: Range<u64>) -> io::Result<()> {
         Ok(())
     }
@@ -81,8 +83,8 @@ pub trait Disk: 'static {
     async fn truncate(&self, file: &Self::File, length: u64) -> io::Result<()>;
     /// Makes later reads from `position` on come from the disk. The file must be synced.
     async fn drop_cache(&self, file: &Self::File, position: u64) -> io::Result<()>;
-    /// Whether the byte at `position` is known to be in the page cache. It doesn't wait for the disk.
-    /// Where this is never known, every read for a consumer is verified.
+    /// Whether the byte at `position` is known to be in the page cache. It doesn't wait for the
+    /// disk. Where this is never known, every read for a consumer is verified.
     fn is_cached(&self, _file: &Self::File, _position: u64) -> bool {
         false
     }

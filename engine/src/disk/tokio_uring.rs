@@ -25,12 +25,12 @@ pub struct TokioUringDisk {}
 
 /// An open file. It takes two descriptors.
 #[derive(Clone, Debug)]
-pub struct TokioUringFile(Rc<Both>);
+pub struct TokioUringFile(Rc<FilePair>);
 
-/// tokio-uring closes its own descriptor in place. That one goes first, so the close that may
-/// take long is the other's.
+/// A file's two descriptors. tokio-uring closes its own on the runtime's thread, so `ring` is
+/// dropped first: the last close, which may take long, is then `descriptor`'s, on another thread.
 #[derive(Debug)]
-struct Both {
+struct FilePair {
     ring: File,
     descriptor: Descriptor,
 }
@@ -47,7 +47,7 @@ impl Host for TokioUringDisk {
 
     fn adopt(&self, descriptor: Descriptor) -> io::Result<TokioUringFile> {
         let ring = File::from_std(descriptor.as_fd().try_clone_to_owned()?.into());
-        Ok(TokioUringFile(Rc::new(Both { ring, descriptor })))
+        Ok(TokioUringFile(Rc::new(FilePair { ring, descriptor })))
     }
 
     fn descriptor(file: &TokioUringFile) -> Descriptor {

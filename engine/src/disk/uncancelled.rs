@@ -6,8 +6,8 @@
 
 use std::mem::ManuallyDrop;
 
-/// The body of such a task. If the runtime drops it half way, as it does when it shuts down, the
-/// operation is leaked, because the kernel may still be using it.
+/// Runs `operation` as the body of its own task. If the runtime drops the task half way, as it does
+/// when it shuts down, the operation is leaked, because the kernel may still be using it.
 pub(super) async fn uncancelled<T>(operation: impl Future<Output = T>) -> T {
     let mut operation = ManuallyDrop::new(Box::pin(operation));
     let outcome = operation.as_mut().await;

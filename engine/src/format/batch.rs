@@ -21,7 +21,7 @@ pub struct Batch {
 impl Batch {
     /// Takes the first batch off `bytes` and verifies its checksum.
     ///
-    /// Gives `None`, and leaves `bytes` alone, if they end before the batch does.
+    /// Returns `None`, and leaves `bytes` alone, if they end before the batch does.
     pub fn split(bytes: &mut Bytes) -> Result<Option<Batch>, BatchError> {
         let Some(header) = Header::parse(bytes)? else {
             return Ok(None);
@@ -29,7 +29,8 @@ impl Batch {
         let Some(records) = bytes.get(HEADER_BYTES..header.size()) else {
             return Ok(None);
         };
-        let (stored, computed) = (header.checksum.get(), header.checksum_with(records));
+        let stored = header.checksum.get();
+        let computed = header.checksum_with(records);
         if stored != computed {
             return Err(BatchError::Checksum { stored, computed });
         }
@@ -106,7 +107,7 @@ impl Batch {
         self.for_each_record_in(records.plain, visit)
     }
 
-    /// The same, given its records decompressed.
+    /// Like [`Batch::for_each_record`], given the batch's records already decompressed.
     pub(super) fn for_each_record_in(
         &self,
         mut bytes: &[u8],

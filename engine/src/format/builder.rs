@@ -84,7 +84,7 @@ impl BatchBuilder {
         self
     }
 
-    /// Gives the batch as it goes on the wire, and leaves the builder as new.
+    /// Returns the batch as it goes on the wire, and leaves the builder as new.
     ///
     /// # Panics
     ///

@@ -18,7 +18,7 @@ const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
 /// In the byte after the magic.
 const LZ4_INDEPENDENT_BLOCKS: u8 = 1 << 5;
 
-/// A buffer that grew past this is given back before the next batch.
+/// A scratch buffer that grew past this size is freed before the next batch.
 const KEPT_BYTES: usize = 4 << 20;
 
 /// How a batch's records are compressed.
@@ -95,7 +95,7 @@ pub(super) struct Decompressed<'a> {
     pub framing: Framing,
 }
 
-/// Room to decompress one batch at a time. Keep one per thread.
+/// A reusable buffer for decompressing one batch at a time. Keep one per thread.
 pub struct Scratch {
     plain: Vec<u8>,
     limit: usize,
@@ -103,14 +103,14 @@ pub struct Scratch {
 }
 
 impl Default for Scratch {
-    /// Room for any batch that the format can describe. Use it only on trusted data.
+    /// A buffer for any batch that the format can describe. Use it only on trusted data.
     fn default() -> Scratch {
         Scratch::with_limit(i32::MAX as usize)
     }
 }
 
 impl Scratch {
-    /// Room that refuses records which decompress to more than `limit` bytes.
+    /// A buffer that refuses records which decompress to more than `limit` bytes.
     pub fn with_limit(limit: usize) -> Scratch {
         Scratch {
             plain: Vec::new(),
@@ -191,7 +191,8 @@ fn drain(decoder: impl Read, plain: &mut Vec<u8>, limit: usize) -> Result<(), Ba
 
 /// Takes members for as long as they follow one another, and ignores the rest, as Java does.
 fn gzip(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Framing, BatchError> {
-    let (mut decoder, mut framing) = (flate2::bufread::GzDecoder::new(stored), Framing::Usual);
+    let mut decoder = flate2::bufread::GzDecoder::new(stored);
+    let mut framing = Framing::Usual;
     loop {
         drain(&mut decoder, plain, limit)?;
         let rest = *decoder.get_ref();
@@ -229,7 +230,8 @@ fn snappy(stored: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Framing, B
         return snappy_block(stored, plain, limit).map(|()| Framing::Usual);
     }
     let cut_short = || undecodable("a snappy block is cut short");
-    let (mut rest, mut is_usual) = (stored, true);
+    let mut rest = stored;
+    let mut is_usual = true;
     while let Some((length, after)) = rest.split_first_chunk() {
         if let Some(after) = rest.strip_prefix(SNAPPY_JAVA_MAGIC) {
             let (versions, after) = after.split_first_chunk().ok_or_else(cut_short)?;
@@ -251,10 +253,8 @@ fn snappy_block(block: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), B
     /// Snappy's best case is a three-byte instruction that copies 64 bytes.
     const MAX_RATIO: usize = 22;
 
-    let (start, claimed) = (
-        plain.len(),
-        snap::raw::decompress_len(block).map_err(undecodable)?,
-    );
+    let start = plain.len();
+    let claimed = snap::raw::decompress_len(block).map_err(undecodable)?;
     if start + claimed > limit {
         return Err(BatchError::Inflated(limit));
     }

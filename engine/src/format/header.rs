@@ -9,7 +9,7 @@ use crate::{LeaderEpoch, Offset};
 
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// The base offset and the length itself, which the length leaves out.
+/// The size of the base offset and length fields, which a batch's length doesn't count.
 pub(crate) const UNCOUNTED_BYTES: usize = 12;
 const MAGIC_AT: usize = std::mem::offset_of!(Header, magic);
 pub(super) const CHECKED_FROM: usize = std::mem::offset_of!(Header, attributes);

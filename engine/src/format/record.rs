@@ -116,7 +116,8 @@ pub(super) fn encode(
         put_varlong(&mut tail, length(field));
         tail.extend_from_slice(field.unwrap_or_default());
     }
-    let (key, value) = (key.unwrap_or_default(), value.unwrap_or_default());
+    let key = key.unwrap_or_default();
+    let value = value.unwrap_or_default();
     let size =
         1 + numbers.map(varlong_size).iter().sum::<usize>() + key.len() + value.len() + tail.len();
 

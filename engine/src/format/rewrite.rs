@@ -14,7 +14,7 @@ use super::{Batch, BatchError, Compression, Scratch};
 use crate::{LeaderEpoch, Offset};
 
 impl Record<'_> {
-    /// Roughly what it costs to handle.
+    /// The record's size in memory, as a rough measure of the work of handling it.
     pub(crate) fn payload_bytes(&self) -> usize {
         let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
         size_of::<Record<'_>>() + length(self.key) + length(self.value)
@@ -50,7 +50,8 @@ impl Batch {
 
     /// The batch compressed anew in its own codec, and so in the framing that every client reads.
     pub(crate) fn reframed(&self) -> Result<Batch, BatchError> {
-        let (codec, mut scratch) = (self.compression()?, Scratch::default());
+        let codec = self.compression()?;
+        let mut scratch = Scratch::default();
         let plain = scratch.decompress(codec, &self.records)?.plain;
         Batch::compressing(self.header, plain, codec, None)
     }
@@ -71,7 +72,7 @@ impl Batch {
         Batch::sealed(header, Bytes::new()).placed(base, epoch)
     }
 
-    /// The batch's offsets and sequences with none of its records. It is in no transaction, so it
+    /// A batch with this one's offsets and sequences, and no records. It isn't transactional, so it
     /// needs no marker.
     pub(crate) fn emptied(&self) -> Batch {
         let header = Header {
@@ -90,15 +91,19 @@ impl Batch {
         scratch: &mut Scratch,
         mut keep: impl FnMut(Record<'_>) -> bool,
     ) -> Result<Option<Batch>, BatchError> {
-        let (mut header, codec) = (self.header, self.compression()?);
+        let mut header = self.header;
+        let codec = self.compression()?;
         let mut rest = scratch.decompress(codec, &self.records)?.plain;
-        let (mut kept, mut count, mut newest) = (Vec::new(), 0, -1);
+        let mut kept = Vec::new();
+        let mut count = 0;
+        let mut newest = -1;
         for _ in 0..self.record_count() {
             let from = rest;
             let record = record::parse(&mut rest, self.base_offset(), header.base_timestamp.get())?;
             if keep(record) {
                 kept.extend_from_slice(&from[..from.len() - rest.len()]);
-                (count, newest) = (count + 1, record.timestamp.max(newest));
+                count += 1;
+                newest = record.timestamp.max(newest);
             }
         }
         if count == 0 {
@@ -113,15 +118,16 @@ impl Batch {
         Batch::compressing(header, &kept, codec, None).map(Some)
     }
 
-    /// The batch with only its last record, uncompressed, and with offsets that go on until `next`,
-    /// where `epoch` is the leader's. There is none unless that record is `within` these offsets.
+    /// The batch with only its last record, uncompressed, in leader epoch `epoch`, and with offsets
+    /// that go on until `next`. Returns `None` unless that record's offset is in `within`.
     pub(crate) fn last_record_stretched(
         &self,
         within: Range<Offset>,
         next: Offset,
         epoch: LeaderEpoch,
     ) -> Option<Batch> {
-        let (scratch, mut last) = (&mut Scratch::default(), None);
+        let scratch = &mut Scratch::default();
+        let mut last = None;
         let visited = self.for_each_record(scratch, |record| last = Some(record.offset));
         let last = visited.ok().and(last).filter(|at| within.contains(at))?;
         let alone = self.retain(scratch, |it| it.offset == last).ok()??;

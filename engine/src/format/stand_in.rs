@@ -1,4 +1,4 @@
-//! Batches that take the place of others, which a replica can't read.
+//! Batches that take the place of those which a replica can't read.
 
 use std::ops::Range;
 
@@ -42,7 +42,8 @@ impl Header {
         self.has(CONTROL) && self.producer_id.get() < 0
     }
 
-    /// What a scan gives for `bytes` that it doesn't read. It is never stored or sent.
+    /// The header that a scan reports for a damaged range of `bytes` bytes, which it skips. It is
+    /// never stored or sent.
     pub fn of_unreadable(
         offsets: Range<Offset>,
         epoch: LeaderEpoch,

@@ -12,11 +12,11 @@ use super::header::{CHECKED_FROM, MAGIC};
 use super::{Batch, BatchError, Header, UNCOUNTED_BYTES};
 use crate::{LeaderEpoch, Offset};
 
-/// CRC-32C's, with its bits reversed.
+/// The CRC-32C polynomial, with its bits reversed.
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 /// A disk writes this much wholly or not at all.
 pub(crate) const SECTOR_BYTES: usize = 512;
-/// More than this many bytes other than zero show that their sector was written.
+/// A sector with more than this many non-zero bytes is taken to have been written.
 const WITNESSES: usize = 8;
 
 impl Batch {
@@ -37,8 +37,9 @@ impl Batch {
         change.undo(bytes, position)
     }
 
-    /// The same for a change in the fields that no checksum covers. `bytes` must be all of a batch
-    /// that belongs at `offset`, and `epoch` is its own, if that is known.
+    /// Like [`Batch::before_one_changed_byte`], for a change in the header fields that no checksum
+    /// covers. `bytes` must be all of a batch that belongs at `offset`, and `epoch` is its leader
+    /// epoch, if that is known.
     pub(crate) fn before_header_change(
         bytes: &Bytes,
         position: u64,
@@ -99,8 +100,8 @@ impl ByteChange {
         for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
             let has_change = (end..end + sector.len()).contains(&self.index);
             end += sector.len();
-            // Bytes that were never written read as zeros. So do the first of a base offset, and the
-            // last of most batches.
+            // Bytes that were never written read as zeros. So do the first of a base offset, and
+            // the last of most batches.
             let usual_zeros = if end == first.len() { WITNESSES } else { 1 };
             let written = sector.iter().filter(|byte| **byte != 0).count();
             let is_blank = written == 0 && sector.len() > usual_zeros;

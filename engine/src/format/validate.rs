@@ -8,7 +8,8 @@ use super::{Batch, BatchError, Compression, Record, Scratch};
 use crate::Offset;
 
 const NO_TIMESTAMP: i64 = -1;
-/// No less than clients use by default, in gzip or zstd, so that a batch doesn't outgrow its limit.
+/// The level for compressing a batch anew. It is no less than clients' default for gzip or zstd, so
+/// that the batch doesn't outgrow its size limit.
 const USUAL_LEVEL: i32 = 6;
 
 /// A topic's rule for timestamps.
@@ -45,7 +46,7 @@ impl Batch {
         self.validate_records(rules, false, scratch)
     }
 
-    /// The same for a compacted topic, where every record needs a key.
+    /// Like [`Batch::validate`], for a compacted topic, where every record needs a key.
     pub fn validate_keyed(
         &mut self,
         rules: &Rules,
@@ -55,7 +56,7 @@ impl Batch {
     }
 
     /// Calls `visit` with the [`BatchError::Timestamp`] or [`BatchError::NullKey`] of every record
-    /// that has one. Validation gives only one of them.
+    /// that has one. Validation reports only one such error for the batch.
     pub fn for_each_bad_record(
         &self,
         rules: &Rules,
@@ -88,8 +89,11 @@ impl Batch {
         }
         let records = scratch.decompress(codec, &self.records)?;
 
-        let (mut index, mut newest, mut is_in_order) = (0, NO_TIMESTAMP, true);
-        let (mut untimely, mut keyless) = (None, None);
+        let mut index = 0;
+        let mut newest = NO_TIMESTAMP;
+        let mut is_in_order = true;
+        let mut untimely = None;
+        let mut keyless = None;
         self.for_each_record_in(records.plain, |record| {
             is_in_order &= record.offset == Offset(index.into());
             match rules.fault_of(&record, index, needs_keys) {
@@ -100,7 +104,7 @@ impl Batch {
             newest = newest.max(record.timestamp);
             index += 1;
         })?;
-        // Of a batch with both faults, Kafka's error code tells of the timestamp.
+        // For a batch with both faults, Kafka reports the timestamp.
         if let Some(fault) = untimely.or(keyless) {
             return Err(fault);
         } else if !is_in_order {

@@ -1,9 +1,9 @@
 //! Decides which commits are written twice, first to the journal and later to their segment.
 //!
-//! The journal saves a commit the requests of a sync of its own, and costs the disk its bytes once
-//! more. That wins while the bytes take less time than one durable write does, so the limit follows
-//! the measured latency of the journal's writes. Without that, a disk with slow syncs would gather
-//! too much for the journal during each sync in place, and never get back to it.
+//! The journal saves a commit the requests of its own sync, but writes its bytes twice. That pays
+//! while the bytes take less time than one durable write does, so the limit follows the measured
+//! latency of the journal's writes. With a fixed limit, a log on a disk with slow syncs would
+//! gather too much for the journal during each segment sync, and never return to the journal.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -13,13 +13,14 @@ use std::time::Duration;
 const BYTES_PER_MICROSECOND: u128 = 128;
 /// Below this, a sync costs more in CPU time than the copy does, however fast the disk is.
 const LOWEST_BYTES: u128 = 128 << 10;
-/// Bounds the harm where the disk has been busy during every write so far.
+/// Caps the limit in case the disk has been busy during every write measured so far.
 const HIGHEST_BYTES: u128 = 256 << 10;
 
 /// The most that one log hands to the journal at a time.
 #[derive(Default)]
 pub(super) struct EntryLimit {
-    /// Slower writes also waited in the disk's queue, and a queue is no reason to write more.
+    /// The lowest latency seen. Slower writes also waited in the disk's queue, which is no reason
+    /// to journal more.
     quickest_write: Cell<Option<Duration>>,
 }
 

@@ -1,13 +1,14 @@
-//! One of a journal's files, from its making to its emptying.
+//! One journal file: creating it, appending frames to it, and emptying it for reuse.
 //!
-//! The file grows ahead of its frames and is then written over, lap after lap. So most writes
-//! change no metadata, and are durable without a commit of the file system's own journal.
+//! The file grows ahead of its frames, and is overwritten from the start after each emptying. So
+//! most writes change no metadata, and are durable without a commit of the file system's own
+//! journal.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::format::{self, BLOCK_BYTES, FOLDER, Label};
-use super::{Debt, Round};
+use super::{Listing, PendingFlush, Submission, WriteGroup};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
 use crate::volume::Volume;
@@ -18,26 +19,28 @@ pub(super) struct JournalFile<D: Disk> {
     pub path: PathBuf,
     file: D::File,
     label: Label,
-    /// Tells this filling of the file from every other of any file.
-    filling: u64,
+    /// Identifies the file's contents since it was last emptied. No two files share a generation.
+    generation: u64,
     position: u64,
     size: u64,
     /// One for each log that has entries here.
-    pub debts: Vec<Debt>,
-    /// After a failed write nothing may follow it, or it would look like damage.
+    pub pending_flushes: Vec<PendingFlush>,
+    /// Set after a failed write. No frame may follow that one, or replay would take it for damage.
     pub has_failed: bool,
 }
 
 impl<D: Disk> JournalFile<D> {
     pub async fn create(volume: &Volume<D>) -> Result<JournalFile<D>, Error> {
-        volume.leftovers.check()?;
-        let (disk, folder) = (&volume.disk, volume.root.join(FOLDER));
+        volume.replay_outcome.check()?;
+        let disk = &volume.disk;
+        let folder = volume.root.join(FOLDER);
         match disk.create_folder(&folder).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             created => created.at("create", &folder)?,
         }
         disk.sync_folder(&volume.root).await.synced(&volume.root)?;
-        let (number, label) = (volume.leftovers.next_number(), Label::fresh());
+        let number = volume.replay_outcome.next_number();
+        let label = Label::fresh();
         let path = format::path(&volume.root, number);
         let made = async {
             files::replace(disk, &path, label.block()).await?;
@@ -53,10 +56,10 @@ impl<D: Disk> JournalFile<D> {
             file: made?,
             path,
             label,
-            filling: number,
+            generation: number,
             position: BLOCK_BYTES as u64,
             size: BLOCK_BYTES as u64,
-            debts: Vec::new(),
+            pending_flushes: Vec::new(),
             has_failed: false,
         })
     }
@@ -66,9 +69,10 @@ impl<D: Disk> JournalFile<D> {
         self.position as f64 / volume.journal.file_bytes as f64
     }
 
-    /// Takes room for a round, and gives how much the file must grow for it, unless it can't.
-    pub fn make_room(&self, volume: &Volume<D>, round: &Round) -> Option<u64> {
-        let end = self.position + round.frame_bytes() as u64;
+    /// Reserves disk space for a group's frame, and returns how many bytes the file must grow by.
+    /// Returns `None` if the file or the disk is too full.
+    pub fn make_room(&self, volume: &Volume<D>, group: &WriteGroup) -> Option<u64> {
+        let end = self.position + group.frame_bytes() as u64;
         if end <= self.size {
             return Some(0);
         }
@@ -78,33 +82,39 @@ impl<D: Disk> JournalFile<D> {
         growth.filter(|growth| volume.space.take(*growth as usize, false))
     }
 
-    /// Makes a round durable, in the room that was just made for it.
+    /// Writes a group durably. `growth` is what [`JournalFile::make_room`] has just returned for
+    /// it.
     pub async fn append(
         &mut self,
         volume: &Volume<D>,
-        round: &Round,
+        group: &WriteGroup,
         growth: u64,
     ) -> Result<(), Error> {
         let size = match growth {
-            0 => round.frame_bytes(),
+            0 => group.frame_bytes(),
             _ => (self.size + growth - self.position) as usize,
         };
-        let frame = self.label.frame(round.contents(), size);
+        let frame = self.label.frame(group.contents(), size);
         let written = volume.disk.write_synced(&self.file, self.position, frame);
         let written = written.await;
-        volume.space.settle(growth as usize);
+        volume.space.clear_unwritten(growth as usize);
         self.has_failed = written.is_err();
         written.at("write", &self.path)?;
 
         self.size += growth;
-        self.position += round.frame_bytes() as u64;
-        for (account, entry) in &round.entries {
-            match account.listed.get() {
-                Some((filling, at)) if filling == self.filling => self.debts[at].end = entry.to,
+        self.position += group.frame_bytes() as u64;
+        for Submission { cursor, entry } in &group.entries {
+            match cursor.listing.get() {
+                Some(listing) if listing.generation == self.generation => {
+                    self.pending_flushes[listing.index].end = entry.to
+                }
                 _ => {
-                    account.listed.set(Some((self.filling, self.debts.len())));
-                    self.debts.push(Debt {
-                        account: account.clone(),
+                    cursor.listing.set(Some(Listing {
+                        generation: self.generation,
+                        index: self.pending_flushes.len(),
+                    }));
+                    self.pending_flushes.push(PendingFlush {
+                        cursor: cursor.clone(),
                         end: entry.to,
                     });
                 }
@@ -113,11 +123,12 @@ impl<D: Disk> JournalFile<D> {
         Ok(())
     }
 
-    /// Voids every frame. All debts must be paid.
+    /// Invalidates every frame by writing a new label. Every pending flush must have succeeded.
     pub async fn empty(&mut self, volume: &Volume<D>) -> Result<(), Error> {
-        (self.label, self.filling) = (Label::fresh(), volume.leftovers.next_number());
+        self.label = Label::fresh();
+        self.generation = volume.replay_outcome.next_number();
         self.position = BLOCK_BYTES as u64;
-        self.debts.clear();
+        self.pending_flushes.clear();
         let written = volume.disk.write_synced(&self.file, 0, self.label.block());
         written.await.at("write", &self.path)
     }

@@ -8,7 +8,7 @@
 //! | 16 | the label's nonce |
 //! | 4 | the size of the entries, big-endian and never 0 |
 //! | 4 | their CRC-32C, big-endian |
-//! | … | entries, each a [`Head`] in postcard's encoding and then the bytes of whole batches |
+//! | … | entries, each an [`EntryHeader`] in postcard's encoding and then whole batches |
 //!
 //! A file is emptied by giving it a new nonce. Records can't pose as frames, since no client
 //! knows the nonce.
@@ -30,7 +30,8 @@ const EXTENSION: &str = "jnl";
 
 /// The unit of direct I/O on every disk.
 pub(super) const BLOCK_BYTES: usize = 4096;
-/// The same in every version, so that a later one can be recognised.
+/// The encoded size of a label. It is the same in every version, so that a later version can be
+/// recognised.
 pub(super) const LABEL_BYTES: usize = 28;
 pub(super) const FRAME_HEADER_BYTES: usize = 24;
 
@@ -46,7 +47,7 @@ impl SideFile for Label {
 
 /// Where an entry's bytes belong.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Head<'a> {
+pub(super) struct EntryHeader<'a> {
     pub folder: &'a str,
     pub incarnation: Uuid,
     pub segment: Offset,
@@ -54,11 +55,11 @@ pub(super) struct Head<'a> {
     pub length: u32,
 }
 
-impl Head<'_> {
+impl EntryHeader<'_> {
     /// The size of the whole entry.
     pub fn entry_bytes(&self) -> usize {
-        let head = postcard::serialize_with_flavor(self, Size::default());
-        head.expect("plain data serializes") + self.length as usize
+        let entry_header = postcard::serialize_with_flavor(self, Size::default());
+        entry_header.expect("plain data serializes") + self.length as usize
     }
 }
 
@@ -77,14 +78,14 @@ impl Label {
     /// A frame, padded with zeros to `size`, which must be whole blocks that it fits in.
     pub fn frame<'a>(
         &self,
-        entries: impl Iterator<Item = (Head<'a>, &'a [Bytes])>,
+        entries: impl Iterator<Item = (EntryHeader<'a>, &'a [Bytes])>,
         size: usize,
     ) -> Bytes {
         let (mut bytes, start) = aligned(size);
         bytes.resize(start + FRAME_HEADER_BYTES, 0);
-        for (head, pieces) in entries {
-            bytes = postcard::to_extend(&head, bytes).expect("plain data serializes");
-            pieces.iter().for_each(|it| bytes.extend_from_slice(it));
+        for (entry_header, chunks) in entries {
+            bytes = postcard::to_extend(&entry_header, bytes).expect("plain data serializes");
+            chunks.iter().for_each(|it| bytes.extend_from_slice(it));
         }
         let (header, entries) = bytes[start..].split_at_mut(FRAME_HEADER_BYTES);
         header[..16].copy_from_slice(&self.nonce);
@@ -98,7 +99,7 @@ impl Label {
         let (size, rest) = bytes.strip_prefix(&self.nonce)?.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
         let entries = rest.get(..u32::from_be_bytes(*size) as usize)?;
-        // The checksum of no bytes is 0, so a header that has been zeroed would vouch for itself.
+        // The checksum of no bytes is 0, so without the first test a zeroed header would pass.
         let is_whole = !entries.is_empty() && crc32c(entries) == u32::from_be_bytes(*checksum);
         is_whole.then_some(entries)
     }
@@ -120,7 +121,8 @@ impl Label {
         let (nonce, rest) = bytes.split_first_chunk::<16>()?;
         let (size, rest) = rest.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
-        let (size, stored) = (u32::from_be_bytes(*size), u32::from_be_bytes(*checksum));
+        let size = u32::from_be_bytes(*size);
+        let stored = u32::from_be_bytes(*checksum);
         let entries = rest.get(..size as usize).filter(|it| !it.is_empty());
         if *nonce != self.nonce {
             ByteChange::between(nonce, &self.nonce)?;
@@ -140,26 +142,29 @@ impl Label {
     }
 }
 
-/// A size that differs from `size` in one byte, and at which the start of `bytes` has this checksum.
+/// A size that differs from `size` in one byte, and at which the start of `bytes` has this
+/// checksum.
 fn size_before_change(size: u32, checksum: u32, bytes: &[u8]) -> Option<usize> {
     let changed = |shift| (1..=255).map(move |bits: u32| (size ^ (bits << shift)) as usize);
     let mut sizes = Vec::from_iter([0, 8, 16, 24].into_iter().flat_map(changed));
     sizes.retain(|size| (1..=bytes.len()).contains(size));
     sizes.sort_unstable();
-    let (mut computed, mut summed) = (0, 0);
+    let mut computed = 0;
+    let mut summed = 0;
     sizes.into_iter().find(|&size| {
-        (computed, summed) = (crc32c_append(computed, &bytes[summed..size]), size);
+        computed = crc32c_append(computed, &bytes[summed..size]);
+        summed = size;
         computed == checksum
     })
 }
 
-/// Takes the first entry off a frame's.
-pub(super) fn split_entry<'a>(entries: &mut &'a [u8]) -> Option<(Head<'a>, &'a [u8])> {
-    let (head, rest) = postcard::take_from_bytes::<Head<'_>>(entries).ok()?;
-    head.position.checked_add(head.length)?;
+/// Removes the first entry from a frame's entries, and returns its header and its batches.
+pub(super) fn split_entry<'a>(entries: &mut &'a [u8]) -> Option<(EntryHeader<'a>, &'a [u8])> {
+    let (entry_header, rest) = postcard::take_from_bytes::<EntryHeader<'_>>(entries).ok()?;
+    entry_header.position.checked_add(entry_header.length)?;
     let batches;
-    (batches, *entries) = rest.split_at_checked(head.length as usize)?;
-    Some((head, batches))
+    (batches, *entries) = rest.split_at_checked(entry_header.length as usize)?;
+    Some((entry_header, batches))
 }
 
 pub(crate) fn path(root: &Path, number: u64) -> PathBuf {
@@ -172,7 +177,8 @@ pub(crate) fn parse_name(name: &str) -> Option<u64> {
         .map(|(number, _)| number.0 as u64)
 }
 
-/// A buffer that is filled up to a block's boundary in memory, with room for `size` more.
+/// A buffer with room for `size` bytes from a block-aligned address, as direct I/O needs, and the
+/// index of that address. The buffer is filled up to that index.
 fn aligned(size: usize) -> (Vec<u8>, usize) {
     let mut bytes = Vec::<u8>::with_capacity(size + BLOCK_BYTES);
     let start = bytes.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
@@ -193,15 +199,15 @@ mod tests {
     #[test]
     fn any_one_changed_byte_of_a_frame_is_mended() {
         let label = Label::fresh();
-        let head = Head {
+        let entry_header = EntryHeader {
             folder: "events-0",
             incarnation: Uuid::max(),
             segment: Offset(7),
             position: 9,
             length: 5,
         };
-        let pieces = [Bytes::from_static(b"batch")];
-        let frame = label.frame([(head, &pieces[..])].into_iter(), BLOCK_BYTES);
+        let chunks = [Bytes::from_static(b"batch")];
+        let frame = label.frame([(entry_header, &chunks[..])].into_iter(), BLOCK_BYTES);
         let entries = label.entries_at(&frame).unwrap();
         for index in 0..FRAME_HEADER_BYTES + entries.len() {
             for bits in [1, 0x10, 0x80, 0x5a, 0xff] {
@@ -216,14 +222,18 @@ mod tests {
     #[test]
     fn an_entry_that_ends_beyond_any_segment_is_malformed() {
         for (position, is_whole) in [(u32::MAX - 1, true), (u32::MAX, false)] {
-            let head = Head {
+            let entry_header = EntryHeader {
                 folder: "events-0",
                 incarnation: Uuid::nil(),
                 segment: Offset(0),
                 position,
                 length: 1,
             };
-            let entry = [postcard::to_extend(&head, Vec::new()).unwrap(), vec![0]].concat();
+            let entry = [
+                postcard::to_extend(&entry_header, Vec::new()).unwrap(),
+                vec![0],
+            ]
+            .concat();
             assert_eq!(split_entry(&mut &entry[..]).is_some(), is_whole);
         }
     }

@@ -1,23 +1,24 @@
-//! Makes the small appends of many logs durable with one write.
+//! The write-ahead journal, which makes the small appends of many logs durable with one write.
 //!
-//! A log that is due a sync hands in a copy of the batches that it has taken since the last.
-//! One write in flight at a time takes all such entries, and the segments are synced later, in
-//! the background. A log that the journal refuses, or fails, syncs its own segment.
+//! A log that is due a sync submits an entry: a copy of the batches appended since its last commit.
+//! One write is in flight at a time and takes all waiting entries, and the segments are synced
+//! later, in the background. If the journal refuses an entry or fails to write it, the log syncs
+//! its own segment.
 //!
 //! An entry says "these bytes stand at this place in this incarnation of this log". Bytes never
-//! change within an incarnation, and whatever cuts a log first gives it a new one. So entries can
-//! be replayed in any order and any number of times, and never bring back what was removed.
+//! change within an incarnation, and a log gets a new one before any truncation. So entries can be
+//! replayed in any order and any number of times, and never bring back what was removed.
 //!
 //! An entry is kept until its segment is synced. If that sync fails, it is kept for the next start.
 
 mod entry_limit;
 mod file;
 mod format;
+mod pinned;
 mod read;
 mod replay;
 mod restore;
 mod run;
-mod stranded;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -26,45 +27,53 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use self::entry_limit::EntryLimit;
+use self::format::{EntryHeader, FRAME_HEADER_BYTES};
 pub(crate) use self::format::{FOLDER, parse_name, path};
-use self::format::{FRAME_HEADER_BYTES, Head};
-pub(crate) use self::replay::{Leftovers, has_entries};
-pub(crate) use self::stranded::{Remedy, Stranded, Unwritten};
+pub(crate) use self::pinned::{PinnedLogs, Remedy, Unwritten};
+pub(crate) use self::replay::{ReplayOutcome, has_entries};
 use crate::FlushPolicy;
 use crate::segment::Point;
 use crate::signal::Signal;
 
-/// A lazy policy lets copies wait, so the memory of them all has a bound.
+/// Bounds the memory of a store's entries, which may wait long under a lazy flush policy.
 const MAX_COPIED_BYTES: usize = 16 << 20;
 
-/// What one open log and the journal know of each other.
-pub(crate) struct Account {
+/// How far one open log is journaled and flushed. The log and the journal share it.
+pub(crate) struct JournalCursor {
     pub folder: String,
     pub incarnation: Uuid,
     /// Wakes the log's task.
     pub signal: Signal,
-    /// The segments themselves are synced up to here.
+    /// The log's segments are synced up to here.
     pub flushed: Cell<Point>,
-    /// The log is to sync them up to here, in the scheduler's turns.
+    /// The log is to sync its segments up to here, paced by the scheduler.
     requested: Cell<Point>,
-    /// The same, but at once.
+    /// The log is to sync its segments up to here at once.
     demanded: Cell<Point>,
-    /// Where the last entry that was handed in ends.
+    /// The end of the last entry that the log submitted.
     journaled: Cell<Point>,
     /// Set when the log has stopped: whether its segments have all that it journaled.
-    settled: Cell<Option<bool>>,
+    stopped_whole: Cell<Option<bool>>,
     /// Whether the entry in flight has become durable, once that is known.
-    outcome: Cell<Option<bool>>,
-    /// Whether the journal is waiting for `flushed` or `settled`.
+    commit_outcome: Cell<Option<bool>>,
+    /// Whether the journal's task is waiting for `flushed` or `stopped_whole` to change.
     is_awaited: Cell<bool>,
-    /// The last filling of a file that has this account listed, and its place in that list.
-    listed: Cell<Option<(u64, usize)>>,
+    /// Where the log's last [`PendingFlush`] is listed.
+    listing: Cell<Option<Listing>>,
 }
 
-impl Account {
-    /// For a log that is synced up to its `end`.
-    pub fn new(folder: String, incarnation: Uuid, end: Point) -> Account {
-        Account {
+/// A place in one journal file's list of pending flushes.
+#[derive(Clone, Copy)]
+struct Listing {
+    /// The generation of that file.
+    generation: u64,
+    index: usize,
+}
+
+impl JournalCursor {
+    /// A cursor for a log whose segments are synced up to `end`.
+    pub fn new(folder: String, incarnation: Uuid, end: Point) -> JournalCursor {
+        JournalCursor {
             folder,
             incarnation,
             signal: Signal::default(),
@@ -72,10 +81,10 @@ impl Account {
             requested: Cell::new(end),
             demanded: Cell::new(end),
             journaled: Cell::new(end),
-            settled: Cell::default(),
-            outcome: Cell::default(),
+            stopped_whole: Cell::default(),
+            commit_outcome: Cell::default(),
             is_awaited: Cell::default(),
-            listed: Cell::default(),
+            listing: Cell::default(),
         }
     }
 
@@ -85,20 +94,25 @@ impl Account {
         self.signal.notify();
     }
 
-    /// The same, but at once.
+    /// Has the log sync its segments up to `end`, without waiting for the scheduler.
     pub fn demand_flush(&self, end: Point) {
         self.demanded.update(|demanded| demanded.max(end));
         self.signal.notify();
     }
 
-    /// Whether a sync in the background is wanted, and would get far enough with `written`.
+    /// Whether a background sync is wanted, and the segments are `written` far enough for it.
     pub fn is_flush_requested(&self, written: Point) -> bool {
-        self.flushed.get() < self.requested.get() && self.requested.get() <= written
+        self.is_flush_due(self.requested.get(), written)
     }
 
-    /// The same for a sync at once.
+    /// Whether an immediate sync is wanted, and the segments are `written` far enough for it.
     pub fn is_flush_demanded(&self, written: Point) -> bool {
-        self.flushed.get() < self.demanded.get() && self.demanded.get() <= written
+        self.is_flush_due(self.demanded.get(), written)
+    }
+
+    /// Whether the segments are not yet synced up to `target`, but are `written` that far.
+    pub fn is_flush_due(&self, target: Point, written: Point) -> bool {
+        self.flushed.get() < target && target <= written
     }
 
     /// How far the segments must be written for the syncs that are wanted.
@@ -111,22 +125,25 @@ impl Account {
     }
 
     /// Whether some records are durable only in the journal.
-    pub fn is_in_debt(&self) -> bool {
+    pub fn has_unflushed_entries(&self) -> bool {
         self.flushed.get() < self.journaled.get()
     }
 }
 
 /// How far a log must sync its segments before a journal file can be emptied.
-struct Debt {
-    account: Rc<Account>,
+struct PendingFlush {
+    cursor: Rc<JournalCursor>,
     end: Point,
 }
 
-impl Debt {
-    /// Whether the segments have the journaled records. `None` while they still may get them.
-    fn is_paid(&self) -> Option<bool> {
-        let is_flushed = self.account.flushed.get() >= self.end;
-        is_flushed.then_some(true).or(self.account.settled.get())
+impl PendingFlush {
+    /// Whether the segments have the journaled records durably. It is `None` while the log may
+    /// still sync them, and false if the log has stopped without doing so.
+    fn has_succeeded(&self) -> Option<bool> {
+        let is_flushed = self.cursor.flushed.get() >= self.end;
+        is_flushed
+            .then_some(true)
+            .or(self.cursor.stopped_whole.get())
     }
 }
 
@@ -134,7 +151,7 @@ impl Debt {
 pub(crate) struct Entry {
     from: Point,
     to: Point,
-    pieces: Vec<Bytes>,
+    chunks: Vec<Bytes>,
     copied_bytes: Rc<Cell<usize>>,
 }
 
@@ -143,18 +160,18 @@ impl Entry {
         (self.to.position - self.from.position) as usize
     }
 
-    fn head<'a>(&self, account: &'a Account) -> Head<'a> {
-        Head {
-            folder: &account.folder,
-            incarnation: account.incarnation,
+    fn header<'a>(&self, cursor: &'a JournalCursor) -> EntryHeader<'a> {
+        EntryHeader {
+            folder: &cursor.folder,
+            incarnation: cursor.incarnation,
             segment: self.from.segment,
             position: self.from.position,
             length: self.size() as u32,
         }
     }
 
-    /// Whether it has everything from `synced` to `end`.
-    pub fn bridges(&self, synced: Point, end: Point) -> bool {
+    /// Whether the entry has all the batches from `synced` to `end`.
+    pub fn covers(&self, synced: Point, end: Point) -> bool {
         self.from <= synced && self.to == end
     }
 }
@@ -165,29 +182,36 @@ impl Drop for Entry {
     }
 }
 
-/// The entries for the next write.
+/// An entry, with the log that submitted it.
+struct Submission {
+    cursor: Rc<JournalCursor>,
+    entry: Entry,
+}
+
+/// The entries that one write of the journal makes durable together.
 #[derive(Default)]
-struct Round {
-    entries: Vec<(Rc<Account>, Entry)>,
-    /// The size of their heads and bytes.
+struct WriteGroup {
+    entries: Vec<Submission>,
+    /// The encoded size of the entries.
     bytes: usize,
 }
 
-impl Round {
+impl WriteGroup {
     fn frame_bytes(&self) -> usize {
         (FRAME_HEADER_BYTES + self.bytes).next_multiple_of(format::BLOCK_BYTES)
     }
 
-    fn contents(&self) -> impl Iterator<Item = (Head<'_>, &[Bytes])> {
+    fn contents(&self) -> impl Iterator<Item = (EntryHeader<'_>, &[Bytes])> {
         let entries = self.entries.iter();
-        entries.map(|(account, entry)| (entry.head(account), &entry.pieces[..]))
+        entries.map(|it| (it.entry.header(&it.cursor), &it.entry.chunks[..]))
     }
 
-    fn answer(&mut self, is_durable: bool) {
+    /// Tells each log whether its entry is durable, and empties the group.
+    fn complete(&mut self, is_durable: bool) {
         self.bytes = 0;
-        for (account, _) in self.entries.drain(..) {
-            account.outcome.set(Some(is_durable));
-            account.signal.notify();
+        for Submission { cursor, .. } in self.entries.drain(..) {
+            cursor.commit_outcome.set(Some(is_durable));
+            cursor.signal.notify();
         }
     }
 }
@@ -198,12 +222,13 @@ pub(crate) struct Journal {
     /// The size that each file may reach. With 0, there is no journal.
     file_bytes: u64,
     entry_limit: EntryLimit,
-    next: RefCell<Round>,
+    next: RefCell<WriteGroup>,
     copied_bytes: Rc<Cell<usize>>,
     /// Whether there is a file to write to.
     is_accepting: Cell<bool>,
-    /// Whether a log has been refused since a file was last made. An idle store makes none.
-    is_missed: Cell<bool>,
+    /// Whether an entry has been refused for lack of a file. Files are created only then, so an
+    /// idle store has none.
+    is_file_wanted: Cell<bool>,
     is_closing: Cell<bool>,
     is_running: Cell<bool>,
     pub writes: Cell<u64>,
@@ -226,17 +251,19 @@ impl Journal {
         bytes > self.entry_limit.bytes()
     }
 
-    /// Whether a write of this size could be journaled, and so is worth a copy. Copies that may
-    /// wait indefinitely get only half of the memory.
+    /// Whether a write of this size could be journaled, and so is worth copying. Under a lazy flush
+    /// policy a copy may wait indefinitely, so such logs get only half of the memory.
     pub fn has_use_for(&self, bytes: usize, policy: &FlushPolicy) -> bool {
-        let most = MAX_COPIED_BYTES / if policy.slack() == 0 { 1 } else { 2 };
+        let is_lazy = policy.max_unsynced_records() > 0;
+        let most = MAX_COPIED_BYTES / if is_lazy { 2 } else { 1 };
         self.file_bytes > 0
             && *policy != FlushPolicy::NEVER
             && !self.is_too_large(bytes)
             && self.copied_bytes.get() + bytes <= most
     }
 
-    /// Whether `bytes` more at `from` would give a log one entry with all beyond `committed`.
+    /// Whether the journal would accept a log's `entry` with `bytes` more at `from`, and that entry
+    /// would then have everything beyond `committed`.
     pub fn would_take(
         &self,
         entry: Option<&Entry>,
@@ -244,65 +271,74 @@ impl Journal {
         from: Point,
         bytes: usize,
     ) -> bool {
-        let follows = entry.map_or(from <= committed, |it| it.bridges(committed, from));
-        follows
-            && self.is_accepting.get()
-            && !self.is_too_large(entry.map_or(0, Entry::size) + bytes)
-            && self.has_use_for(bytes, &FlushPolicy::ALWAYS)
+        let follows = match entry {
+            Some(entry) => entry.from <= committed && self.can_extend(entry, from, bytes),
+            None => from <= committed,
+        };
+        follows && self.is_accepting.get() && self.has_use_for(bytes, &FlushPolicy::ALWAYS)
     }
 
-    /// Adds the bytes of a write to the entry that they follow, or else begins one with them.
-    pub fn extend(&self, entry: Option<Entry>, (from, to): (Point, Point), bytes: Bytes) -> Entry {
-        let fits =
-            |entry: &Entry| entry.to == from && !self.is_too_large(entry.size() + bytes.len());
+    /// Whether `bytes` more at `from` would follow `entry`, and keep it within the entry limit.
+    fn can_extend(&self, entry: &Entry, from: Point, bytes: usize) -> bool {
+        entry.to == from && !self.is_too_large(entry.size() + bytes)
+    }
+
+    /// Adds the bytes between `from` and `to` to `entry`, or starts a new entry with them if they
+    /// don't follow it or don't fit.
+    pub fn extend(&self, entry: Option<Entry>, from: Point, to: Point, bytes: Bytes) -> Entry {
+        let fits = |entry: &Entry| self.can_extend(entry, from, bytes.len());
         let mut entry = entry.filter(fits).unwrap_or_else(|| Entry {
             from,
             to: from,
-            pieces: Vec::new(),
+            chunks: Vec::new(),
             copied_bytes: self.copied_bytes.clone(),
         });
         self.copied_bytes.update(|copied| copied + bytes.len());
         entry.to = to;
-        entry.pieces.push(bytes);
+        entry.chunks.push(bytes);
         entry
     }
 
-    /// Makes an entry durable, or gives false. A log has one in flight at a time.
-    pub async fn commit(&self, account: &Rc<Account>, entry: Entry) -> bool {
+    /// Makes an entry durable. Returns false if the journal refuses it or the write fails. A log
+    /// has one entry in flight at a time.
+    pub async fn commit(&self, cursor: &Rc<JournalCursor>, entry: Entry) -> bool {
         if !self.is_accepting.get() {
-            if !self.is_missed.replace(true) {
+            if !self.is_file_wanted.replace(true) {
                 self.signal.notify();
             }
             return false;
         }
         {
-            let mut round = self.next.borrow_mut();
-            let bytes = round.bytes + entry.head(account).entry_bytes();
+            let mut group = self.next.borrow_mut();
+            let bytes = group.bytes + entry.header(cursor).entry_bytes();
             if bytes as u64 > self.file_bytes / 4 {
                 return false;
             }
-            account.journaled.set(entry.to);
-            round.bytes = bytes;
-            round.entries.push((account.clone(), entry));
+            cursor.journaled.set(entry.to);
+            group.bytes = bytes;
+            group.entries.push(Submission {
+                cursor: cursor.clone(),
+                entry,
+            });
         }
         self.signal.notify();
-        let outcome = &account.outcome;
-        account.signal.until(|| outcome.get().is_some()).await;
+        let outcome = &cursor.commit_outcome;
+        cursor.signal.until(|| outcome.get().is_some()).await;
         outcome.take() == Some(true)
     }
 
     /// Notes that a log's segments are synced up to `end`.
-    pub fn note_flushed(&self, account: &Account, end: Point) {
-        account.flushed.set(end);
-        if account.is_awaited.get() {
+    pub fn note_flushed(&self, cursor: &JournalCursor, end: Point) {
+        cursor.flushed.set(end);
+        if cursor.is_awaited.get() {
             self.signal.notify();
         }
     }
 
     /// Notes that a log has stopped, and whether its segments have all that it journaled.
-    pub fn settle(&self, account: &Account, is_whole: bool) {
-        account.settled.set(Some(is_whole));
-        if account.is_awaited.get() {
+    pub fn note_stopped(&self, cursor: &JournalCursor, is_whole: bool) {
+        cursor.stopped_whole.set(Some(is_whole));
+        if cursor.is_awaited.get() {
             self.signal.notify();
         }
     }

@@ -14,33 +14,35 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 pub(super) use self::image::Image;
-use super::format::{self, BLOCK_BYTES, FRAME_HEADER_BYTES, Head, LABEL_BYTES, Label};
+use super::format::{self, BLOCK_BYTES, EntryHeader, FRAME_HEADER_BYTES, LABEL_BYTES, Label};
 use crate::error::Error;
 use crate::format::{Batch, HEADER_BYTES, Header, SECTOR_BYTES};
 use crate::identity::Position;
 use crate::side_file::{SideFile, Unreadable};
 
 /// Whole batches, and where they belong.
-pub(super) struct Piece {
+pub(super) struct Extent {
     pub incarnation: Uuid,
     pub start: Position,
     pub batches: Bytes,
     pub origin: Origin,
 }
 
-/// What a piece was found in. Only in a good frame does a checksum vouch for its place.
+/// The kind of frame that an extent was found in. Only in a good frame does a checksum cover the
+/// extent's position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
     GoodFrame,
-    /// The frame was once durable.
+    /// A bad frame that was once durable.
     DamagedFrame,
-    /// The frame may be torn, so the piece doesn't show that anything before it was durable.
+    /// A bad last frame. It may be torn, so the extent doesn't show that anything before it was
+    /// durable.
     LastFrame,
-    /// A damaged frame, in which the piece is bad too. It shows only how far its log went.
+    /// A damaged frame, in which the extent is bad too. It shows only how far its log went.
     DamagedBatch,
 }
 
-impl Piece {
+impl Extent {
     pub fn end(&self) -> Position {
         Position {
             byte: self.start.byte + self.batches.len() as u32,
@@ -49,13 +51,14 @@ impl Piece {
     }
 }
 
+/// What could be read from one journal file.
 #[derive(Default)]
-pub(super) struct Reading {
-    /// By folder, each in the order that they were written.
-    pub pieces: BTreeMap<String, Vec<Piece>>,
+pub(super) struct JournalContents {
+    /// Each folder's extents, in the order that they were written.
+    pub extents: BTreeMap<String, Vec<Extent>>,
     /// The first damage.
     pub fault: Option<Fault>,
-    /// Whether damage may have taken entries.
+    /// Whether damage may have destroyed entries.
     pub has_loss: bool,
     /// Where the last frame is, if it is bad.
     pub torn_at: Option<usize>,
@@ -76,13 +79,14 @@ impl Fault {
     }
 }
 
-impl Reading {
-    pub fn of(path: &Path, image: &Image) -> Result<Reading, Error> {
-        let (mut reading, bytes) = (Reading::default(), &image.bytes);
+impl JournalContents {
+    pub fn of(path: &Path, image: &Image) -> Result<JournalContents, Error> {
+        let mut contents = JournalContents::default();
+        let bytes = &image.bytes;
         let label = match Label::decode(&bytes[..LABEL_BYTES.min(bytes.len())]) {
             Ok(label) => Some(label),
             Err(Unreadable::Damaged) => {
-                reading.note_fault(0, "its label is unreadable");
+                contents.note_fault(0, "its label is unreadable");
                 // The first frame repeats the nonce. If the file had been emptied since, that
                 // frame's entries are still true, and replaying them changes nothing.
                 Label::of_frame(bytes.get(BLOCK_BYTES..).unwrap_or_default())
@@ -93,10 +97,10 @@ impl Reading {
             }
         };
         match label {
-            Some(label) => reading.read_frames(&label, image),
-            None => reading.salvage(bytes, 0..bytes.len(), Origin::DamagedFrame),
+            Some(label) => contents.read_frames(&label, image),
+            None => contents.salvage(bytes, 0..bytes.len(), Origin::DamagedFrame),
         }
-        Ok(reading)
+        Ok(contents)
     }
 
     fn read_frames(&mut self, label: &Label, image: &Image) {
@@ -137,11 +141,16 @@ impl Reading {
     fn read_entries(&mut self, entries: &Bytes, frame_position: usize) {
         let mut rest = &entries[..];
         while !rest.is_empty() {
-            let Some((head, batches)) = format::split_entry(&mut rest) else {
+            let Some((entry_header, batches)) = format::split_entry(&mut rest) else {
                 self.has_loss = true;
                 return self.note_fault(frame_position, "an entry is malformed");
             };
-            self.add(&head, 0, entries.slice_ref(batches), Origin::GoodFrame);
+            self.add(
+                &entry_header,
+                0,
+                entries.slice_ref(batches),
+                Origin::GoodFrame,
+            );
         }
     }
 
@@ -149,48 +158,58 @@ impl Reading {
     /// any effect, since no client knows a log's incarnation.
     fn salvage(&mut self, bytes: &Bytes, mut stretch: Range<usize>, origin: Origin) {
         self.has_loss |= origin == Origin::DamagedFrame;
-        // Bytes before a head can pass for the start of its folder's name. So only batches are skipped.
+        // Bytes before an entry header can pass for the start of its folder's name, so headers may
+        // overlap. Only the bytes of salvaged batches are skipped.
         let mut salvaged = 0..0;
         while !stretch.is_empty() {
             if salvaged.contains(&stretch.start) {
                 stretch.start = salvaged.end;
                 continue;
             }
-            let Some((head, batches)) = format::split_entry(&mut &bytes[stretch.clone()]) else {
+            let Some((entry_header, batches)) = format::split_entry(&mut &bytes[stretch.clone()])
+            else {
                 stretch.start += 1;
                 continue;
             };
-            let head_bytes = head.entry_bytes() - batches.len();
+            let entry_header_bytes = entry_header.entry_bytes() - batches.len();
             let batches = bytes.slice_ref(batches);
             let until = match origin {
-                Origin::LastFrame => self.salvage_first(&head, &batches, stretch.start),
-                _ => self.salvage_all(&head, &batches),
+                Origin::LastFrame => self.salvage_first(&entry_header, &batches, stretch.start),
+                _ => self.salvage_all(&entry_header, &batches),
             };
             if until > 0 {
-                salvaged = stretch.start + head_bytes..stretch.start + head_bytes + until;
+                salvaged =
+                    stretch.start + entry_header_bytes..stretch.start + entry_header_bytes + until;
             }
             stretch.start += 1;
         }
     }
 
-    /// Takes the sound batches of a damaged frame's entry, and gives where the last of them ends.
-    fn salvage_all(&mut self, head: &Head<'_>, batches: &Bytes) -> usize {
-        let (mut at, mut until) = (0, 0);
+    /// Takes the sound batches of a damaged frame's entry, and returns where the last of them ends.
+    fn salvage_all(&mut self, entry_header: &EntryHeader<'_>, batches: &Bytes) -> usize {
+        let mut at = 0;
+        let mut until = 0;
         while at < batches.len() {
             if let Some(batch) = sound_at(batches, at) {
                 until = at + batch.len();
-                self.add(head, at as u32, batch, Origin::DamagedFrame);
+                self.add(entry_header, at as u32, batch, Origin::DamagedFrame);
                 at = until;
                 continue;
             }
             let header = Header::parse(&batches[at..]).ok().flatten();
-            // The entry confirms this header's size, and its count of records that of its offsets.
+            // The entry's length confirms this batch's size, and the record count confirms its
+            // offsets.
             let is_last = |it: &Header| {
                 at + it.size() == batches.len()
                     && it.next_offset() - it.base_offset() == i64::from(it.record_count.get())
             };
             if header.as_ref().is_some_and(is_last) {
-                self.add(head, at as u32, batches.slice(at..), Origin::DamagedBatch);
+                self.add(
+                    entry_header,
+                    at as u32,
+                    batches.slice(at..),
+                    Origin::DamagedBatch,
+                );
                 break;
             }
             let claimed = header.map(|it| at + it.size());
@@ -201,35 +220,50 @@ impl Reading {
         until
     }
 
-    /// The same for the entry at `position` of a frame that may be torn. Its sectors may then be of
-    /// two fillings, and join the place of one batch to the records of another. So this takes only
-    /// the batches whose headers share a sector with the head.
-    fn salvage_first(&mut self, head: &Head<'_>, batches: &Bytes, position: usize) -> usize {
+    /// Like `salvage_all`, for the entry at `position` of a frame that may be torn. Its sectors may
+    /// then be of two generations of the file, and join the position of one batch to the records of
+    /// another. So this takes only the batches whose headers share a sector with the entry header.
+    fn salvage_first(
+        &mut self,
+        entry_header: &EntryHeader<'_>,
+        batches: &Bytes,
+        position: usize,
+    ) -> usize {
         let in_sector = SECTOR_BYTES - position % SECTOR_BYTES;
-        let (head_bytes, mut at) = (head.entry_bytes() - batches.len(), 0);
-        while head_bytes + at + HEADER_BYTES <= in_sector
+        let entry_header_bytes = entry_header.entry_bytes() - batches.len();
+        let mut at = 0;
+        while entry_header_bytes + at + HEADER_BYTES <= in_sector
             && let Some(batch) = sound_at(batches, at)
         {
             let size = batch.len();
-            self.add(head, at as u32, batch, Origin::LastFrame);
+            self.add(entry_header, at as u32, batch, Origin::LastFrame);
             at += size;
         }
         at
     }
 
-    fn add(&mut self, head: &Head<'_>, skipped: u32, batches: Bytes, origin: Origin) {
-        let piece = Piece {
-            incarnation: head.incarnation,
+    fn add(
+        &mut self,
+        entry_header: &EntryHeader<'_>,
+        skipped: u32,
+        batches: Bytes,
+        origin: Origin,
+    ) {
+        let extent = Extent {
+            incarnation: entry_header.incarnation,
             start: Position {
-                segment: head.segment,
-                byte: head.position + skipped,
+                segment: entry_header.segment,
+                byte: entry_header.position + skipped,
             },
             batches,
             origin,
         };
-        match self.pieces.get_mut(head.folder) {
-            Some(pieces) => pieces.push(piece),
-            None => drop(self.pieces.insert(head.folder.to_owned(), vec![piece])),
+        match self.extents.get_mut(entry_header.folder) {
+            Some(extents) => extents.push(extent),
+            None => drop(
+                self.extents
+                    .insert(entry_header.folder.to_owned(), vec![extent]),
+            ),
         }
     }
 
@@ -254,10 +288,12 @@ fn is_batches(mut bytes: &[u8]) -> bool {
     bytes.is_empty()
 }
 
-/// How far a bad frame may reach that `bytes`, which follow the last good one, begin with.
+/// The furthest that a bad frame at the start of `bytes` may reach. `bytes` follow the last good
+/// frame.
 fn bad_frame_end(label: &Label, bytes: &[u8]) -> usize {
     let claimed = label.frame_bytes_at(bytes).unwrap_or(0);
-    // Whatever its header says, it ends before a block that is unused or is of an earlier filling.
+    // Whatever its header says, the frame ends before an unused block or an earlier generation's
+    // frame.
     let is_beyond = |at: &usize| {
         let block = &bytes[*at..bytes.len().min(at + BLOCK_BYTES)];
         let is_unused = *at >= claimed.max(1) && block.iter().all(|byte| *byte == 0);
@@ -267,7 +303,8 @@ fn bad_frame_end(label: &Label, bytes: &[u8]) -> usize {
     blocks.find(is_beyond).unwrap_or(bytes.len())
 }
 
-/// One changed byte can explain a torn frame's checksum by chance. Its batches' checksums tell it apart.
+/// Whether every batch in a frame's entries passes its own checksum. That tells a mended frame from
+/// a torn one whose checksum one changed byte explains by chance.
 fn has_sound_batches(entries: &Bytes) -> bool {
     let mut rest = &entries[..];
     while let Some((_, batches)) = format::split_entry(&mut rest) {

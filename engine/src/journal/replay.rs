@@ -1,7 +1,8 @@
 //! Puts what the journals of an earlier process hold back into the segments, and removes them.
 //!
-//! Where damage may have taken entries, nothing tells whose they were. So every log in the data
-//! folder gets a note of that in its [`Identity`], and only then is the file set aside.
+//! Where damage may have destroyed entries, nothing tells whose they were. So the possible loss is
+//! recorded in the [`Identity`] of every log in the data folder, and only then is the file set
+//! aside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 
 use super::format::{self, FOLDER};
-use super::read::{Image, Origin, Reading};
+use super::read::{Image, JournalContents, Origin};
 use super::restore::{find_gap, restore};
 use crate::checkpoint;
 use crate::disk::{Disk, files};
@@ -22,37 +23,54 @@ const LOGS_AT_ONCE: usize = 8;
 const DAMAGED: &str = "damaged";
 
 /// Where the runs of replayed batches end, by folder.
-type Ends = BTreeMap<String, Vec<DurableEnd>>;
+type DurableEnds = BTreeMap<String, Vec<DurableEnd>>;
 
-/// What is left of a data folder's journals after their replay. All its stores share this.
+/// What the replay of a data folder's journals couldn't finish. All its stores share this.
 #[derive(Debug, Default)]
-pub(crate) struct Leftovers {
-    /// The files that couldn't be replayed in full, and the folders that still need each.
-    files: Vec<(PathBuf, BTreeSet<String>)>,
-    /// A file that couldn't be read, and why.
-    unreadable: Option<(PathBuf, String)>,
-    /// The folders that couldn't be given their note of a damaged journal, and why.
-    unmarked: BTreeMap<String, String>,
+pub(crate) struct ReplayOutcome {
+    /// The files that couldn't be replayed in full.
+    files: Vec<UnfinishedFile>,
+    /// A file or folder that couldn't be read.
+    unreadable: Option<ReadFailure>,
+    /// The folders in which a possible loss couldn't be recorded, and why.
+    unrecorded: BTreeMap<String, String>,
     next_number: AtomicU64,
 }
 
-/// What replaying one file came to.
+#[derive(Debug)]
+struct UnfinishedFile {
+    path: PathBuf,
+    /// The folders of the logs that still need the file's entries.
+    folders: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+struct ReadFailure {
+    path: PathBuf,
+    cause: String,
+}
+
+/// The result of replaying one file.
 #[derive(Default)]
 struct Replayed {
-    ends: Ends,
+    ends: DurableEnds,
     failed: BTreeMap<String, Error>,
-    /// Damage that may have taken entries.
+    /// Damage that may have destroyed entries.
     loss: Option<Error>,
 }
 
-impl Leftovers {
+impl ReplayOutcome {
     /// Replays every journal in the data folder, where no log may be open.
-    pub async fn replay<D: Disk>(disk: &D, root: &Path) -> Leftovers {
-        let (mut leftovers, folder) = (Leftovers::default(), root.join(FOLDER));
-        if let Err(error) = leftovers.replay_all(disk, root).await {
-            leftovers.unreadable = Some((folder, error.to_string()));
+    pub async fn replay<D: Disk>(disk: &D, root: &Path) -> ReplayOutcome {
+        let mut replay_outcome = ReplayOutcome::default();
+        let folder = root.join(FOLDER);
+        if let Err(error) = replay_outcome.replay_all(disk, root).await {
+            replay_outcome.unreadable = Some(ReadFailure {
+                path: folder,
+                cause: error.to_string(),
+            });
         }
-        leftovers
+        replay_outcome
     }
 
     async fn replay_all<D: Disk>(&mut self, disk: &D, root: &Path) -> Result<(), Error> {
@@ -62,8 +80,9 @@ impl Leftovers {
             listed => listed.at("list", &folder)?,
         };
         names.sort();
-        let (mut spent, mut damaged) = (Vec::new(), Vec::new());
-        let mut ends = Ends::new();
+        let mut spent = Vec::new();
+        let mut damaged = Vec::new();
+        let mut ends = DurableEnds::new();
         let mut loss = None;
         for (name, _) in names {
             let path = folder.join(&name);
@@ -77,7 +96,10 @@ impl Leftovers {
             let replayed = match replay_file(disk, root, &path, None).await {
                 Ok(replayed) => replayed,
                 Err(error) => {
-                    self.unreadable = Some((path, error.to_string()));
+                    self.unreadable = Some(ReadFailure {
+                        path,
+                        cause: error.to_string(),
+                    });
                     continue;
                 }
             };
@@ -86,8 +108,8 @@ impl Leftovers {
             }
             match &replayed.loss {
                 _ if !replayed.failed.is_empty() => {
-                    self.files
-                        .push((path, replayed.failed.into_keys().collect()));
+                    let folders = replayed.failed.into_keys().collect();
+                    self.files.push(UnfinishedFile { path, folders });
                 }
                 Some(_) => damaged.push(path),
                 None => spent.push(path),
@@ -100,11 +122,11 @@ impl Leftovers {
                 "{loss}, so any partition in {} may lack records",
                 root.display()
             );
-            self.mark_all(disk, root, &ends, &loss).await?;
+            self.record_loss_in_all(disk, root, &ends, &loss).await?;
         } else if self.unreadable.is_none() {
-            self.mark_gaps(disk, root, &ends).await;
+            self.record_gaps(disk, root, &ends).await;
         }
-        if !self.unmarked.is_empty() {
+        if !self.unrecorded.is_empty() {
             return Ok(());
         }
         // Should a crash bring a file back, replaying it again does no harm.
@@ -121,32 +143,32 @@ impl Leftovers {
         Ok(())
     }
 
-    async fn mark_all<D: Disk>(
+    async fn record_loss_in_all<D: Disk>(
         &mut self,
         disk: &D,
         root: &Path,
-        ends: &Ends,
+        ends: &DurableEnds,
         loss: &Error,
     ) -> Result<(), Error> {
         let mut names = disk.list(root).await.at("list", root)?;
-        // Only root may look into this folder of a file system's own.
+        // `lost+found` is the file system's own, and only root may read it.
         names.retain(|(name, _)| name != "lost+found");
         names.sort();
-        let mark_one = async |(name, _): (String, u64)| {
+        let record_one = async |(name, _): (String, u64)| {
             let ends = ends.get(&name).map_or(&[][..], Vec::as_slice);
-            let error = mark(disk, &root.join(&name), ends).await.err()?;
+            let error = record_loss(disk, &root.join(&name), ends).await.err()?;
             Some((name, format!("{loss}, and {error}")))
         };
-        let outcomes = stream::iter(names).map(mark_one).buffered(LOGS_AT_ONCE);
-        self.unmarked = outcomes.filter_map(async |failed| failed).collect().await;
+        let outcomes = stream::iter(names).map(record_one).buffered(LOGS_AT_ONCE);
+        self.unrecorded = outcomes.filter_map(async |failed| failed).collect().await;
         Ok(())
     }
 
-    /// Gives the same note to each log that has a fault before the end of its replayed entries. They
-    /// show that it is no torn write.
-    async fn mark_gaps<D: Disk>(&mut self, disk: &D, root: &Path, ends: &Ends) {
-        let is_replayed = |name: &String| !self.files.iter().any(|(_, it)| it.contains(name));
-        let mark_one = async |(name, ends): (&String, &Vec<DurableEnd>)| {
+    /// Records a possible loss for each log that has a fault before the end of its replayed
+    /// entries. Those entries show that the fault is not a torn write.
+    async fn record_gaps<D: Disk>(&mut self, disk: &D, root: &Path, ends: &DurableEnds) {
+        let is_replayed = |name: &String| !self.files.iter().any(|it| it.folders.contains(name));
+        let record_one = async |(name, ends): (&String, &Vec<DurableEnd>)| {
             let folder = root.join(name);
             let gap = match find_gap(disk, &folder, ends.iter().max()?).await {
                 Ok(gap) => gap?,
@@ -157,33 +179,33 @@ impl Leftovers {
                 }
             };
             tracing::error!("{gap}, and a journal has later records");
-            let error = mark(disk, &folder, ends).await.err()?;
+            let error = record_loss(disk, &folder, ends).await.err()?;
             Some((name.clone(), format!("{gap}, and {error}")))
         };
         let logs = stream::iter(ends.iter().filter(|(name, _)| is_replayed(name)));
-        let outcomes = logs.map(mark_one).buffered(LOGS_AT_ONCE);
-        self.unmarked = outcomes.filter_map(async |failed| failed).collect().await;
+        let outcomes = logs.map(record_one).buffered(LOGS_AT_ONCE);
+        self.unrecorded = outcomes.filter_map(async |failed| failed).collect().await;
     }
 
-    /// Fails if the journals aren't known in full. No log may open then, and no new file be made,
-    /// which could take the name of one that wasn't seen.
+    /// Fails if a journal couldn't be read. No log may open then, and no journal file be created,
+    /// since it could take the name of one that wasn't seen.
     pub fn check(&self) -> Result<(), Error> {
         match self.unreadable.clone() {
-            Some((path, cause)) => Err(Error::Journal { path, cause }),
+            Some(ReadFailure { path, cause }) => Err(Error::Journal { path, cause }),
             None => Ok(()),
         }
     }
 
-    /// Replays what the start couldn't for the log in `folder`, which must not be open.
+    /// Retries any replay that failed at start-up for the log in `folder`, which must not be open.
     pub async fn finish<D: Disk>(&self, disk: &D, folder: &Path) -> Result<(), Error> {
         self.check()?;
         let root = folder.parent().unwrap_or(folder);
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        if let Some(cause) = self.unmarked.get(&*name).cloned() {
+        if let Some(cause) = self.unrecorded.get(&*name).cloned() {
             return Err(Error::JournalDamaged { cause });
         }
-        for (path, _) in self.files.iter().filter(|(_, it)| it.contains(&*name)) {
-            let replayed = replay_file(disk, root, path, Some(&name)).await?;
+        for file in self.files.iter().filter(|it| it.folders.contains(&*name)) {
+            let replayed = replay_file(disk, root, &file.path, Some(&name)).await?;
             if let Some(error) = replayed.failed.into_values().next() {
                 return Err(error);
             }
@@ -199,10 +221,10 @@ impl Leftovers {
 
 /// Whether a journal file has anything to replay. Damage is an error.
 pub(crate) async fn has_entries<D: Disk>(disk: &D, path: &Path) -> Result<bool, Error> {
-    let reading = Reading::of(path, &Image::load(disk, path).await?)?;
-    match reading.fault {
+    let contents = JournalContents::of(path, &Image::load(disk, path).await?)?;
+    match contents.fault {
         Some(fault) => Err(fault.in_file(path)),
-        None => Ok(!reading.pieces.is_empty()),
+        None => Ok(!contents.extents.is_empty()),
     }
 }
 
@@ -213,30 +235,30 @@ async fn replay_file<D: Disk>(
     path: &Path,
     only: Option<&str>,
 ) -> Result<Replayed, Error> {
-    let mut reading = Reading::of(path, &Image::load(disk, path).await?)?;
+    let mut contents = JournalContents::of(path, &Image::load(disk, path).await?)?;
     let mut replayed = Replayed::default();
-    match reading.fault.map(|fault| fault.in_file(path)) {
-        Some(damage) if reading.has_loss => replayed.loss = Some(damage),
+    match contents.fault.map(|fault| fault.in_file(path)) {
+        Some(damage) if contents.has_loss => replayed.loss = Some(damage),
         Some(damage) => tracing::warn!("{damage}; that cost no entry"),
         None => {}
     }
-    if let Some(position) = reading.torn_at {
+    if let Some(position) = contents.torn_at {
         let path = path.display();
         tracing::warn!("taking the last write to {path}, at byte {position}, for a torn one");
     }
-    (reading.pieces).retain(|name, _| only.is_none_or(|only| only == name));
-    if (reading.pieces.values().flatten()).any(|piece| piece.origin != Origin::GoodFrame) {
+    (contents.extents).retain(|name, _| only.is_none_or(|only| only == name));
+    if (contents.extents.values().flatten()).any(|extent| extent.origin != Origin::GoodFrame) {
         // A salvaged entry may name anything, a path that leads out of the data folder included.
         let listed = disk.list(root).await.at("list", root)?;
         let names = BTreeSet::from_iter(listed.into_iter().map(|(name, _)| name));
-        reading.pieces.retain(|name, _| names.contains(name));
+        contents.extents.retain(|name, _| names.contains(name));
     }
 
-    let restore_one = async |(name, pieces): (String, Vec<_>)| {
-        let outcome = restore(disk, &root.join(&name), pieces).await;
+    let restore_one = async |(name, extents): (String, Vec<_>)| {
+        let outcome = restore(disk, &root.join(&name), extents).await;
         (name, outcome)
     };
-    let outcomes = stream::iter(reading.pieces).map(restore_one);
+    let outcomes = stream::iter(contents.extents).map(restore_one);
     for (name, outcome) in outcomes.buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await {
         match outcome {
             Ok(ends) => drop(replayed.ends.insert(name, ends)),
@@ -247,9 +269,9 @@ async fn replay_file<D: Disk>(
     Ok(replayed)
 }
 
-/// Notes in a log's folder that a journal may have lost records of it, and had others up to `ends`.
-/// A folder that names no topic needs no note, since it isn't trusted anyway.
-async fn mark<D: Disk>(disk: &D, folder: &Path, ends: &[DurableEnd]) -> Result<(), Error> {
+/// Records in a log's identity that a journal may have lost records of it, and had others up to
+/// `ends`. A folder that names no topic is left alone, since it isn't trusted anyway.
+async fn record_loss<D: Disk>(disk: &D, folder: &Path, ends: &[DurableEnd]) -> Result<(), Error> {
     let stored = match Identity::load(disk, folder).await {
         Err(error) if is_not_a_folder(&error) => return Ok(()),
         loaded => loaded?,

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::mem::replace;
 use std::path::Path;
 
-use super::read::{Origin, Piece};
+use super::read::{Extent, Origin};
 use crate::checkpoint::{self, hint};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
@@ -13,16 +13,17 @@ use crate::format::Header;
 use crate::identity::{self, DurableEnd, Identity, Position};
 use crate::segment::{self, Scan, Segment};
 
-/// Writes the pieces that are of this incarnation of the log and beyond its mark, and syncs them.
-/// Gives the end of each run of them that was durable.
+/// Writes the extents that are of this incarnation of the log and beyond its checkpoint, and syncs
+/// them. Returns the end of each run of them that was durable.
 pub(super) async fn restore<D: Disk>(
     disk: &D,
     folder: &Path,
-    mut pieces: Vec<Piece>,
+    mut extents: Vec<Extent>,
 ) -> Result<Vec<DurableEnd>, Error> {
-    let (incarnation, mark) = if let Some(summary) = checkpoint::load(disk, folder).await? {
+    let (incarnation, restore_from) = if let Some(summary) = checkpoint::load(disk, folder).await? {
         let end = summary.end();
-        let (segment, byte) = (end.segment, end.position);
+        let segment = end.segment;
+        let byte = end.position;
         (summary.incarnation, Position { segment, byte })
     } else if let Some(identity) = Identity::load(disk, folder).await? {
         // Compaction may have rewritten any segment but the last.
@@ -31,17 +32,17 @@ pub(super) async fn restore<D: Disk>(
         let segment = last.unwrap_or_default();
         (identity.incarnation, Position { segment, byte: 0 })
     } else {
-        pieces.retain(|piece| piece.origin == Origin::GoodFrame);
-        return check_present(disk, folder, &pieces)
+        extents.retain(|extent| extent.origin == Origin::GoodFrame);
+        return check_present(disk, folder, &extents)
             .await
             .map(|()| Vec::new());
     };
-    pieces.retain(|piece| piece.incarnation == incarnation && piece.end() > mark);
-    pieces.sort_by_key(|piece| (piece.start.segment, piece.origin, piece.start.byte));
+    extents.retain(|extent| extent.incarnation == incarnation && extent.end() > restore_from);
+    extents.sort_by_key(|extent| (extent.start.segment, extent.origin, extent.start.byte));
 
     let mut ends = Vec::new();
-    for pieces in pieces.chunk_by(|a, b| a.start.segment == b.start.segment) {
-        ends.extend(restore_segment(disk, folder, pieces).await?);
+    for extents in extents.chunk_by(|a, b| a.start.segment == b.start.segment) {
+        ends.extend(restore_segment(disk, folder, extents).await?);
     }
     Ok(ends)
 }
@@ -49,33 +50,36 @@ pub(super) async fn restore<D: Disk>(
 async fn restore_segment<D: Disk>(
     disk: &D,
     folder: &Path,
-    pieces: &[Piece],
+    extents: &[Extent],
 ) -> Result<Vec<DurableEnd>, Error> {
-    let path = segment::log_path(folder, pieces[0].start.segment);
+    let path = segment::log_path(folder, extents[0].start.segment);
     let file = match disk.open(&path).await {
-        // Recovery says what that means.
+        // Recovery decides what a missing segment means.
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         opened => opened.at("open", &path)?,
     };
     // Pages that once failed to sync pass for clean, and writing to them may not reach the disk.
     disk.sync(&file).await.synced(&path)?;
-    let first = pieces.iter().map(|piece| piece.start.byte).min();
+    let first = extents.iter().map(|extent| extent.start.byte).min();
     let dropped = disk.drop_cache(&file, first.unwrap_or(0).into()).await;
     dropped.at("drop the cache of", &path)?;
 
     let mut ends = Vec::new();
-    let is_run =
-        |a: &Piece, b: &Piece| a.end() == b.start && [a.origin, b.origin] == [Origin::GoodFrame; 2];
-    for run in pieces.chunk_by(is_run) {
+    let is_run = |a: &Extent, b: &Extent| {
+        a.end() == b.start && [a.origin, b.origin] == [Origin::GoodFrame; 2]
+    };
+    for run in extents.chunk_by(is_run) {
         let origin = run[0].origin;
         if origin == Origin::DamagedBatch {
             ends.extend(durable_end(&run[0]));
             continue;
         }
-        let parts: Vec<&[u8]> = run.iter().map(|piece| &piece.batches[..]).collect();
-        let (position, bytes) = (run[0].start.byte.into(), parts.concat());
+        let parts: Vec<&[u8]> = run.iter().map(|extent| &extent.batches[..]).collect();
+        let position = run[0].start.byte.into();
+        let bytes = parts.concat();
         if origin != Origin::GoodFrame {
-            // Its place may be wrong, so it fills only what a power cut left unwritten.
+            // A salvaged extent's position may be wrong, so it fills only what a power cut left
+            // unwritten.
             let found = files::read_all(disk, &file, position, bytes.len()).await;
             let found = found.at("read", &path)?;
             if (found.iter().zip(&bytes)).any(|(old, new)| *old != 0 && old != new) {
@@ -92,8 +96,8 @@ async fn restore_segment<D: Disk>(
     Ok(ends)
 }
 
-/// The first fault in a log's segments before `end`, and beyond all that recovery would know to have
-/// been durable without a journal. A batch that recovery can tell from a torn one is no fault.
+/// The first fault in a log's segments before `end`, and beyond all that recovery would know to
+/// have been durable without a journal. A batch that recovery can tell from a torn one is no fault.
 pub(super) async fn find_gap<D: Disk>(
     disk: &D,
     folder: &Path,
@@ -104,7 +108,8 @@ pub(super) async fn find_gap<D: Disk>(
     };
     let hinted = hint::load(disk, folder, &summary).await;
     let known = hinted.unwrap_or(summary);
-    let (mut at, mut epoch) = (known.end(), known.epochs.latest());
+    let mut at = known.end();
+    let mut epoch = known.epochs.latest();
     let sizes = BTreeMap::from_iter(identity::list_segments(disk, folder).await?);
     while at.offset < end.offset {
         let path = segment::log_path(folder, at.segment);
@@ -140,37 +145,39 @@ pub(super) async fn find_gap<D: Disk>(
     Ok(None)
 }
 
-fn durable_end(piece: &Piece) -> Option<DurableEnd> {
-    let (mut rest, mut last) = (&piece.batches[..], None);
+fn durable_end(extent: &Extent) -> Option<DurableEnd> {
+    let mut rest = &extent.batches[..];
+    let mut last = None;
     while let Ok(Some(header)) = Header::parse(rest) {
         rest = rest.get(header.size()..)?;
         last = Some(header);
     }
     last.map(|header| DurableEnd {
-        position: piece.end(),
+        position: extent.end(),
         offset: header.next_offset(),
         epoch: header.leader_epoch(),
     })
 }
 
-/// With neither a checkpoint nor an identity, nothing tells which entries are void, so none may be
-/// written. That loses nothing if the folder is gone or new, or if the segments have them anyway.
-async fn check_present<D: Disk>(disk: &D, folder: &Path, pieces: &[Piece]) -> Result<(), Error> {
+/// Checks that the segments already have the journal's extents. With neither a checkpoint nor an
+/// identity, nothing tells which entries are stale, so none may be written. That loses nothing if
+/// the folder is gone or new, or if the segments have them anyway.
+async fn check_present<D: Disk>(disk: &D, folder: &Path, extents: &[Extent]) -> Result<(), Error> {
     let segments = identity::list_segments(disk, folder).await?;
     if segments.iter().all(|(_, size)| *size == 0) {
         return Ok(());
     }
-    for piece in pieces {
-        let path = segment::log_path(folder, piece.start.segment);
-        let position = piece.start.byte.into();
+    for extent in extents {
+        let path = segment::log_path(folder, extent.start.segment);
+        let position = extent.start.byte.into();
         let file = match disk.open(&path).await {
             // Retention has deleted it.
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             opened => opened.at("open", &path)?,
         };
         disk.sync(&file).await.synced(&path)?;
-        let found = files::read_all(disk, &file, position, piece.batches.len()).await;
-        if found.at("read", &path)? != piece.batches {
+        let found = files::read_all(disk, &file, position, extent.batches.len()).await;
+        if found.at("read", &path)? != extent.batches {
             let cause = "the journal has other bytes here, and there is no checkpoint to go by";
             return Err(Error::Damaged {
                 path,

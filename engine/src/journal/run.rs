@@ -1,4 +1,5 @@
-//! The journal's two loops: one writes rounds, and the other provides it with empty files.
+//! The journal's two loops: one writes groups of entries, and the other supplies it with empty
+//! files.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -7,26 +8,26 @@ use std::time::Duration;
 use futures_util::future::join;
 
 use super::file::JournalFile;
-use super::{Debt, Journal, Round};
+use super::{Journal, PendingFlush, WriteGroup};
 use crate::disk::{Clock, Disk, files};
 use crate::volume::Volume;
 
 const FILES: usize = 2;
 /// A full file should be empty again by the time that this share of the other is filled.
 const RETIRE_BY_FULLNESS: f64 = 0.75;
-/// How many logs sync for the journal at once, when that is behind time.
+/// The most logs that sync their segments at once when a file's retirement is running late.
 const MAX_FLUSHES: usize = 16;
-/// How long the logs go without a file that couldn't be made or written.
+/// How long to wait before replacing a file that couldn't be created or reused.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-struct Running<'a, D: Disk> {
+struct JournalTask<'a, D: Disk> {
     volume: &'a Volume<D>,
     journal: &'a Journal,
-    /// The round that is being written.
-    current: RefCell<Round>,
+    /// The entries that are being written.
+    current: RefCell<WriteGroup>,
     empty: RefCell<Vec<JournalFile<D>>>,
     full: RefCell<VecDeque<JournalFile<D>>>,
-    is_filling: Cell<bool>,
+    has_active_file: Cell<bool>,
     /// How much of the file that takes the writes is filled.
     fullness: Cell<f64>,
     is_writing: Cell<bool>,
@@ -36,34 +37,35 @@ impl Journal {
     /// Returns when the journal has been closed. It may be dropped at any time.
     pub async fn run<D: Disk + Clock>(&self, volume: &Volume<D>) {
         self.is_running.set(true);
-        let running = Running {
+        let task = JournalTask {
             volume,
             journal: self,
             current: RefCell::default(),
             empty: RefCell::default(),
             full: RefCell::default(),
-            is_filling: Cell::new(false),
+            has_active_file: Cell::new(false),
             fullness: Cell::new(0.0),
             is_writing: Cell::new(true),
         };
-        join(running.write_loop(), running.supply_loop()).await;
+        join(task.write_loop(), task.supply_loop()).await;
     }
 }
 
-impl<D: Disk> Drop for Running<'_, D> {
+impl<D: Disk> Drop for JournalTask<'_, D> {
     fn drop(&mut self) {
         self.journal.is_accepting.set(false);
-        self.current.get_mut().answer(false);
-        self.journal.next.borrow_mut().answer(false);
+        self.current.get_mut().complete(false);
+        self.journal.next.borrow_mut().complete(false);
         self.journal.is_running.set(false);
         self.journal.closed.notify();
     }
 }
 
-impl<D: Disk + Clock> Running<'_, D> {
+impl<D: Disk + Clock> JournalTask<'_, D> {
     #[allow(clippy::await_holding_refcell_ref, reason = "only `drop` shares it")]
     async fn write_loop(&self) {
-        let (journal, mut filling) = (self.journal, None);
+        let journal = self.journal;
+        let mut active = None;
         let has_entries = || !journal.next.borrow().entries.is_empty();
         loop {
             let has_work = || has_entries() || journal.is_closing.get();
@@ -72,31 +74,31 @@ impl<D: Disk + Clock> Running<'_, D> {
                 break;
             }
             self.current.swap(&journal.next);
-            let is_durable = self.write(&mut filling, &self.current.borrow()).await;
-            self.current.borrow_mut().answer(is_durable);
+            let is_durable = self.write(&mut active, &self.current.borrow()).await;
+            self.current.borrow_mut().complete(is_durable);
         }
-        self.full.borrow_mut().extend(filling);
+        self.full.borrow_mut().extend(active);
         self.is_writing.set(false);
         journal.signal.notify();
     }
 
-    async fn write(&self, filling: &mut Option<JournalFile<D>>, round: &Round) -> bool {
+    async fn write(&self, active: &mut Option<JournalFile<D>>, group: &WriteGroup) -> bool {
         loop {
-            let Some(mut file) = filling.take().or_else(|| self.empty.borrow_mut().pop()) else {
+            let Some(mut file) = active.take().or_else(|| self.empty.borrow_mut().pop()) else {
                 return false;
             };
-            self.is_filling.set(true);
-            let Some(growth) = file.make_room(self.volume, round) else {
-                if file.debts.is_empty() {
+            self.has_active_file.set(true);
+            let Some(growth) = file.make_room(self.volume, group) else {
+                if file.pending_flushes.is_empty() {
                     // The disk is nearly full.
-                    *filling = Some(file);
+                    *active = Some(file);
                     return false;
                 }
                 self.set_aside(file);
                 continue;
             };
             let started = self.volume.disk.now();
-            if let Err(error) = file.append(self.volume, round, growth).await {
+            if let Err(error) = file.append(self.volume, group, growth).await {
                 tracing::warn!("syncing segments in place of the journal: {error}");
                 self.set_aside(file);
                 return false;
@@ -104,24 +106,24 @@ impl<D: Disk + Clock> Running<'_, D> {
             self.journal.writes.update(|writes| writes + 1);
             let took = self.volume.disk.now() - started;
             self.journal.entry_limit.note_write(took);
-            (self.volume.journal_syncs.borrow_mut()).record(took, round.bytes as u64);
-            // The supply loop is polled after this one, so it needs no notice.
+            (self.volume.journal_syncs.borrow_mut()).record(took, group.bytes as u64);
+            // The supply loop is polled after this one, so it needn't be woken.
             self.fullness.set(file.fullness(self.volume));
-            *filling = Some(file);
+            *active = Some(file);
             return true;
         }
     }
 
     fn set_aside(&self, file: JournalFile<D>) {
         self.full.borrow_mut().push_back(file);
-        self.is_filling.set(false);
+        self.has_active_file.set(false);
         self.fullness.set(0.0);
-        self.announce();
+        self.update_accepting();
         self.journal.signal.notify();
     }
 
-    fn announce(&self) {
-        let has_file = self.is_filling.get() || !self.empty.borrow().is_empty();
+    fn update_accepting(&self) {
+        let has_file = self.has_active_file.get() || !self.empty.borrow().is_empty();
         let journal = self.journal;
         journal
             .is_accepting
@@ -131,8 +133,8 @@ impl<D: Disk + Clock> Running<'_, D> {
     async fn supply_loop(&self) {
         let journal = self.journal;
         let lacks_files = || {
-            let files = self.empty.borrow().len() + usize::from(self.is_filling.get());
-            journal.is_missed.get() && files < FILES && !journal.is_closing.get()
+            let files = self.empty.borrow().len() + usize::from(self.has_active_file.get());
+            journal.is_file_wanted.get() && files < FILES && !journal.is_closing.get()
         };
         loop {
             let has_work =
@@ -148,26 +150,26 @@ impl<D: Disk + Clock> Running<'_, D> {
                 None => break,
             };
             if supplied.is_none() {
-                journal.is_missed.set(false);
+                journal.is_file_wanted.set(false);
                 let pause = self.volume.disk.sleep(RETRY_AFTER);
                 let is_closing = || journal.is_closing.get();
                 journal.signal.until_or(pause, is_closing).await;
-                // The file that remains may keep every log from missing this one.
+                // While the other file accepts entries, no refusal asks for this one again.
                 journal
-                    .is_missed
-                    .update(|is_missed| is_missed || journal.is_accepting.get());
+                    .is_file_wanted
+                    .update(|is_file_wanted| is_file_wanted || journal.is_accepting.get());
             }
             self.empty.borrow_mut().extend(supplied);
-            self.announce();
+            self.update_accepting();
         }
         for file in self.empty.take() {
             self.remove(file).await;
         }
     }
 
-    /// Has a file's logs sync their segments, and gives it back empty if it can be used again.
+    /// Has a full file's logs sync their segments, and returns it empty if it can be reused.
     async fn retire(&self, mut file: JournalFile<D>) -> Option<JournalFile<D>> {
-        if !self.collect(&file.debts).await {
+        if !self.flush_segments(&file.pending_flushes).await {
             let path = file.path.display();
             tracing::warn!("keeping {path} for the next start: it has records of a failed log");
             return None;
@@ -182,34 +184,43 @@ impl<D: Disk + Clock> Running<'_, D> {
         None
     }
 
-    /// Waits until the logs have synced their segments this far. Gives false if one never will.
+    /// Waits until the logs have made these flushes. Returns false if one of them never will.
     ///
-    /// One log at a time syncs in the background. Where that falls behind the filling of the other
-    /// file, further logs join in at the rate of that filling, and so never all at once.
-    async fn collect(&self, debts: &[Debt]) -> bool {
+    /// One log at a time syncs in the background. If the active file fills faster than that,
+    /// further logs join in at the rate at which it fills, and so never all at once.
+    async fn flush_segments(&self, pending_flushes: &[PendingFlush]) -> bool {
         let journal = self.journal;
-        for (at, debt) in debts.iter().enumerate() {
-            debt.account.is_awaited.set(true);
-            debt.account.request_flush(debt.end);
-            let deadline = RETIRE_BY_FULLNESS * (at + 1) as f64 / debts.len() as f64;
+        for (at, flush) in pending_flushes.iter().enumerate() {
+            flush.cursor.is_awaited.set(true);
+            flush.cursor.request_flush(flush.end);
+            let deadline = RETIRE_BY_FULLNESS * (at + 1) as f64 / pending_flushes.len() as f64;
             let is_late = || self.fullness.get() >= deadline || !journal.is_accepting.get();
             (journal.signal)
-                .until(|| debt.is_paid().is_some() || is_late())
+                .until(|| flush.has_succeeded().is_some() || is_late())
                 .await;
-            debt.account.demand_flush(debt.end);
+            flush.cursor.demand_flush(flush.end);
             if let Some(earlier) = (at + 1).checked_sub(MAX_FLUSHES) {
-                let earlier = &debts[earlier];
-                journal.signal.until(|| earlier.is_paid().is_some()).await;
+                let earlier = &pending_flushes[earlier];
+                journal
+                    .signal
+                    .until(|| earlier.has_succeeded().is_some())
+                    .await;
             }
         }
-        for debt in debts {
-            journal.signal.until(|| debt.is_paid().is_some()).await;
-            debt.account.is_awaited.set(false);
+        for flush in pending_flushes {
+            journal
+                .signal
+                .until(|| flush.has_succeeded().is_some())
+                .await;
+            flush.cursor.is_awaited.set(false);
         }
-        debts.iter().all(|debt| debt.is_paid() == Some(true))
+        pending_flushes
+            .iter()
+            .all(|flush| flush.has_succeeded() == Some(true))
     }
 
-    /// A file that outlives this holds nothing that a replay would change.
+    /// Removes a journal file. A failure is harmless: the file holds nothing that a replay would
+    /// change.
     async fn remove(&self, file: JournalFile<D>) {
         if let Err(error) = files::remove(&self.volume.disk, &file.path).await {
             tracing::warn!("{error}");

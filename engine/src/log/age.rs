@@ -24,7 +24,8 @@ impl<F> State<F> {
     /// Whether the active segment is too old to take `batch`. Timestamps are compared with one
     /// another and never with the clock, or a copy of old records would roll at every batch.
     pub fn is_too_old_for(&self, batch: &Batch, now_ms: i64) -> bool {
-        let (active, config) = (self.summary.active(), &self.config);
+        let active = self.summary.active();
+        let config = &self.config;
         let max_lag = config.compaction.as_ref().and_then(|it| it.max_lag);
         let max_span = max_lag.map_or(config.segment_age, |lag| lag.min(config.segment_age));
         let span_ms = (self.first_timestamp)
@@ -33,7 +34,8 @@ impl<F> State<F> {
             || now_ms.saturating_sub(active.first_append_ms) > millis(config.segment_age)
     }
 
-    /// Has a segment that is about to roll count as waiting from its first timestamp.
+    /// Moves the active segment's first append time back to its first record's timestamp, if that
+    /// is earlier. Call it before a roll: compaction's maximum lag counts from that time.
     pub fn backdate_active(&mut self) {
         let active = (self.summary.segments.back_mut()).expect("a log has a segment");
         if let Some(timestamp) = self.first_timestamp {
@@ -42,8 +44,8 @@ impl<F> State<F> {
     }
 }
 
-/// Stands in for the first timestamp of a segment that was begun before the log was opened. It is
-/// the newest before the first index entry, which takes no read to find.
+/// An estimate of the first timestamp of a segment that was begun before the log was opened. It is
+/// the newest timestamp before the first index entry, which takes no read to find.
 pub(super) fn early_timestamp(segment: &Segment, index: &Index) -> Option<i64> {
     let before_entry = index
         .after(0)
@@ -52,7 +54,7 @@ pub(super) fn early_timestamp(segment: &Segment, index: &Index) -> Option<i64> {
     (before_entry.and_then(stamped)).or(stamped(segment.max_timestamp))
 }
 
-/// The timestamp, unless it means that there is none.
+/// The timestamp, unless it is negative, which means that the records have none.
 pub(super) fn stamped(timestamp: i64) -> Option<i64> {
     (timestamp >= 0).then_some(timestamp)
 }

@@ -1,4 +1,4 @@
-//! What a log's owner asks of its cleaning, and what replicas tell one another of theirs.
+//! The calls that drive compaction and record deletion, and what replicas exchange about them.
 
 use std::rc::Rc;
 
@@ -32,14 +32,15 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    /// Whether a call of [`Log::compact`] has yet to be dealt with in full.
+    /// Whether a compaction that [`Log::compact`] asked for is waiting or running.
     pub fn is_compacting(&self) -> bool {
         let state = self.state.borrow();
         state.compaction_limit.is_some() || state.is_compacting
     }
 
-    /// Has the log start at `offset`, below which all must be committed. Readers see that at once,
-    /// and [`Cleanup::start`] tells when it is durable. Segments that end by then are deleted.
+    /// Moves the log start offset to `offset`, below which all must be committed. Readers see that
+    /// at once, and [`Cleanup::start`] tells when it is durable. Segments that end by then are
+    /// deleted.
     pub fn delete_before(&self, offset: Offset) {
         let ends = self.ends();
         let offset = offset.min(ends.held);
@@ -52,7 +53,7 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    /// How far cleaning has come.
+    /// How far retention and compaction have come.
     pub fn cleanup(&self) -> Cleanup {
         let state = self.state.borrow();
         let progress = &state.summary.compaction;
@@ -74,25 +75,26 @@ impl<D: Disk + Clock> Log<D> {
             let retention_ms = policy.map_or(0, |policy| millis(policy.tombstone_retention));
             let progress = &mut state.summary.compaction;
             progress.note_everywhere(end, self.volume.disk.unix_ms(), retention_ms);
-            state.is_committed_saved = false;
+            state.is_summary_saved = false;
         }
     }
 
-    /// Takes the word of the leader whose log this one is a prefix of, before its next batches.
-    /// The leader has committed all below `high_watermark`.
+    /// Adopts the cleanup state of the leader, whose log this one is a prefix of. Call it before
+    /// appending the leader's next batches. The leader has committed all below `high_watermark`.
     ///
     /// A replica that has every committed record is never [`Outdated`], nor is one that has always
     /// been waited for. One from a backup may be. The leader must [keep its
     /// deletions](Log::keep_deletions) while a replica ends below its `compacted_everywhere`, and
     /// such a replica must begin afresh under another leader, whose log may lack its markers.
     pub fn follow(&self, leaders: &Cleanup, high_watermark: Offset) -> Result<(), Outdated> {
-        let (ends, known) = (self.ends(), self.cleanup().compacted_everywhere);
+        let ends = self.ends();
+        let known = self.cleanup().compacted_everywhere;
         let everywhere = leaders.compacted_everywhere.min(high_watermark);
         if everywhere > known.max(ends.log_end_offset) {
             if ends.stored < ends.log_end_offset {
                 return Err(Outdated);
             }
-            // A partial copy must still be known as one after a crash.
+            // A partial copy must still be recognised as one after a crash.
             self.update(|state| state.checkpoint_wanted = true);
         }
         self.note_compacted_everywhere(everywhere);
@@ -118,10 +120,12 @@ impl<D: Disk + Clock> Log<D> {
         reach <= state.summary.end().offset || state.saved_reach >= reach.min(next + 1)
     }
 
-    /// Forgets what a leader has said of its compaction beyond this log's end. Call it for a log
-    /// that counts as complete: after an unclean election, those offsets will hold other records.
+    /// Forgets what a leader has said of its compaction beyond the log end offset. Call it for a
+    /// log that counts as complete: after an unclean election, those offsets will hold other
+    /// records.
     pub fn forget_beyond_end(&self) {
-        let (cleanup, end) = (self.cleanup(), self.ends().log_end_offset);
+        let cleanup = self.cleanup();
+        let end = self.ends().log_end_offset;
         if cleanup.reach.max(cleanup.compacted_everywhere) > end {
             self.update(|state| {
                 state.summary.compaction.forget_from(end);
@@ -130,8 +134,9 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    /// Keeps passes that begin from now on from removing tombstones and markers. A reader that goes
-    /// through the whole log meanwhile, however slowly, meets those of all the records it has seen.
+    /// While the guard lives, compaction passes that begin keep all tombstones and markers. So a
+    /// reader that goes through the whole log meanwhile, however slowly, meets the tombstone or
+    /// marker of every record that it has seen.
     pub fn keep_deletions(&self) -> KeepDeletions {
         let _count = self.deletion_keepers.clone();
         KeepDeletions { _count }

@@ -6,8 +6,8 @@ use super::{Log, Slice};
 use crate::disk::{Clock, Disk};
 
 impl<D: Disk + Clock> Log<D> {
-    /// Has a slice that is about to be sent read from the disk at a pace that spares commits.
-    /// [`Log::read`] does this itself.
+    /// Brings a slice that is about to be sent into the page cache, paced so that commits aren't
+    /// delayed. [`Log::read`] does this itself.
     pub async fn prefetch(&self, slice: &Slice<D::File>) {
         if self.needs_turns(slice) {
             Box::pin(self.read_in_turns(slice)).await;
@@ -16,7 +16,8 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Whether the slice would be read from a disk that has commits to protect.
     fn needs_turns(&self, slice: &Slice<D::File>) -> bool {
-        let (disk, now) = (&self.volume.disk, self.volume.disk.now());
+        let disk = &self.volume.disk;
+        let now = self.volume.disk.now();
         // Asking about a byte just after cached ones would itself start the kernel reading ahead.
         let last = slice.position + u64::from(slice.length) - 1;
         self.volume.scheduler.is_pacing(now)
@@ -25,7 +26,8 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     async fn read_in_turns(&self, slice: &Slice<D::File>) {
-        let (disk, piece_bytes) = (&self.volume.disk, self.volume.piece_bytes());
+        let disk = &self.volume.disk;
+        let piece_bytes = self.volume.piece_bytes();
         let end = slice.position + u64::from(slice.length);
         for from in (slice.position..end).step_by(piece_bytes as usize) {
             let Some(_turn) = self.volume.scheduler.turn(disk).await else {

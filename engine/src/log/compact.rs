@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::state::{Phase, State};
 use super::swap::Replacement;
 use super::{Log, millis};
-use crate::cleanup::{Horizon, Keys, Sieve};
+use crate::cleanup::{CompactionFilter, Horizon, OffsetMap};
 use crate::disk::{Clock, Disk};
 use crate::error::Error;
 use crate::format::{Batch, Scratch};
@@ -22,11 +22,12 @@ use crate::transactions::AbortedRanges;
 use crate::{Compaction, Offset};
 
 const SLICE_BYTES: usize = 128 << 10;
-const REST: Duration = Duration::from_micros(100);
+const PAUSE: Duration = Duration::from_micros(100);
 
 /// What one pass is to do.
 struct Plan {
-    /// The keys to note, if there is memory for them all. `end` is between two segments.
+    /// The offsets whose keys go into the offset map, as far as its memory goes. `end` is a segment
+    /// boundary.
     from: Offset,
     end: Offset,
     horizon: Horizon,
@@ -46,10 +47,10 @@ impl<D: Disk + Clock> Log<D> {
                 state.compaction_limit.take().unwrap_or_default()
             });
             let attempt = async || {
-                let _turn = self.rewriting.acquire().await;
+                let _permit = self.rewrite_lock.acquire().await;
                 self.compact_below(limit).await
             };
-            let outcome = Box::pin(self.despite_damage(attempt)).await;
+            let outcome = Box::pin(self.retry_on_damage(attempt)).await;
             self.state.borrow_mut().is_compacting = false;
             match outcome {
                 Ok(()) | Err(Error::Stopped | Error::OutOfRange) => {}
@@ -62,15 +63,15 @@ impl<D: Disk + Clock> Log<D> {
         self.roll_if_overdue();
         let mut is_unfinished = false;
         while self.plan(limit, is_unfinished).is_some() {
-            let mut turn = None;
-            let wait = async { turn = Some(self.volume.compactions.acquire().await) };
+            let mut permit = None;
+            let wait = async { permit = Some(self.volume.compactions.acquire().await) };
             self.pause(wait).await?;
             // The wait may have been long.
             let Some(plan) = self.plan(limit, is_unfinished) else {
                 break;
             };
             is_unfinished = self.pass(&plan).await? < plan.end;
-            drop(turn);
+            drop(permit);
             if !is_unfinished {
                 break;
             }
@@ -82,7 +83,8 @@ impl<D: Disk + Clock> Log<D> {
     fn roll_if_overdue(&self) {
         let now_ms = self.volume.disk.unix_ms();
         self.update(|state| {
-            let (active, policy) = (state.summary.active(), state.config.compaction.as_ref());
+            let active = state.summary.active();
+            let policy = state.config.compaction.as_ref();
             // By timestamps, a stream of late records would call for a pass at every check.
             let since_ms = active.first_append_ms;
             let is_overdue = policy.is_some_and(|policy| is_overdue(since_ms, policy, now_ms));
@@ -92,10 +94,13 @@ impl<D: Disk + Clock> Log<D> {
         });
     }
 
-    /// The pass that is due, if any. One is whenever the last left keys that it had no room for.
+    /// The pass that is due, if any. `is_unfinished` says that the last pass ran out of memory for
+    /// keys, which makes one due whatever the dirty ratio.
     fn plan(&self, limit: Offset, is_unfinished: bool) -> Option<Plan> {
-        let (state, now_ms) = (self.state.borrow(), self.volume.disk.unix_ms());
-        let (summary, policy) = (&state.summary, state.config.compaction.as_ref()?);
+        let state = self.state.borrow();
+        let now_ms = self.volume.disk.unix_ms();
+        let summary = &state.summary;
+        let policy = state.config.compaction.as_ref()?;
         let progress = &summary.compaction;
         let stable = summary.transactions.last_stable(summary.committed);
         let barriers = summary.damage.all().iter().filter(|it| it.is_barrier());
@@ -107,9 +112,13 @@ impl<D: Disk + Clock> Log<D> {
                 && (segment.next <= progress.compacted || age_ms >= millis(policy.min_lag))
         };
         let from = progress.compacted.max(summary.start());
-        let (mut end, mut dirty_bytes, mut all_bytes, mut is_late) = (summary.start(), 0, 0, false);
+        let mut end = summary.start();
+        let mut dirty_bytes = 0;
+        let mut all_bytes = 0;
+        let mut is_late = false;
         for segment in summary.segments.iter().take_while(is_ready) {
-            (end, all_bytes) = (segment.next, all_bytes + u64::from(segment.size));
+            end = segment.next;
+            all_bytes += u64::from(segment.size);
             if segment.next > from {
                 dirty_bytes += u64::from(segment.size);
                 is_late |= is_overdue(segment.oldest_ms(), policy, now_ms);
@@ -124,40 +133,44 @@ impl<D: Disk + Clock> Log<D> {
         let is_dirty = dirty_bytes as f64 >= policy.min_dirty_ratio * all_bytes as f64;
         let is_due = (end > from && (is_dirty || is_late || is_unfinished))
             || is_below(progress.first_tombstone, horizon.tombstones)
-            // Each pass that notes keys leaves more such markers, so they alone call for none.
+            // Each pass over new keys leaves more spent markers, so markers call for a pass only
+            // when there are no new keys.
             || (end == from && is_below(progress.first_spent_marker, horizon.markers));
         // A truncation can make the segment where the last pass ended the active one.
         (is_due && from <= end && state.phase == Phase::Open).then_some(Plan { from, end, horizon })
     }
 
-    /// Gives the offset up to which the log is now compacted.
+    /// Runs one compaction pass, and returns the offset up to which the log is now compacted.
     async fn pass(&self, plan: &Plan) -> Result<Offset, Error> {
-        let (keys, end) = self.note_keys(plan).await?;
-        let mut sieve = Sieve::new(keys, end, plan.horizon);
+        let (keys, end) = self.build_offset_map(plan).await?;
+        let mut filter = CompactionFilter::new(keys, end, plan.horizon);
         let mut next = self.state.borrow().summary.start();
         while next < end {
-            let fill = async |new: &mut Replacement<D::File>| self.fill(new, &mut sieve).await;
+            let fill = async |new: &mut Replacement<D::File>| self.fill(new, &mut filter).await;
             next = self.replace(next, end, fill).await?;
         }
         tracing::debug!(
             "compacted {} up to offset {end}, removing {} records",
             self.folder.display(),
-            sieve.removed
+            filter.removed
         );
         self.update(|state| {
             let progress = &mut state.summary.compaction;
             progress.compacted = end;
-            progress.first_tombstone = sieve.first_tombstone;
-            progress.first_spent_marker = sieve.first_spent_marker;
+            progress.first_tombstone = filter.first_tombstone;
+            progress.first_spent_marker = filter.first_spent_marker;
             state.checkpoint_wanted = true;
         });
         Ok(end)
     }
 
-    /// Notes the plan's keys, and gives the offset at which they end or the memory ran out.
-    async fn note_keys(&self, plan: &Plan) -> Result<(Keys, Offset), Error> {
-        let mut keys = Keys::new(plan.from, plan.end, self.volume.config.compaction_bytes);
-        let (mut next, mut scratch, mut work) = (plan.from, Scratch::default(), 0);
+    /// Builds the offset map for a plan. Also returns the offset at which the plan ends or the map
+    /// became full.
+    async fn build_offset_map(&self, plan: &Plan) -> Result<(OffsetMap, Offset), Error> {
+        let mut keys = OffsetMap::new(plan.from, plan.end, self.volume.config.compaction_bytes);
+        let mut next = plan.from;
+        let mut scratch = Scratch::default();
+        let mut work = 0;
         while next < plan.end {
             let segment = self.written_segment(next)?;
             let mut source = self.source(&segment, next).await?;
@@ -181,17 +194,22 @@ impl<D: Disk + Clock> Log<D> {
                     return Ok((keys, end));
                 }
                 source.scan.pass(&batch.header);
-                self.rest(&mut work).await?;
+                self.pause_after_slice(&mut work).await?;
             }
             next = segment.next;
         }
         Ok((keys, plan.end))
     }
 
-    /// Writes what stays of the first segment, and of those after it that fit in one. Says whether
-    /// that is any different from what there is.
-    async fn fill(&self, new: &mut Replacement<D::File>, sieve: &mut Sieve) -> Result<bool, Error> {
-        let (removed_before, mut sources) = (sieve.removed, 0);
+    /// Writes what stays of the segment at `new`'s base offset, and of later ones that can be
+    /// merged with it. Returns whether the result differs from the old segments.
+    async fn fill(
+        &self,
+        new: &mut Replacement<D::File>,
+        filter: &mut CompactionFilter,
+    ) -> Result<bool, Error> {
+        let removed_before = filter.removed;
+        let mut sources = 0;
         let mut old = self.written_segment(new.segment.base)?;
         new.segment.first_append_ms = old.first_append_ms;
         loop {
@@ -199,23 +217,23 @@ impl<D: Disk + Clock> Log<D> {
             while let Some((batch, is_aborted)) = self.next_batch(&mut source).await? {
                 let header = batch.header;
                 let is_remembered = self.state.borrow().summary.producers.remembers(&batch);
-                let kept = sieve.sift(batch, is_aborted, is_remembered);
+                let kept = filter.apply(batch, is_aborted, is_remembered);
                 new.push(&header, kept.map_err(|cause| source.scan.damaged(cause))?);
                 source.scan.pass(&header);
                 self.write_some(new).await?;
-                sieve.sifted_bytes += header.size();
-                self.rest(&mut sieve.sifted_bytes).await?;
+                filter.scanned_bytes += header.size();
+                self.pause_after_slice(&mut filter.scanned_bytes).await?;
             }
             new.segment.last_append_ms = old.last_append_ms;
             sources += 1;
             let following = self.written_segment(old.next)?;
-            if following.base >= sieve.end || !self.may_merge(&new.segment, &following) {
+            if following.base >= filter.end || !self.may_merge(&new.segment, &following) {
                 break;
             }
             old = following;
         }
         new.end_gap();
-        Ok(sources > 1 || sieve.removed > removed_before)
+        Ok(sources > 1 || filter.removed > removed_before)
     }
 
     fn may_merge(&self, new: &Segment, following: &Segment) -> bool {
@@ -259,16 +277,17 @@ impl<D: Disk + Clock> Log<D> {
         Ok(Some((batch, is_aborted)))
     }
 
-    /// Rests if `work`, in bytes, has come to a slice.
-    async fn rest(&self, work: &mut usize) -> Result<(), Error> {
+    /// Pauses and resets `work`, a count of bytes, once it has reached `SLICE_BYTES`.
+    async fn pause_after_slice(&self, work: &mut usize) -> Result<(), Error> {
         if *work < SLICE_BYTES {
             return Ok(());
         }
         *work = 0;
-        self.pause(self.volume.disk.sleep(REST)).await
+        self.pause(self.volume.disk.sleep(PAUSE)).await
     }
 
-    /// Waits for `event`, unless the log closes first, or mending wants its turn.
+    /// Waits for `event`. Fails with [`Error::Stopped`] if the log closes, or mending needs to
+    /// rewrite a segment.
     async fn pause(&self, event: impl Future<Output = ()>) -> Result<(), Error> {
         let is_ending = |state: &State<D::File>| {
             state.phase != Phase::Open || state.mending.is_waiting_to_rewrite

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::format::Batch;
 use crate::placeholder::Placeholder;
 use crate::segment::{Damage, DamageKind, Inspection, Search, Segment};
-use crate::transactions::{Ended, touching};
+use crate::transactions::{CompletedTxn, touching};
 
 impl<D: Disk + Clock> Log<D> {
     /// The ranges that this replica is known to be unable to read, in order.
@@ -19,7 +19,7 @@ impl<D: Disk + Clock> Log<D> {
         summary.damage.after(summary.visible_start()).to_vec()
     }
 
-    /// Whether the search for a copy of any of those ranges stands at `search`.
+    /// Whether the search for a copy of any damaged range that isn't lost is in the state `search`.
     pub fn has_search(&self, search: Search) -> bool {
         let summary = &self.state.borrow().summary;
         let mut ranges = summary.damage.after(summary.visible_start()).iter();
@@ -33,9 +33,9 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// The batch that another replica stores for the damaged offsets from `from` up to at most
-    /// `until`, within one leader epoch. Gives `None` if they are sound, or may be in a moment.
+    /// `until`, within one leader epoch. Returns `None` if they are sound, or may be in a moment.
     pub async fn placeholder(&self, from: Offset, until: Offset) -> Result<Option<Batch>, Error> {
-        self.despite_damage(async || {
+        self.retry_on_damage(async || {
             let range = self.state.borrow().summary.damage.at(from);
             let is_settled =
                 |it: &Damage| it.kind == DamageKind::Lost || it.search != Search::Pending;
@@ -53,13 +53,13 @@ impl<D: Disk + Clock> Log<D> {
         .await
     }
 
-    /// A placeholder for the start of `offsets`, as far as one leader epoch goes. They must lie in a
-    /// damaged range, and `aborted` must have every aborted transaction that touches them.
+    /// A placeholder for the start of `offsets`, as far as one leader epoch goes. They must lie in
+    /// a damaged range, and `aborted` must have every aborted transaction that touches them.
     pub(super) fn placeholder_for(
         &self,
         offsets: Range<Offset>,
         kind: DamageKind,
-        aborted: &[Ended],
+        aborted: &[CompletedTxn],
     ) -> Batch {
         let summary = &self.state.borrow().summary;
         let range = summary.damage.at(offsets.start);
@@ -70,14 +70,17 @@ impl<D: Disk + Clock> Log<D> {
         let placeholder = Placeholder {
             kind,
             undecided_from: undecided.map_or(offsets.start, |range| range.undecided_from),
-            transactions: summary.transactions.crossing(&offsets, aborted),
+            transactions: summary.transactions.effects_of(&offsets, aborted),
             producers: summary.producers.remembered_in(&offsets),
         };
         placeholder.to_batch(offsets, epoch, range.map_or(-1, |it| it.max_timestamp))
     }
 
     /// The aborted transactions that touch `offsets`, which must lie within one segment.
-    pub(super) async fn aborted_in(&self, offsets: Range<Offset>) -> Result<Vec<Ended>, Error> {
+    pub(super) async fn aborted_in(
+        &self,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<CompletedTxn>, Error> {
         let segment = self.written_segment(offsets.start)?;
         let local = self.with_index(&segment, |index| index.aborted().to_vec());
         let local = local.await?;
@@ -86,9 +89,9 @@ impl<D: Disk + Clock> Log<D> {
         Ok(touching(local.iter().chain(spanning), &offsets))
     }
 
-    /// Runs `attempt` again whenever it meets bad bytes, once their extent is known. A log that has
-    /// stopped gives nothing, even to an attempt that began before.
-    pub(super) async fn despite_damage<T>(
+    /// Runs `attempt`. Whenever it meets bad bytes, records their extent and runs it again. Fails
+    /// with [`Error::Stopped`] if the log has stopped, even during the attempt.
+    pub(super) async fn retry_on_damage<T>(
         &self,
         attempt: impl AsyncFn() -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -113,10 +116,11 @@ impl<D: Disk + Clock> Log<D> {
         self.state.borrow().summary.damage.additions
     }
 
-    /// Reads all of the segment that `error` names, and records its damaged ranges. It does nothing
-    /// if ranges have been added since there were `additions`, since those may be the same.
+    /// Reads all of the segment that `error` names, and records its damaged ranges. `additions` is
+    /// the count of added ranges from before the error. If that has changed, this does nothing,
+    /// since the new ranges may be the same damage.
     pub(super) async fn inspect(&self, error: &Error, additions: u64) -> Result<(), Error> {
-        let _turn = self.inspecting.acquire().await;
+        let _permit = self.inspection_lock.acquire().await;
         let Some(base) = error
             .segment()
             .filter(|_| self.damage_additions() == additions)

@@ -14,12 +14,12 @@ use crate::error::Error;
 use crate::format::Batch;
 use crate::segment::DamageKind;
 use crate::side_file::SideFile;
-use crate::transactions::Ended;
+use crate::transactions::CompletedTxn;
 
 /// What a replica says when it is asked for a copy of some offsets.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CopyReply {
-    /// The first sound batches that it has among them. Only another log can read these bytes.
+    /// The first sound batches that it has among those offsets, encoded for [`Log::receive_copy`].
     Found(Bytes),
     /// It had some of them, and they are damaged there too.
     Damaged,
@@ -35,16 +35,17 @@ pub(super) struct Donation {
     /// Consecutive batches, as they are stored.
     pub batches: Vec<u8>,
     /// The aborted transactions that touch them, as far as the donor has their markers.
-    pub aborted: Vec<Ended>,
+    pub aborted: Vec<CompletedTxn>,
     /// The donor has the marker of every transaction that begins below this.
     pub last_stable: Offset,
     pub cleanup: Cleanup,
-    /// The donor's, whose log may end in markers that the other replica's never has.
+    /// The donor's leader epochs. Its log may end in markers that the other replica's never has.
     pub epochs: Epochs,
 }
 
 impl Donation {
-    /// Forgets the aborts whose markers aren't in the log that has these `epochs`, and ends at `end`.
+    /// Forgets the aborts whose markers aren't in the log that has these `epochs`, and ends at
+    /// `end`.
     pub fn keep_shared_aborts(&mut self, epochs: &Epochs, end: Offset) {
         self.aborted.retain(|ended| {
             let is_shared = epochs.at(ended.marker) == self.epochs.at(ended.marker);
@@ -65,14 +66,15 @@ impl<D: Disk + Clock> Log<D> {
     /// Answers another replica's [request](Log::take_copy_request), with about `bytes` at most.
     pub async fn donate(&self, wanted: Range<Offset>, bytes: u32) -> CopyReply {
         let attempt = async || self.first_sound(wanted.clone(), bytes).await;
-        self.despite_damage(attempt)
+        self.retry_on_damage(attempt)
             .await
             .unwrap_or(CopyReply::Unknown)
     }
 
     async fn first_sound(&self, wanted: Range<Offset>, bytes: u32) -> Result<CopyReply, Error> {
         let ends = self.ends();
-        let (mut from, mut until) = (wanted.start.max(ends.stored), wanted.end.min(ends.written));
+        let mut from = wanted.start.max(ends.stored);
+        let mut until = wanted.end.min(ends.written);
         let mut refusal = match until < wanted.end.min(ends.log_end_offset) {
             true => CopyReply::Unknown,
             false => CopyReply::Absent,
@@ -93,7 +95,8 @@ impl<D: Disk + Clock> Log<D> {
 
         let segment = self.written_segment(from)?;
         let start = self.locate(&segment, from).await?;
-        let (mut scan, mut batches) = (self.scan(&segment, start).await?, Vec::new());
+        let mut scan = self.scan(&segment, start).await?;
+        let mut batches = Vec::new();
         while scan.at().offset < until
             && batches.len() < bytes as usize
             && let Some(header) = scan.peek().await?
@@ -102,10 +105,8 @@ impl<D: Disk + Clock> Log<D> {
             scan.check_epoch(&header, &self.state.borrow().summary.epochs)?;
             // Compaction may have merged batches here that the other replica still has apart.
             if batch.record_count() == 0 && batch.producer().is_none() {
-                let (base, next) = (
-                    batch.base_offset().max(from),
-                    batch.next_offset().min(until),
-                );
+                let base = batch.base_offset().max(from);
+                let next = batch.next_offset().min(until);
                 batch = Batch::gap(base, next, batch.leader_epoch());
             }
             let (head, records) = batch.parts();

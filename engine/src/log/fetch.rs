@@ -126,14 +126,15 @@ impl Selection {
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// Finds a consumer's next batches. Gives `None` at the end, or if the limit allows none.
+    /// Finds a consumer's next batches. Returns `None` at the end, or if the limit allows none.
     pub async fn fetch(&self, fetch: Fetch) -> Result<Option<Fetched<D::File>>, Error> {
-        self.despite_damage(async || self.next_records(fetch).await)
+        self.retry_on_damage(async || self.next_records(fetch).await)
             .await
     }
 
     async fn next_records(&self, fetch: Fetch) -> Result<Option<Fetched<D::File>>, Error> {
-        let (mut from, mut is_searching) = (fetch.from, false);
+        let mut from = fetch.from;
+        let mut is_searching = false;
         loop {
             let limit = if is_searching { SEARCH } else { fetch.limit };
             let found = if fetch.is_committed {
@@ -161,7 +162,10 @@ impl<D: Disk + Clock> Log<D> {
             }
             let selection = Box::pin(self.select(&slice, from)).await?;
             match selection.first_offset {
-                Some(first) if is_searching => (from, is_searching) = (from.max(first), false),
+                Some(first) if is_searching => {
+                    from = from.max(first);
+                    is_searching = false;
+                }
                 Some(_) if slice.needs_reframing => {
                     let batch = Box::pin(self.reframe(&slice)).await?;
                     return Ok(made(batch).map(fetched));
@@ -171,7 +175,10 @@ impl<D: Disk + Clock> Log<D> {
                     let batch = Box::pin(self.batch_to_end(fetch.from, &selection)).await;
                     return Ok(made(batch).map(fetched));
                 }
-                None => (from, is_searching) = (selection.next_offset, true),
+                None => {
+                    from = selection.next_offset;
+                    is_searching = true;
+                }
             }
         }
     }
@@ -230,7 +237,8 @@ impl<D: Disk + Clock> Log<D> {
     /// batch. Every client skips a record below its position, and with it kafka-go and KafkaJS move
     /// on, which they don't for an empty batch.
     async fn batch_to_end(&self, from: Offset, last: &Selection) -> Batch {
-        let (next, epoch) = (last.next_offset, last.last_epoch);
+        let next = last.next_offset;
+        let epoch = last.last_epoch;
         // The consumer doesn't need that record, so a failure to read it mustn't fail the fetch.
         let before = self.last_batch_before(from).await.ok().flatten();
         let visible = self.ends().start..from;
@@ -244,7 +252,8 @@ impl<D: Disk + Clock> Log<D> {
             let segment = self.written_segment(end + -1)?;
             let floor = self.with_index(&segment, |index| index.by_offset(end + -1).0);
             let floor = floor.await?;
-            let (mut scan, mut last) = (self.scan(&segment, floor).await?, None);
+            let mut scan = self.scan(&segment, floor).await?;
+            let mut last = None;
             while scan.at().offset < end
                 && let Some(header) = scan.peek().await?
             {
@@ -273,7 +282,8 @@ async fn has_record_from<D: Disk>(
     if count > 0 && header.base_offset() + count > from {
         return Ok(true);
     }
-    let (batch, mut is_found) = (scan.batch(header).await?, false);
+    let batch = scan.batch(header).await?;
+    let mut is_found = false;
     let visited = batch.for_each_record(&mut Scratch::default(), |record| {
         is_found |= record.offset >= from;
     });

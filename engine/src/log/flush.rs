@@ -21,7 +21,7 @@ use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::journal::{Remedy, Unwritten};
 
-/// A journaled log with this many pieces to write back waits for no turn.
+/// With this many pieces to write back, a journaled log no longer waits for the scheduler.
 const MAX_BACKLOG_PIECES: u64 = 4;
 /// How long a sync waits for write-back, which a fast writer could keep from ever catching up.
 const MAX_SYNC_DELAY: Duration = Duration::from_secs(5);
@@ -84,7 +84,8 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// Whether to sync now, or else to write back first. `wanted_since` is when that was first asked.
+    /// Whether to sync now rather than write back first. `wanted_since` is when a sync was first
+    /// wanted.
     fn is_sync_next(&self, wanted_since: &mut Option<Duration>) -> bool {
         let state = &*self.state.borrow();
         if self.is_sync_urgent(state) {
@@ -100,21 +101,24 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Whether a commit, a roll, the journal or an urgent checkpoint is being held up.
     fn is_sync_urgent(&self, state: &State<D::File>) -> bool {
-        self.account.is_flush_demanded(state.written)
+        self.journal_cursor.is_flush_demanded(state.written)
             || state.dirty_files.len() >= MAX_DIRTY_FILES
             || (state.is_checkpoint_urgent() && self.is_sync_wanted(state))
     }
 
     /// Whether a checkpoint or the journal wants a sync some time soon.
     fn is_sync_wanted(&self, state: &State<D::File>) -> bool {
-        let wanted = state.flush_wanted;
-        self.account.is_flush_requested(state.written)
-            || (self.account.flushed.get() < wanted && wanted <= state.written)
+        self.journal_cursor.is_flush_requested(state.written)
+            || self
+                .journal_cursor
+                .is_flush_due(state.flush_wanted, state.written)
     }
 
-    /// What a lazy policy leaves unsynced is the kernel's to write back, until a sync is wanted.
+    /// Whether at least `pieces` pieces await write-back while the journal has entries of this log.
+    /// What a lazy policy leaves unsynced is left to the kernel, until a sync is wanted.
     fn has_journaled_backlog(&self, state: &State<D::File>, pieces: u64) -> bool {
-        self.account.is_in_debt() && state.backlog() >= pieces * self.volume.piece_bytes()
+        self.journal_cursor.has_unflushed_entries()
+            && state.backlog() >= pieces * self.volume.piece_bytes()
     }
 
     /// Sends the oldest pieces of the backlog to the disk.
@@ -137,7 +141,8 @@ impl<D: Disk + Clock> Log<D> {
             state.dirty_since = None;
             (state.written, take(&mut state.dirty_folder))
         });
-        let (from, started) = (self.account.flushed.get(), self.volume.disk.now());
+        let from = self.journal_cursor.flushed.get();
+        let started = self.volume.disk.now();
         let bytes = self.state.borrow().bytes_between(from, covered);
         self.sync_dirty_files().await?;
         if has_new_names {
@@ -148,27 +153,35 @@ impl<D: Disk + Clock> Log<D> {
             let took = self.volume.disk.now() - started;
             self.volume.segment_syncs.borrow_mut().record(took, bytes);
         }
-        self.volume.journal.note_flushed(&self.account, covered);
+        self.volume
+            .journal
+            .note_flushed(&self.journal_cursor, covered);
         self.update(|state| state.note_synced(covered));
         Ok(())
     }
 
-    /// For a log that has stopped: frees the journal of its entries, or has it keep them.
+    /// For a log that has stopped: syncs its journaled records to the segments, so that the journal
+    /// can drop their entries. If that fails, the journal keeps them and the log is pinned.
     pub(super) async fn leave_journal(&self) {
-        if self.account.is_in_debt() && !self.state.borrow().has_failed_sync {
+        if self.journal_cursor.has_unflushed_entries() && !self.state.borrow().has_failed_sync {
             // What is written is synced even if the buffer can't follow it.
             let outcomes = [self.write_buffer().await, self.sync_dirty_files().await];
             (outcomes.into_iter().filter_map(Result::err)).for_each(|error| self.fail(error));
         }
-        let is_journaled = |it: &Unwritten| it.from < self.account.journaled();
+        let is_journaled = |it: &Unwritten| it.from < self.journal_cursor.journaled();
         let unwritten = self.take_unwritten().filter(is_journaled);
         let remedy = match self.state.borrow().has_failed_sync {
-            true => self.account.is_in_debt().then_some(Remedy::Replay),
+            true => self
+                .journal_cursor
+                .has_unflushed_entries()
+                .then_some(Remedy::Replay),
             false => unwritten.map(Remedy::Write),
         };
-        self.volume.journal.settle(&self.account, remedy.is_none());
+        self.volume
+            .journal
+            .note_stopped(&self.journal_cursor, remedy.is_none());
         if let Some(remedy) = remedy {
-            (self.volume.stranded).insert(self.account.incarnation, remedy);
+            (self.volume.pinned).insert(self.journal_cursor.incarnation, remedy);
         }
     }
 

@@ -64,17 +64,14 @@ mod tests {
     #[test]
     fn a_write_is_fresh_for_half_a_second_at_least_and_two_at_most() {
         for gap_ms in [1, 70, 499, 500, 999, 1000, 5000] {
-            let (mut freshness, at) = (Freshness::default(), |n: u64| {
-                Duration::from_millis(n * gap_ms)
-            });
+            let mut freshness = Freshness::default();
+            let at = |n: u64| Duration::from_millis(n * gap_ms);
             for last in 0..1200 {
                 freshness.note_write(Offset(last as i64), at(last));
                 let now = at(last + 1) - Duration::from_millis(1);
                 for write in 0..=last {
-                    let (age, is_fresh) = (
-                        now - at(write),
-                        freshness.is_fresh(Offset(write as i64), now),
-                    );
+                    let age = now - at(write);
+                    let is_fresh = freshness.is_fresh(Offset(write as i64), now);
                     assert!(
                         is_fresh || age >= PERIOD,
                         "{age:?} with a gap of {gap_ms} ms"

@@ -1,6 +1,6 @@
 //! Writes a [hint] after the log has synced its segments. No acknowledgement waits for it.
 //!
-//! Records that only the journal has made durable need none, since its entries show as much.
+//! Records that only the journal has made durable need no hint, since its entries show that.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -33,9 +33,11 @@ impl<D: Disk + Clock> Log<D> {
             // A checkpoint is about to cover all below `flush_wanted`.
             let known = self.hinted.get().max(state.flush_wanted.offset);
             // In the middle of a swap, only the checkpoint on disk describes the files.
-            self.account.flushed.get().offset > known && state.summary.compaction.swap.is_none()
+            self.journal_cursor.flushed.get().offset > known
+                && state.summary.compaction.swap.is_none()
         };
-        let (mut turn, mut write_back_at) = (0, Duration::ZERO);
+        let mut slot = 0;
+        let mut write_back_at = Duration::ZERO;
         while self.until(is_due).await {
             let end = self.state.borrow().summary.end();
             let bytes = self.state.borrow().summary.encode();
@@ -47,11 +49,11 @@ impl<D: Disk + Clock> Log<D> {
             if writes_back {
                 write_back_at = clock.now() + WRITE_BACK_PAUSE;
             }
-            let path = &hint::paths(&self.folder)[turn];
+            let path = &hint::paths(&self.folder)[slot];
             let pause = match Box::pin(self.write_hint(path, bytes, writes_back)).await {
                 Ok(()) => {
                     self.hinted.set(end.offset);
-                    turn = 1 - turn;
+                    slot = 1 - slot;
                     pause.max(self.book_hint())
                 }
                 // The log's own writes report a disk that is full or failing.
@@ -64,8 +66,8 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    /// Books the store's next free time for a hint, and gives how long it is until then. However many
-    /// logs there are, each may write the hints that are sent on to the disk.
+    /// Books the store's next free time for a hint, and returns how long it is until then. The wait
+    /// is capped, so that however many logs there are, each can write one every `WRITE_BACK_PAUSE`.
     fn book_hint(&self) -> Duration {
         let now = self.volume.disk.now();
         let wait = self.volume.hints_booked_until.get().saturating_sub(now) + STORE_PAUSE;
@@ -75,8 +77,9 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     async fn write_hint(&self, path: &Path, bytes: Bytes, writes_back: bool) -> Result<(), Error> {
-        let _turn = self.volume.hints.acquire().await;
-        let (disk, size) = (&self.volume.disk, bytes.len() as u64);
+        let _permit = self.volume.hints.acquire().await;
+        let disk = &self.volume.disk;
+        let size = bytes.len() as u64;
         let file = match disk.open(path).await {
             Err(error) if error.kind() == ErrorKind::NotFound => disk.create(path).await,
             opened => opened,

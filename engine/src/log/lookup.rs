@@ -68,10 +68,8 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     pub(super) async fn scan(&self, segment: &Segment, from: Point) -> Result<Scan<'_, D>, Error> {
-        let (file, path) = (
-            self.file_if_present(segment).await?,
-            self.path(segment.base),
-        );
+        let file = self.file_if_present(segment).await?;
+        let path = self.path(segment.base);
         let scan = Scan::of_maybe_missing(&self.volume.disk, file, path, from, segment.size.into());
         Ok(scan.around(self.state.borrow().summary.damage.within(segment)))
     }
@@ -114,20 +112,20 @@ impl<D: Disk + Clock> Log<D> {
 
     fn resident_index(&self, base: Offset) -> Option<Rc<Index>> {
         let unsaved = self.state.borrow().unsaved_indexes.get(&base).cloned();
-        unsaved.or_else(|| self.volume.caches.borrow_mut().index((self.serial, base)))
+        unsaved.or_else(|| self.volume.caches.borrow_mut().index(self.cache_key(base)))
     }
 
-    /// Loads or rebuilds the index of a rolled segment, which is synced since it isn't unsaved.
+    /// Loads or rebuilds the index of a rolled segment. The segment is synced, or its index would
+    /// still be in `unsaved_indexes`.
     async fn fetch_index(&self, segment: &Segment) -> Result<Rc<Index>, Error> {
-        let (_turn, base) = (self.indexing.acquire().await, segment.base);
+        let _permit = self.index_lock.acquire().await;
+        let base = segment.base;
         self.check_unchanged(segment)?;
         if let Some(index) = self.resident_index(base) {
             return Ok(index);
         }
-        let (segment, topic_id) = (
-            self.written_segment(base)?,
-            self.state.borrow().summary.topic_id,
-        );
+        let segment = self.written_segment(base)?;
+        let topic_id = self.state.borrow().summary.topic_id;
         let loaded = self
             .volume
             .load_index(&self.folder, topic_id, &segment, segment.size.into())
@@ -151,7 +149,7 @@ impl<D: Disk + Clock> Log<D> {
         self.volume
             .caches
             .borrow_mut()
-            .keep_index((self.serial, base), index.clone());
+            .keep_index(self.cache_key(base), index.clone());
         if rebuilt && IndexFile::is_kept_for(&segment, &index) {
             self.update(|state| {
                 state.unsaved_indexes.insert(base, index.clone());

@@ -30,7 +30,7 @@ const LAST_PAUSE: Duration = Duration::from_secs(30);
 /// A request for another replica's [`Log::donate`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CopyRequest {
-    /// One of those given to [`Log::mend_from`].
+    /// The replica to ask: one of those given to [`Log::mend_from`].
     pub peer: i32,
     /// The offsets that are wanted.
     pub offsets: Range<Offset>,
@@ -39,10 +39,10 @@ pub struct CopyRequest {
 /// The exchange between the mending loop and the log's owner.
 #[derive(Default)]
 pub(super) struct Mending {
-    /// `None` until the owner has named them.
+    /// The replicas to ask, or `None` until [`Log::mend_from`] has named them.
     peers: Option<Vec<i32>>,
     /// Counts the owner's calls that are reason to search again at once.
-    namings: u64,
+    search_requests: u64,
     /// See [`Log::give_up_copied_damage`].
     given_up_below: Offset,
     /// The peer that last gave a copy. It is asked first, so that a silent one delays nothing.
@@ -50,20 +50,30 @@ pub(super) struct Mending {
     request: Option<CopyRequest>,
     is_request_taken: bool,
     reply: Option<CopyReply>,
-    /// How many ranges had been added when the last search that has ended began.
+    /// The count of added damaged ranges at the start of the last search that has ended.
     searched_additions: Option<u64>,
-    /// Whether the pauses between searches have grown to the last.
+    /// Whether the pause between searches has grown to `LAST_PAUSE`.
     has_searched_long: bool,
-    /// Has compaction give up its pass.
+    /// Makes compaction give up its pass, so that mending can rewrite a segment.
     pub is_waiting_to_rewrite: bool,
 }
 
+/// Counts of the events that start a search at once, and reset the pause between searches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct SearchTriggers {
+    /// Additions of damaged ranges.
+    additions: u64,
+    /// Calls from the log's owner.
+    search_requests: u64,
+}
+
 impl<D: Disk + Clock> Log<D> {
-    /// Names all who may have a copy, and has damaged ranges sought there at once.
+    /// Names the replicas that may have a copy, and starts a search for every damaged range at
+    /// once.
     pub fn mend_from(&self, peers: Vec<i32>) {
         self.update(|state| {
             state.mending.peers = Some(peers);
-            state.mending.namings += 1;
+            state.mending.search_requests += 1;
         });
     }
 
@@ -73,7 +83,7 @@ impl<D: Disk + Clock> Log<D> {
     pub fn give_up_copied_damage(&self) {
         self.update(|state| {
             state.mending.given_up_below = state.summary.end().offset;
-            state.mending.namings += 1;
+            state.mending.search_requests += 1;
         });
     }
 
@@ -100,19 +110,23 @@ impl<D: Disk + Clock> Log<D> {
                 && state.mending.peers.is_some()
                 && state.phase == Phase::Open
         };
-        let news = |state: &State<D::File>| (state.summary.damage.additions, state.mending.namings);
-        let (mut pause, mut last_news) = (FIRST_PAUSE, None);
+        let triggers = |state: &State<D::File>| SearchTriggers {
+            additions: state.summary.damage.additions,
+            search_requests: state.mending.search_requests,
+        };
+        let mut pause = FIRST_PAUSE;
+        let mut last_triggers = None;
         while self.until(has_work).await {
-            let seen = news(&self.state.borrow());
-            pause = match last_news.replace(seen) == Some(seen) {
+            let seen = triggers(&self.state.borrow());
+            pause = match last_triggers.replace(seen) == Some(seen) {
                 true => (pause * 2).min(LAST_PAUSE),
                 false => FIRST_PAUSE,
             };
             self.state.borrow_mut().mending.has_searched_long = pause == LAST_PAUSE;
             Box::pin(self.mend_all()).await;
-            self.state.borrow_mut().mending.searched_additions = Some(seen.0);
+            self.state.borrow_mut().mending.searched_additions = Some(seen.additions);
             let timer = self.volume.disk.sleep(pause);
-            self.until_or(timer, |state| news(state) != seen).await;
+            self.until_or(timer, |state| triggers(state) != seen).await;
         }
     }
 
@@ -128,13 +142,13 @@ impl<D: Disk + Clock> Log<D> {
                 Err(Error::Stopped | Error::OutOfRange) => {}
                 Err(error) => {
                     tracing::warn!("mending is put off: {error}");
-                    from = self.put_off(range);
+                    from = self.postpone(range);
                 }
             }
         }
     }
 
-    /// Rewrites the range's segment if a sound copy can be had. Gives the offset to go on from.
+    /// Rewrites the range's segment if a sound copy can be had. Returns the offset to go on from.
     async fn mend(&self, range: Damage) -> Result<Offset, Error> {
         self.wait_while_open(|state| state.written.offset >= range.until)
             .await?;
@@ -149,7 +163,7 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(range.until);
         }
         self.update(|state| state.mending.is_waiting_to_rewrite = true);
-        let _turn = self.rewriting.acquire().await;
+        let _permit = self.rewrite_lock.acquire().await;
         self.state.borrow_mut().mending.is_waiting_to_rewrite = false;
         let base = self.written_segment(range.from)?.base;
         self.update(|state| {
@@ -159,16 +173,18 @@ impl<D: Disk + Clock> Log<D> {
         });
         self.wait_while_open(|state| state.written.segment > base)
             .await?;
-        self.despite_damage(async || self.rewrite(base).await).await
+        self.retry_on_damage(async || self.rewrite(base).await)
+            .await
     }
 
     /// Leaves `failed` and the later ranges of its segment, which one rewrite would mend together,
-    /// to the next search. Gives the offset to go on from.
-    fn put_off(&self, failed: Damage) -> Offset {
+    /// to the next search. Returns the offset to go on from.
+    fn postpone(&self, failed: Damage) -> Offset {
         self.update(|state| {
             let segment = state.summary.segment_at(failed.from);
             let end = segment.map_or(failed.until, |it| it.next.max(failed.until));
-            let (damage, mut from) = (&mut state.summary.damage, failed.from);
+            let damage = &mut state.summary.damage;
+            let mut from = failed.from;
             while let Some(&next) = damage.after(from).first().filter(|it| it.from < end) {
                 if let Some(range) = damage.at_mut(next.from)
                     && range.kind != DamageKind::Lost

@@ -3,10 +3,11 @@
 //! [`Log::append`] gives a batch its offsets and queues it. Seven loops, which [`Log::run`] joins
 //! into one task, do the rest: `write` hands queued batches to the kernel, `sync` and `flush` make
 //! them durable, `upkeep` writes checkpoints and applies retention, `hint` writes hints, `compact`
-//! compacts, and `mend` replaces damaged batches with other replicas'. The ends follow one another:
+//! compacts, and `mend` replaces damaged batches with other replicas'. The log's [`Ends`] keep this
+//! order:
 //!
 //! ```text
-//! mark ≤ synced ≤ written ≤ log_end_offset        and        synced ≤ held ≤ written
+//! checkpointed ≤ synced ≤ written ≤ log_end_offset    and    synced ≤ held ≤ written
 //! ```
 //!
 //! In a busy store, what is written may be in the journal alone for a while: see `write_behind`.
@@ -49,10 +50,10 @@ use tokio::sync::Notify;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::format::Batch;
-use crate::journal::Account;
+use crate::journal::JournalCursor;
 use crate::producers::{Appended, ProducerError};
 use crate::recovery::Recovered;
-use crate::segment::{self, Segment};
+use crate::segment::{self, CacheKey, Segment};
 use crate::volume::{StoppedLog, Volume};
 use crate::{LeaderEpoch, LogConfig, Offset};
 
@@ -70,13 +71,13 @@ pub(crate) use write_behind::WriteBehind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ends {
-    /// Where the oldest segment begins, which is where a copy of the log must.
+    /// The base offset of the oldest segment. A replica that copies the log starts here.
     pub stored: Offset,
-    /// The oldest offset that retention and [`Log::delete_before`] have left.
+    /// The log start offset: the oldest that retention and [`Log::delete_before`] have left.
     pub start: Offset,
-    /// The checkpoint on disk covers the records below this, so no recovery cuts them.
+    /// The checkpoint on disk covers the records below this, so no recovery truncates them.
     pub checkpointed: Offset,
-    /// The checkpoint or a hint covers the records below this. A power cut may take the hint.
+    /// The checkpoint or a hint covers the records below this. A power cut may lose the hint.
     pub hinted: Offset,
     /// Records below this are durable.
     pub synced: Offset,
@@ -115,46 +116,49 @@ pub enum AppendError {
 pub struct Log<D: Disk> {
     volume: Rc<Volume<D>>,
     folder: PathBuf,
-    /// Tells this log's cache entries from those of any other, and of its own earlier openings.
+    /// A number that is new for each opening of a log. It keeps their cache entries apart.
     serial: u64,
     state: RefCell<State<D::File>>,
-    account: Rc<Account>,
+    journal_cursor: Rc<JournalCursor>,
     /// Where the last hint that was written ends.
     hinted: Cell<Offset>,
     /// Wakes the readers that wait for the write buffer.
     buffer_written: Notify,
     /// Keeps several readers from rebuilding the same index. A mutex would read the real clock.
-    indexing: async_lock::Semaphore,
-    /// Lets checkpoints and retention, or else a swap, change the folder.
-    reshaping: async_lock::Semaphore,
+    index_lock: async_lock::Semaphore,
+    /// Lets only one of upkeep (checkpoints and retention) and a swap change the folder at a time.
+    folder_lock: async_lock::Semaphore,
     /// Keeps several readers from searching a segment for the same damage.
-    inspecting: async_lock::Semaphore,
-    /// Lets compaction, or else mending, write new segments.
-    rewriting: async_lock::Semaphore,
+    inspection_lock: async_lock::Semaphore,
+    /// Lets only one of compaction and mending write new segments at a time.
+    rewrite_lock: async_lock::Semaphore,
+    /// Each [`KeepDeletions`] holds a clone, so the reference count tells whether any is alive.
     deletion_keepers: Rc<()>,
 }
 
 impl<D: Disk + Clock> Log<D> {
     pub(crate) fn new(
         volume: Rc<Volume<D>>,
-        (folder, serial): (PathBuf, u64),
+        folder: PathBuf,
+        serial: u64,
         config: LogConfig,
         recovered: Recovered,
     ) -> Log<D> {
-        let (summary, name) = (&recovered.summary, folder.strip_prefix(&volume.root));
+        let summary = &recovered.summary;
+        let name = folder.strip_prefix(&volume.root);
         let name = name.unwrap_or(&folder).to_string_lossy().into_owned();
         Log {
-            account: Rc::new(Account::new(name, summary.incarnation, summary.end())),
+            journal_cursor: Rc::new(JournalCursor::new(name, summary.incarnation, summary.end())),
             hinted: Cell::default(),
             buffer_written: Notify::new(),
             state: RefCell::new(State::new(recovered, config)),
             volume,
             folder,
             serial,
-            indexing: async_lock::Semaphore::new(1),
-            reshaping: async_lock::Semaphore::new(1),
-            inspecting: async_lock::Semaphore::new(1),
-            rewriting: async_lock::Semaphore::new(1),
+            index_lock: async_lock::Semaphore::new(1),
+            folder_lock: async_lock::Semaphore::new(1),
+            inspection_lock: async_lock::Semaphore::new(1),
+            rewrite_lock: async_lock::Semaphore::new(1),
             deletion_keepers: Rc::default(),
         }
     }
@@ -166,7 +170,7 @@ impl<D: Disk + Clock> Log<D> {
     pub async fn run(&self, on_held: impl Fn()) -> Result<(), Error> {
         let writing = async {
             self.stop_on_error(self.write_loop(&on_held)).await;
-            // The other loops may be among those that wait.
+            // Wake whoever waits for the write buffer, which may include the other loops.
             self.buffer_written.notify_waiters();
         };
         join5(
@@ -179,20 +183,21 @@ impl<D: Disk + Clock> Log<D> {
         .await;
         Box::pin(self.leave_journal()).await;
         let mut state = self.state.borrow_mut();
-        self.volume.space.settle(state.discard_queue());
+        self.volume.space.clear_unwritten(state.discard_queue());
         state.swapped_file = None;
         for segment in &state.summary.segments {
             self.volume
                 .caches
                 .borrow_mut()
-                .forget((self.serial, segment.base));
+                .forget(self.cache_key(segment.base));
         }
         // In the middle of a swap, only the checkpoint on disk describes the files.
-        if state.written > state.mark
+        if state.written > state.checkpointed
             && !state.has_failed_sync
             && state.summary.compaction.swap.is_none()
         {
-            let (summary, written) = (state.summary.clone(), state.written);
+            let summary = state.summary.clone();
+            let written = state.written;
             let stopped = &mut self.volume.stopped.borrow_mut();
             stopped.insert(self.folder.clone(), StoppedLog { summary, written });
         }
@@ -203,7 +208,8 @@ impl<D: Disk + Clock> Log<D> {
     /// [`Ends::held`] reaches [`Appended::next_offset`].
     ///
     /// A retry of one of a producer's last five batches is not appended again, and gets the
-    /// original's place. The queue has no bound of its own: callers limit what they have in flight.
+    /// original's offsets. The queue has no bound of its own: callers apply backpressure by
+    /// limiting what they have in flight.
     ///
     /// # Panics
     ///
@@ -220,7 +226,8 @@ impl<D: Disk + Clock> Log<D> {
         if batch.size() > state.config.segment_bytes as usize {
             return Err(AppendError::LargerThanSegment(state.config.segment_bytes));
         }
-        let (summary, end) = (&state.summary, state.summary.end().offset);
+        let summary = &state.summary;
+        let end = state.summary.end().offset;
         if let Some(original) = summary.producers.check(&batch, &summary.transactions)? {
             return Ok(original);
         }
@@ -254,24 +261,28 @@ impl<D: Disk + Clock> Log<D> {
         self.state.borrow().phase == Phase::Open
     }
 
-    /// The last offset given to [`Log::note_committed`], or an earlier one after a crash.
+    /// The last high watermark given to [`Log::note_committed`], or an earlier one after a crash.
     pub fn committed(&self) -> Offset {
         self.state.borrow().summary.committed
     }
 
-    /// Has later checkpoints record that the records below `end` are on enough replicas. Until then
-    /// the log keeps each of their transactions in memory, in case its marker is truncated.
+    /// Notes the high watermark, for later checkpoints to record. Until the high watermark passes a
+    /// transaction's marker, the log keeps the transaction in memory, in case the marker is
+    /// truncated.
     pub fn note_committed(&self, end: Offset) {
         let state = &mut *self.state.borrow_mut();
         state.summary.committed = end.min(state.held);
         state.summary.transactions.settle(state.summary.committed);
-        state.is_committed_saved = false;
+        state.is_summary_saved = false;
     }
 
-    /// Changes the settings at once. What is held stays held, and a stricter policy has the rest
-    /// synced, as far as it asks.
+    /// Changes the settings at once. What is held stays held, and a stricter flush policy applies
+    /// to the records that are still unsynced.
     pub fn reconfigure(&self, config: LogConfig) {
-        self.update(|state| (state.config, state.is_reconfigured) = (config, true));
+        self.update(|state| {
+            state.config = config;
+            state.is_reconfigured = true;
+        });
     }
 
     /// The size of the segments, with the batches that are still to be written.
@@ -286,8 +297,8 @@ impl<D: Disk + Clock> Log<D> {
         Ends {
             stored: state.summary.start(),
             start: state.summary.visible_start(),
-            checkpointed: state.mark.offset,
-            hinted: self.hinted.get().max(state.mark.offset),
+            checkpointed: state.checkpointed.offset,
+            hinted: self.hinted.get().max(state.checkpointed.offset),
             synced: state.synced.offset,
             held: state.held,
             written: state.readable().offset,
@@ -337,28 +348,28 @@ impl<D: Disk + Clock> Log<D> {
         }
         state.enqueue(batch, self.volume.disk.unix_ms());
         self.try_buffer(state);
-        self.account.signal.notify();
+        self.journal_cursor.signal.notify();
         Ok(())
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State<D::File>) -> T) -> T {
         let outcome = change(&mut self.state.borrow_mut());
-        self.account.signal.notify();
+        self.journal_cursor.signal.notify();
         outcome
     }
 
-    /// Waits for a condition. Gives false if the log stops first.
+    /// Waits for a condition. Returns false if the log stops first.
     async fn until(&self, condition: impl Fn(&State<D::File>) -> bool) -> bool {
         self.until_or(std::future::pending(), condition).await
     }
 
-    /// Waits for a condition or a timer. Gives false if the log stops first.
+    /// Waits for a condition or a timer. Returns false if the log stops first.
     async fn until_or(
         &self,
         timer: impl Future<Output = ()>,
         condition: impl Fn(&State<D::File>) -> bool,
     ) -> bool {
-        self.account
+        self.journal_cursor
             .signal
             .until_or(timer, || {
                 self.is_stopped() || condition(&self.state.borrow())
@@ -380,11 +391,19 @@ impl<D: Disk + Clock> Log<D> {
     fn fail(&self, error: Error) {
         self.update(|state| {
             state.phase = Phase::Stopped;
-            // A shortage invites another opening, so it must not hide anything worse.
+            // After a shortage the owner opens the log again, so a shortage must not hide a worse
+            // error.
             if state.failure.as_ref().is_none_or(Error::is_shortage) {
                 state.failure = Some(error);
             }
         });
+    }
+
+    fn cache_key(&self, base: Offset) -> CacheKey {
+        CacheKey {
+            serial: self.serial,
+            base,
+        }
     }
 
     fn path(&self, base: Offset) -> PathBuf {
@@ -393,22 +412,24 @@ impl<D: Disk + Clock> Log<D> {
 
     /// A segment's file, from the cache if it is there.
     async fn file(&self, base: Offset) -> Result<D::File, Error> {
-        if let Some(file) = self.volume.caches.borrow_mut().file((self.serial, base)) {
+        if let Some(file) = self.volume.caches.borrow_mut().file(self.cache_key(base)) {
             return Ok(file);
         }
-        if let Some((swapped, file)) = &self.state.borrow().swapped_file
-            && *swapped == base
+        if let Some(swapped) = &self.state.borrow().swapped_file
+            && swapped.base == base
         {
-            return Ok(file.clone());
+            return Ok(swapped.file.clone());
         }
-        let (path, segment) = (self.path(base), self.written_segment(base)?);
+        let path = self.path(base);
+        let segment = self.written_segment(base)?;
         let opened = self.volume.disk.open(&path).await;
         self.check_unchanged(&segment)?;
         if opened
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::NotFound)
         {
-            let (position, cause) = (0, "the file is missing".to_owned());
+            let position = 0;
+            let cause = "the file is missing".to_owned();
             return Err(Error::Damaged {
                 path,
                 position,
@@ -419,12 +440,13 @@ impl<D: Disk + Clock> Log<D> {
         self.volume
             .caches
             .borrow_mut()
-            .keep_file((self.serial, base), file.clone());
+            .keep_file(self.cache_key(base), file.clone());
         Ok(file)
     }
 
-    /// While a file was being opened, retention may have deleted it, or the log may have stopped
-    /// and its name passed to another.
+    /// Fails if retention has deleted the segment at `base`, or the log has stopped. Either can
+    /// happen while a file is being opened, and a stopped log's folder may have passed to another
+    /// log.
     fn check_still_there(&self, base: Offset) -> Result<(), Error> {
         if self.is_stopped() {
             Err(Error::Stopped)
@@ -435,8 +457,8 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    /// The same, and a swap may have replaced it. That too gives [`Error::OutOfRange`], upon which
-    /// a reader starts again.
+    /// Like `check_still_there`, but also fails if a swap has replaced the segment. That too is
+    /// [`Error::OutOfRange`], upon which a reader starts again.
     fn check_unchanged(&self, segment: &Segment) -> Result<(), Error> {
         self.check_still_there(segment.base)?;
         let now = self.state.borrow().summary.segment_at(segment.base);

@@ -21,7 +21,7 @@ impl<D: Disk + Clock> Log<D> {
         summary.producers.describe(id, &summary.transactions)
     }
 
-    /// The same of every producer that hasn't expired.
+    /// What is known of every producer that hasn't expired.
     pub fn producers(&self) -> Vec<ProducerState> {
         let ids: Vec<_> = self.state.borrow().summary.producers.ids().collect();
         ids.into_iter().filter_map(|id| self.producer(id)).collect()
@@ -49,15 +49,15 @@ impl<D: Disk + Clock> Log<D> {
         snapshot.encode()
     }
 
-    /// The offset below which every transaction has its marker below `high_watermark`, which must
-    /// be no less than [`Log::committed`].
+    /// The last stable offset, below which every transaction has its marker below `high_watermark`.
+    /// That must be no less than [`Log::committed`].
     pub fn last_stable(&self, high_watermark: Offset) -> Offset {
         let summary = &self.state.borrow().summary;
         let stable = summary.transactions.last_stable(high_watermark);
         stable.max(summary.visible_start().min(high_watermark))
     }
 
-    /// Reads as [`Log::read`] does, up to at most the last stable offset. Also gives the aborted
+    /// Reads as [`Log::read`] does, up to at most the last stable offset. Also returns the aborted
     /// transactions that have records in the slice, and maybe some that begin after it.
     pub async fn read_committed(
         &self,
@@ -70,7 +70,7 @@ impl<D: Disk + Clock> Log<D> {
             .await?
         {
             match self
-                .despite_damage(async || self.aborted(&slice).await)
+                .retry_on_damage(async || self.aborted(&slice).await)
                 .await
             {
                 // What was known of the slice's aborted records has gone with its segment.
@@ -87,7 +87,8 @@ impl<D: Disk + Clock> Log<D> {
         Ok(None)
     }
 
-    /// How far from `from` towards `until` no transaction's outcome has gone with a damaged marker.
+    /// How far from `from` towards `until` the outcome of every transaction is known. A damaged
+    /// range may hide a marker.
     fn decided_until(&self, from: Offset, until: Offset) -> Result<Offset, Error> {
         let damage = &self.state.borrow().summary.damage;
         let is_undecided = |it: &&Damage| it.undecided_from < it.from && from < it.from;
@@ -102,7 +103,9 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     async fn aborted(&self, slice: &Slice<D::File>) -> Result<Vec<Aborted>, Error> {
-        let (from, until, segment) = (slice.base_offset, slice.bound, &slice.segment);
+        let from = slice.base_offset;
+        let until = slice.bound;
+        let segment = &slice.segment;
         self.check_unchanged(segment)?;
         let ending_later = {
             let summary = &self.state.borrow().summary;

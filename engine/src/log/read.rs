@@ -24,7 +24,7 @@ pub enum ReadLimit {
     Strict(u32),
     /// At most this many bytes, or the first batch alone if that is larger.
     AtLeastOneBatch(u32),
-    /// The same, and never part of a batch.
+    /// Like `AtLeastOneBatch`, but never ending in part of a batch.
     WholeBatches(u32),
 }
 
@@ -74,8 +74,9 @@ impl<F> Slice<F> {
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// Finds the batches from the one that holds `from` up to `until`, within one segment. Nothing
-    /// unwritten is given, whatever `until` is, and nothing that came from the disk unverified.
+    /// Finds the batches from the one that holds `from` up to `until`, within one segment. It never
+    /// returns unwritten batches, whatever `until` is, and verifies any that may have come from the
+    /// disk.
     pub async fn read(
         &self,
         from: Offset,
@@ -88,8 +89,8 @@ impl<D: Disk + Clock> Log<D> {
         self.read_for(Reader::Consumer, from, until, limit).await
     }
 
-    /// The same for another replica, which may read from [`Ends::stored`](super::Ends::stored) on,
-    /// and verifies the batches itself.
+    /// Like [`Log::read`], for another replica, which may read from
+    /// [`Ends::stored`](super::Ends::stored) on, and verifies the batches itself.
     pub async fn read_stored(
         &self,
         from: Offset,
@@ -126,7 +127,8 @@ impl<D: Disk + Clock> Log<D> {
                 }
                 let is_in_doubt = match reader {
                     Reader::Consumer => !self.is_fresh(&slice),
-                    // A replica whose log seems to end inside a batch is emptied, so this must be so.
+                    // A follower whose log seems to end inside a batch is emptied, so make sure
+                    // that the batch's header isn't damaged.
                     Reader::Replica => slice.base_offset != from,
                 };
                 if is_in_doubt {
@@ -138,7 +140,7 @@ impl<D: Disk + Clock> Log<D> {
                 }
                 Ok(Some(slice))
             };
-            match self.despite_damage(attempt).await {
+            match self.retry_on_damage(attempt).await {
                 // The segment was deleted, replaced or found damaged meanwhile.
                 Err(Error::OutOfRange) => {}
                 found => return found,
@@ -160,7 +162,8 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Whether the slice is still in the pages that it was written to a moment ago.
     fn is_fresh(&self, slice: &Slice<D::File>) -> bool {
-        let (disk, freshness) = (&self.volume.disk, &mut self.state.borrow_mut().freshness);
+        let disk = &self.volume.disk;
+        let freshness = &mut self.state.borrow_mut().freshness;
         if !freshness.is_fresh(slice.base_offset, disk.now()) {
             return false;
         }
@@ -172,14 +175,15 @@ impl<D: Disk + Clock> Log<D> {
         is_cached
     }
 
-    /// Reads from the start of the slice, in the slice's own file, and goes around no damage.
+    /// A scan from the start of the slice, in the slice's own file. It skips no damaged range.
     pub(super) fn scan_slice(&self, slice: &Slice<D::File>) -> Scan<'_, D> {
         let start = Point {
             offset: slice.base_offset,
             segment: slice.segment.base,
             position: slice.position as u32,
         };
-        let (file, path) = (slice.file.clone(), self.path(start.segment));
+        let file = slice.file.clone();
+        let path = self.path(start.segment);
         let end = slice.segment.size.into();
         Scan::new(&self.volume.disk, file, path, start, end)
     }
@@ -211,12 +215,14 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// If the slice begins with a batch of no records that compaction has put in the place of
-    /// others, the part of that from `from` on. A replica whose log ends there can append it.
+    /// If the slice begins with a gap, the empty batch that compaction puts in the place of others,
+    /// returns the part of that gap from `from` on. A replica whose log ends at `from` can append
+    /// it.
     pub async fn rest_of_gap(&self, slice: &Slice<D::File>, from: Offset) -> Option<Batch> {
         let mut scan = self.scan_slice(slice);
         let header = scan.peek().await.ok()??;
-        let (batch, next) = (scan.batch(&header).await.ok()?, header.next_offset());
+        let batch = scan.batch(&header).await.ok()?;
+        let next = header.next_offset();
         let is_gap = batch.record_count() == 0 && batch.producer().is_none();
         (is_gap && (slice.base_offset..next).contains(&from))
             .then(|| Batch::gap(from, next, header.leader_epoch()))

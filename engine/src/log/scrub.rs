@@ -1,6 +1,7 @@
 //! Reads stored batches only to check them.
 //!
-//! Without this a flipped bit waits for a reader, which may come only when its replica is the last.
+//! Without scrubbing, a flipped bit is found only by a reader, which may come when no other replica
+//! is left.
 
 use std::io::ErrorKind;
 
@@ -42,25 +43,28 @@ impl<D: Disk + Clock> Log<D> {
         self.state.borrow().summary.scrub
     }
 
-    /// Checks about `bytes` more of the pass that is under way, or of a new one, and gives the
+    /// Checks about `bytes` more of the pass that is under way, or of a new one, and returns the
     /// exact size. What is bad, or in a sector that can't be read, joins [`Log::damage`].
     pub async fn scrub(&self, bytes: u32) -> Result<u32, Error> {
         let mut progress = self.scrub_progress();
         let written = self.ends().written;
         if !progress.is_under_way() {
-            (progress.next, progress.until) = (Offset(0), written);
+            progress.next = Offset(0);
+            progress.until = written;
         }
         let until = progress.until.min(written);
         let (next, checked_bytes) = self.check_from(progress.next, until, bytes).await?;
-        (progress.next, progress.until) = (next, until);
+        progress.next = next;
+        progress.until = until;
         progress.unsaved_bytes += u64::from(checked_bytes);
         if !progress.is_under_way() {
             progress.finished_ms = self.volume.disk.unix_ms();
         }
         self.update(|state| {
-            state.is_committed_saved = false;
+            state.is_summary_saved = false;
             if progress.unsaved_bytes >= SAVE_EVERY_BYTES {
-                (progress.unsaved_bytes, state.checkpoint_wanted) = (0, true);
+                progress.unsaved_bytes = 0;
+                state.checkpoint_wanted = true;
             }
             state.summary.scrub = progress;
         });
@@ -68,7 +72,7 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// Checks about `bytes` from the batch that holds `from`. What is bad joins [`Log::damage`].
-    /// Gives the offset that the check has reached, which is `from` if it couldn't be made.
+    /// Returns the offset that the check has reached, which is `from` if it couldn't be made.
     pub async fn verify(&self, from: Offset, bytes: u32) -> Offset {
         match self.check_from(from, self.ends().written, bytes).await {
             Ok((reached, _)) => reached,
@@ -79,7 +83,7 @@ impl<D: Disk + Clock> Log<D> {
         }
     }
 
-    /// Gives the offset that the check has reached, and the size of what it read.
+    /// Returns the offset that the check has reached, and the size of what it read.
     async fn check_from(
         &self,
         from: Offset,
@@ -98,7 +102,7 @@ impl<D: Disk + Clock> Log<D> {
                 self.check_unchanged(&segment)?;
                 outcome.map_err(|error| error.unreadable_as_damage())
             };
-            match self.despite_damage(attempt).await {
+            match self.retry_on_damage(attempt).await {
                 Err(Error::OutOfRange) => {}
                 checked => return checked,
             }
@@ -144,24 +148,26 @@ impl<D: Disk + Clock> Log<D> {
         Ok((end.offset, end.position - start.position))
     }
 
-    /// A file that is open stays readable after its removal, which would hide that until a restart.
+    /// Drops a segment's cached descriptor if its file has been removed. An open file stays
+    /// readable, which would hide the removal until a restart.
     async fn close_if_removed(&self, segment: &Segment) {
-        if segment.base >= self.state.borrow().mark.segment {
+        if segment.base >= self.state.borrow().checkpointed.segment {
             return;
         }
         let opened = self.volume.disk.open(&self.path(segment.base)).await;
         if opened.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             let caches = &mut self.volume.caches.borrow_mut();
-            caches.forget((self.serial, segment.base));
+            caches.forget(self.cache_key(segment.base));
         }
     }
 
-    /// Leaves alone a segment that may have unsynced bytes, or readers at its end.
+    /// Drops a segment's cached pages, unless it may have unsynced bytes, or readers at its end.
     pub(super) async fn uncache(&self, segment: &Segment) -> Result<(), Error> {
-        if segment.base >= self.state.borrow().mark.segment {
+        if segment.base >= self.state.borrow().checkpointed.segment {
             return Ok(());
         }
-        let (file, path) = (self.file_of(segment).await?, self.path(segment.base));
+        let file = self.file_of(segment).await?;
+        let path = self.path(segment.base);
         let dropped = self.volume.disk.drop_cache(&file, 0).await;
         dropped.at("drop the cached pages of", &path)
     }

@@ -38,6 +38,12 @@ pub(super) enum Queued {
     Roll(Offset),
 }
 
+/// The open file of a segment that a swap has just replaced.
+pub(super) struct SwappedFile<F> {
+    pub base: Offset,
+    pub file: F,
+}
+
 pub(super) struct State<F> {
     pub phase: Phase,
     pub failure: Option<Error>,
@@ -46,7 +52,7 @@ pub(super) struct State<F> {
     /// Whether the policy has changed since it was last applied.
     pub is_reconfigured: bool,
 
-    /// Describes the log up to the assigned end, queued batches and segments included.
+    /// Describes the log up to the log end offset, queued batches and segments included.
     pub summary: Summary,
     pub active_index: Index,
     /// The newest timestamp of the active segment's first batch that has one.
@@ -57,17 +63,19 @@ pub(super) struct State<F> {
     pub recent: VecDeque<Point>,
 
     pub queue: VecDeque<Queued>,
-    /// Comes between the written end and the queue.
+    /// The batches between `written` and the queue.
     pub buffer: Option<Box<WriteBuffer<F>>>,
-    /// In the segments.
+    /// The end of what has been written to the segments.
     pub written: Point,
-    /// Durable in the segments, or else in the journal.
+    /// The end of what is durable, in the segments or in the journal.
     pub synced: Point,
+    /// The end of the records that may be acknowledged.
     pub held: Offset,
-    /// Markers that may be unsynced. One is held only once it is synced, under every policy.
+    /// The offsets of markers that may be unsynced. A marker is held only once it is synced, under
+    /// every flush policy.
     markers: VecDeque<Offset>,
     /// Where the checkpoint on disk ends.
-    pub mark: Point,
+    pub checkpointed: Point,
 
     /// The files created or written since the last sync began, oldest first.
     pub dirty_files: Vec<DirtyFile<F>>,
@@ -75,8 +83,9 @@ pub(super) struct State<F> {
     pub dirty_folder: bool,
     /// A copy of the latest batches that have left the queue, for the journal.
     pub entry: Option<Entry>,
-    /// Whether the last commit was too large for the journal. The next then skips it too: it is likely
-    /// to be the first batch of another large round, whose sync would write those bytes again.
+    /// Whether the last commit was too large for the journal. The next then skips it too: it is
+    /// likely to be the first batch of another large commit, whose sync would write those bytes
+    /// again.
     pub skips_journal: bool,
     /// When the first write since the last sync or commit began completed.
     pub dirty_since: Option<Duration>,
@@ -86,16 +95,17 @@ pub(super) struct State<F> {
     pub checkpoint_wanted: bool,
     /// Whether a client or a peer is waiting for a checkpoint.
     pub is_checkpoint_awaited: bool,
-    pub is_committed_saved: bool,
+    /// False after a change that the next checkpoint should save, but that doesn't call for one.
+    pub is_summary_saved: bool,
     pub retention_limit: Option<Offset>,
-    /// The start that a crash can't take back.
+    /// The log start offset in the checkpoint on disk.
     pub saved_start: Offset,
-    /// The checkpoint on disk has compaction reach at least this far.
+    /// The compaction reach in the checkpoint on disk is at least this.
     pub saved_reach: Offset,
     pub compaction_limit: Option<Offset>,
     pub is_compacting: bool,
     /// A segment's new file, while its name may still lead to the old one.
-    pub swapped_file: Option<(Offset, F)>,
+    pub swapped_file: Option<SwappedFile<F>>,
     pub freshness: Freshness,
     pub mending: Mending,
 }
@@ -105,7 +115,7 @@ impl<F> State<F> {
         let Recovered {
             summary,
             active_index,
-            mark,
+            checkpointed,
             needs_checkpoint,
         } = recovered;
         let end = summary.end();
@@ -128,7 +138,7 @@ impl<F> State<F> {
             synced: end,
             held: end.offset,
             markers: VecDeque::new(),
-            mark,
+            checkpointed,
             dirty_files: Vec::new(),
             dirty_folder: false,
             entry: None,
@@ -137,7 +147,7 @@ impl<F> State<F> {
             flush_wanted: end,
             checkpoint_wanted: needs_checkpoint,
             is_checkpoint_awaited: false,
-            is_committed_saved: true,
+            is_summary_saved: true,
             retention_limit: None,
             compaction_limit: None,
             is_compacting: false,
@@ -149,7 +159,8 @@ impl<F> State<F> {
 
     /// Queues a batch that has its offsets, in a new segment if the active one is full or old.
     pub fn enqueue(&mut self, batch: Batch, now_ms: i64) {
-        let (active, config) = (self.summary.active(), &self.config);
+        let active = self.summary.active();
+        let config = &self.config;
         let full = active.size as usize + batch.size() > config.segment_bytes as usize
             || batch.next_offset() - active.base > i32::MAX.into();
         if active.size > 0 && (full || self.is_too_old_for(&batch, now_ms)) {
@@ -204,14 +215,15 @@ impl<F> State<F> {
         self.dirty_since.get_or_insert(now);
     }
 
-    /// Moves the held end as far as the policy allows, and says whether it moved.
+    /// Moves the held end as far as the policy allows, and returns whether it moved.
     pub fn advance_held(&mut self) -> bool {
         if self.phase == Phase::Stopped {
             return false;
         }
         let synced = self.synced.offset;
         while self.markers.pop_front_if(|at| *at < synced).is_some() {}
-        let (allowed, readable) = (self.holdable(), self.readable().offset);
+        let allowed = self.holdable();
+        let readable = self.readable().offset;
         let held = if allowed >= readable {
             readable
         } else {
@@ -252,15 +264,16 @@ impl<F> State<F> {
         (whole + u64::from(to.position)).saturating_sub(from.position.into())
     }
 
-    /// Whether more is unsynced than may be held.
-    pub fn is_over_slack(&self) -> bool {
+    /// Whether more records are unsynced than the flush policy, or an unsynced marker, allows to be
+    /// held.
+    pub fn exceeds_unsynced_limit(&self) -> bool {
         self.buffered().offset > self.holdable()
     }
 
     /// How far records may be held without another sync.
     fn holdable(&self) -> Offset {
         let synced = self.synced.offset;
-        let by_policy = synced + self.config.flush.slack();
+        let by_policy = synced + self.config.flush.max_unsynced_records();
         let marker = self.markers.iter().find(|at| **at >= synced);
         marker.map_or(by_policy, |at| by_policy.min(*at))
     }
@@ -274,19 +287,20 @@ impl<F> State<F> {
     }
 
     pub fn is_commit_due(&self, clock: &impl Clock) -> bool {
-        self.is_over_slack() || self.commit_deadline().is_some_and(|at| at <= clock.now())
+        self.exceeds_unsynced_limit() || self.commit_deadline().is_some_and(|at| at <= clock.now())
     }
 
-    /// Asks for a checkpoint that waits for no turn.
+    /// Asks for a checkpoint that doesn't wait for the scheduler.
     pub fn demand_checkpoint(&mut self) {
-        (self.checkpoint_wanted, self.is_checkpoint_awaited) = (true, true);
+        self.checkpoint_wanted = true;
+        self.is_checkpoint_awaited = true;
     }
 
     pub fn is_checkpoint_urgent(&self) -> bool {
         self.is_checkpoint_awaited || self.phase != Phase::Open
     }
 
-    /// Drops what a stopped log will never write or sync, and gives the size of the batches.
+    /// Drops what a stopped log will never write or sync, and returns the size of the batches.
     pub fn discard_queue(&mut self) -> usize {
         self.dirty_files.clear();
         self.entry = None;

@@ -2,8 +2,8 @@
 //!
 //! 1. The new file is written and synced under a name of its own.
 //! 2. A checkpoint that names it is written. That syncs the records which supersede those that go,
-//!    and puts the old segments below the mark, where the journal never writes. From here on the
-//!    swap will happen: if need be, recovery finishes it.
+//!    and puts the old segments below the checkpoint's end, where the journal's replay never
+//!    writes. From here on the swap will happen: if need be, recovery finishes it.
 //! 3. Readers are given the new file. Those that have an old one keep it.
 //! 4. It takes the first old segment's name, and the other old ones are unlinked.
 //!
@@ -13,18 +13,27 @@ use std::mem::take;
 use std::rc::Rc;
 
 use super::Log;
+use super::state::SwappedFile;
 use crate::cleanup::Swap;
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 use crate::format::{Batch, Header};
 use crate::recovery;
 use crate::segment::{Damage, Index, Segment};
-use crate::transactions::{Ended, Transactions};
+use crate::transactions::{CompletedTxn, Transactions};
 use crate::{LeaderEpoch, Offset};
 
 const WRITE_BYTES: usize = 512 << 10;
 /// A sync of more than this at once would hold up the syncs of live traffic.
 const SYNC_BYTES: u64 = 8 << 20;
+
+/// A run of removed batches from one leader epoch, which one empty batch will stand for.
+#[derive(Clone, Copy)]
+struct Gap {
+    /// The offset after the last of them.
+    next: Offset,
+    epoch: LeaderEpoch,
+}
 
 /// A new segment that is being written.
 pub(super) struct Replacement<F> {
@@ -33,8 +42,8 @@ pub(super) struct Replacement<F> {
     transactions: Transactions,
     /// The ranges of its placeholders.
     damage: Vec<Damage>,
-    /// The end and the epoch of the batches that have been removed since the last that stays.
-    gap: Option<(Offset, LeaderEpoch)>,
+    /// The batches that have been removed since the last that stays.
+    gap: Option<Gap>,
     unwritten: Vec<u8>,
     written_bytes: u64,
     file: Option<F>,
@@ -60,32 +69,38 @@ impl<F> Replacement<F> {
     /// Adds what is `kept` of the next old batch.
     pub fn push(&mut self, old: &Header, kept: Option<Batch>) {
         let epoch = old.leader_epoch();
-        if kept.is_some() || self.gap.is_some_and(|(_, other)| other != epoch) {
+        if kept.is_some() || self.gap.is_some_and(|gap| gap.epoch != epoch) {
             self.end_gap();
         }
         match kept {
             Some(batch) => self.add(&batch),
-            None => self.gap = Some((old.next_offset(), epoch)),
+            None => {
+                self.gap = Some(Gap {
+                    next: old.next_offset(),
+                    epoch,
+                })
+            }
         }
     }
 
     pub fn end_gap(&mut self) {
-        if let Some((next, epoch)) = self.gap.take() {
+        if let Some(Gap { next, epoch }) = self.gap.take() {
             self.add(&Batch::gap(self.segment.next, next, epoch));
         }
     }
 
     /// Has the index list these aborts too, though its own batches may not show them.
-    pub fn learn_aborted(&mut self, aborted: &[Ended]) {
+    pub fn learn_aborted(&mut self, aborted: &[CompletedTxn]) {
         self.index.learn_aborted(aborted, &self.segment);
     }
 
     fn add(&mut self, batch: &Batch) {
-        let (before, segment) = (self.segment, &mut self.segment);
+        let before = self.segment;
+        let segment = &mut self.segment;
         let range = segment.extend(&mut self.index, batch, &mut self.transactions, 0);
         self.damage.extend(range);
-        (segment.first_append_ms, segment.last_append_ms) =
-            (before.first_append_ms, before.last_append_ms);
+        segment.first_append_ms = before.first_append_ms;
+        segment.last_append_ms = before.last_append_ms;
         self.transactions.settle(segment.next);
         let (header, records) = batch.parts();
         self.unwritten.extend_from_slice(header);
@@ -102,8 +117,9 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// Has `fill` write a segment from `base` on, whose keys end at `reach`. If `fill` gives true,
-    /// that replaces the segments with the same offsets. Gives the offset at which it ends.
+    /// Has `fill` write a new segment from `base` on. If `fill` returns true, that replaces the
+    /// segments with the same offsets, in a [`Swap`] with this `reach`. Returns the offset at which
+    /// it ends.
     pub(super) async fn replace(
         &self,
         base: Offset,
@@ -122,7 +138,7 @@ impl<D: Disk + Clock> Log<D> {
             Ok(true) => self.swap(new, reach).await,
             other => other.map(drop),
         };
-        // Whichever way that went, the name is needed only if a checkpoint may have it.
+        // Whatever the outcome, the temporary file is needed only if a checkpoint may name it.
         if self.state.borrow().summary.compaction.swap.is_none() {
             files::remove(&self.volume.disk, &path).await?;
         }
@@ -131,8 +147,9 @@ impl<D: Disk + Clock> Log<D> {
 
     async fn swap(&self, mut new: Replacement<D::File>, reach: Offset) -> Result<(), Error> {
         let file = self.write_out(&mut new, true).await?;
-        let (disk, segment) = (&self.volume.disk, new.segment);
-        let _turn = self.reshaping.acquire().await;
+        let disk = &self.volume.disk;
+        let segment = new.segment;
+        let _permit = self.folder_lock.acquire().await;
         self.check_still_there(segment.base)?;
         let swap = Swap { segment, reach };
         let swapped = async {
@@ -149,7 +166,8 @@ impl<D: Disk + Clock> Log<D> {
             let old = self.switch(&swap, file, new.index);
             recovery::finish_swap(disk, &self.folder, &segment, &old).await?;
             let mut state = self.state.borrow_mut();
-            (state.swapped_file, state.summary.compaction.swap) = (None, None);
+            state.swapped_file = None;
+            state.summary.compaction.swap = None;
             state.checkpoint_wanted = true;
             Ok(true)
         };
@@ -162,17 +180,24 @@ impl<D: Disk + Clock> Log<D> {
         Err(Error::Stopped)
     }
 
-    /// Has readers use the new segment from now on. Gives the base offsets of the old ones.
+    /// Has readers use the new segment from now on. Returns the base offsets of the old ones.
     fn switch(&self, swap: &Swap, file: D::File, index: Index) -> Vec<Offset> {
-        let (state, segment) = (&mut *self.state.borrow_mut(), &swap.segment);
+        let state = &mut *self.state.borrow_mut();
+        let segment = &swap.segment;
         let old = state.summary.apply(swap);
         for base in &old {
             state.unsaved_indexes.remove(base);
-            self.volume.caches.borrow_mut().forget((self.serial, *base));
+            self.volume
+                .caches
+                .borrow_mut()
+                .forget(self.cache_key(*base));
         }
         state.unsaved_indexes.insert(segment.base, Rc::new(index));
         state.recent.retain(|start| start.offset >= segment.next);
-        state.swapped_file = Some((segment.base, file));
+        state.swapped_file = Some(SwappedFile {
+            base: segment.base,
+            file,
+        });
         old
     }
 
@@ -181,14 +206,16 @@ impl<D: Disk + Clock> Log<D> {
         new: &mut Replacement<D::File>,
         is_last: bool,
     ) -> Result<D::File, Error> {
-        let (disk, space) = (&self.volume.disk, &self.volume.space);
+        let disk = &self.volume.disk;
+        let space = &self.volume.space;
         let path = Swap::path(&self.folder, &new.segment);
         let file = match new.file.clone() {
             Some(file) => file,
             None => disk.create(&path).await.at("create", &path)?,
         };
         new.file = Some(file.clone());
-        let (position, size) = (new.written_bytes, new.unwritten.len());
+        let position = new.written_bytes;
+        let size = new.unwritten.len();
         if size > 0 {
             // Compaction makes room, so it may use the reserve.
             if !space.take(size, true) {
@@ -196,7 +223,7 @@ impl<D: Disk + Clock> Log<D> {
             }
             let bytes = vec![take(&mut new.unwritten).into()];
             let written = files::write_all(disk, &file, position, bytes).await;
-            space.settle(size);
+            space.clear_unwritten(size);
             written.at("write", &path)?;
             new.written_bytes += size as u64;
         }

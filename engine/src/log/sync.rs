@@ -3,8 +3,8 @@
 //! `commit_loop` applies the flush policy. It makes what is written or buffered durable through the
 //! journal where it can, and otherwise has [`flush`](super::flush) sync the segments themselves.
 //!
-//! Each covers what was written before it began, and nothing that completes later; that goes into
-//! the next, which starts at once. The synced end moves only over what one of them wholly covers.
+//! A commit or sync covers what was written before it began. What is written later goes into the
+//! next, which starts at once. The synced end moves only over what one of them wholly covers.
 
 use super::Log;
 use super::state::State;
@@ -28,7 +28,8 @@ impl<D: Disk + Clock> Log<D> {
                     continue;
                 }
                 state.dirty_since = None;
-                let (synced, end) = (state.synced, state.buffered());
+                let synced = state.synced;
+                let end = state.buffered();
                 if synced == end {
                     // What was written meanwhile had gone through the journal already.
                     continue;
@@ -36,27 +37,34 @@ impl<D: Disk + Clock> Log<D> {
                 let bytes = state.bytes_between(synced, end) as usize;
                 state.skips_journal = self.volume.journal.is_too_large(bytes);
                 let entry = state.entry.take();
-                (end, entry.filter(|it| it.bridges(synced, end)))
+                (end, entry.filter(|it| it.covers(synced, end)))
             };
             self.volume.scheduler.note_commit(self.volume.disk.now());
             if let Some(entry) = entry
-                && self.volume.journal.commit(&self.account, entry).await
+                && self
+                    .volume
+                    .journal
+                    .commit(&self.journal_cursor, entry)
+                    .await
             {
                 self.state.borrow_mut().note_synced(end);
                 self.advance_held(on_held);
             } else {
-                self.account.demand_flush(end);
+                self.journal_cursor.demand_flush(end);
                 self.until(|state| state.synced >= end).await;
             }
         }
     }
 
-    /// Waits until the policy may want a commit, or has changed. Gives false if the log stops first.
+    /// Waits until the policy may want a commit, or has changed. Returns false if the log stops
+    /// first.
     async fn commit_may_be_due(&self) -> bool {
-        let is_urgent = |state: &State<D::File>| state.is_over_slack() || state.is_reconfigured;
+        let is_urgent =
+            |state: &State<D::File>| state.exceeds_unsynced_limit() || state.is_reconfigured;
         self.until(|state| is_urgent(state) || state.commit_deadline().is_some())
             .await;
-        let (clock, deadline) = (&self.volume.disk, self.state.borrow().commit_deadline());
+        let clock = &self.volume.disk;
+        let deadline = self.state.borrow().commit_deadline();
         let timer = async {
             let left = deadline.unwrap_or_default().saturating_sub(clock.now());
             clock.sleep(left).await;

@@ -23,7 +23,7 @@ impl<D: Disk + Clock> Log<D> {
         loop {
             let until = until.min(self.ends().written);
             match self
-                .despite_damage(async || self.first_since(timestamp, until).await)
+                .retry_on_damage(async || self.first_since(timestamp, until).await)
                 .await
             {
                 Err(Error::OutOfRange) => {}
@@ -37,7 +37,7 @@ impl<D: Disk + Clock> Log<D> {
         let until = until.min(self.ends().written);
         loop {
             match self
-                .despite_damage(async || self.max_timestamp(until).await)
+                .retry_on_damage(async || self.max_timestamp(until).await)
                 .await
             {
                 Ok(..0) => return Ok(None),
@@ -69,7 +69,8 @@ impl<D: Disk + Clock> Log<D> {
                 continue;
             };
 
-            let (header, mut found) = (batch.header, None);
+            let header = batch.header;
+            let mut found = None;
             let visited = batch.for_each_record(&mut Scratch::default(), |record| {
                 if record.timestamp >= timestamp && (from..until).contains(&record.offset) {
                     found.get_or_insert(Found {
@@ -112,7 +113,9 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     async fn max_timestamp(&self, until: Offset) -> Result<i64, Error> {
-        let (from, mut newest, mut partial) = (self.ends().start, -1, Vec::new());
+        let from = self.ends().start;
+        let mut newest = -1;
+        let mut partial = Vec::new();
         for segment in &self.state.borrow().summary.segments {
             if from <= segment.base && segment.next <= until {
                 newest = newest.max(segment.max_timestamp);

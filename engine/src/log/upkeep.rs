@@ -8,6 +8,9 @@
 //! It deletes only segments that the checkpoint on disk shows as rolled, so the state of their
 //! producers is safe before they go. It deletes the oldest first, and syncs each removal.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use async_lock::SemaphoreGuard;
 use bytes::Bytes;
 
@@ -15,9 +18,22 @@ use super::state::{Phase, State};
 use super::{Log, millis};
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
-use crate::segment::{self, Index, IndexFile, Segment};
+use crate::segment::{self, Index, IndexFile, Point, Segment};
 use crate::side_file::SideFile;
 use crate::{FlushPolicy, Offset, checkpoint};
+
+/// What one checkpoint is to save. Appends go on while it waits for its sync.
+struct Snapshot {
+    /// The log start offset.
+    start: Offset,
+    end: Point,
+    /// The encoded summary.
+    summary: Bytes,
+    /// The encoded index of the active segment, if that needs a file.
+    active_index: Option<Bytes>,
+    /// The unsaved indexes of rolled segments, by base offset.
+    rolled: BTreeMap<Offset, Rc<Index>>,
+}
 
 impl<D: Disk + Clock> Log<D> {
     pub(super) async fn upkeep_loop(&self) -> Result<(), Error> {
@@ -26,9 +42,10 @@ impl<D: Disk + Clock> Log<D> {
         };
         // A checkpoint syncs, so a log that is never to sync gets none merely because time passes.
         let lags = |state: &State<D::File>| {
-            state.synced > state.mark && state.config.flush != FlushPolicy::NEVER
+            state.synced > state.checkpointed && state.config.flush != FlushPolicy::NEVER
         };
-        let (clock, interval) = (&self.volume.disk, self.volume.config.checkpoint_interval);
+        let clock = &self.volume.disk;
+        let interval = self.volume.config.checkpoint_interval;
 
         let mut due = None;
         while self.until(|state| is_asked(state) || lags(state)).await {
@@ -39,7 +56,7 @@ impl<D: Disk + Clock> Log<D> {
                     break;
                 }
             }
-            let _permit = self.reshaping.acquire().await;
+            let _permit = self.folder_lock.acquire().await;
             if self.is_stopped() {
                 break;
             }
@@ -60,14 +77,14 @@ impl<D: Disk + Clock> Log<D> {
         Ok(())
     }
 
-    /// Syncs everything appended so far, and then moves the mark there. Gives false, with the
-    /// checkpoint on disk as it was, if there is no room for it or the log stops first.
+    /// Syncs everything appended so far, and then writes a checkpoint of it. Returns false, with
+    /// the checkpoint on disk as it was, if there is no room for it or the log stops first.
     pub(super) async fn checkpoint(&self) -> Result<bool, Error> {
         let (wanted, behind) = self.update(|state| {
             state.flush_wanted = state.summary.end();
             (
-                state.checkpoint_wanted || !state.is_committed_saved,
-                state.mark != state.summary.end(),
+                state.checkpoint_wanted || !state.is_summary_saved,
+                state.checkpointed != state.summary.end(),
             )
         });
         if !wanted && !behind {
@@ -77,20 +94,23 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(false);
         };
         let reach = self.state.borrow().summary.compaction.reach;
-        let (start, end, summary, active_index, rolled) = self.update(|state| {
+        self.update(|state| {
             state.saved_reach = state.saved_reach.min(reach);
-            (state.checkpoint_wanted, state.is_committed_saved) = (false, true);
+            state.checkpoint_wanted = false;
+            state.is_summary_saved = true;
             state.flush_wanted = state.summary.end();
-            let active = self.encode_index(state, state.summary.active().base, &state.active_index);
-            (
-                state.summary.visible_start(),
-                state.summary.end(),
-                state.summary.encode(),
-                active,
-                state.unsaved_indexes.clone(),
-            )
         });
-        if !self.until(|_| self.account.flushed.get() >= end).await {
+        let Snapshot {
+            start,
+            end,
+            summary,
+            active_index,
+            rolled,
+        } = self.snapshot();
+        if !self
+            .until(|_| self.journal_cursor.flushed.get() >= end)
+            .await
+        {
             return Ok(false);
         }
 
@@ -112,10 +132,10 @@ impl<D: Disk + Clock> Log<D> {
             self.volume
                 .caches
                 .borrow_mut()
-                .keep_index((self.serial, base), index);
+                .keep_index(self.cache_key(base), index);
         }
         match saved {
-            // The mark only lags a little more. The log itself is synced.
+            // The log itself is synced, so the checkpoint only lags a little more.
             Err(error) if error.is_shortage() => {
                 tracing::warn!("no checkpoint written: {error}");
                 Ok(false)
@@ -128,16 +148,18 @@ impl<D: Disk + Clock> Log<D> {
                     .await
                     .synced(&self.folder)?;
                 let mut state = self.state.borrow_mut();
-                (state.mark, state.saved_start) = (end, start);
+                state.checkpointed = end;
+                state.saved_start = start;
                 state.saved_reach = reach;
-                // What was asked for since this one began needs the next.
+                // A checkpoint that was demanded since this one began is still awaited.
                 state.is_checkpoint_awaited &= state.checkpoint_wanted;
                 Ok(true)
             }
         }
     }
 
-    /// Waits until few enough other logs are writing checkpoints. Gives `None` if the log stops first.
+    /// Waits until few enough other logs are writing checkpoints. Returns `None` if the log stops
+    /// first.
     async fn checkpoint_permit(&self) -> Option<SemaphoreGuard<'_>> {
         let mut permit = None;
         let paced = async { permit = Some(self.volume.checkpoints.acquire().await) };
@@ -146,6 +168,21 @@ impl<D: Disk + Clock> Log<D> {
             self.until_or(urgent, |_| false).await;
         }
         permit
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let state = &*self.state.borrow();
+        Snapshot {
+            active_index: self.encode_index(
+                state,
+                state.summary.active().base,
+                &state.active_index,
+            ),
+            start: state.summary.visible_start(),
+            end: state.summary.end(),
+            summary: state.summary.encode(),
+            rolled: state.unsaved_indexes.clone(),
+        }
     }
 
     fn encode_index(&self, state: &State<D::File>, base: Offset, index: &Index) -> Option<Bytes> {
@@ -180,7 +217,7 @@ impl<D: Disk + Clock> Log<D> {
             self.update(|state| rolls(state).then(|| state.roll()));
             let (is_unchanged, is_saved) = {
                 let state = self.state.borrow();
-                let is_saved = state.mark.segment > oldest.base;
+                let is_saved = state.checkpointed.segment > oldest.base;
                 (state.summary.segments[0] == oldest, is_saved)
             };
             // Deleting the others has made room for the checkpoint that the last one needs.
@@ -191,7 +228,9 @@ impl<D: Disk + Clock> Log<D> {
                 let mut state = self.state.borrow_mut();
                 // The active segment may have taken new records since it was found expired.
                 let unchanged = state.summary.segments[0] == oldest;
-                if state.phase == Phase::Stopped || state.mark.segment <= oldest.base || !unchanged
+                if state.phase == Phase::Stopped
+                    || state.checkpointed.segment <= oldest.base
+                    || !unchanged
                 {
                     break;
                 }
@@ -202,7 +241,7 @@ impl<D: Disk + Clock> Log<D> {
             self.volume
                 .caches
                 .borrow_mut()
-                .forget((self.serial, oldest.base));
+                .forget(self.cache_key(oldest.base));
             let _turn = self.turn_unless(State::is_checkpoint_urgent).await;
             files::remove(disk, &self.path(oldest.base)).await?;
             files::remove(disk, &segment::index_path(&self.folder, oldest.base)).await?;
@@ -215,7 +254,7 @@ impl<D: Disk + Clock> Log<D> {
     async fn record_start(&self, start: Offset) -> Result<(), Error> {
         let is_saved = self.update(|state| {
             state.summary.deleted_before = state.summary.deleted_before.max(start);
-            let is_saved = state.saved_start >= start && state.mark.segment >= start;
+            let is_saved = state.saved_start >= start && state.checkpointed.segment >= start;
             state.checkpoint_wanted |= !is_saved;
             is_saved
         });
@@ -228,7 +267,8 @@ impl<D: Disk + Clock> Log<D> {
     /// The oldest segments, as far as they have passed retention and end at or before `limit`.
     fn expired(&self, limit: Offset) -> Vec<Segment> {
         let state = self.state.borrow();
-        let (segments, config) = (&state.summary.segments, &state.config);
+        let segments = &state.summary.segments;
+        let config = &state.config;
         let now_ms = self.volume.disk.unix_ms();
         let mut rest = self.size_bytes();
         let is_expired = |segment: &&Segment| {

@@ -31,13 +31,13 @@ impl<D: Disk + Clock> Log<D> {
                     _ => self.write_queued().await?,
                 }
             }
-            // The other loops are polled after this one, so they need no notice.
+            // The other loops are polled after this one, so they needn't be woken.
             self.advance_held(on_held);
         }
         Ok(())
     }
 
-    /// Waits until there is something to write. Gives false if the log stops first.
+    /// Waits until there is something to write. Returns false if the log stops first.
     async fn write_is_due(&self) -> bool {
         let has_work = |state: &State<_>| !state.queue.is_empty() || state.buffer.is_some();
         self.until(has_work).await;
@@ -60,9 +60,11 @@ impl<D: Disk + Clock> Log<D> {
             },
         };
         let (mut buffers, to) = take_batches(&mut self.state.borrow_mut());
-        let (disk, journal) = (&self.volume.disk, &self.volume.journal);
+        let disk = &self.volume.disk;
+        let journal = &self.volume.journal;
         let size = (to.position - from.position) as usize;
-        // A copy, unlike the buffers that the batches arrived in, holds no memory but its own.
+        // The journal gets a copy, since the batches' own buffers would keep whole requests in
+        // memory.
         let is_copied = !self.state.borrow().skips_journal
             && journal.has_use_for(size, &self.state.borrow().config.flush);
         let copy = is_copied.then(|| Bytes::from(buffers.concat()));
@@ -71,7 +73,7 @@ impl<D: Disk + Clock> Log<D> {
             buffers.push(copy.clone());
         }
         let written = files::write_all(disk, &file, from.position.into(), buffers).await;
-        self.volume.space.settle(size);
+        self.volume.space.clear_unwritten(size);
         if written.is_err() {
             return written.at("write", &self.path(from.segment));
         }
@@ -79,7 +81,7 @@ impl<D: Disk + Clock> Log<D> {
         let mut state = self.state.borrow_mut();
         state.note_written(file, to, disk.now());
         let earlier = state.entry.take();
-        state.entry = copy.map(|copy| journal.extend(earlier, (from, to), copy));
+        state.entry = copy.map(|copy| journal.extend(earlier, from, to, copy));
         Ok(())
     }
 
@@ -104,7 +106,7 @@ impl<D: Disk + Clock> Log<D> {
         self.volume
             .caches
             .borrow_mut()
-            .keep_file((self.serial, base), file.clone());
+            .keep_file(self.cache_key(base), file.clone());
         let mut state = self.state.borrow_mut();
         // A checkpoint may name the segment while it is still empty, so it is synced even then.
         state.dirty_files.push(DirtyFile {
@@ -119,11 +121,12 @@ impl<D: Disk + Clock> Log<D> {
     }
 }
 
-/// Takes batches off the queue, up to the next roll. Gives their bytes, and where they end.
+/// Takes batches off the queue, up to the next roll. Returns their bytes, and where they end.
 fn take_batches<F>(state: &mut State<F>) -> (Vec<Bytes>, Point) {
     let most = state.queue.len().min(MAX_BATCHES);
     let mut headers = BytesMut::with_capacity(most * HEADER_BYTES);
-    let (mut buffers, mut end) = (Vec::with_capacity(most * 2), state.written);
+    let mut buffers = Vec::with_capacity(most * 2);
+    let mut end = state.written;
     let is_batch = |queued: &mut Queued| matches!(queued, Queued::Batch(_));
     while buffers.len() < most * 2
         && let Some(Queued::Batch(batch)) = state.queue.pop_front_if(is_batch)

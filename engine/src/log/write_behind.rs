@@ -6,7 +6,7 @@
 //! stalls away from producers.
 //!
 //! The journal's copy is then the only one that outlives the process. A log that stops writes its
-//! buffer first, and if it can't, the journal keeps the entries: see [`Stranded`].
+//! buffer first, and if it can't, the journal keeps the entries: see [`PinnedLogs`].
 
 use std::cell::Cell;
 use std::mem::take;
@@ -21,7 +21,7 @@ use super::state::{Queued, State};
 use crate::disk::{Clock, Disk, files};
 use crate::error::{At, Error};
 #[cfg(doc)]
-use crate::journal::Stranded;
+use crate::journal::PinnedLogs;
 use crate::journal::Unwritten;
 use crate::segment::Point;
 
@@ -31,8 +31,9 @@ const MAX_DELAY: Duration = Duration::from_millis(200);
 const MAX_STORE_BYTES: usize = 16 << 20;
 /// A batch this large is worth a write of its own, and followers get it from the file.
 const LARGE_BATCH_BYTES: usize = 64 << 10;
-/// A log whose buffer meets a full disk stays closed until there is room. No other writer fills
-/// this much before a buffer is written, unless it reserves the space all at once.
+/// The free space that write-behind needs. A log whose buffer meets a full disk stays closed until
+/// there is room. No other writer fills this much before a buffer is written, unless it reserves
+/// the space all at once.
 const LEAST_FREE_BYTES: u64 = 1 << 30;
 /// The kernel takes this many buffers in one write.
 const MAX_BATCHES: usize = 1024;
@@ -52,7 +53,7 @@ pub(crate) struct WriteBehind {
 }
 
 impl WriteBehind {
-    /// Counts an append, and gives the recent rate of them.
+    /// Counts an append, and returns the recent rate of them.
     fn note_append(&self, now: Duration) -> u32 {
         let elapsed = now - self.window_start.get();
         if elapsed >= RATE_WINDOW {
@@ -70,7 +71,8 @@ pub(super) struct WriteBuffer<F> {
     /// Held open, so that a lack of descriptors can't keep acknowledged records from their segment.
     file: F,
     batches: Vec<Bytes>,
-    bytes: usize,
+    /// The position of the first batch in the segment, which is the log's written end.
+    start: u32,
     pub end: Point,
     /// When to write, at the latest.
     pub deadline: Duration,
@@ -78,9 +80,16 @@ pub(super) struct WriteBuffer<F> {
     store_bytes: Rc<Cell<usize>>,
 }
 
+impl<F> WriteBuffer<F> {
+    /// The size of the batches. They all belong to one segment.
+    fn bytes(&self) -> usize {
+        (self.end.position - self.start) as usize
+    }
+}
+
 impl<F> Drop for WriteBuffer<F> {
     fn drop(&mut self) {
-        self.store_bytes.update(|bytes| bytes - self.bytes);
+        self.store_bytes.update(|bytes| bytes - self.bytes());
     }
 }
 
@@ -92,12 +101,52 @@ impl<D: Disk + Clock> Log<D> {
         else {
             unreachable!("a batch was just queued");
         };
-        if state.config.flush.slack() > 0 {
+        if state.config.flush.max_unsynced_records() > 0 {
             return;
         }
-        let (volume, size, now) = (&self.volume, batch.size(), self.volume.disk.now());
+        let volume = &self.volume;
+        let size = batch.size();
+        let now = self.volume.disk.now();
         let shared = &volume.write_behind;
         let is_busy = shared.note_append(now) >= volume.config.write_behind_rate;
+        if !is_busy || !self.can_buffer(state, from, size) {
+            return;
+        }
+        if state.buffer.is_none() {
+            let Some(file) = volume
+                .caches
+                .borrow_mut()
+                .file(self.cache_key(from.segment))
+            else {
+                return;
+            };
+            state.buffer = Some(Box::new(WriteBuffer {
+                file,
+                batches: Vec::new(),
+                start: from.position,
+                end: from,
+                deadline: now + MAX_DELAY,
+                has_reader: false,
+                store_bytes: shared.buffered_bytes.clone(),
+            }));
+        }
+        // Copy the batch, since its own buffer would keep the whole request in memory.
+        let copy = Bytes::from([batch.header.as_bytes(), &batch.records].concat());
+        let to = state.summary.end();
+        state.queue.pop_back();
+        let entry = (volume.journal).extend(state.entry.take(), from, to, copy.clone());
+        state.entry = Some(entry);
+        let buffer = state.buffer.as_mut().expect("made above");
+        buffer.batches.push(copy);
+        buffer.end = to;
+        shared.buffered_bytes.update(|bytes| bytes + size);
+        shared.batches.update(|batches| batches + 1);
+    }
+
+    /// Whether the queued batch of `size` bytes at `from` can wait in the write buffer.
+    fn can_buffer(&self, state: &State<D::File>, from: Point, size: usize) -> bool {
+        let volume = &self.volume;
+        let shared = &volume.write_behind;
         let has_room = size < LARGE_BATCH_BYTES
             && shared.buffered_bytes.get() + size <= MAX_STORE_BYTES
             && (state.buffer.as_ref()).is_none_or(|it| it.batches.len() < MAX_BATCHES);
@@ -107,49 +156,21 @@ impl<D: Disk + Clock> Log<D> {
         let is_next = from == state.buffered();
         // A replay takes a folder with no side files and only empty segments for a new one.
         let is_first = from.position == 0;
-        let committed = state.synced.max(self.account.journaled());
+        let committed = state.synced.max(self.journal_cursor.journaled());
         let is_journaled = !state.skips_journal
             && (volume.journal).would_take(state.entry.as_ref(), committed, from, size);
-        if is_first || !(is_busy && has_room && is_disk_roomy && is_next && is_journaled) {
-            return;
-        }
-        if state.buffer.is_none() {
-            let Some(file) = volume.caches.borrow_mut().file((self.serial, from.segment)) else {
-                return;
-            };
-            state.buffer = Some(Box::new(WriteBuffer {
-                file,
-                batches: Vec::new(),
-                bytes: 0,
-                end: from,
-                deadline: now + MAX_DELAY,
-                has_reader: false,
-                store_bytes: shared.buffered_bytes.clone(),
-            }));
-        }
-        // A copy, unlike the buffer that the batch arrived in, holds no memory but its own.
-        let copy = Bytes::from([batch.header.as_bytes(), &batch.records].concat());
-        let to = state.summary.end();
-        state.queue.pop_back();
-        let entry = (volume.journal).extend(state.entry.take(), (from, to), copy.clone());
-        state.entry = Some(entry);
-        let buffer = state.buffer.as_mut().expect("made above");
-        buffer.batches.push(copy);
-        buffer.bytes += size;
-        buffer.end = to;
-        shared.buffered_bytes.update(|bytes| bytes + size);
-        shared.batches.update(|batches| batches + 1);
+        !is_first && has_room && is_disk_roomy && is_next && is_journaled
     }
 
     /// Whether the buffer must be written before its deadline.
     pub(super) fn is_buffer_due(&self, state: &State<D::File>) -> bool {
         state.buffer.as_ref().is_some_and(|buffer| {
             buffer.has_reader
-                || buffer.bytes as u64 >= self.volume.piece_bytes()
+                || buffer.bytes() as u64 >= self.volume.piece_bytes()
                 || buffer.batches.len() >= MAX_BATCHES / 2
                 || !state.queue.is_empty()
-                || state.flush_wanted.max(self.account.flush_target()) > state.written
-                || state.config.flush.slack() > 0
+                || state.flush_wanted.max(self.journal_cursor.flush_target()) > state.written
+                || state.config.flush.max_unsynced_records() > 0
         })
     }
 
@@ -161,20 +182,22 @@ impl<D: Disk + Clock> Log<D> {
                 return Ok(());
             };
             buffer.has_reader = false;
-            let (file, batches) = (buffer.file.clone(), buffer.batches.clone());
+            let file = buffer.file.clone();
+            let batches = buffer.batches.clone();
             (file, batches, state.written, buffer.end)
         };
-        let (disk, count) = (&self.volume.disk, batches.len());
+        let disk = &self.volume.disk;
+        let count = batches.len();
         let written = files::write_all(disk, &file, from.position.into(), batches).await;
         written.at("write", &self.path(from.segment))?;
 
         let size = (to.position - from.position) as usize;
-        self.volume.space.settle(size);
+        self.volume.space.clear_unwritten(size);
         let state = &mut *self.state.borrow_mut();
         state.note_written(file, to, disk.now());
         if let Some(mut buffer) = state.buffer.take().filter(|buffer| buffer.end > to) {
             buffer.batches.drain(..count);
-            buffer.bytes -= size;
+            buffer.start = to.position;
             buffer.store_bytes.update(|bytes| bytes - size);
             buffer.deadline = disk.now() + MAX_DELAY;
             state.buffer = Some(buffer);
@@ -202,7 +225,7 @@ impl<D: Disk + Clock> Log<D> {
     pub(super) fn take_unwritten(&self) -> Option<Unwritten> {
         let state = &mut *self.state.borrow_mut();
         let mut buffer = state.buffer.take()?;
-        self.volume.space.settle(buffer.bytes);
+        self.volume.space.clear_unwritten(buffer.bytes());
         Some(Unwritten {
             from: state.written,
             batches: take(&mut buffer.batches),

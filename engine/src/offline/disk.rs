@@ -13,14 +13,15 @@ use bytes::Bytes;
 use crate::disk::Disk;
 
 #[derive(PartialEq)]
-pub(super) enum Blocking {
+pub(super) enum BlockingDisk {
     ReadOnly,
     Writable,
 }
 
-/// Finishes work that waits for nothing but a [`Blocking`] disk.
-pub(super) fn finish<T>(work: impl Future<Output = T>) -> T {
-    let (mut work, mut task) = (pin!(work), Context::from_waker(Waker::noop()));
+/// Runs work that waits for nothing but a [`BlockingDisk`] disk.
+pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    let mut task = Context::from_waker(Waker::noop());
     loop {
         if let Poll::Ready(outcome) = work.as_mut().poll(&mut task) {
             return outcome;
@@ -28,20 +29,20 @@ pub(super) fn finish<T>(work: impl Future<Output = T>) -> T {
     }
 }
 
-impl Blocking {
+impl BlockingDisk {
     fn may_write(&self) -> io::Result<()> {
         match self {
-            Blocking::ReadOnly => Err(ErrorKind::ReadOnlyFilesystem.into()),
-            Blocking::Writable => Ok(()),
+            BlockingDisk::ReadOnly => Err(ErrorKind::ReadOnlyFilesystem.into()),
+            BlockingDisk::Writable => Ok(()),
         }
     }
 }
 
-impl Disk for Blocking {
+impl Disk for BlockingDisk {
     type File = Rc<File>;
 
     async fn open(&self, path: &Path) -> io::Result<Rc<File>> {
-        let writes = *self == Blocking::Writable;
+        let writes = *self == BlockingDisk::Writable;
         File::options()
             .read(true)
             .write(writes)

@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::disk::{Blocking, finish};
+use super::disk::{BlockingDisk, block_on};
 use crate::disk::Disk;
 use crate::error::{At, Error};
-use crate::journal::{FOLDER, Leftovers, has_entries, parse_name, path};
+use crate::journal::{FOLDER, ReplayOutcome, has_entries, parse_name, path};
 
 /// A journal file that has entries, or may have.
 #[derive(Debug)]
@@ -19,12 +19,12 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Those in the data folder `root`, oldest first. Nothing is written.
+    /// Finds such files in the data folder `root`, oldest first. Nothing is written.
     pub fn find(root: &Path) -> Result<Vec<Journal>, Error> {
         let mut journals = Vec::new();
         for number in numbers(root)? {
             let path = path(root, number);
-            let damage = match finish(has_entries(&Blocking::ReadOnly, &path)) {
+            let damage = match block_on(has_entries(&BlockingDisk::ReadOnly, &path)) {
                 Ok(false) => continue,
                 Ok(true) => None,
                 Err(Error::Damaged {
@@ -40,7 +40,7 @@ impl Journal {
 
 /// Replays the journals as a start does, and removes them or sets them aside.
 pub fn replay_journals(root: &Path) -> Result<(), Error> {
-    finish(Leftovers::replay(&Blocking::Writable, root));
+    block_on(ReplayOutcome::replay(&BlockingDisk::Writable, root));
     match Journal::find(root)?.into_iter().next() {
         None => Ok(()),
         Some(Journal { path, .. }) => {
@@ -53,7 +53,7 @@ pub fn replay_journals(root: &Path) -> Result<(), Error> {
 /// The numbers of the journal files in a data folder, in order.
 pub(super) fn numbers(root: &Path) -> Result<Vec<u64>, Error> {
     let folder = root.join(FOLDER);
-    let names = match finish(Blocking::ReadOnly.list(&folder)) {
+    let names = match block_on(BlockingDisk::ReadOnly.list(&folder)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         listed => listed.at("list", &folder)?,
     };

@@ -13,7 +13,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use uuid::Uuid;
 
-use super::disk::{Blocking, finish};
+use super::disk::{BlockingDisk, block_on};
 use super::survey::{Fault, Part, Survey};
 use crate::Offset;
 use crate::error::{At, Error};
@@ -24,7 +24,8 @@ use crate::segment::{Point, Segment, log_path};
 /// Which good batches a repair keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
-    /// Those before the first lost offset. Such a log is a prefix of its peers', as replication needs.
+    /// Those before the first lost offset. Such a log is a prefix of its peers', as replication
+    /// needs.
     Prefix,
     /// All, with empty batches for the lost offsets. Replication can't tell that such a log differs
     /// from its peers', so this is for a partition's only replica.
@@ -48,8 +49,8 @@ impl Survey {
         first.filter(|_| keep == Keep::Prefix)
     }
 
-    /// Replaces the folder with a sound one, and gives the original's new path. The survey must be
-    /// of the whole folder, made after the journals were replayed.
+    /// Replaces the folder with a sound one, and returns the original's new path. The survey must
+    /// be of the whole folder, made after the journals were replayed.
     ///
     /// Whole segments that stay as they are, but for the last, are hard links to the original's.
     pub fn repair(&self, keep: Keep) -> Result<PathBuf, Error> {
@@ -85,8 +86,8 @@ impl Survey {
             let faults = Vec::from_iter(faults.filter(|fault| fault.path == part.path));
             let is_shared = faults.is_empty() && !is_last && base >= self.offsets.start;
             if !is_shared || fs::hard_link(&part.path, &path).is_err() {
-                finish(self.rewrite(base, part, &faults, end, &path))?;
-                hand_over(&path, part.path.metadata().as_ref().unwrap_or(&original))?;
+                block_on(self.rewrite(base, part, &faults, end, &path))?;
+                copy_ownership(&path, part.path.metadata().as_ref().unwrap_or(&original))?;
             }
             sync(&path)?;
             if is_last {
@@ -94,7 +95,7 @@ impl Survey {
             }
         }
         self.identify(into, &original)?;
-        hand_over(into, &original)?;
+        copy_ownership(into, &original)?;
         sync(into)
     }
 
@@ -102,7 +103,7 @@ impl Survey {
     fn identify(&self, into: &Path, original: &fs::Metadata) -> Result<(), Error> {
         let known = match &self.stored {
             Some(summary) => Some(Identity::of(summary)),
-            None => finish(Identity::load(&Blocking::ReadOnly, &self.folder))?,
+            None => block_on(Identity::load(&BlockingDisk::ReadOnly, &self.folder))?,
         };
         let Some(Identity { topic_id, .. }) = known else {
             return Ok(());
@@ -112,8 +113,8 @@ impl Survey {
             incarnation: Uuid::new_v4(),
             journal_loss: None,
         };
-        finish(identity.save(&Blocking::Writable, into))?;
-        hand_over(&Identity::path(into), original)
+        block_on(identity.save(&BlockingDisk::Writable, into))?;
+        copy_ownership(&Identity::path(into), original)
     }
 
     /// Writes the segment's good batches up to `end`, with gaps for its other faults.
@@ -132,10 +133,8 @@ impl Survey {
                 .and_then(|()| out.write_all(records))
                 .at("write", to)
         };
-        let (mut from, mut scratch) = (
-            Segment::empty(base).start(),
-            Scratch::with_limit(i32::MAX as usize),
-        );
+        let mut from = Segment::empty(base).start();
+        let mut scratch = Scratch::with_limit(i32::MAX as usize);
         for fault in faults.iter().copied().map(Some).chain([None]) {
             let until = fault.map_or(part.size.unwrap_or(0), |fault| fault.bytes.start);
             if u64::from(from.position) < until {
@@ -196,7 +195,7 @@ impl Survey {
 
 /// Gives a new file or folder the original's owner, since root may be repairing for a broker that
 /// isn't root, and its permissions too if that is of the same kind.
-fn hand_over(path: &Path, original: &fs::Metadata) -> Result<(), Error> {
+fn copy_ownership(path: &Path, original: &fs::Metadata) -> Result<(), Error> {
     let new = path.metadata().at("read", path)?;
     if (new.uid(), new.gid()) != (original.uid(), original.gid()) {
         chown(path, Some(original.uid()), Some(original.gid())).at("hand over", path)?;

@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::disk::{Blocking, finish};
+use super::disk::{BlockingDisk, block_on};
 use super::journals;
 use crate::checkpoint::{self, Summary, hint};
 use crate::cleanup::Swap;
@@ -17,7 +17,7 @@ use crate::placeholder::Placeholder;
 use crate::segment::{self, DamageKind, LOG_EXTENSION, Point, Scan};
 use crate::{LeaderEpoch, Offset};
 
-const DISK: &Blocking = &Blocking::ReadOnly;
+const DISK: &BlockingDisk = &BlockingDisk::ReadOnly;
 const SEARCH_BYTES: usize = 1 << 20;
 
 /// What was found in a partition's folder.
@@ -88,7 +88,7 @@ impl Survey {
         from: Offset,
         mut visit: impl FnMut(Seen<'_>) -> ControlFlow<()>,
     ) -> Result<Survey, Error> {
-        finish(async {
+        block_on(async {
             let mut survey = Survey::begin(folder).await?;
             let bases = Vec::from_iter(survey.parts.keys().copied());
             let first = bases
@@ -108,7 +108,8 @@ impl Survey {
         })
     }
 
-    /// Without one, a broker reads the whole log, and doesn't take the replica for whole.
+    /// Whether the folder has a usable checkpoint. Without one, a broker reads the whole log, and
+    /// assumes that the replica may lack records.
     pub fn has_checkpoint(&self) -> bool {
         self.stored.is_some()
     }
@@ -126,13 +127,15 @@ impl Survey {
         let mut parts = BTreeMap::new();
         for (name, size) in DISK.list(folder).await.at("list", folder)? {
             if let Some((base, LOG_EXTENSION)) = segment::parse_name(&name) {
-                let (path, size) = (folder.join(&name), Some(size));
+                let path = folder.join(&name);
+                let size = Some(size);
                 parts.insert(base, Part { path, size });
             }
         }
         if let Some(summary) = &mut stored {
             if let Some(swap) = summary.compaction.swap.take() {
-                let (old, new) = (summary.apply(&swap), swap.segment);
+                let old = summary.apply(&swap);
+                let new = swap.segment;
                 parts.retain(|base, _| *base == new.base || !old.contains(base));
                 let path = Swap::path(folder, &new);
                 if let Ok(size) = path.metadata().map(|found| Some(found.len())) {
@@ -162,7 +165,7 @@ impl Survey {
         })
     }
 
-    /// `next` is the base offset of the segment after it.
+    /// Reads the segment at `base`. `next` is the base offset of the segment after it.
     async fn read_segment(
         &mut self,
         base: Offset,
@@ -170,12 +173,16 @@ impl Survey {
         visit: &mut Visit<'_>,
     ) -> Result<ControlFlow<()>, Error> {
         let part = self.parts[&base].clone();
-        let mark = self.stored.as_ref().map(Summary::end);
-        let due = next.or(mark.map(|mark| mark.offset)).unwrap_or(base);
-        let (size, limit) = (part.size.unwrap_or(0), next.unwrap_or(Offset(i64::MAX)));
+        let checkpointed = self.stored.as_ref().map(Summary::end);
+        let due = next
+            .or(checkpointed.map(|checkpointed| checkpointed.offset))
+            .unwrap_or(base);
+        let size = part.size.unwrap_or(0);
+        let limit = next.unwrap_or(Offset(i64::MAX));
         let mut from = segment::Segment::empty(base).start();
         loop {
-            let (mut at, mut cause) = (from, "the file is missing".to_owned());
+            let mut at = from;
+            let mut cause = "the file is missing".to_owned();
             let mut is_torn = false;
             if part.size.is_some() {
                 let mut scan = part.scan(from).await?;
@@ -188,8 +195,10 @@ impl Survey {
                     Err(Error::Damaged { cause, .. }) => cause,
                     Err(other) => return Err(other),
                 };
-                is_torn = match mark {
-                    Some(mark) => (base, at.position) >= (mark.segment, mark.position),
+                is_torn = match checkpointed {
+                    Some(checkpointed) => {
+                        (base, at.position) >= (checkpointed.segment, checkpointed.position)
+                    }
                     None => next.is_none() && scan.is_cut_short().await?,
                 };
             }
@@ -225,7 +234,7 @@ impl Survey {
 
     async fn read_batches(
         &mut self,
-        scan: &mut Scan<'_, Blocking>,
+        scan: &mut Scan<'_, BlockingDisk>,
         path: &Path,
         limit: Offset,
         visit: &mut Visit<'_>,
@@ -263,7 +272,7 @@ impl Survey {
     /// The scan's next batch, with every check that the log allows. The scan doesn't pass it.
     async fn next_batch(
         &self,
-        scan: &mut Scan<'_, Blocking>,
+        scan: &mut Scan<'_, BlockingDisk>,
         limit: Offset,
     ) -> Result<Option<(Header, Batch)>, Error> {
         let Some(header) = scan.peek().await? else {
@@ -348,12 +357,12 @@ impl Survey {
                 return Ok(false);
             };
             scan.pass(&header);
-            let is_mark = self
+            let is_checkpoint_end = self
                 .stored
                 .as_ref()
                 .is_some_and(|stored| stored.end() == scan.at());
             Ok(!needs_witness
-                || is_mark
+                || is_checkpoint_end
                 || scan.at().offset == limit
                 || scan.peek().await?.is_some())
         };
@@ -369,8 +378,9 @@ impl Part {
         DISK.open(&self.path).await.at("open", &self.path)
     }
 
-    pub async fn scan(&self, from: Point) -> Result<Scan<'static, Blocking>, Error> {
-        let (file, size) = (self.open().await?, self.size.unwrap_or(0));
+    pub async fn scan(&self, from: Point) -> Result<Scan<'static, BlockingDisk>, Error> {
+        let file = self.open().await?;
+        let size = self.size.unwrap_or(0);
         Ok(Scan::new(DISK, file, self.path.clone(), from, size))
     }
 }

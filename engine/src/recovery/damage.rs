@@ -12,7 +12,8 @@ use crate::identity::is_short;
 use crate::segment::{Inspection, Segment, index_path, log_path};
 
 impl<D: Disk + Clock> Recovery<'_, D> {
-    /// Records the damage of every rolled segment that is missing, or hasn't the size that was synced.
+    /// Records the damage of every rolled segment that is missing, or hasn't the size that was
+    /// synced.
     ///
     /// If the active segment falls short, the log may also have lost records that no checkpoint
     /// covered. That is [`Error::Damaged`], until the owner has accepted it with `salvage`.
@@ -54,8 +55,9 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
-    /// Has the log end where its checkpoint or newest hint does, with damaged ranges for all that is
-    /// missing. Gives false, and does nothing, if there is no checkpoint or nothing is.
+    /// Has the log end where its checkpoint or newest hint does, with damaged ranges for all that
+    /// is missing. Returns false, and does nothing, if there is no checkpoint or the active segment
+    /// isn't short.
     pub async fn salvage(&self) -> Result<bool, Error> {
         let Some(mut summary) = self.load_checkpoint().await? else {
             return Ok(false);
@@ -81,9 +83,11 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.sync_folder().await.map(|()| true)
     }
 
-    /// Gives a segment's file zeros for all that it lacks, which a damaged range must cover.
+    /// Pads a segment's file with zeros to the segment's size. A damaged range must cover the
+    /// padding.
     pub(super) async fn lengthen(&self, segment: &Segment) -> Result<(), Error> {
-        let (disk, path) = (&self.volume.disk, log_path(self.folder, segment.base));
+        let disk = &self.volume.disk;
+        let path = log_path(self.folder, segment.base);
         let file = match self.file_if_present(segment.base).await? {
             Some(file) => file,
             None => disk.create(&path).await.at("create", &path)?,
@@ -95,8 +99,12 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         disk.sync(&file).await.synced(&path)
     }
 
-    /// Records the damage behind `error`, or gives `error` back if there is none to record.
-    pub(super) async fn absorb(&self, summary: &mut Summary, error: Error) -> Result<(), Error> {
+    /// Records the damage behind `error`, or returns `error` back if there is none to record.
+    pub(super) async fn record_damage(
+        &self,
+        summary: &mut Summary,
+        error: Error,
+    ) -> Result<(), Error> {
         let additions = summary.damage.additions;
         let base = error
             .segment()

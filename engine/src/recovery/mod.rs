@@ -48,7 +48,7 @@ pub(crate) struct Recovered {
     pub summary: Summary,
     pub active_index: Index,
     /// Where the checkpoint on disk ends.
-    pub mark: Point,
+    pub checkpointed: Point,
     /// Whether the side files fall short, so that the next opening would repeat this one's work.
     pub needs_checkpoint: bool,
 }
@@ -72,11 +72,11 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.check_covered(&mut summary, &sizes).await?;
         self.remove_before(start, &sizes).await?;
 
-        let mark = summary.end();
+        let checkpointed = summary.end();
         let (mut index, rebuilt) = self
-            .active_index(&mut summary, sizes[&mark.segment])
+            .active_index(&mut summary, sizes[&checkpointed.segment])
             .await?;
-        let has_tail = has_tail(&sizes, mark);
+        let has_tail = has_tail(&sizes, checkpointed);
         if let Tail::Covered = Box::pin(self.recover_tail(&mut summary, &mut index, &sizes)).await?
         {
             return Box::pin(self.run()).await;
@@ -89,7 +89,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 || summary.damage.additions > 0,
             summary,
             active_index: index,
-            mark,
+            checkpointed,
         })
     }
 
@@ -102,7 +102,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     async fn load_checkpoint(&self) -> Result<Option<Summary>, Error> {
-        match checkpoint::load_and_level(&self.volume.disk, self.folder, self.topic_id).await? {
+        match checkpoint::load_and_reconcile(&self.volume.disk, self.folder, self.topic_id).await? {
             Some(other) if other.topic_id != self.topic_id => Err(Error::OtherTopic {
                 path: self.folder.into(),
                 topic_id: other.topic_id,
@@ -119,15 +119,16 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             None => (Identity::load(&volume.disk, self.folder).await?).map(|it| it.incarnation),
         };
         if let Some(incarnation) = incarnation {
-            let released = (volume.stranded).release(&volume.disk, self.folder, incarnation);
+            let released = (volume.pinned).release(&volume.disk, self.folder, incarnation);
             Box::pin(released).await?;
         }
-        Box::pin(volume.leftovers.finish(&volume.disk, self.folder)).await
+        Box::pin(volume.replay_outcome.finish(&volume.disk, self.folder)).await
     }
 
-    /// Voids the journal's entries after a cut. There are some beyond it only if damage caused it,
-    /// so a full disk, which is the likelier cause, needn't keep the log closed.
-    async fn reincarnate(&self, summary: &mut Summary) -> Result<(), Error> {
+    /// Returns the log a new incarnation after its tail is cut, so that replay ignores the
+    /// journal's older entries. There are entries beyond the cut only if damage caused it, so a
+    /// full disk, which is the likelier cause, needn't keep the log closed.
+    async fn renew_incarnation(&self, summary: &mut Summary) -> Result<(), Error> {
         let earlier = std::mem::replace(&mut summary.incarnation, Uuid::new_v4());
         match checkpoint::save(&self.volume.disk, self.folder, summary.encode()).await {
             Err(error) if error.is_shortage() => summary.incarnation = earlier,
@@ -136,8 +137,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
-    /// Without a mark, a torn tail can't be told from damage. So nothing is cut, except a last
-    /// batch that is incomplete in the last segment.
+    /// Recovers a log that has no checkpoint. A torn tail can't be told from damage then, so
+    /// nothing is cut, except an incomplete last batch in the last segment.
     async fn run_without_checkpoint(&self, sizes: &Sizes) -> Result<Recovered, Error> {
         let disk = &self.volume.disk;
         let start = sizes.keys().next().copied().unwrap_or_default();
@@ -163,7 +164,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         // Nothing says that the index was made from the bytes that are there now.
         let active = *summary.active();
         files::remove(disk, &segment::index_path(self.folder, active.base)).await?;
-        // A checkpoint vouches for the names of its segments, and of its folder.
+        // A checkpoint implies that its segments and its folder exist, so sync their names first.
         self.sync_folder().await?;
         disk.sync_folder(&self.volume.root)
             .await
@@ -173,7 +174,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             needs_checkpoint: IndexFile::is_kept_for(&active, &index),
             summary,
             active_index: index,
-            mark: active.end(),
+            checkpointed: active.end(),
         })
     }
 
@@ -236,18 +237,21 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         files::remove(&self.volume.disk, &segment::log_path(self.folder, base)).await
     }
 
-    /// The index of the active segment up to the mark, and whether its file has to be rewritten.
+    /// The index of the active segment up to the checkpoint's end, and whether its file has to be
+    /// rewritten.
     async fn active_index(
         &self,
         summary: &mut Summary,
         file_bytes: u64,
     ) -> Result<(Index, bool), Error> {
-        let (volume, segment) = (self.volume, *summary.active());
+        let volume = self.volume;
+        let segment = *summary.active();
         let loaded = volume.load_index(self.folder, self.topic_id, &segment, file_bytes);
         if let Some(index) = loaded.await {
             return Ok((index, false));
         }
-        // A file that is ahead of the segment would pass for good once the segment had grown.
+        // An index file that is ahead of its segment would pass for valid once the segment had
+        // grown.
         files::remove(
             &volume.disk,
             &segment::index_path(self.folder, segment.base),
@@ -255,16 +259,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         .await?;
         let built = loop {
             let scan = self.scan(segment.start(), segment.size.into()).await?;
-            let (scan, epochs) = (
-                scan.around(summary.damage.within(&segment)),
-                &summary.epochs,
-            );
+            let scan = scan.around(summary.damage.within(&segment));
+            let epochs = &summary.epochs;
             match volume
                 .build_index(scan, segment.next, epochs, self.index_interval_bytes)
                 .await
             {
                 Ok(built) => break built,
-                Err(error) => self.absorb(summary, error).await?,
+                Err(error) => self.record_damage(summary, error).await?,
             }
         };
         let index = summary.accept_index(built);
@@ -298,7 +300,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
 
             // After a failed sync the cache can show data that the disk lacks. So write back what
             // can be, drop the rest, and judge only what the disk returns.
-            let (file, from) = (self.synced_file(base).await?, summary.end());
+            let file = self.synced_file(base).await?;
+            let from = summary.end();
             disk.drop_cache(&file, from.position.into())
                 .await
                 .at("drop the cache of", &path)?;
@@ -353,7 +356,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(())
     }
 
-    /// Adds a damaged range to the summary, for bytes that were `batch` before `fault` changed them.
+    /// Adds a damaged range to the summary, for bytes that were `batch` before `fault` changed
+    /// them.
     fn extend_by_damaged(
         &self,
         summary: &mut Summary,
@@ -402,7 +406,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     async fn synced_file(&self, base: Offset) -> Result<D::File, Error> {
-        let (disk, path) = (&self.volume.disk, segment::log_path(self.folder, base));
+        let disk = &self.volume.disk;
+        let path = segment::log_path(self.folder, base);
         let file = disk.open(&path).await.at("open", &path)?;
         disk.sync(&file).await.synced(&path)?;
         Ok(file)

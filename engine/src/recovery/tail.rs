@@ -38,19 +38,20 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         index: &mut Index,
         sizes: &Sizes,
     ) -> Result<Tail, Error> {
-        let mark = summary.end();
+        let checkpointed = summary.end();
         let hinted = hint::try_load(&self.volume.disk, self.folder, summary).await;
-        let replayed = if has_tail(sizes, mark) {
+        let replayed = if has_tail(sizes, checkpointed) {
             self.replay(summary, index, sizes).await
         } else {
             // A process that was killed may have cut the file to this size, and not synced it.
-            self.synced_file(mark.segment).await.map(drop)
+            self.synced_file(checkpointed.segment).await.map(drop)
         };
         let fault = match replayed {
             Err(error) if !error.is_damage() && !error.is_unreadable() => return Err(error),
             replayed => replayed.err(),
         };
-        if fault.as_ref().is_some_and(Error::is_damage) && self.cover_written(summary, mark).await?
+        if fault.as_ref().is_some_and(Error::is_damage)
+            && self.cover_written(summary, checkpointed).await?
         {
             return Ok(Tail::Covered);
         }
@@ -63,17 +64,17 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         };
         // No checksum covers a leader epoch, so the replay may have believed one that has changed.
         let is_damaged = |hinted: &Summary| {
-            let offsets = mark.offset..hinted.end().offset;
+            let offsets = checkpointed.offset..hinted.end().offset;
             summary.end() < hinted.end() || !summary.epochs.agree(&hinted.epochs, offsets)
         };
         if let Some(hinted) = hinted.filter(is_damaged) {
-            self.cover_hinted(hinted, mark).await?;
+            self.cover_hinted(hinted, checkpointed).await?;
             return Ok(Tail::Covered);
         }
         match fault {
             Some(torn @ Error::Damaged { .. }) => {
                 self.cut_tail(summary, sizes, &torn).await?;
-                self.reincarnate(summary).await?;
+                self.renew_incarnation(summary).await?;
             }
             Some(other) => return Err(other),
             None => {}
@@ -81,10 +82,15 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(Tail::Replayed)
     }
 
-    /// Makes a hint the checkpoint in place of the one at `mark`, with the damage between the two.
-    pub(super) async fn cover_hinted(&self, mut hinted: Summary, mark: Point) -> Result<(), Error> {
+    /// Makes a hint the checkpoint, in place of the one that ends at `checkpointed`, and records
+    /// the damage between the two ends.
+    pub(super) async fn cover_hinted(
+        &self,
+        mut hinted: Summary,
+        checkpointed: Point,
+    ) -> Result<(), Error> {
         let mut segments = hinted.segments.clone();
-        segments.retain(|segment| segment.base >= mark.segment);
+        segments.retain(|segment| segment.base >= checkpointed.segment);
         for segment in &segments {
             self.inspect(&mut hinted, segment).await?;
             files::remove(&self.volume.disk, &index_path(self.folder, segment.base)).await?;
@@ -95,13 +101,14 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     /// If the bad batch at the summary's end differs from a sound one in a single byte that its
-    /// checksum leaves out, gives that one. `size` is the file's.
+    /// checksum leaves out, returns that one. `size` is the file's.
     pub(super) async fn batch_before_header_change(
         &self,
         summary: &Summary,
         size: u64,
     ) -> Result<Option<Batch>, Error> {
-        let (disk, at) = (&self.volume.disk, summary.end());
+        let disk = &self.volume.disk;
+        let at = summary.end();
         let path = log_path(self.folder, at.segment);
         let file = disk.open(&path).await.at("open", &path)?;
         let next = self.next_sound_batch(at, size).await?;
@@ -129,7 +136,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         sizes: &Sizes,
         torn: &Error,
     ) -> Result<(), Error> {
-        let (disk, end) = (&self.volume.disk, summary.end());
+        let disk = &self.volume.disk;
+        let end = summary.end();
         let after: u64 = sizes.range(end.segment..).map(|(_, size)| size).sum();
         let bytes = after - u64::from(end.position);
         tracing::warn!(
@@ -157,14 +165,15 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.cut(end, sizes).await
     }
 
-    /// Copies every sound batch after `from` to a new file. Gives false, and makes none, if there is none.
+    /// Copies every sound batch after `from` to a new file. Returns false, and makes none, if there
+    /// is none.
     async fn copy_sound_batches(
         &self,
         from: Point,
         sizes: &Sizes,
         path: &Path,
     ) -> Result<bool, Error> {
-        let mut copy = Copy {
+        let mut cut_file = CutFile {
             disk: &self.volume.disk,
             space: &self.volume.space,
             path,
@@ -178,16 +187,16 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             while let Some(at) = next {
                 let mut scan = self.scan(at, size).await?;
                 while let Some(batch) = take_sound(&mut scan).await? {
-                    copy.push(&batch).await?;
+                    cut_file.push(&batch).await?;
                 }
                 next = self.next_sound_batch(scan.at(), size).await?;
             }
         }
-        copy.write_out().await?;
-        if let Some(file) = &copy.file {
-            copy.disk.sync(file).await.at("sync", path)?;
+        cut_file.write_out().await?;
+        if let Some(file) = &cut_file.file {
+            cut_file.disk.sync(file).await.at("sync", path)?;
         }
-        Ok(copy.file.is_some())
+        Ok(cut_file.file.is_some())
     }
 
     /// The first sound batch after the bad one at `bad`, in a file of `size` bytes.
@@ -217,12 +226,12 @@ pub(super) fn has_cut_expired(extension: &str, now_ms: i64) -> bool {
     cut_ms.is_some_and(|cut_ms| now_ms.saturating_sub(cut_ms) > CUT_KEPT_MS)
 }
 
-/// Whether the segments have any bytes or files beyond `mark`.
-pub(super) fn has_tail(sizes: &Sizes, mark: Point) -> bool {
-    sizes.last_key_value() != Some((&mark.segment, &mark.position.into()))
+/// Whether the segments have any bytes or files beyond `checkpointed`.
+pub(super) fn has_tail(sizes: &Sizes, checkpointed: Point) -> bool {
+    sizes.last_key_value() != Some((&checkpointed.segment, &checkpointed.position.into()))
 }
 
-/// Gives and passes the scan's next batch, unless that is bad or there is none.
+/// Returns and passes the scan's next batch, unless that is bad or there is none.
 async fn take_sound<D: Disk>(scan: &mut Scan<'_, D>) -> Result<Option<Batch>, Error> {
     let batch = match scan.peek().await {
         Ok(Some(header)) => scan.batch(&header).await.map(Some),
@@ -235,7 +244,7 @@ async fn take_sound<D: Disk>(scan: &mut Scan<'_, D>) -> Result<Option<Batch>, Er
 }
 
 /// A file of batches, which is made when there is a first one to write.
-struct Copy<'a, D: Disk> {
+struct CutFile<'a, D: Disk> {
     disk: &'a D,
     space: &'a Space,
     path: &'a Path,
@@ -244,7 +253,7 @@ struct Copy<'a, D: Disk> {
     unwritten: Vec<u8>,
 }
 
-impl<D: Disk> Copy<'_, D> {
+impl<D: Disk> CutFile<'_, D> {
     async fn push(&mut self, batch: &Batch) -> Result<(), Error> {
         let (header, records) = batch.parts();
         self.unwritten.extend_from_slice(header);
@@ -264,13 +273,15 @@ impl<D: Disk> Copy<'_, D> {
             Some(file) => file,
             None => self.disk.create(self.path).await.at("create", self.path)?,
         };
-        let (file, position, size) = (self.file.insert(file), self.written_bytes, bytes.len());
+        let file = self.file.insert(file);
+        let position = self.written_bytes;
+        let size = bytes.len();
         if !self.space.take(size, false) {
             return Err(std::io::ErrorKind::StorageFull.into()).at("write", self.path);
         }
         self.written_bytes += size as u64;
         let written = files::write_all(self.disk, file, position, vec![bytes]).await;
-        self.space.settle(size);
+        self.space.clear_unwritten(size);
         written.at("write", self.path)
     }
 }

@@ -1,7 +1,7 @@
 //! Removes the end of a log that isn't open, as a follower must when its leader lacks it.
 //!
-//! The checkpoint is lowered before any file is cut. A crash in between leaves the old records,
-//! or some of them, above the mark, where the next recovery treats them as any other tail. The
+//! The checkpoint is lowered before any file is cut. A crash in between leaves the old records, or
+//! some of them, beyond the checkpoint, where the next recovery treats them as any other tail. The
 //! same checkpoint begins a new incarnation, so the journal never brings them back.
 
 use uuid::Uuid;
@@ -24,7 +24,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if offset >= summary.end().offset {
             return Ok(());
         }
-        let mut shortened = self.shortened_despite_damage(summary, offset).await?;
+        let mut shortened = self.shortened_around_damage(summary, offset).await?;
         shortened.incarnation = Uuid::new_v4();
         self.save(&shortened).await?;
         let sizes = self.list_segments(Some(&shortened)).await?;
@@ -34,8 +34,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 
     /// If this process had written records beyond the end of `sound`, the fault there is damage and
-    /// no torn write. Then this moves the checkpoint from `mark` past them, and says so.
-    pub(super) async fn cover_written(&self, sound: &Summary, mark: Point) -> Result<bool, Error> {
+    /// not a torn write. Then this moves the checkpoint from `checkpointed` past them, and returns
+    /// true.
+    pub(super) async fn cover_written(
+        &self,
+        sound: &Summary,
+        checkpointed: Point,
+    ) -> Result<bool, Error> {
         let stopped = self.volume.stopped.borrow().get(self.folder).cloned();
         let is_ahead = |it: &StoppedLog| {
             it.summary.incarnation == sound.incarnation && it.written.offset > sound.end().offset
@@ -50,9 +55,13 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         // Later segments may have no files yet.
         summary.segments.retain(|it| it.base <= written.segment);
         let summary = self
-            .shortened_despite_damage(summary, written.offset)
+            .shortened_around_damage(summary, written.offset)
             .await?;
-        for segment in summary.segments.iter().filter(|it| it.base >= mark.segment) {
+        for segment in summary
+            .segments
+            .iter()
+            .filter(|it| it.base >= checkpointed.segment)
+        {
             self.synced_file(segment.base).await?;
             files::remove(&self.volume.disk, &index_path(self.folder, segment.base)).await?;
         }
@@ -62,7 +71,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         Ok(true)
     }
 
-    async fn shortened_despite_damage(
+    async fn shortened_around_damage(
         &self,
         mut summary: Summary,
         offset: Offset,
@@ -70,7 +79,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         loop {
             match self.shortened(summary.clone(), offset).await {
                 Ok(shortened) => return Ok(shortened),
-                Err(error) => self.absorb(&mut summary, error).await?,
+                Err(error) => self.record_damage(&mut summary, error).await?,
             }
         }
     }
@@ -148,8 +157,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.run().await.map(drop)
     }
 
-    /// A summary of consecutive segments alone, up to `until`, where these transactions came before.
-    /// It goes around the damage that is `known`.
+    /// Builds a summary from consecutive `segments` alone, up to `until`, starting from the state
+    /// `transactions`. It skips the damaged ranges in `known`.
     async fn reread(
         &self,
         segments: &[Segment],
@@ -169,7 +178,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             self.extend(&mut summary, &mut index, scan, until).await?;
             let end = summary.end();
             // No checksum covers an epoch, and the next segment would be blamed for one too high.
-            let (found, expected) = (summary.epochs.latest(), known.epochs.at(end.offset + -1));
+            let found = summary.epochs.latest();
+            let expected = known.epochs.at(end.offset + -1);
             if let Some(expected) = expected.filter(|expected| found > *expected) {
                 return Err(Error::Damaged {
                     path: log_path(self.folder, segment.base),
@@ -186,8 +196,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
                 };
                 // A placeholder that is cut still stands for the markers before the cut.
                 if let Some(placeholder) = Placeholder::of(&scan.batch(&header).await?) {
-                    let crossing = placeholder.transactions.before(until);
-                    summary.transactions.cross(crossing, until, segment.base);
+                    let effects = placeholder.transactions.before(until);
+                    summary
+                        .transactions
+                        .apply_effects(effects, until, segment.base);
                 }
             }
         }

@@ -8,15 +8,21 @@ use rustc_hash::FxBuildHasher;
 use super::Index;
 use crate::Offset;
 
-/// A number that is new each time a log is opened, and the segment's base offset.
-type Key = (u64, Offset);
+/// Identifies a segment in the caches.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CacheKey {
+    /// A number that is new each time a log is opened.
+    pub serial: u64,
+    /// The segment's base offset.
+    pub base: Offset,
+}
 
 /// The most recently used files and indexes of a store. Evicting one closes or frees it as soon
 /// as its last user has finished.
 pub(crate) struct Caches<F> {
-    files: LruCache<Key, F, FxBuildHasher>,
+    files: LruCache<CacheKey, F, FxBuildHasher>,
     max_files: usize,
-    indexes: LruCache<Key, Rc<Index>, FxBuildHasher>,
+    indexes: LruCache<CacheKey, Rc<Index>, FxBuildHasher>,
     index_bytes: usize,
     max_index_bytes: usize,
 }
@@ -32,22 +38,22 @@ impl<F: Clone> Caches<F> {
         }
     }
 
-    pub fn file(&mut self, key: Key) -> Option<F> {
+    pub fn file(&mut self, key: CacheKey) -> Option<F> {
         self.files.get(&key).cloned()
     }
 
-    pub fn keep_file(&mut self, key: Key, file: F) {
+    pub fn keep_file(&mut self, key: CacheKey, file: F) {
         self.files.put(key, file);
         if self.files.len() > self.max_files {
             self.files.pop_lru();
         }
     }
 
-    pub fn index(&mut self, key: Key) -> Option<Rc<Index>> {
+    pub fn index(&mut self, key: CacheKey) -> Option<Rc<Index>> {
         self.indexes.get(&key).cloned()
     }
 
-    pub fn keep_index(&mut self, key: Key, index: Rc<Index>) {
+    pub fn keep_index(&mut self, key: CacheKey, index: Rc<Index>) {
         self.index_bytes += index.memory_bytes();
         self.index_bytes -= self
             .indexes
@@ -60,7 +66,7 @@ impl<F: Clone> Caches<F> {
         }
     }
 
-    pub fn forget(&mut self, key: Key) {
+    pub fn forget(&mut self, key: CacheKey) {
         self.files.pop(&key);
         self.index_bytes -= self
             .indexes
@@ -73,15 +79,22 @@ impl<F: Clone> Caches<F> {
 mod tests {
     use super::*;
 
+    fn key(base: i64) -> CacheKey {
+        CacheKey {
+            serial: 0,
+            base: Offset(base),
+        }
+    }
+
     #[test]
     fn indexes_beyond_the_budget_go_least_recently_used_first() {
         let index = Rc::new(Index::new(Offset(0), 1));
         let mut caches = Caches::<()>::new(1, 2 * index.memory_bytes());
-        caches.keep_index((0, Offset(0)), index.clone());
-        caches.keep_index((0, Offset(1)), index.clone());
-        caches.index((0, Offset(0)));
-        caches.keep_index((0, Offset(2)), index);
-        let kept = [0, 1, 2].map(|base| caches.index((0, Offset(base))).is_some());
+        caches.keep_index(key(0), index.clone());
+        caches.keep_index(key(1), index.clone());
+        caches.index(key(0));
+        caches.keep_index(key(2), index);
+        let kept = [0, 1, 2].map(|base| caches.index(key(base)).is_some());
         assert_eq!(kept, [true, false, true]);
     }
 }

@@ -16,7 +16,8 @@ pub enum DamageKind {
     Local,
     /// The leader couldn't read the batches when this replica copied its log.
     Copied,
-    /// An operator has moved the partition off every replica that had them, so readers pass over the offsets.
+    /// An operator has moved the partition off every replica that had them, so readers pass over
+    /// the offsets.
     Lost,
 }
 
@@ -140,7 +141,7 @@ impl DamagedRanges {
         });
     }
 
-    /// Puts `parts` in the place of `range`, and says so, unless that has changed.
+    /// Replaces `range` with `parts` and returns true, unless `range` has changed meanwhile.
     pub fn narrow(&mut self, range: &Damage, parts: Vec<Damage>) -> bool {
         let search = range.search;
         let is_unchanged = self.at(range.from).map(|it| Damage { search, ..it }) == Some(*range);
@@ -171,7 +172,8 @@ impl DamagedRanges {
     pub fn forget_from(&mut self, end: Offset) {
         self.ranges.retain(|range| range.from < end);
         if let Some(cut) = self.ranges.last_mut().filter(|last| last.until > end) {
-            (cut.until, cut.has_placeholder) = (end, false);
+            cut.until = end;
+            cut.has_placeholder = false;
             if cut.kind == DamageKind::Lost {
                 cut.kind = DamageKind::Copied;
             }

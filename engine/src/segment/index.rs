@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::{Point, Segment};
 use crate::Offset;
 use crate::side_file::SideFile;
-use crate::transactions::{Ended, touching};
+use crate::transactions::{CompletedTxn, touching};
 
 /// At this many entries every other one is dropped, so they never pass 256 KiB.
 const MAX_ENTRIES: usize = 16 << 10;
@@ -43,7 +43,7 @@ pub(crate) struct Index {
     entries: Vec<Entry>,
     /// In the order of their markers. Rebuilt from the segment alone, each begins no earlier than
     /// the segment does, which tells a reader of this segment just as much.
-    aborted: Vec<Ended>,
+    aborted: Vec<CompletedTxn>,
     /// Whether it needs a file, even to say that no transaction was aborted.
     #[serde(skip)]
     pub has_transactions: bool,
@@ -91,18 +91,18 @@ impl Index {
         });
     }
 
-    pub fn note_aborted(&mut self, aborted: Ended) {
+    pub fn note_aborted(&mut self, aborted: CompletedTxn) {
         self.aborted.push(aborted);
     }
 
     /// Adds those of `aborted` that have their markers in `segment`, unless they are known.
-    pub fn learn_aborted(&mut self, aborted: &[Ended], segment: &Segment) {
+    pub fn learn_aborted(&mut self, aborted: &[CompletedTxn], segment: &Segment) {
         let offsets = segment.base..segment.next;
         let ours = aborted.iter().filter(|it| offsets.contains(&it.marker));
         self.aborted = touching(self.aborted.iter().chain(ours), &offsets);
     }
 
-    pub fn aborted(&self) -> &[Ended] {
+    pub fn aborted(&self) -> &[CompletedTxn] {
         &self.aborted
     }
 
@@ -112,7 +112,7 @@ impl Index {
         Some(self.point(self.entries.get(after)?))
     }
 
-    /// A timestamp that no record below `offset` passes, if an entry tells of one.
+    /// An upper bound on the timestamps of the records below `offset`, if the index has one.
     pub fn newest_below(&self, offset: Offset) -> Option<i64> {
         let is_below = |entry: &Entry| i64::from(entry.offset) < offset - self.base;
         let entry = self.entries.get(self.entries.partition_point(is_below))?;
@@ -138,7 +138,7 @@ impl Index {
     pub fn memory_bytes(&self) -> usize {
         size_of::<Index>()
             + self.entries.capacity() * size_of::<Entry>()
-            + self.aborted.capacity() * size_of::<Ended>()
+            + self.aborted.capacity() * size_of::<CompletedTxn>()
     }
 
     fn last_where(&self, holds: impl FnMut(&Entry) -> bool) -> &Entry {
@@ -194,7 +194,8 @@ impl IndexFile {
     /// there are. Entries past the segment's end are left out.
     pub fn index_of(self, topic_id: Uuid, segment: &Segment, file_bytes: u64) -> Option<Index> {
         let mut index = self.index;
-        // A small segment has a file for no other reason, and a large one keeps its file anyway.
+        // A small segment has an index file only if it has transactions, and a large one keeps its
+        // file anyway.
         index.has_transactions = true;
         index.entries.retain(|entry| entry.position < segment.size);
         index.entries.shrink_to_fit();
@@ -211,8 +212,8 @@ mod tests {
 
     /// Indexes `batches` batches of two records and 100 bytes, stamped 0, 10, 20 and so on.
     fn indexed(batches: u32) -> Index {
-        let (mut segment, mut index) =
-            (Segment::empty(Offset(1000)), Index::new(Offset(1000), 100));
+        let mut segment = Segment::empty(Offset(1000));
+        let mut index = Index::new(Offset(1000), 100);
         for batch in 0..batches {
             if batch == 12_000 {
                 // As loading it from its file does.

@@ -49,10 +49,13 @@ impl<'a, D: Disk> Inspection<'a, D> {
         Ok(found)
     }
 
-    /// The same from a boundary on. It logs nothing, and gives the cause of each range.
+    /// Like [`Inspection::run`], from the boundary `start` on. It logs nothing, and also returns
+    /// the cause of each range.
     pub async fn run_from(&self, start: Point) -> Result<(Vec<Damage>, Vec<String>), Error> {
-        let (mut found, mut causes) = (Vec::<Damage>::new(), Vec::new());
-        let (mut at, mut reads_ahead) = (start, true);
+        let mut found = Vec::<Damage>::new();
+        let mut causes = Vec::new();
+        let mut at = start;
+        let mut reads_ahead = true;
         while at != self.segment.end() {
             let mut scan = self.scan(at);
             if !reads_ahead {
@@ -82,7 +85,8 @@ impl<'a, D: Disk> Inspection<'a, D> {
             let range = self.range(at, resumed);
             match found.last_mut().filter(|last| last.until == range.from) {
                 Some(last) => {
-                    (last.until, last.end) = (range.until, range.end);
+                    last.until = range.until;
+                    last.end = range.end;
                     last.max_timestamp = range.max_timestamp;
                 }
                 None => {
@@ -96,7 +100,8 @@ impl<'a, D: Disk> Inspection<'a, D> {
     }
 
     fn scan(&self, from: Point) -> Scan<'a, D> {
-        let (file, size) = (self.file.clone(), self.segment.size.into());
+        let file = self.file.clone();
+        let size = self.segment.size.into();
         Scan::of_maybe_missing(self.disk, file, self.path.to_owned(), from, size).around(self.known)
     }
 
@@ -142,10 +147,10 @@ impl<'a, D: Disk> Inspection<'a, D> {
         {
             return Ok(end);
         }
-        // The bad batch's checksum, over its bytes up to the position beside it.
+        // `checksum` is that of the bad batch's bytes up to `summed_until`.
         let mut position = bad.position.saturating_add(HEADER_BYTES as u32);
-        let (mut checksum, mut summed_until) =
-            (header.map_or(0, |it| it.checksum_with(&[])), position);
+        let mut checksum = header.map_or(0, |it| it.checksum_with(&[]));
+        let mut summed_until = position;
         let claimed_end = header.map(|it| {
             i64::from(bad.position) + i64::from(it.length.get()) + UNCOUNTED_BYTES as i64
         });
@@ -160,7 +165,8 @@ impl<'a, D: Disk> Inspection<'a, D> {
                 let more = self
                     .read(summed_until, (at.position - summed_until) as usize)
                     .await?;
-                (checksum, summed_until) = (crc32c_append(checksum, &more), at.position);
+                checksum = crc32c_append(checksum, &more);
+                summed_until = at.position;
                 // Only the bad batch's length is wrong.
                 if checksum == header.checksum.get() {
                     return Ok(at);
@@ -224,7 +230,8 @@ impl<'a, D: Disk> Inspection<'a, D> {
         Ok(follows.then_some(end))
     }
 
-    /// The first place from `position` on where a sound batch could belong between `bad` and `limit`.
+    /// The first place from `position` on where a sound batch could belong between `bad` and
+    /// `limit`.
     pub async fn next_sound_batch(
         &self,
         bad: Point,
@@ -265,10 +272,11 @@ impl<'a, D: Disk> Inspection<'a, D> {
         }
     }
 
-    /// Goes from header to header. Gives `None` if that leads exactly to `limit`, and otherwise the
-    /// last header that followed on.
+    /// Goes from header to header. Returns `None` if that leads exactly to `limit`, and otherwise
+    /// the last header that followed on.
     async fn follow_headers(&self, from: Point, limit: Point) -> Result<Option<Point>, Error> {
-        let (mut scan, mut last) = (self.scan(from), from);
+        let mut scan = self.scan(from);
+        let mut last = from;
         while scan.at().position < limit.position {
             match scan.peek().await {
                 Ok(Some(header)) => {
@@ -282,7 +290,7 @@ impl<'a, D: Disk> Inspection<'a, D> {
         Ok((scan.at() != limit).then_some(last))
     }
 
-    /// Gives no bytes where the file is missing or can't be read.
+    /// Returns no bytes where the file is missing or can't be read.
     async fn read(&self, position: u32, length: usize) -> Result<bytes::Bytes, Error> {
         let Some(file) = &self.file else {
             return Ok(bytes::Bytes::new());

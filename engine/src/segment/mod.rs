@@ -18,7 +18,7 @@ use crate::format::{Batch, HEADER_BYTES};
 use crate::placeholder::Placeholder;
 use crate::transactions::Transactions;
 
-pub(crate) use cache::Caches;
+pub(crate) use cache::{CacheKey, Caches};
 pub(crate) use damage::DamagedRanges;
 pub use damage::{Damage, DamageKind, Search};
 pub(crate) use index::{Index, IndexFile};
@@ -52,7 +52,8 @@ pub(crate) struct Segment {
     /// that rolls it moves the first back to its first batch's timestamp, if that is earlier.
     pub first_append_ms: i64,
     pub last_append_ms: i64,
-    /// Which of its log's swaps made it, or 0. This tells it from the file that had its name.
+    /// The number of the swap that made it, or 0. This tells it from an earlier file of the same
+    /// name.
     pub rewrite: u64,
 }
 
@@ -93,8 +94,8 @@ impl Segment {
         }
     }
 
-    /// Accounts for a batch added at the end, here, in the segment's index, and among the transactions.
-    /// If it is a placeholder, gives the range that it stands for.
+    /// Accounts for a batch added at the end, here, in the segment's index, and among the
+    /// transactions. If it is a placeholder, returns the range that it stands for.
     pub fn extend(
         &mut self,
         index: &mut Index,
@@ -110,7 +111,9 @@ impl Segment {
         }
         let range = Placeholder::of(batch).map(|placeholder| {
             let range = placeholder.range(batch, self.size);
-            for aborted in transactions.cross(placeholder.transactions, range.until, self.base) {
+            for aborted in
+                transactions.apply_effects(placeholder.transactions, range.until, self.base)
+            {
                 index.note_aborted(aborted);
             }
             range

@@ -1,7 +1,7 @@
 //! Reads a segment's batches in order, from a boundary, checking each.
 //!
-//! It can be told to go [around](Scan::around) damaged ranges. Each then appears as one batch without
-//! records, so that offsets and positions still add up.
+//! It can be told to go [around](Scan::around) damaged ranges. Each then appears as one batch
+//! without records, so that offsets and positions still add up.
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -109,7 +109,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         self.fill(HEADER_BYTES).await?;
         let header = Header::parse(&self.window).map_err(|cause| self.damaged(cause))?;
         let header = header.ok_or_else(|| self.damaged("the file ends inside a batch header"))?;
-        let (found, expected) = (header.base_offset(), self.at.offset);
+        let found = header.base_offset();
+        let expected = self.at.offset;
         if found != expected || header.next_offset() <= found {
             return Err(self.damaged(format!("found offset {found} where {expected} belongs")));
         }
@@ -120,8 +121,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         Ok(Some(header))
     }
 
-    /// The same, but where one changed byte has made the count of offsets negative, the header as
-    /// it was. [`Scan::batch`] still fails for that batch.
+    /// Like [`Scan::peek`], but where one changed byte has made the count of offsets negative,
+    /// returns the header as it was. [`Scan::batch`] still fails for that batch.
     pub async fn peek_before_change(&mut self) -> Result<Option<Header>, Error> {
         let error = match self.peek().await {
             Err(error @ Error::Damaged { .. }) if self.unreadable().is_none() => error,
@@ -155,7 +156,8 @@ impl<'a, D: Disk> Scan<'a, D> {
     /// Reads and verifies the batch whose header [`Scan::peek`] gave, without passing it.
     pub async fn batch(&mut self, header: &Header) -> Result<Batch, Error> {
         if self.unreadable().is_some() {
-            let (header, records) = (*header, Bytes::new());
+            let header = *header;
+            let records = Bytes::new();
             return Ok(Batch { header, records });
         }
         self.fill(header.size()).await?;
@@ -214,7 +216,8 @@ impl<'a, D: Disk> Scan<'a, D> {
     }
 
     pub fn damaged(&self, cause: impl ToString) -> Error {
-        let (path, position) = (self.path.clone(), self.at.position.into());
+        let path = self.path.clone();
+        let position = self.at.position.into();
         Error::Damaged {
             path,
             position,
@@ -228,7 +231,8 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     /// The header that stands for the rest of `range`.
     fn stand_in(&self, range: &Damage) -> Result<Header, Error> {
-        let (offset, bytes) = (self.at.offset, range.end - self.at.position);
+        let offset = self.at.offset;
+        let bytes = range.end - self.at.position;
         let is_misplaced = range.start == self.at.position && range.from != offset;
         if is_misplaced || offset >= range.until || (bytes as usize) < HEADER_BYTES {
             return Err(self.damaged(format!(

@@ -6,7 +6,7 @@ use kafka_protocol::protocol::StrBytes;
 use kafka_protocol::records as other;
 use penstock_engine::format::{Batch, BatchBuilder, BatchError, Compression, Rules, Scratch};
 
-use crate::rig::{each_seed, parse};
+use crate::fixture::{each_seed, parse};
 
 const CODECS: [Compression; 5] = [
     Compression::None,
@@ -278,20 +278,20 @@ fn each_broken_rule_is_named() {
 
 #[test]
 fn validation_sets_the_newest_timestamp_and_the_stored_checksum_fits() {
-    use crate::rig::{EPOCH, Rig, roomy};
+    use crate::fixture::{EPOCH, Fixture, roomy};
 
     let unstamped = patched(&build(Compression::Gzip, &three()), 35, &[0xff; 8]);
     for (rules, times) in [
         (ANY_TIME, [1000, 3000, 2000]),
         (Rules::LogAppendTime(77), [77; 3]),
     ] {
-        let (rig, mut batch) = (Rig::new(0), parse(unstamped.clone()));
+        let (fixture, mut batch) = (Fixture::new(0), parse(unstamped.clone()));
         batch.validate(&rules, &mut Scratch::default()).unwrap();
-        let log = rig.open(&roomy(penstock_engine::FlushPolicy::ALWAYS));
+        let log = fixture.open(&roomy(penstock_engine::FlushPolicy::ALWAYS));
         assert_eq!(log.append(batch, EPOCH).unwrap().max_timestamp, times[1]);
-        rig.hold(&log);
+        fixture.hold(&log);
 
-        let (stored, mut found) = (parse(rig.read_log(&log).into()), Vec::new());
+        let (stored, mut found) = (parse(fixture.read_log(&log).into()), Vec::new());
         stored
             .for_each_record(&mut Scratch::default(), |it| found.push(it.timestamp))
             .unwrap();

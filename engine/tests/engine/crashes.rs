@@ -11,8 +11,8 @@ use penstock_engine::disk::Clock;
 use penstock_engine::disk::sim::{Drive, Executor, Fault, SimDisk};
 use penstock_engine::{Error, FlushPolicy, Log, LogConfig, Store, StoreConfig};
 
+use crate::fixture::{Case, END, NAME, TOPIC, config, each_seed, ms, read_log};
 use crate::history::History;
-use crate::rig::{Case, END, NAME, TOPIC, config, each_seed, ms, read_log};
 
 /// A process's part in a run. It ends at the first error.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ enum Script {
 }
 
 /// What outlives the processes of one run.
-struct Scene {
+struct Machine {
     drive: Drive,
     config: LogConfig,
     record_bytes: usize,
@@ -38,7 +38,7 @@ struct Scene {
     open: RefCell<Option<Rc<Log<SimDisk>>>>,
 }
 
-impl Scene {
+impl Machine {
     async fn process(self: Rc<Self>, script: Script) -> Result<(), Error> {
         let mut limits = StoreConfig::default();
         (limits.checkpoint_interval, limits.max_open_segments) = (ms(30), 2);
@@ -173,20 +173,20 @@ struct Journal {
 }
 
 /// The flush policy, the size of records, and the journal.
-type Shape = (FlushPolicy, usize, Journal);
+type Scenario = (FlushPolicy, usize, Journal);
 
 struct Run {
-    scene: Rc<Scene>,
+    machine: Rc<Machine>,
     executor: Executor,
     rng: Rng,
 }
 
 impl Run {
-    fn new(seed: u64, (flush, record_bytes, journal): Shape) -> Run {
+    fn new(seed: u64, (flush, record_bytes, journal): Scenario) -> Run {
         let (executor, mut config) = (Executor::default(), config(flush, 8 * record_bytes as u32));
         config.retention_bytes = Some(record_bytes as u64 * 3);
         config.index_interval_bytes = record_bytes as u32;
-        let scene = Rc::new(Scene {
+        let machine = Rc::new(Machine {
             drive: Drive::new(executor.clock(), seed),
             config,
             record_bytes,
@@ -198,7 +198,7 @@ impl Run {
             open: RefCell::default(),
         });
         Run {
-            scene,
+            machine,
             executor,
             rng: Rng::with_seed(!seed),
         }
@@ -207,21 +207,21 @@ impl Run {
     /// Runs a process until it has submitted `steps` operations, and kills it. Gives its outcome
     /// if it ended before that.
     fn play(&self, script: Script, steps: u64) -> Option<Result<(), Error>> {
-        let (drive, before) = (&self.scene.drive, self.scene.drive.counts());
-        let task = self.executor.spawn(self.scene.clone().process(script));
+        let (drive, before) = (&self.machine.drive, self.machine.drive.counts());
+        let task = self.executor.spawn(self.machine.clone().process(script));
         let is_over = || task.is_finished() || drive.counts().steps - before.steps >= steps;
         self.executor.run_until(is_over);
-        self.scene.note_stop(self.executor.clock().now());
+        self.machine.note_stop(self.executor.clock().now());
         drive.kill();
         if drive.counts().failed_syncs > before.failed_syncs {
-            self.scene.history.borrow_mut().lose_cache();
+            self.machine.history.borrow_mut().lose_cache();
         }
         task.is_finished().then(|| self.executor.block_on(task))
     }
 
     fn cut_power(&self) {
-        self.scene.drive.cut_power();
-        self.scene.history.borrow_mut().lose_cache();
+        self.machine.drive.cut_power();
+        self.machine.history.borrow_mut().lose_cache();
     }
 
     /// Crashes a process in its recovery or soon after, and checks what the next one finds.
@@ -234,33 +234,33 @@ impl Run {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Mishap {
+enum Failure {
     PowerCut,
     Kill,
     Fault(Fault),
 }
 
-fn at_every_step(mishap: Mishap, shape: Shape) {
+fn at_every_step(failure: Failure, scenario: Scenario) {
     each_seed(3, |seed| {
         // Each test takes its own course through the workload.
-        let course = format!("{mishap:?}{shape:?}")
+        let course = format!("{failure:?}{scenario:?}")
             .bytes()
             .map(u64::from)
             .sum::<u64>();
         let seed = seed.wrapping_mul(100_003).wrapping_add(course);
-        let whole = Run::new(seed, shape);
+        let whole = Run::new(seed, scenario);
         whole.play(Script::Workload, u64::MAX).unwrap().unwrap();
-        assert!(!whole.scene.drive.names("/events-0")[0].contains("00000000000000000000"));
-        assert_eq!(whole.scene.has_journaled.get(), shape.2.bytes > 0);
-        assert_eq!(whole.scene.has_buffered.get(), shape.2.writes_behind);
-        assert!(shape.2.bytes == 0 || whole.scene.drive.counts().write_backs > 0);
+        assert!(!whole.machine.drive.names("/events-0")[0].contains("00000000000000000000"));
+        assert_eq!(whole.machine.has_journaled.get(), scenario.2.bytes > 0);
+        assert_eq!(whole.machine.has_buffered.get(), scenario.2.writes_behind);
+        assert!(scenario.2.bytes == 0 || whole.machine.drive.counts().write_backs > 0);
 
-        for step in 1..=whole.scene.drive.counts().steps {
-            let _case = Case(format!("{mishap:?} at step {step}"));
-            let mut run = Run::new(seed, shape);
+        for step in 1..=whole.machine.drive.counts().steps {
+            let _case = Case(format!("{failure:?} at step {step}"));
+            let mut run = Run::new(seed, scenario);
             run.rng = Rng::with_seed(seed ^ step << 32);
-            if let Mishap::Fault(fault) = mishap {
-                run.scene.drive.fail_step(step, fault);
+            if let Failure::Fault(fault) = failure {
+                run.machine.drive.fail_step(step, fault);
                 if let Err(error) = run.play(Script::Workload, u64::MAX).unwrap() {
                     assert!(
                         matches!(
@@ -273,7 +273,7 @@ fn at_every_step(mishap: Mishap, shape: Shape) {
             } else {
                 run.play(Script::Workload, step).transpose().unwrap();
             }
-            if let Mishap::PowerCut = mishap {
+            if let Failure::PowerCut = failure {
                 run.cut_power();
             }
             run.crash_again_and_check();
@@ -307,23 +307,23 @@ macro_rules! under {
 
             #[test]
             fn a_power_cut_at_any_step_loses_no_more_than_the_policy_allows() {
-                at_every_step(Mishap::PowerCut, (FLUSH, $record_bytes, JOURNAL));
+                at_every_step(Failure::PowerCut, (FLUSH, $record_bytes, JOURNAL));
             }
 
             #[test]
             fn a_kill_at_any_step_loses_nothing_held_until_the_power_is_cut_too() {
-                at_every_step(Mishap::Kill, (FLUSH, $record_bytes, JOURNAL));
+                at_every_step(Failure::Kill, (FLUSH, $record_bytes, JOURNAL));
             }
 
             #[test]
             fn an_io_error_at_any_step_is_recovered_from() {
-                at_every_step(Mishap::Fault(Fault::Io), (FLUSH, $record_bytes, JOURNAL));
+                at_every_step(Failure::Fault(Fault::Io), (FLUSH, $record_bytes, JOURNAL));
             }
 
             #[test]
             fn lack_of_space_at_any_step_is_recovered_from() {
                 at_every_step(
-                    Mishap::Fault(Fault::NoSpace),
+                    Failure::Fault(Fault::NoSpace),
                     (FLUSH, $record_bytes, JOURNAL),
                 );
             }

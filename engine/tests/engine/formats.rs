@@ -3,24 +3,24 @@
 use penstock_engine::format::{BatchBuilder, Compression, Record, Scratch};
 use penstock_engine::{Error, FlushPolicy, Offset, ReadLimit};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 /// Two batches of two records and 40,083 bytes from producer 7, appended at a known time.
-fn written() -> Rig {
+fn written() -> Fixture {
     let mut config = roomy(FlushPolicy::ALWAYS);
     config.index_interval_bytes = 100;
-    let rig = Rig::new(0);
-    let log = rig.open(&config);
-    rig.drive.configure(|disk| disk.short_chance = 0.0);
-    let now = penstock_engine::disk::Clock::now(rig.executor.clock());
-    rig.sleep(ms(1000) - now);
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&config);
+    fixture.drive.configure(|disk| disk.short_chance = 0.0);
+    let now = penstock_engine::disk::Clock::now(fixture.executor.clock());
+    fixture.sleep(ms(1000) - now);
     for (sequence, timestamp) in [(0, 50), (2, 60)] {
         let mut builder = BatchBuilder::new(Compression::None);
         builder.producer(7, 1, sequence).push(timestamp, None, None);
         log.put(builder.push(timestamp, None, Some(&[0; 40_004])).finish());
     }
-    rig.close(log);
-    rig
+    fixture.close(log);
+    fixture
 }
 
 fn sealed(fields: &[&[u8]]) -> Vec<u8> {
@@ -64,12 +64,12 @@ fn first_fields(incarnation: &[u8]) -> Vec<u8> {
 
 #[test]
 fn the_checkpoint_has_the_bytes_of_version_2() {
-    let rig = written();
-    rig.edit(&segment(0), |bytes| bytes[100] ^= 1);
-    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
-    rig.wait(log.scrub(1)).unwrap();
-    rig.close(log);
-    let found = rig.drive.contents(CHECKPOINT).unwrap();
+    let fixture = written();
+    fixture.edit(&segment(0), |bytes| bytes[100] ^= 1);
+    let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
+    fixture.wait(log.scrub(1)).unwrap();
+    fixture.close(log);
+    let found = fixture.drive.contents(CHECKPOINT).unwrap();
     let expected = sealed(&[
         b"PSCK\0\0\0\x02",
         &first_fields(&found[26..42]),
@@ -84,10 +84,10 @@ fn the_checkpoint_has_the_bytes_of_version_2() {
 
 #[test]
 fn a_checkpoint_of_version_1_is_used_as_it_is() {
-    let (rig, config) = (written(), roomy(FlushPolicy::ALWAYS));
+    let (fixture, config) = (written(), roomy(FlushPolicy::ALWAYS));
     let old = sealed(&[b"PSCK\0\0\0\x01", &first_fields(&[7; 16])]);
-    rig.drive.overwrite(CHECKPOINT, old);
-    let (log, read) = rig.bytes_read(|| rig.open(&config));
+    fixture.drive.overwrite(CHECKPOINT, old);
+    let (log, read) = fixture.bytes_read(|| fixture.open(&config));
     assert!(read < 1000, "{read} bytes were read");
     assert_eq!((log.ends().held, log.damage()), (Offset(4), vec![]));
     assert_eq!(log.producer(7).unwrap().last_sequence, 3);
@@ -95,13 +95,16 @@ fn a_checkpoint_of_version_1_is_used_as_it_is() {
 
 #[test]
 fn a_placeholder_has_the_bytes_of_version_1() {
-    let rig = written();
-    rig.edit(&segment(0), |bytes| bytes[100] ^= 1);
-    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
-    rig.wait(log.scrub(1)).unwrap();
+    let fixture = written();
+    fixture.edit(&segment(0), |bytes| bytes[100] ^= 1);
+    let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
+    fixture.wait(log.scrub(1)).unwrap();
     log.mend_from(Vec::new());
-    rig.sleep(ms(1000));
-    let batch = rig.wait(log.placeholder(Offset(0), END)).unwrap().unwrap();
+    fixture.sleep(ms(1000));
+    let batch = fixture
+        .wait(log.placeholder(Offset(0), END))
+        .unwrap()
+        .unwrap();
     assert!(batch.is_control() && batch.producer().is_none());
     assert_eq!((batch.record_count(), batch.next_offset()), (1, Offset(2)));
     let value = sealed(&[
@@ -141,11 +144,11 @@ fn the_index_has_the_bytes_of_version_1() {
 
 #[test]
 fn a_checkpoint_from_a_later_release_is_refused_and_left_alone() {
-    let (rig, later) = (written(), sealed(&[b"PSCK\0\0\0\x03", b"anything"]));
-    rig.drive.overwrite(CHECKPOINT, later.clone());
-    let opened = rig.try_open(NAME, &roomy(FlushPolicy::ALWAYS));
+    let (fixture, later) = (written(), sealed(&[b"PSCK\0\0\0\x03", b"anything"]));
+    fixture.drive.overwrite(CHECKPOINT, later.clone());
+    let opened = fixture.try_open(NAME, &roomy(FlushPolicy::ALWAYS));
     assert!(matches!(opened, Err(Error::NewerFormat { version: 3, .. })));
-    assert_eq!(rig.drive.contents(CHECKPOINT), Some(later));
+    assert_eq!(fixture.drive.contents(CHECKPOINT), Some(later));
 }
 
 /// A side file with the one place that has `old` changed, and its checksum mended.
@@ -172,10 +175,10 @@ fn a_checkpoint_whose_checksum_holds_and_whose_values_cannot_is_rebuilt() {
         (last(b"\0"), last(b"\x01\x08\x00\x01\0\0\0\x01\0")),
         (last(b"\0"), last(b"\x01\x0c\x10\x01\0\0\0\x01\0")),
     ] {
-        let (rig, _case) = (written(), Case(format!("{new:x?}")));
-        rig.drive.delete(CHECKPOINT_COPY);
-        rig.edit(CHECKPOINT, |bytes| *bytes = forged(bytes, &old, &new));
-        let log = rig.open(&roomy(FlushPolicy::ALWAYS));
+        let (fixture, _case) = (written(), Case(format!("{new:x?}")));
+        fixture.drive.delete(CHECKPOINT_COPY);
+        fixture.edit(CHECKPOINT, |bytes| *bytes = forged(bytes, &old, &new));
+        let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
         assert_eq!((log.ends().start, log.ends().held), (Offset(0), Offset(4)));
         assert_eq!(log.producer(7).unwrap().last_sequence, 3);
     }
@@ -183,25 +186,25 @@ fn a_checkpoint_whose_checksum_holds_and_whose_values_cannot_is_rebuilt() {
 
 #[test]
 fn an_index_whose_positions_go_back_is_rebuilt() {
-    let (rig, path) = (written(), "/events-0/00000000000000000000.idx");
+    let (fixture, path) = (written(), "/events-0/00000000000000000000.idx");
     let (old, new) = (b"\x01\x02\x93\xb9\x02\x64", b"\x02\x01\x09\x64\x02\x08\x64");
-    rig.edit(path, |bytes| *bytes = forged(bytes, old, new));
-    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
-    let slice = rig.wait(log.read(Offset(2), END, ReadLimit::AtLeastOneBatch(1)));
+    fixture.edit(path, |bytes| *bytes = forged(bytes, old, new));
+    let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
+    let slice = fixture.wait(log.read(Offset(2), END, ReadLimit::AtLeastOneBatch(1)));
     assert_eq!(slice.unwrap().unwrap().position, 40_083);
 }
 
 #[test]
 fn a_reset_takes_neither_a_negative_start_nor_a_producer_without_batches() {
-    let (rig, config) = (written(), roomy(FlushPolicy::ALWAYS));
-    let refused = rig.wait(rig.store.reset(NAME, TOPIC, Offset(-1), &[]));
+    let (fixture, config) = (written(), roomy(FlushPolicy::ALWAYS));
+    let refused = fixture.wait(fixture.store.reset(NAME, TOPIC, Offset(-1), &[]));
     assert!(matches!(refused, Err(Error::OutOfRange)));
-    let log = rig.open(&config);
+    let log = fixture.open(&config);
     assert_eq!(log.ends().held, Offset(4));
 
     let producers = forged(&log.producers_before(Offset(4)), TWO_BATCHES, &[0]);
-    rig.close(log);
-    let reset = rig.store.reset(NAME, TOPIC, Offset(4), &producers);
-    rig.wait(reset).unwrap();
-    assert_eq!(rig.open(&config).producers(), []);
+    fixture.close(log);
+    let reset = fixture.store.reset(NAME, TOPIC, Offset(4), &producers);
+    fixture.wait(reset).unwrap();
+    assert_eq!(fixture.open(&config).producers(), []);
 }

@@ -3,35 +3,35 @@
 use penstock_engine::{Error, FlushPolicy, LogConfig, Offset, ReadLimit};
 
 use crate::damage::{ranges, write};
-use crate::rig::*;
+use crate::fixture::*;
 
 fn small() -> LogConfig {
     config(FlushPolicy::ALWAYS, 1000)
 }
 
 /// Has the 200-byte batch at offset 1 claim 256 more offsets.
-fn inflate(rig: &Rig) {
-    rig.edit(&segment(0), |bytes| bytes[200 + 25] ^= 1);
+fn inflate(fixture: &Fixture) {
+    fixture.edit(&segment(0), |bytes| bytes[200 + 25] ^= 1);
 }
 
 #[test]
 fn a_truncation_keeps_the_sound_batches_after_a_header_that_claims_too_much() {
-    let rig = Rig::new(1);
-    write(&rig, &small(), 7, 200);
-    inflate(&rig);
-    rig.truncate(4);
-    let log = rig.open(&small());
+    let fixture = Fixture::new(1);
+    write(&fixture, &small(), 7, 200);
+    inflate(&fixture);
+    fixture.truncate(4);
+    let log = fixture.open(&small());
     assert_eq!(log.ends().log_end_offset, Offset(4));
     assert_eq!(ranges(&log), [1..2]);
 }
 
 #[test]
 fn a_read_does_not_wait_at_a_header_that_claims_to_pass_its_end() {
-    let rig = Rig::new(1);
-    write(&rig, &small(), 7, 200);
-    let log = rig.open(&small());
-    rig.read_log(&log);
-    inflate(&rig);
-    let read = rig.wait(log.read(Offset(1), Offset(4), ReadLimit::Strict(1000)));
+    let fixture = Fixture::new(1);
+    write(&fixture, &small(), 7, 200);
+    let log = fixture.open(&small());
+    fixture.read_log(&log);
+    inflate(&fixture);
+    let read = fixture.wait(log.read(Offset(1), Offset(4), ReadLimit::Strict(1000)));
     assert!(matches!(read, Err(Error::Corrupt { .. })));
 }

@@ -7,7 +7,7 @@ use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_engine::{Appended, Ends, FlushPolicy, LeaderEpoch, Log, Offset};
 
-use crate::rig::{ms, parse, stored};
+use crate::fixture::{ms, parse, stored};
 
 /// A round of syncs covers at most five files and a folder, which take a millisecond each.
 const LONGEST_SYNC: Duration = ms(6);

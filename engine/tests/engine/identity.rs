@@ -3,20 +3,20 @@
 use penstock_engine::{Contents, Error, FlushPolicy, Offset};
 use uuid::Uuid;
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const IDENTITY: &str = "/events-0/identity";
 
-fn written() -> Rig {
-    let rig = Rig::new(1);
-    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
-    rig.fill(&log, 3, 200);
-    rig.close(log);
-    rig.cut_power()
+fn written() -> Fixture {
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
+    fixture.fill(&log, 3, 200);
+    fixture.close(log);
+    fixture.cut_power()
 }
 
-fn contents(rig: &Rig) -> Contents {
-    rig.wait(rig.store.inspect(NAME)).unwrap()
+fn contents(fixture: &Fixture) -> Contents {
+    fixture.wait(fixture.store.inspect(NAME)).unwrap()
 }
 
 fn ours(may_lack_records: bool) -> Contents {
@@ -29,12 +29,12 @@ fn ours(may_lack_records: bool) -> Contents {
 #[test]
 fn either_side_file_names_the_topic() {
     for (lost, may_lack_records) in [(CHECKPOINT, true), (IDENTITY, false)] {
-        let rig = written();
-        rig.edit(lost, |bytes| bytes[10] ^= 1);
-        rig.drive.delete(CHECKPOINT_COPY);
-        assert_eq!(contents(&rig), ours(may_lack_records));
+        let fixture = written();
+        fixture.edit(lost, |bytes| bytes[10] ^= 1);
+        fixture.drive.delete(CHECKPOINT_COPY);
+        assert_eq!(contents(&fixture), ours(may_lack_records));
         let config = roomy(FlushPolicy::ALWAYS);
-        let opened = rig.wait(rig.store.open(NAME, Uuid::max(), EPOCH, config.clone()));
+        let opened = fixture.wait(fixture.store.open(NAME, Uuid::max(), EPOCH, config.clone()));
         assert!(matches!(
             opened,
             Err(Error::OtherTopic {
@@ -44,36 +44,39 @@ fn either_side_file_names_the_topic() {
         ));
 
         // Opening the log writes the lost file again.
-        let log = rig.open(&config);
+        let log = fixture.open(&config);
         assert_eq!(log.ends().log_end_offset, Offset(3));
-        rig.close(log);
+        fixture.close(log);
         if lost == IDENTITY {
-            rig.lose_checkpoint();
+            fixture.lose_checkpoint();
         } else {
-            rig.drive.delete(IDENTITY);
+            fixture.drive.delete(IDENTITY);
         }
-        assert_eq!(contents(&rig), ours(!may_lack_records));
+        assert_eq!(contents(&fixture), ours(!may_lack_records));
     }
 }
 
 #[test]
 fn segments_alone_are_unidentified_and_an_identity_alone_is_no_log() {
-    let rig = written();
-    rig.lose_checkpoint();
-    rig.drive.delete(IDENTITY);
-    assert_eq!(contents(&rig), Contents::Unidentified { is_empty: false });
+    let fixture = written();
+    fixture.lose_checkpoint();
+    fixture.drive.delete(IDENTITY);
+    assert_eq!(
+        contents(&fixture),
+        Contents::Unidentified { is_empty: false }
+    );
 
-    let rig = written();
-    rig.lose_checkpoint();
-    rig.drive.delete(segment(0));
-    assert_eq!(contents(&rig), Contents::Nothing);
+    let fixture = written();
+    fixture.lose_checkpoint();
+    fixture.drive.delete(segment(0));
+    assert_eq!(contents(&fixture), Contents::Nothing);
 }
 
 #[test]
 fn an_identity_has_the_bytes_of_version_1() {
-    let rig = written();
-    let ids = &rig.drive.contents(CHECKPOINT).unwrap()[8..42];
+    let fixture = written();
+    let ids = &fixture.drive.contents(CHECKPOINT).unwrap()[8..42];
     let mut expected = [b"PSID\0\0\0\x01", ids, b"\0"].concat();
     expected.extend(crc32c::crc32c(&expected).to_be_bytes());
-    assert_eq!(rig.drive.contents(IDENTITY).unwrap(), expected);
+    assert_eq!(fixture.drive.contents(IDENTITY).unwrap(), expected);
 }

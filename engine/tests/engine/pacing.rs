@@ -13,7 +13,7 @@ use penstock_engine::disk::sim::{Fault, Operation, Queue, SimDisk};
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_engine::{Compaction, Error, FlushPolicy, Offset, ReadLimit, Store};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const QUEUE: Queue = Queue {
     latency: ms(1),
@@ -26,14 +26,14 @@ const LONGEST_WAIT: Duration = ms(10);
 const BURST_BYTES: usize = 4 << 20;
 const BATCH_BYTES: usize = 16 << 10;
 
-fn cloud_rig(seed: u64) -> Rig {
-    let rig = Rig::with(seed, |config| config.journal_bytes = 2 * BURST_BYTES as u64);
-    rig.drive.configure(|disk| {
+fn cloud_fixture(seed: u64) -> Fixture {
+    let fixture = Fixture::with(seed, |config| config.journal_bytes = 2 * BURST_BYTES as u64);
+    fixture.drive.configure(|disk| {
         disk.queue = Some(QUEUE);
         disk.delay = Duration::from_micros(5)..=Duration::from_micros(50);
         disk.short_chance = 0.0;
     });
-    rig
+    fixture
 }
 
 fn batch(key: usize) -> Bytes {
@@ -44,7 +44,7 @@ fn batch(key: usize) -> Bytes {
 
 /// Appends to synced logs in turn, at fixed times, however long the appends take.
 struct Producer<'a> {
-    rig: &'a Rig,
+    fixture: &'a Fixture,
     logs: Vec<Running>,
     interval: Duration,
     batch: Bytes,
@@ -52,16 +52,16 @@ struct Producer<'a> {
 
 impl Producer<'_> {
     /// Its first commit has had the journal made.
-    fn new(rig: &Rig, logs: usize, interval: Duration) -> Producer<'_> {
-        let open = |at| rig.try_open(&format!("synced-{at}"), &roomy(FlushPolicy::ALWAYS));
+    fn new(fixture: &Fixture, logs: usize, interval: Duration) -> Producer<'_> {
+        let open = |at| fixture.try_open(&format!("synced-{at}"), &roomy(FlushPolicy::ALWAYS));
         let producer = Producer {
-            rig,
+            fixture,
             logs: (0..logs).map(|at| open(at).unwrap()).collect(),
             interval,
             batch: batch(0),
         };
         producer.longest_wait_for(1);
-        rig.sleep(ms(50));
+        fixture.sleep(ms(50));
         producer
     }
 
@@ -72,7 +72,7 @@ impl Producer<'_> {
 
     /// Appends until `is_done`, and gives the longest time from an append until it was held.
     fn longest_wait_until(&self, mut is_done: impl FnMut() -> bool) -> Duration {
-        let clock = self.rig.executor.clock();
+        let clock = self.fixture.executor.clock();
         let mut waiting: VecDeque<(&Running, Offset, Duration)> = VecDeque::new();
         let mut longest = Duration::ZERO;
         for log in self.logs.iter().cycle().take(100_000) {
@@ -80,7 +80,7 @@ impl Producer<'_> {
             waiting.push_back((log, log.put(self.batch.clone()).next_offset, appended_at));
             clock.after(self.interval, || {});
             let is_last = is_done();
-            self.rig.until(|| {
+            self.fixture.until(|| {
                 while let Some((_, _, since)) =
                     waiting.pop_front_if(|(log, end, _)| log.ends().held >= *end)
                 {
@@ -101,12 +101,12 @@ fn assert_short(wait: Duration) {
 }
 
 /// A log that is never synced for its own sake, with a burst's worth of unsynced batches.
-fn unsynced_log(rig: &Rig, name: &str, compaction: Option<Compaction>) -> Running {
+fn unsynced_log(fixture: &Fixture, name: &str, compaction: Option<Compaction>) -> Running {
     let mut config = config(FlushPolicy::NEVER, BURST_BYTES as u32 + (32 << 10));
     config.compaction = compaction;
-    let log = rig.try_open(name, &config).unwrap();
+    let log = fixture.try_open(name, &config).unwrap();
     (0..BURST_BYTES / BATCH_BYTES).for_each(|key| _ = log.put(batch(key % 250)));
-    rig.hold(&log);
+    fixture.hold(&log);
     log
 }
 
@@ -120,15 +120,15 @@ fn roll(log: &Running) -> Offset {
 fn no_commit_waits_behind_the_emptying_of_the_journal() {
     for logs in [2, 64] {
         each_seed(2, |seed| {
-            let rig = cloud_rig(seed);
+            let fixture = cloud_fixture(seed);
             // A quarter of the bandwidth.
-            let producer = Producer::new(&rig, logs, Duration::from_micros(525));
+            let producer = Producer::new(&fixture, logs, Duration::from_micros(525));
             let lap = 2 * BURST_BYTES / BATCH_BYTES;
             // The files grow in their first lap.
             producer.longest_wait_for(lap);
-            let before = rig.store.counters().syncs;
+            let before = fixture.store.counters().syncs;
             assert_short(producer.longest_wait_for(2 * lap));
-            let syncs = (rig.store.counters().syncs - before) as usize;
+            let syncs = (fixture.store.counters().syncs - before) as usize;
             assert!((2 * logs..=5 * logs).contains(&syncs), "{syncs} syncs");
         });
     }
@@ -136,32 +136,32 @@ fn no_commit_waits_behind_the_emptying_of_the_journal() {
 
 #[test]
 fn a_commit_too_large_for_the_journal_waits_for_little_of_what_was_journaled() {
-    let rig = cloud_rig(1);
-    let mut producer = Producer::new(&rig, 1, ms(2));
+    let fixture = cloud_fixture(1);
+    let mut producer = Producer::new(&fixture, 1, ms(2));
     producer.longest_wait_for(BURST_BYTES / BATCH_BYTES / 2);
-    let syncs = rig.store.counters().syncs;
+    let syncs = fixture.store.counters().syncs;
     let mut large = BatchBuilder::new(Compression::None);
     producer.batch = large.push(0, None, Some(&vec![7; 300_000])).finish();
     assert_short(producer.longest_wait_for(1));
-    assert_eq!(rig.store.counters().syncs, syncs + 1);
+    assert_eq!(fixture.store.counters().syncs, syncs + 1);
 }
 
 #[test]
 fn no_commit_waits_behind_a_rolled_segment() {
-    let rig = cloud_rig(1);
-    let log = unsynced_log(&rig, NAME, None);
-    let producer = Producer::new(&rig, 1, ms(4));
+    let fixture = cloud_fixture(1);
+    let log = unsynced_log(&fixture, NAME, None);
+    let producer = Producer::new(&fixture, 1, ms(4));
     let end = roll(&log);
     assert_short(producer.longest_wait_until(|| log.ends().checkpointed == end));
 }
 
 /// Logs whose checkpoints all fall due in 200 ms.
-fn logs_near_their_checkpoints(rig: &Rig) -> Vec<Running> {
-    let open = |at| rig.try_open(&format!("idle-{at}"), &roomy(FlushPolicy::ALWAYS));
+fn logs_near_their_checkpoints(fixture: &Fixture) -> Vec<Running> {
+    let open = |at| fixture.try_open(&format!("idle-{at}"), &roomy(FlushPolicy::ALWAYS));
     let logs: Vec<_> = (0..64).map(|at| open(at).unwrap()).collect();
     logs.iter().for_each(|log| _ = log.put(batch(0)));
-    logs.iter().for_each(|log| rig.hold(log));
-    rig.sleep(ms(59_800));
+    logs.iter().for_each(|log| fixture.hold(log));
+    fixture.sleep(ms(59_800));
     assert!(!logs.iter().any(has_checkpoint));
     logs
 }
@@ -172,17 +172,17 @@ fn has_checkpoint(log: &Running) -> bool {
 
 #[test]
 fn no_commit_waits_behind_the_checkpoints_of_many_logs() {
-    let rig = cloud_rig(1);
-    let producer = Producer::new(&rig, 1, ms(4));
-    let logs = logs_near_their_checkpoints(&rig);
+    let fixture = cloud_fixture(1);
+    let producer = Producer::new(&fixture, 1, ms(4));
+    let logs = logs_near_their_checkpoints(&fixture);
     assert_short(producer.longest_wait_until(|| logs.iter().all(has_checkpoint)));
 }
 
 #[test]
 fn closing_and_deleting_records_overtake_the_checkpoints_of_many_logs() {
-    let rig = cloud_rig(1);
-    let producer = Producer::new(&rig, 1, ms(4));
-    let logs = logs_near_their_checkpoints(&rig);
+    let fixture = cloud_fixture(1);
+    let producer = Producer::new(&fixture, 1, ms(4));
+    let logs = logs_near_their_checkpoints(&fixture);
     producer.longest_wait_until(|| logs.iter().any(has_checkpoint));
     let waiting = Vec::from_iter(logs.iter().filter(|log| !has_checkpoint(log)));
     let [.., closed, abandoned, deleted_from] = waiting[..] else {
@@ -199,11 +199,11 @@ fn closing_and_deleting_records_overtake_the_checkpoints_of_many_logs() {
 
 #[test]
 fn no_commit_waits_behind_compaction() {
-    let rig = cloud_rig(1);
-    let log = unsynced_log(&rig, NAME, Some(Compaction::default()));
+    let fixture = cloud_fixture(1);
+    let log = unsynced_log(&fixture, NAME, Some(Compaction::default()));
     let end = roll(&log);
-    rig.until(|| log.ends().checkpointed == end);
-    let (producer, size) = (Producer::new(&rig, 1, ms(4)), log.size_bytes());
+    fixture.until(|| log.ends().checkpointed == end);
+    let (producer, size) = (Producer::new(&fixture, 1, ms(4)), log.size_bytes());
     log.note_committed(end);
     log.compact(END);
     assert_short(producer.longest_wait_until(|| !log.is_compacting()));
@@ -212,22 +212,23 @@ fn no_commit_waits_behind_compaction() {
 
 #[test]
 fn no_commit_waits_behind_the_scrubs_of_many_stores_on_its_disk() {
-    let rig = cloud_rig(1);
+    let fixture = cloud_fixture(1);
     let finished = Rc::new(RefCell::new(Vec::new()));
     let names: Vec<_> = (0..12).map(|at| format!("scrubbed-{at}")).collect();
     let mut logs = Vec::new();
     for name in &names {
-        let log = rig.try_open(name, &roomy(FlushPolicy::NEVER)).unwrap();
+        let log = fixture.try_open(name, &roomy(FlushPolicy::NEVER)).unwrap();
         (0..64).for_each(|key| _ = log.put(batch(key)));
-        rig.close(log);
-        let store: Store<SimDisk> = rig.wait(Store::join(rig.drive.attach(), rig.store.share()));
+        fixture.close(log);
+        let store: Store<SimDisk> =
+            fixture.wait(Store::join(fixture.drive.attach(), fixture.store.share()));
         let open = store.open(name, TOPIC, EPOCH, roomy(FlushPolicy::NEVER));
-        logs.push(rig.wait(open).unwrap());
+        logs.push(fixture.wait(open).unwrap());
     }
-    let producer = Producer::new(&rig, 1, ms(4));
+    let producer = Producer::new(&fixture, 1, ms(4));
     let scrub = |log: penstock_engine::Log<SimDisk>| {
         let finished = finished.clone();
-        rig.executor.spawn(async move {
+        fixture.executor.spawn(async move {
             let mut bytes = log.scrub(128 << 10).await.unwrap();
             while log.scrub_progress().is_under_way() {
                 bytes += log.scrub(128 << 10).await.unwrap();
@@ -242,21 +243,21 @@ fn no_commit_waits_behind_the_scrubs_of_many_stores_on_its_disk() {
 
 #[test]
 fn no_commit_waits_behind_followers_that_catch_up_from_the_disk() {
-    let rig = cloud_rig(1);
-    rig.close(unsynced_log(&rig, NAME, None));
-    let open = rig
+    let fixture = cloud_fixture(1);
+    fixture.close(unsynced_log(&fixture, NAME, None));
+    let open = fixture
         .store
         .open(NAME, TOPIC, EPOCH, roomy(FlushPolicy::NEVER));
-    let log = Rc::new(rig.wait(open).unwrap());
-    let producer = Producer::new(&rig, 1, ms(4));
+    let log = Rc::new(fixture.wait(open).unwrap());
+    let producer = Producer::new(&fixture, 1, ms(4));
     let read = |_| {
         let (log, limit) = (log.clone(), ReadLimit::WholeBatches(1 << 20));
-        rig.executor.spawn(async move {
+        fixture.executor.spawn(async move {
             let slice = log.read_stored(Offset(0), END, limit).await.unwrap();
             log.prefetch(&slice.unwrap()).await;
         })
     };
-    let (wait, bytes) = rig.bytes_read(|| {
+    let (wait, bytes) = fixture.bytes_read(|| {
         let reads = Vec::from_iter((0..24).map(read));
         producer.longest_wait_until(|| reads.iter().all(|read| read.is_finished()))
     });
@@ -266,24 +267,24 @@ fn no_commit_waits_behind_followers_that_catch_up_from_the_disk() {
 
 #[test]
 fn background_work_ends_beside_commits_that_fill_the_disk() {
-    let rig = cloud_rig(1);
-    let log = unsynced_log(&rig, NAME, None);
-    let producer = Producer::new(&rig, 8, Duration::from_micros(250));
+    let fixture = cloud_fixture(1);
+    let log = unsynced_log(&fixture, NAME, None);
+    let producer = Producer::new(&fixture, 8, Duration::from_micros(250));
     let end = roll(&log);
-    let started = rig.executor.clock().now();
+    let started = fixture.executor.clock().now();
     producer.longest_wait_until(|| log.ends().checkpointed == end);
-    assert!(rig.executor.clock().now() - started < ms(4000));
+    assert!(fixture.executor.clock().now() - started < ms(4000));
 }
 
 #[test]
 fn many_busy_logs_write_hints_no_more_often_than_a_few() {
-    let rig = Rig::new(1);
-    let open = |at| rig.try_open(&format!("events-{at}"), &roomy(FlushPolicy::ALWAYS));
+    let fixture = Fixture::new(1);
+    let open = |at| fixture.try_open(&format!("events-{at}"), &roomy(FlushPolicy::ALWAYS));
     let logs: Vec<_> = (0..40).map(|at| open(at).unwrap()).collect();
     let (mut hinted, mut hints) = (vec![Offset(0); logs.len()], 0);
     for _ in 0..100 {
         logs.iter().for_each(|log| _ = log.put(sized(200)));
-        rig.sleep(ms(10));
+        fixture.sleep(ms(10));
         for (log, known) in logs.iter().zip(&mut hinted) {
             hints += usize::from(std::mem::replace(known, log.ends().hinted) < *known);
         }
@@ -294,30 +295,30 @@ fn many_busy_logs_write_hints_no_more_often_than_a_few() {
 
 #[test]
 fn a_disk_without_commits_is_not_paced() {
-    let rig = cloud_rig(1);
-    let log = unsynced_log(&rig, NAME, None);
+    let fixture = cloud_fixture(1);
+    let log = unsynced_log(&fixture, NAME, None);
     let end = roll(&log);
-    rig.until(|| log.ends().checkpointed == end);
-    assert_eq!(rig.drive.counts().write_backs, 0);
+    fixture.until(|| log.ends().checkpointed == end);
+    assert_eq!(fixture.drive.counts().write_backs, 0);
 }
 
 #[test]
 fn a_failed_write_back_is_a_failed_sync() {
-    let rig = cloud_rig(1);
-    let mut producer = Producer::new(&rig, 1, ms(4));
-    rig.drive.fail_next(Operation::WriteBack, Fault::Io);
+    let fixture = cloud_fixture(1);
+    let mut producer = Producer::new(&fixture, 1, ms(4));
+    fixture.drive.fail_next(Operation::WriteBack, Fault::Io);
     let log = producer.logs.remove(0);
     while log.is_open() {
         log.put(batch(0));
-        rig.sleep(ms(10));
+        fixture.sleep(ms(10));
     }
     let held = log.ends().held;
-    assert!(matches!(rig.outcome(log), Err(Error::Sync { .. })));
-    rig.wait(rig.store.close_journal());
-    assert_eq!(rig.drive.names("/journal").len(), 1);
+    assert!(matches!(fixture.outcome(log), Err(Error::Sync { .. })));
+    fixture.wait(fixture.store.close_journal());
+    assert_eq!(fixture.drive.names("/journal").len(), 1);
     drop(producer);
 
-    let rig = rig.cut_power();
-    let log = rig.try_open("synced-0", &roomy(FlushPolicy::ALWAYS));
+    let fixture = fixture.cut_power();
+    let log = fixture.try_open("synced-0", &roomy(FlushPolicy::ALWAYS));
     assert!(log.unwrap().ends().log_end_offset >= held);
 }

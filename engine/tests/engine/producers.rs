@@ -5,7 +5,7 @@ use std::time::Duration;
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker};
 use penstock_engine::{AppendError, FlushPolicy, LogConfig, Offset, ProducerError};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 fn always() -> LogConfig {
     config(FlushPolicy::ALWAYS, 300)
@@ -41,8 +41,8 @@ fn out_of_order(sent: i32, expected: i32) -> Result<i64, ProducerError> {
 
 #[test]
 fn the_last_five_batches_are_recognised_while_still_in_flight() {
-    let rig = Rig::new(0);
-    let log = rig.open(&always());
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&always());
     for sequence in (0..12).step_by(2).chain((2..12).step_by(2)) {
         assert_eq!(send(&log, 1, 0, sequence, 2), Ok(sequence.into()));
     }
@@ -57,8 +57,8 @@ fn the_last_five_batches_are_recognised_while_still_in_flight() {
 
 #[test]
 fn an_unknown_producer_may_start_anywhere_even_on_an_untouched_log() {
-    let rig = Rig::new(0);
-    let log = rig.open(&always());
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&always());
     assert_eq!(send(&log, 2, 0, 5, 1), Ok(0));
     assert_eq!(send(&log, -1, -1, -1, 1), Ok(1));
     assert_eq!(send(&log, 1, 0, 5, 1), Ok(2));
@@ -66,8 +66,8 @@ fn an_unknown_producer_may_start_anywhere_even_on_an_untouched_log() {
 
 #[test]
 fn sequences_wrap_to_zero() {
-    let rig = Rig::new(0);
-    let log = rig.open(&always());
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&always());
     log.put(sized(200));
     assert_eq!(send(&log, 1, 0, i32::MAX - 1, 3), Ok(1));
     assert_eq!(send(&log, 1, 0, 0, 1), out_of_order(0, 1));
@@ -79,8 +79,8 @@ fn sequences_wrap_to_zero() {
 
 #[test]
 fn a_new_epoch_starts_at_zero_and_fences_the_old() {
-    let rig = Rig::new(0);
-    let log = rig.open(&always());
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&always());
     assert_eq!(send(&log, 1, 0, 0, 1), Ok(0));
     assert_eq!(send(&log, 1, 1, 1, 1), out_of_order(1, 0));
     assert_eq!(send(&log, 1, 1, 0, 1), Ok(1));
@@ -95,12 +95,12 @@ fn a_new_epoch_starts_at_zero_and_fences_the_old() {
 
 #[test]
 fn only_idle_producers_expire() {
-    let rig = Rig::new(0);
-    let log = rig.open(&always());
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&always());
     assert_eq!(send(&log, 2, 0, 0, 1), Ok(0));
-    rig.sleep(ms(600));
+    fixture.sleep(ms(600));
     assert_eq!(send(&log, 1, 0, 0, 1), Ok(1));
-    rig.sleep(ms(600));
+    fixture.sleep(ms(600));
     log.expire_producers(ms(1000));
     assert_eq!(send(&log, 1, 0, 7, 1), out_of_order(7, 1));
     assert_eq!(send(&log, 2, 0, 7, 1), Ok(2));
@@ -108,33 +108,33 @@ fn only_idle_producers_expire() {
 
 #[test]
 fn a_producer_outlives_retention_and_a_power_cut() {
-    each_rig(10, |rig| {
+    each_fixture(10, |fixture| {
         let mut config = always();
         config.retention_bytes = Some(0);
-        let log = rig.open(&config);
+        let log = fixture.open(&config);
         assert_eq!(send(&log, 1, 0, 0, 2), Ok(0));
-        rig.hold(&log);
+        fixture.hold(&log);
         log.apply_retention(END);
-        rig.until(|| rig.drive.contents(segment(0)).is_none());
+        fixture.until(|| fixture.drive.contents(segment(0)).is_none());
         assert_eq!(send(&log, 1, 0, 0, 2), Ok(0));
-        assert_eq!(send(&rig.cut_power().open(&config), 1, 0, 0, 2), Ok(0));
+        assert_eq!(send(&fixture.cut_power().open(&config), 1, 0, 0, 2), Ok(0));
     });
 }
 
 #[test]
 fn producers_go_back_with_a_truncation() {
-    each_rig(3, |rig| {
-        let log = rig.open(&always());
+    each_fixture(3, |fixture| {
+        let log = fixture.open(&always());
         assert_eq!(send(&log, 2, 0, 0, 1), Ok(0));
         for sequence in 0..12 {
             assert_eq!(send(&log, 1, 0, sequence, 1), Ok((sequence + 1).into()));
         }
         assert_eq!(send(&log, 2, 1, 0, 1), Ok(13));
-        rig.close(log);
+        fixture.close(log);
 
         // All five batches that were remembered go, and so does the newer epoch.
-        rig.truncate(6);
-        let log = rig.open(&always());
+        fixture.truncate(6);
+        let log = fixture.open(&always());
         assert_eq!(send(&log, 1, 0, 4, 1), Ok(5));
         assert_eq!(send(&log, 1, 0, 11, 1), out_of_order(11, 5));
         assert_eq!(send(&log, 2, 0, 0, 1), Ok(0));
@@ -145,8 +145,8 @@ fn producers_go_back_with_a_truncation() {
 
 #[test]
 fn at_the_cap_the_idler_half_of_the_producers_is_forgotten_once_it_can_retry_no_more() {
-    let rig = Rig::new(0);
-    let log = rig.open(&roomy(FlushPolicy::NEVER));
+    let fixture = Fixture::new(0);
+    let log = fixture.open(&roomy(FlushPolicy::NEVER));
     for id in 0..100_000 {
         assert_eq!(send(&log, id, 0, 0, 1), Ok(id));
     }
@@ -161,7 +161,7 @@ fn at_the_cap_the_idler_half_of_the_producers_is_forgotten_once_it_can_retry_no_
         let too_many = ProducerError::TooMany { id: 100_000 };
         assert_eq!(send(&log, 100_000, 0, 0, 1), Err(too_many));
         assert_eq!(send(&log, 0, 0, 0, 1), Ok(0));
-        rig.sleep(Duration::from_secs(151));
+        fixture.sleep(Duration::from_secs(151));
     }
     assert_eq!(send(&log, 100_000, 0, 0, 1), Ok(100_001));
     assert_eq!(send(&log, 50_000, 0, 0, 1), Ok(50_000));

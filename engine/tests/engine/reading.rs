@@ -4,7 +4,7 @@ use fastrand::Rng;
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_engine::{Error, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadLimit};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 struct Stored {
     base: Offset,
@@ -50,7 +50,14 @@ impl Model {
         });
     }
 
-    fn check_read(&self, rig: &Rig, log: &Running, from: Offset, until: Offset, rng: &mut Rng) {
+    fn check_read(
+        &self,
+        fixture: &Fixture,
+        log: &Running,
+        from: Offset,
+        until: Offset,
+        rng: &mut Rng,
+    ) {
         let wanted = |it: &&Stored| it.next > from && it.next <= until;
         let all: Vec<_> = self.batches.iter().filter(wanted).collect();
         let reachable = all.iter().take_while(|it| it.segment == all[0].segment);
@@ -72,12 +79,14 @@ impl Model {
         for size in sizes.into_iter().chain([u32::MAX as usize]) {
             for limit in [ReadLimit::Strict, ReadLimit::AtLeastOneBatch].map(|it| it(size as u32)) {
                 let _case = Case(format!("{from} to {until}, {limit:?}"));
-                let slice = rig.wait(log.read(from, until, limit)).unwrap();
+                let slice = fixture.wait(log.read(from, until, limit)).unwrap();
                 let too_large = matches!(limit, ReadLimit::Strict(_)) && first > size;
                 assert_eq!(slice.is_none(), all.is_empty() || too_large);
                 let Some(slice) = slice else { continue };
 
-                let found = rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap();
+                let found = fixture
+                    .wait(bytes_of(fixture.store.disk(), &slice))
+                    .unwrap();
                 assert!(bytes.starts_with(&found));
                 assert!((first..=size.max(first)).contains(&found.len()));
                 assert!(found.len() == bytes.len() || size < bytes.len());
@@ -93,7 +102,7 @@ impl Model {
         }
     }
 
-    fn check_times(&self, rig: &Rig, log: &Running, until: Offset, rng: &mut Rng) {
+    fn check_times(&self, fixture: &Fixture, log: &Running, until: Offset, rng: &mut Rng) {
         let start = log.ends().start;
         let offsets = (0..).map(Offset).zip(&self.records);
         let records = offsets.filter(|(offset, _)| (start..until).contains(offset));
@@ -109,7 +118,7 @@ impl Model {
 
         let time = rng.i64(0..self.records.len() as i64 * 3 + 80);
         assert_eq!(
-            plain(rig.wait(log.find_time(time, until))),
+            plain(fixture.wait(log.find_time(time, until))),
             since(time),
             "{time} below {until}"
         );
@@ -119,22 +128,22 @@ impl Model {
             .max()
             .filter(|time| *time >= 0);
         assert_eq!(
-            plain(rig.wait(log.find_newest(until))),
+            plain(fixture.wait(log.find_newest(until))),
             newest.and_then(since),
             "below {until}"
         );
     }
 
-    fn check(&self, rig: &Rig, log: &Running, rng: &mut Rng) {
+    fn check(&self, fixture: &Fixture, log: &Running, rng: &mut Rng) {
         let (start, end) = (log.ends().start, Offset(self.records.len() as i64));
         for _ in 0..12 {
             let from = Offset(rng.i64(start.0..=end.0));
             let until = [END, from + rng.i64(0..30)][rng.usize(..2)];
-            self.check_read(rig, log, from, until, rng);
-            self.check_times(rig, log, until, rng);
+            self.check_read(fixture, log, from, until, rng);
+            self.check_times(fixture, log, until, rng);
         }
         for outside in [start + -1, end + 1] {
-            let read = rig.wait(log.read(outside, END, ReadLimit::Strict(100)));
+            let read = fixture.wait(log.read(outside, END, ReadLimit::Strict(100)));
             assert!(matches!(read, Err(Error::OutOfRange)));
         }
     }
@@ -144,41 +153,42 @@ impl Model {
 fn reads_and_time_look_ups_agree_with_the_model_under_every_limit() {
     each_seed(12, |seed| {
         let rng = &mut Rng::with_seed(seed);
-        let rig = Rig::with(seed, |store| {
+        let fixture = Fixture::with(seed, |store| {
             store.max_open_segments = rng.usize(..3);
             store.index_cache_bytes = [0, 1 << 20][rng.usize(..2)];
         });
         let mut config = config(FlushPolicy::NEVER, [3000, 90_000][seed as usize % 2]);
         config.index_interval_bytes = [0, 500, 4096, u32::MAX][rng.usize(..4)];
         config.retention_bytes = Some(u64::from(config.segment_bytes) * 2);
-        let (mut model, log) = (Model::default(), rig.open(&config));
+        let (mut model, log) = (Model::default(), fixture.open(&config));
         for _ in 0..150 {
             model.append(&log, &config, rng);
         }
-        rig.hold(&log);
-        model.check(&rig, &log, rng);
+        fixture.hold(&log);
+        model.check(&fixture, &log, rng);
 
-        let rig = rig.kill();
-        let log = rig.open(&config);
-        model.check(&rig, &log, rng);
+        let fixture = fixture.kill();
+        let log = fixture.open(&config);
+        model.check(&fixture, &log, rng);
         log.apply_retention(END);
-        rig.sleep(ms(1000));
+        fixture.sleep(ms(1000));
         assert!(log.ends().start > Offset(0));
-        model.check(&rig, &log, rng);
+        model.check(&fixture, &log, rng);
     });
 }
 
 #[test]
 fn nothing_unwritten_is_given() {
-    each_rig(1, |rig| {
-        let log = rig.open(&config(FlushPolicy::NEVER, 400));
-        rig.fill(&log, 1, 200);
-        rig.drive.configure(|disk| disk.stuck = true);
+    each_fixture(1, |fixture| {
+        let log = fixture.open(&config(FlushPolicy::NEVER, 400));
+        fixture.fill(&log, 1, 200);
+        fixture.drive.configure(|disk| disk.stuck = true);
         for _ in 0..3 {
             log.put(sized(200));
         }
         let read = |from| {
-            rig.wait(log.read_stored(Offset(from), END, ReadLimit::Strict(1000)))
+            fixture
+                .wait(log.read_stored(Offset(from), END, ReadLimit::Strict(1000)))
                 .unwrap()
         };
         assert_eq!(
@@ -191,9 +201,9 @@ fn nothing_unwritten_is_given() {
 
 #[test]
 fn leader_epochs_have_their_ends_and_follow_a_truncation() {
-    each_rig(1, |rig| {
+    each_fixture(1, |fixture| {
         let config = roomy(FlushPolicy::ALWAYS);
-        let log = rig.open(&config);
+        let log = fixture.open(&config);
         for epoch in [1, 1, 3] {
             log.append(parse(sized(200)), LeaderEpoch(epoch)).unwrap();
         }
@@ -203,10 +213,10 @@ fn leader_epochs_have_their_ends_and_follow_a_truncation() {
                 .map(|(epoch, end)| (epoch.0, end.0))
         };
         assert_eq!(ends(&log), [(0, 0), (1, 2), (1, 2), (3, 3), (3, 3)]);
-        rig.close(log);
-        rig.truncate(1);
+        fixture.close(log);
+        fixture.truncate(1);
         assert_eq!(
-            ends(&rig.open(&config)),
+            ends(&fixture.open(&config)),
             [(0, 0), (1, 1), (1, 1), (1, 1), (1, 1)]
         );
     });

@@ -5,9 +5,9 @@ use penstock_engine::disk::sim::Fault;
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{AppendError, FlushPolicy, LeaderEpoch, LogConfig, Offset, ReadLimit};
 
-use crate::rig::{
-    Case, END, EPOCH, FOLDER, NAME, Rig, TOPIC, config, each_rig, each_seed, parse, roomy, segment,
-    sized, stored,
+use crate::fixture::{
+    Case, END, EPOCH, FOLDER, Fixture, NAME, TOPIC, config, each_fixture, each_seed, parse, roomy,
+    segment, sized, stored,
 };
 
 /// Four batches of 250 bytes fill a segment.
@@ -27,8 +27,8 @@ fn idempotent(producer: i64, sequence: i32) -> Batch {
 
 #[test]
 fn a_copy_keeps_its_place_and_must_follow_the_last() {
-    each_rig(3, |rig| {
-        let (log, batch) = (rig.open(&small()), sized(1500));
+    each_fixture(3, |fixture| {
+        let (log, batch) = (fixture.open(&small()), sized(1500));
         let copy = |offset, epoch| {
             log.append_copy(parse(batch.clone()).placed(Offset(offset), LeaderEpoch(epoch)))
         };
@@ -37,14 +37,14 @@ fn a_copy_keeps_its_place_and_must_follow_the_last() {
         for (offset, epoch) in [(1, 2), (3, 2), (2, 1)] {
             assert_eq!(copy(offset, epoch), Err(AppendError::Misplaced));
         }
-        rig.hold(&log);
+        fixture.hold(&log);
         log.abandon();
         assert_eq!(copy(2, 2), Err(AppendError::Stopped));
 
-        let rig = rig.cut_power();
-        let log = rig.open(&small());
+        let fixture = fixture.cut_power();
+        let log = fixture.open(&small());
         let expected = [0, 1].map(|at| stored(&batch, Offset(at), LeaderEpoch(at as i32 + 1)));
-        assert_eq!(rig.read_log(&log), expected.concat());
+        assert_eq!(fixture.read_log(&log), expected.concat());
         assert_eq!(
             log.end_of_epoch(LeaderEpoch(1)),
             (LeaderEpoch(1), Offset(1))
@@ -54,8 +54,8 @@ fn a_copy_keeps_its_place_and_must_follow_the_last() {
 
 #[test]
 fn a_copy_is_spared_the_rules_for_producers_and_a_retry_of_it_is_known() {
-    let rig = Rig::new(1);
-    let log = rig.open(&small());
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&small());
     log.append_copy(idempotent(7, 40).placed(Offset(0), EPOCH))
         .unwrap();
     log.append_copy(idempotent(7, 90).placed(Offset(1), EPOCH))
@@ -69,41 +69,41 @@ fn a_copy_is_spared_the_rules_for_producers_and_a_retry_of_it_is_known() {
 
 #[test]
 fn the_committed_offset_is_kept_and_never_passes_what_is_held() {
-    let rig = Rig::new(1);
-    let log = rig.open(&small());
-    rig.fill(&log, 6, 250);
-    rig.close(log);
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&small());
+    fixture.fill(&log, 6, 250);
+    fixture.close(log);
 
     // Nothing else has changed, so only the offset calls for this checkpoint.
-    let log = rig.open(&small());
+    let log = fixture.open(&small());
     log.note_committed(Offset(5));
-    rig.close(log);
-    let rig = rig.cut_power();
-    let log = rig.open(&small());
+    fixture.close(log);
+    let fixture = fixture.cut_power();
+    let log = fixture.open(&small());
     assert_eq!(log.committed(), Offset(5));
 
     log.put(sized(250));
     log.note_committed(END);
     assert_eq!(log.committed(), Offset(6));
-    rig.close(log);
-    rig.truncate(3);
-    assert_eq!(rig.open(&small()).committed(), Offset(3));
+    fixture.close(log);
+    fixture.truncate(3);
+    assert_eq!(fixture.open(&small()).committed(), Offset(3));
 }
 
 #[test]
 fn verifying_finds_damage_within_its_range() {
     // In the sixth batch: its offset, its length, its leader epoch, and its records.
     for byte in [7, 10, 15, 200] {
-        let (rig, _case) = (Rig::new(1), Case(format!("byte {byte}")));
-        let log = rig.open(&roomy(FlushPolicy::ALWAYS));
-        rig.fill(&log, 8, 250);
-        rig.wait(log.verify(Offset(0), u32::MAX));
-        rig.edit(&segment(0), |bytes| bytes[1250 + byte] ^= 1);
+        let (fixture, _case) = (Fixture::new(1), Case(format!("byte {byte}")));
+        let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
+        fixture.fill(&log, 8, 250);
+        fixture.wait(log.verify(Offset(0), u32::MAX));
+        fixture.edit(&segment(0), |bytes| bytes[1250 + byte] ^= 1);
         for (from, bytes) in [(0, 900), (6, u32::MAX), (8, u32::MAX), (99, u32::MAX)] {
-            rig.wait(log.verify(Offset(from), bytes));
+            fixture.wait(log.verify(Offset(from), bytes));
             assert_eq!(log.damage(), []);
         }
-        rig.wait(log.verify(Offset(3), 600));
+        fixture.wait(log.verify(Offset(3), 600));
         assert_eq!(crate::damage::ranges(&log), [5..6]);
     }
 }
@@ -111,15 +111,15 @@ fn verifying_finds_damage_within_its_range() {
 #[test]
 fn whole_batches_end_on_a_boundary_and_give_at_least_one() {
     for index_interval_bytes in [1, 600, 4096] {
-        let (rig, mut config) = (Rig::new(1), roomy(FlushPolicy::ALWAYS));
+        let (fixture, mut config) = (Fixture::new(1), roomy(FlushPolicy::ALWAYS));
         config.index_interval_bytes = index_interval_bytes;
-        let log = rig.open(&config);
-        rig.fill(&log, 8, 250);
+        let log = fixture.open(&config);
+        fixture.fill(&log, 8, 250);
         for (from, limit) in
             (0..8).flat_map(|from| [0, 249, 250, 251, 700, 9000].map(|limit| (from, limit)))
         {
             let read = log.read(Offset(from), END, ReadLimit::WholeBatches(limit));
-            let slice = rig.wait(read).unwrap().unwrap();
+            let slice = fixture.wait(read).unwrap().unwrap();
             let batches = slice.next_offset - slice.base_offset;
             assert_eq!(
                 (slice.base_offset, slice.position),
@@ -133,20 +133,21 @@ fn whole_batches_end_on_a_boundary_and_give_at_least_one() {
 }
 
 /// A log of the offsets from 8 to 18, in three segments.
-fn with_old_log(seed: u64) -> Rig {
-    let rig = Rig::new(seed);
-    rig.wait(rig.store.reset(NAME, TOPIC, Offset(8), &[]))
+fn with_old_log(seed: u64) -> Fixture {
+    let fixture = Fixture::new(seed);
+    fixture
+        .wait(fixture.store.reset(NAME, TOPIC, Offset(8), &[]))
         .unwrap();
-    let log = rig.open(&small());
-    rig.fill(&log, 10, 250);
-    rig.close(log);
-    rig
+    let log = fixture.open(&small());
+    fixture.fill(&log, 10, 250);
+    fixture.close(log);
+    fixture
 }
 
 /// The state of a leader on which producer 7 wrote at offset 0, and producer 8 at offset 1.
 fn producers_before(start: i64) -> Bytes {
-    let rig = Rig::new(1);
-    let log = rig.open(&small());
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&small());
     for producer in [7, 8] {
         log.append(idempotent(producer, 0), EPOCH).unwrap();
     }
@@ -155,14 +156,16 @@ fn producers_before(start: i64) -> Bytes {
 
 #[test]
 fn a_reset_log_knows_only_the_producers_that_it_is_given() {
-    let rig = with_old_log(1);
-    rig.wait(
-        rig.store
-            .reset(NAME, TOPIC, Offset(1), &producers_before(1)),
-    )
-    .unwrap();
-    let rig = rig.cut_power();
-    let log = rig.open(&small());
+    let fixture = with_old_log(1);
+    fixture
+        .wait(
+            fixture
+                .store
+                .reset(NAME, TOPIC, Offset(1), &producers_before(1)),
+        )
+        .unwrap();
+    let fixture = fixture.cut_power();
+    let log = fixture.open(&small());
     assert_eq!((log.epoch_at(END), log.committed()), (None, Offset(0)));
     assert_eq!(
         log.append(idempotent(7, 0), EPOCH).unwrap().base_offset,
@@ -176,26 +179,27 @@ fn a_reset_log_knows_only_the_producers_that_it_is_given() {
 #[test]
 fn a_producer_keeps_its_place_when_retention_has_its_old_batches_and_the_rest_are_cut() {
     for is_reset in [false, true] {
-        let (rig, mut config) = (Rig::new(1), small());
+        let (fixture, mut config) = (Fixture::new(1), small());
         config.retention_bytes = Some(0);
-        let log = rig.open(&config);
+        let log = fixture.open(&config);
         log.append(idempotent(7, 0), EPOCH).unwrap();
-        rig.hold(&log);
+        fixture.hold(&log);
         log.apply_retention(END);
-        rig.until(|| log.ends().stored == Offset(1));
+        fixture.until(|| log.ends().stored == Offset(1));
         for sequence in 1..=5 {
             log.append(idempotent(7, sequence), EPOCH).unwrap();
         }
         let producers = log.producers_before(Offset(1));
-        rig.close(log);
+        fixture.close(log);
         if is_reset {
-            rig.wait(rig.store.reset(NAME, TOPIC, Offset(1), &producers))
+            fixture
+                .wait(fixture.store.reset(NAME, TOPIC, Offset(1), &producers))
                 .unwrap();
         } else {
-            rig.truncate(1);
+            fixture.truncate(1);
         }
 
-        let log = rig.open(&config);
+        let log = fixture.open(&config);
         for sequence in [0, 2, 5] {
             assert!(matches!(
                 log.append(idempotent(7, sequence), EPOCH),
@@ -214,9 +218,9 @@ fn a_reset_that_is_cut_short_at_any_step_leaves_the_new_log_or_all_below_its_sta
     // Below the old log, at its start, inside a segment, at a segment, at its end, and beyond.
     each_seed(2, |seed| {
         for start in [0, 8, 10, 12, 18, 30] {
-            for mishap in ["power cut", "kill, then power cut", "error"] {
+            for failure in ["power cut", "kill, then power cut", "error"] {
                 let steps =
-                    (1..).take_while(|step| is_cut_short(seed, Offset(start), mishap, *step));
+                    (1..).take_while(|step| is_cut_short(seed, Offset(start), failure, *step));
                 assert!(steps.count() > 10);
             }
         }
@@ -229,31 +233,36 @@ fn a_reset_that_is_cut_short_at_any_step_leaves_the_new_log_or_all_below_its_sta
     });
 }
 
-fn is_cut_short(seed: u64, start: Offset, mishap: &str, step: u64) -> bool {
-    let _case = Case(format!("a reset to {start}, and at step {step}: {mishap}"));
-    let mut rig = with_old_log(seed * 1000 + step);
-    let (store, last) = (rig.store.clone(), rig.drive.counts().steps + step);
-    if mishap == "error" {
-        rig.drive.fail_step(last, Fault::Io);
+fn is_cut_short(seed: u64, start: Offset, failure: &str, step: u64) -> bool {
+    let _case = Case(format!("a reset to {start}, and at step {step}: {failure}"));
+    let mut fixture = with_old_log(seed * 1000 + step);
+    let (store, last) = (fixture.store.clone(), fixture.drive.counts().steps + step);
+    if failure == "error" {
+        fixture.drive.fail_step(last, Fault::Io);
     }
-    let reset = rig
+    let reset = fixture
         .executor
         .spawn(async move { store.reset(NAME, TOPIC, start, &[]).await });
-    rig.until(|| reset.is_finished() || (mishap != "error" && rig.drive.counts().steps >= last));
-    let was_struck = rig.drive.counts().steps >= last;
-    let is_done = reset.is_finished() && rig.wait(reset).is_ok();
-    rig.drive.forget_faults();
-    if mishap == "kill, then power cut" {
-        rig = rig.kill();
-        let (store, last) = (rig.store.clone(), rig.drive.counts().steps + step % 12);
-        let open = rig
+    fixture.until(|| {
+        reset.is_finished() || (failure != "error" && fixture.drive.counts().steps >= last)
+    });
+    let was_struck = fixture.drive.counts().steps >= last;
+    let is_done = reset.is_finished() && fixture.wait(reset).is_ok();
+    fixture.drive.forget_faults();
+    if failure == "kill, then power cut" {
+        fixture = fixture.kill();
+        let (store, last) = (
+            fixture.store.clone(),
+            fixture.drive.counts().steps + step % 12,
+        );
+        let open = fixture
             .executor
             .spawn(async move { store.open(NAME, TOPIC, EPOCH, small()).await });
-        rig.until(|| open.is_finished() || rig.drive.counts().steps >= last);
+        fixture.until(|| open.is_finished() || fixture.drive.counts().steps >= last);
     }
 
-    let rig = rig.cut_power();
-    let log = rig.open(&small());
+    let fixture = fixture.cut_power();
+    let log = fixture.open(&small());
     let (first, end) = (log.ends().start, log.ends().log_end_offset);
     if (first, end) != (start, start) {
         assert!(
@@ -261,13 +270,13 @@ fn is_cut_short(seed: u64, start: Offset, mishap: &str, step: u64) -> bool {
             "{first} to {end}"
         );
     }
-    rig.fill(&log, 9, 250);
-    rig.close(log);
-    let log = rig.open(&small());
+    fixture.fill(&log, 9, 250);
+    fixture.close(log);
+    let log = fixture.open(&small());
     let expected = (first.0..end.0 + 9).flat_map(|at| stored(&sized(250), Offset(at), EPOCH));
-    assert!(rig.read_log(&log).into_iter().eq(expected));
+    assert!(fixture.read_log(&log).into_iter().eq(expected));
     assert_eq!(
-        format!("{FOLDER}/{}", rig.drive.names(FOLDER)[0]),
+        format!("{FOLDER}/{}", fixture.drive.names(FOLDER)[0]),
         segment(first.0)
     );
     was_struck

@@ -4,13 +4,13 @@ use penstock_engine::disk::Clock;
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_engine::{AppendError, FlushPolicy, Offset};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const CAPACITY: u64 = 100_000;
 const RESERVE: u64 = 20_000;
 
 /// Appends until a refusal outlasts a fresh measurement of the room.
-fn fill_up(rig: &Rig, log: &Running) {
+fn fill_up(fixture: &Fixture, log: &Running) {
     let mut refusals = 0;
     while refusals < 3 {
         assert!(
@@ -22,111 +22,119 @@ fn fill_up(rig: &Rig, log: &Running) {
             Err(error) => {
                 assert_eq!(error, AppendError::DiskFull);
                 refusals += 1;
-                rig.sleep(ms(200));
+                fixture.sleep(ms(200));
             }
         }
     }
 }
 
-fn small_disk(seed: u64) -> Rig {
-    let rig = Rig::with(seed, |store| store.reserved_bytes = RESERVE);
-    rig.drive.configure(|disk| disk.capacity_bytes = CAPACITY);
-    rig.kill()
+fn small_disk(seed: u64) -> Fixture {
+    let fixture = Fixture::with(seed, |store| store.reserved_bytes = RESERVE);
+    fixture
+        .drive
+        .configure(|disk| disk.capacity_bytes = CAPACITY);
+    fixture.kill()
 }
 
 #[test]
 fn appends_are_refused_before_the_disk_fills() {
     each_seed(5, |seed| {
-        let rig = small_disk(seed);
-        let log = rig.open(&config(FlushPolicy::ALWAYS, 10_000));
-        fill_up(&rig, &log);
-        let used = rig.drive.used_bytes();
+        let fixture = small_disk(seed);
+        let log = fixture.open(&config(FlushPolicy::ALWAYS, 10_000));
+        fill_up(&fixture, &log);
+        let used = fixture.drive.used_bytes();
         assert!(used.abs_diff(CAPACITY - RESERVE) <= 1000, "{used} bytes");
         assert_eq!(log.ends().held, log.ends().log_end_offset);
-        rig.close(log);
+        fixture.close(log);
     });
 }
 
 #[test]
 fn a_full_disk_still_starts_reads_and_deletes_and_then_writes_resume() {
     each_seed(5, |seed| {
-        let (rig, mut config) = (small_disk(seed), config(FlushPolicy::ALWAYS, 10_000));
+        let (fixture, mut config) = (small_disk(seed), config(FlushPolicy::ALWAYS, 10_000));
         config.retention_bytes = Some(20_000);
-        let log = rig.open(&config);
-        fill_up(&rig, &log);
+        let log = fixture.open(&config);
+        fill_up(&fixture, &log);
         let held = log.ends().held;
         // Something else takes the reserve.
-        let rest = vec![0; (CAPACITY - rig.drive.used_bytes()) as usize];
-        rig.drive.overwrite("/hog", rest);
+        let rest = vec![0; (CAPACITY - fixture.drive.used_bytes()) as usize];
+        fixture.drive.overwrite("/hog", rest);
 
-        let rig = rig.cut_power();
-        let log = rig.open(&config);
-        rig.sleep(ms(200));
-        assert_eq!(rig.read_log(&log).len() as i64, held.0 * 1000);
+        let fixture = fixture.cut_power();
+        let log = fixture.open(&config);
+        fixture.sleep(ms(200));
+        assert_eq!(fixture.read_log(&log).len() as i64, held.0 * 1000);
         assert_eq!(
             log.append(parse(sized(1000)), EPOCH),
             Err(AppendError::DiskFull)
         );
         log.apply_retention(END);
-        rig.sleep(ms(200));
+        fixture.sleep(ms(200));
         assert_eq!(log.ends().start, Offset((held.0 - 20) / 10 * 10));
-        fill_up(&rig, &log);
+        fill_up(&fixture, &log);
         assert!(log.ends().held > held + 20);
-        rig.close(log);
+        fixture.close(log);
     });
 }
 
 #[test]
 fn a_log_that_uses_the_reserve_writes_when_others_are_refused_and_leaves_some() {
     each_seed(5, |seed| {
-        let (rig, mut config) = (small_disk(seed), config(FlushPolicy::ALWAYS, 10_000));
-        let log = rig.open(&config);
-        fill_up(&rig, &log);
+        let (fixture, mut config) = (small_disk(seed), config(FlushPolicy::ALWAYS, 10_000));
+        let log = fixture.open(&config);
+        fill_up(&fixture, &log);
         let held = log.ends().held;
-        rig.close(log);
+        fixture.close(log);
 
         config.uses_reserve = true;
-        let log = rig.open(&config);
-        fill_up(&rig, &log);
+        let log = fixture.open(&config);
+        fill_up(&fixture, &log);
         assert!(log.ends().held > held + 2);
-        assert!(rig.drive.used_bytes() < CAPACITY - 2000);
+        assert!(fixture.drive.used_bytes() < CAPACITY - 2000);
     });
 }
 
 #[test]
 fn a_disk_that_fills_unforeseen_stops_the_log_until_it_is_opened_again() {
-    each_rig(5, |rig| {
+    each_fixture(5, |fixture| {
         let config = roomy(FlushPolicy::ALWAYS);
-        let log = rig.open(&config);
-        rig.fill(&log, 2, 200);
-        let capacity = rig.drive.used_bytes() + 100;
-        rig.drive.configure(|disk| disk.capacity_bytes = capacity);
+        let log = fixture.open(&config);
+        fixture.fill(&log, 2, 200);
+        let capacity = fixture.drive.used_bytes() + 100;
+        fixture
+            .drive
+            .configure(|disk| disk.capacity_bytes = capacity);
         log.put(sized(200));
-        assert!(rig.outcome(log).unwrap_err().is_shortage());
-        assert_eq!(rig.read_log(&rig.open(&config)).len(), 400);
+        assert!(fixture.outcome(log).unwrap_err().is_shortage());
+        assert_eq!(fixture.read_log(&fixture.open(&config)).len(), 400);
     });
 }
 
 #[test]
 fn open_files_stay_bounded_however_many_segments_there_are() {
     each_seed(2, |seed| {
-        let rig = Rig::with(seed, |store| store.max_open_segments = 4);
+        let fixture = Fixture::with(seed, |store| store.max_open_segments = 4);
         let config = config(FlushPolicy::NEVER, 200);
-        let log = rig.open(&config);
-        rig.drive
+        let log = fixture.open(&config);
+        fixture
+            .drive
             .configure(|disk| disk.sync_delay = ms(20)..=ms(20));
-        rig.fill(&log, 300, 200);
-        assert_eq!(rig.read_log(&log).len(), 60_000);
-        let rig = rig.kill();
-        let log = rig.open(&config);
-        assert_eq!(rig.read_log(&log).len(), 60_000);
-        rig.close(log);
+        fixture.fill(&log, 300, 200);
+        assert_eq!(fixture.read_log(&log).len(), 60_000);
+        let fixture = fixture.kill();
+        let log = fixture.open(&config);
+        assert_eq!(fixture.read_log(&log).len(), 60_000);
+        fixture.close(log);
 
         // The cache, four files waiting for a sync, four in one, and a side file.
-        let most = rig.drive.counts().most_open_files;
+        let most = fixture.drive.counts().most_open_files;
         assert!(most <= 13, "{most} files");
         assert_eq!(
-            (rig.drive.names(FOLDER).len(), rig.drive.open_files()),
+            (
+                fixture.drive.names(FOLDER).len(),
+                fixture.drive.open_files()
+            ),
             (303, 0)
         );
     });
@@ -134,35 +142,35 @@ fn open_files_stay_bounded_however_many_segments_there_are() {
 
 #[test]
 fn segments_roll_by_size_and_by_age() {
-    each_rig(1, |rig| {
+    each_fixture(1, |fixture| {
         let mut config = config(FlushPolicy::ALWAYS, 600);
         config.segment_age = ms(1000);
-        let log = rig.open(&config);
+        let log = fixture.open(&config);
         let refusal = log.append(parse(sized(601)), EPOCH);
         assert_eq!(refusal, Err(AppendError::LargerThanSegment(600)));
-        rig.fill(&log, 4, 200);
+        fixture.fill(&log, 4, 200);
         for _ in 0..2 {
-            rig.sleep(ms(600));
-            rig.fill(&log, 1, 200);
+            fixture.sleep(ms(600));
+            fixture.fill(&log, 1, 200);
         }
-        let sizes = [0, 3, 5].map(|base| rig.drive.contents(segment(base)).unwrap().len());
+        let sizes = [0, 3, 5].map(|base| fixture.drive.contents(segment(base)).unwrap().len());
         assert_eq!(sizes, [600, 400, 200]);
     });
 }
 
 #[test]
 fn retention_goes_by_size_and_stops_at_its_limit() {
-    each_rig(3, |rig| {
+    each_fixture(3, |fixture| {
         let mut config = config(FlushPolicy::NEVER, 400);
         config.retention_bytes = Some(700);
-        let log = rig.open(&config);
-        rig.fill(&log, 10, 200);
+        let log = fixture.open(&config);
+        fixture.fill(&log, 10, 200);
         for (limit, start) in [(Offset(1), 0), (Offset(5), 4), (END, 6)] {
             log.apply_retention(limit);
-            rig.sleep(ms(100));
+            fixture.sleep(ms(100));
             assert_eq!(log.ends().start, Offset(start));
             assert_eq!(
-                format!("{FOLDER}/{}", rig.drive.names(FOLDER)[0]),
+                format!("{FOLDER}/{}", fixture.drive.names(FOLDER)[0]),
                 segment(start)
             );
         }
@@ -171,10 +179,10 @@ fn retention_goes_by_size_and_stops_at_its_limit() {
 
 #[test]
 fn retention_goes_by_the_newest_timestamp_or_else_the_time_of_the_append() {
-    each_rig(3, |rig| {
+    each_fixture(3, |fixture| {
         let mut config = config(FlushPolicy::ALWAYS, 100);
         config.retention_age = Some(ms(10_000));
-        let (log, now) = (rig.open(&config), rig.executor.clock().unix_ms());
+        let (log, now) = (fixture.open(&config), fixture.executor.clock().unix_ms());
         for timestamp in [now - 5000, -1, now + 5000] {
             log.put(
                 BatchBuilder::new(Compression::None)
@@ -182,10 +190,10 @@ fn retention_goes_by_the_newest_timestamp_or_else_the_time_of_the_append() {
                     .finish(),
             );
         }
-        rig.sleep(ms(2500));
+        fixture.sleep(ms(2500));
         for start in 0..=3 {
             log.apply_retention(END);
-            rig.sleep(ms(5000));
+            fixture.sleep(ms(5000));
             assert_eq!(log.ends().start, Offset(start));
         }
         assert_eq!(

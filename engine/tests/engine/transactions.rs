@@ -5,7 +5,7 @@ use fastrand::Rng;
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker};
 use penstock_engine::{AppendError, FlushPolicy, Offset, ProducerError, ReadLimit};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 fn data(producer: i64, epoch: i16, sequence: i32) -> Batch {
     let mut builder = BatchBuilder::new(Compression::None);
@@ -36,8 +36,8 @@ fn a_marker_has_kafkas_bytes() {
 
 #[test]
 fn markers_fence_older_producers_and_coordinators() {
-    let rig = Rig::new(1);
-    let log = rig.open(&roomy(FlushPolicy::ALWAYS));
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&roomy(FlushPolicy::ALWAYS));
     let refusal = |batch| match log.append(batch, EPOCH) {
         Err(AppendError::Producer(error)) => error,
         other => panic!("{other:?}"),
@@ -73,13 +73,13 @@ fn markers_fence_older_producers_and_coordinators() {
 
 #[test]
 fn a_marker_is_held_only_once_it_is_synced_whatever_the_policy() {
-    each_rig(50, |rig| {
-        let log = rig.open(&roomy(FlushPolicy::NEVER));
+    each_fixture(50, |fixture| {
+        let log = fixture.open(&roomy(FlushPolicy::NEVER));
         log.append(data(7, 0, 0), EPOCH).unwrap();
-        rig.hold(&log);
+        fixture.hold(&log);
         assert_eq!(log.ends().synced, Offset(0));
         log.append(marker(7, 0, true, 0), EPOCH).unwrap();
-        rig.hold(&log);
+        fixture.hold(&log);
         assert_eq!(log.ends().synced, Offset(2));
     });
 }
@@ -102,7 +102,7 @@ impl Model {
             .unwrap_or(high_watermark)
     }
 
-    fn check(&self, rig: &Rig, log: &Running, rng: &mut Rng) {
+    fn check(&self, fixture: &Fixture, log: &Running, rng: &mut Rng) {
         let committed = log.committed().0 as usize;
         for high_watermark in [committed, rng.usize(committed..=self.0.len())] {
             let found = log.last_stable(Offset(high_watermark as i64));
@@ -112,9 +112,13 @@ impl Model {
         for _ in 0..stable.min(12) {
             let from = Offset(rng.i64(0..stable as i64));
             let limit = ReadLimit::AtLeastOneBatch(rng.u32(1..20_000));
-            let read = rig.wait(log.read_committed(from, Offset(stable as i64), limit));
+            let read = fixture.wait(log.read_committed(from, Offset(stable as i64), limit));
             let (slice, aborted) = read.unwrap().unwrap();
-            let mut bytes = Bytes::from(rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap());
+            let mut bytes = Bytes::from(
+                fixture
+                    .wait(bytes_of(fixture.store.disk(), &slice))
+                    .unwrap(),
+            );
 
             // As a consumer does it.
             let (mut upcoming, mut skipped) = (aborted, Vec::new());
@@ -140,28 +144,28 @@ fn readers_skip_exactly_the_aborted_records_through_restarts_and_truncations() {
         // The larger segments have index files.
         let mut config = config(FlushPolicy::ALWAYS, [6000, 80_000][seed as usize % 2]);
         config.index_interval_bytes = [300, 10_000][seed as usize / 2 % 2];
-        let mut rig = Rig::with(seed, |limits| limits.index_cache_bytes = 0);
+        let mut fixture = Fixture::with(seed, |limits| limits.index_cache_bytes = 0);
         for _ in 0..12 {
-            let log = rig.open(&config);
-            model.check(&rig, &log, &mut rng);
+            let log = fixture.open(&config);
+            model.check(&fixture, &log, &mut rng);
             for _ in 0..40 {
                 let (producer, ends) = (rng.i64(0..4), (rng.u8(..3) == 0).then(|| rng.bool()));
                 let batch = ends.map_or(data(producer, 0, -1), |it| marker(producer, 0, it, 0));
                 log.append(batch, EPOCH).unwrap();
                 model.0.push((producer, ends));
             }
-            rig.hold(&log);
+            fixture.hold(&log);
             let end = model.0.len();
             log.note_committed(Offset(rng.usize(end - 30..=end) as i64).max(log.committed()));
-            model.check(&rig, &log, &mut rng);
+            model.check(&fixture, &log, &mut rng);
             if rng.bool() {
-                rig = rig.cut_power();
+                fixture = fixture.cut_power();
             } else {
-                rig.close(log);
+                fixture.close(log);
             }
             if rng.bool() {
                 model.0.truncate(rng.usize(end - 30..end));
-                rig.truncate(model.0.len() as i64);
+                fixture.truncate(model.0.len() as i64);
             }
         }
     });
@@ -170,21 +174,21 @@ fn readers_skip_exactly_the_aborted_records_through_restarts_and_truncations() {
 #[test]
 fn a_replica_that_begins_inside_a_transaction_has_its_leaders_last_stable_offset() {
     for has_marker in [false, true] {
-        let (rig, mut config) = (Rig::new(1), config(FlushPolicy::ALWAYS, 1000));
+        let (fixture, mut config) = (Fixture::new(1), config(FlushPolicy::ALWAYS, 1000));
         config.retention_bytes = Some(0);
-        let leader = rig.open(&config);
+        let leader = fixture.open(&config);
         leader.append(data(7, 0, 0), EPOCH).unwrap();
-        rig.hold(&leader);
+        fixture.hold(&leader);
         leader.apply_retention(END);
-        rig.until(|| leader.ends().stored == Offset(1));
+        fixture.until(|| leader.ends().stored == Offset(1));
         let mut batches = vec![parse(sized(200))];
         batches.extend(has_marker.then(|| marker(7, 0, false, 1)));
         for batch in &batches {
             leader.append(batch.clone(), EPOCH).unwrap();
         }
-        rig.hold(&leader);
+        fixture.hold(&leader);
 
-        let (other, snapshot) = (Rig::new(2), leader.producers_before(Offset(1)));
+        let (other, snapshot) = (Fixture::new(2), leader.producers_before(Offset(1)));
         let reset = other.store.reset(NAME, TOPIC, Offset(1), &snapshot);
         other.wait(reset).unwrap();
         let other = other.cut_power();

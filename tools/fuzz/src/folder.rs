@@ -12,8 +12,8 @@ use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
 use penstock_engine::{Error, LogConfig, Offset};
 
+use crate::fixture::{EPOCH, Fixture};
 use crate::reader::{Read, look_up, read_verified};
-use crate::rig::{EPOCH, Rig};
 use crate::workload::{self, Written, bytes_of};
 use crate::{checksums, take};
 
@@ -40,8 +40,8 @@ pub type Outcome = Result<Read, Error>;
 
 impl Folder {
     /// The files that a drive has now.
-    pub fn of(rig: &Rig, logs: Vec<Written>, config: LogConfig) -> Folder {
-        let files = files_on(rig);
+    pub fn of(fixture: &Fixture, logs: Vec<Written>, config: LogConfig) -> Folder {
+        let files = files_on(fixture);
         Folder {
             files,
             logs,
@@ -135,22 +135,26 @@ impl Harmed<'_> {
     /// - After decay, a log gives the written batches at their offsets, refuses offsets only in a
     ///   segment that was harmed, and takes more batches.
     pub fn recover(&self) -> Vec<Outcome> {
-        let rig = workload::rig(1, 0);
+        let fixture = workload::fixture(1, 0);
         for (path, bytes) in &self.files {
             let (folder, _) = path.rsplit_once('/').expect("a file in a folder");
             // It fails if the folder is there already.
-            let _ = rig.wait(rig.store.disk().create_folder(folder.as_ref()));
-            rig.drive.overwrite(path, bytes.clone());
+            let _ = fixture.wait(fixture.store.disk().create_folder(folder.as_ref()));
+            fixture.drive.overwrite(path, bytes.clone());
         }
-        rig.wait(rig.store.disk().sync_folder("/".as_ref()))
+        fixture
+            .wait(fixture.store.disk().sync_folder("/".as_ref()))
             .unwrap();
 
         let logs = &self.original.logs;
-        let rig = rig.kill();
-        let first: Vec<_> = logs.iter().map(|it| self.open(&rig, it, false)).collect();
-        let rig = rig.cut_power();
+        let fixture = fixture.kill();
+        let first: Vec<_> = logs
+            .iter()
+            .map(|it| self.open(&fixture, it, false))
+            .collect();
+        let fixture = fixture.cut_power();
         for (written, first) in logs.iter().zip(&first) {
-            let second = self.open(&rig, written, true);
+            let second = self.open(&fixture, written, true);
             assert_eq!(ends(first), ends(&second));
             for outcome in [first, &second] {
                 match outcome {
@@ -160,29 +164,29 @@ impl Harmed<'_> {
                 }
             }
         }
-        rig.drive.kill();
+        fixture.drive.kill();
         first
     }
 
-    fn open(&self, rig: &Rig, written: &Written, appends: bool) -> Outcome {
-        let before = files_on(rig);
-        let opened = rig.try_open(&written.name, &self.original.config);
+    fn open(&self, fixture: &Fixture, written: &Written, appends: bool) -> Outcome {
+        let before = files_on(fixture);
+        let opened = fixture.try_open(&written.name, &self.original.config);
         let log = opened.inspect_err(|_| {
-            let after = files_on(rig);
+            let after = files_on(fixture);
             for (path, bytes) in before.iter().filter(|(path, _)| path.ends_with(".log")) {
                 // A forged checkpoint may disown a segment.
                 let is_kept = after.get(path).map_or(self.is_forged, |it| it == bytes);
                 assert!(is_kept, "a refusal changed {path}");
             }
         })?;
-        let read = read_verified(rig, &log);
-        let is_indexed = look_up(rig, &log, &read);
+        let read = read_verified(fixture, &log);
+        let is_indexed = look_up(fixture, &log, &read);
         assert!((read.is_whole && is_indexed && log.is_open()) || self.is_forged);
         if appends {
             let batch = workload::batch(0, 10).placed(read.offsets.end, EPOCH);
             let appended = log.append_copy(batch);
             assert!(appended.is_ok() || self.is_forged, "{appended:?}");
-            rig.hold(&log);
+            fixture.hold(&log);
         }
         Ok(read)
     }
@@ -215,12 +219,12 @@ impl Harmed<'_> {
     }
 }
 
-fn files_on(rig: &Rig) -> Files {
+fn files_on(fixture: &Fixture) -> Files {
     let mut files = Files::new();
-    for folder in rig.drive.names("/") {
-        for name in rig.drive.names(format!("/{folder}")) {
+    for folder in fixture.drive.names("/") {
+        for name in fixture.drive.names(format!("/{folder}")) {
             let path = format!("/{folder}/{name}");
-            files.extend(rig.drive.contents(&path).map(|bytes| (path, bytes)));
+            files.extend(fixture.drive.contents(&path).map(|bytes| (path, bytes)));
         }
     }
     files

@@ -1,10 +1,10 @@
 //! What the fuzz targets share. Each file of `bin/` is a target, and opens with what it checks.
 
 pub mod checksums;
+#[path = "../../../engine/tests/engine/fixture.rs"]
+pub mod fixture;
 pub mod folder;
 pub mod reader;
-#[path = "../../../engine/tests/engine/rig.rs"]
-pub mod rig;
 pub mod workload;
 
 /// Writes a target's first inputs into the folder that `PENSTOCK_FUZZ_SEEDS` names, if it is set.

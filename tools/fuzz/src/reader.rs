@@ -5,7 +5,7 @@ use std::ops::Range;
 use penstock_engine::format::Batch;
 use penstock_engine::{Error, Fetch, Offset, ReadLimit};
 
-use crate::rig::{END, Rig, Running};
+use crate::fixture::{END, Fixture, Running};
 
 /// What a log has.
 pub struct Read {
@@ -26,7 +26,7 @@ fn unless_damaged<T>(outcome: Result<T, Error>) -> Option<T> {
 }
 
 /// A replica's read leaves checksums to its follower, so the log is asked to verify each segment.
-pub fn read_verified(rig: &Rig, log: &Running) -> Read {
+pub fn read_verified(fixture: &Fixture, log: &Running) -> Read {
     let ends = log.ends();
     let mut read = Read {
         offsets: ends.stored..ends.log_end_offset,
@@ -36,8 +36,8 @@ pub fn read_verified(rig: &Rig, log: &Running) -> Read {
     };
     let mut from = ends.stored;
     while from < ends.log_end_offset {
-        rig.wait(log.verify(from, u32::MAX));
-        let slice = rig.wait(log.read_stored(from, END, ReadLimit::WholeBatches(u32::MAX)));
+        fixture.wait(log.verify(from, u32::MAX));
+        let slice = fixture.wait(log.read_stored(from, END, ReadLimit::WholeBatches(u32::MAX)));
         if let Err(Error::Corrupt { until, .. }) = slice {
             assert!(from < until, "a refusal at {from} that ends at {until}");
             read.refused.push(from..until);
@@ -47,7 +47,7 @@ pub fn read_verified(rig: &Rig, log: &Running) -> Read {
         let Some(slice) = unless_damaged(slice).flatten() else {
             return read;
         };
-        let mut bytes = rig.wait(slice.bytes(rig.store.disk())).unwrap();
+        let mut bytes = fixture.wait(slice.bytes(fixture.store.disk())).unwrap();
         assert!(!bytes.is_empty(), "an empty slice at {from}");
         while !bytes.is_empty() {
             match Batch::split(&mut bytes) {
@@ -65,12 +65,12 @@ pub fn read_verified(rig: &Rig, log: &Running) -> Read {
 
 /// Uses the index, the producers and the transactions. Says whether batches were where they
 /// belong, and whether only a log with damaged ranges refused anything.
-pub fn look_up(rig: &Rig, log: &Running, read: &Read) -> bool {
+pub fn look_up(fixture: &Fixture, log: &Running, read: &Read) -> bool {
     let (ends, has_damage, mut is_right) = (log.ends(), !read.refused.is_empty(), true);
     let limit = ReadLimit::AtLeastOneBatch(300);
     let offsets = read.batches.iter().rev().step_by(5).map(Batch::base_offset);
     for at in offsets.filter(|at| (ends.start..ends.log_end_offset).contains(at)) {
-        is_right &= match unless_damaged(rig.wait(log.read_committed(at, END, limit))) {
+        is_right &= match unless_damaged(fixture.wait(log.read_committed(at, END, limit))) {
             Some(found) => found.is_some_and(|(slice, _)| slice.base_offset == at),
             None => has_damage,
         };
@@ -82,10 +82,10 @@ pub fn look_up(rig: &Rig, log: &Running, read: &Read) -> bool {
             limit,
             is_committed: true,
         };
-        unless_damaged(rig.wait(log.fetch(fetch)));
-        unless_damaged(rig.wait(log.placeholder(range.start, END)));
+        unless_damaged(fixture.wait(log.fetch(fetch)));
+        unless_damaged(fixture.wait(log.placeholder(range.start, END)));
     }
-    is_right &= unless_damaged(rig.wait(log.find_time(1010, END))).is_some() || has_damage;
+    is_right &= unless_damaged(fixture.wait(log.find_time(1010, END))).is_some() || has_damage;
     assert!(log.last_stable(ends.log_end_offset) <= ends.log_end_offset);
     log.producers();
     is_right

@@ -4,18 +4,20 @@ use bytes::Bytes;
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker};
 use penstock_engine::{FlushPolicy, LeaderEpoch, LogConfig, StoreConfig};
 
-use crate::rig::{Rig, Running, config, parse};
+use crate::fixture::{Fixture, Running, config, parse};
 
 /// A forged position may lie gigabytes into a file, and the simulated drive has no holes.
 const CAPACITY_BYTES: u64 = 1 << 20;
 
 /// A store on an empty drive.
-pub fn rig(seed: u64, journal_bytes: u64) -> Rig {
-    let rig = Rig::with(seed, |store: &mut StoreConfig| {
+pub fn fixture(seed: u64, journal_bytes: u64) -> Fixture {
+    let fixture = Fixture::with(seed, |store: &mut StoreConfig| {
         (store.journal_bytes, store.reserved_bytes) = (journal_bytes, 0);
     });
-    rig.drive.configure(|it| it.capacity_bytes = CAPACITY_BYTES);
-    rig
+    fixture
+        .drive
+        .configure(|it| it.capacity_bytes = CAPACITY_BYTES);
+    fixture
 }
 
 pub fn log_config(segment_bytes: u32) -> LogConfig {

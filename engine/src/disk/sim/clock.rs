@@ -12,8 +12,13 @@ use crate::disk::Clock;
 /// The wall clock at the start of every simulation.
 const START_UNIX_MS: i64 = 1_800_000_000_000;
 
-/// A deadline, and a number that keeps timers with the same deadline in order.
-type Key = (Duration, u64);
+/// A timer's place in the order of firing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    deadline: Duration,
+    /// Keeps timers with the same deadline in the order that they were made.
+    number: u64,
+}
 
 #[derive(Default)]
 struct Timers {
@@ -36,12 +41,12 @@ impl SimClock {
         self.set(self.key(delay), action);
     }
 
-    /// Jumps to the next timer and fires it. Gives false if there is none.
+    /// Jumps to the next timer and fires it. Returns false if there is none.
     pub(super) fn fire_next(&self) -> bool {
-        let Some(((deadline, _), action)) = self.0.waiting.borrow_mut().pop_first() else {
+        let Some((key, action)) = self.0.waiting.borrow_mut().pop_first() else {
             return false;
         };
-        self.0.now.set(deadline);
+        self.0.now.set(key.deadline);
         action();
         true
     }
@@ -52,7 +57,10 @@ impl SimClock {
 
     fn key(&self, delay: Duration) -> Key {
         let number = self.0.issued.replace(self.0.issued.get() + 1);
-        (self.now().saturating_add(delay), number)
+        Key {
+            deadline: self.now().saturating_add(delay),
+            number,
+        }
     }
 
     fn set(&self, key: Key, action: impl FnOnce() + 'static) {
@@ -62,11 +70,14 @@ impl SimClock {
 }
 
 /// Cancels a timer, so that time never jumps to a sleep that nobody waits for.
-struct Cancel<'a>(&'a SimClock, Key);
+struct Cancel<'a> {
+    clock: &'a SimClock,
+    key: Key,
+}
 
 impl Drop for Cancel<'_> {
     fn drop(&mut self) {
-        let cancelled = self.0.0.waiting.borrow_mut().remove(&self.1);
+        let cancelled = self.clock.0.waiting.borrow_mut().remove(&self.key);
         drop(cancelled);
     }
 }
@@ -81,13 +92,16 @@ impl Clock for SimClock {
     }
 
     async fn sleep(&self, duration: Duration) {
-        let timer = Cancel(self, self.key(duration));
+        let timer = Cancel {
+            clock: self,
+            key: self.key(duration),
+        };
         poll_fn(|context| {
-            if self.now() >= timer.1.0 {
+            if self.now() >= timer.key.deadline {
                 return Poll::Ready(());
             }
             let waker = context.waker().clone();
-            self.set(timer.1, || waker.wake());
+            self.set(timer.key, || waker.wake());
             Poll::Pending
         })
         .await;

@@ -48,7 +48,7 @@ impl Default for Behaviour {
     }
 }
 
-/// The methods of [`Disk`](crate::disk::Disk).
+/// An operation on a drive: one of the methods of [`Disk`](crate::disk::Disk).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Operation {
@@ -319,7 +319,7 @@ impl Drive {
         }
     }
 
-    /// Has every read of a file fail with `EIO` that takes in the byte at `position`.
+    /// Makes every read that includes the file's byte at `position` fail with `EIO`.
     pub fn spoil(&self, path: impl AsRef<Path>, position: usize) {
         let found = self.state.borrow().root.find(path.as_ref());
         let file = found.and_then(Node::file).expect("a file");
@@ -341,7 +341,8 @@ impl Drive {
     pub(super) fn schedule(&self, operation: Operation, bytes: usize, effect: Effect) {
         let state = &mut *self.state.borrow_mut();
         let delay = state.delay(operation, bytes, self.clock.now());
-        let (step, shared) = (state.counts.steps, self.state.clone());
+        let step = state.counts.steps;
+        let shared = self.state.clone();
         state.in_flight.insert(step, effect);
         self.clock
             .after(delay, move || shared.borrow_mut().complete(step));

@@ -46,7 +46,7 @@ impl Executor {
         task
     }
 
-    /// Polls one task, or else fires one timer. Gives false if there is neither.
+    /// Polls one task, or else fires one timer. Returns false if there is neither.
     pub fn step(&self) -> bool {
         let Some(task) = self.next_ready() else {
             return self.clock.fire_next();
@@ -73,7 +73,8 @@ impl Executor {
     /// If nothing is left that could wake it.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         let woken = Arc::new(Woken::default());
-        let (mut future, waker) = (pin!(future), Waker::from(woken.clone()));
+        let mut future = pin!(future);
+        let waker = Waker::from(woken.clone());
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return output;
@@ -88,7 +89,8 @@ impl Executor {
 }
 
 impl Drop for Executor {
-    /// Timers and tasks refer to the clock that holds them, so they have to be let go of.
+    /// Drops the timers and tasks. They refer to the clock that holds them, and would otherwise
+    /// leak.
     fn drop(&mut self) {
         self.clock.forget_timers();
         while let Some(task) = self.next_ready() {

@@ -64,7 +64,7 @@ impl Inode {
         self.change(moment, Change::Write(position, bytes));
     }
 
-    /// Counts the dirty bytes before `end` as sent to the device, and gives their size.
+    /// Counts the dirty bytes before `end` as sent to the device, and returns their size.
     pub fn take_dirty(&mut self, end: usize) -> usize {
         let size = end.min(self.dirty.end).saturating_sub(self.dirty.start);
         self.dirty.start += size;
@@ -106,11 +106,13 @@ impl Inode {
         // Mixing the odds from file to file reaches both long intact prefixes and bare files.
         let odds = [0, 50, 90, 100][rng.usize(..4)];
         let mut garbage = rng.bool().then(|| rng.fork());
-        let (mut size, mut sizes) = (image.len(), vec![image.len()]);
+        let mut size = image.len();
+        let mut sizes = vec![image.len()];
         for (_, change) in &self.unsynced {
             match change {
                 Change::Write(position, bytes) => {
-                    let (mut from, end) = (*position, position + bytes.len());
+                    let mut from = *position;
+                    let end = position + bytes.len();
                     while from < end {
                         let to = (from + 1).next_multiple_of(SECTOR_BYTES).min(end);
                         if rng.u8(..100) < odds {

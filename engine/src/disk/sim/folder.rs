@@ -64,7 +64,7 @@ impl Node {
         }
     }
 
-    /// Gives false if the node doesn't survive.
+    /// Returns false if the node doesn't survive.
     pub fn cut_power(&self, rng: &mut Rng) -> bool {
         match self {
             Node::File(file) if !file.borrow().was_ever_synced && rng.u8(..4) == 0 => return false,
@@ -83,7 +83,8 @@ impl Node {
     }
 }
 
-/// Gives a name to a node, which loses any other, or to nothing.
+/// A change of a folder's names: binds the name to the node, which loses any other name, or with
+/// `None` unlinks it.
 pub(super) struct Change(pub String, pub Option<Node>);
 
 impl Change {

@@ -10,8 +10,8 @@
 //!   size, and its folder's sync covers its name.
 //! - Reads and writes may be short. Any operation may fail with `EIO` or `ENOSPC`, and then has no
 //!   effect. Writes and creations also fail once the capacity is used up.
-//! - A failed sync or write-back of a file loses its unsynced bytes. Reads show them until the cache is dropped,
-//!   and a second sync succeeds.
+//! - A failed sync or write-back of a file loses its unsynced bytes. Reads show them until the
+//!   cache is dropped, and a second sync succeeds.
 //! - A **kill** ends the process. Each operation in flight happens or doesn't. The cache stays, and
 //!   what was unsynced stays unsynced.
 //! - A **power cut** is a kill that also takes the cache. Each 512-byte sector of each unsynced

@@ -21,6 +21,12 @@ use crate::disk::{Clock, Disk};
 /// The most buffers that the kernel takes in one write.
 const MAX_BUFFERS: usize = 1024;
 
+/// Where an operation's outcome is left for the future that awaits it.
+struct Completion<T> {
+    outcome: Cell<Option<T>>,
+    waker: LocalWaker,
+}
+
 /// See [`Drive::attach`]. Once its process has crashed, its operations and sleeps never complete.
 #[derive(Clone)]
 pub struct SimDisk {
@@ -35,7 +41,8 @@ pub struct SimFile(Rc<Shared<Inode>>);
 impl SimFile {
     /// What a socket that refers to these bytes would send now. Those that were cut off are zeros.
     pub fn pages(&self, position: u64, length: u32) -> Vec<u8> {
-        let (inode, length) = (self.0.borrow(), length as usize);
+        let inode = self.0.borrow();
+        let length = length as usize;
         let rest = inode.bytes().get(position as usize..).unwrap_or_default();
         let mut bytes = rest[..length.min(rest.len())].to_vec();
         bytes.resize(length, 0);
@@ -80,7 +87,8 @@ impl SimDisk {
         end: usize,
         effect: impl FnOnce(&mut Inode) + 'static,
     ) -> io::Result<()> {
-        let (file, bytes) = (file.clone(), file.0.borrow_mut().take_dirty(end));
+        let file = file.clone();
+        let bytes = file.0.borrow_mut().take_dirty(end);
         let send = move |state: &mut State, fault: Option<Fault>| {
             let Some(fault) = fault else {
                 effect(&mut file.0.borrow_mut());
@@ -104,17 +112,20 @@ impl SimDisk {
             return pending().await;
         }
         let fault = self.drive.state.borrow_mut().admit(operation);
-        let slot = Rc::new((Cell::new(None), LocalWaker::new()));
+        let slot = Rc::new(Completion {
+            outcome: Cell::new(None),
+            waker: LocalWaker::new(),
+        });
         let filled = slot.clone();
         let complete = move |state: &mut State| {
-            filled.0.set(Some(effect(state, fault)));
-            filled.1.wake();
+            filled.outcome.set(Some(effect(state, fault)));
+            filled.waker.wake();
         };
         self.drive.schedule(operation, bytes, Box::new(complete));
-        poll_fn(|context| match slot.0.take() {
+        poll_fn(|context| match slot.outcome.take() {
             Some(outcome) if self.is_alive() => Poll::Ready(outcome),
             _ => {
-                slot.1.register(context.waker());
+                slot.waker.register(context.waker());
                 Poll::Pending
             }
         })
@@ -288,7 +299,8 @@ impl Disk for SimDisk {
     }
 
     async fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        let (folder, submitted) = (folder.to_owned(), self.next_moment());
+        let folder = folder.to_owned();
+        let submitted = self.next_moment();
         let sync = move |state: &mut State| {
             let folder = state.root.find(&folder)?.folder()?;
             folder.borrow_mut().sync(submitted);
@@ -299,9 +311,11 @@ impl Disk for SimDisk {
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         assert_eq!(from.parent(), to.parent(), "a rename stays in its folder");
-        let (from, to) = (from.to_owned(), to.to_owned());
+        let from = from.to_owned();
+        let to = to.to_owned();
         let rename = move |state: &mut State| {
-            let (node, (folder, name)) = (state.root.find(&from)?, state.root.parent(&to)?);
+            let node = state.root.find(&from)?;
+            let (folder, name) = state.root.parent(&to)?;
             if let Ok(Node::Folder(replaced)) = state.root.find(&to)
                 && !replaced.borrow().list().is_empty()
             {

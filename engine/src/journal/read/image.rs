@@ -8,7 +8,8 @@ use crate::disk::{Disk, files};
 use crate::error::{At, Error};
 use crate::journal::format::BLOCK_BYTES;
 
-/// A block is given up for good, so a passing fault must not be taken for a bad sector.
+/// How often a block is read before it is given up for good, so that a transient fault isn't taken
+/// for a bad sector.
 const TRIES: usize = 8;
 
 /// A journal file's bytes.
@@ -35,7 +36,8 @@ impl Image {
             return Err(failure);
         };
         let file = disk.open(path).await.at("open", path)?;
-        let (mut bytes, mut unreadable) = (vec![0; *size as usize], Vec::new());
+        let mut bytes = vec![0; *size as usize];
+        let mut unreadable = Vec::new();
         for (number, block) in bytes.chunks_mut(BLOCK_BYTES).enumerate() {
             let position = number * BLOCK_BYTES;
             match read_block(disk, &file, position).await.at("read", path) {

@@ -17,8 +17,8 @@ use crate::side_file::SideFile;
 
 impl<D: Disk + Clock> Log<D> {
     /// Answers one of this log's own [requests](Log::take_copy_request) from `earlier`, with about
-    /// `bytes` at most. This log must have caught up with its leader's, and `earlier` must be
-    /// [mending](Log::mend_from), if from nobody.
+    /// `bytes` at most. This log must have caught up with its leader's, and [`Log::mend_from`] must
+    /// have been called on `earlier`, even if with no peers.
     pub async fn copy_from_earlier(
         &self,
         earlier: &Log<D>,

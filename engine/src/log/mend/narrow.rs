@@ -9,12 +9,12 @@ use crate::log::Log;
 use crate::segment::{Damage, Inspection, Segment};
 
 impl<D: Disk + Clock> Log<D> {
-    /// Inspects a range again, and says whether smaller ones have taken its place.
+    /// Inspects a range again, and returns whether smaller ones have taken its place.
     pub(super) async fn narrow(&self, range: &Damage) -> Result<bool, Error> {
         if range.has_placeholder || range.undecided_from < range.from {
             return Ok(false);
         }
-        let _turn = self.inspecting.acquire().await;
+        let _permit = self.inspection_lock.acquire().await;
         let segment = self.written_segment(range.from)?;
         let index = self.index_without_reading(&segment).await;
         let epochs = self.epochs().clone();

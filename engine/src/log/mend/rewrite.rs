@@ -1,6 +1,6 @@
 //! Writes a damaged segment anew, from its own sound batches, other replicas' and placeholders.
 
-use super::search::Copy;
+use super::search::PeerCopy;
 use crate::Offset;
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
@@ -9,11 +9,11 @@ use crate::log::Log;
 use crate::log::donate::Donation;
 use crate::log::swap::Replacement;
 use crate::segment::{Damage, DamageKind, Scan, Search, Segment};
-use crate::transactions::{Ended, touching};
+use crate::transactions::{CompletedTxn, touching};
 
-/// What another read makes of a damaged range's bytes.
+/// The result of reading a damaged range's bytes again.
 pub(super) enum OwnBytes {
-    /// As after a passing fault or a restore.
+    /// They are sound now, as after a transient fault or a restore.
     Sound,
     /// They are wrong, missing or a placeholder.
     Useless,
@@ -22,7 +22,7 @@ pub(super) enum OwnBytes {
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// Replaces the rolled segment at `base`, and gives its end.
+    /// Replaces the rolled segment at `base`, and returns its end.
     pub(super) async fn rewrite(&self, base: Offset) -> Result<Offset, Error> {
         let old = self.written_segment(base)?;
         let fill = async |new: &mut Replacement<D::File>| {
@@ -92,7 +92,7 @@ impl<D: Disk + Clock> Log<D> {
         range: Damage,
         own: OwnBytes,
         new: &mut Replacement<D::File>,
-        aborted: &mut Vec<Ended>,
+        aborted: &mut Vec<CompletedTxn>,
     ) -> Result<(), Error> {
         let mut is_given_up = false;
         while new.segment.next < range.until {
@@ -100,7 +100,7 @@ impl<D: Disk + Clock> Log<D> {
                 DamageKind::Lost => Err(Search::Exhausted),
                 _ => (self.seek(new.segment.next..range.until).await?).map_err(|it| it.search),
             };
-            let missing_until = found.as_ref().map_or(range.until, Copy::base_offset);
+            let missing_until = found.as_ref().map_or(range.until, PeerCopy::base_offset);
             let is_hopeless = !matches!(found, Err(Search::Incomplete))
                 && self.state.borrow().mending.has_searched_long;
             if new.segment.next < missing_until && !std::mem::replace(&mut is_given_up, true) {
@@ -116,7 +116,7 @@ impl<D: Disk + Clock> Log<D> {
                 let batch = self.placeholder_for(offsets, range.kind, aborted);
                 self.add_mended(batch, new).await?;
             }
-            let Ok(Copy { batches, donation }) = found else {
+            let Ok(PeerCopy { batches, donation }) = found else {
                 break;
             };
             self.follow_donor(&donation, missing_until);
@@ -155,10 +155,8 @@ impl<D: Disk + Clock> Log<D> {
             return Ok(OwnBytes::Useless);
         }
         let segment = self.written_segment(range.from)?;
-        let (mut scan, epochs) = (
-            self.scan_of(&segment, range).await?,
-            self.state.borrow().summary.epochs.clone(),
-        );
+        let mut scan = self.scan_of(&segment, range).await?;
+        let epochs = self.state.borrow().summary.epochs.clone();
         Ok(match scan.verify(&epochs, u32::MAX).await {
             Ok(()) if scan.at().offset == range.until => OwnBytes::Sound,
             Err(error) if !error.is_damage() => OwnBytes::Unreadable(error),
@@ -172,11 +170,10 @@ impl<D: Disk + Clock> Log<D> {
         segment: &Segment,
         range: &Damage,
     ) -> Result<Scan<'_, D>, Error> {
-        let (file, path) = (
-            self.file_if_present(segment).await?,
-            self.path(segment.base),
-        );
-        let (start, end) = (range.start_in(segment.base), range.end.into());
+        let file = self.file_if_present(segment).await?;
+        let path = self.path(segment.base);
+        let start = range.start_in(segment.base);
+        let end = range.end.into();
         Ok(Scan::of_maybe_missing(
             &self.volume.disk,
             file,

@@ -19,33 +19,33 @@ use crate::side_file::SideFile;
 const REPLY_WITHIN: Duration = Duration::from_secs(2);
 
 /// Sound batches from another replica.
-pub(super) struct Copy {
+pub(super) struct PeerCopy {
     /// Consecutive, and never none.
     pub batches: Vec<Batch>,
     pub donation: Donation,
 }
 
-/// What a search has come to, if not to a copy.
+/// The result of a search that found no copy.
 #[derive(Clone, Copy)]
 pub(super) struct Refusals {
     pub search: Search,
     is_damaged_elsewhere: bool,
 }
 
-impl Copy {
+impl PeerCopy {
     pub fn base_offset(&self) -> Offset {
         self.batches[0].base_offset()
     }
 }
 
 impl<D: Disk + Clock> Log<D> {
-    /// Asks the peers in turn, and gives the copy that begins earliest.
+    /// Asks the peers in turn, and returns the copy that begins earliest.
     pub(super) async fn seek(
         &self,
         wanted: Range<Offset>,
-    ) -> Result<Result<Copy, Refusals>, Error> {
+    ) -> Result<Result<PeerCopy, Refusals>, Error> {
         let peers = self.state.borrow().mending.peers.clone();
-        let mut best: Option<Copy> = None;
+        let mut best: Option<PeerCopy> = None;
         let mut refusals = Refusals {
             search: Search::Exhausted,
             is_damaged_elsewhere: false,
@@ -53,7 +53,7 @@ impl<D: Disk + Clock> Log<D> {
         let mut in_turn = peers.clone().unwrap_or_default();
         in_turn.sort_by_key(|peer| self.state.borrow().mending.donor != Some(*peer));
         for peer in in_turn {
-            let until = best.as_ref().map_or(wanted.end, Copy::base_offset);
+            let until = best.as_ref().map_or(wanted.end, PeerCopy::base_offset);
             let offsets = wanted.start..until;
             if offsets.is_empty() {
                 break;
@@ -81,7 +81,8 @@ impl<D: Disk + Clock> Log<D> {
         self.update(|state| {
             let mending = &mut state.mending;
             mending.request = Some(CopyRequest { peer, offsets });
-            (mending.is_request_taken, mending.reply) = (false, None);
+            mending.is_request_taken = false;
+            mending.reply = None;
         });
         let is_over =
             |state: &State<_>| state.mending.reply.is_some() || state.phase != Phase::Open;
@@ -103,25 +104,28 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     /// The first run of a reply's batches that are those which this log once had within `wanted`.
-    pub(super) fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<Copy> {
+    pub(super) fn check_copy(&self, bytes: &[u8], wanted: Range<Offset>) -> Option<PeerCopy> {
         let summary = &self.state.borrow().summary;
         let mut donation = Donation::decode(bytes).ok()?;
         if self.is_compacted_ahead(&donation, wanted.start) {
             return None;
         }
-        let (theirs, everywhere) = (donation.cleanup, summary.compaction.everywhere());
+        let theirs = donation.cleanup;
+        let everywhere = summary.compaction.everywhere();
         let has_missed_deletions = theirs.compacted.max(theirs.compacted_everywhere) < everywhere;
         donation.keep_shared_aborts(&summary.epochs, summary.end().offset);
         let mut rest = Bytes::from(std::mem::take(&mut donation.batches));
         let mut batches = Vec::<Batch>::new();
         while let Ok(Some(batch)) = Batch::split(&mut rest) {
-            let (base, next) = (batch.base_offset(), batch.next_offset());
+            let base = batch.base_offset();
+            let next = batch.next_offset();
             let epoch = Some(batch.leader_epoch());
             let fits = (wanted.start <= base && base < next && next <= wanted.end)
                 && batches.last().is_none_or(|last| last.next_offset() == base)
                 && summary.epochs.at(base) == epoch
                 && summary.epochs.at(next + -1) == epoch;
-            // Compaction has had this log forget which of these batches were aborted.
+            // Compaction has made this log forget which of these batches were aborted, so the donor
+            // must know.
             let is_undecided = batch.is_transactional()
                 && base < summary.compaction.reach
                 && base >= donation.last_stable;
@@ -134,7 +138,7 @@ impl<D: Disk + Clock> Log<D> {
                 break;
             }
         }
-        (!batches.is_empty()).then_some(Copy { batches, donation })
+        (!batches.is_empty()).then_some(PeerCopy { batches, donation })
     }
 
     pub(super) fn note_refusals(&self, range: Damage, refusals: Refusals) {
@@ -143,7 +147,9 @@ impl<D: Disk + Clock> Log<D> {
             let Some(known) = known.filter(|known| known.until == range.until) else {
                 return;
             };
-            let (folder, first, last) = (self.folder.display(), range.from, range.until + -1);
+            let folder = self.folder.display();
+            let first = range.from;
+            let last = range.until + -1;
             let was = std::mem::replace(&mut known.search, refusals.search);
             if refusals.search != Search::Exhausted {
                 return;

@@ -21,24 +21,26 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             return Ok(());
         };
         self.check_journal(Some(&summary)).await?;
-        let (disk, mark) = (&self.volume.disk, summary.end());
+        let disk = &self.volume.disk;
+        let checkpointed = summary.end();
         if let Some(swap) = summary.compaction.swap.take() {
             self.finish_named_swap(&mut summary, &swap).await?;
         }
         // A hint knows what the missing batches did to producers and transactions.
         if let Some(hinted) = hint::load(disk, self.folder, &summary).await {
-            self.cover_hinted(hinted, mark).await?;
+            self.cover_hinted(hinted, checkpointed).await?;
             return Box::pin(self.keep_until(ends)).await;
         }
         let listed = crate::identity::list_segments(disk, self.folder).await?;
         let mut sizes = Sizes::from_iter(listed);
-        let has_mark = (sizes.get(&mark.segment)).is_some_and(|size| *size >= mark.position.into());
-        if !has_mark {
+        let reaches_checkpoint = (sizes.get(&checkpointed.segment))
+            .is_some_and(|size| *size >= checkpointed.position.into());
+        if !reaches_checkpoint {
             return Ok(());
         }
 
-        // Recovery rebuilds the indexes, since this one lacks what lies below the mark.
-        let mut index = Index::new(mark.segment, u32::MAX);
+        // Recovery rebuilds the indexes, since this one lacks what lies below the checkpoint's end.
+        let mut index = Index::new(checkpointed.segment, u32::MAX);
         let mut has_gaps = false;
         loop {
             match self.replay(&mut summary, &mut index, &sizes).await {
@@ -48,7 +50,10 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             let Some(&durable) = ends.iter().find(|end| end.offset > summary.end().offset) else {
                 break;
             };
-            if !self.bridge(&mut summary, &mut sizes, durable).await? {
+            if !self
+                .extend_over_gap(&mut summary, &mut sizes, durable)
+                .await?
+            {
                 break;
             }
             has_gaps = true;
@@ -56,7 +61,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         if !has_gaps {
             return Ok(());
         }
-        for (&base, _) in sizes.range(mark.segment..) {
+        for (&base, _) in sizes.range(checkpointed.segment..) {
             files::remove(disk, &index_path(self.folder, base)).await?;
         }
         self.sync_folder().await?;
@@ -64,14 +69,16 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         self.save(&summary).await
     }
 
-    /// Extends the log by a damaged range, up to its next sound batch. Gives false if there is none.
-    async fn bridge(
+    /// Extends the log by a damaged range, up to its next sound batch. Returns false if there is
+    /// none.
+    async fn extend_over_gap(
         &self,
         summary: &mut Summary,
         sizes: &mut Sizes,
         durable: DurableEnd,
     ) -> Result<bool, Error> {
-        let (disk, at) = (&self.volume.disk, summary.end());
+        let disk = &self.volume.disk;
+        let at = summary.end();
         let path = log_path(self.folder, at.segment);
         let file = disk.open(&path).await.at("open", &path)?;
         let least_size = at.position.saturating_add(HEADER_BYTES as u32);
@@ -138,7 +145,8 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             active.first_append_ms = disk.unix_ms();
         }
         active.last_append_ms = disk.unix_ms();
-        (active.next, active.size) = (range.until, range.end);
+        active.next = range.until;
+        active.size = range.end;
         Ok(true)
     }
 }

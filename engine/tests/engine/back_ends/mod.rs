@@ -14,7 +14,7 @@ use futures_util::future::{join, join_all, select};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{FlushPolicy, Offset, Store, StoreConfig};
 
-use crate::rig::*;
+use crate::fixture::*;
 
 const BLOCK: usize = 4096;
 
@@ -251,9 +251,9 @@ async fn journal<D: Disk + Clock>(new_disk: impl Fn() -> D, root: &Path) {
 
 #[test]
 fn the_simulation_is_a_disk() {
-    each_rig(1, |rig| {
+    each_fixture(1, |fixture| {
         // Like a local file system with room to spare.
-        rig.drive.configure(|disk| disk.short_chance = 0.0);
-        rig.wait(suite(|| rig.drive.attach(), Path::new("/")));
+        fixture.drive.configure(|disk| disk.short_chance = 0.0);
+        fixture.wait(suite(|| fixture.drive.attach(), Path::new("/")));
     });
 }

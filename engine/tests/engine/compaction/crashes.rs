@@ -12,7 +12,7 @@ use penstock_engine::{Error, FlushPolicy, LeaderEpoch, Log, Offset, Store, Store
 
 use super::model::{Model, consume};
 use super::{compacted, eager};
-use crate::rig::{Case, END, FOLDER, NAME, TOPIC, each_seed, ms};
+use crate::fixture::{Case, END, FOLDER, NAME, TOPIC, each_seed, ms};
 
 #[derive(Clone, Copy)]
 enum Script {
@@ -21,7 +21,7 @@ enum Script {
     Finish,
 }
 
-struct Scene {
+struct Machine {
     drive: Drive,
     flush: FlushPolicy,
     rng: RefCell<Rng>,
@@ -30,7 +30,7 @@ struct Scene {
     synced: Cell<Offset>,
 }
 
-impl Scene {
+impl Machine {
     async fn process(self: Rc<Self>, script: Script) -> Result<(), Error> {
         let mut limits = StoreConfig::default();
         // Room for eight of the twelve keys, and one descriptor, so that readers open files anew.
@@ -108,12 +108,12 @@ async fn compact(disk: &SimDisk, log: &Log<SimDisk>) {
     log.note_compacted_everywhere(log.cleanup().compacted);
 }
 
-struct Run(Rc<Scene>, Executor);
+struct Run(Rc<Machine>, Executor);
 
 impl Run {
     fn new(seed: u64, flush: FlushPolicy) -> Run {
         let executor = Executor::default();
-        let scene = Scene {
+        let machine = Machine {
             drive: Drive::new(executor.clock(), seed),
             flush,
             rng: RefCell::new(Rng::with_seed(seed)),
@@ -121,7 +121,7 @@ impl Run {
             epoch: Cell::default(),
             synced: Cell::default(),
         };
-        Run(Rc::new(scene), executor)
+        Run(Rc::new(machine), executor)
     }
 
     /// Runs a process until it has submitted `steps` operations, and kills it.
@@ -152,7 +152,7 @@ impl Run {
     }
 }
 
-fn at_every_step(seed_base: u64, flush: FlushPolicy, mishap: impl Fn(&Run, u64)) {
+fn at_every_step(seed_base: u64, flush: FlushPolicy, failure: impl Fn(&Run, u64)) {
     each_seed(1, |seed| {
         let seed = seed * 10 + seed_base;
         let whole = Run::new(seed, flush);
@@ -160,7 +160,7 @@ fn at_every_step(seed_base: u64, flush: FlushPolicy, mishap: impl Fn(&Run, u64))
         for step in 1..=whole.0.drive.counts().steps {
             let _case = Case(format!("step {step}"));
             let run = Run::new(seed, flush);
-            mishap(&run, step);
+            failure(&run, step);
             run.interrupt_recovery(Rng::with_seed(seed ^ step << 32).u64(1..40));
             run.play(Script::Finish, u64::MAX).unwrap();
             let names = run.0.drive.names(FOLDER);

@@ -9,79 +9,79 @@ use crate::scrubbing::scrub;
 
 #[test]
 fn a_lost_commit_marker_ends_its_transaction_for_as_long_as_that_has_records() {
-    let (rig, config) = (Rig::new(1), compacted(1000, eager()));
-    let open = |name| rig.try_open(name, &config).unwrap();
+    let (fixture, config) = (Fixture::new(1), compacted(1000, eager()));
+    let open = |name| fixture.try_open(name, &config).unwrap();
     let (first, second) = (open(NAME), open("events-1"));
     first.put(transactional(7, 1));
     first.append(marker(7, true), EPOCH).unwrap();
     first.put(keyed(2, true));
-    rig.hold(&first);
+    fixture.hold(&first);
     first.note_committed(END);
     let marker_at = transactional(7, 1).len();
-    rig.edit(&segment(0), |bytes| bytes[marker_at + 70] ^= 1);
-    rig.wait(scrub(&first)).unwrap();
-    mend(&rig, &first, &[]);
-    copy(&rig, &first, &second);
+    fixture.edit(&segment(0), |bytes| bytes[marker_at + 70] ^= 1);
+    fixture.wait(scrub(&first)).unwrap();
+    mend(&fixture, &first, &[]);
+    copy(&fixture, &first, &second);
     second.give_up_copied_damage();
-    mend(&rig, &second, &[]);
-    compact(&rig, &second);
+    mend(&fixture, &second, &[]);
+    compact(&fixture, &second);
 
     let third = open("events-2");
-    copy(&rig, &second, &third);
+    copy(&fixture, &second, &third);
     assert_eq!(third.last_stable(Offset(3)), Offset(3));
     assert_eq!(second.damage()[0].kind, DamageKind::Lost);
 
     second.put(keyed(1, true));
-    compact(&rig, &second);
+    compact(&fixture, &second);
     assert_eq!(ranges(&second), []);
 }
 
 #[test]
 fn a_compacted_copy_is_taken_only_once_the_records_that_supersede_its_own_are_committed() {
-    let (rig, config) = (Rig::new(1), compacted(1000, eager()));
-    let open = |name| rig.try_open(name, &config).unwrap();
+    let (fixture, config) = (Fixture::new(1), compacted(1000, eager()));
+    let open = |name| fixture.try_open(name, &config).unwrap();
     let (log, peer) = (open(NAME), open("events-1"));
     peer.put(keyed(1, true));
-    rig.hold(&peer);
-    copy(&rig, &peer, &log);
+    fixture.hold(&peer);
+    copy(&fixture, &peer, &log);
     peer.put(keyed(1, true));
-    compact(&rig, &peer);
-    rig.edit(&segment(0), |bytes| bytes[100] ^= 1);
-    rig.wait(scrub(&log)).unwrap();
+    compact(&fixture, &peer);
+    fixture.edit(&segment(0), |bytes| bytes[100] ^= 1);
+    fixture.wait(scrub(&log)).unwrap();
 
-    mend(&rig, &log, &[Some(&peer)]);
+    mend(&fixture, &log, &[Some(&peer)]);
     assert_eq!((log.damage().len(), log.cleanup().reach), (1, Offset(0)));
-    copy(&rig, &peer, &log);
+    copy(&fixture, &peer, &log);
     log.note_committed(END);
-    mend(&rig, &log, &[Some(&peer)]);
+    mend(&fixture, &log, &[Some(&peer)]);
     assert!(log.damage().is_empty());
 }
 
 /// A compacted log of one record, and a copy of it in `events-1`.
-fn log_and_earlier(rig: &Rig) -> (Running, Running) {
-    let open = |name| rig.try_open(name, &compacted(1000, eager())).unwrap();
+fn log_and_earlier(fixture: &Fixture) -> (Running, Running) {
+    let open = |name| fixture.try_open(name, &compacted(1000, eager())).unwrap();
     let (log, earlier) = (open(NAME), open("events-1"));
     log.put(keyed(1, true));
-    rig.hold(&log);
-    copy(rig, &log, &earlier);
+    fixture.hold(&log);
+    copy(fixture, &log, &earlier);
     (log, earlier)
 }
 
 #[test]
 fn an_earlier_log_gives_no_record_whose_tombstone_it_may_have_missed() {
     for has_missed_deletions in [false, true] {
-        let rig = Rig::new(1);
-        let (log, earlier) = log_and_earlier(&rig);
+        let fixture = Fixture::new(1);
+        let (log, earlier) = log_and_earlier(&fixture);
         if has_missed_deletions {
             log.put(keyed(1, false));
-            compact_alone(&rig, &log);
+            compact_alone(&fixture, &log);
         }
-        rig.edit(&segment(0), |bytes| bytes[30] ^= 1);
-        rig.wait(scrub(&log)).unwrap();
+        fixture.edit(&segment(0), |bytes| bytes[30] ^= 1);
+        fixture.wait(scrub(&log)).unwrap();
         assert_eq!(ranges(&log), [0..1]);
-        let reply = rig.wait(log.copy_from_earlier(&earlier, Offset(0)..Offset(1), 1));
+        let reply = fixture.wait(log.copy_from_earlier(&earlier, Offset(0)..Offset(1), 1));
         assert_eq!(matches!(reply, CopyReply::Found(_)), !has_missed_deletions);
-        let is_needed = rig.wait(log.may_need_earlier(&earlier, Offset(0)));
+        let is_needed = fixture.wait(log.may_need_earlier(&earlier, Offset(0)));
         assert_eq!(is_needed, !has_missed_deletions);
     }
 }
@@ -89,23 +89,23 @@ fn an_earlier_log_gives_no_record_whose_tombstone_it_may_have_missed() {
 #[test]
 fn an_earlier_log_is_needed_until_its_damaged_ranges_have_been_read_again() {
     for has_passed in [false, true] {
-        let rig = Rig::new(1);
-        let (log, earlier) = log_and_earlier(&rig);
+        let fixture = Fixture::new(1);
+        let (log, earlier) = log_and_earlier(&fixture);
         let earlier_segment = segment(0).replace(NAME, "events-1");
         for (damaged, path) in [(&log, &segment(0)), (&earlier, &earlier_segment)] {
-            rig.edit(path, |bytes| bytes[30] ^= 1);
-            rig.wait(scrub(damaged)).unwrap();
+            fixture.edit(path, |bytes| bytes[30] ^= 1);
+            fixture.wait(scrub(damaged)).unwrap();
         }
         if has_passed {
-            rig.edit(&earlier_segment, |bytes| bytes[30] ^= 1);
+            fixture.edit(&earlier_segment, |bytes| bytes[30] ^= 1);
         }
-        assert!(rig.wait(log.may_need_earlier(&earlier, Offset(0))));
+        assert!(fixture.wait(log.may_need_earlier(&earlier, Offset(0))));
         earlier.mend_from(Vec::new());
-        rig.sleep(ms(100));
-        let reply = rig.wait(log.copy_from_earlier(&earlier, Offset(0)..Offset(1), 1));
+        fixture.sleep(ms(100));
+        let reply = fixture.wait(log.copy_from_earlier(&earlier, Offset(0)..Offset(1), 1));
         assert_eq!(matches!(reply, CopyReply::Found(_)), has_passed);
         assert_eq!(
-            rig.wait(log.may_need_earlier(&earlier, Offset(0))),
+            fixture.wait(log.may_need_earlier(&earlier, Offset(0))),
             has_passed
         );
     }

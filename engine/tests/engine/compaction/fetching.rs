@@ -10,7 +10,7 @@ use penstock_engine::{Fetch, LeaderEpoch, Offset, ReadLimit, Records};
 
 use super::model::{Model, records_of};
 use super::{compact, compact_alone, compacted, eager, keyed, layout};
-use crate::rig::*;
+use crate::fixture::*;
 
 const ALL: ReadLimit = ReadLimit::AtLeastOneBatch(u32::MAX);
 
@@ -24,20 +24,20 @@ fn request(from: Offset, limit: ReadLimit) -> Fetch {
 }
 
 /// The whole batches of a reply.
-fn fetch(rig: &Rig, log: &Running, from: Offset, limit: ReadLimit) -> Vec<Batch> {
-    let Some(fetched) = rig.wait(log.fetch(request(from, limit))).unwrap() else {
+fn fetch(fixture: &Fixture, log: &Running, from: Offset, limit: ReadLimit) -> Vec<Batch> {
+    let Some(fetched) = fixture.wait(log.fetch(request(from, limit))).unwrap() else {
         return Vec::new();
     };
-    let (disk, length) = (rig.store.disk(), fetched.records.length());
+    let (disk, length) = (fixture.store.disk(), fetched.records.length());
     let mut bytes = Bytes::from(match fetched.records {
-        Records::Stored(slice) => rig.wait(bytes_of(disk, &slice)).unwrap(),
+        Records::Stored(slice) => fixture.wait(bytes_of(disk, &slice)).unwrap(),
         Records::Made(batch) => [batch.parts().0, batch.parts().1].concat(),
         Records::Pieces(pieces) => {
-            let mut slice = rig.wait(log.read(from, END, ALL)).unwrap().unwrap();
+            let mut slice = fixture.wait(log.read(from, END, ALL)).unwrap().unwrap();
             slice.file = pieces.file;
             let read = |range: &std::ops::Range<u64>| {
                 (slice.position, slice.length) = (range.start, (range.end - range.start) as u32);
-                rig.wait(bytes_of(disk, &slice)).unwrap()
+                fixture.wait(bytes_of(disk, &slice)).unwrap()
             };
             pieces.ranges.iter().flat_map(read).collect()
         }
@@ -61,8 +61,9 @@ fn idempotent(producer: i64, key: u8) -> Bytes {
 fn a_fetch_from_any_offset_gives_the_next_records_and_no_empty_batch_before_the_end() {
     let (mut empty_batches, mut recordless_ends) = (0, 0);
     each_seed(20, |seed| {
-        let (rig, mut rng, mut model) = (Rig::new(seed), Rng::with_seed(seed), Model::default());
-        let log = rig.open(&compacted(rng.u32(300..3000), eager()));
+        let (fixture, mut rng, mut model) =
+            (Fixture::new(seed), Rng::with_seed(seed), Model::default());
+        let log = fixture.open(&compacted(rng.u32(300..3000), eager()));
         for number in 0..60 {
             model.append_any(&log, EPOCH, &mut rng);
             if rng.bool() {
@@ -74,9 +75,9 @@ fn a_fetch_from_any_offset_gives_the_next_records_and_no_empty_batch_before_the_
             log.put(keyed(rng.u8(..12), false));
         }
         for _ in 0..rng.u8(1..4) {
-            compact_alone(&rig, &log);
+            compact_alone(&fixture, &log);
         }
-        let mut bytes = Bytes::from(rig.read_log(&log));
+        let mut bytes = Bytes::from(fixture.read_log(&log));
         let stored = Vec::from_iter(std::iter::from_fn(|| Batch::split(&mut bytes).unwrap()));
         empty_batches += stored.iter().filter(|it| it.record_count() == 0).count();
         let records = Vec::from_iter(stored.iter().flat_map(records_of));
@@ -84,7 +85,7 @@ fn a_fetch_from_any_offset_gives_the_next_records_and_no_empty_batch_before_the_
         let end = log.ends().held;
         for from in (0..end.0).map(Offset) {
             let bytes = [1, rng.u32(..600), u32::MAX][rng.usize(..3)];
-            let reply = fetch(&rig, &log, from, ReadLimit::AtLeastOneBatch(bytes));
+            let reply = fetch(&fixture, &log, from, ReadLimit::AtLeastOneBatch(bytes));
             let (last, others) = reply.split_last().expect("a batch");
             let size: usize = reply.iter().map(Batch::size).sum();
             assert!(others.is_empty() || size <= bytes as usize);
@@ -106,18 +107,18 @@ fn a_fetch_from_any_offset_gives_the_next_records_and_no_empty_batch_before_the_
 
 #[test]
 fn at_a_recordless_end_the_last_record_spans_the_rest_unless_it_is_deleted() {
-    let rig = Rig::new(1);
-    let log = rig.try_open_in(LeaderEpoch(9), NAME, &compacted(1000, eager()));
+    let fixture = Fixture::new(1);
+    let log = fixture.try_open_in(LeaderEpoch(9), NAME, &compacted(1000, eager()));
     let log = log.unwrap();
     let mut builder = BatchBuilder::new(Compression::Gzip);
     builder.push(0, Some(&[1]), Some(b"a"));
     log.put(builder.push(0, Some(&[2]), Some(b"b")).finish());
     log.put(idempotent(7, 3));
     log.append(parse(keyed(3, false)), LeaderEpoch(9)).unwrap();
-    compact_alone(&rig, &log);
-    compact(&rig, &log);
-    assert_eq!(layout(&rig, &log), [(0, 2, 2), (2, 3, 0), (3, 4, 0)]);
-    let from = |offset, limit| fetch(&rig, &log, Offset(offset), limit);
+    compact_alone(&fixture, &log);
+    compact(&fixture, &log);
+    assert_eq!(layout(&fixture, &log), [(0, 2, 2), (2, 3, 0), (3, 4, 0)]);
+    let from = |offset, limit| fetch(&fixture, &log, Offset(offset), limit);
     assert_eq!(shapes(&from(0, ALL)), [(0, 2, 2), (3, 4, 0)]);
 
     // A consumer checks its position against the epoch of the batch that took it there.
@@ -137,36 +138,36 @@ fn at_a_recordless_end_the_last_record_spans_the_rest_unless_it_is_deleted() {
 
 #[test]
 fn empty_batches_are_left_out_of_a_copy_that_has_never_compacted() {
-    let rig = Rig::new(1);
-    let log = rig.open(&compacted(1000, eager()));
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&compacted(1000, eager()));
     for producer in 0..4 {
         log.put(idempotent(producer, 1));
     }
-    compact(&rig, &log);
-    let copy = rig.try_open(
+    compact(&fixture, &log);
+    let copy = fixture.try_open(
         "copy-0",
         &config(penstock_engine::FlushPolicy::ALWAYS, 1000),
     );
-    let (copy, mut bytes) = (copy.unwrap(), Bytes::from(rig.read_log(&log)));
+    let (copy, mut bytes) = (copy.unwrap(), Bytes::from(fixture.read_log(&log)));
     while let Some(batch) = Batch::split(&mut bytes).unwrap() {
         copy.append_copy(batch).unwrap();
     }
-    rig.hold(&copy);
-    assert_eq!(layout(&rig, &copy).len(), 4);
-    assert_eq!(shapes(&fetch(&rig, &copy, Offset(0), ALL)), [(3, 4, 1)]);
+    fixture.hold(&copy);
+    assert_eq!(layout(&fixture, &copy).len(), 4);
+    assert_eq!(shapes(&fetch(&fixture, &copy, Offset(0), ALL)), [(3, 4, 1)]);
 }
 
 #[test]
 fn a_batch_that_damage_makes_look_empty_is_not_skipped() {
-    let rig = Rig::new(1);
-    let log = rig.open(&compacted(1000, eager()));
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&compacted(1000, eager()));
     for key in [1, 2, 2] {
         log.put(keyed(key, true));
     }
-    compact(&rig, &log);
-    assert_eq!(shapes(&fetch(&rig, &log, Offset(0), ALL))[0], (0, 1, 1));
-    rig.edit(&segment(0), |bytes| bytes[60] = 0);
-    assert!(rig.wait(log.fetch(request(Offset(0), ALL))).is_err());
+    compact(&fixture, &log);
+    assert_eq!(shapes(&fetch(&fixture, &log, Offset(0), ALL))[0], (0, 1, 1));
+    fixture.edit(&segment(0), |bytes| bytes[60] = 0);
+    assert!(fixture.wait(log.fetch(request(Offset(0), ALL))).is_err());
 }
 
 /// Two records in several linked blocks, or in LZ4's legacy frame.
@@ -193,8 +194,8 @@ fn unreadable_in_java(key: u8, is_legacy: bool) -> Bytes {
 
 #[test]
 fn stored_lz4_that_java_cannot_read_is_fetched_in_independent_blocks() {
-    let rig = Rig::new(1);
-    let log = rig.open(&compacted(100_000, eager()));
+    let fixture = Fixture::new(1);
+    let log = fixture.open(&compacted(100_000, eager()));
     for key in 1..12 {
         let bytes = match key % 3 {
             0 => keyed(key, false),
@@ -203,14 +204,14 @@ fn stored_lz4_that_java_cannot_read_is_fetched_in_independent_blocks() {
         let batch = parse(bytes).placed(log.ends().log_end_offset, EPOCH);
         log.append_copy(batch).unwrap();
     }
-    rig.hold(&log);
+    fixture.hold(&log);
     for is_compacted in [false, true] {
         if is_compacted {
-            compact_alone(&rig, &log);
+            compact_alone(&fixture, &log);
         }
         let (mut given, mut from) = (Vec::new(), Offset(0));
         while from < log.ends().held {
-            for batch in fetch(&rig, &log, from, ALL) {
+            for batch in fetch(&fixture, &log, from, ALL) {
                 if batch.compression() == Ok(Compression::Lz4) {
                     let independent = [0x04, 0x22, 0x4d, 0x18, 0x60];
                     assert!(batch.parts().1.starts_with(&independent), "from {from}");
@@ -221,8 +222,12 @@ fn stored_lz4_that_java_cannot_read_is_fetched_in_independent_blocks() {
         }
         let mut stored = Vec::new();
         from = Offset(0);
-        while let Some(slice) = rig.wait(log.read_stored(from, END, ALL)).unwrap() {
-            let mut bytes = Bytes::from(rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap());
+        while let Some(slice) = fixture.wait(log.read_stored(from, END, ALL)).unwrap() {
+            let mut bytes = Bytes::from(
+                fixture
+                    .wait(bytes_of(fixture.store.disk(), &slice))
+                    .unwrap(),
+            );
             stored.extend(std::iter::from_fn(|| Batch::split(&mut bytes).unwrap()));
             from = slice.next_offset;
         }

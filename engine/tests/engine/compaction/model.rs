@@ -8,7 +8,7 @@ use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Marker, Scratch};
 use penstock_engine::{Error, LeaderEpoch, Log, Offset, ReadLimit};
 
-use crate::rig::{END, bytes_of, parse};
+use crate::fixture::{END, bytes_of, parse};
 
 /// A record's key, and its value unless it is a tombstone.
 pub type Entry = (Vec<u8>, Option<Vec<u8>>);

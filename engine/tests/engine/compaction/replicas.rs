@@ -7,10 +7,10 @@ use penstock_engine::{LeaderEpoch, LogConfig, Offset, Outdated, ReadLimit};
 
 use super::model::Model;
 use super::{compact, compacted, eager};
-use crate::rig::*;
+use crate::fixture::*;
 
 struct Replica {
-    rig: Rig,
+    fixture: Fixture,
     log: Running,
     config: LogConfig,
     /// Whether it has lost a disk.
@@ -19,11 +19,11 @@ struct Replica {
 
 impl Replica {
     fn new(rng: &mut Rng) -> Replica {
-        let rig = Rig::with(rng.u64(..), |it| it.compaction_bytes = rng.usize(100..600));
+        let fixture = Fixture::with(rng.u64(..), |it| it.compaction_bytes = rng.usize(100..600));
         let config = compacted(rng.u32(400..2000), eager());
-        let log = open(&rig, &config);
+        let log = open(&fixture, &config);
         Replica {
-            rig,
+            fixture,
             log,
             config,
             is_new: true,
@@ -35,45 +35,54 @@ impl Replica {
     }
 
     fn cut_power(self) -> Replica {
-        let rig = self.rig.cut_power();
-        let log = open(&rig, &self.config);
-        Replica { rig, log, ..self }
+        let fixture = self.fixture.cut_power();
+        let log = open(&fixture, &self.config);
+        Replica {
+            fixture,
+            log,
+            ..self
+        }
     }
 
     /// Takes up to `pushes` pushes from the leader.
     fn copy(&self, leader: &Replica, pushes: usize, seen: &mut Seen) -> Result<(), Outdated> {
         for _ in 0..pushes {
             self.log.follow(&leader.log.cleanup(), leader.end())?;
-            let (rig, from) = (&leader.rig, self.end());
+            let (fixture, from) = (&leader.fixture, self.end());
             let read = leader
                 .log
                 .read_stored(from, END, ReadLimit::WholeBatches(300));
-            let Some(slice) = rig.wait(read).unwrap() else {
+            let Some(slice) = fixture.wait(read).unwrap() else {
                 break;
             };
             if slice.base_offset < from {
-                let rest = rig.wait(leader.log.rest_of_gap(&slice, from));
+                let rest = fixture.wait(leader.log.rest_of_gap(&slice, from));
                 self.log.append_copy(rest.unwrap()).unwrap();
                 seen.gaps_entered += 1;
                 continue;
             }
-            let mut bytes = Bytes::from(rig.wait(bytes_of(rig.store.disk(), &slice)).unwrap());
+            let mut bytes = Bytes::from(
+                fixture
+                    .wait(bytes_of(fixture.store.disk(), &slice))
+                    .unwrap(),
+            );
             while let Some(batch) = Batch::split(&mut bytes).unwrap() {
                 self.log.append_copy(batch).unwrap();
             }
         }
-        self.rig.hold(&self.log);
+        self.fixture.hold(&self.log);
         Ok(())
     }
 
     fn check(&self, model: &Model) -> super::model::Records {
-        let checked = model.check(self.rig.store.disk(), &self.log);
-        self.rig.wait(checked).unwrap()
+        let checked = model.check(self.fixture.store.disk(), &self.log);
+        self.fixture.wait(checked).unwrap()
     }
 }
 
-fn open(rig: &Rig, config: &LogConfig) -> Running {
-    rig.try_open_in(LeaderEpoch(i32::MAX), NAME, config)
+fn open(fixture: &Fixture, config: &LogConfig) -> Running {
+    fixture
+        .try_open_in(LeaderEpoch(i32::MAX), NAME, config)
         .unwrap()
 }
 
@@ -100,7 +109,7 @@ fn run(seed: u64, counts_the_absent: bool, seen: &mut Seen) {
                 for _ in 0..3 {
                     model.append_any(&replicas[0].log, epoch, &mut rng);
                 }
-                replicas[0].rig.hold(&replicas[0].log);
+                replicas[0].fixture.hold(&replicas[0].log);
             }
             5..11 => {
                 let pushes = [2, 1000][rng.usize(..2)];
@@ -110,7 +119,7 @@ fn run(seed: u64, counts_the_absent: bool, seen: &mut Seen) {
                     seen.rebuilds += 1;
                 }
             }
-            11..16 => compact(&replicas[one].rig, &replicas[one].log),
+            11..16 => compact(&replicas[one].fixture, &replicas[one].log),
             16 if rng.u8(..3) == 0 => replicas[follower] = Replica::new(&mut rng),
             17 => {
                 let restarted = replicas.remove(one).cut_power();
@@ -129,7 +138,7 @@ fn run(seed: u64, counts_the_absent: bool, seen: &mut Seen) {
     }
 
     model.end_transactions(&replicas[0].log, epoch);
-    replicas[0].rig.hold(&replicas[0].log);
+    replicas[0].fixture.hold(&replicas[0].log);
     for _ in 0..3 {
         for follower in 1..3 {
             while replicas[follower].copy(&replicas[0], 1000, seen).is_err() {
@@ -137,7 +146,7 @@ fn run(seed: u64, counts_the_absent: bool, seen: &mut Seen) {
             }
         }
         for replica in &replicas {
-            compact(&replica.rig, &replica.log);
+            compact(&replica.fixture, &replica.log);
         }
         let least = replicas.iter().map(|it| it.log.cleanup().compacted).min();
         replicas[0].log.note_compacted_everywhere(least.unwrap());
@@ -168,8 +177,8 @@ fn a_partial_copy_that_leads_forgets_what_it_was_told_of_later_offsets() {
     for _ in 0..300 {
         model.append_any(&leader.log, LeaderEpoch(0), &mut rng);
     }
-    leader.rig.hold(&leader.log);
-    compact(&leader.rig, &leader.log);
+    leader.fixture.hold(&leader.log);
+    compact(&leader.fixture, &leader.log);
     let compacted = leader.log.cleanup().compacted;
     leader.log.note_compacted_everywhere(compacted);
     copy.log
@@ -187,13 +196,16 @@ fn a_partial_copy_that_leads_forgets_what_it_was_told_of_later_offsets() {
 
 #[test]
 fn a_copy_waits_until_a_crash_would_leave_it_known_as_partial() {
-    let rig = Rig::new(1);
+    let fixture = Fixture::new(1);
     let config = compacted(1000, eager());
-    let log = open(&rig, &config);
+    let log = open(&fixture, &config);
     let mut leaders = log.cleanup();
     leaders.reach = Offset(9);
     log.follow(&leaders, Offset(20)).unwrap();
     assert!(!log.may_copy_until(Offset(1)));
-    rig.until(|| log.may_copy_until(Offset(1)));
-    assert_eq!(open(&rig.cut_power(), &config).cleanup().reach, Offset(9));
+    fixture.until(|| log.may_copy_until(Offset(1)));
+    assert_eq!(
+        open(&fixture.cut_power(), &config).cleanup().reach,
+        Offset(9)
+    );
 }

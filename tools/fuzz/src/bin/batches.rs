@@ -12,7 +12,7 @@ use libfuzzer_sys::fuzz_target;
 use penstock_engine::Offset;
 use penstock_engine::format::{Batch, BatchBuilder, BatchError, Compression, Rules, Scratch};
 use penstock_fuzz::checksums::{BATCH_HEADER_BYTES, mend_as_one_batch};
-use penstock_fuzz::rig::parse;
+use penstock_fuzz::fixture::parse;
 use penstock_fuzz::take;
 use penstock_fuzz::workload::{self, bytes_of};
 

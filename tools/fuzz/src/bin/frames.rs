@@ -10,8 +10,8 @@ use bytes::Bytes;
 use libfuzzer_sys::fuzz_target;
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{LeaderEpoch, Offset};
+use penstock_fuzz::fixture::{Fixture, NAME, Running, TOPIC};
 use penstock_fuzz::reader::read_verified;
-use penstock_fuzz::rig::{NAME, Rig, Running, TOPIC};
 use penstock_fuzz::workload::{self, Written, bytes_of};
 use penstock_fuzz::{checksums, take};
 use penstock_node::peer::fuzzing::{Follower, Order, read};
@@ -42,8 +42,8 @@ fn seeds() -> Vec<Vec<u8>> {
         envelope(stream, &head, &records)
     };
 
-    let rig = workload::rig(1, 0);
-    let (log, mut written) = (open(&rig), Written::default());
+    let fixture = workload::fixture(1, 0);
+    let (log, mut written) = (open(&fixture), Written::default());
     (0..4).for_each(|_| written.append(&log, 1));
     let producers = log.producers_before(Offset(7));
     let producers = (BatchBuilder::new(Compression::None).push(0, None, Some(&producers))).finish();
@@ -117,8 +117,8 @@ fn mend(records: &mut [u8]) {
     checksums::mend_batches(records);
 }
 
-fn open(rig: &Rig) -> Running {
-    let opened = rig.try_open_in(LeaderEpoch(i32::MAX), NAME, &workload::log_config(300));
+fn open(fixture: &Fixture) -> Running {
+    let opened = fixture.try_open_in(LeaderEpoch(i32::MAX), NAME, &workload::log_config(300));
     opened.unwrap()
 }
 
@@ -127,22 +127,22 @@ struct Replica {
     /// `None` only while it is operated on.
     log: Option<Running>,
     expected: Vec<Batch>,
-    rig: Rig,
+    fixture: Fixture,
 }
 
 impl Replica {
     fn new() -> Replica {
-        let rig = workload::rig(1, 0);
+        let fixture = workload::fixture(1, 0);
         Replica {
             follower: Follower::default(),
-            log: Some(open(&rig)),
+            log: Some(open(&fixture)),
             expected: Vec::new(),
-            rig,
+            fixture,
         }
     }
 
     fn receive(&mut self, frame: &Bytes) {
-        let (rig, mut log) = (&self.rig, self.log.take().unwrap());
+        let (fixture, mut log) = (&self.fixture, self.log.take().unwrap());
         match self.follower.receive(frame, &log) {
             None => {}
             Some(Order::Append(batches)) => {
@@ -155,17 +155,17 @@ impl Replica {
                 }
             }
             Some(Order::Truncate(end)) => {
-                rig.close(log);
-                rig.truncate(end.0);
+                fixture.close(log);
+                fixture.truncate(end.0);
                 self.expected.retain(|batch| batch.next_offset() <= end);
-                log = open(rig);
+                log = open(fixture);
             }
             Some(Order::Reset(start, producers)) => {
-                rig.close(log);
-                let reset = rig.store.reset(NAME, TOPIC, start, &producers);
-                rig.wait(reset).unwrap();
+                fixture.close(log);
+                let reset = fixture.store.reset(NAME, TOPIC, start, &producers);
+                fixture.wait(reset).unwrap();
                 self.expected.clear();
-                log = open(rig);
+                log = open(fixture);
                 assert_eq!(
                     (log.ends().stored, log.ends().log_end_offset),
                     (start, start)
@@ -173,18 +173,18 @@ impl Replica {
             }
         }
         assert!(self.follower.acknowledged(&log) <= Some(log.ends().held));
-        rig.hold(&log);
+        fixture.hold(&log);
         log.producers();
         self.log = Some(log);
     }
 
     fn check(self) {
-        let rig = self.rig.cut_power();
-        let found = read_verified(&rig, &open(&rig));
+        let fixture = self.fixture.cut_power();
+        let found = read_verified(&fixture, &open(&fixture));
         assert_eq!(found.refused, [], "a frame has damaged the log");
         let all = |batches: &[Batch]| batches.iter().map(bytes_of).collect::<Vec<_>>();
         assert!(found.is_whole);
         assert_eq!(all(&found.batches), all(&self.expected));
-        rig.drive.kill();
+        fixture.drive.kill();
     }
 }

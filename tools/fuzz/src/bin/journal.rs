@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 use libfuzzer_sys::fuzz_target;
 use penstock_engine::Error;
 use penstock_fuzz::checksums::{self, LABEL_BYTES};
+use penstock_fuzz::fixture::{NAME, ms};
 use penstock_fuzz::folder::{Folder, Harmed};
-use penstock_fuzz::rig::{NAME, ms};
 use penstock_fuzz::workload::{self, Written};
 
 static FOLDERS: LazyLock<[Folder; 4]> = LazyLock::new(|| {
@@ -27,26 +27,29 @@ static FOLDERS: LazyLock<[Folder; 4]> = LazyLock::new(|| {
 
 /// Two logs that lost power after these rounds. A truncation half-way voids one's entries.
 fn write(seed: u64, rounds: usize, value_bytes: usize, truncates: bool) -> Folder {
-    let (rig, config) = (workload::rig(seed, 48 << 10), workload::log_config(7000));
+    let (fixture, config) = (
+        workload::fixture(seed, 48 << 10),
+        workload::log_config(7000),
+    );
     let mut written = vec![Written::named(NAME), Written::named("events-1")];
-    let open = |it: &Written| rig.try_open(&it.name, &config).unwrap();
+    let open = |it: &Written| fixture.try_open(&it.name, &config).unwrap();
     let mut logs: Vec<_> = written.iter().map(open).collect();
     for round in 0..=rounds {
         for (written, log) in written.iter_mut().zip(&logs) {
             written.append(log, value_bytes);
         }
-        logs.iter().for_each(|log| rig.hold(log));
+        logs.iter().for_each(|log| fixture.hold(log));
         // The first append has the journal made.
-        rig.sleep(ms(100));
+        fixture.sleep(ms(100));
         if truncates && round == rounds / 2 {
-            rig.close(logs.remove(0));
-            rig.truncate(written[0].batches[1].base_offset().0);
+            fixture.close(logs.remove(0));
+            fixture.truncate(written[0].batches[1].base_offset().0);
             written[0].batches.truncate(1);
             logs.insert(0, open(&written[0]));
         }
     }
-    rig.drive.cut_power();
-    let folder = Folder::of(&rig, written, config);
+    fixture.drive.cut_power();
+    let folder = Folder::of(&fixture, written, config);
     let has_frames = |(path, bytes): (&String, &Vec<u8>)| {
         path.ends_with(".jnl") && !checksums::frames(bytes).is_empty()
     };

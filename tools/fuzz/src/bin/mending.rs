@@ -15,8 +15,8 @@ use bytes::Bytes;
 use libfuzzer_sys::fuzz_target;
 use penstock_engine::format::Batch;
 use penstock_engine::{CopyReply, LeaderEpoch, Offset};
+use penstock_fuzz::fixture::{END, Fixture, NAME, Running, ms, segment};
 use penstock_fuzz::reader::{Read, look_up, read_verified};
-use penstock_fuzz::rig::{END, NAME, Rig, Running, ms, segment};
 use penstock_fuzz::workload::{self, Written, bytes_of};
 use penstock_fuzz::{checksums, take};
 
@@ -37,20 +37,20 @@ struct Genuine {
 }
 
 static GENUINE: LazyLock<Genuine> = LazyLock::new(|| {
-    let rig = workload::rig(1, 0);
-    let (mut written, log) = (Written::named(NAME), open(&rig));
+    let fixture = workload::fixture(1, 0);
+    let (mut written, log) = (Written::named(NAME), open(&fixture));
     (0..BATCHES).for_each(|_| written.append(&log, 10));
-    rig.hold(&log);
+    fixture.hold(&log);
     let batches = written.batches;
     let damaged = batches[DAMAGED.start].base_offset()..batches[DAMAGED.end].base_offset();
-    let CopyReply::Found(copy) = rig.wait(log.donate(damaged.clone(), u32::MAX)) else {
+    let CopyReply::Found(copy) = fixture.wait(log.donate(damaged.clone(), u32::MAX)) else {
         panic!("a sound log gave no copy");
     };
-    damage(&rig, &log);
+    damage(&fixture, &log);
     log.mend_from(Vec::new());
-    rig.sleep(ms(100));
-    let placeholder = rig.wait(log.placeholder(damaged.start, END));
-    rig.drive.kill();
+    fixture.sleep(ms(100));
+    let placeholder = fixture.wait(log.placeholder(damaged.start, END));
+    fixture.drive.kill();
     Genuine {
         batches,
         damaged,
@@ -65,17 +65,17 @@ fn seeds() -> impl Iterator<Item = Vec<u8>> {
     (0..8).flat_map(|choice| [vec![choice], vec![choice, 0, 90, 1, 4]])
 }
 
-fn open(rig: &Rig) -> Running {
-    rig.open(&workload::log_config(SEGMENT_BYTES))
+fn open(fixture: &Fixture) -> Running {
+    fixture.open(&workload::log_config(SEGMENT_BYTES))
 }
 
-fn damage(rig: &Rig, log: &Running) {
-    rig.edit(&segment(0), |bytes| {
+fn damage(fixture: &Fixture, log: &Running) {
+    fixture.edit(&segment(0), |bytes| {
         for batch in &checksums::batches(bytes)[DAMAGED] {
             bytes[batch.end - 2] ^= 1;
         }
     });
-    rig.wait(log.verify(Offset(0), u32::MAX));
+    fixture.wait(log.verify(Offset(0), u32::MAX));
 }
 
 /// An edit is a position, a length, and up to 15 bytes.
@@ -103,68 +103,68 @@ fn check(mut input: &[u8]) {
     while edit(&mut bytes, &mut input).is_some() {}
     let is_intact = bytes == *genuine;
 
-    let rig = workload::rig(1, 0);
-    let log = open(&rig);
+    let fixture = workload::fixture(1, 0);
+    let log = open(&fixture);
     if is_placeholder {
-        take_placeholder(&rig, &log, bytes, is_forged);
+        take_placeholder(&fixture, &log, bytes, is_forged);
     } else {
-        take_copy(&rig, &log, bytes, is_forged);
+        take_copy(&fixture, &log, bytes, is_forged);
     }
-    let read = read_all(&rig, &log);
+    let read = read_all(&fixture, &log);
     if is_intact && !is_placeholder {
         let found = read.batches.iter().map(bytes_of);
         assert!(found.eq(GENUINE.batches.iter().map(bytes_of)));
     } else if is_intact || !(is_forged || is_placeholder) {
         assert_eq!(read.refused, std::slice::from_ref(&GENUINE.damaged));
     }
-    rig.close(log);
+    fixture.close(log);
     // Only a checkpoint bounds bad bytes, and a copy may have left them.
     if is_placeholder && choice & LOSES_CHECKPOINT != 0 {
-        rig.lose_checkpoint();
+        fixture.lose_checkpoint();
     }
-    let rig = rig.cut_power();
+    let fixture = fixture.cut_power();
     let any_epoch = LeaderEpoch(i32::MAX);
-    let log = rig.try_open_in(any_epoch, NAME, &workload::log_config(SEGMENT_BYTES));
-    let again = read_all(&rig, &log.unwrap());
+    let log = fixture.try_open_in(any_epoch, NAME, &workload::log_config(SEGMENT_BYTES));
+    let again = read_all(&fixture, &log.unwrap());
     assert_eq!((again.offsets, again.refused), (read.offsets, read.refused));
-    rig.drive.kill();
+    fixture.drive.kill();
 }
 
-fn read_all(rig: &Rig, log: &Running) -> Read {
-    let read = read_verified(rig, log);
-    look_up(rig, log, &read);
+fn read_all(fixture: &Fixture, log: &Running) -> Read {
+    let read = read_verified(fixture, log);
+    look_up(fixture, log, &read);
     assert!(read.is_whole && log.is_open());
     read
 }
 
-fn append(rig: &Rig, log: &Running, batches: &[Batch]) {
+fn append(fixture: &Fixture, log: &Running, batches: &[Batch]) {
     for batch in batches {
         // A forged placeholder may end elsewhere.
         let _ = log.append_copy(batch.clone());
     }
-    rig.hold(log);
+    fixture.hold(log);
 }
 
-fn take_copy(rig: &Rig, log: &Running, mut bytes: Vec<u8>, is_forged: bool) {
+fn take_copy(fixture: &Fixture, log: &Running, mut bytes: Vec<u8>, is_forged: bool) {
     if is_forged {
         // The batches follow the envelope's head and their own length.
         checksums::mend_batches(&mut bytes[10..]);
         checksums::mend_side_file(&mut bytes);
     }
-    append(rig, log, &GENUINE.batches);
-    damage(rig, log);
+    append(fixture, log, &GENUINE.batches);
+    damage(fixture, log);
     log.mend_from(vec![0]);
     for _ in 0..10 {
-        rig.sleep(ms(20));
+        fixture.sleep(ms(20));
         if let Some(request) = log.take_copy_request() {
             log.receive_copy(&request, CopyReply::Found(bytes.clone().into()));
         }
     }
     log.mend_from(Vec::new());
-    rig.sleep(ms(5000));
+    fixture.sleep(ms(5000));
 }
 
-fn take_placeholder(rig: &Rig, log: &Running, mut bytes: Vec<u8>, is_forged: bool) {
+fn take_placeholder(fixture: &Fixture, log: &Running, mut bytes: Vec<u8>, is_forged: bool) {
     if is_forged {
         let value = GENUINE.placeholder.windows(4).position(|it| it == b"PSPH");
         // A count of the record's headers follows its value.
@@ -172,8 +172,8 @@ fn take_placeholder(rig: &Rig, log: &Running, mut bytes: Vec<u8>, is_forged: boo
         checksums::mend_side_file(&mut bytes[value]);
         checksums::mend_batches(&mut bytes);
     }
-    append(rig, log, &GENUINE.batches[..DAMAGED.start]);
+    append(fixture, log, &GENUINE.batches[..DAMAGED.start]);
     let placeholder = Batch::split(&mut Bytes::from(bytes)).ok().flatten();
-    append(rig, log, placeholder.as_slice());
-    append(rig, log, &GENUINE.batches[DAMAGED.end..]);
+    append(fixture, log, placeholder.as_slice());
+    append(fixture, log, &GENUINE.batches[DAMAGED.end..]);
 }

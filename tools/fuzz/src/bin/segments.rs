@@ -13,8 +13,8 @@ use libfuzzer_sys::fuzz_target;
 use penstock_engine::Offset;
 use penstock_engine::format::Batch;
 use penstock_fuzz::checksums;
+use penstock_fuzz::fixture::{NAME, segment};
 use penstock_fuzz::folder::{Folder, Harmed};
-use penstock_fuzz::rig::{NAME, segment};
 use penstock_fuzz::workload::{self, Written};
 
 static FOLDERS: LazyLock<[Folder; 5]> = LazyLock::new(|| {
@@ -34,35 +34,35 @@ static FOLDERS: LazyLock<[Folder; 5]> = LazyLock::new(|| {
 
 /// A log that was closed after batches of these sizes, and killed after `tail` more.
 fn write(segment_bytes: u32, sizes: &[usize], tail: usize) -> Folder {
-    let (rig, config) = (workload::rig(1, 0), workload::log_config(segment_bytes));
-    let (mut written, log) = (Written::named(NAME), rig.open(&config));
+    let (fixture, config) = (workload::fixture(1, 0), workload::log_config(segment_bytes));
+    let (mut written, log) = (Written::named(NAME), fixture.open(&config));
     sizes.iter().for_each(|size| written.append(&log, *size));
-    rig.hold(&log);
-    rig.close(log);
+    fixture.hold(&log);
+    fixture.close(log);
     written.covered = sizes.len();
-    let log = rig.open(&config);
+    let log = fixture.open(&config);
     (0..tail).for_each(|_| written.append(&log, 10));
-    rig.hold(&log);
-    rig.drive.kill();
-    Folder::of(&rig, vec![written], config)
+    fixture.hold(&log);
+    fixture.drive.kill();
+    Folder::of(&fixture, vec![written], config)
 }
 
 /// A closed log whose checkpoint has two damaged ranges, one of them a marker, and half a scrub.
 fn write_damaged() -> Folder {
-    let (rig, config) = (workload::rig(1, 0), workload::log_config(700));
-    let (mut written, log) = (Written::named(NAME), rig.open(&config));
+    let (fixture, config) = (workload::fixture(1, 0), workload::log_config(700));
+    let (mut written, log) = (Written::named(NAME), fixture.open(&config));
     (0..12).for_each(|_| written.append(&log, 10));
-    rig.hold(&log);
-    rig.edit(&segment(0), |bytes| {
+    fixture.hold(&log);
+    fixture.edit(&segment(0), |bytes| {
         let batches = checksums::batches(bytes);
         bytes[batches[1].end - 2] ^= 1;
         bytes[batches[3].end - 2] ^= 1;
     });
-    rig.wait(log.scrub(u32::MAX)).unwrap();
+    fixture.wait(log.scrub(u32::MAX)).unwrap();
     assert_eq!(log.damage().len(), 2);
-    rig.close(log);
+    fixture.close(log);
     (written.covered, written.is_damaged) = (12, true);
-    Folder::of(&rig, vec![written], config)
+    Folder::of(&fixture, vec![written], config)
 }
 
 /// Whether the segment that the checkpoint ends in still has all that was synced.

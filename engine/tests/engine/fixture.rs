@@ -50,9 +50,9 @@ pub fn each_seed(count: u64, mut test: impl FnMut(u64)) {
     }
 }
 
-/// Runs a test on a fresh rig for each seed.
-pub fn each_rig(count: u64, mut test: impl FnMut(Rig)) {
-    each_seed(count, |seed| test(Rig::new(seed)));
+/// Runs a test on a fresh fixture for each seed.
+pub fn each_fixture(count: u64, mut test: impl FnMut(Fixture)) {
+    each_seed(count, |seed| test(Fixture::new(seed)));
 }
 
 pub const fn ms(milliseconds: u64) -> Duration {
@@ -149,7 +149,7 @@ impl Running {
     }
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub store: Rc<Store<SimDisk>>,
     _watcher: Task<()>,
     store_config: StoreConfig,
@@ -157,24 +157,24 @@ pub struct Rig {
     pub executor: Executor,
 }
 
-impl Rig {
-    pub fn new(seed: u64) -> Rig {
-        Rig::with(seed, |_| {})
+impl Fixture {
+    pub fn new(seed: u64) -> Fixture {
+        Fixture::with(seed, |_| {})
     }
 
-    pub fn with(seed: u64, change: impl FnOnce(&mut StoreConfig)) -> Rig {
+    pub fn with(seed: u64, change: impl FnOnce(&mut StoreConfig)) -> Fixture {
         let (executor, mut store_config) = (Executor::default(), StoreConfig::default());
         change(&mut store_config);
         let drive = Drive::new(executor.clock(), seed);
-        Rig::start(executor, drive, store_config)
+        Fixture::start(executor, drive, store_config)
     }
 
-    fn start(executor: Executor, drive: Drive, store_config: StoreConfig) -> Rig {
+    fn start(executor: Executor, drive: Drive, store_config: StoreConfig) -> Fixture {
         let store = Store::new(drive.attach(), "/".into(), store_config.clone());
         let store = Rc::new(executor.block_on(store));
         let watched = store.clone();
         let _watcher = executor.spawn(async move { watched.run().await });
-        Rig {
+        Fixture {
             store,
             _watcher,
             store_config,
@@ -184,20 +184,20 @@ impl Rig {
     }
 
     /// Kills the process, and starts another.
-    pub fn kill(self) -> Rig {
+    pub fn kill(self) -> Fixture {
         self.drive.kill();
         self.restart()
     }
 
     /// Cuts the power, and starts another process.
-    pub fn cut_power(self) -> Rig {
+    pub fn cut_power(self) -> Fixture {
         self.drive.cut_power();
         self.restart()
     }
 
     /// Starts another process, once the drive has seen this one end.
-    pub fn restart(self) -> Rig {
-        Rig::start(self.executor, self.drive, self.store_config)
+    pub fn restart(self) -> Fixture {
+        Fixture::start(self.executor, self.drive, self.store_config)
     }
 
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {

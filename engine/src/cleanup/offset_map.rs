@@ -7,10 +7,11 @@ use std::hash::{BuildHasher, RandomState};
 
 use crate::Offset;
 
-/// A hash, then one more than the offset's distance from the base. All zeros is a free slot.
+/// Four words of the key's hash, then one more than the offset's distance from the base. A slot
+/// whose last word is 0 is free.
 type Slot = [u32; 5];
 
-pub(crate) struct Keys {
+pub(crate) struct OffsetMap {
     base: Offset,
     slots: Vec<Slot>,
     /// How many more keys may be added. Some slots always stay free, so every search ends.
@@ -18,12 +19,13 @@ pub(crate) struct Keys {
     seed: RandomState,
 }
 
-impl Keys {
-    /// A table for the offsets from `base` to `end`, of at most `bytes` unless that holds no key.
-    pub fn new(base: Offset, end: Offset, bytes: usize) -> Keys {
+impl OffsetMap {
+    /// A map for the offsets from `base` to `end`. It takes at most `bytes`, but always has room
+    /// for one key.
+    pub fn new(base: Offset, end: Offset, bytes: usize) -> OffsetMap {
         let needed = usize::try_from(end - base).unwrap_or(0).saturating_mul(2);
         let slots = needed.min(bytes / size_of::<Slot>()).max(2);
-        Keys {
+        OffsetMap {
             base,
             slots: vec![[0; 5]; slots],
             room: slots - slots.div_ceil(5),
@@ -31,7 +33,7 @@ impl Keys {
         }
     }
 
-    /// Notes a key's offset, which must be later than any before. Gives false if it doesn't fit.
+    /// Notes a key's offset, which must be later than any before. Returns false if it doesn't fit.
     pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         let Ok(distance) = u32::try_from(offset + 1 - self.base) else {
             return false;
@@ -53,7 +55,7 @@ impl Keys {
         distance > 0 && self.base + i64::from(distance - 1) > offset
     }
 
-    /// The key's slot, or the free one where it belongs, and its hash.
+    /// The index of the key's slot, or of the free one where it belongs, and the key's hash.
     fn search(&self, key: &[u8]) -> (usize, [u32; 4]) {
         let [first, second] = [0u8, 1].map(|half| self.seed.hash_one((half, key)));
         let hash = [first, first >> 32, second, second >> 32].map(|part| part as u32);
@@ -71,7 +73,7 @@ mod tests {
 
     #[test]
     fn a_full_table_refuses_new_keys_and_still_takes_known_ones() {
-        let mut keys = Keys::new(Offset(50), Offset(i64::MAX), 2000);
+        let mut keys = OffsetMap::new(Offset(50), Offset(i64::MAX), 2000);
         assert_eq!(size_of_val(&keys.slots[..]), 2000);
         let fits = |at: &i64| keys.insert(&at.to_be_bytes(), Offset(*at));
         assert_eq!((50..).take_while(fits).count(), 80);

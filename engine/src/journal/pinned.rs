@@ -1,7 +1,8 @@
-//! Keeps a log closed while only the running journal is sure to have some of its records.
+//! Keeps a log closed while only the running journal is sure to have some of its records. Such a
+//! log is *pinned*.
 //!
-//! After a failed sync that lasts until the next start replays the journal. A failed write, as on a
-//! full disk, can be made again, and each opening of the log tries.
+//! After a failed sync, the log stays pinned until the next start replays the journal. A failed
+//! write, as on a full disk, can be repeated, and each opening of the log tries that.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -28,16 +29,16 @@ pub(crate) enum Remedy {
     Write(Unwritten),
 }
 
-/// One store's stranded logs, by incarnation.
+/// One store's pinned logs, by incarnation.
 #[derive(Default)]
-pub(crate) struct Stranded(RefCell<BTreeMap<Uuid, Remedy>>);
+pub(crate) struct PinnedLogs(RefCell<BTreeMap<Uuid, Remedy>>);
 
-impl Stranded {
+impl PinnedLogs {
     pub fn insert(&self, incarnation: Uuid, remedy: Remedy) {
         self.0.borrow_mut().insert(incarnation, remedy);
     }
 
-    /// Fails unless the segments in `folder` have, or can now be given, all that was journaled.
+    /// Unpins a log. Fails unless its segments have, or can now be given, all that was journaled.
     pub async fn release<D: Disk>(
         &self,
         disk: &D,
