@@ -9,7 +9,7 @@ use std::time::Duration;
 
 /// A member's ownership of a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tenure {
+pub struct Ownership {
     /// Who owned it.
     pub member: u32,
     /// The generation in which the member took it.
@@ -74,15 +74,19 @@ pub struct GroupHistory(BTreeMap<i32, Events>);
 
 #[derive(Debug, Default)]
 struct Events {
-    tenures: Vec<Tenure>,
+    ownerships: Vec<Ownership>,
     commits: Vec<Commit>,
     fetches: Vec<(Duration, Option<i64>)>,
 }
 
 impl GroupHistory {
-    /// Notes a tenure that has ended.
-    pub fn owned(&mut self, partition: i32, tenure: Tenure) {
-        self.0.entry(partition).or_default().tenures.push(tenure);
+    /// Notes an ownership that has ended.
+    pub fn owned(&mut self, partition: i32, ownership: Ownership) {
+        self.0
+            .entry(partition)
+            .or_default()
+            .ownerships
+            .push(ownership);
     }
 
     /// Notes a commit, whatever came of it.
@@ -114,8 +118,8 @@ impl GroupHistory {
 
 impl Events {
     fn overlaps(&self) -> impl Iterator<Item = GroupViolation> {
-        self.tenures.iter().enumerate().flat_map(|(index, one)| {
-            self.tenures[index + 1..].iter().filter_map(|other| {
+        self.ownerships.iter().enumerate().flat_map(|(index, one)| {
+            self.ownerships[index + 1..].iter().filter_map(|other| {
                 let at = one.during.start.max(other.during.start);
                 let is_shared = at < one.during.end.min(other.during.end);
                 let (one, other) = (one.member, other.member);
@@ -127,10 +131,10 @@ impl Events {
     /// A generation is fenced for a partition once another member has taken it in a later one.
     fn fenced(&self, commit: &Commit) -> Option<GroupViolation> {
         commit.acknowledged()?;
-        let successor = self.tenures.iter().find(|tenure| {
-            tenure.member != commit.member
-                && tenure.generation > commit.generation
-                && tenure.during.start < commit.sent
+        let successor = self.ownerships.iter().find(|ownership| {
+            ownership.member != commit.member
+                && ownership.generation > commit.generation
+                && ownership.during.start < commit.sent
         })?;
         Some(GroupViolation::FencedCommit {
             offset: commit.offset,
@@ -182,12 +186,12 @@ mod tests {
     }
 
     fn own(history: &mut GroupHistory, member: u32, during: Range<u64>) {
-        let tenure = Tenure {
+        let ownership = Ownership {
             member,
             generation: member as i32,
             during: at(during.start)..at(during.end),
         };
-        history.owned(0, tenure);
+        history.owned(0, ownership);
     }
 
     /// Commits the time of sending as the offset.

@@ -31,7 +31,7 @@ mod outages;
 mod transaction;
 mod verdict;
 
-pub use group::{Commit, CommitOutcome, GroupHistory, GroupViolation, Tenure};
+pub use group::{Commit, CommitOutcome, GroupHistory, GroupViolation, Ownership};
 pub use history::{Acks, History, Place, RecordId};
 pub use outages::Outages;
 pub use transaction::{Output, TransactionHistory, TransactionViolation};

@@ -120,7 +120,7 @@ impl Processor {
     fn commit(&mut self, inputs: &Records) -> Result<(), Error> {
         match &mut self.transactor {
             None => commit(&mut self.group, inputs),
-            Some(transactor) => (transactor.send_offset(GROUP, INPUT, end_of(inputs)))
+            Some(transactor) => (transactor.send_offset(GROUP, INPUT.0, INPUT.1, end_of(inputs)))
                 .and_then(|()| transactor.commit())
                 .map_err(refused),
         }

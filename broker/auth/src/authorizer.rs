@@ -27,7 +27,7 @@ impl<'a> Resource<'a> {
     }
 }
 
-/// For one principal at one address.
+/// Checks the requests of one principal at one address against the ACLs.
 pub struct Authorizer<'a> {
     pub(super) settings: &'a SecuritySettings,
     pub(super) acls: &'a Acls,
@@ -36,14 +36,16 @@ pub struct Authorizer<'a> {
 }
 
 impl Authorizer<'_> {
-    pub fn allows(&self, operation: Operation, Resource(kind, name): Resource<'_>) -> bool {
+    pub fn allows(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        let Resource(kind, name) = resource;
         if self.is_exempt() {
             return true;
         }
-        let (mut is_covered, mut is_allowed) = (false, false);
+        let mut is_covered = false;
+        let mut is_allowed = false;
         for rule in self.acls.covering(kind, name) {
             is_covered = true;
-            if self.is_subject_to(rule) && is_about(rule, operation) {
+            if self.is_subject_to(rule) && covers_operation(rule, operation) {
                 match rule.permission {
                     Permission::Deny => return false,
                     Permission::Allow => is_allowed = true,
@@ -69,20 +71,19 @@ impl Authorizer<'_> {
         !self.settings.has_acls || self.settings.super_users.contains(self.principal)
     }
 
-    fn is_subject_to(
-        &self,
-        Rule {
+    fn is_subject_to(&self, rule: &Rule) -> bool {
+        let Rule {
             principal, host, ..
-        }: &Rule,
-    ) -> bool {
+        } = rule;
         let is_here = |host: IpAddr| host.to_canonical() == self.address;
         (principal == self.principal || principal == "User:*")
             && (host == WILDCARD || host.parse().is_ok_and(is_here))
     }
 }
 
-/// An allowance implies the right to look at what it is for. A denial implies nothing.
-fn is_about(rule: &Rule, asked: Operation) -> bool {
+/// Whether `rule` covers the operation `asked`. Allowing an operation also allows describing its
+/// resource, as in Kafka, but denying one denies nothing else.
+fn covers_operation(rule: &Rule, asked: Operation) -> bool {
     use Operation::*;
     let is_implied = matches!(
         (rule.operation, asked),

@@ -13,7 +13,7 @@ use penstock_metadata::{Access, Entity, EntityName, Traffic};
 
 /// How far ahead of its rate a client may be without waiting.
 const BURST: Duration = Duration::from_secs(1);
-const LEAST_SWEEP: usize = 1024;
+const MIN_SWEEP_AT: usize = 1024;
 
 pub struct Meter {
     /// In bytes a second.
@@ -33,19 +33,33 @@ impl Meter {
     }
 }
 
-/// A changed rate is another meter, so no debt outlives its quota.
-type Key = (Entity, Traffic, u64);
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    /// The user, the client id or both, whose connections share the meter.
+    sharers: Entity,
+    traffic: Traffic,
+    /// A changed rate gets a new meter, so bytes counted under the old quota delay nobody.
+    rate: u64,
+}
 
-/// The meters of one broker, and how many there may be before the idle ones are dropped.
+/// The meters of one broker.
 #[derive(Default)]
-pub struct Meters(Mutex<(BTreeMap<Key, Arc<Meter>>, usize)>);
+pub struct Meters(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    meters: BTreeMap<Key, Arc<Meter>>,
+    /// The number of meters at which the idle ones are next dropped.
+    sweep_at: usize,
+}
 
 impl Meters {
     /// The meter of the most specific quota that applies, in Kafka's order.
     pub fn find(
         &self,
         access: &Access,
-        (user, client): (&str, &str),
+        user: &str,
+        client: &str,
         traffic: Traffic,
         now: Duration,
     ) -> Option<Arc<Meter>> {
@@ -67,14 +81,19 @@ impl Meters {
             client: entity.client.map(|_| named(client)),
         };
 
-        let (meters, sweep_at) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Table { meters, sweep_at } = &mut *table;
         if meters.len() >= *sweep_at {
             let owes = |meter: &Meter| u128::from(meter.paid_at_us.load(Relaxed)) > now.as_micros();
             meters.retain(|_, meter| Arc::strong_count(meter) > 1 || owes(meter));
-            *sweep_at = LEAST_SWEEP.max(2 * meters.len());
+            *sweep_at = MIN_SWEEP_AT.max(2 * meters.len());
         }
         let paid_at_us = AtomicU64::new(0);
-        let meter = meters.entry((sharers, traffic, rate));
+        let meter = meters.entry(Key {
+            sharers,
+            traffic,
+            rate,
+        });
         Some(
             meter
                 .or_insert(Arc::new(Meter { rate, paid_at_us }))
@@ -88,13 +107,14 @@ mod tests {
     use super::*;
 
     fn access(quotas: &[(&str, &str, u64)]) -> Access {
-        let whom = |name: &str| match name {
+        let entity_name = |name: &str| match name {
             "" => None,
             "*" => Some(EntityName::Default),
             name => Some(EntityName::Named(name.into())),
         };
         let quotas = quotas.iter().map(|&(user, client, rate)| {
-            let (user, client) = (whom(user), whom(client));
+            let user = entity_name(user);
+            let client = entity_name(client);
             ((Entity { user, client }, Traffic::Produce), rate)
         });
         Access {
@@ -117,7 +137,7 @@ mod tests {
         ];
         for first in 0..=all.len() {
             let access = access(&all[first..]);
-            let find = |traffic| Meters::default().find(&access, ("u", "c"), traffic, BURST);
+            let find = |traffic| Meters::default().find(&access, "u", "c", traffic, BURST);
             let rate = find(Traffic::Produce).map(|meter| meter.rate);
             assert_eq!(rate, all.get(first).map(|quota| quota.2));
             assert!(find(Traffic::Fetch).is_none());
@@ -126,16 +146,19 @@ mod tests {
 
     #[test]
     fn a_debt_is_shared_by_a_users_clients_and_paid_off_by_time() {
-        let (meters, access) = (Meters::default(), access(&[("*", "", 1000)]));
-        let charge = |who, bytes, at_s| {
+        let meters = Meters::default();
+        let access = access(&[("*", "", 1000)]);
+        let charge = |user, client, bytes, at_s| {
             let now = Duration::from_secs(at_s);
-            let meter = meters.find(&access, who, Traffic::Produce, now).unwrap();
+            let meter = meters
+                .find(&access, user, client, Traffic::Produce, now)
+                .unwrap();
             meter.charge(bytes, now).as_millis()
         };
-        assert_eq!(charge(("u", "a"), 1000, 10), 0);
-        assert_eq!(charge(("u", "b"), 3000, 10), 3000);
-        assert_eq!(charge(("v", "a"), 1000, 10), 0);
-        assert_eq!(charge(("u", "a"), 0, 12), 1000);
-        assert_eq!(charge(("u", "a"), 1500, 100), 500);
+        assert_eq!(charge("u", "a", 1000, 10), 0);
+        assert_eq!(charge("u", "b", 3000, 10), 3000);
+        assert_eq!(charge("v", "a", 1000, 10), 0);
+        assert_eq!(charge("u", "a", 0, 12), 1000);
+        assert_eq!(charge("u", "a", 1500, 100), 500);
     }
 }

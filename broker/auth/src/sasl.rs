@@ -10,7 +10,8 @@ use penstock_protocol::sasl::{Challenge, Keys, Mechanism, read_plain, salt_from,
 use ring::{digest, hmac};
 use subtle::ConstantTimeEq;
 
-use super::{ListenerSecurity, Principal, principal};
+use crate::listener::ListenerSecurity;
+use crate::principal::{Principal, principal};
 
 const ITERATIONS: u32 = 4096;
 const WRONG: &str = "the user is unknown, or the password is wrong";
@@ -18,8 +19,19 @@ const WRONG: &str = "the user is unknown, or the password is wrong";
 pub struct Exchange {
     pub mechanism: Mechanism,
     listener_security: Arc<ListenerSecurity>,
-    /// With the salt and the iterations that it gave.
-    challenge: Option<(Challenge, (Vec<u8>, u32))>,
+    /// `Some` between the two steps of a SCRAM exchange.
+    challenge: Option<SentChallenge>,
+}
+
+/// A SCRAM challenge, and the salt and iterations that it gave the client.
+struct SentChallenge {
+    challenge: Challenge,
+    salting: Salting,
+}
+
+struct Salting {
+    salt: Vec<u8>,
+    iterations: u32,
 }
 
 pub enum Step {
@@ -28,7 +40,7 @@ pub enum Step {
 }
 
 impl Exchange {
-    /// `None` unless the gate accepts a mechanism of this name.
+    /// `None` unless the listener accepts a mechanism of this name.
     pub fn begin(listener_security: &Arc<ListenerSecurity>, name: &str) -> Option<Box<Exchange>> {
         let mut accepted = listener_security
             .sasl
@@ -50,28 +62,26 @@ impl Exchange {
         if self.mechanism == Mechanism::Plain {
             let (user, password) = read_plain(token).map_err(|cause| cause.to_string())?;
             let hash = |text: &str| digest::digest(&digest::SHA256, text.as_bytes());
-            // A token's password is never empty.
+            // An unknown user is compared with the empty password, which no token can hold.
             let expected = hash(self.fixed_password(user).unwrap_or_default());
             return match hash(password).as_ref().ct_eq(expected.as_ref()).into() {
                 true => Ok((Step::Done(principal(user)), Vec::new())),
                 false => Err(WRONG.into()),
             };
         }
-        let Some((challenge, salting)) = self.challenge.take() else {
-            let challenge =
-                Challenge::new(self.mechanism, token, |user| self.salting(user, access));
+        let Some(SentChallenge { challenge, salting }) = self.challenge.take() else {
+            let challenge = Challenge::new(self.mechanism, token, |user| {
+                let Salting { salt, iterations } = self.salting(user, access);
+                (salt, iterations)
+            });
             let challenge = challenge.map_err(|cause| cause.to_string())?;
-            let (token, salting) = (
-                challenge.token().to_vec(),
-                self.salting(challenge.user(), access),
-            );
-            self.challenge = Some((challenge, salting));
+            let token = challenge.token().to_vec();
+            let salting = self.salting(challenge.user(), access);
+            self.challenge = Some(SentChallenge { challenge, salting });
             return Ok((Step::More(self), token));
         };
-        let (who, keys) = (
-            principal(challenge.user()),
-            self.keys(challenge.user(), salting, access),
-        );
+        let who = principal(challenge.user());
+        let keys = self.keys(challenge.user(), salting, access);
         let signature = challenge.verify(token, &keys).map_err(|_| WRONG)?;
         Ok((Step::Done(who), signature))
     }
@@ -91,19 +101,25 @@ impl Exchange {
         stored.filter(|_| self.fixed_password(user).is_none())
     }
 
-    fn salting(&self, user: &str, access: &Access) -> (Vec<u8>, u32) {
+    fn salting(&self, user: &str, access: &Access) -> Salting {
         let seed =
             (access.seed.as_ref()).map_or(self.listener_security.seed.as_bytes(), |seed| &seed.0);
         let about = format!("{} {user}", self.mechanism.name());
         let random = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, seed), about.as_bytes());
         let made_up = salt_from(random.as_ref().first_chunk().copied());
         match self.stored(user, access) {
-            Some(stored) => (stored.salt.0.clone(), stored.iterations),
-            None => (made_up.into_bytes(), ITERATIONS),
+            Some(stored) => Salting {
+                salt: stored.salt.0.clone(),
+                iterations: stored.iterations,
+            },
+            None => Salting {
+                salt: made_up.into_bytes(),
+                iterations: ITERATIONS,
+            },
         }
     }
 
-    fn keys(&self, user: &str, (salt, iterations): (Vec<u8>, u32), access: &Access) -> Keys {
+    fn keys(&self, user: &str, salting: Salting, access: &Access) -> Keys {
         if let Some(stored) = self.stored(user, access) {
             return Keys {
                 stored: stored.stored_key.0.clone(),
@@ -111,7 +127,10 @@ impl Exchange {
             };
         }
         let salted = match self.fixed_password(user) {
-            Some(password) => salted_password(self.mechanism, password, &salt, iterations),
+            Some(password) => {
+                salted_password(self.mechanism, password, &salting.salt, salting.iterations)
+            }
+            // An unknown user gets random keys, which no proof matches.
             None => salt_from(None).into_bytes(),
         };
         Keys::of(self.mechanism, &salted)

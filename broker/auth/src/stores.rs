@@ -16,7 +16,7 @@ const BEGIN: &str = "-----BEGIN ";
 #[derive(Default)]
 pub(super) struct Contents {
     pub key: Option<PrivateKeyDer<'static>>,
-    /// With a key, its own comes first.
+    /// In a key store, the key's own certificate comes first.
     pub certificates: Vec<CertificateDer<'static>>,
 }
 
@@ -36,9 +36,10 @@ pub(super) fn read(store: &Store) -> Result<Vec<u8>, ConfigError> {
     Ok(bytes)
 }
 
-/// Only a key store `wants_key`.
+/// `wants_key` is true for a key store, which must hold a private key, and false for a trust store.
 pub(super) fn parse(store: &Store, bytes: &[u8], wants_key: bool) -> Result<Contents, ConfigError> {
-    let (text, name) = (String::from_utf8_lossy(bytes), &store.name);
+    let text = String::from_utf8_lossy(bytes);
+    let name = &store.name;
     let contents = if bytes.starts_with(&JKS_MAGIC) {
         Err(format!(
             "it is a JKS store. Convert it with:\n    keytool -importkeystore -srckeystore {name} \

@@ -39,7 +39,7 @@ fn attribute(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
     Some(format!("{}=#{hex}", name.unwrap_or(&id)))
 }
 
-/// Without this, a name with a comma in it could pass for two.
+/// Escapes as RFC 2253 does. Otherwise a value with a comma in it could pass for two attributes.
 fn escape(text: &str) -> String {
     let inner = text.len() - text.trim_start_matches(' ').len()..text.trim_end_matches(' ').len();
     let mut escaped = String::new();

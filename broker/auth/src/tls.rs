@@ -1,7 +1,7 @@
 //! One listener's TLS configuration, kept in step with its files.
 //!
-//! Each handshake looks at the files first, at most once a second. Files that can't be used, as a
-//! pair that is half replaced can't, leave the last good ones in force.
+//! Each handshake looks at the files first, at most once a second. If they can't be used, as when
+//! only one of a pair has been replaced yet, the last good ones stay in force.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -19,9 +19,10 @@ use rustls::{
     SignatureScheme, SupportedProtocolVersion,
 };
 
-use super::{Principal, anonymous, principal, stores, subject};
+use crate::principal::{Principal, anonymous, principal};
+use crate::{stores, subject};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Tls {
     pub(super) settings: TlsSettings,
@@ -33,6 +34,7 @@ type Files = Result<[Vec<u8>; 2], String>;
 
 struct State {
     loaded: Arc<Loaded>,
+    /// What the files held when they were last read, whether or not it could be used.
     seen: Files,
     seen_at: Instant,
 }
@@ -41,7 +43,7 @@ struct Loaded {
     provider: Arc<CryptoProvider>,
     identity: Option<Arc<SingleCertAndKey>>,
     roots: Option<Arc<RootCertStore>>,
-    /// There is one if there is an identity.
+    /// `Some` whenever `identity` is.
     server: Option<Arc<ServerConfig>>,
 }
 
@@ -56,7 +58,7 @@ impl Tls {
         Ok(Tls { settings, state })
     }
 
-    /// For a listener that this node binds.
+    /// The server's configuration. Only a listener that this node binds is sure to have one.
     pub fn server(&self) -> Arc<ServerConfig> {
         (self.current().server.clone()).expect("a bound listener's settings have a key")
     }
@@ -92,7 +94,7 @@ impl Tls {
         }))
     }
 
-    /// Whom a verified chain stands for.
+    /// The principal of a verified certificate chain.
     pub fn principal(&self, chain: Option<&[CertificateDer<'_>]>) -> Result<Principal, String> {
         let Some([certificate, ..]) = chain else {
             return Ok(anonymous());
@@ -108,7 +110,7 @@ impl Tls {
 
     fn current(&self) -> Arc<Loaded> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if state.seen_at.elapsed() >= LOOK_EVERY {
+        if state.seen_at.elapsed() >= RELOAD_INTERVAL {
             let files = read(&self.settings);
             if files != state.seen {
                 match Loaded::new(&self.settings, &files) {
@@ -119,7 +121,8 @@ impl Tls {
                     Err(cause) => tracing::warn!("keeping the earlier TLS files: {cause}"),
                 }
             }
-            (state.seen, state.seen_at) = (files, Instant::now());
+            state.seen = files;
+            state.seen_at = Instant::now();
         }
         state.loaded.clone()
     }
@@ -131,7 +134,8 @@ impl Loaded {
         let provider = Arc::new(provider(&settings.ciphers));
         let identity = (settings.identity.as_ref()).map(|store| identity(store, keys, &provider));
         let roots = settings.trust.as_ref().map(|store| roots(store, trusted));
-        let (identity, roots) = (identity.transpose()?, roots.transpose()?);
+        let identity = identity.transpose()?;
+        let roots = roots.transpose()?;
 
         let builder = ServerConfig::builder_with_provider(provider.clone());
         let builder = (builder.with_protocol_versions(&versions(settings))).map_err(no_suite)?;

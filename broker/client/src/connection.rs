@@ -16,70 +16,13 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::Request;
 use penstock_protocol::sasl::Login;
-use penstock_protocol::{FrameError, decode_response, encode_request, split_frame};
+use penstock_protocol::{decode_response, encode_request, split_frame};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
+use crate::error::{ClientError, socket_error};
+
 const CLIENT_ID: &str = "penstock";
-
-/// Why a call failed. Kafka's error codes are not failures: they arrive inside the response.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ClientError {
-    /// No connection could be made.
-    #[error("cannot connect to {addr}: {cause}")]
-    Connect {
-        /// The address as it was given.
-        addr: String,
-        /// What the last attempt met.
-        cause: io::Error,
-    },
-    /// The broker closed or reset the connection.
-    #[error("the broker closed the connection")]
-    Closed,
-    /// A read or a write made no progress within the timeout.
-    #[error("the broker did not answer in time")]
-    TimedOut,
-    /// Any other failure of the socket.
-    #[error("the connection failed: {0}")]
-    Io(io::Error),
-    /// One side refused the other's certificate, or they share no version or cipher.
-    #[error("TLS failed: {0}")]
-    Tls(io::Error),
-    /// The login was refused.
-    #[error("authentication failed: {0}")]
-    Authentication(String),
-    /// A request could not be encoded, or a response decoded.
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    /// The next response belongs to another request.
-    #[error("expected the response to request {expected}, got that to request {got}")]
-    OutOfOrder {
-        /// The correlation id that was awaited.
-        expected: i32,
-        /// The correlation id that arrived.
-        got: i32,
-    },
-    /// The broker serves none of the wanted versions.
-    #[error("the broker serves none of versions {wanted:?} of API key {api_key}")]
-    NoCommonVersion {
-        /// The request's key.
-        api_key: i16,
-        /// The versions that were asked for.
-        wanted: RangeInclusive<i16>,
-    },
-}
-
-fn socket_error(cause: io::Error) -> ClientError {
-    match cause.kind() {
-        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
-            ClientError::Closed
-        }
-        ErrorKind::InvalidData => ClientError::Tls(cause),
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => ClientError::TimedOut,
-        _ => ClientError::Io(cause),
-    }
-}
 
 /// A request that was sent, to be handed to [`Client::receive`].
 ///
@@ -114,7 +57,8 @@ impl Default for Connector {
 impl Connector {
     /// Allows this long, which must be more than zero, to connect and for each read or write.
     pub fn with_timeout(mut self, timeout: Duration) -> Connector {
-        (self.connect_timeout, self.io_timeout) = (timeout, timeout);
+        self.connect_timeout = timeout;
+        self.io_timeout = timeout;
         self
     }
 
@@ -139,7 +83,7 @@ impl Connector {
         let tls = self
             .tls
             .clone()
-            .map(|it| shake_hands(it, addr, &mut stream));
+            .map(|it| tls_handshake(it, addr, &mut stream));
         let mut client = Client {
             tls: tls.transpose().map_err(socket_error)?.map(Box::new),
             stream,
@@ -170,7 +114,7 @@ impl Connector {
     }
 }
 
-fn shake_hands(
+fn tls_handshake(
     config: Arc<ClientConfig>,
     addr: &str,
     stream: &mut TcpStream,
@@ -200,10 +144,10 @@ pub struct Client {
     stream: TcpStream,
     tls: Option<Box<ClientConnection>>,
     login: Option<Login>,
-    /// When to log in again.
+    /// When to log in again: halfway through the lifetime of the SASL session.
     renew_at: Option<Instant>,
     received: BytesMut,
-    /// Responses that arrived before those of a login.
+    /// Responses to pipelined requests that were read while a renewed login waited for its own.
     early: VecDeque<Bytes>,
     last_correlation_id: i32,
     advertised: Option<Vec<ApiVersion>>,
@@ -305,8 +249,9 @@ impl Client {
         let Some(login) = self.login.clone() else {
             return Ok(());
         };
-        let (name, began) = (login.mechanism().name(), Instant::now());
-        let offer = self.interject(&SaslHandshakeRequest::default().with_mechanism(name.into()))?;
+        let name = login.mechanism().name();
+        let began = Instant::now();
+        let offer = self.call_sasl(&SaslHandshakeRequest::default().with_mechanism(name.into()))?;
         if offer.error_code != 0 {
             let offered = Vec::from_iter(offer.mechanisms.iter().map(|name| name.as_str()));
             return Err(ClientError::Authentication(match offered.join(", ") {
@@ -314,18 +259,18 @@ impl Client {
                 offered => format!("this listener takes {offered}, not {name}"),
             }));
         }
-        let (mut claim, first) = login.begin();
+        let (mut exchange, first) = login.begin();
         let mut next = Some(first);
         while let Some(token) = next {
             let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
-            let answer = self.interject(&request)?;
+            let answer = self.call_sasl(&request)?;
             if answer.error_code != 0 {
                 let reason = answer.error_message.unwrap_or_default();
                 let reason = reason.trim_start_matches("Authentication failed: ");
                 let message = format!("{reason} (error {})", answer.error_code);
                 return Err(ClientError::Authentication(message));
             }
-            let answered = claim.answer(&answer.auth_bytes);
+            let answered = exchange.answer(&answer.auth_bytes);
             next = answered.map_err(|cause| ClientError::Authentication(cause.to_string()))?;
             let lifetime = Duration::from_millis(answer.session_lifetime_ms.max(0) as u64);
             self.renew_at =
@@ -334,8 +279,8 @@ impl Client {
         Ok(())
     }
 
-    /// Makes a call at version 1, and keeps the responses that come first for their own callers.
-    fn interject<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
+    /// Makes a SASL call at version 1. Responses to earlier requests are kept for `receive`.
+    fn call_sasl<R: Request>(&mut self, request: &R) -> Result<R::Response, ClientError> {
         let id = self.send(1, request)?.correlation_id;
         loop {
             let frame = self.read_frame()?;

@@ -25,13 +25,15 @@ use kafka_protocol::records::{
     Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
 
-use crate::connection::{Client, ClientError, address};
+use crate::connection::{Client, address};
+use crate::error::ClientError;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(1);
-const LAST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_millis(100);
 const TRANSACTION_KEY: i8 = 1;
 
-/// Why a call on a [`Transactor`] failed. A new one with the same id settles what was left open.
+/// Why a call on a [`Transactor`] failed. A new transactor with the same id ends the transaction
+/// that was left open.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TransactionError {
@@ -50,7 +52,7 @@ pub enum TransactionError {
 }
 
 impl TransactionError {
-    fn may_pass(&self) -> bool {
+    fn is_retriable(&self) -> bool {
         match self {
             Self::Refused(ResponseError::ConcurrentTransactions) => true,
             Self::Refused(error) => error.is_retriable(),
@@ -69,18 +71,25 @@ fn check(code: i16) -> Result<(), TransactionError> {
 pub struct Transactor {
     id: TransactionalId,
     timeout: Duration,
-    producer: (ProducerId, i16),
+    producer: ProducerIdAndEpoch,
     /// The next sequence of each partition in the open transaction.
     sequences: HashMap<(TopicName, i32), i32>,
     has_offsets: bool,
-    is_spent: bool,
+    has_failed: bool,
     routes: Routes,
 }
 
-/// Where things were last found. All but `brokers` is forgotten after any error.
+#[derive(Debug)]
+struct ProducerIdAndEpoch {
+    id: ProducerId,
+    epoch: i16,
+}
+
+/// The cached addresses of leaders and of the coordinator, and the connections to them. All but
+/// `brokers` is forgotten before each retry.
 #[derive(Debug, Default)]
 struct Routes {
-    /// Never empty, and asked in turn.
+    /// The addresses of the known brokers, which are asked in turn. There is always one.
     brokers: VecDeque<String>,
     connections: HashMap<String, Client>,
     coordinator: Option<String>,
@@ -97,10 +106,13 @@ impl Transactor {
         let mut new = Transactor {
             id: TransactionalId(StrBytes::from_string(id.to_owned())),
             timeout,
-            producer: (ProducerId(-1), -1),
+            producer: ProducerIdAndEpoch {
+                id: ProducerId(-1),
+                epoch: -1,
+            },
             sequences: HashMap::new(),
             has_offsets: false,
-            is_spent: false,
+            has_failed: false,
             routes: Routes {
                 brokers: brokers.collect(),
                 ..Routes::default()
@@ -109,14 +121,17 @@ impl Transactor {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(new.id.clone()))
             .with_transaction_timeout_ms(new.timeout_ms());
-        new.producer = new.persist(|routes, id| {
-            let api = routes.ask_any(3, &versions_request())?;
+        new.producer = new.retry(|routes, id| {
+            let api = routes.call_any(3, &versions_request())?;
             let mut features = api.finalized_features.iter();
             if !features.any(|it| it.name == *"transaction.version" && it.max_version_level >= 2) {
                 return Err(TransactionError::Unsupported);
             }
             let answer = routes.coordinator(id)?.call(4, &request)?;
-            check(answer.error_code).map(|()| (answer.producer_id, answer.producer_epoch))
+            check(answer.error_code).map(|()| ProducerIdAndEpoch {
+                id: answer.producer_id,
+                epoch: answer.producer_epoch,
+            })
         })?;
         Ok(new)
     }
@@ -130,7 +145,7 @@ impl Transactor {
             .with_transactional_id(Some(self.id.clone()))
             .with_acks(-1)
             .with_timeout_ms(self.timeout_ms());
-        self.persist(|routes, _| {
+        self.retry(|routes, _| {
             let mut by_leader = BTreeMap::<_, Vec<_>>::new();
             for (&index, batch) in &unsent {
                 let data = PartitionProduceData::default().with_index(index);
@@ -157,12 +172,13 @@ impl Transactor {
         })
     }
 
-    /// Has the transaction move a group's offset in a topic's partition. It does so from outside
-    /// the group, so only the transactional id fences it.
+    /// Commits a group's offset in partition `index` of `topic`, as part of the transaction. It
+    /// does so from outside the group, so only the transactional id fences it.
     pub fn send_offset(
         &mut self,
         group: &str,
-        (topic, index): (&str, i32),
+        topic: &str,
+        index: i32,
         offset: i64,
     ) -> Result<(), TransactionError> {
         let text = |text: &str| StrBytes::from_string(text.to_owned());
@@ -173,13 +189,13 @@ impl Transactor {
         let request = TxnOffsetCommitRequest::default()
             .with_transactional_id(self.id.clone())
             .with_group_id(text(group).into())
-            .with_producer_id(self.producer.0)
-            .with_producer_epoch(self.producer.1)
+            .with_producer_id(self.producer.id)
+            .with_producer_epoch(self.producer.epoch)
             .with_topics(vec![topic]);
         self.has_offsets = true;
-        self.persist(|routes, _| {
+        self.retry(|routes, _| {
             let found =
-                routes.ask_any(2, &FindCoordinatorRequest::default().with_key(text(group)))?;
+                routes.call_any(2, &FindCoordinatorRequest::default().with_key(text(group)))?;
             check(found.error_code)?;
             let answer = routes
                 .connect(&address(&found.host, found.port))?
@@ -200,24 +216,27 @@ impl Transactor {
     }
 
     fn end(&mut self, commit: bool) -> Result<(), TransactionError> {
-        if self.sequences.is_empty() && !self.has_offsets && !self.is_spent {
+        if self.sequences.is_empty() && !self.has_offsets && !self.has_failed {
             return Ok(());
         }
         let request = EndTxnRequest::default()
             .with_transactional_id(self.id.clone())
-            .with_producer_id(self.producer.0)
-            .with_producer_epoch(self.producer.1)
+            .with_producer_id(self.producer.id)
+            .with_producer_epoch(self.producer.epoch)
             .with_committed(commit);
-        self.producer = self.persist(|routes, id| {
+        self.producer = self.retry(|routes, id| {
             let answer = routes.coordinator(id)?.call(5, &request)?;
-            check(answer.error_code).map(|()| (answer.producer_id, answer.producer_epoch))
+            check(answer.error_code).map(|()| ProducerIdAndEpoch {
+                id: answer.producer_id,
+                epoch: answer.producer_epoch,
+            })
         })?;
         self.sequences.clear();
         self.has_offsets = false;
         Ok(())
     }
 
-    /// One batch for each partition, which takes its next sequences.
+    /// Encodes one batch for each partition, and advances that partition's sequence number.
     fn batches(&mut self, topic: &TopicName, records: &[(i32, Bytes)]) -> BTreeMap<i32, Bytes> {
         let timestamp = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         let mut by_partition = BTreeMap::<_, Vec<Record>>::new();
@@ -229,8 +248,8 @@ impl Transactor {
                 control: false,
                 delete_horizon: false,
                 partition_leader_epoch: -1,
-                producer_id: self.producer.0.0,
-                producer_epoch: self.producer.1,
+                producer_id: self.producer.id.0,
+                producer_epoch: self.producer.epoch,
                 timestamp_type: TimestampType::Creation,
                 offset: batch.len() as i64,
                 sequence: *next,
@@ -258,23 +277,26 @@ impl Transactor {
         self.timeout.as_millis().try_into().unwrap_or(i32::MAX)
     }
 
-    fn persist<T>(
+    /// Repeats `attempt`, with backoff, while its error is retriable and the timeout has not
+    /// passed. After a failure, every later call is refused.
+    fn retry<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Routes, &TransactionalId) -> Result<T, TransactionError>,
     ) -> Result<T, TransactionError> {
-        if self.is_spent {
+        if self.has_failed {
             return Err(TransactionError::Spent);
         }
-        let (began, mut backoff) = (Instant::now(), FIRST_BACKOFF);
+        let began = Instant::now();
+        let mut backoff = FIRST_BACKOFF;
         loop {
             match attempt(&mut self.routes, &self.id) {
-                Err(error) if error.may_pass() && began.elapsed() < self.timeout => {
+                Err(error) if error.is_retriable() && began.elapsed() < self.timeout => {
                     self.routes.forget();
                     thread::sleep(backoff);
-                    backoff = LAST_BACKOFF.min(backoff * 2);
+                    backoff = MAX_BACKOFF.min(backoff * 2);
                 }
                 outcome => {
-                    self.is_spent = outcome.is_err();
+                    self.has_failed = outcome.is_err();
                     return outcome;
                 }
             }
@@ -303,9 +325,9 @@ impl Routes {
         Ok(self.connections.get_mut(address).expect("just made"))
     }
 
-    fn ask_any<R: Request>(&mut self, version: i16, it: &R) -> Result<R::Response, ClientError> {
-        let asked = self.brokers[0].clone();
-        self.connect(&asked)?.call(version, it)
+    fn call_any<R: Request>(&mut self, version: i16, it: &R) -> Result<R::Response, ClientError> {
+        let broker = self.brokers[0].clone();
+        self.connect(&broker)?.call(version, it)
     }
 
     fn coordinator(&mut self, id: &TransactionalId) -> Result<&mut Client, TransactionError> {
@@ -313,7 +335,7 @@ impl Routes {
             Some(at) => at,
             None => {
                 let request = FindCoordinatorRequest::default().with_key_type(TRANSACTION_KEY);
-                let found = self.ask_any(2, &request.with_key(id.0.clone()))?;
+                let found = self.call_any(2, &request.with_key(id.0.clone()))?;
                 check(found.error_code)?;
                 (self.coordinator.insert(address(&found.host, found.port))).clone()
             }
@@ -328,7 +350,7 @@ impl Routes {
             let request = MetadataRequest::default()
                 .with_topics(Some(vec![named]))
                 .with_allow_auto_topic_creation(false);
-            let found = self.ask_any(4, &request)?;
+            let found = self.call_any(4, &request)?;
             (found.topics.iter()).try_for_each(|topic| check(topic.error_code))?;
             for broker in &found.brokers {
                 let at = address(&broker.host, broker.port);

@@ -10,7 +10,8 @@ use super::catalog::{
     MAX_LAG, MIN_LAG, SCRUB_INTERVAL, SCRUB_RATE, TOMBSTONE_MS, ZSTD_LEVEL,
 };
 use super::error::ConfigError;
-use super::setting::{Setting, items};
+use super::list::items;
+use super::setting::Setting;
 use super::topic::Layers;
 use super::values::{Values, number};
 
@@ -70,7 +71,8 @@ impl Layers<'_> {
     }
 
     pub(super) fn check_lags(&self) -> Result<(), ConfigError> {
-        let (min, max) = (self.number(MIN_LAG), self.number(MAX_LAG));
+        let min = self.number(MIN_LAG);
+        let max = self.number(MAX_LAG);
         if min > max {
             return Err(ConfigError::new(format!(
                 "min.compaction.lag.ms is {min}, which is more than max.compaction.lag.ms, {max}"

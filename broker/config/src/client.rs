@@ -5,12 +5,14 @@ use std::path::Path;
 use penstock_protocol::sasl::{Login, Mechanism};
 
 use super::catalog::{self, PROTOCOLS, SASL_JAAS};
-use super::container::Variables;
+use super::container::variables::Variables;
+use super::error::ConfigError;
 use super::foreign::{self, Layer, Verdict};
 use super::jaas::Jaas;
 use super::security::uses;
+use super::tls::TlsSettings;
 use super::values::Values;
-use super::{ConfigError, TlsSettings, placeholder, sources};
+use super::{placeholder, sources};
 
 pub struct ClientSettings {
     pub tls: Option<TlsSettings>,
@@ -35,7 +37,8 @@ impl ClientSettings {
 
         let mut values = Values::default();
         for entry in &entries {
-            let (key, origin) = (entry.key.as_str(), &entry.origin);
+            let key = entry.key.as_str();
+            let origin = &entry.origin;
             let verdict = match (foreign::layer(key), catalog::by_broker_key(key)) {
                 (None, _) => continue,
                 (Some(layer), _) if !uses(&protocol, layer) => Verdict::Stop(format!(

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::broker::Config;
+use super::catalog;
 use super::setting::{Name, Setting, Timing};
 use super::topic::Layers;
 use super::values::{Source, number};
-use super::{Config, catalog};
 
 // Kafka's `ConfigSource` ids.
 const TOPIC: i8 = 1;
@@ -55,7 +56,8 @@ impl Config {
 
     /// The live defaults of every broker.
     pub fn describe_cluster(&self) -> Vec<Described> {
-        let (layers, source) = (Layers::new(&self.values), Source::LiveCluster);
+        let layers = Layers::new(&self.values);
+        let source = Source::LiveCluster;
         let described = |setting: &&Setting| {
             let key = setting.broker?;
             let value = Some(self.values.live.get(&(key, source))?.clone());

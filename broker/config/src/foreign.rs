@@ -4,9 +4,10 @@
 //! A key that could change safety or access is never merely warned about. Such keys can hold
 //! secrets, so a value is repeated only when it is a number or a well-known word.
 
+use super::entry::Entry;
 use super::error::Origin;
 use super::listeners::Listeners;
-use super::sources::Entry;
+use super::setting::no_effect_warning;
 use super::{catalog, spelling};
 
 /// Kafka's broker keys, of 4.4.0 and earlier, that change nothing here.
@@ -125,7 +126,7 @@ const ACKS_LINES: &str = "# Each producer chooses its acks. These decide what ac
 const WORDS: &str = "PLAINTEXT SSL SASL_PLAINTEXT SASL_SSL PLAIN SCRAM-SHA-256 SCRAM-SHA-512 \
                      GSSAPI OAUTHBEARER true false delete compact CreateTime LogAppendTime";
 
-/// What becomes of a key. Each message is complete but for the key's place.
+/// What becomes of a key. The caller puts the key's origin before the message.
 pub(super) enum Verdict {
     Accept,
     Warn(String),
@@ -133,7 +134,8 @@ pub(super) enum Verdict {
 }
 
 pub(super) fn judge(entry: &Entry) -> Verdict {
-    let (key, value) = (entry.key.as_str(), entry.value.as_str());
+    let key = entry.key.as_str();
+    let value = entry.value.as_str();
     let bare = value.split('#').next().unwrap_or_default().trim();
     if let Some(&(_, harmless, reason)) = REFUSED.iter().find(|refused| refused.0 == key) {
         if value.is_empty() || (!bare.is_empty() && bare.eq_ignore_ascii_case(harmless)) {
@@ -149,7 +151,7 @@ pub(super) fn judge(entry: &Entry) -> Verdict {
         return judge_security(key, value);
     }
     if keys(NO_EFFECT).any(|known| known == scoped.unwrap_or(key)) {
-        return Verdict::Warn(no_effect(key));
+        return Verdict::Warn(no_effect_warning(key));
     }
     if scoped.is_some() {
         return Verdict::Stop(format!(
@@ -226,7 +228,7 @@ pub(super) fn judge_security(key: &str, value: &str) -> Verdict {
     } else if key.ends_with(".class") {
         Verdict::Stop(format!("{key} can't be honoured: {NO_PLUGINS}"))
     } else if IDLE.iter().any(|idle| inner.starts_with(idle)) {
-        Verdict::Warn(no_effect(key))
+        Verdict::Warn(no_effect_warning(key))
     } else {
         let own = Vec::from_iter(catalog::ALL.iter().filter_map(|setting| setting.broker));
         let near = spelling::nearest(inner, &own, std::iter::empty());
@@ -236,15 +238,6 @@ pub(super) fn judge_security(key: &str, value: &str) -> Verdict {
             hint.unwrap_or_default()
         ))
     }
-}
-
-pub(super) fn no_effect(key: &str) -> String {
-    let note = match key {
-        "zookeeper.connect" => ": controller.quorum.voters says where the quorum is",
-        "metadata.log.dir" => ": metadata is kept in the first of log.dirs",
-        _ => "",
-    };
-    format!("{key} has no effect in Penstock{note}")
 }
 
 /// The number of replicas that an entry for one of Kafka's internal topics asks for.

@@ -115,7 +115,8 @@ fn out_of_order(values: &Values, lower: &Setting, strictly: bool, upper: &Settin
         (None, false) => (upper, "at least", lower),
         (None, true) => (upper, "more than", lower),
     };
-    let (key, limit) = (other.broker.unwrap_or_default(), values.number(other));
+    let key = other.broker.unwrap_or_default();
+    let limit = values.number(other);
     let value = values.number(blamed);
     let text = format!("is {value}, and must be {relation} {key}, which is {limit}");
     values.refuse(blamed, text)

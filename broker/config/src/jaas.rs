@@ -20,9 +20,15 @@ impl fmt::Debug for Secret {
 #[derive(Default)]
 pub(super) struct Jaas {
     /// `username` and `password`.
-    pub own: Option<(String, Secret)>,
+    pub own: Option<Credentials>,
     /// From the options `user_<name>`.
     pub users: BTreeMap<String, Secret>,
+}
+
+#[derive(Clone)]
+pub(super) struct Credentials {
+    pub user: String,
+    pub password: Secret,
 }
 
 #[derive(PartialEq)]
@@ -49,7 +55,9 @@ impl Jaas {
         if !module.ends_with("PlainLoginModule") && !module.ends_with("ScramLoginModule") {
             return Err("must name PlainLoginModule or ScramLoginModule");
         }
-        let (mut jaas, mut user, mut password) = (Jaas::default(), None, None);
+        let mut jaas = Jaas::default();
+        let mut user = None;
+        let mut password = None;
         for option in options.chunks(3) {
             let [Token::Text(name), Token::Equals, Token::Text(value)] = option else {
                 return Err(FORM);
@@ -67,26 +75,29 @@ impl Jaas {
         if user.is_some() != password.is_some() {
             return Err("needs both username and password, or neither");
         }
-        jaas.own = user.zip(password);
+        jaas.own = user
+            .zip(password)
+            .map(|(user, password)| Credentials { user, password });
         Ok(jaas)
     }
 
     pub fn login(&self, mechanism: Mechanism) -> Option<Login> {
-        let (user, password) = self.own.as_ref()?;
+        let Credentials { user, password } = self.own.as_ref()?;
         Some(Login::new(mechanism, user, &password.0))
     }
 }
 
 fn tokens(text: &str) -> Option<Vec<Token>> {
-    let (mut tokens, mut letters) = (Vec::new(), text.chars().peekable());
-    while let Some(first) = letters.next() {
+    let mut tokens = Vec::new();
+    let mut chars = text.chars().peekable();
+    while let Some(first) = chars.next() {
         let mut word = String::new();
         match first {
             '=' => tokens.push(Token::Equals),
             ';' => tokens.push(Token::End),
             '"' | '\'' => loop {
-                match letters.next()? {
-                    '\\' => word.push(letters.next()?),
+                match chars.next()? {
+                    '\\' => word.push(chars.next()?),
                     last if last == first => break tokens.push(Token::Text(word)),
                     other => word.push(other),
                 }
@@ -95,7 +106,7 @@ fn tokens(text: &str) -> Option<Vec<Token>> {
             _ => {
                 word.push(first);
                 let is_part = |it: &char| !it.is_whitespace() && !"=;\"'".contains(*it);
-                word.extend(std::iter::from_fn(|| letters.next_if(is_part)));
+                word.extend(std::iter::from_fn(|| chars.next_if(is_part)));
                 tokens.push(Token::Text(word));
             }
         }

@@ -4,14 +4,14 @@
 //! up: the outcome depends only on the settings and the machine's host name.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
+use super::address::{Address, is_localhost, is_name, is_wildcard, split_host_port};
 use super::catalog::{
     ADVERTISED, CONTROLLER_NAMES, INTER_BROKER, INTER_BROKER_PROTOCOL, LISTENERS, METRICS_LISTENER,
     PROTOCOL_MAP, PROTOCOLS,
 };
 use super::error::{ConfigError, quote};
-use super::quorum::{Address, has_role};
 use super::setting::{Kind, Setting};
 use super::values::Values;
 
@@ -66,7 +66,7 @@ pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Listeners, Con
     }
     let is_mapped = |item: &String| item.to_uppercase().starts_with(CONTROLLER);
     if names.is_empty()
-        && !has_role(values, "controller")
+        && !values.has_role("controller")
         && values.list(PROTOCOL_MAP).iter().any(is_mapped)
     {
         names.push(CONTROLLER.to_owned());
@@ -79,14 +79,14 @@ pub(super) fn resolve(values: &Values, host_name: &str) -> Result<Listeners, Con
         match clients.iter().position(|listener| listener.name == *name) {
             Some(index) => controllers.push(clients.remove(index)),
             // A broker names the listener on which it reaches the voters.
-            None if !has_role(values, "controller") => {}
+            None if !values.has_role("controller") => {}
             None => {
                 let text = format!("names {}, which is not in listeners", quote(name));
                 return Err(values.refuse(CONTROLLER_NAMES, text));
             }
         }
     }
-    let inter_broker = match (has_role(values, "broker"), clients.first()) {
+    let inter_broker = match (values.has_role("broker"), clients.first()) {
         (true, Some(_)) => inter_broker(values, &clients)?,
         (false, None) => String::new(),
         (true, None) => {
@@ -138,7 +138,7 @@ fn endpoints(values: &Values, setting: &Setting) -> Result<Vec<Endpoint>, Config
     let mut endpoints: Vec<Endpoint> = Vec::new();
     for item in values.list(setting) {
         let parsed = item.split_once("://").and_then(|(name, rest)| {
-            let (host, port) = address(rest)?;
+            let (host, port) = split_host_port(rest)?;
             (!name.is_empty() && is_name(name)).then(|| Endpoint {
                 name: name.to_uppercase(),
                 host,
@@ -165,7 +165,7 @@ fn endpoints(values: &Values, setting: &Setting) -> Result<Vec<Endpoint>, Config
 pub(super) fn metrics(values: &Values) -> Result<Option<Address>, ConfigError> {
     let given = values.given(METRICS_LISTENER).unwrap_or_default();
     let text = Kind::List.uncomment(&given);
-    match address(text) {
+    match split_host_port(text) {
         Some((host, port)) => Ok(Some(Address { host, port })),
         None if text.is_empty() => Ok(None),
         None => Err(values.refuse(
@@ -176,34 +176,6 @@ pub(super) fn metrics(values: &Values) -> Result<Option<Address>, ConfigError> {
             ),
         )),
     }
-}
-
-/// Splits `host:port` or `[v6]:port`. The host may be empty.
-pub(super) fn address(text: &str) -> Option<(String, u16)> {
-    let (host, port) = text.rsplit_once(':')?;
-    let bare = host
-        .strip_prefix('[')
-        .and_then(|host| host.strip_suffix(']'))
-        .unwrap_or(host);
-    let valid = is_name(host) || bare.parse::<Ipv6Addr>().is_ok();
-    valid.then_some((bare.to_owned(), port.parse().ok()?))
-}
-
-fn is_name(text: &str) -> bool {
-    text.len() <= 255
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-}
-
-pub(super) fn is_wildcard(host: &str) -> bool {
-    host.is_empty() || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
-}
-
-pub(super) fn is_localhost(host: &str) -> bool {
-    ["localhost", "127.0.0.1", "::1"]
-        .iter()
-        .any(|local| local.eq_ignore_ascii_case(host))
 }
 
 fn protocols(

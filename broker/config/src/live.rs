@@ -1,12 +1,14 @@
-//! Settings that change while the cluster runs: how they are edited and checked, and how a broker's
-//! lie over those that it started with.
+//! Settings that change while the cluster runs: how they are edited and checked, and how they
+//! override those that a broker started with.
 
 use std::collections::BTreeMap;
 
-use super::error::quote;
-use super::setting::{Kind, Name, Setting, Timing, items};
+use super::broker::Config;
+use super::catalog;
+use super::error::{ConfigError, quote};
+use super::list::items;
+use super::setting::{Kind, Name, Setting, Timing};
 use super::values::Source;
-use super::{Config, ConfigError, catalog};
 
 type Configs = BTreeMap<String, String>;
 
@@ -41,8 +43,8 @@ pub enum EditError {
 }
 
 impl Config {
-    /// These settings under the live ones of the cluster and of this broker. A live setting that
-    /// this release doesn't accept, having come from another, is left out.
+    /// A copy of these settings, overridden by the live settings of the cluster and of this broker.
+    /// A live setting that another release stored, and this one doesn't accept, is left out.
     pub fn under(&self, cluster: &Configs, broker: Option<&Configs>) -> Config {
         let mut config = self.clone();
         let layers = [

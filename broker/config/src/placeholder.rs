@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::catalog;
+use super::entry::Entry;
 use super::error::quote;
-use super::sources::Entry;
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = concat!(
@@ -19,7 +19,7 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("a fixed pattern")
 });
 
-/// The error is complete but for the entry's place.
+/// Refuses an entry that has a placeholder. The caller puts the entry's origin before the error.
 pub(super) fn check(entry: &Entry) -> Result<(), String> {
     let setting = catalog::by_broker_key(&entry.key).map(|(setting, _)| setting);
     let written = setting.map_or(&*entry.written, |it| it.kind.uncomment(&entry.written));

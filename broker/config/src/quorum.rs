@@ -4,45 +4,26 @@
 //! files never start several lone clusters. No name is looked up.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::address::{Address, is_localhost, is_wildcard, split_host_port};
 use super::catalog::{
     AUTO_JOIN, CLUSTER_ID, HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS,
 };
 use super::error::{ConfigError, quote};
-use super::listeners::{Listener, Listeners, address, is_localhost, is_wildcard};
+use super::listeners::{Listener, Listeners};
 use super::setting::Setting;
 use super::values::Values;
 
-/// Where a controller listener is reached.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(f, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(f, "{}:{}", self.host, self.port)
-        }
-    }
-}
-
 /// When a node with an empty folder founds a cluster. It never does once a node of an existing
-/// cluster has called it.
+/// cluster has connected to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Founding {
-    /// It has no address at which an earlier cluster could know it.
+    /// The node has no address at which an earlier cluster could know it.
     AtOnce,
-    /// Its settings describe a cluster with it as the only voter.
+    /// The node's settings describe a cluster with it as the only voter.
     UnlessCalled,
-    /// A cluster may have grown from it, so it waits for a node that has no cluster either.
+    /// A cluster may have grown from this node, so it waits for a node that has no cluster either.
     ForNewcomer,
     /// When every listed voter is empty.
     WithOtherVoters,
@@ -78,19 +59,13 @@ impl QuorumConfig {
     }
 }
 
-pub(super) fn has_role(values: &Values, role: &str) -> bool {
-    values.list(ROLES).iter().any(|given| given == role)
-}
-
 pub(super) fn resolve(
     values: &Values,
     listeners: &Listeners,
     host_name: &str,
 ) -> Result<QuorumConfig, ConfigError> {
-    let (votes, node) = (
-        has_role(values, "controller"),
-        values.number(NODE_ID) as i32,
-    );
+    let votes = values.has_role("controller");
+    let node = values.number(NODE_ID) as i32;
     let voters = voters(values)?;
     if !voters.is_empty() && votes != voters.contains_key(&node) {
         let text = if votes {
@@ -213,7 +188,7 @@ fn reachable(
     text: &str,
     item: &str,
 ) -> Result<Address, ConfigError> {
-    match address(text) {
+    match split_host_port(text) {
         Some((host, port)) if !host.is_empty() && port != 0 => Ok(Address { host, port }),
         _ => {
             let id = if text == item { "" } else { "id@" };
@@ -237,9 +212,11 @@ fn names_itself(Address { host, port }: &Address, listeners: &Listeners, host_na
     })
 }
 
-/// The heartbeat interval and the session timeout. One that is given alone moves the other.
+/// The heartbeat interval and the session timeout. If only one is given, the other is adjusted so
+/// that a session lasts at least four heartbeats.
 fn session(values: &Values) -> Result<(Duration, Duration), ConfigError> {
-    let (interval, timeout) = (values.duration(HEARTBEAT), values.duration(SESSION));
+    let interval = values.duration(HEARTBEAT);
+    let timeout = values.duration(SESSION);
     match (values.given(HEARTBEAT), values.given(SESSION)) {
         (_, None) => Ok((interval, timeout.max(interval * 4))),
         (None, _) => Ok((interval.min(timeout / 4), timeout)),

@@ -11,13 +11,14 @@ use std::time::Duration;
 use penstock_protocol::sasl::{Login, Mechanism};
 
 use super::catalog::{self, *};
-use super::error::quote;
+use super::entry::Entry;
+use super::error::{ConfigError, quote};
 use super::foreign::{self, Layer};
 use super::jaas::{Jaas, Secret};
 use super::listeners::Listeners;
-use super::sources::Entry;
+use super::quorum::QuorumConfig;
+use super::tls::TlsSettings;
 use super::values::Values;
-use super::{ConfigError, QuorumConfig, TlsSettings};
 
 #[derive(Clone, Debug)]
 pub struct SecuritySettings {
@@ -36,7 +37,7 @@ pub struct SecuritySettings {
 
 #[derive(Clone, Debug)]
 pub struct SaslSettings {
-    /// Those that are accepted, each with the users that the settings give it.
+    /// The accepted mechanisms, each with the users that the settings give it.
     pub mechanisms: BTreeMap<Mechanism, BTreeMap<String, Secret>>,
     /// How this node logs in to its peers on this listener.
     pub login: Option<Login>,
@@ -54,8 +55,15 @@ impl SecuritySettings {
 #[derive(Default)]
 pub(super) struct Scopes {
     values: BTreeMap<(String, Option<Mechanism>), Values>,
-    /// Each key's listener, its layer, and its place.
-    keys: Vec<(String, Layer, String)>,
+    keys: Vec<ScopedKey>,
+}
+
+/// A TLS or SASL key that was given for one listener.
+struct ScopedKey {
+    listener: String,
+    layer: Layer,
+    /// The key's origin and name, with which a message about it starts.
+    place: String,
 }
 
 impl Scopes {
@@ -72,7 +80,11 @@ impl Scopes {
         }
         let listener = listener.to_uppercase();
         let place = format!("{}: {}", entry.origin, entry.key);
-        self.keys.push((listener.clone(), layer, place));
+        self.keys.push(ScopedKey {
+            listener: listener.clone(),
+            layer,
+            place,
+        });
         let values = self.values.entry((listener, mechanism)).or_default();
         Some(values.insert(setting, name, entry))
     }
@@ -107,12 +119,18 @@ pub(super) fn unused(keys: &[(Layer, String)], listeners: &Listeners) -> Vec<Str
 }
 
 pub(super) fn resolve(
-    (values, scopes): (&Values, &Scopes),
+    values: &Values,
+    scopes: &Scopes,
     listeners: &Listeners,
     quorum: &QuorumConfig,
     warnings: &mut Vec<String>,
 ) -> Result<SecuritySettings, ConfigError> {
-    for (listener, layer, place) in &scopes.keys {
+    for ScopedKey {
+        listener,
+        layer,
+        place,
+    } in &scopes.keys
+    {
         let protocol = listeners.protocols.get(listener);
         if protocol.is_none_or(|protocol| !uses(protocol, *layer)) {
             return Err(ConfigError::new(format!(
@@ -124,15 +142,15 @@ pub(super) fn resolve(
     let mut secured = BTreeMap::new();
     for (name, protocol) in &listeners.protocols {
         let mut bound = listeners.clients.iter().chain(&listeners.controllers);
-        let is_peers = *name == listeners.quorum || *name == listeners.inter_broker;
-        let one = Securing {
+        let is_for_peers = *name == listeners.quorum || *name == listeners.inter_broker;
+        let one = ListenerContext {
             name,
             scopes,
             values: values.under(scopes.own(name, None)),
             is_bound: bound.any(|listener| listener.name == *name),
-            is_quorums: *name == listeners.quorum,
-            is_peers,
-            must_call: is_peers && !quorum.is_lone(),
+            is_for_quorum: *name == listeners.quorum,
+            is_for_peers,
+            must_call: is_for_peers && !quorum.is_lone(),
         };
         let tls = uses(protocol, Layer::Tls).then(|| one.tls(protocol, listeners, warnings));
         let sasl = uses(protocol, Layer::Sasl).then(|| one.sasl());
@@ -159,26 +177,27 @@ pub(super) fn resolve(
     })
 }
 
-/// One listener, with its own values over the node's.
-struct Securing<'a> {
+/// One listener whose security is being resolved. Its own values override the node's.
+struct ListenerContext<'a> {
     name: &'a str,
     scopes: &'a Scopes,
     values: Values,
     is_bound: bool,
-    is_quorums: bool,
+    is_for_quorum: bool,
     /// Whether nodes use it among themselves.
-    is_peers: bool,
+    is_for_peers: bool,
     must_call: bool,
 }
 
-impl Securing<'_> {
+impl ListenerContext<'_> {
     fn tls(
         &self,
         protocol: &str,
         listeners: &Listeners,
         warnings: &mut Vec<String>,
     ) -> Result<TlsSettings, ConfigError> {
-        let (name, values) = (self.name, &self.values);
+        let name = self.name;
+        let values = &self.values;
         let mut tls = TlsSettings::of(values)?;
         if self.is_bound && tls.identity.is_none() {
             return Err(values.refuse(SSL_KEYSTORE, format!("is needed, since {name} uses TLS")));
@@ -195,16 +214,18 @@ impl Securing<'_> {
                 return Err(values.refuse(SSL_CLIENT_AUTH, text));
             }
             warnings.push(values.about(SSL_CLIENT_AUTH, text));
-            (tls.asks_for_certificate, tls.needs_certificate) = (false, false);
+            tls.asks_for_certificate = false;
+            tls.needs_certificate = false;
         }
         Ok(tls)
     }
 
     fn sasl(&self) -> Result<SaslSettings, ConfigError> {
-        let (name, values) = (self.name, &self.values);
+        let name = self.name;
+        let values = &self.values;
         let names = values.list(SASL_MECHANISMS);
         let enabled = Vec::from_iter(names.iter().filter_map(|name| Mechanism::named(name)));
-        let setting = if self.is_quorums {
+        let setting = if self.is_for_quorum {
             SASL_QUORUM
         } else {
             SASL_BROKERS
@@ -214,7 +235,7 @@ impl Securing<'_> {
             let text = format!("is needed, since {name} uses SASL");
             return Err(values.refuse(SASL_MECHANISMS, text));
         };
-        if self.is_peers && self.is_bound && !enabled.contains(&chosen) {
+        if self.is_for_peers && self.is_bound && !enabled.contains(&chosen) {
             let text = format!("is {}, which {name} doesn't accept", chosen.name());
             return Err(values.refuse(setting, text));
         }
@@ -225,13 +246,15 @@ impl Securing<'_> {
             return Err(values.refuse(SASL_JAAS, text));
         }
 
-        let (mut mechanisms, mut lifetimes) = (BTreeMap::new(), Vec::new());
+        let mut mechanisms = BTreeMap::new();
+        let mut lifetimes = Vec::new();
         for mechanism in enabled {
             let mut users = self.jaas(mechanism)?.users;
             let may_use = mechanism == chosen || mechanism != Mechanism::Plain;
-            // Elsewhere Kafka ignores these, so guides fill them with dummies.
-            if let Some((user, password)) = ours.own.clone().filter(|_| self.is_peers && may_use) {
-                users.entry(user).or_insert(password);
+            // Accept the node's own login only on a listener for peers. On any other, Kafka ignores
+            // `username` and `password`, so guides fill them with dummies.
+            if let Some(own) = ours.own.clone().filter(|_| self.is_for_peers && may_use) {
+                users.entry(own.user).or_insert(own.password);
             }
             if mechanism == Mechanism::Plain && users.is_empty() {
                 let text = format!("needs users as user_NAME=\"password\", for PLAIN on {name}");

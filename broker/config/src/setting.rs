@@ -1,6 +1,7 @@
 //! What a setting's declaration holds, and how a value is checked against it.
 
 use super::error::quote;
+use super::list::items;
 use super::throttle::Throttled;
 
 /// The values that a setting takes.
@@ -90,7 +91,8 @@ impl Kind {
         match self {
             Kind::Bool => word(&["true", "false"], value).map(str::to_owned),
             Kind::Short(_) | Kind::Int(..) | Kind::Long(_) => {
-                let (number, (min, max)) = (value.parse::<i64>().ok()?, self.bounds()?);
+                let number = value.parse::<i64>().ok()?;
+                let (min, max) = self.bounds()?;
                 (min..=max).contains(&number).then(|| number.to_string())
             }
             Kind::Ratio => {
@@ -111,18 +113,12 @@ impl Kind {
     }
 }
 
-/// The items of a comma-separated list.
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-}
-
 /// One of the broker keys that give a setting its value.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Name {
     pub key: &'static str,
-    /// The setting's units in one of this key's: 60000 for minutes where it counts milliseconds.
+    /// How many of the setting's units make one of this key's: 60000 for a key in minutes, where
+    /// the setting counts milliseconds.
     pub scale: i64,
 }
 
@@ -245,7 +241,8 @@ impl Setting {
 
     /// Checks the value given under one of its keys, and returns its standard spelling.
     pub fn check(&self, name: Name, value: &str) -> Result<String, String> {
-        let (key, kind) = (name.key, self.kind_of(name));
+        let key = name.key;
+        let kind = self.kind_of(name);
         let refusal = |allowed: &str| format!("{key} must be {allowed}, not {}", quote(value));
         let normal = kind.normalize(value.trim());
         match (self.support, self.default) {
@@ -255,4 +252,14 @@ impl Setting {
             _ => normal.ok_or_else(|| refusal(&kind.allowed())),
         }
     }
+}
+
+/// The warning for a key that is accepted and changes nothing.
+pub(super) fn no_effect_warning(key: &str) -> String {
+    let note = match key {
+        "zookeeper.connect" => ": controller.quorum.voters says where the quorum is",
+        "metadata.log.dir" => ": metadata is kept in the first of log.dirs",
+        _ => "",
+    };
+    format!("{key} has no effect in Penstock{note}")
 }

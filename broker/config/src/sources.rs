@@ -3,40 +3,15 @@
 //! Each key comes out once, with the value that was written last in that order. A container's
 //! defaults fill in what none of them gives.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::container::{self, Variables};
+use super::container::defaults;
+use super::container::variables::Variables;
+use super::entry::Entry;
 use super::error::{ConfigError, Origin};
+use super::file::read_limited;
 use super::properties;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
-
-/// A key and its value, neither of them checked yet.
-#[derive(Clone)]
-pub(super) struct Entry {
-    pub key: String,
-    pub value: String,
-    /// The value before its escapes were read, in which to look for placeholders.
-    pub written: String,
-    pub origin: Origin,
-    /// The line of the same file whose different value this one replaces.
-    pub replaces: Option<usize>,
-}
-
-impl Entry {
-    pub fn new(key: &str, value: &str, origin: Origin) -> Entry {
-        Entry {
-            key: key.trim().to_owned(),
-            value: value.trim().to_owned(),
-            written: value.to_owned(),
-            origin,
-            replaces: None,
-        }
-    }
-}
 
 pub(super) fn gather(
     file: Option<&Path>,
@@ -44,9 +19,9 @@ pub(super) fn gather(
     overrides: &[String],
 ) -> Result<Vec<Entry>, ConfigError> {
     let mut entries = Vec::new();
-    let mounted = container::settings_file(variables);
+    let mounted = defaults::settings_file(variables);
     if let Some(path) = file.or(mounted.as_deref()) {
-        let bytes = read(path).map_err(|cause| {
+        let bytes = read_limited(path).map_err(|cause| {
             let path = path.display();
             ConfigError::new(format!("can't read the settings file {path}: {cause}"))
         })?;
@@ -79,17 +54,8 @@ pub(super) fn gather(
         })?;
         set(&mut entries, Entry::new(key, value, Origin::Override));
     }
-    container::add_defaults(variables, &mut entries);
+    defaults::add_defaults(variables, &mut entries);
     Ok(entries)
-}
-
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than 1 MiB"));
-    }
-    Ok(bytes)
 }
 
 fn set(entries: &mut Vec<Entry>, mut entry: Entry) {

@@ -44,14 +44,14 @@ pub(super) fn nearest(
     let key = plain(key);
     let all: Vec<_> = preferred.iter().copied().chain(others).collect();
     let distance = |real: &&str| strsim::osa_distance(&key, real);
-    let slips = (key.len() / 5).min(2);
+    let max_typos = (key.len() / 5).min(2);
     unprefixed(&key)
         .find_map(|key| all.iter().copied().find(|&real| real == key))
         .or_else(|| {
             all.iter()
                 .copied()
                 .min_by_key(distance)
-                .filter(|real| distance(real) <= slips)
+                .filter(|real| distance(real) <= max_typos)
         })
         .or_else(|| {
             preferred
@@ -64,8 +64,10 @@ pub(super) fn nearest(
 
 /// Whether `key` is `real` with its words reordered, one left out, or another last word.
 fn shares_words(key: &str, real: &str) -> bool {
-    let (key, real): (Vec<_>, Vec<_>) = (key.split('.').collect(), real.split('.').collect());
-    let (count, same_count) = (key.len(), key.len() == real.len());
+    let key: Vec<_> = key.split('.').collect();
+    let real: Vec<_> = real.split('.').collect();
+    let count = key.len();
+    let same_count = key.len() == real.len();
     let within = key.iter().all(|word| real.contains(word));
     (count >= 2 && within && (same_count || count + 1 == real.len()))
         || (count >= 3 && same_count && key[..count - 1] == real[..count - 1])

@@ -1,9 +1,8 @@
-//! Kafka's settings for slowing a reassignment down: which replicas, and to what rate.
+//! The replicas that Kafka's settings throttle during a reassignment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::catalog::{FOLLOWER_RATE, LEADER_RATE};
-use super::setting::items;
+use super::list::items;
 
 /// The replicas of a topic that a throttle applies to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,29 +27,5 @@ impl Throttled {
 
     pub fn has(&self, partition: i32, broker: i32) -> bool {
         self.all || self.listed.contains(&(partition, broker))
-    }
-}
-
-/// Which end of a stream a throttle limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
-    Leader,
-    Follower,
-}
-
-impl Side {
-    /// A broker's limit in bytes a second, from the live settings of the cluster and its own.
-    pub fn rate(
-        self,
-        cluster: &BTreeMap<String, String>,
-        broker: Option<&BTreeMap<String, String>>,
-    ) -> Option<u64> {
-        let setting = match self {
-            Side::Leader => LEADER_RATE,
-            Side::Follower => FOLLOWER_RATE,
-        };
-        let mut layers = broker.into_iter().chain([cluster]);
-        let given = layers.find_map(|configs| configs.get(setting.broker?))?;
-        given.parse().ok().filter(|rate| *rate < i64::MAX as u64)
     }
 }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use regex::Regex;
 
 use super::catalog::*;
+use super::error::ConfigError;
+use super::jaas::Secret;
 use super::setting::Setting;
 use super::values::Values;
-use super::{ConfigError, Secret};
 
 #[derive(Clone, Debug)]
 pub struct TlsSettings {
@@ -25,7 +26,7 @@ pub struct TlsSettings {
 
 #[derive(Clone, Debug)]
 pub struct Store {
-    /// What messages call it.
+    /// The store's name in messages: its path, or the key that has its text.
     pub name: String,
     pub source: Source,
     pub password: Secret,
@@ -55,12 +56,14 @@ impl TlsSettings {
         let settings = TlsSettings {
             identity: store(
                 values,
-                (SSL_KEYSTORE, SSL_KEYSTORE_PASSWORD),
+                SSL_KEYSTORE,
+                SSL_KEYSTORE_PASSWORD,
                 &[SSL_KEY, SSL_CHAIN],
             )?,
             trust: store(
                 values,
-                (SSL_TRUSTSTORE, SSL_TRUSTSTORE_PASSWORD),
+                SSL_TRUSTSTORE,
+                SSL_TRUSTSTORE_PASSWORD,
                 &[SSL_AUTHORITIES],
             )?,
             asks_for_certificate: client_auth != "none",
@@ -96,7 +99,8 @@ impl TlsSettings {
 
 fn store(
     values: &Values,
-    (location, password): (&Setting, &Setting),
+    location: &Setting,
+    password: &Setting,
     inline: &[&Setting],
 ) -> Result<Option<Store>, ConfigError> {
     let text = Vec::from_iter(inline.iter().filter_map(|setting| values.given(setting)));
@@ -124,8 +128,10 @@ fn store(
 fn mapping(text: &str) -> Result<Vec<Mapping>, String> {
     let fixed = |pattern| Regex::new(pattern).expect("a fixed pattern");
     let form = fixed(r"^\s*(?:DEFAULT|RULE:((?:\\.|[^\\/])*)/((?:\\.|[^\\/])*)/([LU]?))\s*(?:,|$)");
-    let (group, escape) = (fixed(r"\$(\d)"), fixed(r"\\(.)"));
-    let (mut rules, mut rest) = (Vec::new(), text);
+    let group = fixed(r"\$(\d)");
+    let escape = fixed(r"\\(.)");
+    let mut rules = Vec::new();
+    let mut rest = text;
     while !rest.trim().is_empty() {
         let number = rules.len() + 1;
         let rule = form.captures(rest).ok_or(format!(

@@ -12,8 +12,9 @@ use penstock_engine::format::Compression;
 use super::catalog::{self, FLUSH_MESSAGES, FLUSH_MS, FLUSH_SCHEDULER};
 use super::error::{ConfigError, quote};
 use super::setting::Setting;
+use super::spelling;
+use super::throttle::Throttled;
 use super::values::{Values, number};
-use super::{Config, Throttled, spelling};
 
 /// The settings in force for one topic. A limit of `None` is no limit.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +38,8 @@ pub struct TopicConfig {
     pub unclean_election: bool,
     pub leader_throttled: Throttled,
     pub follower_throttled: Throttled,
-    /// Whether its writes go on when clients' are refused for lack of room. No setting gives this.
+    /// Whether the topic may write into the disk's reserved space, where clients' writes are
+    /// refused. No setting gives this.
     pub uses_reserve: bool,
 }
 
@@ -73,7 +75,7 @@ impl TopicConfig {
     }
 }
 
-/// A topic's checked settings, lying over the broker's.
+/// A topic's checked settings, which override the broker's.
 pub(super) struct Layers<'a> {
     pub broker: &'a Values,
     own: BTreeMap<&'static str, String>,
@@ -153,27 +155,6 @@ impl<'a> Layers<'a> {
             uses_reserve: false,
             unclean_election: text(catalog::UNCLEAN_ELECTION) == "true",
         }
-    }
-}
-
-impl Config {
-    /// The flush keys that the broker was given, which the quorum judges its next crash by.
-    pub fn flush_settings(&self) -> BTreeMap<String, String> {
-        let given =
-            |setting: &Setting| Some((setting.broker?.to_owned(), self.values.given(setting)?));
-        let settings = [FLUSH_MESSAGES, FLUSH_MS, FLUSH_SCHEDULER];
-        settings.into_iter().filter_map(given).collect()
-    }
-
-    /// Checks a topic's own settings, and resolves them over the broker's. The error's text is
-    /// meant for the client.
-    pub fn topic(&self, overrides: &BTreeMap<String, String>) -> Result<TopicConfig, ConfigError> {
-        let mut layers = Layers::new(&self.values);
-        for (key, value) in overrides {
-            layers.set(key, value)?;
-        }
-        layers.check_lags()?;
-        Ok(layers.resolve())
     }
 }
 

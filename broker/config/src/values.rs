@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use super::catalog;
+use super::entry::Entry;
 use super::error::{ConfigError, Origin};
-use super::setting::{Kind, Name, Setting, Support, Timing, items};
-use super::sources::Entry;
-use super::{catalog, foreign};
+use super::list::items;
+use super::setting::{Kind, Name, Setting, Support, Timing, no_effect_warning};
 
 /// Where a value was given, the strongest first, with Kafka's `ConfigSource` id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,13 +20,19 @@ pub(super) enum Source {
     Start = 4,
 }
 
+#[derive(Clone)]
+struct GivenValue {
+    value: String,
+    origin: Origin,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Values {
-    at_start: BTreeMap<&'static str, (String, Origin)>,
+    at_start: BTreeMap<&'static str, GivenValue>,
     pub live: BTreeMap<(&'static str, Source), String>,
 }
 
-/// Some values are secrets.
+/// Shows only the keys, since some values are secrets.
 impl fmt::Debug for Values {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.at_start.keys()).finish()
@@ -33,7 +40,7 @@ impl fmt::Debug for Values {
 }
 
 impl Values {
-    /// These values, under those that were given for one listener.
+    /// A copy of these values, overridden by those that were given for one listener.
     pub fn under(&self, own: Option<&Values>) -> Values {
         let mut all = self.clone();
         all.at_start
@@ -48,7 +55,8 @@ impl Values {
         name: Name,
         entry: &Entry,
     ) -> Result<Option<String>, String> {
-        let (key, value) = (name.key, setting.kind.uncomment(&entry.value));
+        let key = name.key;
+        let value = setting.kind.uncomment(&entry.value);
         // Kafka's way to leave `broker.id` unset.
         if (key, value) == ("broker.id", "-1") {
             return Ok(None);
@@ -75,7 +83,7 @@ impl Values {
             };
         }
         let warning = if setting.support == Support::NoEffect {
-            Some(foreign::no_effect(key))
+            Some(no_effect_warning(key))
         } else if !matches!(setting.kind, Kind::Paths | Kind::Text) {
             None
         } else if value.contains(" #") || value.contains("\t#") {
@@ -86,7 +94,8 @@ impl Values {
             let quoted = value.starts_with(['"', '\'', '“', '‘']);
             quoted.then(|| format!("the quotes in {key} are part of its value"))
         };
-        self.at_start.insert(key, (value, entry.origin.clone()));
+        let origin = entry.origin.clone();
+        self.at_start.insert(key, GivenValue { value, origin });
         Ok(warning)
     }
 
@@ -95,12 +104,12 @@ impl Values {
         self.sourced(setting).map(|(name, value, _)| (name, value))
     }
 
-    /// The same, and where each was given.
+    /// Like [`Self::given_names`], with the source of each value.
     pub fn sourced(&self, setting: &Setting) -> impl Iterator<Item = (Name, &str, Source)> {
         setting.names().flat_map(move |name| {
             let live = (name.key, Source::LiveBroker)..=(name.key, Source::LiveCluster);
             let live = (self.live.range(live)).map(|((_, source), value)| (value, *source));
-            let at_start = (self.at_start.get(name.key)).map(|(value, _)| (value, Source::Start));
+            let at_start = (self.at_start.get(name.key)).map(|given| (&given.value, Source::Start));
             live.chain(at_start)
                 .map(move |(value, source)| (name, value.as_str(), source))
         })
@@ -137,6 +146,11 @@ impl Values {
         items(&self.text(setting)).map(str::to_owned).collect()
     }
 
+    /// Whether `process.roles` lists this role.
+    pub fn has_role(&self, role: &str) -> bool {
+        self.list(catalog::ROLES).iter().any(|given| given == role)
+    }
+
     pub fn number(&self, setting: &Setting) -> i64 {
         number(&self.text(setting))
     }
@@ -156,7 +170,7 @@ impl Values {
             .names()
             .find_map(|name| self.at_start.get_key_value(name.key))
         {
-            Some((key, (_, origin))) => format!("{origin}: {key} {text}"),
+            Some((key, GivenValue { origin, .. })) => format!("{origin}: {key} {text}"),
             None => format!("{} {text}", setting.broker.unwrap_or_default()),
         }
     }

@@ -6,38 +6,21 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use super::{DataDir, DataDirError, Problem, read_json, write_json};
-
-pub(super) const SECOND_CLUSTER: &str = "second-cluster.json";
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    first_cluster_id: String,
-}
+use crate::error::{DataDirError, Problem};
+use crate::format::{SECOND_CLUSTER, SECOND_CLUSTER_VERSION, SecondCluster};
+use crate::json::{read_json, write_json};
 
 /// Lets another thread mark a data folder.
 #[derive(Clone)]
 pub struct SecondClusterMark {
-    folder: PathBuf,
-}
-
-impl DataDir {
-    pub fn second_cluster_mark(&self) -> SecondClusterMark {
-        SecondClusterMark {
-            folder: self.path.clone(),
-        }
-    }
+    pub(crate) folder: PathBuf,
 }
 
 impl SecondClusterMark {
     /// Marks the folder, and gives the error with which every start then refuses it.
     pub fn save(self, first_cluster_id: String) -> DataDirError {
-        let stored = Stored {
-            version: VERSION,
+        let stored = SecondCluster {
+            version: SECOND_CLUSTER_VERSION,
             first_cluster_id,
         };
         let path = self.folder.join(SECOND_CLUSTER);
@@ -48,8 +31,9 @@ impl SecondClusterMark {
     }
 }
 
-pub(super) fn check(folder: &Path) -> Result<(), Problem> {
-    match read_json::<Stored>(&folder.join(SECOND_CLUSTER))? {
+/// Refuses a folder that has the mark.
+pub(crate) fn check(folder: &Path) -> Result<(), Problem> {
+    match read_json::<SecondCluster>(&folder.join(SECOND_CLUSTER))? {
         Some(stored) => Err(Problem::SecondCluster(stored.first_cluster_id)),
         None => Ok(()),
     }

@@ -1,9 +1,13 @@
 use std::collections::BTreeMap;
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
+use penstock_metadata::NodeId;
 use tempfile::{TempDir, tempdir};
 
-use super::*;
+use crate::format::{CLEAN_STOP, IDENTITY, METADATA_LOG};
+use crate::{DataDir, DataDirError, DataDirs};
 
 const NODE: NodeId = NodeId(1);
 
@@ -178,7 +182,7 @@ fn assert_list_refused(root: &TempDir, names: &[&str], reason: &str) {
 }
 
 #[test]
-fn a_further_folder_is_missing_until_it_returns_or_is_given_up() {
+fn a_secondary_folder_is_missing_until_it_returns_or_is_given_up() {
     let root = tempdir().unwrap();
     let at = |name| root.path().join(name);
     drop(open_all(&root, &["a", "b"]).unwrap());
@@ -221,4 +225,43 @@ fn a_list_that_is_out_of_order_overlaps_or_mixes_nodes_is_refused() {
     ] {
         assert_list_refused(&root, names, reason);
     }
+}
+
+#[test]
+fn the_stored_files_keep_their_names_and_their_exact_text() {
+    let root = tempdir().unwrap();
+    let read = |name: &str| fs::read_to_string(root.path().join(name)).unwrap();
+    let json = |fields: &[&str]| format!("{{\n  {}\n}}\n", fields.join(",\n  "));
+    let folders = open_all(&root, &["a", "b"]).unwrap();
+    let first = &folders.first;
+    first.join_cluster("abc").unwrap();
+    first.mark_clean(7).unwrap();
+    first.second_cluster_mark().save("earlier".to_owned());
+
+    let first_id = first.directory_id();
+    let identity = json(&[
+        r#""version": 2"#,
+        r#""node_id": 1"#,
+        &format!(r#""directory_id": "{first_id}""#),
+        r#""cluster_id": "abc""#,
+    ]);
+    assert_eq!(read("a/identity.json"), identity);
+    let clean_stop = json(&[r#""version": 1"#, r#""broker_epoch": 7"#]);
+    assert_eq!(read("a/clean-stop.json"), clean_stop);
+    let mark = json(&[r#""version": 1"#, r#""first_cluster_id": "earlier""#]);
+    assert_eq!(read("a/second-cluster.json"), mark);
+
+    let stored: serde_json::Value = serde_json::from_str(&read("b/identity.json")).unwrap();
+    let secondary_id = stored["directory_id"].as_str().unwrap();
+    let identity = json(&[
+        r#""version": 2"#,
+        r#""node_id": 1"#,
+        &format!(r#""directory_id": "{secondary_id}""#),
+        r#""cluster_id": null"#,
+        &format!(r#""first": "{first_id}""#),
+    ]);
+    assert_eq!(read("b/identity.json"), identity);
+    let path = format!(r#""path": "{}""#, root.path().join("b").display());
+    let entry = json(&[r#""version": 2"#, &path]);
+    assert_eq!(read(&format!("a/folders/{secondary_id}.json")), entry);
 }

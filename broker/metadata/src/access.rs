@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::acl::{Acl, Acls};
+use crate::acl::{Acl, Acls};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     pub acls: Acls,
-    /// By name, and then by Kafka's number for the mechanism.
+    /// SCRAM credentials, by user name and then by Kafka's number for the mechanism.
     pub users: BTreeMap<String, BTreeMap<i8, Credential>>,
-    /// From this, every node makes up the same salt for a user that doesn't exist.
+    /// The seed from which every node derives the same fake salt for a user that doesn't exist.
     pub seed: Option<SecretBytes>,
-    /// What brokers prove to one another that they know.
+    /// The shared secret by which brokers authenticate one another.
     pub peer_secret: Option<SecretBytes>,
-    /// In bytes a second, for each broker.
+    /// Client quotas, in bytes a second on each broker.
     pub quotas: Quotas,
 }
 
@@ -38,7 +38,8 @@ impl fmt::Debug for SecretBytes {
     }
 }
 
-/// Whom a quota is for. Clients that differ only in what it leaves out share it.
+/// The clients that a quota applies to. Clients that differ only in a part that is `None` share the
+/// quota.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Entity {
     pub user: Option<EntityName>,
@@ -47,7 +48,7 @@ pub struct Entity {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EntityName {
-    /// Each that has no quota by name.
+    /// Every user or client id that has no quota of its own.
     Default,
     Named(String),
 }
@@ -58,7 +59,7 @@ pub enum Traffic {
     Fetch,
 }
 
-/// Each can be repeated, and none is refused.
+/// A change to [`Access`]. Every change is idempotent, and none is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AccessChange {
     AddAcl(Acl),

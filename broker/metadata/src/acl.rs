@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Included, Unbounded};
 
-/// A literal name, a host or a user's name that stands for all.
+/// The resource name, host or user name that matches every other.
 pub const WILDCARD: &str = "*";
 
 /// Declares an enum whose variants have Kafka's numbers.

@@ -5,14 +5,18 @@ use std::ops::Range;
 
 use uuid::Uuid;
 
-use super::{AccessChange, Alteration, Change, Configs, Endpoint, NodeId, Order, PartitionId};
+use crate::access::AccessChange;
+use crate::broker::Endpoint;
+use crate::configs::{Alteration, Configs};
+use crate::ids::{NodeId, PartitionId};
+use crate::partition::Change;
 
-/// A change to the metadata. It carries everything that is random or configured.
+/// A change to the metadata. It carries every random or configured value that applying it needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
-    /// Gives the broker a new epoch, and takes it out of its in-sync sets, where only its earlier
-    /// incarnation belonged. A partition that it led gets a new leader epoch: it may have lost
-    /// batches that others saw, and an epoch and offset must name one batch for ever.
+    /// Gives the broker a new epoch, and takes it out of every ISR, where only its earlier
+    /// incarnation belonged. A partition that it led gets a new leader epoch: the broker may have
+    /// lost batches that others saw, and an epoch and offset must name one batch for ever.
     RegisterBroker(Registration),
     /// Notes that a voter is not a broker.
     RegisterController(NodeId),
@@ -44,7 +48,7 @@ pub enum Command {
         max_partitions: usize,
     },
     DeleteTopics(Vec<Uuid>),
-    /// Takes a block of producer ids that nobody has had.
+    /// Allocates a block of producer ids that have never been used.
     AllocateProducerIds,
     AlterConfigs(Vec<Alteration>),
     AddPartitions {
@@ -55,7 +59,7 @@ pub enum Command {
     OrderPartitions(Vec<(PartitionId, Order)>),
     /// Forgets a broker that has stopped and has no replicas.
     UnregisterBroker(NodeId),
-    /// Says whether the controller with this folder is kept from becoming a voter when it joins.
+    /// Sets whether the controller with this folder is kept from becoming a voter when it joins.
     SetDismissed {
         directory_id: Uuid,
         is_dismissed: bool,
@@ -63,11 +67,27 @@ pub enum Command {
     ChangeAccess(Vec<AccessChange>),
 }
 
+/// An election or a reassignment that an operator asks for on one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Have the leader hand over to the first replica.
+    ElectPreferred,
+    /// Elect the best log that has been reported, without waiting for better ones. If there is
+    /// none, a replica whose folder is lost starts empty.
+    ElectUnclean,
+    Reassign {
+        target: Vec<NodeId>,
+        /// Whether the number of replicas may change.
+        may_resize: bool,
+    },
+    CancelReassignment,
+}
+
 /// More partitions for a topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Addition {
     pub topic: Uuid,
-    /// How many it is to have in all.
+    /// The number of partitions that the topic is to have in all.
     pub count: i32,
     /// The replicas of each new partition. `None` spreads them.
     pub replicas: Option<Vec<Vec<NodeId>>>,
@@ -78,7 +98,7 @@ pub struct Registration {
     pub node: NodeId,
     /// Random for each process, so that a registration can be repeated.
     pub incarnation: Uuid,
-    /// The registration that this replaces, so that a delayed one can't undo a later.
+    /// The broker epoch that this replaces, so that a delayed registration can't undo a later one.
     pub previous_epoch: Option<i64>,
     /// The epoch in which the broker last stopped with everything synced.
     pub clean_epoch: Option<i64>,
@@ -92,31 +112,11 @@ pub struct Registration {
     pub flush: Option<Configs>,
 }
 
-#[cfg(any(test, feature = "testing"))]
-impl Registration {
-    /// A start of `node` that follows what `image` knows of it, on the same disk, after a crash.
-    pub fn after(image: &super::Image, node: NodeId) -> Registration {
-        let old = image.brokers.get(&node);
-        Registration {
-            node,
-            incarnation: Uuid::from_u128(old.map_or(0, |old| old.incarnation.as_u128() + 1)),
-            previous_epoch: old.map(|old| old.epoch),
-            clean_epoch: None,
-            directory_id: old.map_or(Uuid::from_u128(node.0 as u128), |old| old.directory_id),
-            rack: old.and_then(|old| old.rack.clone()),
-            endpoints: Vec::new(),
-            peer_listener: "PLAINTEXT".into(),
-            min_insync_replicas: None,
-            flush: Some(old.and_then(|old| old.flush.clone()).unwrap_or_default()),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionChange {
     pub topic: Uuid,
     pub index: i32,
-    /// The state that the request is based on. It is ignored in any other.
+    /// The partition epoch that the request is based on. At any other, the request is ignored.
     pub partition_epoch: i32,
     pub change: Change,
 }
@@ -143,7 +143,7 @@ pub enum Layout {
     Assigned(Vec<(i32, Vec<NodeId>)>),
 }
 
-/// What applying a [`Command`] came to.
+/// The result of applying a [`Command`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Registered {
@@ -151,7 +151,7 @@ pub enum Outcome {
     },
     /// Another process has the node id, or has registered since `previous_epoch`.
     NotRegistered,
-    /// The image shows what came of it.
+    /// The command has no result other than its effect on the image.
     Applied,
     /// One result for each item of the command, in its order.
     Topics(Vec<Result<(), Refusal>>),

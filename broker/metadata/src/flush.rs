@@ -1,32 +1,37 @@
-//! Judges a crash by the flush policy that was in force when it happened.
+//! Decides what a crashed replica has kept, by the flush policy that was in force at the crash.
 //!
-//! A replica reports the policy that it has now. That is the one that it crashed under, unless the
-//! live settings have changed, which [`Partition::change_policy`] sees to, or its broker has started
-//! with other settings, which is dealt with here.
+//! A replica reports the flush policy that it has now. That differs from the policy at its crash if
+//! the live settings have changed, which [`Partition::change_flush_policy`] handles, or if its
+//! broker has restarted with other settings, which this file handles.
 
-use super::{Configs, Image, LogIntegrity, NodeId, Partition, Topic, is_internal};
+use crate::configs::Configs;
+use crate::ids::NodeId;
+use crate::image::Image;
+use crate::partition::{LogIntegrity, Partition};
+use crate::topic::{Topic, is_internal};
 
 impl Image {
-    /// Replaces a trust that depends on the policy with what it came to under `earlier`, the settings
-    /// that the broker no longer has. Settings that aren't known prove nothing.
-    pub(super) fn judge_crash(
+    /// Resolves [`LogIntegrity::IfSynced`] by `earlier`, the flush settings that the broker had
+    /// before it restarted. If those aren't known, the log is unproven.
+    pub(super) fn resolve_crash_integrity(
         &self,
         topic: &Topic,
         partition: &mut Partition,
         node: NodeId,
         earlier: Option<&Configs>,
     ) {
-        if let Some(trust @ LogIntegrity::IfSynced) = partition.eligible.get_mut(&node) {
+        if let Some(integrity @ LogIntegrity::IfSynced) = partition.eligible.get_mut(&node) {
             let synced_all = is_internal(&topic.name)
                 || earlier.is_some_and(|settings| self.syncs_all(&topic.configs, node, settings));
-            *trust = match synced_all {
+            *integrity = match synced_all {
                 true => LogIntegrity::Whole,
                 false => LogIntegrity::Unproven,
             };
         }
     }
 
-    /// Whether a topic with these settings holds only what is synced, on a broker with `at_start`.
+    /// Whether a topic with these settings holds a record only once it is synced, on a broker that
+    /// was started with the settings `at_start`.
     pub(super) fn syncs_all(&self, topic: &Configs, node: NodeId, at_start: &Configs) -> bool {
         let number = |text: &String| text.trim().parse().unwrap_or(i64::MAX);
         let value = |topic_key: &str, broker_key: &str| {

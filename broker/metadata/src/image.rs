@@ -1,4 +1,4 @@
-//! The metadata at one point in the quorum's log, and how a command moves it on.
+//! The metadata at one index of the quorum's log, and how a command is applied to it.
 //!
 //! Copies of an image share their topics, so a copy and a change to one topic each cost far less
 //! than the number of topics.
@@ -9,10 +9,13 @@ use std::sync::Arc;
 use rpds::{QueueSync, RedBlackTreeMapSync, RedBlackTreeSetSync};
 use uuid::Uuid;
 
-use super::{
-    Access, Addition, Broker, BrokerState, Command, Configs, NewTopic, NodeId, Outcome, Partition,
-    PartitionId, Refusal, Topic,
-};
+use crate::access::Access;
+use crate::broker::{Broker, BrokerState};
+use crate::command::{Addition, Command, NewTopic, Outcome, Refusal};
+use crate::configs::Configs;
+use crate::ids::{NodeId, PartitionId};
+use crate::partition::Partition;
+use crate::topic::Topic;
 
 /// How many deleted topic ids are remembered, besides those of the latest deletion.
 pub(super) const DELETED_IDS_KEPT: usize = 16_384;
@@ -22,16 +25,17 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 pub struct Image {
     /// The index of the last log entry applied.
     pub version: u64,
-    /// Unique, though `cluster.id` may give its first part. Empty until the cluster has formed.
+    /// The cluster's unique id, whose first part may come from `cluster.id`. Empty until the
+    /// cluster has formed.
     pub cluster_id: String,
     /// The voters that formed the cluster.
     pub founders: BTreeSet<NodeId>,
-    /// Those of them that aren't brokers.
+    /// The founders that aren't brokers.
     pub(super) controllers: BTreeSet<NodeId>,
     pub brokers: BTreeMap<NodeId, Broker>,
     /// The live settings of every broker.
     pub cluster_configs: Configs,
-    /// The live settings of single brokers, which come before those.
+    /// The live settings of single brokers, which override `cluster_configs`.
     pub broker_configs: BTreeMap<NodeId, Configs>,
     /// The folders of the controllers that were removed from the voters.
     pub dismissed: BTreeSet<Uuid>,
@@ -113,12 +117,14 @@ impl Image {
                 topics,
                 max_partitions,
             } => {
-                let results = topics.iter().map(|new| self.create(new, *max_partitions));
+                let results = topics
+                    .iter()
+                    .map(|new| self.create_topic(new, *max_partitions));
                 return Outcome::Topics(results.collect());
             }
             Command::DeleteTopics(ids) => {
                 self.forget_old_deletions();
-                return Outcome::Topics(ids.iter().map(|id| self.delete(*id)).collect());
+                return Outcome::Topics(ids.iter().map(|id| self.delete_topic(*id)).collect());
             }
             Command::AllocateProducerIds => {
                 let first = self.next_producer_id;
@@ -126,7 +132,12 @@ impl Image {
                 return Outcome::ProducerIds(first..self.next_producer_id);
             }
             Command::AlterConfigs(alterations) => {
-                return Outcome::Topics(alterations.iter().map(|one| self.alter(one)).collect());
+                return Outcome::Topics(
+                    alterations
+                        .iter()
+                        .map(|one| self.alter_configs(one))
+                        .collect(),
+                );
             }
             Command::AddPartitions {
                 additions,
@@ -134,10 +145,10 @@ impl Image {
             } => {
                 let results = additions
                     .iter()
-                    .map(|one| self.extend(one, *max_partitions));
+                    .map(|one| self.add_partitions(one, *max_partitions));
                 return Outcome::Topics(results.collect());
             }
-            Command::OrderPartitions(orders) => return Outcome::Topics(self.obey(orders)),
+            Command::OrderPartitions(orders) => return Outcome::Topics(self.apply_orders(orders)),
             Command::UnregisterBroker(node) => {
                 return Outcome::Topics(vec![self.unregister(*node)]);
             }
@@ -156,33 +167,37 @@ impl Image {
         Outcome::Applied
     }
 
-    fn create(&mut self, new: &NewTopic, max_partitions: usize) -> Result<(), Refusal> {
+    fn create_topic(&mut self, new: &NewTopic, max_partitions: usize) -> Result<(), Refusal> {
         let topic = self.plan_topic(new, max_partitions)?;
-        self.add(Arc::new(topic));
+        self.add_topic(Arc::new(topic));
         Ok(())
     }
 
-    fn extend(&mut self, addition: &Addition, max_partitions: usize) -> Result<(), Refusal> {
+    fn add_partitions(
+        &mut self,
+        addition: &Addition,
+        max_partitions: usize,
+    ) -> Result<(), Refusal> {
         let (mut topic, added) = self.plan_addition(addition, max_partitions)?;
         self.partition_count += added.len();
         Arc::make_mut(&mut topic).partitions.extend(added);
-        self.put(topic);
+        self.put_topic(topic);
         Ok(())
     }
 
-    pub(super) fn add(&mut self, topic: Arc<Topic>) {
+    pub(super) fn add_topic(&mut self, topic: Arc<Topic>) {
         self.partition_count += topic.partitions.len();
         self.by_collision_key
             .insert_mut(collision_key(&topic.name), topic.name.clone());
-        self.put(topic);
+        self.put_topic(topic);
     }
 
-    pub(super) fn put(&mut self, topic: Arc<Topic>) {
+    pub(super) fn put_topic(&mut self, topic: Arc<Topic>) {
         self.by_id.insert_mut(topic.id, topic.clone());
         self.by_name.insert_mut(topic.name.clone(), topic);
     }
 
-    fn delete(&mut self, id: Uuid) -> Result<(), Refusal> {
+    fn delete_topic(&mut self, id: Uuid) -> Result<(), Refusal> {
         let topic = self.topic_by_id(id).ok_or(Refusal::UnknownTopicId)?.clone();
         self.partition_count -= topic.partitions.len();
         self.by_collision_key

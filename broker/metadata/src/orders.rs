@@ -1,59 +1,28 @@
-//! What an operator can order of a partition: an election, or a move to other replicas.
+//! Elections and reassignments that an operator orders, and the growth of internal topics.
 //!
 //! A reassignment adds the new replicas at once, and they catch up as any follower does. The old
-//! ones are removed in the step that finds the new ones in the ISR, at least the minimum of them,
-//! and one of them leading. A leader that is to go first hands over, so it loses no `acks=1` record.
+//! replicas are removed in the step that finds every new one in the ISR, at least the minimum ISR
+//! among the target replicas, and one of those leading. A leader that is to be removed hands over
+//! first, so that no `acks=1` record is lost.
 //!
-//! No replica is removed while one that stays is mending, nor on the strength of an election that
-//! may have lost records.
+//! No replica is removed while one that stays is mending, or as a result of an election that may
+//! have lost records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::partition::{Brokers, is_active, is_after_first_release};
-use super::plan::DEFAULT_REPLICAS;
-use super::{Image, NodeId, Partition, PartitionId, Refusal, Topic};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// Have the leader hand over to the first replica.
-    ElectPreferred,
-    /// Elect the best log that has been reported, without waiting for better ones. If there is
-    /// none, a replica whose folder is lost starts empty.
-    ElectUnclean,
-    Reassign {
-        target: Vec<NodeId>,
-        /// Whether the number of replicas may change.
-        may_resize: bool,
-    },
-    CancelReassignment,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reassignment {
-    /// The replicas that cancelling goes back to.
-    pub original: Vec<NodeId>,
-    pub target: Vec<NodeId>,
-    /// The minimum ISR once it is done.
-    pub min_isr: usize,
-}
-
-impl Reassignment {
-    pub fn adding(&self) -> impl Iterator<Item = &NodeId> {
-        (self.target.iter()).filter(|node| !self.original.contains(node))
-    }
-
-    /// The replicas that must read their logs through first: those that stay, if others go and
-    /// none is added. Each counts as mending until it has.
-    pub fn verifiers(&self) -> &[NodeId] {
-        let only_removes =
-            self.target.len() < self.original.len() && self.adding().next().is_none();
-        if only_removes { &self.target } else { &[] }
-    }
-}
+use crate::broker::{Brokers, is_active, is_after_first_release};
+use crate::command::{Order, Refusal};
+use crate::ids::{NodeId, PartitionId};
+use crate::image::Image;
+use crate::partition::{Partition, Reassignment};
+use crate::topic::{DEFAULT_REPLICAS, Topic};
 
 impl Image {
-    pub(super) fn obey(&mut self, orders: &[(PartitionId, Order)]) -> Vec<Result<(), Refusal>> {
+    pub(super) fn apply_orders(
+        &mut self,
+        orders: &[(PartitionId, Order)],
+    ) -> Vec<Result<(), Refusal>> {
         let mut results = Vec::with_capacity(orders.len());
         for orders in orders.chunk_by(|one, next| one.0.topic == next.0.topic) {
             let Some(mut topic) = self.topic_by_id(orders[0].0.topic).cloned() else {
@@ -61,13 +30,15 @@ impl Image {
                 continue;
             };
             let edited = Arc::make_mut(&mut topic);
-            results.extend((orders.iter()).map(|(id, order)| self.order(edited, id.index, order)));
-            self.put(topic);
+            results.extend(
+                (orders.iter()).map(|(id, order)| self.apply_order(edited, id.index, order)),
+            );
+            self.put_topic(topic);
         }
         results
     }
 
-    fn order(&self, topic: &mut Topic, index: i32, order: &Order) -> Result<(), Refusal> {
+    fn apply_order(&self, topic: &mut Topic, index: i32, order: &Order) -> Result<(), Refusal> {
         let old = topic.partitions.get(index as usize);
         let old = old.ok_or(Refusal::UnknownPartition)?;
         let mut new = old.clone();
@@ -78,7 +49,8 @@ impl Image {
             Order::Reassign { target, may_resize } => {
                 self.check_replicas(index, target)
                     .map_err(Refusal::InvalidAssignment)?;
-                let (from, to) = (old.target().len(), target.len());
+                let from = old.target().len();
+                let to = target.len();
                 if from != to && !may_resize {
                     return Err(Refusal::Resized { from, to });
                 }
@@ -86,13 +58,14 @@ impl Image {
                 new.reassign(target.clone(), &self.brokers);
             }
         }
-        self.set_minimum(&topic.configs, &mut new);
+        self.set_min_isr(&topic.configs, &mut new);
         topic.partitions[index as usize] = old.revised(&self.brokers, |next| *next = new);
         Ok(())
     }
 
-    /// Gives the partitions of growing topics the replicas that they lack and could have. Each goes
-    /// to the rack that its partition is least in, then to the broker that has least of its topic.
+    /// Adds replicas to the partitions of growing topics, up to the default number. Each goes to
+    /// the rack with the fewest replicas of its partition, and then to the broker with the fewest
+    /// of its topic.
     pub(super) fn grow_topics(&mut self) {
         let growing = self.topics().filter(|topic| topic.grows);
         for topic in growing.cloned().collect::<Vec<_>>() {
@@ -100,7 +73,7 @@ impl Image {
             for node in topic.partitions.iter().flat_map(Partition::target) {
                 *loads.entry(*node).or_default() += 1;
             }
-            let mut turn = 0;
+            let mut rotation = 0;
             self.revise(&topic, |image, topic, partition| {
                 let mut target = partition.target().to_vec();
                 while target.len() < DEFAULT_REPLICAS
@@ -110,13 +83,13 @@ impl Image {
                     target.push(node);
                 }
                 if target != partition.target() {
-                    // So that the first broker doesn't go on leading them all.
+                    // Rotate the preferred leader, so that one broker doesn't lead every partition.
                     target.sort_unstable();
-                    let first = turn % target.len();
+                    let first = rotation % target.len();
                     target.rotate_left(first);
-                    turn += 1;
+                    rotation += 1;
                     partition.reassign(target, &image.brokers);
-                    image.set_minimum(&topic.configs, partition);
+                    image.set_min_isr(&topic.configs, partition);
                 }
             });
         }
@@ -135,7 +108,7 @@ impl Image {
 }
 
 impl Partition {
-    /// The replicas that it has, or is being reassigned to.
+    /// The partition's replicas, or during a reassignment those that it will end with.
     pub fn target(&self) -> &[NodeId] {
         (self.reassignment.as_ref()).map_or(&self.replicas, |reassignment| &reassignment.target)
     }
@@ -144,7 +117,7 @@ impl Partition {
         let preferred = self.replicas[0];
         if self.leader == Some(preferred) {
             return Err(Refusal::ElectionNotNeeded);
-        } else if !self.may_succeed(preferred, brokers) {
+        } else if !self.may_take_over(preferred, brokers) {
             return Err(Refusal::NoPreferredLeader);
         }
         self.successor = Some(preferred);
@@ -156,9 +129,10 @@ impl Partition {
             return Err(Refusal::ElectionNotNeeded);
         }
         let mut logs = Vec::new();
-        // Backwards, since `max` takes the last of equals.
+        // Go backwards to favour the preferred leader, since `max_by_key` takes the last of equals.
         for node in (self.replicas.iter().rev()).filter(|node| is_active(brokers, **node)) {
-            // One that is running is always heard, so that an empty log can't win by being quick.
+            // Wait for every active replica's report, so that an empty log can't win by reporting
+            // first.
             let report = self.reports.get(node).ok_or(Refusal::NoCandidate)?;
             logs.extend(report.log.map(|end| (*node, end)));
         }
@@ -168,7 +142,8 @@ impl Partition {
         Ok(())
     }
 
-    /// Starts a reassignment, or changes the aim of the one under way. No replica goes yet.
+    /// Starts a reassignment, or changes the target of the one under way. No replica is removed
+    /// yet.
     fn reassign(&mut self, target: Vec<NodeId>, brokers: &Brokers) {
         let under_way = self.reassignment.take();
         let original = under_way.map_or(self.replicas.clone(), |earlier| earlier.original);
@@ -185,7 +160,7 @@ impl Partition {
         let verifiers = Vec::from_iter(reassignment.verifiers().iter().filter(verifies));
         if !verifiers.is_empty() {
             self.mending.extend(verifiers);
-            // This voids a replica's earlier news that it isn't mending.
+            // The new partition epoch voids any `Change::Mending(false)` that is still on its way.
             self.partition_epoch += 1;
         }
     }
@@ -202,38 +177,40 @@ impl Partition {
                     .into(),
             ));
         }
-        if self.would_strand_damage(&original) {
+        if self.would_hinder_mending(&original) {
             return Err(Refusal::InvalidAssignment(
                 "cancelling could drop the only sound copy of batches that are damaged on an \
                  original replica; reassign to the original replicas, which waits for that"
                     .into(),
             ));
         }
-        self.settle_on(original);
+        self.retain_replicas(original);
         Ok(())
     }
 
-    /// Finishes the reassignment if the new replicas are ready, or asks the leader to make way.
+    /// Finishes the reassignment if the new replicas are ready, or asks the leader to hand over.
     pub(super) fn advance_reassignment(&mut self, brokers: &Brokers) {
         let Some(reassignment) = &self.reassignment else {
             return;
         };
-        let (target, min_isr) = (reassignment.target.clone(), reassignment.min_isr);
+        let target = reassignment.target.clone();
+        let min_isr = reassignment.min_isr;
         // Fewer replicas are accepted only when none of them is behind.
         let is_shrinking = target.len() < reassignment.original.len();
         let needed = if is_shrinking { target.len() } else { min_isr };
         let is_in_sync = |node: &&NodeId| self.isr.contains(node);
         if target.iter().filter(is_in_sync).count() < needed
             || !reassignment.adding().all(|node| is_in_sync(&node))
-            || self.would_strand_damage(&target)
+            || self.would_hinder_mending(&target)
         {
             return;
         }
         if self.leader.is_some_and(|leader| target.contains(&leader)) {
-            (self.reassignment, self.min_isr) = (None, min_isr);
-            self.settle_on(target);
+            self.reassignment = None;
+            self.min_isr = min_isr;
+            self.retain_replicas(target);
         } else {
-            self.successor = (target.into_iter()).find(|node| self.may_succeed(*node, brokers));
+            self.successor = (target.into_iter()).find(|node| self.may_take_over(*node, brokers));
         }
     }
 
@@ -246,12 +223,12 @@ impl Partition {
     }
 
     /// Whether keeping only `kept` would remove a replica that one of them may need for mending.
-    fn would_strand_damage(&self, kept: &[NodeId]) -> bool {
+    fn would_hinder_mending(&self, kept: &[NodeId]) -> bool {
         kept.len() < self.replicas.len() && kept.iter().any(|node| self.mending.contains(node))
     }
 
     /// Removes every replica but these.
-    fn settle_on(&mut self, replicas: Vec<NodeId>) {
+    fn retain_replicas(&mut self, replicas: Vec<NodeId>) {
         let stays = |node: &NodeId| replicas.contains(node);
         (self.former).extend(self.replicas.iter().filter(|node| !stays(node)));
         self.isr =

@@ -1,45 +1,47 @@
-//! Who leads a partition, who is in sync, and who may be elected.
+//! A partition's leader, in-sync replicas and eligible leader replicas, and how they change.
 //!
 //! - Every member of the in-sync set (ISR) holds every committed record, in its current
 //!   incarnation. Only the leader adds members, by compare-and-swap on the partition epoch.
-//! - Below `min_isr` members nothing more is committed. So a replica whose removal leaves fewer
-//!   than that still has every committed record, and stays *eligible* until the minimum is regained.
-//! - A leader is replaced from the ISR. When that is empty, the replicas report their logs, and the
-//!   reports are compared. A report gives only what its replica holds.
+//! - With fewer than `min_isr` members nothing more is committed. So a replica whose removal leaves
+//!   fewer than that still has every committed record. It stays an *eligible leader replica* until
+//!   the minimum is regained.
+//! - A leader is replaced from the ISR. When that is empty, the replicas report their logs, and
+//!   `election` compares the reports. A report covers only the records that its replica holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_engine::{LeaderEpoch, Offset};
 
-use super::{Absence, Broker, BrokerState, NodeId, Reassignment};
-
-pub(super) type Brokers = BTreeMap<NodeId, Broker>;
+use crate::broker::{Brokers, is_active};
+use crate::ids::NodeId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub leader: Option<NodeId>,
-    /// Moves whenever the leader changes or restarts, when there ceases to be one, and when a
+    /// Rises when the leader changes or restarts, when the partition loses its leader, and when a
     /// replica is removed.
     pub leader_epoch: LeaderEpoch,
-    /// Moves at every change but a report, or a replica's news that it has synced or has a folder.
+    /// Rises at every change except [`Change::Report`], [`Change::Synced`] and [`Change::Present`].
     pub partition_epoch: i32,
     /// The preferred leader comes first. During a reassignment, the new replicas and the old.
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
     /// The smaller of `min.insync.replicas` and the number of replicas.
     pub min_isr: usize,
+    /// The eligible leader replicas, each with how sure it is that its log is still whole.
     pub eligible: BTreeMap<NodeId, LogIntegrity>,
-    /// Gathered while there is no leader.
+    /// The replicas' reports of their logs, gathered while there is no leader.
     pub reports: BTreeMap<NodeId, Report>,
-    /// Whether this leader epoch began with an election without proof that it has every committed record.
+    /// Whether this leader epoch began with an unclean election: one without proof that the winner
+    /// has every committed record.
     pub may_have_lost: bool,
     /// The member of the ISR that the leader is to hand over to.
     pub successor: Option<NodeId>,
     pub reassignment: Option<Reassignment>,
-    /// The brokers whose replicas were removed. Only these may delete theirs when they start.
+    /// The brokers whose replicas were removed. Only these may delete their copy when they start.
     pub former: BTreeSet<NodeId>,
-    /// The replicas that haven't said, since their flush policy last changed, that all they hold is
-    /// synced. They count as lazy, whatever that policy is.
+    /// The replicas that haven't reported, since their flush policy last changed, that all they
+    /// hold is synced. Whatever their policy is now, a crash may lose records that they hold.
     pub unsynced: BTreeSet<NodeId>,
     /// The replicas that aren't known to have a folder.
     pub absent: BTreeMap<NodeId, Absence>,
@@ -50,34 +52,70 @@ pub struct Partition {
     pub mending: BTreeSet<NodeId>,
 }
 
-/// How far a replica can be trusted to still have what it held, from least to most.
+/// A move of a partition to other replicas that is under way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reassignment {
+    /// The replicas that cancelling goes back to.
+    pub original: Vec<NodeId>,
+    pub target: Vec<NodeId>,
+    /// The minimum ISR once it is done.
+    pub min_isr: usize,
+}
+
+impl Reassignment {
+    pub fn adding(&self) -> impl Iterator<Item = &NodeId> {
+        (self.target.iter()).filter(|node| !self.original.contains(node))
+    }
+
+    /// The replicas that must verify their whole logs before any other is removed: those that stay,
+    /// if the reassignment only removes replicas. Each counts as mending until it has verified.
+    pub fn verifiers(&self) -> &[NodeId] {
+        let only_removes =
+            self.target.len() < self.original.len() && self.adding().next().is_none();
+        if only_removes { &self.target } else { &[] }
+    }
+}
+
+/// Why a replica isn't known to have a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// The replica is new, and may start empty. A folder that has its name belongs to it only with
+    /// proof.
+    New,
+    /// The replica had a folder, and that is gone.
+    Lost,
+}
+
+/// How sure it is that a replica still has the records that it held, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LogIntegrity {
-    /// Its log was damaged or has gone.
+    /// The replica's log was damaged or has gone.
     Suspect,
-    /// It stopped without syncing, and an earlier flush policy may have left a backlog.
+    /// The replica stopped without syncing, and an earlier flush policy may have left held records
+    /// unsynced.
     Unproven,
-    /// It stopped without syncing, so it has only what was synced.
+    /// The replica stopped without syncing, so it has only what was synced.
     IfSynced,
     Whole,
 }
 
-/// What a replica of a partition without a leader says of itself.
+/// A replica's report of its log, for the election of a leader when the ISR is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Report {
     /// `None` if the log can't be used.
     pub log: Option<LogEnd>,
-    /// Whether its flush policy holds only what is synced.
+    /// Whether the replica's flush policy holds a record only once it is synced.
     pub syncs_all: bool,
-    /// Its `unclean.leader.election.enable`.
+    /// The replica's value of `unclean.leader.election.enable`.
     pub allows_unclean: bool,
-    /// Whether compaction has removed records from its log in favour of some beyond its end.
+    /// Whether compaction has removed records from the log in favour of newer ones that lie beyond
+    /// its log end offset.
     pub is_partial: bool,
-    /// Whether a log that can't be used may open once its disk works, or its settings can be honoured.
+    /// Whether an unusable log may yet open, once its disk works or its settings can be honoured.
     pub may_return: bool,
 }
 
-/// The end of a log. Of two, the greater is the better leader.
+/// A log's last leader epoch and log end offset. Of two, the greater is the better leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogEnd {
     /// The epoch of the last batch, or `None` for a log without records.
@@ -85,16 +123,16 @@ pub struct LogEnd {
     pub offset: Offset,
 }
 
-/// What a replica asks of its partition. It asks again until the metadata moves on, and needs no
-/// other answer: a request made at the current partition epoch always moves that epoch, even when
-/// it is refused, so no delayed copy of it can take effect later.
+/// A replica's request to change its partition. The replica repeats it until the metadata changes,
+/// and needs no other answer: a request made at the current partition epoch raises that epoch even
+/// when it is refused, so no delayed copy of it can take effect later.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// From the leader: the new ISR, each member with the broker epoch that it was known by.
     Isr(Vec<(NodeId, i64)>),
     /// From the leader: let this member of the ISR lead.
     HandOver(NodeId),
-    /// Take the sender out of the ISR, and trust it no more than this.
+    /// Take the sender out of the ISR, and lower its integrity to at most this.
     Withdraw(LogIntegrity),
     Report(Report),
     /// The sender's policy holds only what is synced, and it has no backlog from an earlier one.
@@ -131,16 +169,21 @@ impl Partition {
             outdated: BTreeSet::new(),
             mending: BTreeSet::new(),
         };
-        partition.settle_absences(&[], brokers);
+        partition.update_absences(&[], brokers);
         partition
     }
 
-    /// Whether `node` is out of the ISR and trusted no more than `trust`.
-    pub fn has_withdrawn(&self, node: NodeId, trust: LogIntegrity) -> bool {
-        !self.isr.contains(&node) && self.eligible.get(&node).is_none_or(|known| *known <= trust)
+    /// Whether `node` is out of the ISR, and is either not eligible or has at most this integrity.
+    pub fn has_withdrawn(&self, node: NodeId, integrity: LogIntegrity) -> bool {
+        !self.isr.contains(&node)
+            && self
+                .eligible
+                .get(&node)
+                .is_none_or(|known| *known <= integrity)
     }
 
-    /// The partition after `edit`, with a leader if one can be had, and its epochs moved on.
+    /// The partition after `edit`, with a leader elected if possible, and its epochs raised as
+    /// needed.
     pub(super) fn revised(
         &self,
         brokers: &Brokers,
@@ -152,15 +195,17 @@ impl Partition {
         if next.leader.is_none() {
             next.elect(brokers);
         }
-        let is_wanted =
-            |heir: &NodeId| next.leader == self.leader && next.may_succeed(*heir, brokers);
+        let is_wanted = |successor: &NodeId| {
+            next.leader == self.leader && next.may_take_over(*successor, brokers)
+        };
         next.successor = next.successor.filter(is_wanted);
         next.advance_reassignment(brokers);
-        next.settle_absences(&self.replicas, brokers);
+        next.update_absences(&self.replicas, brokers);
         if next.isr.len() >= next.min_isr {
             next.eligible.clear();
         }
-        // A replica that is added again must not meet its own streams or acknowledgements.
+        // Removing a replica raises the leader epoch, so that if it is added again, its earlier
+        // replication streams and acknowledgements don't count.
         let has_shrunk = (self.replicas.iter()).any(|node| !next.replicas.contains(node));
         let has_new_leader = was_deposed || next.leader != self.leader;
         if has_new_leader || has_shrunk {
@@ -168,46 +213,46 @@ impl Partition {
             next.leader_epoch.0 += 1;
             next.reports.clear();
         }
-        if next.essence() != self.essence() {
+        if next.epoch_inputs() != self.epoch_inputs() {
             next.partition_epoch = next.partition_epoch.max(self.partition_epoch + 1);
         }
         next
     }
 
-    /// All that a replica's requests can depend on.
-    fn essence(&self) -> impl PartialEq + '_ {
+    /// All that a replica's requests can depend on. A change to it raises the partition epoch.
+    fn epoch_inputs(&self) -> impl PartialEq + '_ {
         let members = (&self.replicas, &self.isr, &self.eligible);
         (self.leader_epoch, self.min_isr, self.successor, members)
     }
 
     /// Whether the leader could hand over to `node`.
-    pub(super) fn may_succeed(&self, node: NodeId, brokers: &Brokers) -> bool {
+    pub(super) fn may_take_over(&self, node: NodeId, brokers: &Brokers) -> bool {
         self.leader != Some(node) && self.isr.contains(&node) && is_active(brokers, node)
     }
 
     /// Notes that the flush policy of `node` may have changed. The policy that it reports from now
     /// on says nothing of what it held before.
-    pub(super) fn change_policy(&mut self, node: NodeId) {
+    pub(super) fn change_flush_policy(&mut self, node: NodeId) {
         self.unsynced.insert(node);
-        if let Some(trust @ LogIntegrity::IfSynced) = self.eligible.get_mut(&node) {
-            *trust = LogIntegrity::Unproven;
+        if let Some(integrity @ LogIntegrity::IfSynced) = self.eligible.get_mut(&node) {
+            *integrity = LogIntegrity::Unproven;
         }
         self.partition_epoch += 1;
     }
 
-    /// Takes `node` out of the ISR and the leadership, and trusts it no more than `trust`.
-    pub(super) fn withdraw(&mut self, node: NodeId, trust: LogIntegrity) {
-        let trust = match trust {
+    /// Takes `node` out of the ISR and the leadership, and lowers its integrity to at most this.
+    pub(super) fn withdraw(&mut self, node: NodeId, integrity: LogIntegrity) {
+        let integrity = match integrity {
             LogIntegrity::IfSynced if self.unsynced.contains(&node) => LogIntegrity::Unproven,
-            trust => trust,
+            integrity => integrity,
         };
         if self.isr.contains(&node) {
             self.isr.retain(|member| *member != node);
-            self.eligible.insert(node, trust);
+            self.eligible.insert(node, integrity);
         }
         self.eligible
             .entry(node)
-            .and_modify(|known| *known = trust.min(*known));
+            .and_modify(|known| *known = integrity.min(*known));
         self.reports.remove(&node);
         self.leader.take_if(|leader| *leader == node);
     }
@@ -230,21 +275,23 @@ impl Partition {
                 self.absent.remove(&from);
                 return;
             }
-            Change::Lost => self.note_lost(from),
+            Change::Lost => self.mark_lost(from),
             Change::Mending(true) => self.mending.extend([from]),
             Change::Mending(false) => self.mending.retain(|node| *node != from),
             Change::Isr(members) if leads => self.replace_isr(from, members, brokers),
             Change::HandOver(to) if leads && self.isr.contains(to) && is_active(brokers, *to) => {
-                (self.leader, self.may_have_lost) = (Some(*to), false);
+                self.leader = Some(*to);
+                self.may_have_lost = false;
             }
-            Change::Withdraw(trust) => self.withdraw(from, *trust),
+            Change::Withdraw(integrity) => self.withdraw(from, *integrity),
             Change::Isr(_) | Change::HandOver(_) => {}
         }
         self.partition_epoch += 1;
     }
 
     fn replace_isr(&mut self, leader: NodeId, members: &[(NodeId, i64)], brokers: &Brokers) {
-        // The leader's proof is about one incarnation of a replica. A later one may lack records.
+        // The leader saw one incarnation of a replica catch up. A later one may lack records, so
+        // the broker epochs must match.
         let may_join = |node: &NodeId, epoch: &i64| {
             self.replicas.contains(node)
                 && is_active(brokers, *node)
@@ -265,101 +312,4 @@ impl Partition {
         self.eligible.retain(|node, _| !is_named(node));
         self.outdated.retain(|node| !is_named(node));
     }
-
-    fn elect(&mut self, brokers: &Brokers) {
-        let in_sync = self
-            .replicas
-            .iter()
-            .copied()
-            .filter(|node| self.isr.contains(node));
-        if let Some(next) = in_sync.min_by_key(|node| !is_active(brokers, *node)) {
-            (self.leader, self.may_have_lost) = (Some(next), false);
-        } else if let Some((winner, is_safe)) = self.compare_logs(brokers) {
-            self.install(winner, is_safe, brokers);
-        }
-    }
-
-    /// Makes a replica the leader, and the only member of an ISR that was empty.
-    pub(super) fn install(&mut self, winner: NodeId, is_safe: bool, brokers: &Brokers) {
-        (self.leader, self.may_have_lost, self.isr) = (Some(winner), !is_safe, vec![winner]);
-        self.eligible.remove(&winner);
-        let is_partial = self.reports.get(&winner).is_some_and(|it| it.is_partial);
-        if is_partial || self.outdated.contains(&winner) {
-            self.outdated = self.replicas.iter().copied().collect();
-            self.outdated.remove(&winner);
-        }
-        if !is_safe {
-            if is_after_first_release(brokers, winner) {
-                self.keep_all_replicas();
-            }
-            // Until the minimum is regained, those that were compared are still worth waiting
-            // for, should the winner's disk fail. What the others have is given up.
-            let was_compared = |node: &NodeId| {
-                is_active(brokers, *node)
-                    && self
-                        .reports
-                        .get(node)
-                        .is_some_and(|report| report.log.is_some())
-            };
-            self.eligible.retain(|node, _| was_compared(node));
-            self.eligible
-                .values_mut()
-                .for_each(|trust| *trust = LogIntegrity::Suspect);
-        }
-    }
-
-    /// The replica to elect when the ISR is empty, and whether it surely has every committed record.
-    fn compare_logs(&self, brokers: &Brokers) -> Option<(NodeId, bool)> {
-        if let [only] = self.replicas[..] {
-            return (is_active(brokers, only) && !self.is_lost(only)).then_some((only, true));
-        }
-        let report = |node: &NodeId| self.reports.get(node).filter(|_| is_active(brokers, *node));
-        let log = |node: &NodeId| report(node)?.log;
-        let is_awaited = |node: &NodeId| is_active(brokers, *node) && report(node).is_none();
-        // Of equal logs `max` takes the last, so go backwards to favour the preferred leader.
-        let best_of = |include: &dyn Fn(&NodeId) -> bool| {
-            let logs = self.replicas.iter().rev().filter(|node| include(node));
-            logs.filter_map(|node| Some((*node, log(node)?)))
-                .max_by_key(|(_, end)| *end)
-        };
-
-        // One eligible log that is whole proves the best eligible log. Even so every reachable one
-        // is heard, because recovery may have cut synced records that lay above a lagging mark.
-        let is_whole = |(node, trust): (&NodeId, &LogIntegrity)| {
-            report(node).is_some_and(|report| {
-                report.log.is_some()
-                    && (*trust == LogIntegrity::Whole
-                        || (*trust == LogIntegrity::IfSynced && report.syncs_all))
-            })
-        };
-        if self.eligible.keys().any(is_awaited) {
-            return None;
-        } else if self.eligible.iter().any(is_whole) {
-            return best_of(&|node| self.eligible.contains_key(node)).map(|(node, _)| (node, true));
-        }
-
-        // Without proof, wait for the last eligible replicas, and take the best log there is.
-        let (winner, end) = best_of(&|_| true).filter(|_| !self.replicas.iter().any(is_awaited))?;
-        let is_heard = |(node, trust): (&NodeId, &LogIntegrity)| {
-            let is_gone = report(node).is_some_and(|report| !report.may_return);
-            log(node).is_some() || (*trust == LogIntegrity::Suspect && is_gone)
-        };
-        let is_due = self.reports[&winner].allows_unclean || self.eligible.iter().all(is_heard);
-        // An empty disk never wins over one that may have data.
-        let has_standing =
-            end.offset > Offset(0) || self.may_start_empty(|node| log(node).is_some());
-        (is_due && has_standing).then_some((winner, false))
-    }
-}
-
-pub(super) fn is_active(brokers: &Brokers, node: NodeId) -> bool {
-    brokers
-        .get(&node)
-        .is_some_and(|broker| broker.state == BrokerState::Active)
-}
-
-/// Whether a broker has registered with flush settings, which 0.1.0 didn't. A rule that is newer
-/// than 0.1.0 applies only then, since that part of the metadata log must replay as it did.
-pub(super) fn is_after_first_release(brokers: &Brokers, node: NodeId) -> bool {
-    brokers.get(&node).is_some_and(|it| it.flush.is_some())
 }

@@ -1,19 +1,16 @@
-//! Checks new topics and partitions, and places their replicas. Nothing is allocated for a partition count until
-//! that count has been accepted.
+//! Checks new topics and partitions, and places their replicas. Nothing is allocated for a
+//! partition count until that count has been accepted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::partition::is_active;
-use super::{Addition, Configs, Image, Layout, NewTopic, NodeId, Partition, Refusal, Topic};
-
-pub const MAX_NAME_LENGTH: usize = 249;
-pub(super) const DEFAULT_REPLICAS: usize = 3;
-
-/// Whether coordinators keep their records in a topic of this name.
-pub fn is_internal(name: &str) -> bool {
-    matches!(name, "__consumer_offsets" | "__transaction_state")
-}
+use crate::broker::is_active;
+use crate::command::{Addition, Layout, NewTopic, Refusal};
+use crate::configs::Configs;
+use crate::ids::NodeId;
+use crate::image::Image;
+use crate::partition::Partition;
+use crate::topic::{DEFAULT_REPLICAS, MAX_NAME_LENGTH, Topic, is_internal};
 
 /// Applies Kafka's rules for a topic's name, which also make it safe as part of a folder's name.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
@@ -80,7 +77,8 @@ impl Image {
     ) -> Result<(Arc<Topic>, Vec<Partition>), Refusal> {
         let topic = self.topic_by_id(addition.topic);
         let topic = topic.ok_or(Refusal::UnknownTopicId)?;
-        let (existing, wanted) = (topic.partitions.len(), addition.count);
+        let existing = topic.partitions.len();
+        let wanted = addition.count;
         let count = (wanted.max(0) as usize).saturating_sub(existing);
         if count == 0 {
             return Err(Refusal::NotAnIncrease { existing, wanted });
@@ -158,10 +156,11 @@ impl Image {
             .ok_or(Refusal::InvalidReplicationFactor { wanted, brokers })
     }
 
-    /// Leaders go round the active brokers, starting where the previous topic ended so that small
-    /// topics don't share one. Followers go to the racks that the partition has fewest replicas in,
-    /// then to the brokers that the topic has fewest replicas on. Their order turns with each lap,
-    /// so that a broker's partitions fail over to all the others.
+    /// Places the replicas of new partitions. Leaders go round-robin over the active brokers,
+    /// starting where the previous topic ended so that small topics don't share one. Followers go
+    /// to the racks with the fewest replicas of the partition, and then to the brokers with the
+    /// fewest of the topic. Their order rotates with each round, so that a broker's partitions fail
+    /// over to all the others.
     fn spread(&self, partitions: usize, replicas: usize) -> Vec<Vec<NodeId>> {
         let active = |node: &NodeId| is_active(&self.brokers, *node);
         let leaders: Vec<NodeId> = self.brokers.keys().copied().filter(active).collect();

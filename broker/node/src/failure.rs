@@ -11,6 +11,7 @@ use penstock_metadata::acl::Kind;
 use penstock_metadata::{NodeId, Refusal};
 use penstock_quorum::ControllerError;
 
+/// Why a request, or its part about one topic or partition, failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error("This server does not host this topic-partition.")]
@@ -121,6 +122,7 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// The error code that Kafka's protocol has for this failure.
     pub fn code(&self) -> i16 {
         let code = match self {
             Failure::UnknownPartition => Code::UnknownTopicOrPartition,
@@ -175,7 +177,7 @@ impl Failure {
         code.code()
     }
 
-    /// Whether this is the ordinary news of a change of leader, rather than a client's fault.
+    /// Whether this is to be expected while leaders or the ISR change, and so isn't worth logging.
     pub fn is_routine(&self) -> bool {
         matches!(
             self,
@@ -189,7 +191,7 @@ impl Failure {
         )
     }
 
-    /// Whether a client sends the same again.
+    /// Whether clients retry a request that fails in this way.
     pub fn is_retriable(&self) -> bool {
         Code::try_from_code(self.code()).is_some_and(|code| code.is_retriable())
     }

@@ -1,14 +1,14 @@
-//! How shards ask things of one another.
+//! Messages between shards.
 //!
-//! A letter is a closure that runs on the receiving shard with that shard's context `C`. Letters
-//! from one sender arrive in the order they were posted. A shard gathers what it posts in one turn
-//! of its loop, and hands each receiver one bundle through a lock-free queue.
+//! A message is a closure that runs on the receiving shard with that shard's context `C`, or the
+//! answer to one. Messages from one sender arrive in the order they were sent. A shard gathers what
+//! it sends in one turn of its loop, and hands each receiver one batch through a lock-free queue.
 //!
-//! Only one task on each shard, [`ShardSender::deliver`], is ever woken from another thread. compio's
-//! queue of such wake-ups is short and spins when full, so two shards that woke many of each
-//! other's tasks would deadlock. Answers therefore travel as letters too.
+//! Only one task on each shard, [`ShardSender::deliver`], is ever woken from another thread.
+//! compio's queue of such wake-ups is short and spins when full, so two shards that woke many of
+//! each other's tasks would deadlock. Answers therefore travel as messages too.
 //!
-//! Nothing here bounds the queues: each letter stands for a request that a byte budget admitted.
+//! Nothing here bounds the queues: each message stands for a request that a byte budget admitted.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -32,8 +32,9 @@ type Job<C> = Box<dyn FnOnce(&Rc<C>) + Send>;
 type Value = Box<dyn Any + Send>;
 type Continuation = Box<dyn FnOnce(Value)>;
 
-enum Letter<C> {
+enum Message<C> {
     Run(Job<C>),
+    /// The value for the continuation in this slot of `ShardSender::waiting`.
     Answer(usize, Value),
 }
 
@@ -46,11 +47,11 @@ pub struct ReplyHandle<T> {
 }
 
 struct Mailbox<C> {
-    bundles: SegQueue<Vec<Letter<C>>>,
+    batches: SegQueue<Vec<Message<C>>>,
     waker: AtomicWaker,
 }
 
-/// Every shard's mailbox. Threads that aren't shards post through this directly.
+/// Every shard's mailbox. Threads that aren't shards send through this directly.
 pub struct Mailboxes<C>(Arc<[Mailbox<C>]>);
 
 impl<C> Clone for Mailboxes<C> {
@@ -62,7 +63,7 @@ impl<C> Clone for Mailboxes<C> {
 impl<C> Mailboxes<C> {
     pub fn new(shards: usize) -> Mailboxes<C> {
         let mailbox = |_| Mailbox {
-            bundles: SegQueue::new(),
+            batches: SegQueue::new(),
             waker: AtomicWaker::new(),
         };
         Mailboxes((0..shards).map(mailbox).collect())
@@ -73,19 +74,19 @@ impl<C> Mailboxes<C> {
     }
 
     pub fn send(&self, to: ShardId, job: impl FnOnce(&Rc<C>) + Send + 'static) {
-        self.push(to, vec![Letter::Run(Box::new(job))]);
+        self.push(to, vec![Message::Run(Box::new(job))]);
     }
 
     pub fn answer<T: Send + 'static>(&self, reply_handle: ReplyHandle<T>, value: T) {
         self.push(
             reply_handle.shard,
-            vec![Letter::Answer(reply_handle.slot, Box::new(value))],
+            vec![Message::Answer(reply_handle.slot, Box::new(value))],
         );
     }
 
-    fn push(&self, to: ShardId, bundle: Vec<Letter<C>>) {
+    fn push(&self, to: ShardId, batch: Vec<Message<C>>) {
         let mailbox = &self.0[to.0];
-        mailbox.bundles.push(bundle);
+        mailbox.batches.push(batch);
         mailbox.waker.wake();
     }
 }
@@ -94,8 +95,11 @@ impl<C> Mailboxes<C> {
 pub struct ShardSender<C> {
     pub here: ShardId,
     pub mailboxes: Mailboxes<C>,
-    outboxes: RefCell<Vec<Vec<Letter<C>>>>,
-    posted: LocalWaker,
+    /// The next batch for each shard.
+    outboxes: RefCell<Vec<Vec<Message<C>>>>,
+    /// Wakes `deliver` when an outbox gets a message.
+    outbox_waker: LocalWaker,
+    /// What to do with the answer to each outstanding [`ReplyHandle`].
     waiting: RefCell<Slab<Continuation>>,
 }
 
@@ -106,20 +110,25 @@ impl<C> ShardSender<C> {
             here,
             mailboxes,
             outboxes,
-            posted: LocalWaker::new(),
+            outbox_waker: LocalWaker::new(),
             waiting: RefCell::default(),
         }
     }
 
     /// Runs `job` on a shard, which may be this one. It never runs within this call.
     pub fn send(&self, to: ShardId, job: impl FnOnce(&Rc<C>) + Send + 'static) {
-        self.enqueue(to, Letter::Run(Box::new(job)));
+        self.enqueue(to, Message::Run(Box::new(job)));
     }
 
-    /// A ticket whose answer is passed to `then` on this shard.
+    /// A reply handle whose answer is passed to `then` on this shard.
     pub fn reply_handle<T: 'static>(&self, then: impl FnOnce(T) + 'static) -> ReplyHandle<T> {
-        let then =
-            |value: Value| then(*value.downcast().expect("a ticket fixes its answer's type"));
+        let then = |value: Value| {
+            then(
+                *value
+                    .downcast()
+                    .expect("a reply handle fixes its answer's type"),
+            )
+        };
         let slot = self.waiting.borrow_mut().insert(Box::new(then));
         ReplyHandle {
             shard: self.here,
@@ -128,61 +137,61 @@ impl<C> ShardSender<C> {
         }
     }
 
-    /// A ticket, and a future of its answer. The future may be dropped.
-    pub fn expect<T: 'static>(
+    /// A reply handle, and a future of its answer. The future may be dropped.
+    pub fn reply_channel<T: 'static>(
         &self,
     ) -> (ReplyHandle<T>, impl Future<Output = T> + Unpin + use<T, C>) {
         let (sender, answer) = oneshot::channel();
         let answer =
-            futures_util::FutureExt::map(answer, |answer| answer.expect("tickets are used"));
+            futures_util::FutureExt::map(answer, |answer| answer.expect("reply handles are used"));
         (self.reply_handle(|value| drop(sender.send(value))), answer)
     }
 
     pub fn answer<T: Send + 'static>(&self, reply_handle: ReplyHandle<T>, value: T) {
         self.enqueue(
             reply_handle.shard,
-            Letter::Answer(reply_handle.slot, Box::new(value)),
+            Message::Answer(reply_handle.slot, Box::new(value)),
         );
     }
 
-    /// Sends what was posted and opens what arrives, for ever.
+    /// Handles the messages that arrive and sends the outboxes, for ever.
     pub async fn deliver(&self, context: &Rc<C>) {
         let mailbox = &self.mailboxes.0[self.here.0];
         poll_fn(|task| {
             mailbox.waker.register(task.waker());
             // What arrives meanwhile waits for the next turn, so that other tasks get theirs.
-            for _ in 0..mailbox.bundles.len() {
-                self.open(mailbox.bundles.pop().unwrap_or_default(), context);
+            for _ in 0..mailbox.batches.len() {
+                self.dispatch(mailbox.batches.pop().unwrap_or_default(), context);
             }
-            while let Some(own) = self.take(self.here) {
-                self.open(own, context);
+            while let Some(own) = self.take_outbox(self.here) {
+                self.dispatch(own, context);
             }
             for shard in self.mailboxes.shards() {
-                if let Some(bundle) = self.take(shard) {
-                    self.mailboxes.push(shard, bundle);
+                if let Some(batch) = self.take_outbox(shard) {
+                    self.mailboxes.push(shard, batch);
                 }
             }
-            self.posted.register(task.waker());
+            self.outbox_waker.register(task.waker());
             Poll::<()>::Pending
         })
         .await;
     }
 
-    fn enqueue(&self, to: ShardId, letter: Letter<C>) {
-        self.outboxes.borrow_mut()[to.0].push(letter);
-        self.posted.wake();
+    fn enqueue(&self, to: ShardId, message: Message<C>) {
+        self.outboxes.borrow_mut()[to.0].push(message);
+        self.outbox_waker.wake();
     }
 
-    fn take(&self, to: ShardId) -> Option<Vec<Letter<C>>> {
+    fn take_outbox(&self, to: ShardId) -> Option<Vec<Message<C>>> {
         Some(std::mem::take(&mut self.outboxes.borrow_mut()[to.0]))
-            .filter(|bundle| !bundle.is_empty())
+            .filter(|batch| !batch.is_empty())
     }
 
-    fn open(&self, bundle: Vec<Letter<C>>, context: &Rc<C>) {
-        for letter in bundle {
-            match letter {
-                Letter::Run(job) => job(context),
-                Letter::Answer(slot, value) => {
+    fn dispatch(&self, batch: Vec<Message<C>>, context: &Rc<C>) {
+        for message in batch {
+            match message {
+                Message::Run(job) => job(context),
+                Message::Answer(slot, value) => {
                     let then = self.waiting.borrow_mut().remove(slot);
                     then(value);
                 }
@@ -205,13 +214,14 @@ mod tests {
 
     #[test]
     fn two_shards_that_each_wake_many_of_the_others_tasks_finish() {
-        let (mailboxes, start) = (Mailboxes::new(2), Barrier::new(2));
+        let mailboxes = Mailboxes::new(2);
+        let start = Barrier::new(2);
         let finished = AtomicUsize::new(0);
         let shard = |here: usize| {
             let peer = Rc::new(Peer(ShardSender::new(ShardId(here), mailboxes.clone())));
             let ask = |peer: Rc<Peer>, task: usize| async move {
                 for round in 0..20 {
-                    let (reply_handle, answer) = peer.0.expect();
+                    let (reply_handle, answer) = peer.0.reply_channel();
                     let multiply =
                         move |other: &Rc<Peer>| other.0.answer(reply_handle, task * round);
                     peer.0.send(ShardId(1 - here), multiply);

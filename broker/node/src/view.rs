@@ -1,7 +1,7 @@
 //! A metadata image, with what this node derives from it: each topic's settings, and the shard
 //! that owns each partition.
 //!
-//! Ownership lives only in memory, so a restart may deal partitions to any number of shards.
+//! Ownership lives only in memory, so a restart may assign partitions to any number of shards.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use uuid::Uuid;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 
+/// A topic, with its settings and the shard that owns each of its partitions.
 pub struct Route {
     pub topic: Arc<Topic>,
     /// An error if this release can't honour the topic's settings.
@@ -23,6 +24,7 @@ pub struct Route {
 }
 
 impl Route {
+    /// The shard that owns a partition, and the partition's id.
     pub fn locate(&self, index: i32) -> Result<(ShardId, PartitionId), Failure> {
         let owner = usize::try_from(index)
             .ok()
@@ -81,7 +83,7 @@ impl View {
             })
     }
 
-    /// The routes that `earlier` lacks or has otherwise, or all if a broker has changed.
+    /// The routes that are new or changed since `earlier`, or all routes if a broker has changed.
     pub fn changed_since<'a>(&'a self, earlier: &'a View) -> impl Iterator<Item = &'a Route> {
         let same_brokers = self.image.brokers == earlier.image.brokers;
         let is_same = move |id, route| {
@@ -133,7 +135,7 @@ impl View {
                     }));
                     let config = config
                         .topic(&topic.configs)
-                        .map(|config| safeguard(topic, config))
+                        .map(|config| override_if_internal(topic, config))
                         .map_err(|error| error.to_string());
                     Arc::new(Route {
                         topic: topic.clone(),
@@ -149,14 +151,15 @@ impl View {
     }
 }
 
-/// A node's settings, under the live ones that `image` has for it.
+/// A node's settings, overridden by the dynamic ones that `image` has for it and the cluster.
 pub(crate) fn live_config(config: &Config, image: &Image) -> Config {
     let own = image.broker_configs.get(&NodeId(config.node_id));
     config.under(&image.cluster_configs, own)
 }
 
-/// Coordinators' records are synced, compacted and given room, whatever their topic's settings.
-fn safeguard(topic: &Topic, config: TopicConfig) -> TopicConfig {
+/// Overrides the settings of an internal topic: coordinators' records are always synced and
+/// compacted, never expire or face an unclean election, and may use the disk's reserve.
+fn override_if_internal(topic: &Topic, config: TopicConfig) -> TopicConfig {
     if !is_internal(&topic.name) {
         return config;
     }

@@ -5,7 +5,7 @@ use std::fmt;
 /// Why a disk can't serve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiskFault {
-    /// Only its reserve is free.
+    /// It has no free space beyond what the broker keeps in reserve.
     Full = 1,
     /// It answers a write or a read with an error.
     Failed = 2,
@@ -18,7 +18,7 @@ impl DiskFault {
     /// fault has it too, with one byte. Other clients never see it.
     pub const TAG: i32 = 0x5053;
 
-    /// Never 0.
+    /// The byte that stands for the fault in the tagged field. It is never 0.
     pub fn to_byte(self) -> u8 {
         self as u8
     }

@@ -76,7 +76,7 @@ fn encode_frame<B: Encodable + HeaderVersion>(
 
 /// Takes the first frame off `buf`, less its size prefix, once all of it has arrived.
 ///
-/// Nothing is reserved on the word of the prefix.
+/// The size prefix isn't trusted, so no memory is reserved for the size that it claims.
 pub fn split_frame(buf: &mut BytesMut) -> Result<Option<Bytes>, FrameError> {
     let Some(prefix) = buf.first_chunk::<PREFIX_BYTES>() else {
         return Ok(None);

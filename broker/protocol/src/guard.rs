@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
 
-use crate::layout::{Field, Kind, REQUESTS};
+use crate::layout::{Field, Kind, REQUESTS, ServedApi};
 
 /// Kafka's limit, which the compact encoding alone would not impose.
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -23,6 +23,8 @@ const TAGGED_FIELDS: &str = "tagged fields";
 pub struct Head {
     /// Which request this is.
     pub api: ApiKey,
+    /// The same request as `api`, in a type that can be matched without a wildcard arm.
+    pub served: ServedApi,
     /// The version of the request, and so of its response.
     pub version: i16,
     /// The client's number for the request, which the response repeats.
@@ -65,7 +67,7 @@ pub enum GuardError {
         api: ApiKey,
         /// The version that was sent.
         version: i16,
-        /// For the answer that ApiVersions gets even so.
+        /// Needed because ApiVersions is answered even at a version that isn't served.
         correlation_id: i32,
     },
     /// The frame ends before a field does.
@@ -147,6 +149,7 @@ pub fn guard(frame: &[u8], max_elements: usize) -> Result<Head, GuardError> {
     walk.structure(layout.body)?;
     Ok(Head {
         api,
+        served: layout.served,
         version,
         correlation_id,
         body_start,
@@ -154,6 +157,7 @@ pub fn guard(frame: &[u8], max_elements: usize) -> Result<Head, GuardError> {
     })
 }
 
+/// A cursor that steps over a frame's fields without decoding them.
 struct Walk<'a> {
     rest: &'a [u8],
     version: i16,

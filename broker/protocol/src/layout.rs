@@ -1,4 +1,14 @@
-//! The layout of every request that is served: one entry of [`REQUESTS`] each.
+//! The table of the requests that are served: the versions and the layout of each.
+//!
+//! The table declares both [`REQUESTS`], which the guard and ApiVersions read, and [`ServedApi`],
+//! on which other code matches without a wildcard arm. To add a request:
+//!
+//! 1. Add a row, named as its `ApiKey` is. The guard now accepts it and ApiVersions lists it.
+//! 2. Give it a handler in `broker/node/src/api/dispatch.rs`. The handler checks the ACLs.
+//! 3. Give it a sample in `broker/protocol/tests/guard/samples.rs`.
+//! 4. State its ACL rule in `tools/tests/end_to_end/security/rules.rs`.
+//!
+//! After the first step, each of those three files fails to compile until it names the request.
 //!
 //! A layout says only what the guard needs to step over a field. It must agree with
 //! `kafka-protocol`'s decoder at every version in its range, which the property tests check.
@@ -15,6 +25,7 @@ use Kind::{Array, Bytes, Fixed, NullableArray, NullableBytes, NullableString, St
 
 pub(crate) struct Layout {
     pub(crate) api: ApiKey,
+    pub(crate) served: ServedApi,
     pub(crate) versions: RangeInclusive<i16>,
     pub(crate) body: &'static [Field],
 }
@@ -90,10 +101,41 @@ const ACL_FILTER: &[Field] = &[
     field("permission_type", I8),
 ];
 
-/// Produce and Fetch come first, since the guard searches in order.
-#[rustfmt::skip]
-pub(crate) static REQUESTS: &[Layout] = &[
-    Layout { api: ApiKey::Produce, versions: 3..=12, body: &[
+/// Declares [`ServedApi`] and [`REQUESTS`] from the same rows, so that the two can't disagree.
+macro_rules! requests {
+    ($($name:ident { versions: $versions:expr, body: $body:expr },)*) => {
+        /// A request that is served. Match on it without a wildcard arm wherever each request
+        /// needs a decision, so that a new request can't be forgotten there.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum ServedApi {
+            $(
+                #[doc = concat!("The ", stringify!($name), " request.")]
+                $name,
+            )*
+        }
+
+        pub(crate) static REQUESTS: &[Layout] = &[$(
+            Layout {
+                api: ApiKey::$name,
+                served: ServedApi::$name,
+                versions: $versions,
+                body: $body,
+            },
+        )*];
+    };
+}
+
+impl ServedApi {
+    /// The request with this key, or `None` if it isn't served.
+    pub fn from_key(api: ApiKey) -> Option<ServedApi> {
+        let layout = REQUESTS.iter().find(|layout| layout.api == api)?;
+        Some(layout.served)
+    }
+}
+
+// Produce and Fetch come first, since the guard searches in order.
+requests! {
+    Produce { versions: 3..=12, body: &[
         field("transactional_id", NullableString),
         field("acks", I16),
         field("timeout_ms", I32),
@@ -105,7 +147,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             ]))),
         ]))),
     ] },
-    Layout { api: ApiKey::Fetch, versions: 4..=13, body: &[
+    Fetch { versions: 4..=13, body: &[
         field("replica_id", I32).until(14),
         field("max_wait_ms", I32),
         field("min_bytes", I32),
@@ -139,7 +181,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("replica_epoch", I64),
         ])).tag(1).since(15),
     ] },
-    Layout { api: ApiKey::ListOffsets, versions: 1..=7, body: &[
+    ListOffsets { versions: 1..=7, body: &[
         field("replica_id", I32),
         field("isolation_level", I8).since(2),
         field("topics", Array(&Struct(&[
@@ -151,7 +193,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             ]))),
         ]))),
     ] },
-    Layout { api: ApiKey::Metadata, versions: 0..=12, body: &[
+    Metadata { versions: 0..=12, body: &[
         field("topics", Array(&Struct(&[field("name", String)]))).until(0),
         field("topics", NullableArray(&Struct(&[
             field("topic_id", UUID).since(10),
@@ -162,11 +204,11 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("include_cluster_authorized_operations", BOOL).since(8).until(10),
         field("include_topic_authorized_operations", BOOL).since(8),
     ] },
-    Layout { api: ApiKey::ApiVersions, versions: 0..=4, body: &[
+    ApiVersions { versions: 0..=4, body: &[
         field("client_software_name", String).since(3),
         field("client_software_version", String).since(3),
     ] },
-    Layout { api: ApiKey::CreateTopics, versions: 2..=7, body: &[
+    CreateTopics { versions: 2..=7, body: &[
         field("topics", Array(&Struct(&[
             field("name", String),
             field("num_partitions", I32),
@@ -183,7 +225,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("timeout_ms", I32),
         field("validate_only", BOOL),
     ] },
-    Layout { api: ApiKey::DeleteTopics, versions: 1..=6, body: &[
+    DeleteTopics { versions: 1..=6, body: &[
         field("topics", Array(&Struct(&[
             field("name", NullableString),
             field("topic_id", UUID),
@@ -191,7 +233,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("topic_names", Array(&String)).until(5),
         field("timeout_ms", I32),
     ] },
-    Layout { api: ApiKey::DeleteRecords, versions: 0..=2, body: &[
+    DeleteRecords { versions: 0..=2, body: &[
         field("topics", Array(&Struct(&[
             field("name", String),
             field("partitions", Array(&Struct(&[
@@ -201,31 +243,31 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))),
         field("timeout_ms", I32),
     ] },
-    Layout { api: ApiKey::InitProducerId, versions: 0..=5, body: &[
+    InitProducerId { versions: 0..=5, body: &[
         field("transactional_id", NullableString),
         field("transaction_timeout_ms", I32),
         field("producer_id", I64).since(3),
         field("producer_epoch", I16).since(3),
     ] },
-    Layout { api: ApiKey::AddPartitionsToTxn, versions: 0..=3, body: &[
+    AddPartitionsToTxn { versions: 0..=3, body: &[
         field("transactional_id", String),
         field("producer_id", I64),
         field("producer_epoch", I16),
         field("topics", Array(&TOPIC_PARTITIONS)),
     ] },
-    Layout { api: ApiKey::AddOffsetsToTxn, versions: 0..=4, body: &[
+    AddOffsetsToTxn { versions: 0..=4, body: &[
         field("transactional_id", String),
         field("producer_id", I64),
         field("producer_epoch", I16),
         field("group_id", String),
     ] },
-    Layout { api: ApiKey::EndTxn, versions: 0..=5, body: &[
+    EndTxn { versions: 0..=5, body: &[
         field("transactional_id", String),
         field("producer_id", I64),
         field("producer_epoch", I16),
         field("committed", BOOL),
     ] },
-    Layout { api: ApiKey::TxnOffsetCommit, versions: 0..=5, body: &[
+    TxnOffsetCommit { versions: 0..=5, body: &[
         field("transactional_id", String),
         field("group_id", String),
         field("producer_id", I64),
@@ -243,7 +285,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             ]))),
         ]))),
     ] },
-    Layout { api: ApiKey::WriteTxnMarkers, versions: 1..=1, body: &[
+    WriteTxnMarkers { versions: 1..=1, body: &[
         field("markers", Array(&Struct(&[
             field("producer_id", I64),
             field("producer_epoch", I16),
@@ -252,19 +294,19 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("coordinator_epoch", I32),
         ]))),
     ] },
-    Layout { api: ApiKey::DescribeProducers, versions: 0..=0, body: &[
+    DescribeProducers { versions: 0..=0, body: &[
         field("topics", Array(&TOPIC_PARTITIONS)),
     ] },
-    Layout { api: ApiKey::DescribeTransactions, versions: 0..=0, body: &[
+    DescribeTransactions { versions: 0..=0, body: &[
         field("transactional_ids", Array(&String)),
     ] },
-    Layout { api: ApiKey::ListTransactions, versions: 0..=2, body: &[
+    ListTransactions { versions: 0..=2, body: &[
         field("state_filters", Array(&String)),
         field("producer_id_filters", Array(&I64)),
         field("duration_filter", I64).since(1),
         field("transactional_id_pattern", NullableString).since(2),
     ] },
-    Layout { api: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, body: &[
+    OffsetForLeaderEpoch { versions: 2..=4, body: &[
         field("replica_id", I32).since(3),
         field("topics", Array(&Struct(&[
             field("topic", String),
@@ -275,7 +317,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             ]))),
         ]))),
     ] },
-    Layout { api: ApiKey::DescribeConfigs, versions: 1..=4, body: &[
+    DescribeConfigs { versions: 1..=4, body: &[
         field("resources", Array(&Struct(&[
             field("resource_type", I8),
             field("resource_name", String),
@@ -284,12 +326,12 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("include_synonyms", BOOL),
         field("include_documentation", BOOL).since(3),
     ] },
-    Layout { api: ApiKey::DescribeCluster, versions: 0..=2, body: &[
+    DescribeCluster { versions: 0..=2, body: &[
         field("include_cluster_authorized_operations", BOOL),
         field("endpoint_type", I8).since(1),
         field("include_fenced_brokers", BOOL).since(2),
     ] },
-    Layout { api: ApiKey::AlterConfigs, versions: 0..=2, body: &[
+    AlterConfigs { versions: 0..=2, body: &[
         field("resources", Array(&Struct(&[
             field("resource_type", I8),
             field("resource_name", String),
@@ -300,7 +342,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))),
         field("validate_only", BOOL),
     ] },
-    Layout { api: ApiKey::IncrementalAlterConfigs, versions: 0..=1, body: &[
+    IncrementalAlterConfigs { versions: 0..=1, body: &[
         field("resources", Array(&Struct(&[
             field("resource_type", I8),
             field("resource_name", String),
@@ -312,7 +354,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))),
         field("validate_only", BOOL),
     ] },
-    Layout { api: ApiKey::CreatePartitions, versions: 0..=3, body: &[
+    CreatePartitions { versions: 0..=3, body: &[
         field("topics", Array(&Struct(&[
             field("name", String),
             field("count", I32),
@@ -321,12 +363,12 @@ pub(crate) static REQUESTS: &[Layout] = &[
         field("timeout_ms", I32),
         field("validate_only", BOOL),
     ] },
-    Layout { api: ApiKey::ElectLeaders, versions: 0..=2, body: &[
+    ElectLeaders { versions: 0..=2, body: &[
         field("election_type", I8).since(1),
         field("topic_partitions", NullableArray(&TOPIC_PARTITIONS)),
         field("timeout_ms", I32),
     ] },
-    Layout { api: ApiKey::AlterPartitionReassignments, versions: 0..=1, body: &[
+    AlterPartitionReassignments { versions: 0..=1, body: &[
         field("timeout_ms", I32),
         field("allow_replication_factor_change", BOOL).since(1),
         field("topics", Array(&Struct(&[
@@ -337,20 +379,20 @@ pub(crate) static REQUESTS: &[Layout] = &[
             ]))),
         ]))),
     ] },
-    Layout { api: ApiKey::ListPartitionReassignments, versions: 0..=0, body: &[
+    ListPartitionReassignments { versions: 0..=0, body: &[
         field("timeout_ms", I32),
         field("topics", NullableArray(&TOPIC_PARTITIONS)),
     ] },
-    Layout { api: ApiKey::DescribeLogDirs, versions: 1..=4, body: &[
+    DescribeLogDirs { versions: 1..=4, body: &[
         field("topics", NullableArray(&TOPIC_PARTITIONS)),
     ] },
-    Layout { api: ApiKey::DescribeQuorum, versions: 0..=2, body: &[
+    DescribeQuorum { versions: 0..=2, body: &[
         field("topics", Array(&Struct(&[
             field("topic_name", String),
             field("partitions", Array(&Struct(&[field("partition_index", I32)]))),
         ]))),
     ] },
-    Layout { api: ApiKey::AddRaftVoter, versions: 0..=0, body: &[
+    AddRaftVoter { versions: 0..=0, body: &[
         field("cluster_id", NullableString),
         field("timeout_ms", I32),
         field("voter_id", I32),
@@ -361,20 +403,20 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("port", I16),
         ]))),
     ] },
-    Layout { api: ApiKey::RemoveRaftVoter, versions: 0..=0, body: &[
+    RemoveRaftVoter { versions: 0..=0, body: &[
         field("cluster_id", NullableString),
         field("voter_id", I32),
         field("voter_directory_id", UUID),
     ] },
-    Layout { api: ApiKey::UnregisterBroker, versions: 0..=0, body: &[
+    UnregisterBroker { versions: 0..=0, body: &[
         field("broker_id", I32),
     ] },
-    Layout { api: ApiKey::FindCoordinator, versions: 0..=4, body: &[
+    FindCoordinator { versions: 0..=4, body: &[
         field("key", String).until(3),
         field("key_type", I8).since(1),
         field("coordinator_keys", Array(&String)).since(4),
     ] },
-    Layout { api: ApiKey::JoinGroup, versions: 0..=9, body: &[
+    JoinGroup { versions: 0..=9, body: &[
         field("group_id", String),
         field("session_timeout_ms", I32),
         field("rebalance_timeout_ms", I32).since(1),
@@ -387,7 +429,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))),
         field("reason", NullableString).since(8),
     ] },
-    Layout { api: ApiKey::SyncGroup, versions: 0..=5, body: &[
+    SyncGroup { versions: 0..=5, body: &[
         field("group_id", String),
         field("generation_id", I32),
         field("member_id", String),
@@ -399,13 +441,13 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("assignment", Bytes),
         ]))),
     ] },
-    Layout { api: ApiKey::Heartbeat, versions: 0..=4, body: &[
+    Heartbeat { versions: 0..=4, body: &[
         field("group_id", String),
         field("generation_id", I32),
         field("member_id", String),
         field("group_instance_id", NullableString).since(3),
     ] },
-    Layout { api: ApiKey::LeaveGroup, versions: 0..=5, body: &[
+    LeaveGroup { versions: 0..=5, body: &[
         field("group_id", String),
         field("member_id", String).until(2),
         field("members", Array(&Struct(&[
@@ -414,7 +456,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("reason", NullableString).since(5),
         ]))).since(3),
     ] },
-    Layout { api: ApiKey::OffsetCommit, versions: 2..=9, body: &[
+    OffsetCommit { versions: 2..=9, body: &[
         field("group_id", String),
         field("generation_id_or_member_epoch", I32),
         field("member_id", String),
@@ -430,7 +472,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             ]))),
         ]))),
     ] },
-    Layout { api: ApiKey::OffsetFetch, versions: 1..=9, body: &[
+    OffsetFetch { versions: 1..=9, body: &[
         field("group_id", String).until(7),
         field("topics", Array(&TOPIC_PARTITIONS)).until(1),
         field("topics", NullableArray(&TOPIC_PARTITIONS)).since(2).until(7),
@@ -442,22 +484,22 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))).since(8),
         field("require_stable", BOOL).since(7),
     ] },
-    Layout { api: ApiKey::OffsetDelete, versions: 0..=0, body: &[
+    OffsetDelete { versions: 0..=0, body: &[
         field("group_id", String),
         field("topics", Array(&TOPIC_PARTITIONS)),
     ] },
-    Layout { api: ApiKey::DescribeGroups, versions: 0..=6, body: &[
+    DescribeGroups { versions: 0..=6, body: &[
         field("groups", Array(&String)),
         field("include_authorized_operations", BOOL).since(3),
     ] },
-    Layout { api: ApiKey::ListGroups, versions: 0..=5, body: &[
+    ListGroups { versions: 0..=5, body: &[
         field("states_filter", Array(&String)).since(4),
         field("types_filter", Array(&String)).since(5),
     ] },
-    Layout { api: ApiKey::DeleteGroups, versions: 0..=2, body: &[
+    DeleteGroups { versions: 0..=2, body: &[
         field("groups_names", Array(&String)),
     ] },
-    Layout { api: ApiKey::ConsumerGroupHeartbeat, versions: 0..=1, body: &[
+    ConsumerGroupHeartbeat { versions: 0..=1, body: &[
         field("group_id", String),
         field("member_id", String),
         field("member_epoch", I32),
@@ -472,17 +514,17 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("partitions", Array(&I32)),
         ]))),
     ] },
-    Layout { api: ApiKey::ConsumerGroupDescribe, versions: 0..=1, body: &[
+    ConsumerGroupDescribe { versions: 0..=1, body: &[
         field("group_ids", Array(&String)),
         field("include_authorized_operations", BOOL),
     ] },
-    Layout { api: ApiKey::SaslHandshake, versions: 0..=1, body: &[
+    SaslHandshake { versions: 0..=1, body: &[
         field("mechanism", String),
     ] },
-    Layout { api: ApiKey::SaslAuthenticate, versions: 0..=2, body: &[
+    SaslAuthenticate { versions: 0..=2, body: &[
         field("auth_bytes", Bytes),
     ] },
-    Layout { api: ApiKey::CreateAcls, versions: 1..=3, body: &[
+    CreateAcls { versions: 1..=3, body: &[
         field("creations", Array(&Struct(&[
             field("resource_type", I8),
             field("resource_name", String),
@@ -493,14 +535,14 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("permission_type", I8),
         ]))),
     ] },
-    Layout { api: ApiKey::DescribeAcls, versions: 1..=3, body: ACL_FILTER },
-    Layout { api: ApiKey::DeleteAcls, versions: 1..=3, body: &[
+    DescribeAcls { versions: 1..=3, body: ACL_FILTER },
+    DeleteAcls { versions: 1..=3, body: &[
         field("filters", Array(&Struct(ACL_FILTER))),
     ] },
-    Layout { api: ApiKey::DescribeUserScramCredentials, versions: 0..=0, body: &[
+    DescribeUserScramCredentials { versions: 0..=0, body: &[
         field("users", NullableArray(&Struct(&[field("name", String)]))),
     ] },
-    Layout { api: ApiKey::AlterUserScramCredentials, versions: 0..=0, body: &[
+    AlterUserScramCredentials { versions: 0..=0, body: &[
         field("deletions", Array(&Struct(&[field("name", String), field("mechanism", I8)]))),
         field("upsertions", Array(&Struct(&[
             field("name", String),
@@ -510,7 +552,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
             field("salted_password", Bytes),
         ]))),
     ] },
-    Layout { api: ApiKey::DescribeClientQuotas, versions: 0..=1, body: &[
+    DescribeClientQuotas { versions: 0..=1, body: &[
         field("components", Array(&Struct(&[
             field("entity_type", String),
             field("match_type", I8),
@@ -518,7 +560,7 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))),
         field("strict", BOOL),
     ] },
-    Layout { api: ApiKey::AlterClientQuotas, versions: 0..=1, body: &[
+    AlterClientQuotas { versions: 0..=1, body: &[
         field("entries", Array(&Struct(&[
             field("entity", Array(&Struct(&[
                 field("entity_type", String),
@@ -532,4 +574,4 @@ pub(crate) static REQUESTS: &[Layout] = &[
         ]))),
         field("validate_only", BOOL),
     ] },
-];
+}

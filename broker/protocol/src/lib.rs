@@ -17,5 +17,6 @@ mod unreadable;
 pub use disk_fault::DiskFault;
 pub use frame::{FrameError, decode_response, encode_request, encode_response, split_frame};
 pub use guard::{GuardError, Head, guard, served};
+pub use layout::ServedApi;
 pub use produce_stages::ProduceStages;
 pub use unreadable::Unreadable;

@@ -25,7 +25,7 @@ impl ProduceStages {
         Bytes::copy_from_slice(self.0.map(u64::to_be_bytes).as_flattened())
     }
 
-    /// `None` if the field is too short.
+    /// Reads the tagged field. Gives `None` if it is too short.
     pub fn from_field(field: &[u8]) -> Option<ProduceStages> {
         let stages = field.as_chunks().0.first_chunk()?;
         Some(ProduceStages(stages.map(u64::from_be_bytes)))

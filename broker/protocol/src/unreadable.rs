@@ -5,9 +5,9 @@ use bytes::{Buf, Bytes};
 /// Counts of a replica's offsets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Unreadable {
-    /// Their batches are damaged, and wait for a sound copy.
+    /// Offsets whose batches are damaged, and wait for an intact copy from another replica.
     pub damaged: u64,
-    /// Every replica that had their batches is gone.
+    /// Offsets whose batches were only on replicas that are gone.
     pub lost: u64,
 }
 
@@ -16,13 +16,13 @@ impl Unreadable {
     /// the reply with such offsets has this tagged field: both counts, in eight bytes each.
     pub const TAG: i32 = 0x5053;
 
-    /// `None` if every offset can be read.
+    /// The content of the tagged field, or `None` if every offset can be read.
     pub fn to_field(self) -> Option<Bytes> {
         let counts = [self.damaged, self.lost].map(u64::to_be_bytes);
         (self != Unreadable::default()).then(|| counts.concat().into())
     }
 
-    /// `None` if the field is too short.
+    /// Reads the tagged field. Gives `None` if it is too short.
     pub fn from_field(mut field: &[u8]) -> Option<Unreadable> {
         Some(Unreadable {
             damaged: field.try_get_u64().ok()?,

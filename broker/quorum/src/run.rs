@@ -12,18 +12,21 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::link::Holdings;
-use super::log::Record;
-use super::node::Node;
-use super::storage::Storage;
-use super::submit::Submission;
-use super::types::generation;
-use super::voter::{Voter, failed};
-use super::{ControllerError, Message, listen, wire};
+use crate::error::{ControllerError, raft_error};
+use crate::handle::Message;
+use crate::local_state::LocalState;
+use crate::node::Node;
+use crate::raft::submit::Submission;
+use crate::raft::voter::Voter;
+use crate::rpc::listen;
+use crate::store::batch::{MAX_BATCH_BYTES, json_bytes};
+use crate::store::format::{Record, generation};
+use crate::store::open::Storage;
 
 const QUEUED_EVENTS: usize = 4096;
 
-pub(super) struct Parts {
+/// What `Controller::start` prepares for the controller's thread.
+pub(crate) struct Startup {
     pub settings: QuorumConfig,
     pub storage: Storage,
     pub listener: Option<std::net::TcpListener>,
@@ -33,18 +36,18 @@ pub(super) struct Parts {
 }
 
 /// Reports the first image, or why there is none, to `started`.
-pub(super) async fn run(
-    parts: Parts,
+pub(crate) async fn run(
+    startup: Startup,
     on_image: impl Fn(Arc<Image>) + Send + 'static,
     started: Sender<Result<Arc<Image>, ControllerError>>,
     inbox: mpsc::UnboundedReceiver<Message>,
 ) {
-    let mark = parts.mark.clone();
-    let node = match start(parts).await {
+    let mark = startup.mark.clone();
+    let node = match start(startup).await {
         Ok(node) => node,
         Err(error) => return drop(started.send(Err(error))),
     };
-    let image = node.holdings.image();
+    let image = node.local.image();
     on_image(image.clone());
     node.published.send_replace(image.version);
     tokio::spawn(publish(node.clone(), on_image));
@@ -68,26 +71,27 @@ pub(super) async fn run(
         && !voter.has_retired()
         && let Err(error) = voter.raft.shutdown().await
     {
-        exit(failed(error));
+        exit(raft_error(error));
     }
 }
 
-async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
-    let (settings, Storage { id, log, machine }) = (parts.settings, parts.storage);
+async fn start(startup: Startup) -> Result<Arc<Node>, ControllerError> {
+    let settings = startup.settings;
+    let Storage { id, log, machine } = startup.storage;
     let images = machine.image.clone();
-    let listener = parts.listener.map(TcpListener::from_std).transpose()?;
+    let listener = startup.listener.map(TcpListener::from_std).transpose()?;
     let address = own_address(&settings, id.node.0, listener.as_ref())?;
-    let holdings = Holdings {
+    let local = LocalState {
         node: id.node,
         wants_cluster: Default::default(),
         earlier_cluster: watch::Sender::new(None),
         address: listener.is_some().then(|| address.clone()),
-        folder_cluster: parts.folder_cluster,
+        folder_cluster: startup.folder_cluster,
         images: images.subscribe(),
-        security: parts.security,
+        security: startup.security,
     };
     let voter = match settings.votes {
-        true => Some(Voter::start(id, &settings, holdings.clone(), log.clone(), machine).await?),
+        true => Some(Voter::start(id, &settings, local.clone(), log.clone(), machine).await?),
         false => None,
     };
     let (events, observed) = mpsc::channel(QUEUED_EVENTS);
@@ -97,7 +101,7 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
         is_pulling: watch::Sender::new(!settings.votes),
         pulled: watch::Sender::default(),
         settings,
-        holdings,
+        local,
         voter: voter.map(Arc::new),
         route: watch::Sender::default(),
         links: Default::default(),
@@ -106,12 +110,12 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
         published: watch::Sender::new(0),
         heard: Default::default(),
     });
-    tokio::spawn(node.clone().keep_route());
+    tokio::spawn(node.clone().track_leader());
     match (node.voter.clone(), listener) {
         (Some(voter), Some(listener)) => {
             tracing::info!("the quorum's listener is {}", node.address);
             tokio::spawn(listen::accept(node.clone(), listener));
-            tokio::spawn(node.clone().supervise(voter, observed));
+            tokio::spawn(node.clone().track_liveness(voter, observed));
         }
         (Some(_), None) => {}
         (None, _) => drop(tokio::spawn(node.clone().pull(images))),
@@ -119,10 +123,10 @@ async fn start(parts: Parts) -> Result<Arc<Node>, ControllerError> {
     tokio::select! {
         joined = node.join() => joined?,
         error = failure(&node) => return Err(error),
-        error = node.find_second_cluster(&parts.mark) => return Err(error),
+        error = node.find_second_cluster(&startup.mark) => return Err(error),
     }
-    if node.voter.is_none() && node.holdings.folder_cluster.is_none() {
-        let cluster = node.holdings.image().cluster_id.clone();
+    if node.voter.is_none() && node.local.folder_cluster.is_none() {
+        let cluster = node.local.image().cluster_id.clone();
         log.save(Record::Observes(cluster)).await?;
     }
     Ok(node)
@@ -153,7 +157,7 @@ async fn publish(node: Arc<Node>, on_image: impl Fn(Arc<Image>)) {
     loop {
         let last = *node.published.borrow();
         tokio::select! {
-            () = node.holdings.reach(last + 1) => {}
+            () = node.local.wait_for_version(last + 1) => {}
             _ = pulled.wait_for(|image| image.version > last) => {}
         }
         let image = node.newest_image();
@@ -173,21 +177,20 @@ async fn publish(node: Arc<Node>, on_image: impl Fn(Arc<Image>)) {
 async fn serve(node: &Arc<Node>, mut inbox: mpsc::UnboundedReceiver<Message>) {
     let (submissions, queue) = mpsc::unbounded_channel();
     tokio::spawn(node.clone().forward(queue));
-    let (mut waiting, mut heartbeats) = (JoinSet::new(), JoinSet::new());
+    let mut waiting = JoinSet::new();
+    let mut heartbeats = JoinSet::new();
     while let Some(message) = inbox.recv().await {
         while waiting.try_join_next().is_some() {}
         match message {
-            Message::Submit(command, reply)
-                if wire::json_bytes(&command) > wire::MAX_BATCH_BYTES =>
-            {
+            Message::Submit(command, reply) if json_bytes(&command) > MAX_BATCH_BYTES => {
                 reply.send(Err(ControllerError::TooLarge));
             }
             Message::Submit(command, reply) => {
-                let (fate, decided) = oneshot::channel();
-                let _ = submissions.send(Submission { command, fate });
-                waiting.spawn(node.clone().conclude(decided, reply));
+                let (result, decided) = oneshot::channel();
+                let _ = submissions.send(Submission { command, result });
+                waiting.spawn(node.clone().reply_when_decided(decided, reply));
             }
-            Message::Errand(errand) => drop(waiting.spawn(errand(node.clone()))),
+            Message::Task(task) => drop(waiting.spawn(task(node.clone()))),
             Message::Heartbeats(_) if node.settings.is_lone() => {}
             Message::Heartbeats(wanted) => {
                 heartbeats.shutdown().await;
@@ -214,7 +217,7 @@ async fn failure(node: &Node) -> ControllerError {
 async fn lasting_failure(node: &Node) -> ControllerError {
     let error = failure(node).await;
     if let Some(voter) = &node.voter {
-        node.outlast_failure(voter, &error).await;
+        node.wait_out_disk_failure(voter, &error).await;
     }
     error
 }

@@ -1,40 +1,37 @@
-//! What this node knows of the quorum without asking anyone, so also when there is none.
+//! What this node knows of the quorum without asking anyone. It is available without a leader too.
 
 use std::sync::Arc;
 
 use openraft::Instant;
 use penstock_metadata::Image;
-use tokio::sync::oneshot;
 
-use super::node::Node;
-use super::route::Leader;
-use super::voter::LEASE;
-use super::{ControllerHandle, DiskFault, Message};
+use crate::node::{Leader, Node};
+use crate::raft::voter::LEASE;
+use crate::rpc::messages::DiskFault;
 
 pub struct QuorumStatus {
     pub image: Arc<Image>,
     /// Whether a node, maybe this one, has lately said that it leads with a majority behind it.
     pub has_leader: bool,
     pub leads: bool,
-    /// The term and the number of voters, on a controller.
-    pub raft: Option<(u64, usize)>,
+    /// `None` on a broker that isn't a controller.
+    pub raft: Option<RaftStatus>,
     /// On the leader: how many voters it hasn't heard from within its lease.
     pub silent_voters: Option<usize>,
     /// On a controller that isn't a lone node: what is wrong with the disk of its metadata log.
     pub disk_fault: Option<DiskFault>,
 }
 
-impl ControllerHandle {
-    /// The answer is dropped if the controller has stopped.
-    pub fn quorum_status(&self, answer: oneshot::Sender<QuorumStatus>) {
-        let _ = self.0.send(Message::Errand(Box::new(move |node| {
-            Box::pin(async move { drop(answer.send(node.glance())) })
-        })));
-    }
+/// What a controller's own Raft instance says.
+#[derive(Clone, Copy)]
+pub struct RaftStatus {
+    pub term: u64,
+    /// How many voters the log names.
+    pub voters: usize,
 }
 
 impl Node {
-    fn glance(&self) -> QuorumStatus {
+    pub(crate) fn quorum_status(&self) -> QuorumStatus {
         let route = self.route.borrow().clone();
         let leads = self.voter.as_ref().is_some_and(|voter| voter.leads());
         let raft = self.voter.as_ref().map(|voter| voter.metrics());
@@ -50,7 +47,10 @@ impl Node {
             image: self.newest_image(),
             has_leader: leads || route.is_current && matches!(route.leader, Some(Leader::There(_))),
             leads,
-            raft: raft.map(|now| (now.current_term, now.membership_config.voter_ids().count())),
+            raft: raft.map(|now| RaftStatus {
+                term: now.current_term,
+                voters: now.membership_config.voter_ids().count(),
+            }),
             silent_voters,
             disk_fault: (self.voter.as_ref())
                 .filter(|_| !self.settings.is_lone())

@@ -1,4 +1,4 @@
-//! Bounds what one shard has sent to a node and not had acknowledged.
+//! Backpressure: bounds the bytes that one shard has sent to a node and not had acknowledged.
 //!
 //! Since senders hold back, receivers can always read, and a slow follower ties up a fixed amount
 //! of its leader's memory however many partitions they share.
@@ -9,7 +9,7 @@ use std::rc::{Rc, Weak};
 
 use penstock_metadata::NodeId;
 
-use super::Lane;
+use crate::message::Lane;
 
 /// The task of a leader that has run out of credit.
 pub trait CreditWaiter {
@@ -26,11 +26,11 @@ pub struct Credits {
 #[derive(Default)]
 struct Pool {
     used: Cell<usize>,
-    /// By address, so that each is listed once.
+    /// Keyed by address, so that each waiter is listed once.
     waiting: RefCell<indexmap::IndexMap<usize, Weak<dyn CreditWaiter>>>,
 }
 
-/// Bytes on their way. They are given back when this is dropped.
+/// Bytes that are in flight. They return to the pool when this is dropped.
 pub(super) struct Credit {
     pool: Rc<Pool>,
     bytes: usize,
@@ -46,8 +46,9 @@ impl Credits {
         }
     }
 
-    /// An empty credit if there is room for more. If not, `waiter` is woken when there may be.
-    pub(super) fn ask(
+    /// Gives a credit of no bytes, to be resized, if the pool has room. Otherwise `waiter` is woken
+    /// when bytes return to the pool.
+    pub(super) fn try_acquire(
         &self,
         node: NodeId,
         lane: Lane,

@@ -1,27 +1,30 @@
 //! A follower's end of the stream from its leader, for one leader epoch.
 //!
-//! It cuts its log only where the leader's epochs say that the two differ, never to its own high
-//! watermark. It acknowledges only what a push has shown to match, never simply its log's end.
+//! A follower truncates its log only where the leader's epochs say that the two differ, never to
+//! its own high watermark. It acknowledges only what a push has shown to match, never simply its
+//! log end offset.
 
 use bytes::Bytes;
 use penstock_engine::format::Batch;
 use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 use penstock_metadata::{NodeId, Partition};
 
-use super::message::unwrap_bytes;
-use super::{Message, Push, Shape};
+use crate::log_view::LogView;
+use crate::message::{Envelope, Message, Push, unwrap_bytes};
 
-/// A change to the log that needs it closed.
+/// A cut of the follower's log, for which the log must be closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Surgery {
+pub enum Truncation {
+    /// Removes the records from this offset on.
     Truncate(Offset),
-    /// With what the leader knows of the producers that wrote below the new start.
+    /// Empties the log and starts it at this offset, with what the leader knows of the producers
+    /// that wrote below it.
     Reset(Offset, Bytes),
 }
 
-impl Surgery {
-    fn afresh() -> Surgery {
-        Surgery::Reset(Offset(0), Bytes::new())
+impl Truncation {
+    fn from_scratch() -> Truncation {
+        Truncation::Reset(Offset(0), Bytes::new())
     }
 }
 
@@ -30,14 +33,14 @@ pub enum Step {
     Nothing,
     Append(Vec<Batch>),
     /// No message may be received, nor `poll` called, until this is durable.
-    Operate(Surgery),
+    Truncate(Truncation),
 }
 
 #[derive(Clone, Copy, Default)]
 enum Phase {
     /// There is no stream to go on with.
     #[default]
-    Adrift,
+    Disconnected,
     /// The log is as the last handshake message left it.
     Positioned,
     Matched {
@@ -52,14 +55,15 @@ pub struct Follower {
     stream: u64,
     phase: Phase,
     owes_position: bool,
-    complaint: Option<Message>,
-    /// The leader's, as far as this log matches.
+    /// A `Message::Broken` that is still to be sent.
+    pending_failure: Option<Message>,
+    /// The leader's high watermark, capped at the offset up to which this log matches.
     high_watermark: Offset,
     leaders_start: Offset,
     /// What the leader has been told of this log's cleaning, on this stream.
-    told: Cleanup,
-    /// Whether it has been told, on this stream, that this replica is impaired.
-    told_impaired: bool,
+    reported_cleanup: Cleanup,
+    /// Whether the leader has been told, on this stream, that this replica is impaired.
+    reported_impaired: bool,
 }
 
 impl Follower {
@@ -79,23 +83,27 @@ impl Follower {
     /// Takes a message from the leader. `partition` is the newest that this broker knows.
     pub fn receive(
         &mut self,
-        (stream, message, records): (u64, Message, Bytes),
-        log: &impl Shape,
+        envelope: &Envelope,
+        records: Bytes,
+        log: &impl LogView,
         partition: &Partition,
         me: NodeId,
     ) -> Step {
-        let surgery = match message {
-            Message::Push(push) if stream == self.stream => return self.take(push, records, log),
+        let stream = envelope.stream;
+        let truncation = match envelope.message {
+            Message::Push(push) if stream == self.stream => {
+                return self.receive_push(push, records, log);
+            }
             Message::Probe {
                 partition_epoch: theirs,
             } if theirs <= partition.partition_epoch => {
                 let has_new_leader = self.stream == 0;
                 let is_useless = needs_earlier_leader(log) || partition.outdated.contains(&me);
-                (has_new_leader && is_useless).then(Surgery::afresh)
+                (has_new_leader && is_useless).then(Truncation::from_scratch)
             }
-            Message::Truncate { epoch, end } => Some(truncation(epoch, end, log)),
+            Message::Truncate { epoch, end } => Some(truncation_for(epoch, end, log)),
             Message::Reset { start } if start >= Offset(0) => {
-                Some(Surgery::Reset(start, unwrap_bytes(records)))
+                Some(Truncation::Reset(start, unwrap_bytes(records)))
             }
             _ => return Step::Nothing,
         };
@@ -106,13 +114,13 @@ impl Follower {
                 owes_position: true,
                 ..Follower::default()
             };
-            return surgery.map_or(Step::Nothing, Step::Operate);
+            return truncation.map_or(Step::Nothing, Step::Truncate);
         }
         // The leader repeats a handshake until it has the answer.
         if stream == self.stream {
             match self.phase {
                 Phase::Positioned => self.owes_position = true,
-                Phase::Adrift => self.give_up(None),
+                Phase::Disconnected => self.give_up(None),
                 Phase::Matched { .. } => {}
             }
         }
@@ -121,21 +129,22 @@ impl Follower {
 
     /// Ends the stream, and has the leader told.
     pub fn give_up(&mut self, corrupt: Option<Offset>) {
-        (self.phase, self.owes_position) = (Phase::Adrift, false);
-        self.complaint = Some(Message::Broken { corrupt });
+        self.phase = Phase::Disconnected;
+        self.owes_position = false;
+        self.pending_failure = Some(Message::Broken { corrupt });
     }
 
     /// The next message that is due to the leader. Call it until there is none, after any event and
     /// when the log has changed.
-    pub fn poll(&mut self, log: &impl Shape, is_impaired: bool) -> Option<Message> {
-        if std::mem::replace(&mut self.told_impaired, is_impaired) != is_impaired {
+    pub fn poll(&mut self, log: &impl LogView, is_impaired: bool) -> Option<Message> {
+        if std::mem::replace(&mut self.reported_impaired, is_impaired) != is_impaired {
             return Some(Message::Impaired(is_impaired));
         }
         if std::mem::take(&mut self.owes_position) {
             return Some(Message::Position(log.end()));
         }
         let Phase::Matched { end, acked } = &mut self.phase else {
-            return self.complaint.take();
+            return self.pending_failure.take();
         };
         // The leader sends no compacted batch before the stream's first acknowledgement.
         if acked.is_none() && !log.may_copy_until(*end) {
@@ -146,14 +155,14 @@ impl Follower {
             return Some(Message::Ack { held });
         }
         let cleanup = log.cleanup();
-        let told = std::mem::replace(&mut self.told, cleanup);
-        (told.start < cleanup.start || told.compacted < cleanup.compacted)
+        let reported = std::mem::replace(&mut self.reported_cleanup, cleanup);
+        (reported.start < cleanup.start || reported.compacted < cleanup.compacted)
             .then_some(Message::Cleaned(cleanup))
     }
 
-    fn take(&mut self, push: Push, records: Bytes, log: &impl Shape) -> Step {
+    fn receive_push(&mut self, push: Push, records: Bytes, log: &impl LogView) -> Step {
         let acked = match self.phase {
-            Phase::Adrift => return Step::Nothing,
+            Phase::Disconnected => return Step::Nothing,
             Phase::Positioned => None,
             // An empty push can be overtaken when the stream changes lane.
             Phase::Matched { end, .. } if push.base == push.next && push.next < end => {
@@ -165,13 +174,13 @@ impl Follower {
             self.give_up(None);
             return Step::Nothing;
         }
-        let Some(batches) = verified(&push, records) else {
+        let Some(batches) = verified_batches(&push, records) else {
             self.give_up(Some(push.base));
             return Step::Nothing;
         };
         if log.follow(&push).is_err() {
             self.give_up(None);
-            return Step::Operate(Surgery::afresh());
+            return Step::Truncate(Truncation::from_scratch());
         }
         if !batches.is_empty() && !log.may_copy_until(push.next) {
             self.give_up(None);
@@ -187,29 +196,31 @@ impl Follower {
     }
 }
 
-/// Whether a log that was copied from a compacted one makes sense only with the rest of that one.
-/// Another may lack the markers of its transactions, and after an unclean election the records
-/// that superseded those which it never got. Any number of epochs may have passed since such an
-/// election, so the present one proves nothing.
-fn needs_earlier_leader(log: &impl Shape) -> bool {
-    let (cleanup, end) = (log.cleanup(), log.ends().log_end_offset);
+/// Whether this log is a partial copy of a compacted log, which only the leader that it was copied
+/// from can complete. Another leader may lack the markers of its transactions and, after an unclean
+/// election, the records that superseded those which this log never got. Any number of epochs may
+/// have passed since such an election, so the present epoch proves nothing.
+fn needs_earlier_leader(log: &impl LogView) -> bool {
+    let cleanup = log.cleanup();
+    let end = log.ends().log_end_offset;
     cleanup.compacted_everywhere.max(cleanup.reach) > end
 }
 
 /// Cuts at the earlier of the two ends of the newest epoch that the logs may share.
-fn truncation(epoch: LeaderEpoch, leaders_end: Offset, log: &impl Shape) -> Surgery {
+fn truncation_for(epoch: LeaderEpoch, leaders_end: Offset, log: &impl LogView) -> Truncation {
     let end = leaders_end.min(log.end_of_epoch(epoch).1);
     // After an unclean election, the cut may take records for which compaction has removed others.
     if end < log.ends().stored.max(log.cleanup().reach) {
-        Surgery::afresh()
+        Truncation::from_scratch()
     } else {
-        Surgery::Truncate(end)
+        Truncation::Truncate(end)
     }
 }
 
 /// The batches, if they are intact and are exactly what the push says.
-fn verified(push: &Push, mut records: Bytes) -> Option<Vec<Batch>> {
-    let (mut batches, mut next) = (Vec::new(), push.base);
+fn verified_batches(push: &Push, mut records: Bytes) -> Option<Vec<Batch>> {
+    let mut batches = Vec::new();
+    let mut next = push.base;
     while !records.is_empty() {
         let batch = Batch::split(&mut records).ok()??;
         if batch.base_offset() != next

@@ -18,66 +18,63 @@ use std::time::Duration;
 
 use penstock_engine::format::Batch;
 use penstock_engine::{Cleanup, LeaderEpoch, Offset};
-use penstock_metadata::{BrokerState, Change, Image, LogIntegrity, NodeId, Partition};
+use penstock_metadata::{Change, Image, LogIntegrity, NodeId, Partition};
 
-use super::credit::CreditWaiter;
-use super::lag::Lag;
-use super::stream::{Stream, Turn};
-use super::{Action, Credits, Envelope, Limits, Push, Read, Shape, earlier};
+use crate::action::{Action, Read, ReadExtent};
+use crate::credit::{CreditWaiter, Credits};
+use crate::deadline::earliest;
+use crate::lag::{Lag, ReplicaLag};
+use crate::limits::Limits;
+use crate::log_view::LogView;
+use crate::message::{Envelope, Push};
+use crate::peer::Peer;
+use crate::stream::{PollContext, Stream};
 
 const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
-/// How long writes are refused while the next leader takes the last of them.
+/// In a hand-over, how long writes are refused while the next leader copies the last of them.
 const DRAIN: Duration = Duration::from_millis(200);
-/// And how much longer while the quorum makes it the leader. The quorum may be down.
+/// How much longer writes are refused while the quorum changes the leader. It is bounded because
+/// the quorum may be down.
 const HANDING_OVER: Duration = Duration::from_millis(500);
 /// A deadline that is missed by this much shows that the leader itself wasn't running.
 const OVERSLEPT: Duration = Duration::from_secs(1);
 /// An isolated leader asks a member of its ISR for an answer after this much silence.
-const SOLICIT_AFTER: Duration = Duration::from_millis(500);
-/// And is in doubt after this much.
+const REQUEST_ANSWER_AFTER: Duration = Duration::from_millis(500);
+/// An isolated leader doubts that it still leads after this much silence from an ISR member.
 const DOUBT_AFTER: Duration = Duration::from_millis(1500);
 
-/// One incarnation of a broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peer {
-    pub node: NodeId,
-    pub epoch: i64,
-    pub is_reachable: bool,
-    pub is_active: bool,
+/// A change that has been asked of the quorum.
+struct Proposal {
+    change: Change,
+    /// When to send it next. It may be lost, so it is repeated until the partition epoch moves.
+    send_at: Duration,
 }
 
-impl Peer {
-    pub fn of(node: NodeId, image: &Image) -> Peer {
-        let known = image
-            .brokers
-            .get(&node)
-            .map(|broker| (broker.epoch, broker.state));
-        let (epoch, state) = known.unwrap_or((-1, BrokerState::Fenced));
-        Peer {
-            node,
-            epoch,
-            is_reachable: state != BrokerState::Fenced,
-            is_active: state == BrokerState::Active,
-        }
-    }
+/// A planned transfer of leadership to another replica.
+#[derive(Clone, Copy)]
+struct HandOver {
+    begins_at: Duration,
+    /// Whether `begins_at` had come at the last poll.
+    has_begun: bool,
 }
 
 pub struct Leader {
     me: Peer,
     limits: Limits,
-    /// As committed.
+    /// The partition's metadata, as the quorum has committed it.
     partition: Partition,
+    /// The log end offset when this leader took over.
     epoch_start: Offset,
     high_watermark: Offset,
     /// Where the log durably starts.
     log_start: Offset,
     streams: Vec<Stream>,
+    /// Small batches that this replica doesn't hold yet, which are pushed from memory.
     tail: VecDeque<Batch>,
     own_lag: Lag,
-    /// What has been asked of the quorum at this partition epoch, and when to ask again.
-    proposal: Option<(Change, Duration)>,
-    /// When to start handing over to another replica, and whether that time has come.
-    hand_over: Option<(Duration, bool)>,
+    /// What has been asked of the quorum at this partition epoch.
+    proposal: Option<Proposal>,
+    hand_over: Option<HandOver>,
     /// Whether its own disk keeps it from serving.
     is_impaired: bool,
     /// Since when it could have been replaced without hearing of that.
@@ -91,8 +88,9 @@ impl Leader {
     pub fn new(
         me: NodeId,
         limits: Limits,
-        (partition, image): (&Partition, &Image),
-        log: &impl Shape,
+        partition: &Partition,
+        image: &Image,
+        log: &impl LogView,
         high_watermark: Offset,
     ) -> Leader {
         let followers = partition.replicas.iter().filter(|node| **node != me);
@@ -134,19 +132,20 @@ impl Leader {
         self.partition.isr.len() >= self.partition.min_isr
     }
 
-    /// Each follower, with the records that it isn't known to hold and how long it has been behind.
-    pub fn lags(
-        &self,
-        log: &impl Shape,
-        now: Duration,
-    ) -> impl Iterator<Item = (NodeId, u64, Duration)> {
+    /// How far each follower is behind.
+    pub fn lags(&self, log: &impl LogView, now: Duration) -> impl Iterator<Item = ReplicaLag> {
         let ends = log.ends();
         self.streams.iter().map(move |stream| {
             let node = stream.peer.node;
+            // A member of the ISR holds all below the high watermark, even if it hasn't said so.
             let implied = (self.partition.isr.contains(&node)).then_some(self.high_watermark);
             let reached = stream.last_acked.max(implied).unwrap_or(ends.start);
             let records = (ends.log_end_offset - reached.max(ends.start)).max(0);
-            (node, records as u64, stream.lag.age(now))
+            ReplicaLag {
+                node,
+                records: records as u64,
+                time: stream.lag.age(now),
+            }
         })
     }
 
@@ -162,8 +161,8 @@ impl Leader {
         (self.streams.iter()).any(|stream| reached(stream) < own.compacted_everywhere)
     }
 
-    /// The least start of the replicas that could be elected. Below the minimum ISR, some of those
-    /// may be out of reach.
+    /// The least log start offset of the replicas that could be elected. It is unknown below the
+    /// minimum ISR, where some of those may be out of reach.
     pub fn low_watermark(&self, own: &Cleanup) -> Option<Offset> {
         let counts =
             |stream: &&Stream| is_counted(&self.partition, &self.proposal, stream.peer.node);
@@ -177,13 +176,19 @@ impl Leader {
     }
 
     pub fn is_handing_over(&self, now: Duration) -> bool {
-        self.hand_over.is_some_and(|(begins_at, has_begun)| {
-            has_begun && now < begins_at + DRAIN + HANDING_OVER
+        self.hand_over.is_some_and(|planned| {
+            planned.has_begun && now < planned.begins_at + DRAIN + HANDING_OVER
         })
     }
 
     pub fn has_proposed_hand_over(&self) -> bool {
-        matches!(self.proposal, Some((Change::HandOver(_), _)))
+        matches!(
+            self.proposal,
+            Some(Proposal {
+                change: Change::HandOver(_),
+                ..
+            })
+        )
     }
 
     /// Whether it hears from neither the quorum nor all of its ISR, as of the last poll.
@@ -213,7 +218,8 @@ impl Leader {
     pub fn update(&mut self, partition: &Partition, image: &Image) {
         let has_moved = partition.partition_epoch != self.partition.partition_epoch;
         for stream in &mut self.streams {
-            let (node, peer) = (stream.peer.node, Peer::of(stream.peer.node, image));
+            let node = stream.peer.node;
+            let peer = Peer::of(stream.peer.node, image);
             // What was proved before the change may no longer be true: the change may be this very
             // replica withdrawing.
             let needs_proof = has_moved && !partition.isr.contains(&node);
@@ -221,7 +227,7 @@ impl Leader {
                 stream.restart();
             }
             if !self.partition.isr.contains(&node) {
-                stream.lag.forgive();
+                stream.lag.reset();
             }
         }
         for node in &partition.replicas {
@@ -230,7 +236,8 @@ impl Leader {
             }
         }
         if has_moved {
-            (self.proposal, self.hand_over) = (None, None);
+            self.proposal = None;
+            self.hand_over = None;
         }
         self.partition = partition.clone();
     }
@@ -244,7 +251,7 @@ impl Leader {
     pub fn receive(
         &mut self,
         envelope: &Envelope,
-        log: &impl Shape,
+        log: &impl LogView,
         now: Duration,
     ) -> Option<Action> {
         let stream = self
@@ -253,20 +260,20 @@ impl Leader {
         stream.receive(envelope.stream, envelope.message, log, now)
     }
 
-    /// Takes the base offset, next offset and size of what a [`Read`] found, and gives the push to
-    /// send those records with.
-    pub fn found(
+    /// Takes what a [`Read`] found, and gives the push to send those records with, and its
+    /// receiver.
+    pub fn complete_read(
         &mut self,
         read: &Read,
-        found: Option<(Offset, Offset, usize)>,
-        log: &impl Shape,
+        found: Option<ReadExtent>,
+        log: &impl LogView,
         now: Duration,
     ) -> Option<(Peer, Push)> {
         let high_watermark = self.high_watermark;
         let stream = self.stream(read.node)?;
         Some((
             stream.peer,
-            stream.found(read, found, (log, high_watermark), now)?,
+            stream.complete_read(read, found, log, high_watermark, now)?,
         ))
     }
 
@@ -275,8 +282,9 @@ impl Leader {
     pub fn poll(
         &mut self,
         now: Duration,
-        log: &impl Shape,
-        (credits, waiter): (&Credits, &Rc<dyn CreditWaiter>),
+        log: &impl LogView,
+        credits: &Credits,
+        waiter: &Rc<dyn CreditWaiter>,
         actions: &mut Vec<Action>,
     ) -> Option<Duration> {
         let ends = log.ends();
@@ -285,6 +293,7 @@ impl Leader {
             return None;
         }
         self.log_start = log.cleanup().start;
+        // Time for which this leader was paused must not count as lag, or as a stuck read.
         let overslept = self
             .deadline
             .is_some_and(|deadline| now > deadline.saturating_add(OVERSLEPT));
@@ -294,7 +303,7 @@ impl Leader {
             .map(|stream| (&mut stream.lag, stream.acked));
         for (lag, reached) in lags.chain([(&mut self.own_lag, Some(ends.held))]) {
             if overslept {
-                lag.forgive();
+                lag.reset();
             }
             lag.observe(reached, ends.log_end_offset, now);
         }
@@ -306,15 +315,16 @@ impl Leader {
                 .for_each(|since| *since = now);
         }
 
-        let mut deadline = earlier(
-            self.confirm(now),
-            self.govern(now, ends.log_end_offset, actions),
+        let mut deadline = earliest(
+            self.confirm_leadership(now),
+            self.maybe_propose(now, ends.log_end_offset, actions),
         );
-        let (high_watermark, partition_epoch) =
-            (self.high_watermark, self.partition.partition_epoch);
+        let high_watermark = self.high_watermark;
+        let partition_epoch = self.partition.partition_epoch;
         let has_enough_sound = self.has_enough_sound();
-        let (tail, limits) = (&self.tail, &self.limits);
-        let mut turn = Turn {
+        let tail = &self.tail;
+        let limits = &self.limits;
+        let mut context = PollContext {
             now,
             log,
             tail,
@@ -328,12 +338,12 @@ impl Leader {
         };
         for stream in &mut self.streams {
             let is_in_sync = is_counted(&self.partition, &self.proposal, stream.peer.node);
-            deadline = earlier(deadline, stream.poll(&mut turn, is_in_sync));
+            deadline = earliest(deadline, stream.poll(&mut context, is_in_sync));
         }
         if self.proposal.is_none() {
-            deadline = earlier(deadline, self.resigns_at());
+            deadline = earliest(deadline, self.resigns_at());
         }
-        // A follower that still lacks these gets them from the file.
+        // A follower that still lacks a batch that is held gets it from the segment file.
         while self
             .tail
             .pop_front_if(|batch| batch.next_offset() <= ends.held)
@@ -363,19 +373,21 @@ impl Leader {
     }
 
     /// While isolated, keeps asking the ISR whether this still leads. Gives when to look again.
-    fn confirm(&mut self, now: Duration) -> Option<Duration> {
+    fn confirm_leadership(&mut self, now: Duration) -> Option<Duration> {
         self.is_in_doubt = false;
-        let (since, mut deadline) = (self.isolated_since?, None);
+        let since = self.isolated_since?;
+        let mut deadline = None;
         let is_member = |stream: &&mut Stream| self.partition.isr.contains(&stream.peer.node);
         for stream in self.streams.iter_mut().filter(is_member) {
             let silent_since = stream.heard_at.map_or(since, |at| at.max(since));
-            let (solicit_at, doubt_at) = (silent_since + SOLICIT_AFTER, silent_since + DOUBT_AFTER);
-            if solicit_at <= now {
-                stream.solicit();
+            let request_at = silent_since + REQUEST_ANSWER_AFTER;
+            let doubt_at = silent_since + DOUBT_AFTER;
+            if request_at <= now {
+                stream.request_answer();
             }
             self.is_in_doubt |= doubt_at <= now;
-            let next = [solicit_at, doubt_at].into_iter().find(|at| *at > now);
-            deadline = earlier(deadline, next);
+            let next = [request_at, doubt_at].into_iter().find(|at| *at > now);
+            deadline = earliest(deadline, next);
         }
         deadline
     }
@@ -393,21 +405,21 @@ impl Leader {
         !self.is_impaired && self.sound_members().count() + 1 >= self.partition.min_isr
     }
 
-    /// A leader whose own disk is stuck, in a write or a read, goes before its followers can seem
-    /// to lag.
+    /// When this leader resigns because its own disk is stuck, in a write or a read. That is after
+    /// half of `max_lag`, so that it goes before its followers can seem to lag.
     fn resigns_at(&mut self) -> Option<Duration> {
-        let patience = self.limits.max_lag / 2;
+        let timeout = self.limits.max_lag / 2;
         let oldest_read = self
             .streams
             .iter_mut()
             .filter_map(Stream::reading_since)
             .min();
-        let by_read = oldest_read.map(|since| since.saturating_add(patience));
-        earlier(by_read, self.own_lag.due(patience)).filter(|_| self.partition.isr.len() > 1)
+        let by_read = oldest_read.map(|since| since.saturating_add(timeout));
+        earliest(by_read, self.own_lag.due(timeout)).filter(|_| self.partition.isr.len() > 1)
     }
 
     /// Proposes the change that is due, if any, and gives the time at which one will be.
-    fn govern(
+    fn maybe_propose(
         &mut self,
         now: Duration,
         end: Offset,
@@ -416,28 +428,32 @@ impl Leader {
         if self.proposal.is_none() {
             let mut deadline = None;
             let mut has_passed = |due: Option<Duration>| {
-                deadline = earlier(deadline, due);
+                deadline = earliest(deadline, due);
                 due.is_some_and(|due| due <= now)
             };
             let change = if has_passed(self.resigns_at()) {
                 Some(Change::Withdraw(LogIntegrity::Whole))
             } else {
                 self.isr_change(&mut has_passed)
-                    .or_else(|| self.hand_over(now, end, &mut has_passed))
+                    .or_else(|| self.hand_over_change(now, end, &mut has_passed))
             };
             let Some(change) = change else {
                 return deadline;
             };
-            self.proposal = Some((change, now));
+            self.proposal = Some(Proposal {
+                change,
+                send_at: now,
+            });
         }
-        let (change, propose_at) = self.proposal.as_mut()?;
-        if *propose_at <= now {
+        let Proposal { change, send_at } = self.proposal.as_mut()?;
+        if *send_at <= now {
             actions.push(Action::Propose(change.clone()));
-            *propose_at = now + PROPOSE_AGAIN;
+            *send_at = now + PROPOSE_AGAIN;
         }
-        Some(*propose_at)
+        Some(*send_at)
     }
 
+    /// The ISR to propose, if it differs from the committed one.
     fn isr_change(&self, has_passed: &mut impl FnMut(Option<Duration>) -> bool) -> Option<Change> {
         let needed = Some(self.high_watermark.max(self.epoch_start));
         let is_member = |stream: &Stream| self.partition.isr.contains(&stream.peer.node);
@@ -472,17 +488,17 @@ impl Leader {
 
     /// Passes leadership to a successor that has been named, to a sound replica if this one is
     /// impaired, or in time to the preferred replica, once that has all that was written here.
-    fn hand_over(
+    fn hand_over_change(
         &mut self,
         now: Duration,
         end: Offset,
         has_passed: &mut impl FnMut(Option<Duration>) -> bool,
     ) -> Option<Change> {
-        let relief = (self.sound_members())
+        let sound_successor = (self.sound_members())
             .filter(|stream| self.is_impaired && stream.peer.is_active)
             .max_by_key(|stream| (stream.last_acked, stream.heard_at))
             .map(|stream| stream.peer.node);
-        let named = self.partition.successor.or(relief);
+        let named = self.partition.successor.or(sound_successor);
         let (next, after) = match named {
             Some(successor) => (successor, Some(Duration::ZERO)),
             None => (self.partition.replicas[0], self.limits.rebalance_after),
@@ -493,16 +509,21 @@ impl Leader {
                 && self.partition.isr.contains(&next)
                 && (named.is_some() || !stream.is_impaired())
         };
-        let Some((heir, after)) = self.streams.iter().find(is_ready).zip(after) else {
+        let Some((transfer_target, after)) = self.streams.iter().find(is_ready).zip(after) else {
             self.hand_over = None;
             return None;
         };
-        let (begins_at, has_begun) = self
-            .hand_over
-            .get_or_insert((now.saturating_add(after), false));
+        let HandOver {
+            begins_at,
+            has_begun,
+        } = self.hand_over.get_or_insert(HandOver {
+            begins_at: now.saturating_add(after),
+            has_begun: false,
+        });
         *begins_at = now.saturating_add(after).min(*begins_at);
         *has_begun = *begins_at <= now;
-        let is_drained = *has_begun && heir.acked >= Some(end) && self.high_watermark >= end;
+        let is_drained =
+            *has_begun && transfer_target.acked >= Some(end) && self.high_watermark >= end;
         let next_step = if *has_begun {
             *begins_at + DRAIN
         } else {
@@ -512,8 +533,11 @@ impl Leader {
     }
 }
 
-/// Whether the high watermark waits for `node`.
-fn is_counted(partition: &Partition, proposal: &Option<(Change, Duration)>, node: NodeId) -> bool {
-    let is_proposed = matches!(proposal, Some((Change::Isr(members), _)) if members.iter().any(|(member, _)| *member == node));
+/// Whether the high watermark waits for `node`, because it is in the committed or the proposed ISR.
+fn is_counted(partition: &Partition, proposal: &Option<Proposal>, node: NodeId) -> bool {
+    let is_proposed = match proposal.as_ref().map(|proposal| &proposal.change) {
+        Some(Change::Isr(members)) => members.iter().any(|(member, _)| *member == node),
+        _ => false,
+    };
     partition.isr.contains(&node) || is_proposed
 }

@@ -1,4 +1,5 @@
-//! What replicas say to one another. Changing these types changes the protocol's version.
+//! The messages between replicas. They travel in postcard, so a change to the order or the types of
+//! their fields or variants changes the protocol's version.
 
 use bytes::Bytes;
 use penstock_engine::format::{Batch, BatchBuilder, Compression, Scratch};
@@ -31,7 +32,8 @@ pub struct Envelope {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
-    /// Where does your log end? Answer only once you know of this partition epoch.
+    /// Asks where the follower's log ends. The follower answers only once it knows of this
+    /// partition epoch.
     Probe {
         partition_epoch: i32,
     },
@@ -40,9 +42,9 @@ pub enum Message {
         epoch: LeaderEpoch,
         end: Offset,
     },
-    /// Nothing in your log is of use. Begin again here. The state of the log's producers follows,
-    /// from [`wrap_bytes`]. Without it a replica that began after retention had deleted a batch
-    /// would take its retry for a new one.
+    /// Tells the follower to discard its log, and begin again at `start`. The log's producer state
+    /// follows, from [`wrap_bytes`]. Without it, a replica that began after retention had deleted a
+    /// batch would take that batch's retry for a new one.
     Reset {
         start: Offset,
     },
@@ -64,12 +66,13 @@ pub enum Message {
     /// stream.
     Impaired(bool),
 
-    /// From any replica to any other: these offsets are damaged here.
+    /// Asks for a copy of offsets that are damaged in the sender's log. Any replica may send it to
+    /// any other.
     WantCopy {
         from: Offset,
         until: Offset,
     },
-    /// The answer. If a copy is found, a batch from [`wrap_bytes`] follows.
+    /// The answer to `WantCopy`. If a copy is found, a batch from [`wrap_bytes`] follows.
     Copy {
         from: Offset,
         until: Offset,
@@ -86,7 +89,7 @@ pub enum CopyOutcome {
     Unknown,
 }
 
-/// The head of zero or more batches of one epoch.
+/// The header of a push, which zero or more batches of one leader epoch follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Push {
     /// Where the stream's previous push, or its handshake, ended.
@@ -123,6 +126,7 @@ pub fn wrap_bytes(value: &[u8]) -> Vec<Batch> {
     Vec::from_iter(Batch::split(&mut bytes).ok().flatten())
 }
 
+/// Undoes [`wrap_bytes`]. Gives no bytes if `records` is not such a batch.
 pub fn unwrap_bytes(mut records: Bytes) -> Bytes {
     let mut value = Bytes::new();
     if let Ok(Some(batch)) = Batch::split(&mut records)

@@ -8,11 +8,14 @@ use penstock_engine::format::Batch;
 use penstock_engine::{Cleanup, LeaderEpoch, Offset};
 use penstock_metadata::LogEnd;
 
-use super::credit::Credit;
-use super::credit::CreditWaiter;
-use super::lag::Lag;
-use super::message::wrap_bytes;
-use super::{Action, Credits, Lane, Limits, Message, Peer, Push, Read, Shape, earlier};
+use crate::action::{Action, Read, ReadExtent};
+use crate::credit::{Credit, CreditWaiter, Credits};
+use crate::deadline::earliest;
+use crate::lag::Lag;
+use crate::limits::Limits;
+use crate::log_view::LogView;
+use crate::message::{Lane, Message, Push, wrap_bytes};
+use crate::peer::Peer;
 
 /// A follower that isn't ready drops a handshake, so the first repeats come quickly.
 const FIRST_REPEAT: Duration = Duration::from_millis(5);
@@ -21,12 +24,12 @@ const LAST_REPEAT: Duration = Duration::from_millis(500);
 const STALL: Duration = Duration::from_secs(1);
 /// An impaired follower is asked again this often, in case its news of recovery was lost.
 const RECHECK_IMPAIRED: Duration = Duration::from_secs(5);
-/// The high watermark rides on the next push, if there is one within this time.
-const TELL_AFTER: Duration = Duration::from_millis(100);
+/// A new high watermark waits this long for a push to carry it, and then goes in an empty one.
+const SEND_PROGRESS_AFTER: Duration = Duration::from_millis(100);
 const MAX_BATCHES_A_PUSH: usize = 256;
 
 /// What a stream needs from its leader in order to act.
-pub(super) struct Turn<'a, L> {
+pub(super) struct PollContext<'a, L> {
     pub now: Duration,
     pub log: &'a L,
     /// Small batches that the leader doesn't hold yet, in order but not always adjacent.
@@ -42,37 +45,61 @@ pub(super) struct Turn<'a, L> {
 }
 
 enum Phase {
-    /// `None` stands for a probe.
     Handshake {
-        question: Option<Message>,
+        /// `None` stands for a probe.
+        request: Option<Message>,
         send_at: Duration,
     },
     Flowing(Flow),
 }
 
+/// What every push tells the follower of the leader's log.
+#[derive(Clone, Copy)]
+struct LeaderProgress {
+    high_watermark: Offset,
+    cleanup: Cleanup,
+}
+
+/// A read of the log that is under way.
+struct PendingRead {
+    /// Set aside for the push that will carry what is read.
+    credit: Credit,
+    started_at: Duration,
+}
+
+/// A push that the follower hasn't acknowledged.
+struct InFlightPush {
+    end: Offset,
+    credit: Credit,
+}
+
+/// A stream whose handshake is over.
 struct Flow {
     /// Where the next push starts.
     next: Offset,
     lane: Lane,
     /// Whether the last read reached the written end.
     is_near_end: bool,
-    /// Set aside for a read that is under way, with the time at which that began.
-    reading: Option<(Credit, Duration)>,
-    /// The high watermark and the cleaning that were last sent. `None` before the first push.
-    told: Option<(Offset, Cleanup)>,
-    tell_at: Option<Duration>,
+    reading: Option<PendingRead>,
+    /// What the last push told the follower. `None` before the first push.
+    sent_progress: Option<LeaderProgress>,
+    /// When to send an empty push with the high watermark, unless another push goes first.
+    send_progress_at: Option<Duration>,
+    /// When a push or its acknowledgement is taken as lost.
     stalls_at: Option<Duration>,
-    /// When news that is expected of the follower, of its start or its recovery, is taken as lost.
-    unheard_at: Option<Duration>,
+    /// When the follower's report of its log start offset, or of its recovery, is taken as lost.
+    report_overdue_at: Option<Duration>,
 }
 
 pub(super) struct Stream {
     pub peer: Peer,
     /// What the follower has acknowledged on this stream.
     pub acked: Option<Offset>,
-    /// The same on any stream of this leader. It proves nothing, and is only shown.
+    /// The follower's last acknowledgement on any stream of this leader. It proves nothing, and
+    /// serves only to report lag and to choose among successors.
     pub last_acked: Option<Offset>,
-    /// What it has told of its cleaning on this stream. It may have lost a disk since the last.
+    /// What the follower has reported of its cleaning on this stream. Earlier reports don't count,
+    /// since it may have lost a disk.
     pub cleanup: Cleanup,
     pub lag: Lag,
     /// When the follower last showed that it is in this leader epoch.
@@ -82,8 +109,7 @@ pub(super) struct Stream {
     number: u64,
     phase: Phase,
     repeat_after: Duration,
-    /// The end and the credit of each push that isn't acknowledged.
-    in_flight: VecDeque<(Offset, Credit)>,
+    in_flight: VecDeque<InFlightPush>,
 }
 
 impl Stream {
@@ -98,7 +124,7 @@ impl Stream {
             impaired_on: None,
             number: 1,
             phase: Phase::Handshake {
-                question: None,
+                request: None,
                 send_at: Duration::ZERO,
             },
             repeat_after: FIRST_REPEAT,
@@ -109,15 +135,15 @@ impl Stream {
     /// Starts a new stream at once, forgetting what the follower has acknowledged.
     pub fn restart(&mut self) {
         self.repeat_after = FIRST_REPEAT;
-        self.ask(None, Duration::ZERO);
+        self.begin_handshake(None, Duration::ZERO);
     }
 
     pub fn is_impaired(&self) -> bool {
         self.impaired_on.is_some()
     }
 
-    /// Has the follower answer, which it does only while it is in this leader epoch.
-    pub fn solicit(&mut self) {
+    /// Makes the follower answer, which it does only while it is in this leader epoch.
+    pub fn request_answer(&mut self) {
         if matches!(self.phase, Phase::Flowing(Flow { reading: None, .. })) {
             self.restart();
         }
@@ -128,9 +154,9 @@ impl Stream {
         match &mut self.phase {
             Phase::Flowing(Flow {
                 lane: Lane::Live,
-                reading: Some((_, since)),
+                reading: Some(read),
                 ..
-            }) => Some(since),
+            }) => Some(&mut read.started_at),
             _ => None,
         }
     }
@@ -139,7 +165,7 @@ impl Stream {
         &mut self,
         number: u64,
         message: Message,
-        log: &impl Shape,
+        log: &impl LogView,
         now: Duration,
     ) -> Option<Action> {
         if number != self.number {
@@ -156,25 +182,26 @@ impl Stream {
                 self.restart();
             }
             (Message::Position(end), Phase::Handshake { .. }) => match correction(end, log) {
-                Some(question) => self.ask(Some(question), now),
+                Some(request) => self.begin_handshake(Some(request), now),
                 None => self.start_flow(end.offset, log),
             },
             (Message::Ack { held }, Phase::Flowing(flow))
                 if held <= flow.next && Some(held) > self.acked =>
             {
-                (self.acked, flow.stalls_at) = (Some(held), None);
+                self.acked = Some(held);
+                flow.stalls_at = None;
                 self.last_acked = self.acked;
                 self.impaired_on.take_if(|stream| *stream < number);
                 while self
                     .in_flight
-                    .pop_front_if(|(end, _)| *end <= held)
+                    .pop_front_if(|push| push.end <= held)
                     .is_some()
                 {
                     self.repeat_after = FIRST_REPEAT;
                 }
             }
             (Message::Cleaned(cleanup), Phase::Flowing(flow)) => {
-                flow.unheard_at = None;
+                flow.report_overdue_at = None;
                 self.cleanup.start = self.cleanup.start.max(cleanup.start);
                 self.cleanup.compacted = self.cleanup.compacted.max(cleanup.compacted);
             }
@@ -184,7 +211,7 @@ impl Stream {
                 if matches!(phase, Phase::Handshake { .. }) {
                     self.in_flight.clear();
                 }
-                self.ask(None, now + self.repeat_after);
+                self.begin_handshake(None, now + self.repeat_after);
                 return corrupt.map(Action::Verify);
             }
             _ => {}
@@ -192,121 +219,140 @@ impl Stream {
         None
     }
 
-    /// Takes the outcome of a read: the offsets and size of what it found. Gives the push to send
-    /// with those records, if they are still wanted.
-    pub fn found(
+    /// Takes what a read found. Gives the push to send with those records, if they are still
+    /// wanted.
+    pub fn complete_read(
         &mut self,
         read: &Read,
-        found: Option<(Offset, Offset, usize)>,
-        (log, high_watermark): (&impl Shape, Offset),
+        found: Option<ReadExtent>,
+        log: &impl LogView,
+        high_watermark: Offset,
         now: Duration,
     ) -> Option<Push> {
         let Phase::Flowing(flow) = &mut self.phase else {
             return None;
         };
-        let (mut credit, _) = flow.reading.take_if(|_| read.stream == self.number)?;
+        let mut credit = flow.reading.take_if(|_| read.stream == self.number)?.credit;
         match found.zip(log.epoch_at(read.from)) {
-            Some(((base, next, bytes), epoch)) if base == flow.next => {
-                credit.resize(bytes);
+            Some((extent, epoch)) if extent.base_offset == flow.next => {
+                let next = extent.next_offset;
+                credit.resize(extent.bytes);
                 flow.is_near_end = next >= log.ends().written
                     || (next == read.until && log.epoch_at(next) == Some(epoch));
-                self.in_flight.push_back((next, credit));
-                return Some(flow.push(next, epoch, (high_watermark, log.cleanup())));
+                self.in_flight.push_back(InFlightPush { end: next, credit });
+                let progress = LeaderProgress {
+                    high_watermark,
+                    cleanup: log.cleanup(),
+                };
+                return Some(flow.push(next, epoch, progress));
             }
             // The follower's empty log starts inside one of our batches.
-            Some(_) => self.ask(
+            Some(_) => self.begin_handshake(
                 Some(Message::Reset {
                     start: log.ends().stored,
                 }),
                 now,
             ),
-            None => self.ask(None, now + self.repeat_after),
+            None => self.begin_handshake(None, now + self.repeat_after),
         }
         None
     }
 
     /// Does what is due, and gives the time at which more will be.
-    pub fn poll(&mut self, turn: &mut Turn<'_, impl Shape>, is_in_sync: bool) -> Option<Duration> {
+    pub fn poll(
+        &mut self,
+        context: &mut PollContext<'_, impl LogView>,
+        is_in_sync: bool,
+    ) -> Option<Duration> {
         if !self.peer.is_reachable {
             self.in_flight.clear();
             return None;
         }
-        if matches!(&self.phase, Phase::Flowing(flow) if earlier(flow.stalls_at, flow.unheard_at).is_some_and(|at| at <= turn.now))
+        if let Phase::Flowing(flow) = &self.phase
+            && earliest(flow.stalls_at, flow.report_overdue_at).is_some_and(|at| at <= context.now)
         {
-            self.ask(None, turn.now);
+            self.begin_handshake(None, context.now);
         }
         match &mut self.phase {
-            Phase::Handshake { question, send_at } => {
-                if *send_at <= turn.now {
-                    let message = question.unwrap_or(Message::Probe {
-                        partition_epoch: turn.partition_epoch,
+            Phase::Handshake { request, send_at } => {
+                if *send_at <= context.now {
+                    let message = request.unwrap_or(Message::Probe {
+                        partition_epoch: context.partition_epoch,
                     });
                     let batches = match message {
-                        Message::Reset { start } => wrap_bytes(&turn.log.producers_before(start)),
+                        Message::Reset { start } => {
+                            wrap_bytes(&context.log.producers_before(start))
+                        }
                         _ => Vec::new(),
                     };
-                    turn.send(self.peer, Lane::Live, self.number, message, batches);
-                    *send_at = turn.now + self.repeat_after;
+                    context.send(self.peer, Lane::Live, self.number, message, batches);
+                    *send_at = context.now + self.repeat_after;
                     self.repeat_after = (self.repeat_after * 2).min(LAST_REPEAT);
                 }
                 Some(*send_at)
             }
             Phase::Flowing(flow) => {
-                // The lanes don't keep order between them, so a stream changes lane only when empty.
+                // The lanes don't keep order between them, so a stream changes lane only when it
+                // has nothing in flight.
                 let belongs_live = is_in_sync || flow.is_near_end;
                 if belongs_live && self.in_flight.is_empty() && flow.reading.is_none() {
                     flow.lane = Lane::Live;
                 }
-                let to = (self.peer, self.number);
                 // A follower must first note that what it is about to copy has been compacted.
-                let is_ready = self.acked.is_some() || turn.log.cleanup().reach <= flow.next;
-                if self.impaired_on.is_some() && turn.has_enough_sound && !is_in_sync {
-                    // It would tie up credit that replicas on its broker's other disks need.
+                let is_ready = self.acked.is_some() || context.log.cleanup().reach <= flow.next;
+                if self.impaired_on.is_some() && context.has_enough_sound && !is_in_sync {
+                    // An impaired follower would tie up credit that replicas on its broker's other
+                    // disks need.
                     self.in_flight.clear();
                 } else if is_ready && (!belongs_live || flow.lane == Lane::Live) {
-                    while flow.send_more(to, &mut self.in_flight, turn) {}
+                    while flow.send_more(self.peer, self.number, &mut self.in_flight, context) {}
                 }
-                flow.tell(to, turn);
+                flow.send_progress(self.peer, self.number, context);
                 if self.acked < Some(flow.next) {
-                    flow.stalls_at.get_or_insert(turn.now + STALL);
+                    flow.stalls_at.get_or_insert(context.now + STALL);
                 }
-                let start = turn.log.cleanup().start;
+                let start = context.log.cleanup().start;
                 if self.cleanup.start < start && self.acked >= Some(start) {
-                    flow.unheard_at.get_or_insert(turn.now + STALL);
+                    flow.report_overdue_at.get_or_insert(context.now + STALL);
                 }
                 if self.impaired_on.is_some() {
-                    flow.unheard_at.get_or_insert(turn.now + RECHECK_IMPAIRED);
+                    flow.report_overdue_at
+                        .get_or_insert(context.now + RECHECK_IMPAIRED);
                 }
-                earlier(earlier(flow.stalls_at, flow.unheard_at), flow.tell_at)
+                earliest(
+                    earliest(flow.stalls_at, flow.report_overdue_at),
+                    flow.send_progress_at,
+                )
             }
         }
     }
 
-    fn ask(&mut self, question: Option<Message>, send_at: Duration) {
+    /// Begins a new stream, whose handshake sends `request`, or else a probe, at `send_at`.
+    fn begin_handshake(&mut self, request: Option<Message>, send_at: Duration) {
         self.number += 1;
-        (self.acked, self.cleanup) = (None, Cleanup::default());
-        self.phase = Phase::Handshake { question, send_at };
+        self.acked = None;
+        self.cleanup = Cleanup::default();
+        self.phase = Phase::Handshake { request, send_at };
     }
 
-    fn start_flow(&mut self, next: Offset, log: &impl Shape) {
+    fn start_flow(&mut self, next: Offset, log: &impl LogView) {
         // Earlier pushes that did arrive still take up the follower's memory.
-        self.in_flight.retain(|(end, _)| *end <= next);
+        self.in_flight.retain(|push| push.end <= next);
         let is_near_end = next >= log.ends().written;
         let lane = if is_near_end {
             Lane::Live
         } else {
             Lane::CatchUp
         };
-        let (reading, told, tell_at, stalls_at) = Default::default();
         self.phase = Phase::Flowing(Flow {
             next,
             lane,
             is_near_end,
-            reading,
-            told,
-            tell_at,
-            stalls_at,
-            unheard_at: None,
+            reading: None,
+            sent_progress: None,
+            send_progress_at: None,
+            stalls_at: None,
+            report_overdue_at: None,
         });
     }
 }
@@ -315,13 +361,17 @@ impl Flow {
     /// Pushes from memory, or starts a read. Says whether more might be sent at once.
     fn send_more(
         &mut self,
-        (peer, stream): (Peer, u64),
-        in_flight: &mut VecDeque<(Offset, Credit)>,
-        turn: &mut Turn<'_, impl Shape>,
+        peer: Peer,
+        stream: u64,
+        in_flight: &mut VecDeque<InFlightPush>,
+        context: &mut PollContext<'_, impl LogView>,
     ) -> bool {
-        let (ends, lane, from) = (turn.log.ends(), self.lane, self.next);
-        let later = turn.tail.range(
-            turn.tail
+        let ends = context.log.ends();
+        let lane = self.lane;
+        let from = self.next;
+        let later = context.tail.range(
+            context
+                .tail
                 .partition_point(|batch| batch.base_offset() < from)..,
         );
         let next_in_memory = later
@@ -334,25 +384,28 @@ impl Flow {
         }
         if in_flight
             .iter()
-            .map(|(_, credit)| credit.bytes())
+            .map(|push| push.credit.bytes())
             .sum::<usize>()
-            >= turn.limits.window_bytes
+            >= context.limits.window_bytes
         {
             return false;
         }
-        let Some(mut credit) = turn.credits.ask(peer.node, lane, turn.waiter) else {
+        let Some(mut credit) = context.credits.try_acquire(peer.node, lane, context.waiter) else {
             return false;
         };
-        let epoch = turn.log.epoch_at(from).unwrap_or_default();
+        let epoch = context.log.epoch_at(from).unwrap_or_default();
 
         if !is_in_memory {
             let until = ends
                 .written
                 .min(next_in_memory)
-                .min(turn.log.end_of_epoch(epoch).1);
-            credit.resize(turn.limits.push_bytes as usize);
-            self.reading = Some((credit, turn.now));
-            turn.actions.push(Action::Read(Read {
+                .min(context.log.end_of_epoch(epoch).1);
+            credit.resize(context.limits.push_bytes as usize);
+            self.reading = Some(PendingRead {
+                credit,
+                started_at: context.now,
+            });
+            context.actions.push(Action::Read(Read {
                 node: peer.node,
                 stream,
                 lane,
@@ -361,47 +414,63 @@ impl Flow {
             }));
             return false;
         }
-        let (mut batches, mut next, mut bytes) = (Vec::new(), from, 0);
+        let mut batches = Vec::new();
+        let mut next = from;
+        let mut bytes = 0;
         for batch in later.take(MAX_BATCHES_A_PUSH) {
-            if batch.base_offset() != next || bytes >= turn.limits.push_bytes as usize {
+            if batch.base_offset() != next || bytes >= context.limits.push_bytes as usize {
                 break;
             }
-            (next, bytes) = (batch.next_offset(), bytes + batch.size());
+            next = batch.next_offset();
+            bytes += batch.size();
             batches.push(batch.clone());
         }
         credit.resize(bytes);
-        in_flight.push_back((next, credit));
+        in_flight.push_back(InFlightPush { end: next, credit });
         self.is_near_end = true;
-        let push = self.push(next, epoch, turn.news());
-        turn.send(peer, lane, stream, Message::Push(push), batches);
+        let push = self.push(next, epoch, context.progress());
+        context.send(peer, lane, stream, Message::Push(push), batches);
         true
     }
 
-    /// Sends an empty push if the follower hasn't heard that it matches, or the latest news.
-    fn tell(&mut self, (peer, stream): (Peer, u64), turn: &mut Turn<'_, impl Shape>) {
-        let now = turn.log.cleanup();
-        let is_due = match self.told {
+    /// Sends an empty push if the follower hasn't heard that its log matches, or hasn't heard of
+    /// the leader's latest cleaning or high watermark.
+    fn send_progress(
+        &mut self,
+        peer: Peer,
+        stream: u64,
+        context: &mut PollContext<'_, impl LogView>,
+    ) {
+        let cleanup = context.log.cleanup();
+        let is_due = match self.sent_progress {
             None => true,
-            Some((_, told))
-                if told.start < now.start
-                    || told.compacted_everywhere < now.compacted_everywhere =>
+            Some(sent)
+                if sent.cleanup.start < cleanup.start
+                    || sent.cleanup.compacted_everywhere < cleanup.compacted_everywhere =>
             {
                 true
             }
-            Some((told, _)) => {
-                told < turn.high_watermark
-                    && *self.tell_at.get_or_insert(turn.now + TELL_AFTER) <= turn.now
+            Some(sent) => {
+                sent.high_watermark < context.high_watermark
+                    && *self
+                        .send_progress_at
+                        .get_or_insert(context.now + SEND_PROGRESS_AFTER)
+                        <= context.now
             }
         };
         if is_due {
-            let push = self.push(self.next, LeaderEpoch::default(), turn.news());
-            turn.send(peer, self.lane, stream, Message::Push(push), Vec::new());
+            let push = self.push(self.next, LeaderEpoch::default(), context.progress());
+            context.send(peer, self.lane, stream, Message::Push(push), Vec::new());
         }
     }
 
-    fn push(&mut self, next: Offset, epoch: LeaderEpoch, news: (Offset, Cleanup)) -> Push {
-        (self.told, self.tell_at) = (Some(news), None);
-        let (high_watermark, cleanup) = news;
+    fn push(&mut self, next: Offset, epoch: LeaderEpoch, progress: LeaderProgress) -> Push {
+        self.sent_progress = Some(progress);
+        self.send_progress_at = None;
+        let LeaderProgress {
+            high_watermark,
+            cleanup,
+        } = progress;
         Push {
             base: std::mem::replace(&mut self.next, next),
             next,
@@ -412,9 +481,12 @@ impl Flow {
     }
 }
 
-impl<L: Shape> Turn<'_, L> {
-    fn news(&self) -> (Offset, Cleanup) {
-        (self.high_watermark, self.log.cleanup())
+impl<L: LogView> PollContext<'_, L> {
+    fn progress(&self) -> LeaderProgress {
+        LeaderProgress {
+            high_watermark: self.high_watermark,
+            cleanup: self.log.cleanup(),
+        }
     }
 
     fn send(&mut self, to: Peer, lane: Lane, stream: u64, message: Message, batches: Vec<Batch>) {
@@ -432,7 +504,7 @@ impl<L: Shape> Turn<'_, L> {
 ///
 /// An epoch and an offset name one batch for ever, so logs that share a last batch share all
 /// before it.
-fn correction(theirs: LogEnd, log: &impl Shape) -> Option<Message> {
+fn correction(theirs: LogEnd, log: &impl LogView) -> Option<Message> {
     let ends = log.ends();
     let reset = Some(Message::Reset { start: ends.stored });
     let Some(their_epoch) = theirs.epoch else {

@@ -19,41 +19,67 @@ use penstock_node::peer::Sent;
 use penstock_node::shard::{self, Backend, Cores, Shard};
 use penstock_quorum::ControllerHandle;
 
-use super::Cause;
-use super::listen::Bound;
-use super::publish::{self, Message, Publisher, on_every_shard};
-use super::register::{commit, register};
-use crate::metrics::Shards;
+use crate::broadcast::on_every_shard;
+use crate::error::Cause;
+use crate::listen::BoundListener;
+use crate::metrics::ShardHandles;
+use crate::publish::{self, Message, Publisher};
+use crate::register::{commit, register};
 
 /// How long a start waits for the cluster's other founders to register.
-const FORMING: Duration = Duration::from_secs(10);
+const FORMATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stopping broker lets its followers take its last writes.
-const DRAIN: Duration = Duration::from_millis(150);
-/// And how long it then waits for the quorum to move its leaderships.
-const HAND_OVER: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(150);
+/// How long a stopping broker waits for the quorum to move its leaderships.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What a start has loaded, bound and chosen for the broker before the controller runs.
+pub(super) struct BrokerSetup {
+    pub config: Config,
+    pub security: Arc<Security>,
+    pub listeners: Vec<BoundListener>,
+    pub backend: Backend,
+}
+
+/// What a shard reports once it has closed its logs.
+struct ShardStop {
+    closed_every_log: bool,
+    had_no_failure: bool,
+    sent: Sent,
+}
 
 pub(super) struct Broker {
-    pub listeners: Vec<Bound>,
+    pub listeners: Vec<BoundListener>,
     node: Arc<Node>,
     mailboxes: Mailboxes<Context>,
-    // These stop in this order.
+    // Fields are dropped in this order, and the publisher must stop before the shards.
     publisher: publish::Running,
     shards: Vec<Shard>,
 }
 
 impl Broker {
+    /// Registers with the quorum, starts the shards, and begins to accept connections. `images` and
+    /// `inbox` are the two ends of the channel on which the controller sends metadata images.
     pub fn start(
-        (config, security, listeners, backend): (Config, Arc<Security>, Vec<Bound>, Backend),
+        setup: BrokerSetup,
         folders: &DataDirs,
         controller: ControllerHandle,
-        (images, inbox): (Sender<Message>, Receiver<Message>),
+        images: Sender<Message>,
+        inbox: Receiver<Message>,
     ) -> Result<Broker, Cause> {
+        let BrokerSetup {
+            config,
+            security,
+            listeners,
+            backend,
+        } = setup;
         let data_dir = &folders.first;
-        let (epoch, mut image) = register(&controller, &inbox, (data_dir, &config, &listeners))?;
+        let (epoch, mut image) = register(&controller, &inbox, data_dir, &config, &listeners)?;
         let Cores(cores) = Cores::plan(config.num_shards);
         let log_dirs = LogDirs::new(folders.present.clone(), folders.missing.clone());
         let node = Arc::new(Node::new(
-            (config, security),
+            config,
+            security,
             log_dirs,
             epoch,
             controller,
@@ -84,7 +110,7 @@ impl Broker {
         }
 
         // The default number of replicas depends on how many brokers there are.
-        let deadline = Instant::now() + FORMING;
+        let deadline = Instant::now() + FORMATION_TIMEOUT;
         while !image.is_formed() {
             let Ok(Some(later)) = inbox.recv_timeout(deadline - Instant::now()) else {
                 tracing::warn!(
@@ -98,13 +124,14 @@ impl Broker {
         let publisher =
             publisher.map_err(|error| Cause::System("take stock of the data folders", error))?;
         for bound in &listeners {
-            let (name, socket) = (bound.endpoint.listener.clone(), bound.socket()?);
+            let name = bound.endpoint.listener.clone();
+            let socket = bound.socket()?;
             let accept = |context: &Rc<Context>| {
                 compio::runtime::spawn(shard::accept(context.clone(), name, socket)).detach()
             };
             mailboxes.send(ShardId(0), accept);
         }
-        announce(&node.config, &cores, backend, &listeners);
+        log_startup(&node.config, &cores, backend, &listeners);
         Ok(Broker {
             listeners,
             node,
@@ -120,8 +147,9 @@ impl Broker {
             self.hand_over();
         }
         self.node.is_stopping.store(true, Relaxed);
-        self.listeners.iter().for_each(Bound::close);
-        // Through the accepting shard, so that every connection it dealt out has arrived.
+        self.listeners.iter().for_each(BoundListener::close);
+        // Each shard first makes a round trip to the accepting shard. Messages keep their order, so
+        // every connection that was assigned to it has then arrived.
         on_every_shard(&self.mailboxes, async |context| {
             context.call(ShardId(0), async |_| ()).await;
             context.coordinators.resign();
@@ -129,32 +157,29 @@ impl Broker {
         });
         drop(self.publisher);
         let closed = on_every_shard(&self.mailboxes, async |context| {
-            let is_closed = context.partitions.close().await;
+            let closed_every_log = context.partitions.close().await;
             for store in &context.partitions.env.stores {
                 store.close_journal().await;
             }
-            (
-                is_closed,
-                context.partitions.is_unblemished(),
-                context.links.sent(),
-            )
+            ShardStop {
+                closed_every_log,
+                had_no_failure: context.partitions.has_never_failed(),
+                sent: context.links.sent(),
+            }
         });
         drop(self.shards);
 
-        let total = |way: fn(&Sent) -> u64| closed.iter().map(|(.., sent)| way(sent)).sum::<u64>();
         if !self.node.config.is_lone {
-            let (from_memory, by_sendfile) = (
-                total(|sent| sent.from_memory),
-                total(|sent| sent.by_sendfile),
-            );
+            let from_memory: u64 = closed.iter().map(|it| it.sent.from_memory).sum();
+            let by_sendfile: u64 = closed.iter().map(|it| it.sent.by_sendfile).sum();
             tracing::info!(
                 "pushed to followers: {from_memory} bytes from memory, {by_sendfile} bytes by sendfile"
             );
         }
-        if !closed.iter().all(|(is_closed, ..)| *is_closed) {
+        if !closed.iter().all(|it| it.closed_every_log) {
             return Err(Cause::Unclean);
         }
-        if closed.iter().all(|(_, is_unblemished, _)| *is_unblemished)
+        if closed.iter().all(|it| it.had_no_failure)
             && let Err(error) = data_dir.mark_clean(self.node.epoch)
         {
             tracing::warn!(
@@ -164,8 +189,8 @@ impl Broker {
         Ok(())
     }
 
-    pub fn shards(&self) -> Shards {
-        Shards {
+    pub fn shards(&self) -> ShardHandles {
+        ShardHandles {
             node: self.node.clone(),
             mailboxes: self.mailboxes.clone(),
         }
@@ -181,8 +206,10 @@ impl Broker {
         tracing::info!("counters: syncs={syncs} journal_writes={journal_writes}");
     }
 
+    /// The controlled shutdown: lets accepted writes commit, then asks the quorum to move
+    /// leaderships.
     fn hand_over(&self) {
-        let deadline = Instant::now() + DRAIN;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
         while on_every_shard(&self.mailboxes, async |context| {
             context.partitions.prepare_to_leave()
         })
@@ -195,13 +222,19 @@ impl Broker {
             node: self.node.id,
             epoch: self.node.epoch,
         };
-        if let Err(error) = commit(&self.node.controller, command, HAND_OVER) {
+        if let Err(error) = commit(&self.node.controller, command, HAND_OVER_TIMEOUT) {
             tracing::warn!("stopping without handing leadership over: {error}");
         }
     }
 }
 
-fn announce(config: &Config, cores: &[Option<usize>], backend: Backend, listeners: &[Bound]) {
+/// Logs how the broker runs, and where it listens.
+fn log_startup(
+    config: &Config,
+    cores: &[Option<usize>],
+    backend: Backend,
+    listeners: &[BoundListener],
+) {
     let pinning = if cores[0].is_some() {
         "pinned"
     } else {

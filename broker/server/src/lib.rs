@@ -4,56 +4,37 @@
 
 #![warn(missing_docs)]
 
+mod broadcast;
 mod broker;
 mod doctor;
+mod error;
+mod file_limit;
 mod listen;
 mod metrics;
 mod publish;
 mod register;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
 use penstock_auth::Security;
-use penstock_config::{Config, ConfigError};
-use penstock_data_dir::{DataDirError, DataDirs};
+use penstock_config::Config;
+use penstock_data_dir::DataDirs;
 use penstock_metadata::NodeId;
 use penstock_node::shard::Backend;
-use penstock_quorum::{Controller, ControllerError};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use penstock_quorum::Controller;
 
-use self::broker::Broker;
+use self::broker::{Broker, BrokerSetup};
 pub use self::doctor::{Finding, Severity};
-use self::listen::Bound;
-use crate::metrics::{Monitor, Subject};
-
-/// Why a broker didn't start, or didn't stop cleanly.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct ServerError(#[from] Cause);
-
-#[derive(Debug, thiserror::Error)]
-enum Cause {
-    #[error("can't listen on {listener}: {source}")]
-    Listen { listener: String, source: io::Error },
-    #[error("io.backend is io_uring, which is not available ({0}); auto falls back to epoll")]
-    NoRing(io::Error),
-    #[error("can't {0}: {1}")]
-    System(&'static str, io::Error),
-    #[error(transparent)]
-    Keys(#[from] ConfigError),
-    #[error(transparent)]
-    DataDir(#[from] DataDirError),
-    #[error(transparent)]
-    Controller(#[from] ControllerError),
-    #[error("a partition's log failed while it was being closed")]
-    Unclean,
-}
+use self::error::Cause;
+pub use self::error::ServerError;
+use self::file_limit::raise_file_limit;
+use self::listen::BoundListener;
+use self::metrics::{Monitor, MonitoredNode};
 
 /// A running node. Dropping it without [`Server::stop`] is as safe as a crash, and no safer.
 pub struct Server {
-    // These stop in this order.
+    // Fields are dropped in this order, which is the order in which they must stop.
     broker: Option<Broker>,
     controller: Controller,
     folders: DataDirs,
@@ -101,7 +82,7 @@ impl Server {
         let listeners = config
             .listeners
             .iter()
-            .map(|listener| Bound::new(listener, &config));
+            .map(|listener| BoundListener::new(listener, &config));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let monitor = start_monitor(&config)?;
         let reserved_bytes = config.disk_reserved_bytes;
@@ -110,7 +91,7 @@ impl Server {
         let (images, inbox) = mpsc::channel();
         let publish = images.clone();
         let controller =
-            Controller::start(&folders.first, (&config, security.clone()), move |image| {
+            Controller::start(&folders.first, &config, security.clone(), move |image| {
                 drop(publish.send(Some(image)))
             })?;
         let paths = Vec::from_iter(folders.present.iter().map(|it| it.display().to_string()));
@@ -122,10 +103,16 @@ impl Server {
         );
         let start = |backend| {
             Broker::start(
-                (config, security, listeners, backend),
+                BrokerSetup {
+                    config,
+                    security,
+                    listeners,
+                    backend,
+                },
                 &folders,
                 controller.handle(),
-                (images, inbox),
+                images,
+                inbox,
             )
         };
         let broker = backend.map(start).transpose()?;
@@ -133,7 +120,7 @@ impl Server {
             tracing::info!("serving as a controller only");
         }
         if let Some(monitor) = &monitor {
-            monitor.watch(Subject {
+            monitor.watch(MonitoredNode {
                 controller: controller.handle(),
                 shards: broker.as_ref().map(Broker::shards),
                 folders: folders.present.clone(),
@@ -150,7 +137,8 @@ impl Server {
     }
 }
 
-/// It comes before all that can take long, so that a node can say that it is starting.
+/// Starts the metrics listener, if there is one. That precedes every slow step of a start, so that
+/// probes can be told that the node is starting.
 fn start_monitor(config: &Config) -> Result<Option<Monitor>, Cause> {
     let Some(wanted) = &config.metrics_listener else {
         return Ok(None);
@@ -181,11 +169,4 @@ fn warn_of_open_listeners(config: &Config, security: &Security) {
             );
         }
     }
-}
-
-/// The usual soft limit of 1,024 descriptors is there for `select`, which nothing here uses.
-fn raise_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
 }

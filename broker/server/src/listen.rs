@@ -8,19 +8,20 @@ use penstock_config::{Address, Config, Listener};
 use penstock_metadata::Endpoint;
 use socket2::{Domain, Socket, Type};
 
-use super::Cause;
+use crate::error::Cause;
 
 const BIND_ATTEMPTS: usize = 100;
 const BIND_PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) struct Bound {
+/// A listening socket, with the endpoint that is advertised for it.
+pub(super) struct BoundListener {
     socket: Socket,
     pub address: SocketAddr,
     pub endpoint: Endpoint,
 }
 
-impl Bound {
-    pub fn new(listener: &Listener, config: &Config) -> Result<Bound, Cause> {
+impl BoundListener {
+    pub fn new(listener: &Listener, config: &Config) -> Result<BoundListener, Cause> {
         let Listener {
             name, host, port, ..
         } = listener;
@@ -28,7 +29,7 @@ impl Bound {
             listener: format!("{name}://{host}:{port}"),
             source,
         };
-        let socket = once_free(|| bind(host, *port, config)).map_err(failed)?;
+        let socket = retry_while_in_use(|| bind(host, *port, config)).map_err(failed)?;
         let address = socket
             .local_addr()
             .map_err(failed)?
@@ -39,7 +40,7 @@ impl Bound {
             host: listener.advertised_host.clone(),
             port: listener.advertised_port.unwrap_or(address.port()),
         };
-        Ok(Bound {
+        Ok(BoundListener {
             socket,
             address,
             endpoint,
@@ -61,7 +62,7 @@ impl Bound {
     }
 }
 
-impl fmt::Display for Bound {
+impl fmt::Display for BoundListener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Endpoint {
             listener,
@@ -86,12 +87,13 @@ impl fmt::Display for Bound {
 }
 
 pub(super) fn for_metrics(address: &Address, config: &Config) -> io::Result<TcpListener> {
-    once_free(|| bind(&address.host, address.port, config)).map(Socket::into)
+    retry_while_in_use(|| bind(&address.host, address.port, config)).map(Socket::into)
 }
 
-/// The kernel takes a killed broker's ring down in the background, and until then the ring keeps the
-/// listener open. So a port that is in use just after a kill is about to be free.
-fn once_free<T>(mut bind: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+/// Retries `bind` while the port is in use. The kernel takes a killed broker's ring down in the
+/// background, and until then the ring keeps the listener open. So a port that is in use just after
+/// a kill is about to be free.
+fn retry_while_in_use<T>(mut bind: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for _ in 1..BIND_ATTEMPTS {
         match bind() {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => thread::sleep(BIND_PAUSE),
@@ -122,7 +124,7 @@ fn bind(host: &str, port: u16, config: &Config) -> io::Result<Socket> {
     }
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
-    // Accepted sockets inherit these.
+    // Accepted sockets inherit these buffer sizes.
     config
         .socket_send_buffer_bytes
         .map(|bytes| socket.set_send_buffer_size(bytes))
@@ -146,7 +148,8 @@ mod tests {
     fn only_a_port_in_use_is_tried_again() {
         let bind = |errors: &[io::ErrorKind]| {
             let mut errors = errors.iter();
-            let bound = once_free(|| errors.next().map_or(Ok(()), |kind| Err((*kind).into())));
+            let bound =
+                retry_while_in_use(|| errors.next().map_or(Ok(()), |kind| Err((*kind).into())));
             bound.map_err(|error| error.kind())
         };
         assert_eq!(bind(&[AddrInUse, AddrInUse]), Ok(()));

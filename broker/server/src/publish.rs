@@ -7,9 +7,8 @@
 //! 3. Requests are routed by the new image.
 //! 4. Requests that made the changes are answered, so that whatever follows them sees the changes.
 
-use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender};
 use std::{io, thread};
 
 use penstock_data_dir::subfolders;
@@ -17,6 +16,8 @@ use penstock_metadata::Image;
 use penstock_node::context::{Context, Node};
 use penstock_node::mailbox::{Mailboxes, ShardId};
 use penstock_node::view::View;
+
+use crate::broadcast::{on_every_shard, on_shards};
 
 /// An image to publish, or `None` to stop.
 pub(super) type Message = Option<Arc<Image>>;
@@ -61,6 +62,7 @@ impl Publisher {
         self.publish(first);
         let run = move || {
             while let Ok(Some(mut image)) = inbox.recv() {
+                // Each image is a whole snapshot, so only the newest of a backlog is published.
                 for later in inbox.try_iter() {
                     let Some(later) = later else {
                         return self.publish(image);
@@ -77,6 +79,7 @@ impl Publisher {
         })
     }
 
+    /// Has the first shard clear away the folders that belong to no replica in `image`.
     fn sweep(&self, image: Arc<Image>) -> io::Result<()> {
         let listings = self
             .node
@@ -92,7 +95,8 @@ impl Publisher {
     }
 
     fn publish(&mut self, image: Arc<Image>) {
-        let (version, id) = (image.version, self.node.id);
+        let version = image.version;
+        let id = self.node.id;
         let epoch = image.brokers.get(&id).map(|broker| broker.epoch);
         if epoch != Some(self.node.epoch) {
             match epoch {
@@ -129,32 +133,7 @@ impl Publisher {
         self.node.set_publishing(false);
         for shard in self.mailboxes.shards() {
             self.mailboxes
-                .send(shard, move |context| context.settle(version));
+                .send(shard, move |context| context.mark_published(version));
         }
     }
-}
-
-/// Runs `work` on every shard, and blocks until all have finished.
-pub(super) fn on_every_shard<T: Send + 'static>(
-    mailboxes: &Mailboxes<Context>,
-    work: impl AsyncFnOnce(Rc<Context>) -> T + Clone + Send + 'static,
-) -> Vec<T> {
-    on_shards(mailboxes, mailboxes.shards(), work)
-}
-
-fn on_shards<T: Send + 'static>(
-    mailboxes: &Mailboxes<Context>,
-    shards: impl IntoIterator<Item = ShardId>,
-    work: impl AsyncFnOnce(Rc<Context>) -> T + Clone + Send + 'static,
-) -> Vec<T> {
-    let (done, results) = channel();
-    for shard in shards {
-        let (work, done) = (work.clone(), done.clone());
-        mailboxes.send(shard, move |context| {
-            let context = context.clone();
-            compio::runtime::spawn(async move { drop(done.send(work(context).await)) }).detach();
-        });
-    }
-    drop(done);
-    results.into_iter().collect()
 }

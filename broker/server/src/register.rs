@@ -10,8 +10,8 @@ use penstock_metadata::{Command, Image, Outcome, Registration};
 use penstock_quorum::{ControllerError, ControllerHandle};
 use uuid::Uuid;
 
-use super::listen::Bound;
-use super::publish::Message;
+use crate::listen::BoundListener;
+use crate::publish::Message;
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// By this attempt, a broker that died with the same id would have been fenced.
@@ -21,14 +21,17 @@ const ATTEMPTS_BEFORE_WARNING: u32 = 50;
 pub(super) fn register(
     controller: &ControllerHandle,
     images: &Receiver<Message>,
-    (data_dir, config, listeners): (&DataDir, &Config, &[Bound]),
+    data_dir: &DataDir,
+    config: &Config,
+    listeners: &[BoundListener],
 ) -> Result<(i64, Arc<Image>), ControllerError> {
     let mut image = images
         .recv()
         .ok()
         .flatten()
         .ok_or(ControllerError::Stopped)?;
-    let (node, incarnation) = (data_dir.node_id(), Uuid::new_v4());
+    let node = data_dir.node_id();
+    let incarnation = Uuid::new_v4();
     for attempt in 1.. {
         image = images.try_iter().flatten().last().unwrap_or(image);
         let registration = Registration {
@@ -68,16 +71,16 @@ pub(super) fn register(
     Err(ControllerError::Unavailable)
 }
 
-/// Blocks until a command has been committed, for at most `patience`.
+/// Blocks until a command has been committed, for at most `timeout`.
 pub(super) fn commit(
     controller: &ControllerHandle,
     command: Command,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Outcome, ControllerError> {
     let (done, outcome) = channel();
     controller.submit(command, move |outcome| drop(done.send(outcome)));
     let (outcome, _) = outcome
-        .recv_timeout(patience)
+        .recv_timeout(timeout)
         .map_err(|_| ControllerError::Unavailable)??;
     Ok(outcome)
 }

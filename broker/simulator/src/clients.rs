@@ -30,12 +30,12 @@ type Answer = (i32, Result<Offset, Failure>);
 
 /// A client's idea of who leads. It changes only after an error, and never to an older epoch.
 #[derive(Clone, Default)]
-struct Belief {
+struct CachedLeader {
     leader: Option<NodeId>,
     epoch: LeaderEpoch,
 }
 
-impl Belief {
+impl CachedLeader {
     fn leader(&mut self, cluster: &Cluster, topic: usize) -> Option<NodeId> {
         if self.leader.is_none() {
             let asked = cluster.rng().usize(..cluster.nodes.len());
@@ -56,7 +56,7 @@ pub(super) struct Producer {
     topic: usize,
     id: u32,
     acks: Acks,
-    belief: Belief,
+    cached_leader: CachedLeader,
     epoch: i16,
     sequence: i32,
     numbered: u64,
@@ -67,13 +67,14 @@ pub(super) struct Producer {
 
 impl Producer {
     pub fn new(cluster: &Rc<Cluster>, topic: usize, id: u32, acks: Acks) -> Producer {
-        let (belief, epoch, sequence, numbered, acknowledged_in, in_flight) = Default::default();
+        let (cached_leader, epoch, sequence, numbered, acknowledged_in, in_flight) =
+            Default::default();
         Producer {
             cluster: cluster.clone(),
             topic,
             id,
             acks,
-            belief,
+            cached_leader,
             epoch,
             sequence,
             numbered,
@@ -120,7 +121,7 @@ impl Producer {
         let fresh = fresh.min(window - self.in_flight.len());
         self.cluster.count("batches retried", self.in_flight.len());
         (0..fresh).for_each(|_| self.add_batch());
-        let Some(leader) = self.belief.leader(&self.cluster, self.topic) else {
+        let Some(leader) = self.cached_leader.leader(&self.cluster, self.topic) else {
             return fresh;
         };
 
@@ -208,7 +209,7 @@ impl Producer {
         let (topic, producer) = (self.topic, self.id);
         match answer {
             Some((leader_epoch, Ok(base))) => {
-                let is_alone = self.cluster.log_dirs(topic).len() == 1;
+                let is_alone = self.cluster.replica_nodes(topic).len() == 1;
                 let acks = match self.acks {
                     Acks::Leader if !is_alone => penstock_check::Acks::Leader,
                     _ => penstock_check::Acks::All,
@@ -253,7 +254,7 @@ impl Producer {
             }
             _ => {}
         }
-        self.belief.leader = None;
+        self.cached_leader.leader = None;
         false
     }
 }
@@ -261,10 +262,10 @@ impl Producer {
 impl Cluster {
     /// Reads for as long as the run lasts, and now and then starts again from the beginning.
     pub async fn consume(self: Rc<Self>, topic: usize) {
-        let (mut belief, mut position) = (Belief::default(), Offset(0));
+        let (mut cached_leader, mut position) = (CachedLeader::default(), Offset(0));
         loop {
             self.sleep(self.some_millis(20..=300)).await;
-            let Some(node) = belief.leader(&self, topic) else {
+            let Some(node) = cached_leader.leader(&self, topic) else {
                 continue;
             };
             let ((reply, answer), cluster) = (oneshot::channel(), self.clone());
@@ -277,7 +278,7 @@ impl Cluster {
             match self.within(REQUEST_TIMEOUT, answer).await {
                 Some(Ok(Some(_))) if self.chance(0.03) => position = Offset(0),
                 Some(Ok(Some(next))) => position = next,
-                _ => belief.leader = None,
+                _ => cached_leader.leader = None,
             }
         }
     }

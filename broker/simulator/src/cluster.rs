@@ -14,12 +14,12 @@ use penstock_engine::disk::sim::{Executor, SimClock, Task};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Command, NodeId};
 
-use super::ledger::Ledger;
 use super::ms;
-use super::network::Network;
-use super::node::Node;
 use super::plan::Plan;
-use super::quorum::Quorum;
+use super::state::ledger::Ledger;
+use super::state::network::Network;
+use super::state::node::Node;
+use super::state::quorum::Quorum;
 
 /// In virtual time.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);

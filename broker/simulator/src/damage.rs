@@ -6,32 +6,33 @@ use penstock_engine::Offset;
 use penstock_metadata::NodeId;
 
 use super::cluster::Cluster;
-use super::copies::{Slots, slots_of};
-use super::faults::{Target, kill};
+use super::copies::slots_of;
 use super::plan::pick;
+use super::state::slot::Slots;
 use super::stored::{SegmentFile, Sound, UNCHECKED_BYTES, is_placeholder, sound_in};
+use super::target::{Target, kill};
 
 const SECTOR_BYTES: usize = 512;
 
 /// What becomes of a file, from some byte of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Harm {
+pub(super) enum Corruption {
     InvertedByte,
     ZeroedSector,
     CutShort,
     Removed,
 }
 
-impl Harm {
+impl Corruption {
     fn apply(self, mut bytes: Vec<u8>, at: usize) -> Option<Vec<u8>> {
         match self {
-            Harm::InvertedByte => bytes[at] ^= 0xff,
-            Harm::ZeroedSector => {
+            Corruption::InvertedByte => bytes[at] ^= 0xff,
+            Corruption::ZeroedSector => {
                 let sector = bytes.chunks_mut(SECTOR_BYTES).nth(at / SECTOR_BYTES);
                 sector.expect("the byte is in the file").fill(0);
             }
-            Harm::CutShort => bytes.truncate(at),
-            Harm::Removed => return None,
+            Corruption::CutShort => bytes.truncate(at),
+            Corruption::Removed => return None,
         }
         Some(bytes)
     }
@@ -39,7 +40,13 @@ impl Harm {
 
 impl Cluster {
     /// Harms the segment in which a replica has a sound batch for `offset`, at a byte of that batch.
-    pub fn damage(&self, topic: usize, node: NodeId, offset: Offset, harm: Harm) -> bool {
+    pub fn damage(
+        &self,
+        topic: usize,
+        node: NodeId,
+        offset: Offset,
+        corruption: Corruption,
+    ) -> bool {
         let drive = &self.node(node).drive;
         let mut segments = self.segments(topic, node).into_iter();
         let last_base = segments.as_slice().last().map(|it| it.base);
@@ -48,7 +55,7 @@ impl Cluster {
         };
         // A replay makes no file, so this would also take records that no segment has had. The
         // verdict learns of records only from segments.
-        if harm == Harm::Removed
+        if corruption == Corruption::Removed
             && Some(base) == last_base
             && !self.unwritten(topic, node).is_empty()
         {
@@ -62,7 +69,7 @@ impl Cluster {
         // Most of what can go wrong in finding the next batch comes from a bad header.
         let reach = pick(&mut self.rng(), [aim.batch.size(), UNCHECKED_BYTES + 6]);
         let at = aim.position + self.rng().usize(..reach);
-        let new = harm.apply(old.clone(), at);
+        let new = corruption.apply(old.clone(), at);
         let now = |it: &Sound, size| new.as_ref()?.get(it.position..it.position + size);
         let is_hit = |it: &&Sound| {
             let size = it.batch.size();
@@ -76,7 +83,7 @@ impl Cluster {
         }
 
         self.note(format_args!(
-            "{harm:?} at byte {at} of {path} on node {node} takes {taken:?}"
+            "{corruption:?} at byte {at} of {path} on node {node} takes {taken:?}"
         ));
         self.archive(topic, &self.sound_batches(topic, node));
         for it in &hit {
@@ -90,7 +97,7 @@ impl Cluster {
             let copies = &mut self.ledger(topic).copies;
             copies.strike_placeholders(node, &slots_of(batches()) - &taken);
             let unmistakable = copies.unmistakable.entry(node).or_default();
-            if harm == Harm::InvertedByte && !could_be_torn(&old, aim, at) {
+            if corruption == Corruption::InvertedByte && !could_be_torn(&old, aim, at) {
                 unmistakable.extend(&taken);
             } else {
                 // Batches that were bad already may have been hit again.
@@ -124,7 +131,12 @@ impl Cluster {
     }
 
     /// Harms a segment, while the node runs or after killing it.
-    fn harm_segment(self: &Rc<Self>, target: Target, offset: Offset, harm: Harm) -> bool {
+    fn corrupt_segment(
+        self: &Rc<Self>,
+        target: Target,
+        offset: Offset,
+        corruption: Corruption,
+    ) -> bool {
         let Target { topic, node, .. } = target;
         self.sample(topic, node);
         let log = self.replica(topic, node).and_then(|it| it.open_log());
@@ -136,7 +148,8 @@ impl Cluster {
         let mut bases = self.segments(topic, node).into_iter().map(|it| it.base);
         // A checkpoint that ends just where a segment begins may be from before that roll.
         let is_rolled = bases.any(|base| offset < base && Some(base) < checkpointed);
-        let loses_end = !is_rolled && matches!(harm, Harm::CutShort | Harm::Removed);
+        let loses_end =
+            !is_rolled && matches!(corruption, Corruption::CutShort | Corruption::Removed);
         let partition = self.committed(topic);
         let original = partition.reassignment.as_ref().map(|it| &it.original);
         // An only replica that has lost its end waits for `penstock log repair`, which needs real files.
@@ -148,7 +161,7 @@ impl Cluster {
         if !may_run || self.chance(0.3) {
             kill(self, target);
         }
-        let has_struck = self.damage(topic, node, offset, harm);
+        let has_struck = self.damage(topic, node, offset, corruption);
         if has_struck && loses_end {
             self.doubt_end(topic, node);
         }
@@ -160,10 +173,10 @@ impl Cluster {
         self.rng().choice(&slots).map(|slot| slot.offset)
     }
 
-    fn some_harm(&self) -> Harm {
-        use Harm::{CutShort, InvertedByte, ZeroedSector};
-        let harms = [InvertedByte, InvertedByte, ZeroedSector, CutShort];
-        pick(&mut self.rng(), harms)
+    fn random_corruption(&self) -> Corruption {
+        use Corruption::{CutShort, InvertedByte, ZeroedSector};
+        let corruptions = [InvertedByte, InvertedByte, ZeroedSector, CutShort];
+        pick(&mut self.rng(), corruptions)
     }
 }
 
@@ -181,7 +194,8 @@ fn could_be_torn(file: &[u8], sound: &Sound, at: usize) -> bool {
 
 pub(super) fn damaged_segment(cluster: &Rc<Cluster>, target: Target) -> bool {
     let offset = cluster.some_stored_offset(target);
-    offset.is_some_and(|offset| cluster.harm_segment(target, offset, cluster.some_harm()))
+    offset
+        .is_some_and(|offset| cluster.corrupt_segment(target, offset, cluster.random_corruption()))
 }
 
 /// At the same offset or near it, so that the ranges overlap or only just miss one another.
@@ -195,8 +209,8 @@ pub(super) fn damaged_replicas(cluster: &Rc<Cluster>, target: Target) -> bool {
     let spread = pick(&mut cluster.rng(), [0, 3, 20]);
     let strike = |node: &NodeId| {
         let offset = Offset((offset.0 - cluster.rng().i64(0..=spread)).max(0));
-        let (node, harm) = (*node, cluster.some_harm());
-        cluster.harm_segment(Target { node, ..target }, offset, harm)
+        let (node, corruption) = (*node, cluster.random_corruption());
+        cluster.corrupt_segment(Target { node, ..target }, offset, corruption)
     };
     replicas.into_iter().filter(strike).count() > 1
 }
@@ -208,7 +222,7 @@ pub(super) fn removed_segment(cluster: &Rc<Cluster>, target: Target) -> bool {
         .next();
     let oldest = oldest.map(|it| it.base).filter(|_| cluster.chance(0.3));
     let offset = oldest.or_else(|| cluster.some_stored_offset(target));
-    offset.is_some_and(|offset| cluster.harm_segment(target, offset, Harm::Removed))
+    offset.is_some_and(|offset| cluster.corrupt_segment(target, offset, Corruption::Removed))
 }
 
 /// Removes or damages a checkpoint, or another of a replica's files that has no records. It
@@ -234,11 +248,14 @@ pub(super) fn lost_side_file(cluster: &Rc<Cluster>, target: Target) -> bool {
     let Some(old) = drive.contents(&path).filter(|old| !old.is_empty()) else {
         return false;
     };
-    let harm = pick(&mut cluster.rng(), [Harm::Removed, Harm::InvertedByte]);
+    let corruption = pick(
+        &mut cluster.rng(),
+        [Corruption::Removed, Corruption::InvertedByte],
+    );
     let at = cluster.rng().usize(..old.len());
-    let new = harm.apply(old, at);
+    let new = corruption.apply(old, at);
     cluster.note(format_args!(
-        "{harm:?} at byte {at} of {path} on node {node}"
+        "{corruption:?} at byte {at} of {path} on node {node}"
     ));
     cluster.replace_file(node, &path, new);
     if name.starts_with("hint") {
@@ -275,12 +292,16 @@ pub(super) fn damaged_journal(cluster: &Rc<Cluster>, target: Target) -> bool {
         return false;
     };
     let at = sector * SECTOR_BYTES + cluster.rng().usize(..bytes.len().min(200));
-    let harms = [Harm::InvertedByte, Harm::ZeroedSector, Harm::Removed];
-    let harm = pick(&mut cluster.rng(), harms);
+    let corruptions = [
+        Corruption::InvertedByte,
+        Corruption::ZeroedSector,
+        Corruption::Removed,
+    ];
+    let corruption = pick(&mut cluster.rng(), corruptions);
     cluster.note(format_args!(
-        "{harm:?} at byte {at} of {path} on node {node}"
+        "{corruption:?} at byte {at} of {path} on node {node}"
     ));
-    cluster.replace_file(node, &path, harm.apply(old, at));
+    cluster.replace_file(node, &path, corruption.apply(old, at));
 
     let is_here = |topic: &usize| cluster.data_folder(*topic, node).as_ref() == Some(&root);
     for topic in cluster.topics().filter(is_here) {

@@ -10,18 +10,11 @@ use penstock_protocol::DiskFault;
 use super::cluster::Cluster;
 use super::network::QUORUM;
 use super::plan::{Flush, pick};
+use super::target::{Target, kill};
 use super::{damage, ms};
 
 /// Gives false if it can't strike.
 type Fault = fn(&Rc<Cluster>, Target) -> bool;
-
-/// A node, or a topic's replica there, and for about how long.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Target {
-    pub topic: usize,
-    pub node: NodeId,
-    pub lasts: Duration,
-}
 
 /// Each with its weight.
 pub(super) const FAULTS: [(&str, usize, Fault); 24] = [
@@ -105,7 +98,7 @@ impl Cluster {
         self.may_lose(self.topics().filter(is_lazy), nodes)
     }
 
-    fn start_after(self: &Rc<Self>, delay: Duration, node: NodeId) -> bool {
+    pub fn start_after(self: &Rc<Self>, delay: Duration, node: NodeId) -> bool {
         self.after(delay, move |cluster| cluster.start(node));
         true
     }
@@ -140,11 +133,6 @@ impl Cluster {
             self.node(node).drive.delete(folder);
         }
     }
-}
-
-pub(super) fn kill(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
-    cluster.kill(node);
-    cluster.start_after(lasts, node)
 }
 
 fn kill_all(cluster: &Rc<Cluster>, target: Target) -> bool {

@@ -13,7 +13,7 @@ use super::cluster::{Cluster, PATIENCE};
 use super::ms;
 use super::plan::partition_id;
 use super::quorum::partition_in;
-use super::stored::Slot;
+use super::state::slot::Slot;
 
 impl Cluster {
     pub async fn heal(self: &Rc<Self>) {

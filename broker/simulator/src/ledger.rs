@@ -16,67 +16,22 @@
 //!
 //! Any other damage gives no election an allowance. It takes single slots, which `copies` counts.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use penstock_check::{History, Place, RecordId};
+use penstock_check::Place;
 use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::{LeaderEpoch, Log, Offset};
 use penstock_metadata::{BrokerState, NodeId, Partition};
 
 use super::cluster::Cluster;
-use super::copies::Copies;
 use super::plan::Flush;
 use super::quorum::partition_in;
-use super::stored::Slot;
-
-/// Of one topic.
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub history: History,
-    pub copies: Copies,
-    /// How often a segment has been damaged.
-    pub strikes: usize,
-    /// The records that have been seen on a disk, which compaction or damage may since have taken.
-    pub archive: BTreeMap<Slot, RecordId>,
-    /// The beginnings of batches that were damaged where the checksum doesn't show it.
-    pub spoiled_headers: BTreeSet<Vec<u8>>,
-    /// Whether an operator reassigns it, so that any node may have had a replica.
-    pub is_moved: bool,
-    /// Whether the change that is being committed is an operator's order to start empty.
-    pub is_being_given_up: bool,
-    /// Whether any election has been allowed to lose records.
-    pub has_allowance: bool,
-    /// The offset from which the latest election was.
-    last_allowance: Option<Offset>,
-    /// The log that each replica was last seen to have open. It still tells its ends once closed.
-    pub logs: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
-    wounds: BTreeMap<NodeId, Wound>,
-}
-
-struct Wound {
-    /// The first offset that the replica may have lost.
-    from: Offset,
-    /// The node's last incarnation before the fault.
-    incarnation: u128,
-    /// Whether the replica can't tell the loss from a write that a crash tore.
-    is_silent: bool,
-}
-
-impl Ledger {
-    /// Whether the replica's folder is gone, and it hasn't been seen to open another.
-    fn is_emptied(&self, node: NodeId) -> bool {
-        self.wounds.contains_key(&node) && !self.logs.contains_key(&node)
-    }
-
-    fn lost_from(&self, node: NodeId) -> Option<Offset> {
-        self.wounds.get(&node).map(|wound| wound.from)
-    }
-}
+use super::state::ledger::PossibleLoss;
+use super::state::slot::Slot;
 
 impl Cluster {
     /// The nodes whose faults count against a topic.
-    pub fn log_dirs(&self, topic: usize) -> Vec<NodeId> {
+    pub fn replica_nodes(&self, topic: usize) -> Vec<NodeId> {
         match self.ledgers[topic].borrow().is_moved {
             true => self.ids().collect(),
             false => self.plan.topics[topic].replicas.clone(),
@@ -117,7 +72,7 @@ impl Cluster {
         if !self.node(node).has_failed_sync() || !(ends.synced..ends.held).contains(&end) {
             return;
         }
-        self.wound(topic, node, end);
+        self.note_possible_loss(topic, node, end);
         let partition = self.committed(topic);
         if partition.replicas == [node] {
             let mut ledger = self.ledger(topic);
@@ -140,17 +95,17 @@ impl Cluster {
             };
             if from < ends.held {
                 self.count("replicas that lost their cache while it held records", 1);
-                self.wound(topic, node, from);
+                self.note_possible_loss(topic, node, from);
             }
         }
     }
 
     pub fn lose_all(&self, topic: usize, node: NodeId) {
-        if self.log_dirs(topic).contains(&node) {
+        if self.replica_nodes(topic).contains(&node) {
             self.lose_copies(topic, node, Offset(0));
             self.doom_last_copies(topic, node, self.earlier_copies(topic, node));
             self.ledger(topic).logs.remove(&node);
-            self.wound(topic, node, Offset(0));
+            self.note_possible_loss(topic, node, Offset(0));
         }
     }
 
@@ -161,7 +116,7 @@ impl Cluster {
             .logs
             .get(&node)
             .map(|log| log.ends().held);
-        self.wound(topic, node, end.unwrap_or_default());
+        self.note_possible_loss(topic, node, end.unwrap_or_default());
     }
 
     /// Notes that recovery may take a replica's records from `from` on for a torn tail.
@@ -170,16 +125,16 @@ impl Cluster {
             "node {node} may cut t{topic} at offset {from}"
         ));
         self.lose_copies(topic, node, from);
-        self.wound(topic, node, from);
-        let wounds = &mut self.ledger(topic).wounds;
-        wounds
+        self.note_possible_loss(topic, node, from);
+        let possible_losses = &mut self.ledger(topic).possible_losses;
+        possible_losses
             .entry(node)
-            .and_modify(|wound| wound.is_silent = true);
+            .and_modify(|loss| loss.is_silent = true);
     }
 
     /// Whether the settings promise that the topic survives the loss of what is on `nodes`.
     pub fn can_spare(&self, topic: usize, nodes: &[NodeId]) -> bool {
-        let log_dirs = self.log_dirs(topic);
+        let replica_nodes = self.replica_nodes(topic);
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
         let is_at_risk = |node: &&NodeId| {
             let may_fail_sync =
@@ -190,7 +145,7 @@ impl Cluster {
                 || may_fail_sync
                 || is_damaged
         };
-        log_dirs.iter().filter(is_at_risk).count() < plan.min_isr
+        replica_nodes.iter().filter(is_at_risk).count() < plan.min_isr
     }
 
     /// Checks that enough replicas hold what a leader has just said is committed.
@@ -211,7 +166,7 @@ impl Cluster {
         for node in partition
             .isr
             .iter()
-            .filter(|node| !ledger.wounds.contains_key(node))
+            .filter(|node| !ledger.possible_losses.contains_key(node))
         {
             let log = ledger.logs.get(node).filter(|log| log.ends().held > last);
             let log = log.unwrap_or_else(|| {
@@ -275,13 +230,13 @@ impl Cluster {
                     .keys()
                     .filter(|node| self.is_unheard(topic, **node, old, new))
                 {
-                    let given_up = Wound {
+                    let given_up = PossibleLoss {
                         from: Offset(0),
                         incarnation: 0,
                         is_silent: false,
                     };
                     self.ledger(topic)
-                        .wounds
+                        .possible_losses
                         .entry(*node)
                         .or_insert(given_up)
                         .from = Offset(0);
@@ -303,18 +258,18 @@ impl Cluster {
         let is_given_up = ledger.is_being_given_up && new.replicas.len() == 1;
         let is_empty = |node: &NodeId| !is_given_up && ledger.is_emptied(*node);
         let empty = Vec::from_iter(new.isr.iter().copied().filter(is_empty));
-        ledger.wounds.retain(|node, wound| {
+        ledger.possible_losses.retain(|node, loss| {
             empty.contains(node)
                 || !new.isr.contains(node)
-                || image.brokers[node].incarnation.as_u128() <= wound.incarnation
+                || image.brokers[node].incarnation.as_u128() <= loss.incarnation
         });
     }
 
     /// The offset from which an election may lose committed records.
     fn allowance(&self, topic: usize, old: &Partition, new: &Partition) -> Option<Offset> {
-        let log_dirs = self.log_dirs(topic);
+        let replica_nodes = self.replica_nodes(topic);
         let (plan, ledger) = (&self.plan.topics[topic], self.ledger(topic));
-        let mut losses: Vec<_> = log_dirs
+        let mut losses: Vec<_> = replica_nodes
             .iter()
             .filter_map(|node| ledger.lost_from(*node))
             .collect();
@@ -330,7 +285,12 @@ impl Cluster {
         let is_unheard = |node: &NodeId| self.is_unheard(topic, *node, old, new);
         // Damage above the mark of what is synced passes for a torn tail, and is cut. Only a peer
         // that can be reached shows that, and the election doesn't wait for one that can't.
-        let is_silent = |node| ledger.wounds.get(node).is_some_and(|it| it.is_silent);
+        let is_silent = |node| {
+            ledger
+                .possible_losses
+                .get(node)
+                .is_some_and(|it| it.is_silent)
+        };
         let unchecked_from = (old.eligible.keys())
             .filter(|node| !is_unheard(node))
             .map(|node| ledger.lost_from(*node))
@@ -383,14 +343,14 @@ impl Cluster {
         }
     }
 
-    fn wound(&self, topic: usize, node: NodeId, from: Offset) {
+    fn note_possible_loss(&self, topic: usize, node: NodeId, from: Offset) {
         let (mut ledger, incarnation) = (self.ledger(topic), self.node(node).starts.get().into());
-        let earlier = ledger.wounds.get(&node);
-        let wound = Wound {
-            from: earlier.map_or(from, |wound| wound.from.min(from)),
+        let earlier = ledger.possible_losses.get(&node);
+        let loss = PossibleLoss {
+            from: earlier.map_or(from, |loss| loss.from.min(from)),
             incarnation,
-            is_silent: earlier.is_some_and(|wound| wound.is_silent),
+            is_silent: earlier.is_some_and(|loss| loss.is_silent),
         };
-        ledger.wounds.insert(node, wound);
+        ledger.possible_losses.insert(node, loss);
     }
 }

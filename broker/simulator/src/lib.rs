@@ -6,8 +6,6 @@
 //!
 //! A broken promise panics, at once if it can be seen at once.
 
-#![cfg(test)]
-
 mod clients;
 mod cluster;
 mod copies;
@@ -21,7 +19,9 @@ mod node;
 mod plan;
 mod quorum;
 mod records;
+mod state;
 mod stored;
+mod target;
 mod tests;
 mod transactions;
 mod upkeep;

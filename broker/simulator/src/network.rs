@@ -4,8 +4,6 @@
 //! holds its messages back or drops them. In bad weather single messages are lost, hold their lane
 //! up, or come a second time: within seconds, or after being stranded for any number of epochs.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,48 +16,10 @@ use penstock_replication::{Envelope, Lane, Message, Records};
 use super::cluster::Cluster;
 use super::ms;
 use super::plan::topic_of;
+use super::state::network::{Cut, InFlightMessage};
 
 /// The quorum's end of a link.
 pub(super) const QUORUM: NodeId = NodeId(0);
-
-#[derive(Clone, Copy, Debug)]
-struct Cut {
-    until: Duration,
-    drops: bool,
-}
-
-struct Letter {
-    to: NodeId,
-    envelope: Envelope,
-    records: Records<SimFile>,
-}
-
-type Trap = fn(NodeId, &PeerMessage) -> bool;
-
-#[derive(Default)]
-pub(super) struct Network {
-    /// The chance of each kind of mishap to one message.
-    pub weather: Cell<f64>,
-    /// By sender and receiver.
-    cuts: RefCell<BTreeMap<(NodeId, NodeId), Cut>>,
-    /// Record bytes sent to each node.
-    pub pushed: RefCell<BTreeMap<NodeId, usize>>,
-    /// The next note that this picks, by its sender, is put in `trapped` and not delivered.
-    pub trap: Cell<Option<Trap>>,
-    pub trapped: RefCell<Option<PeerMessage>>,
-    /// Whether all that followers tell of their cleaning is lost.
-    pub drops_cleaning: Cell<bool>,
-    stranded: RefCell<Vec<Rc<Letter>>>,
-    last_arrivals: RefCell<BTreeMap<(NodeId, NodeId, Lane), Duration>>,
-}
-
-impl Network {
-    /// Ends every cut. What a link has held back comes late, or never.
-    pub fn mend(&self) {
-        self.cuts.take();
-        self.last_arrivals.take();
-    }
-}
 
 impl Cluster {
     pub fn cut(&self, link: (NodeId, NodeId), lasts: Duration, drops: bool) {
@@ -125,16 +85,16 @@ impl Cluster {
                 cluster.on_node(from, move |_, partitions| partitions.link_broke(to));
             });
         }
-        let letter = Rc::new(Letter {
+        let in_flight = Rc::new(InFlightMessage {
             to,
             envelope,
             records,
         });
         for delay in arrives.then_some(delay).into_iter().chain(self.echo()) {
-            self.deliver(delay, letter.clone());
+            self.deliver(delay, in_flight.clone());
         }
         if self.chance(self.network.weather.get() * 5.0) {
-            self.network.stranded.borrow_mut().push(letter);
+            self.network.stranded.borrow_mut().push(in_flight);
         }
     }
 
@@ -181,20 +141,20 @@ impl Cluster {
     /// Delivers the copies that were stranded, however many epochs ago. Says whether there were any.
     pub fn release_stranded(self: &Rc<Self>) -> bool {
         let stranded = self.network.stranded.take();
-        for letter in &stranded {
-            self.deliver(self.some_millis(0..=50), letter.clone());
+        for in_flight in &stranded {
+            self.deliver(self.some_millis(0..=50), in_flight.clone());
         }
         !stranded.is_empty()
     }
 
-    fn deliver(self: &Rc<Self>, delay: Duration, letter: Rc<Letter>) {
+    fn deliver(self: &Rc<Self>, delay: Duration, in_flight: Rc<InFlightMessage>) {
         self.after(delay, move |cluster| {
-            cluster.on_node(letter.to, move |cluster, partitions| {
-                let Letter {
+            cluster.on_node(in_flight.to, move |cluster, partitions| {
+                let InFlightMessage {
                     to,
                     envelope,
                     records,
-                } = &*letter;
+                } = &*in_flight;
                 let topic = topic_of(envelope.partition);
                 let Envelope {
                     from,

@@ -1,6 +1,5 @@
 //! A machine, and the broker's process on it, which starts and stops as `server` has it do.
 
-use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::path::PathBuf;
 use std::rc::{Rc, Weak};
@@ -9,14 +8,11 @@ use std::task::{Poll, Waker};
 
 use futures_util::future::{LocalBoxFuture, join_all};
 use penstock_engine::Store;
-use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, SimFile, Task};
+use penstock_engine::disk::sim::{SimDisk, SimFile};
 use penstock_metadata::{Command, Image, NodeId, Outcome, PartitionChange, Registration};
 use penstock_node::coordinator::{Coordinators, PeerMessage, PeerTransport};
 use penstock_node::mailbox::ShardId;
-use penstock_node::notify::Notify;
 use penstock_node::partition::{LogDirs, Partition, Partitions, ShardEnv, Transport};
-use penstock_node::view::View;
-use penstock_protocol::DiskFault;
 use penstock_quorum::liveness::Event;
 use penstock_replication::{Credits, Envelope, Lane, Records};
 use uuid::Uuid;
@@ -25,100 +21,7 @@ use super::cluster::Cluster;
 use super::ms;
 use super::plan::partition_id;
 use super::quorum::HEARTBEAT_INTERVAL;
-
-pub(super) struct Node {
-    pub drive: Drive,
-    /// How many processes it has had, which is also the latest one's incarnation.
-    pub starts: Cell<u64>,
-    /// Whether the disk has been told to give errors.
-    pub has_failing_disk: Cell<bool>,
-    /// What its probe is to say of the disk.
-    pub disk_verdict: Cell<Option<DiskFault>>,
-    /// The place of a further data folder that a start doesn't find.
-    pub missing_folder: Cell<Option<usize>>,
-    /// What the data folder says.
-    directory_id: Cell<u128>,
-    clean_epoch: Cell<Option<i64>>,
-    failed_syncs_seen: Cell<u64>,
-    has_power: Cell<bool>,
-    process: RefCell<Option<Rc<Process>>>,
-}
-
-#[derive(Default)]
-struct Process {
-    /// The latest that has reached it.
-    image: RefCell<Arc<Image>>,
-    image_bell: Notify,
-    view: RefCell<View>,
-    partitions: OnceCell<Partitions<SimDisk>>,
-    coordinators: OnceCell<Coordinators<SimDisk>>,
-    is_stopping: Cell<bool>,
-    is_closing: Cell<bool>,
-    tasks: RefCell<Vec<Task<()>>>,
-    /// `Some` while it is paused.
-    held_up: RefCell<Option<HeldUp>>,
-}
-
-#[derive(Default)]
-struct HeldUp {
-    tasks: Vec<Waker>,
-    arrivals: Vec<Box<dyn FnOnce()>>,
-}
-
-impl Node {
-    pub fn new(id: NodeId, clock: &SimClock, seed: u64) -> Node {
-        Node {
-            drive: Drive::new(clock, seed),
-            starts: Cell::new(0),
-            has_failing_disk: Cell::new(false),
-            disk_verdict: Cell::new(None),
-            missing_folder: Cell::new(None),
-            directory_id: Cell::new((id.0 as u128) << 32),
-            clean_epoch: Cell::new(None),
-            failed_syncs_seen: Cell::new(0),
-            has_power: Cell::new(true),
-            process: RefCell::default(),
-        }
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.process.borrow().is_some()
-    }
-
-    pub fn has_failed_sync(&self) -> bool {
-        self.failed_syncs_seen.get() < self.drive.counts().failed_syncs
-    }
-
-    pub fn refuses_connections(&self) -> bool {
-        self.has_power.get() && !self.is_running()
-    }
-
-    /// The metadata that it would give a client.
-    pub fn image(&self) -> Option<Arc<Image>> {
-        Some(self.process()?.view.borrow().image.clone())
-    }
-
-    pub fn forget_process(&self) {
-        if let Some(process) = self.process.take() {
-            drop((process.tasks.take(), process.held_up.take()));
-        }
-    }
-
-    /// Gives it a disk with nothing on it. It must not be running.
-    pub fn empty_disk(&self, data_folders: &[String]) {
-        for root in data_folders {
-            for name in self.drive.names(root) {
-                self.drive.delete(format!("{root}{name}"));
-            }
-        }
-        self.directory_id.update(|id| id + 1);
-        self.clean_epoch.set(None);
-    }
-
-    fn process(&self) -> Option<Rc<Process>> {
-        self.process.borrow().clone()
-    }
-}
+use super::state::node::Process;
 
 /// A process that takes requests.
 pub(super) struct Serving(Rc<Process>);
@@ -190,7 +93,7 @@ impl Cluster {
             process.filter(|process| process.image.borrow().version <= image.version)
         {
             process.image.replace(image);
-            process.image_bell.notify_one();
+            process.image_changed.notify_one();
         }
     }
 
@@ -271,7 +174,7 @@ impl Cluster {
             if let Some(coordinators) = serving.coordinators() {
                 coordinators.resign();
             }
-            if serving.close().await && serving.is_unblemished() {
+            if serving.close().await && serving.has_never_failed() {
                 cluster.count("clean stops finished", 1);
                 cluster.node(id).clean_epoch.set(Some(epoch));
             }
@@ -330,13 +233,13 @@ impl Cluster {
         let drive = &self.node(id).drive;
         let open = |root: &PathBuf| Store::new(drive.attach(), root.clone(), limits.clone());
         let stores = join_all(roots.iter().map(open)).await;
-        let wires = Box::new(SimTransport {
+        let transport = Box::new(SimTransport {
             cluster: Rc::downgrade(&self),
             node: id,
             epoch,
         });
         let log_dirs = Arc::new(LogDirs::new(roots.clone(), missing));
-        let mut env = ShardEnv::new((stores, log_dirs), wires, (&config, 1), epoch);
+        let mut env = ShardEnv::new(stores, log_dirs, transport, &config, 1, epoch);
         (env.limits.push_bytes, env.limits.window_bytes) =
             (self.plan.push_bytes, self.plan.window_bytes);
         env.credits = Credits::new(self.plan.credit_bytes, self.plan.credit_bytes);
@@ -373,7 +276,8 @@ impl Cluster {
                         epoch,
                     });
                     Coordinators::new(
-                        (&partitions.env, ShardId(0)),
+                        &partitions.env,
+                        ShardId(0),
                         peer_transport,
                         &config,
                         self.rng().u64(..),
@@ -385,7 +289,7 @@ impl Cluster {
             let version = view.image.version;
             process.view.replace(view);
             process
-                .image_bell
+                .image_changed
                 .until(|| process.image.borrow().version > version)
                 .await;
         }
@@ -393,7 +297,7 @@ impl Cluster {
 
     async fn register(self: &Rc<Self>, id: NodeId, process: &Process) -> i64 {
         let node = self.node(id);
-        process.image_bell.notified().await;
+        process.image_changed.notified().await;
         loop {
             let registration = Registration {
                 incarnation: Uuid::from_u128(node.starts.get().into()),
@@ -406,7 +310,7 @@ impl Cluster {
                 self.within(ms(500), outcome).await
             {
                 process
-                    .image_bell
+                    .image_changed
                     .until(|| process.image.borrow().version >= broker_epoch as u64)
                     .await;
                 return broker_epoch;

@@ -3,7 +3,6 @@
 //! Proposals are delayed, lost and repeated on their way, and each node learns of each image in its
 //! own time. During an outage nothing is committed, and afterwards there is a new leader.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,15 +19,6 @@ use super::plan::partition_id;
 
 const SESSION_TIMEOUT: Duration = ms(800);
 pub(super) const HEARTBEAT_INTERVAL: Duration = ms(200);
-
-#[derive(Default)]
-pub(super) struct Quorum {
-    pub image: RefCell<Arc<Image>>,
-    pub down_until: Cell<Duration>,
-    /// The longest that a node takes to apply an image, in milliseconds.
-    pub image_lag: Cell<u64>,
-    liveness: RefCell<Option<Liveness>>,
-}
 
 pub(super) fn partition_in(image: &Image, topic: usize) -> Option<&Partition> {
     image

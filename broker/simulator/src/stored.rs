@@ -3,22 +3,16 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use penstock_engine::Offset;
 use penstock_engine::format::Batch;
-use penstock_engine::{LeaderEpoch, Offset};
 use penstock_metadata::NodeId;
 
 use super::cluster::Cluster;
 use super::records::records_in;
+use super::state::slot::Slot;
 
 /// A batch's header up to the end of its checksum, which covers only what follows.
 pub(super) const UNCHECKED_BYTES: usize = 21;
-
-/// Names one record for ever, since a leader gives each offset out once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Slot {
-    pub offset: Offset,
-    pub epoch: LeaderEpoch,
-}
 
 pub(super) struct SegmentFile {
     pub base: Offset,

@@ -13,7 +13,7 @@ use super::clients::{ACKS_ALL, Producer};
 use super::cluster::Cluster;
 use super::ms;
 use super::records::{Key, is_tombstone, records_in};
-use super::stored::Slot;
+use super::state::slot::Slot;
 
 const LAST_PRODUCER: u32 = 1000;
 

@@ -123,16 +123,11 @@ impl Comparison<'_> {
             ApiKey::Fetch => regrouped(reply),
             _ => reply.clone(),
         });
-        self.values(("", ""), Some(&penstock), Some(&kafka));
+        self.values("", "", Some(&penstock), Some(&kafka));
         self.found
     }
 
-    fn values(
-        &mut self,
-        (path, field): (&str, &str),
-        ours: Option<&Value>,
-        theirs: Option<&Value>,
-    ) {
+    fn values(&mut self, path: &str, field: &str, ours: Option<&Value>, theirs: Option<&Value>) {
         let name = field.rsplit('.').next().unwrap();
         let shown = match (ours, theirs) {
             (Some(Value::Object(ours)), Some(Value::Object(theirs))) => {
@@ -147,7 +142,7 @@ impl Comparison<'_> {
                 );
                 for key in BTreeSet::from_iter(ours.keys().chain(theirs.keys())) {
                     let (ours, theirs) = (ours.get(key).copied(), theirs.get(key).copied());
-                    self.values((&format!("{path}[{key}]"), field), ours, theirs);
+                    self.values(&format!("{path}[{key}]"), field, ours, theirs);
                 }
                 return;
             }
@@ -179,7 +174,7 @@ impl Comparison<'_> {
         names.sort_by_key(|name| ours.get(*name).is_some_and(Value::is_array));
         for name in names {
             let (path, field) = (format!("{}.{name}", at.0), format!("{}.{name}", at.1));
-            self.values((&path, &field), ours.get(name), theirs.get(name));
+            self.values(&path, &field, ours.get(name), theirs.get(name));
         }
     }
 

@@ -95,7 +95,7 @@ fn penstock_answers_as_kafka_does() {
             let (addresses, report) = (&addresses, &report);
             let each_seed = move || {
                 for seed in seeds() {
-                    run(&mut Pair::new(addresses, (seed, index), report));
+                    run(&mut Pair::new(addresses, seed, index, report));
                 }
             };
             let thread = thread::Builder::new().name(family.to_owned());

@@ -48,7 +48,8 @@ pub struct Sent<R> {
 impl<'a> Pair<'a> {
     pub fn new(
         addresses: &Both<String>,
-        (seed, family): (u64, u64),
+        seed: u64,
+        family: u64,
         report: &'a Mutex<Report>,
     ) -> Self {
         Pair {
@@ -182,11 +183,11 @@ impl<'a> Pair<'a> {
             let is_busy = tree["error_code"] == "14" || tree["error_code"] == "51";
             (api != ApiKey::InitProducerId || !is_busy).then_some(tree)
         });
-        self.compare((api, sent.version), &sent.description, [ours, theirs]);
+        self.compare(api, sent.version, &sent.description, [ours, theirs]);
         reply
     }
 
-    pub fn compare(&mut self, (api, version): (ApiKey, i16), request: &str, replies: Both<Value>) {
+    pub fn compare(&mut self, api: ApiKey, version: i16, request: &str, replies: Both<Value>) {
         let comparison = Comparison {
             api,
             request,

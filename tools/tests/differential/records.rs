@@ -189,7 +189,7 @@ fn produce_too_early(pair: &mut Pair<'_>, version: i16) {
             .next_frame();
         json!({ "connection": reply.map_or(CLOSED.into(), |it| format!("{it:?}")) })
     });
-    pair.compare((ApiKey::Produce, version), &format!("{request:?}"), replies);
+    pair.compare(ApiKey::Produce, version, &format!("{request:?}"), replies);
 }
 
 fn produce_in_sequence(pair: &mut Pair<'_>, log: &mut Log) {

@@ -247,7 +247,7 @@ impl Clients {
             (partition as i32, value_of(record))
         });
         transactor.send(LEDGER, &records)?;
-        transactor.send_offset(PROCESSOR, STREAM, position + 1)?;
+        transactor.send_offset(PROCESSOR, STREAM.0, STREAM.1, position + 1)?;
         if transaction.is_multiple_of(ABORT_EVERY) {
             transactor.abort()?;
         } else {

@@ -15,8 +15,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 
-use super::{GroupError, check};
-use crate::connection::{Client, ClientError, Connector, address};
+use super::error::{GroupError, check};
+use crate::connection::{Client, Connector, address};
+use crate::error::ClientError;
 
 const BACKOFF: Duration = Duration::from_millis(50);
 /// Twice what a coordinator allows a commit by default.
@@ -29,7 +30,7 @@ pub(super) struct Coordinator {
     pub(super) patience: Duration,
     pub(super) connector: Connector,
     key: StrBytes,
-    /// Never empty, and asked in turn.
+    /// The addresses of the known brokers, which are asked in turn. There is always one.
     brokers: VecDeque<String>,
     connection: Option<Client>,
 }
@@ -48,7 +49,8 @@ impl Coordinator {
         }
     }
 
-    /// Repeats `request` until a response comes whose `code` doesn't say to look again.
+    /// Repeats `request`, finding the coordinator anew each time, until the error code that `code`
+    /// reads from its response is not a retriable one.
     pub(super) fn call<R: Request>(
         &mut self,
         version: i16,
@@ -59,18 +61,17 @@ impl Coordinator {
         loop {
             let error = match self.attempt(version, request) {
                 Ok(response) => match ResponseError::try_from_code(code(&response)) {
-                    Some(error) if may_pass(error) => GroupError::Refused(error),
+                    Some(error) if is_retriable(error) => GroupError::Refused(error),
                     _ => return Ok(response),
                 },
                 Err(error) => error,
             };
             self.connection = None;
-            let is_lasting = match error {
-                GroupError::Refused(error) => !may_pass(error),
+            let is_fatal = match error {
+                GroupError::Refused(error) => !is_retriable(error),
                 _ => matches!(error, GroupError::Client(ClientError::Frame(_))),
             };
-            if is_lasting
-                || failing_since.get_or_insert_with(Instant::now).elapsed() >= self.patience
+            if is_fatal || failing_since.get_or_insert_with(Instant::now).elapsed() >= self.patience
             {
                 return Err(error);
             }
@@ -98,9 +99,9 @@ impl Coordinator {
     }
 
     fn find(&mut self) -> Result<Client, GroupError> {
-        let asked = self.brokers[0].clone();
+        let broker = self.brokers[0].clone();
         self.brokers.rotate_left(1);
-        let mut client = self.connector.connect(&asked)?;
+        let mut client = self.connector.connect(&broker)?;
         client.set_read_timeout(ANSWER_TIMEOUT)?;
         let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
         for broker in client.call(4, &no_topics)?.brokers {
@@ -118,7 +119,7 @@ impl Coordinator {
     }
 }
 
-fn may_pass(error: ResponseError) -> bool {
+fn is_retriable(error: ResponseError) -> bool {
     matches!(
         error,
         CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator | RequestTimedOut

@@ -7,6 +7,7 @@
 //! member that the group has dropped can't overwrite its successor's offsets.
 
 mod coordinator;
+mod error;
 mod range;
 
 use std::collections::BTreeMap;
@@ -26,38 +27,11 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use crate::connection::{ClientError, Connector};
-use coordinator::Coordinator;
-pub use range::decode_assignment;
-
-/// Why a call on a [`Group`] failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum GroupError {
-    /// The assignment is ending or has ended: stop reading, and call [`Group::join`].
-    #[error("the member must join the group again: {0}")]
-    Rejoin(ResponseError),
-    /// Any other error code, or one that outlasted the patience.
-    #[error("the broker refused: {0}")]
-    Refused(ResponseError),
-    /// No coordinator could be reached within the patience, or one broke the protocol.
-    #[error(transparent)]
-    Client(#[from] ClientError),
-    /// The group's leader sent bytes that are not an assignment.
-    #[error("the group's leader sent a malformed assignment")]
-    MalformedAssignment,
-}
-
-fn check(code: i16) -> Result<(), GroupError> {
-    use ResponseError::{IllegalGeneration, RebalanceInProgress, UnknownMemberId};
-    match ResponseError::try_from_code(code) {
-        None => Ok(()),
-        Some(error @ (IllegalGeneration | RebalanceInProgress | UnknownMemberId)) => {
-            Err(GroupError::Rejoin(error))
-        }
-        Some(error) => Err(GroupError::Refused(error)),
-    }
-}
+use self::coordinator::Coordinator;
+pub use self::error::GroupError;
+use self::error::check;
+pub use self::range::decode_assignment;
+use crate::connection::Connector;
 
 fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
@@ -67,7 +41,8 @@ fn first_error(mut codes: impl Iterator<Item = i16>) -> i16 {
     codes.find(|code| *code != 0).unwrap_or(0)
 }
 
-/// One client's part in a group: as a member once it has joined, and until then from outside.
+/// A client of one consumer group. Before it joins, it can read and commit the group's offsets
+/// without being a member.
 ///
 /// Every call finds the coordinator as needed, and follows it when it moves.
 #[derive(Debug)]
@@ -142,7 +117,8 @@ impl Group {
             self.member_id = joined.member_id.clone();
         }
         check(joined.error_code)?;
-        (self.member_id, self.generation) = (joined.member_id.clone(), joined.generation_id);
+        self.member_id = joined.member_id.clone();
+        self.generation = joined.generation_id;
 
         let request = SyncGroupRequest::default()
             .with_group_id(self.id.clone())
@@ -154,7 +130,7 @@ impl Group {
         decode_assignment(&synced.assignment).ok_or(GroupError::MalformedAssignment)
     }
 
-    /// Everyone's share if this member leads, and otherwise nothing.
+    /// Every member's assignment if this member is the group's leader, and otherwise none.
     fn assign(
         &mut self,
         joined: &JoinGroupResponse,
@@ -235,7 +211,8 @@ impl Group {
         Ok(offsets)
     }
 
-    /// Hands the partitions over now. Merely dropping a member leaves that to its session timeout.
+    /// Leaves the group, so that its partitions are reassigned now. If a member is merely dropped,
+    /// that waits for its session timeout.
     pub fn leave(mut self) -> Result<(), GroupError> {
         let request = LeaveGroupRequest::default()
             .with_group_id(self.id)

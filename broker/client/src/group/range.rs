@@ -1,7 +1,7 @@
 //! Range assignment, and the subscriptions and assignments that consumers pass through a group.
 //!
 //! Every version of those starts as version 0 does, so only that much is read. Other members wrote
-//! the bytes and no guard saw them, so nothing is reserved on the word of a count.
+//! the bytes and nothing has checked them, so no memory is allocated from a count that they claim.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,17 +10,19 @@ use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
-use kafka_protocol::protocol::Encodable;
+use kafka_protocol::protocol::{Encodable, StrBytes};
 use penstock_protocol::FrameError;
 
-use super::{GroupError, text};
-use crate::connection::ClientError;
+use super::error::GroupError;
+use crate::error::ClientError;
 
 /// Member ids by topic.
 type Subscribers<'a> = BTreeMap<String, BTreeSet<&'a str>>;
 
 pub(super) fn encode_subscription(topics: &[&str]) -> Result<Bytes, GroupError> {
-    let topics = topics.iter().map(|topic| text(topic));
+    let topics = topics
+        .iter()
+        .map(|&topic| StrBytes::from_string(topic.to_owned()));
     encode(&ConsumerProtocolSubscription::default().with_topics(topics.collect()))
 }
 
@@ -54,12 +56,12 @@ pub(super) fn assign<'a>(
             continue;
         };
         let mut partitions = 0..;
-        for (place, id) in ids.iter().enumerate().take(count) {
-            let length = count / ids.len() + usize::from(place < count % ids.len());
+        for (position, id) in ids.iter().enumerate().take(count) {
+            let length = count / ids.len() + usize::from(position < count % ids.len());
             let run = partitions.by_ref().take(length).collect();
             shares.entry(id).or_default().push(
                 TopicPartition::default()
-                    .with_topic(text(topic).into())
+                    .with_topic(StrBytes::from_string(topic.to_owned()).into())
                     .with_partitions(run),
             );
         }
@@ -76,7 +78,7 @@ pub(super) fn assign<'a>(
 
 /// A consumer's partitions by topic, or `None` if the bytes are not an assignment.
 ///
-/// No bytes at all are what a member gets whom the leader left out.
+/// A member that the leader left out gets no bytes, which decode as an empty assignment.
 pub fn decode_assignment(bytes: &[u8]) -> Option<BTreeMap<String, Vec<i32>>> {
     if bytes.is_empty() {
         return Some(BTreeMap::new());

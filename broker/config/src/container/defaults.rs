@@ -5,10 +5,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Variables, has};
+use super::variables::Variables;
+use crate::entry::{Entry, has};
 use crate::error::Origin;
-use crate::setting::items;
-use crate::sources::Entry;
+use crate::list::items;
 
 const SETTINGS_FILES: &str = "PENSTOCK_IMAGE_SETTINGS_FILES";
 const LOG_DIRS: &str = "PENSTOCK_IMAGE_LOG_DIRS";

@@ -1,24 +1,23 @@
 //! The variables with which containers are configured: Penstock's own, and those that the Apache,
 //! Confluent and Bitnami images of Kafka read.
 //!
-//! A compose file whose image is swapped starts the cluster that it describes, or stops and says why.
+//! A compose file whose image is swapped starts the cluster that it describes, or stops and says
+//! why.
 
-mod defaults;
+pub(super) mod defaults;
 mod jaas_file;
 mod sasl;
 mod tls;
+pub(super) mod variables;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-pub(super) use self::defaults::{add_defaults, settings_file};
+use self::variables::Variables;
+use super::entry::Entry;
 use super::error::{ConfigError, Origin};
+use super::list::items;
 use super::listeners::Listeners;
 use super::properties;
-use super::setting::items;
-use super::sources::{self, Entry};
 
 /// These are for Java, its logging or the images' scripts, and no image makes a setting of them.
 const NOT_SETTINGS: &[&str] = &[
@@ -46,38 +45,7 @@ const UNSET_IF_EMPTY: &[&str] = &[
     "log.dirs",
 ];
 
-/// The process's variables, by name.
-#[derive(Default)]
-pub(super) struct Variables(BTreeMap<String, String>);
-
 impl Variables {
-    /// Leaves out the variables in which Kubernetes describes a service, as `KAFKA_PORT` does one
-    /// that is named `kafka`.
-    pub fn new(all: impl IntoIterator<Item = (String, String)>) -> Variables {
-        static SERVICE: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = concat!(
-                r"^\w+_(SERVICE_(HOST|PORT\w*)=|PORT=(tcp|udp|sctp)://",
-                r"|PORT_\d+_(TCP|UDP|SCTP)(_ADDR|_PORT|_PROTO)?=)"
-            );
-            Regex::new(pattern).expect("a fixed pattern")
-        });
-        let is_wanted = |(name, value): &(String, String)| {
-            !(name.starts_with("KAFKA_") || name.starts_with("PENSTOCK_"))
-                || !SERVICE.is_match(&format!("{name}={value}"))
-        };
-        Variables(all.into_iter().filter(is_wanted).collect())
-    }
-
-    /// The value of a variable that is set and not empty.
-    fn get(&self, name: &str) -> Option<&str> {
-        let value = self.0.get(name).map(|value| value.trim());
-        value.filter(|value| !value.is_empty())
-    }
-
-    fn is_bitnami(&self) -> bool {
-        self.0.keys().any(|name| name.starts_with("KAFKA_CFG_"))
-    }
-
     /// The settings that the variables give, the weakest first.
     pub fn entries(&self) -> Result<Vec<Entry>, ConfigError> {
         let mut entries = self.of_kafka()?;
@@ -95,7 +63,8 @@ impl Variables {
 
     fn of_kafka(&self) -> Result<Vec<Entry>, ConfigError> {
         let mut entries = BTreeMap::<String, Entry>::new();
-        // So plain a name may mean something else, unless it stands among Kafka's variables.
+        // Names as plain as `CLUSTER_ID` may mean something else, so they count only beside
+        // `KAFKA_*` variables.
         let is_kafkas = self.0.keys().any(|name| kafka_key(name).is_some());
         for (name, written) in &self.0 {
             let refuse = |text: &str| ConfigError::new(format!("{name}: {text}"));
@@ -141,8 +110,8 @@ impl Variables {
         Ok(entries.into_values().collect())
     }
 
-    /// Adds the key stores and logins that the images make from variables and mounted files. These
-    /// come after any setting that is given.
+    /// Adds the key stores and logins that the images make from variables and mounted files. A
+    /// setting that is given explicitly takes precedence over these.
     pub fn add_security(
         &self,
         entries: &mut Vec<Entry>,
@@ -150,16 +119,6 @@ impl Variables {
     ) -> Result<(), ConfigError> {
         tls::add(self, entries, listeners)?;
         sasl::add(self, entries, listeners)
-    }
-
-    /// A secret that is in the variable `name`, or in the file that `<name>_FILE` names.
-    fn secret(&self, name: &str) -> Result<Option<Entry>, ConfigError> {
-        let of_file = format!("{name}_FILE");
-        if let Some(path) = self.get(&of_file) {
-            return read_secret("", path.as_ref(), &of_file).map(Some);
-        }
-        let entry = |value| Entry::new("", value, Origin::Variable(name.to_owned()));
-        Ok(self.get(name).map(entry))
     }
 }
 
@@ -192,47 +151,5 @@ fn without_directory_id(voter: &str) -> &str {
     match voter.rsplit_once(':') {
         Some((rest, last)) if last.parse::<u16>().is_err() => rest,
         _ => voter,
-    }
-}
-
-/// An entry for `key` whose value is the text of a file, to which the variable `name` led.
-fn read_secret(key: &str, path: &std::path::Path, name: &str) -> Result<Entry, ConfigError> {
-    let bytes = sources::read(path).map_err(|cause| {
-        ConfigError::new(format!("{name}: can't read {}: {cause}", path.display()))
-    })?;
-    let text = properties::decode(&bytes);
-    Ok(Entry {
-        written: String::new(),
-        ..Entry::new(key, &text, Origin::Variable(name.to_owned()))
-    })
-}
-
-fn has(entries: &[Entry], key: &str) -> bool {
-    entries.iter().any(|entry| entry.key == key)
-}
-
-/// Adds an entry unless its key is given already.
-fn supply(entries: &mut Vec<Entry>, entry: Entry) {
-    if !has(entries, &entry.key) {
-        entries.push(entry);
-    }
-}
-
-fn scoped(listener: &str, key: &str) -> String {
-    format!("listener.name.{}.{key}", listener.to_lowercase())
-}
-
-/// Refuses a variable that asks for security which no listener has.
-fn refuse_unused(
-    variables: &Variables,
-    is_variable: fn(&str) -> bool,
-    layer: &str,
-) -> Result<(), ConfigError> {
-    let mut names = variables.0.keys();
-    match names.find(|name| is_variable(name) && variables.get(name).is_some()) {
-        Some(name) => Err(ConfigError::new(format!(
-            "{name} is set, but no listener is secured by {layer}; secure one, or remove it"
-        ))),
-        None => Ok(()),
     }
 }

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::jaas_file::JaasFile;
-use super::{Variables, has, read_secret, refuse_unused, scoped, supply};
+use super::variables::{Variables, read_secret, refuse_unused};
+use crate::entry::{Entry, has, scoped, supply};
 use crate::error::{ConfigError, Origin};
 use crate::foreign::Layer;
 use crate::listeners::Listeners;
 use crate::placeholder;
 use crate::security::uses;
-use crate::sources::Entry;
 
 const JAAS: &str = "sasl.jaas.config";
 const JAAS_OPTION: &str = "-Djava.security.auth.login.config=";
@@ -65,10 +65,8 @@ pub(super) fn add(
     let is_bitnami = variables.is_bitnami() || variables.0.keys().any(|name| is_variable(name));
     if is_bitnami {
         let name = "KAFKA_CFG_SASL_ENABLED_MECHANISMS".to_owned();
-        let (key, all) = (
-            "sasl.enabled.mechanisms",
-            "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-        );
+        let key = "sasl.enabled.mechanisms";
+        let all = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
         supply(entries, Entry::new(key, all, Origin::Variable(name)));
     }
     for listener in secured {
@@ -175,7 +173,8 @@ fn from_accounts(
 }
 
 impl Account {
-    /// None without a password, since the image's default is known to everyone.
+    /// The account's users. There are none unless a password is given, since the image's default
+    /// password is known to everyone.
     fn users(&self, variables: &Variables, separators: &[char]) -> Result<Vec<User>, ConfigError> {
         let Some(passwords) = variables.secret(self.passwords)? else {
             return Ok(Vec::new());

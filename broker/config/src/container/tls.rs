@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::{Variables, has, read_secret, refuse_unused, scoped, supply};
+use super::variables::{Variables, read_secret, refuse_unused};
+use crate::entry::{Entry, has, scoped, supply};
 use crate::error::{ConfigError, Origin};
 use crate::foreign::Layer;
 use crate::listeners::Listeners;
 use crate::security::uses;
-use crate::sources::Entry;
 
 /// Where Apache's and Confluent's images look for the files that these variables name.
 const SECRETS: &str = "/etc/kafka/secrets";

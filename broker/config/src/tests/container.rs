@@ -141,7 +141,8 @@ fn a_clients_or_vendors_variable_gets_a_warning() {
         "KAFKA_JMX_PORT=9101",
         "KAFKA_CONFLUENT_LICENSE_TOPIC_REPLICATION_FACTOR=1",
     ] {
-        let (config, name) = (started(line), line.split('=').next().unwrap());
+        let config = started(line);
+        let name = line.split('=').next().unwrap();
         assert!(
             matches!(config.warnings(), [it] if it.starts_with(name)),
             "{line}"

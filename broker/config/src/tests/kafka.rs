@@ -112,7 +112,8 @@ fn reference() -> String {
     let topic = settings(|s| s.topic.is_some() && s.support != Support::NoEffect).map(topic_row);
     let idle = settings(|s| s.support == Support::NoEffect).map(topic_row);
     let differing = ALL.iter().filter_map(|setting| {
-        let (ours, theirs) = (shown(setting.default), kafka_default(setting)?);
+        let ours = shown(setting.default);
+        let theirs = kafka_default(setting)?;
         (ours != theirs).then(|| format!("{} | {ours} | {theirs}", broker_keys(setting)))
     });
     let refused = REFUSED

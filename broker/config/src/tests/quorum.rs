@@ -122,7 +122,8 @@ fn a_heartbeat_or_session_given_alone_moves_the_other() {
         ("broker.session.timeout.ms=400", (100, 400)),
     ] {
         let quorum = load(text).quorum;
-        let (interval, timeout) = (quorum.heartbeat_interval, quorum.session_timeout);
+        let interval = quorum.heartbeat_interval;
+        let timeout = quorum.session_timeout;
         assert_eq!((interval.as_millis(), timeout.as_millis()), expected);
     }
 }

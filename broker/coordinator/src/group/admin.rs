@@ -10,11 +10,10 @@ use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse, T
 use kafka_protocol::protocol::StrBytes;
 use penstock_metadata::{Image, PartitionId};
 
-use super::Response;
-use super::classic::{CONSUMER_TYPE, ClassicGroup, State};
-use super::consumer::{self, by_topic};
+use super::classic::state::{CONSUMER_TYPE, ClassicGroup, State};
+use super::consumer::member::{Member, by_topic};
 use super::groups::{Groups, Membership};
-use super::message::{shorten, text};
+use super::message::{Response, shorten, text};
 use super::step::Step;
 
 const STATES: [&str; 6] = [
@@ -37,8 +36,8 @@ fn classic_state(group: &ClassicGroup) -> &'static str {
     }
 }
 
-/// The words that pass a filter. An empty one passes all.
-fn passing(words: &[&'static str], filter: &[StrBytes]) -> Vec<&'static str> {
+/// The words that a filter selects. An empty filter selects them all.
+fn matching_filter(words: &[&'static str], filter: &[StrBytes]) -> Vec<&'static str> {
     let mut words = words.to_vec();
     words.retain(|word| {
         filter.is_empty() || (filter.iter()).any(|given| given.trim().eq_ignore_ascii_case(word))
@@ -48,8 +47,8 @@ fn passing(words: &[&'static str], filter: &[StrBytes]) -> Vec<&'static str> {
 
 impl Groups {
     pub fn list(&self, request: &ListGroupsRequest) -> Response {
-        let states = passing(&STATES, &request.states_filter);
-        let kinds = passing(&["classic", "consumer"], &request.types_filter);
+        let states = matching_filter(&STATES, &request.states_filter);
+        let kinds = matching_filter(&["classic", "consumer"], &request.types_filter);
         let listed = self.0.iter().filter_map(|(id, group)| {
             let (kind, state, protocol_type) = match &group.membership {
                 Membership::Classic(group) => {
@@ -70,7 +69,7 @@ impl Groups {
     }
 
     /// Why a group can't be described as one of this kind.
-    fn absence(&self, id: &str, kind: &str) -> Option<StrBytes> {
+    fn not_found_message(&self, id: &str, kind: &str) -> Option<StrBytes> {
         Some(StrBytes::from_string(match self.membership(id) {
             Some(_) => format!("Group {id} is not a {kind} group."),
             None => format!("Group {} not found.", shorten(id)),
@@ -82,7 +81,7 @@ impl Groups {
         let Some(Membership::Classic(group)) = self.membership(id) else {
             if version >= 6 {
                 described.error_code = Code::GroupIdNotFound.code();
-                described.error_message = self.absence(id, "classic");
+                described.error_message = self.not_found_message(id, "classic");
             }
             return Response::Describe(described.with_group_state("Dead".into()));
         };
@@ -112,7 +111,7 @@ impl Groups {
             return Response::DescribeConsumer(
                 described
                     .with_error_code(Code::GroupIdNotFound.code())
-                    .with_error_message(self.absence(id, "consumer")),
+                    .with_error_message(self.not_found_message(id, "consumer")),
             );
         };
         let members = group.members.iter();
@@ -128,7 +127,7 @@ impl Groups {
     }
 }
 
-fn describe_consumer(id: &str, member: &consumer::Member, image: &Image) -> DescribedConsumer {
+fn describe_consumer(id: &str, member: &Member, image: &Image) -> DescribedConsumer {
     let profile = &member.profile;
     let topics = profile.topics.iter().map(|name| TopicName(text(name)));
     DescribedConsumer::default()
@@ -145,7 +144,7 @@ fn describe_consumer(id: &str, member: &consumer::Member, image: &Image) -> Desc
         .with_member_type(CONSUMER_MEMBER)
 }
 
-/// Leaves out the topics that are gone.
+/// Describes partitions by topic name, and leaves out the topics that have been deleted.
 fn named<'a>(partitions: impl Iterator<Item = &'a PartitionId>, image: &Image) -> Assignment {
     let topics = by_topic(partitions).into_iter();
     let topics = topics.filter_map(|(id, mut partitions)| {

@@ -7,19 +7,21 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
+use penstock_config::GroupSettings;
 use penstock_engine::LeaderEpoch;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rustc_hash::FxHasher;
 
 use super::groups::{Group, Groups};
-use super::record::Key;
-use super::step::Step;
-use super::{
-    Client, ClientRequest, GroupSettings, Name, OFFSETS_TOPIC, Output, RecordError, Request,
-    Response, Timers, Token,
-};
-use crate::state_machine::{StateMachine, Stored};
+use super::message::{Client, ClientRequest, ReplyTo, Request, Response};
+use super::name::Name;
+use super::record::{Key, OFFSETS_TOPIC};
+use super::step::{Output, Step};
+use crate::state_machine::StateMachine;
+use crate::state_machine::output::Token;
+use crate::state_machine::record::{RecordError, Stored};
+use crate::state_machine::timers::Timers;
 
 /// The groups of one partition of the offsets topic.
 pub struct Coordinator {
@@ -28,10 +30,16 @@ pub struct Coordinator {
     pub(super) groups: Groups,
     /// Each group's earliest deadline.
     timers: Timers<Name>,
-    /// The version of the image that every group has seen, and a hash of its topics.
-    seen: Option<(u64, u64)>,
+    seen: Option<SeenTopics>,
     /// By producer id: the groups that its open transaction has committed offsets for.
-    touched: BTreeMap<i64, BTreeSet<Name>>,
+    groups_by_producer: BTreeMap<i64, BTreeSet<Name>>,
+}
+
+/// The image that every group has seen.
+struct SeenTopics {
+    version: u64,
+    /// A hash of each topic's id and number of partitions.
+    hash: u64,
 }
 
 impl StateMachine for Coordinator {
@@ -51,8 +59,8 @@ impl StateMachine for Coordinator {
         settings.commit_timeout
     }
 
-    fn failure(asked: &ClientRequest, code: i16) -> Response {
-        asked.request.failure(asked.version, code)
+    fn failure(received: &ClientRequest, code: i16) -> Response {
+        received.request.failure(received.version, code)
     }
 
     fn restore(&mut self, stored: Stored<'_>) -> Result<(), RecordError> {
@@ -63,7 +71,7 @@ impl StateMachine for Coordinator {
                 producer_id: Some(producer_id),
             } => {
                 let id = self.groups.replay_pending(producer_id, key, value)?;
-                self.touch(producer_id, id);
+                self.add_to_transaction(producer_id, id);
             }
             Stored::Record { key, value, .. } => self.replay(key, value)?,
             Stored::Marker {
@@ -89,12 +97,12 @@ impl StateMachine for Coordinator {
         }
     }
 
-    /// The tombstone of an offset that can't exist.
+    /// Writes a tombstone for an offset that can't exist, since its topic's name is empty.
     fn write_barrier(&mut self, output: &mut Output) {
         self.with_group("", output, |_, step| step.write(Key::Offset("", 0), None));
     }
 
-    /// Unless topics came, went or grew, no group is visited.
+    /// Visits the groups only if a topic was created, deleted or given more partitions.
     fn topics_changed(&mut self, output: &mut Output) {
         let before = self.seen.take();
         if self.groups.0.is_empty() {
@@ -104,34 +112,40 @@ impl StateMachine for Coordinator {
         for topic in output.image.topics() {
             (topic.id, topic.partitions.len()).hash(&mut hasher);
         }
-        self.seen = Some((output.image.version, hasher.finish()));
-        if before.is_none_or(|(_, hash)| hash != hasher.finish()) {
+        self.seen = Some(SeenTopics {
+            version: output.image.version,
+            hash: hasher.finish(),
+        });
+        if before.is_none_or(|before| before.hash != hasher.finish()) {
             self.each_group(output, Group::topics_changed);
         }
     }
 
-    fn handle(&mut self, token: Token, asked: ClientRequest, output: &mut Output) {
+    fn handle(&mut self, token: Token, received: ClientRequest, output: &mut Output) {
         let ClientRequest {
             client,
             version,
             request,
-        } = asked;
+        } = received;
         if let Request::Mark(producer, marker) = request {
             self.end_transaction(producer.id, marker.commit);
             output.marker = Some((producer, marker));
             return output.replies.push((token, request.success(version)));
         }
-        output.needs_proof = matches!(request, Request::FetchOffsets(_) | Request::FetchStable(_));
-        // A request may use a topic that is gone again by the next image that is announced.
-        self.seen.take_if(|seen| seen.0 != output.image.version);
+        output.needs_barrier =
+            matches!(request, Request::FetchOffsets(_) | Request::FetchStable(_));
+        // A request may use a topic that is deleted again before `topics_changed` is next called.
+        // The hash would then look unchanged, so forget it.
+        self.seen
+            .take_if(|seen| seen.version != output.image.version);
         let id = request.group_id().unwrap_or_default();
         self.with_group(id, output, |groups, step| {
-            if let Err(code) = serve(groups, (token, version), &client, &request, step) {
+            if let Err(code) = serve(groups, ReplyTo { token, version }, &client, &request, step) {
                 step.reply(token, request.failure(version, code.code()));
             }
         });
         if let Some(producer) = output.producer {
-            self.touch(producer.id, id);
+            self.add_to_transaction(producer.id, id);
         }
     }
 }
@@ -144,7 +158,7 @@ impl Coordinator {
             groups: Groups::default(),
             timers: Timers::default(),
             seen: None,
-            touched: BTreeMap::new(),
+            groups_by_producer: BTreeMap::new(),
         }
     }
 
@@ -153,13 +167,17 @@ impl Coordinator {
         self.groups.replay(key, value)
     }
 
-    fn touch(&mut self, producer_id: i64, group_id: &str) {
-        let groups = self.touched.entry(producer_id).or_default();
+    fn add_to_transaction(&mut self, producer_id: i64, group_id: &str) {
+        let groups = self.groups_by_producer.entry(producer_id).or_default();
         groups.insert(group_id.into());
     }
 
     fn end_transaction(&mut self, producer_id: i64, commit: bool) {
-        for id in self.touched.remove(&producer_id).unwrap_or_default() {
+        for id in self
+            .groups_by_producer
+            .remove(&producer_id)
+            .unwrap_or_default()
+        {
             if let Some(group) = self.groups.0.get_mut(&id) {
                 group.offsets.end_transaction(producer_id, commit);
             }
@@ -199,15 +217,16 @@ impl Coordinator {
     }
 }
 
-/// Answers or parks a request, unless it fails whole.
+/// Answers or parks a request. An error means that the whole request fails.
 fn serve(
     groups: &mut Groups,
-    (token, version): (Token, i16),
+    reply_to: ReplyTo,
     client: &Client,
     request: &Request,
     step: &mut Step,
 ) -> Result<(), Code> {
     use Request::*;
+    let ReplyTo { token, version } = reply_to;
     let id = step.group_id;
     let response = match request {
         Sync(sync)
@@ -215,13 +234,13 @@ fn serve(
         {
             return Err(Code::InconsistentGroupProtocol);
         }
-        // Old consumers commit under the empty id, so the other requests take it.
+        // Old consumers commit under the empty group id, so the other requests accept it.
         Join(_) | Sync(_) | Heartbeat(_) | Leave(_) | DeleteOffsets(_) | DescribeConsumer(_)
             if id.is_empty() =>
         {
             return Err(Code::InvalidGroupId);
         }
-        Join(join) => return groups.join((token, version), client, join, step),
+        Join(join) => return groups.join(reply_to, client, join, step),
         Sync(sync) => return groups.classic(id)?.sync(token, sync, step),
         Heartbeat(heartbeat) => {
             groups.classic(id)?.heartbeat(heartbeat, step)?;

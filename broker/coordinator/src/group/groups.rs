@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 
-use super::classic::{ClassicGroup, State};
-use super::consumer::ConsumerGroup;
-use super::offsets::{Committed, Offsets};
-use super::record::{ConsumerKey, Key, RecordError};
+use super::classic::state::{ClassicGroup, State};
+use super::consumer::state::ConsumerGroup;
+use super::name::{MAX_NAME_BYTES, Name};
+use super::offsets::committed::Committed;
+use super::offsets::store::Offsets;
+use super::record::{ConsumerKey, Key};
 use super::step::Step;
-use super::{MAX_NAME_BYTES, Name};
+use crate::state_machine::record::RecordError;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Groups(pub BTreeMap<Name, Box<Group>>);
@@ -94,7 +96,7 @@ impl Group {
                 let emptied_ms = (group.protocol_type.as_ref()).and(group.state_ms);
                 match group.state {
                     State::Empty => (true, emptied_ms, group.has_pending()),
-                    State::Stable => (group.is_of_consumers(), None, false),
+                    State::Stable => (group.has_consumer_type(), None, false),
                     State::Preparing | State::Completing => (false, None, false),
                 }
             }

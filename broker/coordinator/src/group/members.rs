@@ -10,12 +10,13 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, LeaveGroupResponse,
 };
 
-use super::classic::{Applicant, ClassicGroup};
-use super::consumer::{self, ConsumerGroup, Refusal};
+use super::classic::join::JoinAttempt;
+use super::classic::state::ClassicGroup;
+use super::consumer::admit::{Refusal, check_request};
+use super::consumer::state::ConsumerGroup;
 use super::groups::{Groups, Membership};
-use super::message::text;
+use super::message::{Client, ReplyTo, Response, text};
 use super::step::Step;
-use super::{Client, Response, Token};
 
 impl Groups {
     /// The classic group that a member claims to be in.
@@ -29,16 +30,16 @@ impl Groups {
     /// Answers or parks a join, unless it is refused.
     pub fn join(
         &mut self,
-        asker: (Token, i16),
+        reply_to: ReplyTo,
         client: &Client,
         request: &JoinGroupRequest,
         step: &mut Step,
     ) -> Result<(), Code> {
-        let applicant = Applicant::new(asker, client, request, step.settings)?;
+        let attempt = JoinAttempt::new(reply_to, client, request, step.settings)?;
         match self.membership_mut(step.group_id) {
             Some(Membership::Classic(group)) => {
-                group.check_join(&applicant, step.settings)?;
-                group.join(applicant, step);
+                group.check_join(&attempt, step.settings)?;
+                group.join(attempt, step);
                 return Ok(());
             }
             Some(other) if !other.is_empty() => return Err(Code::InconsistentGroupProtocol),
@@ -46,10 +47,10 @@ impl Groups {
             _ => self.check_room(step)?,
         }
         let mut group = ClassicGroup::default();
-        group.check_join(&applicant, step.settings)?;
+        group.check_join(&attempt, step.settings)?;
         self.erase_membership(step);
         group.store(step);
-        group.join(applicant, step);
+        group.join(attempt, step);
         self.get_or_create(step).membership = Membership::Classic(group);
         Ok(())
     }
@@ -101,7 +102,7 @@ impl Groups {
         client: &Client,
         step: &mut Step,
     ) -> Response {
-        let outcome = consumer::check_request(request, version, step.settings)
+        let outcome = check_request(request, version, step.settings)
             .and_then(|()| self.checked_heartbeat(request, client, step));
         Response::ConsumerHeartbeat(outcome.unwrap_or_else(|Refusal(code, reason)| {
             ConsumerGroupHeartbeatResponse::default()

@@ -1,4 +1,4 @@
-//! What a coordinator is asked and what it answers, and the answer to a request that fails whole.
+//! The group coordinator's requests and responses, and the response to a request that fails whole.
 
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::offset_commit_request::{
@@ -17,8 +17,32 @@ use kafka_protocol::messages::{consumer_group_describe_response, describe_groups
 use kafka_protocol::protocol::StrBytes;
 use penstock_engine::format::Marker;
 
-use super::MAX_NAME_BYTES;
-use crate::state_machine::Producer;
+use super::name::MAX_NAME_BYTES;
+use crate::state_machine::output::Token;
+use crate::state_machine::record::Producer;
+
+/// Who sent a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Client {
+    pub id: String,
+    /// As Kafka shows it: `/127.0.0.1`.
+    pub host: String,
+}
+
+/// A request, with its sender and version.
+#[derive(Clone, Debug)]
+pub struct ClientRequest {
+    pub client: Client,
+    pub version: i16,
+    pub request: Request,
+}
+
+/// Which request a response answers, and the API version that the response must fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ReplyTo {
+    pub token: Token,
+    pub version: i16,
+}
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -30,11 +54,12 @@ pub enum Request {
     Commit(OffsetCommitRequest),
     /// The producer's transaction must be open on the partition.
     CommitInTransaction(OffsetCommitRequest, Producer),
-    /// Ends the producer's transaction. The log must not have a later epoch of either kind.
+    /// Ends the producer's transaction. The log must not have a later producer epoch or coordinator
+    /// epoch.
     Mark(Producer, Marker),
     DeleteOffsets(OffsetDeleteRequest),
     FetchOffsets(OffsetFetchRequestGroup),
-    /// Gives no offset that an open transaction may replace.
+    /// Like `FetchOffsets`, but gives no offset that an open transaction may replace.
     FetchStable(OffsetFetchRequestGroup),
     Describe(GroupId),
     DescribeConsumer(GroupId),
@@ -136,7 +161,7 @@ pub(super) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
-/// The start of a text that is only shown, and can be of any length.
+/// Truncates a text that is only for display, and that a client may have made any length.
 pub(super) fn shorten(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
 }

@@ -1,13 +1,19 @@
-//! What the code of one group may use during a turn.
+//! What the code of one group may use during one call of the coordinator.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
+use penstock_config::GroupSettings;
 use rand::Rng;
 use rand::rngs::StdRng;
 use uuid::Uuid;
 
+use super::message::Response;
 use super::record::Key;
-use super::{GroupSettings, Output, Record, Response, Token};
+use crate::state_machine::output::Token;
+use crate::state_machine::record::Record;
+
+pub(super) type Output<'a> = crate::state_machine::output::Output<'a, Response, Infallible>;
 
 pub(super) struct Step<'s, 't> {
     pub group_id: &'s str,
@@ -26,7 +32,8 @@ impl Step<'_, '_> {
         self.output.records.push(Record { key, value });
     }
 
-    /// A deadline that is always later than this turn, so that no timer can loop within it.
+    /// The deadline after `wait`. It is always later than now, so that a timer that is set again
+    /// can't fire in a loop within one tick.
     pub fn after(&self, wait: Duration) -> Duration {
         let wait = wait.max(Duration::from_millis(1));
         self.output.now.saturating_add(wait)
@@ -37,7 +44,7 @@ impl Step<'_, '_> {
     }
 }
 
-/// A timeout from a request or a record, where a negative one is none at all.
+/// Converts a timeout from a request or a record. A negative timeout counts as zero.
 pub(super) fn millis(ms: i32) -> Duration {
     Duration::from_millis(ms.max(0) as u64)
 }

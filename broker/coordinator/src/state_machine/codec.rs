@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use uuid::Uuid;
 
-use super::RecordError;
+use super::record::RecordError;
 
 type Result<T> = std::result::Result<T, RecordError>;
 
@@ -239,8 +239,10 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let fields = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..fields {
-            let (tag, size) = (self.varint()?, self.varint()?);
-            let (rest, flexible) = (self.take(size)?, true);
+            let tag = self.varint()?;
+            let size = self.varint()?;
+            let rest = self.take(size)?;
+            let flexible = true;
             field(tag, Reader { rest, flexible })?;
         }
         Ok(())

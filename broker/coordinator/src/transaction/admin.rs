@@ -13,8 +13,8 @@ use super::entry::{Entry, State};
 
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 256 << 10;
-/// Kafka has these too, and no id is ever in them here.
-const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+/// Kafka's other states. A filter may name them, but no id is ever in them here.
+const UNUSED_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 /// Which ids a listing shows. Each part that is given must match.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ impl Filter {
         let pattern = match request.transactional_id_pattern.as_deref() {
             None | Some("") => None,
             Some(pattern) if pattern.len() > MAX_PATTERN_BYTES => return None,
-            // On its own first, since `a)(b` is whole once it is wrapped.
+            // Compile the pattern alone first, since `a)(b` would be valid once it is wrapped.
             Some(pattern) => Some(compile(pattern).and(compile(&format!("^(?:{pattern})$")))?),
         };
         let producer_ids = request.producer_id_filters.iter().map(|id| id.0);
@@ -51,7 +51,7 @@ impl Filter {
     }
 
     pub fn knows_state(name: &str) -> bool {
-        State::ALL.iter().any(|(_, known)| *known == name) || PASSING_STATES.contains(&name)
+        State::ALL.iter().any(|(_, known)| *known == name) || UNUSED_STATES.contains(&name)
     }
 
     pub(super) fn accepts(&self, id: &str, entry: &Entry, now_ms: i64) -> bool {

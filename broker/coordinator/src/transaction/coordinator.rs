@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
+use penstock_config::TransactionSettings;
 use penstock_engine::LeaderEpoch;
 
-use super::entry::{Entry, State};
+use super::admin;
+use super::entry::{Entry, MAX_ID_BYTES, Name, State};
+use super::message::{Action, Decision, Request, Response};
+use super::record::{self, TRANSACTIONS_TOPIC};
 use super::rules::{BUSY, Step};
-use super::{
-    Action, Decision, MAX_ID_BYTES, Name, Request, Response, TRANSACTIONS_TOPIC,
-    TransactionSettings, admin, record,
-};
-use crate::state_machine::{self, Producer, RecordError, StateMachine, Stored, Timers, Token};
+use crate::state_machine::output::Token;
+use crate::state_machine::record::{Producer, RecordError, Stored};
+use crate::state_machine::timers::Timers;
+use crate::state_machine::{self, StateMachine};
 
 pub(super) type Output<'a> = state_machine::Output<'a, Response, Decision>;
 
@@ -20,29 +23,37 @@ pub(super) type Output<'a> = state_machine::Output<'a, Response, Decision>;
 pub struct Coordinator {
     settings: TransactionSettings,
     epoch: i32,
-    pub(super) ids: BTreeMap<Name, Live>,
+    pub(super) ids: BTreeMap<Name, IdState>,
     timers: Timers<Name>,
 }
 
-pub(super) struct Live {
+/// A transactional id in memory: its stored entry, its deadline and its queued actions.
+pub(super) struct IdState {
     pub entry: Entry,
     /// When an open transaction times out, or an idle id expires.
     due: Option<Duration>,
-    /// In order of arrival, each with the time at which it stops waiting.
-    waiting: Vec<(Token, Action, Duration)>,
+    /// In order of arrival.
+    waiting: Vec<WaitingAction>,
 }
 
-impl Live {
-    fn new(entry: Entry) -> Live {
-        let (due, waiting) = Default::default();
-        Live {
+struct WaitingAction {
+    token: Token,
+    action: Action,
+    /// When it stops waiting for markers, and fails.
+    until: Duration,
+}
+
+impl IdState {
+    fn new(entry: Entry) -> IdState {
+        IdState {
             entry,
-            due,
-            waiting,
+            due: None,
+            waiting: Vec::new(),
         }
     }
 
-    /// Another broker's clock may have stamped the entry, so no wait is longer than its limit.
+    /// Sets the id's deadline. The entry's times may come from another broker's clock, so the wait
+    /// is clamped to between zero and its limit.
     fn set_due(&mut self, settings: &TransactionSettings, output: &Output) {
         let entry = &self.entry;
         let (since_ms, limit_ms) = match entry.state {
@@ -100,7 +111,7 @@ impl StateMachine for Coordinator {
     fn restore(&mut self, stored: Stored<'_>) -> Result<(), RecordError> {
         if let Stored::Record { key, value, .. } = stored {
             match record::decode(key, value)? {
-                (id, Some(entry)) => self.ids.insert(id, Live::new(entry)),
+                (id, Some(entry)) => self.ids.insert(id, IdState::new(entry)),
                 (id, None) => self.ids.remove(&id),
             };
         }
@@ -108,10 +119,10 @@ impl StateMachine for Coordinator {
     }
 
     fn start(&mut self, output: &mut Output) {
-        for (id, live) in &mut self.ids {
-            live.set_due(&self.settings, output);
-            output.effects.extend(live.decision(id, self.epoch));
-            if let Some(due) = live.due {
+        for (id, id_state) in &mut self.ids {
+            id_state.set_due(&self.settings, output);
+            output.effects.extend(id_state.decision(id, self.epoch));
+            if let Some(due) = id_state.due {
                 self.timers.set(id.clone(), due);
             }
         }
@@ -122,16 +133,16 @@ impl StateMachine for Coordinator {
             Request::Act(id, action) => match self.accept(token, id, action, output) {
                 Ok(()) => return,
                 Err(code) => {
-                    output.needs_proof = true;
+                    output.needs_barrier = true;
                     Response::Failed(code.code())
                 }
             },
             Request::Describe(id) => match self.ids.get(&id) {
-                Some(live) => Response::Described(admin::describe(&live.entry)),
+                Some(id_state) => Response::Described(admin::describe(&id_state.entry)),
                 None => Response::Failed(Code::TransactionalIdNotFound.code()),
             },
             Request::List(filter) => {
-                let entries = self.ids.iter().map(|(id, live)| (id, &live.entry));
+                let entries = self.ids.iter().map(|(id, id_state)| (id, &id_state.entry));
                 let shown = entries.filter(|(id, entry)| filter.accepts(id, entry, output.unix_ms));
                 Response::Listed(shown.map(|(id, entry)| admin::list(id, entry)).collect())
             }
@@ -149,7 +160,7 @@ impl StateMachine for Coordinator {
         }
     }
 
-    /// The tombstone of the empty id, which nobody can have.
+    /// Writes a tombstone for the empty transactional id, which no producer can have.
     fn write_barrier(&mut self, output: &mut Output) {
         output.records.push(record::encode("", None));
     }
@@ -170,16 +181,21 @@ impl Coordinator {
         output: &mut Output,
     ) -> Result<(), Code> {
         self.check(&id, &action, output)?;
-        let Some(live) = self.ids.get_mut(&id) else {
+        let Some(id_state) = self.ids.get_mut(&id) else {
             let producer = self.register(id, &action, output)?;
             output.replies.push((token, done(producer, self.epoch)));
             return Ok(());
         };
         let adds = matches!(action, Action::Add { .. });
         let until = output.now + self.settings.patience;
-        live.waiting.push((token, action, until));
+        id_state.waiting.push(WaitingAction {
+            token,
+            action,
+            until,
+        });
         if adds {
-            // A produce adds its partitions one by one. Those that come together share a record.
+            // A produce adds its partitions one by one. Deferring to the next tick lets those that
+            // arrive together share a record.
             self.timers.set(id, output.now);
         } else {
             self.advance(&id, false, output);
@@ -199,7 +215,8 @@ impl Coordinator {
             {
                 Err(Code::InvalidTransactionTimeout)
             }
-            // Any later coordinator has a later image, so a partition that it lacks was deleted.
+            // Only partitions that exist now are added. Any later coordinator has a later image, so
+            // it can take a partition that it lacks as deleted.
             Action::Add { partitions, .. } if !partitions.iter().all(exists) => {
                 Err(Code::UnknownTopicOrPartition)
             }
@@ -228,23 +245,25 @@ impl Coordinator {
             id: spare_id,
             epoch: 0,
         };
-        let mut live = Live::new(Entry::new(producer, timeout_ms, output.unix_ms));
-        live.entry.former = resuming;
-        live.set_due(&self.settings, output);
-        output.records.push(record::encode(&id, Some(&live.entry)));
-        self.ids.insert(id.clone(), live);
+        let mut id_state = IdState::new(Entry::new(producer, timeout_ms, output.unix_ms));
+        id_state.entry.former = resuming;
+        id_state.set_due(&self.settings, output);
+        output
+            .records
+            .push(record::encode(&id, Some(&id_state.entry)));
+        self.ids.insert(id.clone(), id_state);
         self.set_timer(&id);
         Ok(producer)
     }
 
     /// Does all that can be done for an id now, and writes the outcome as one record.
     fn advance(&mut self, id: &Name, is_marked: bool, output: &mut Output) {
-        let Some(live) = self.ids.get_mut(id) else {
+        let Some(id_state) = self.ids.get_mut(id) else {
             return;
         };
-        let is_due = live.due.is_some_and(|due| due <= output.now);
+        let is_due = id_state.due.is_some_and(|due| due <= output.now);
         let mut step = Step {
-            entry: &mut live.entry,
+            entry: &mut id_state.entry,
             now_ms: output.unix_ms,
             is_changed: false,
         };
@@ -256,29 +275,33 @@ impl Coordinator {
             tracing::info!("aborting the transaction of {id:?}, which has timed out");
             step.change(|entry, now_ms| entry.decide(false, true, now_ms));
         }
-        live.waiting.retain(|(token, action, until)| {
+        id_state.waiting.retain(|waiting| {
+            let action = &waiting.action;
             let outcome = step.act(action);
-            if outcome == Err(BUSY) && output.now < *until {
+            if outcome == Err(BUSY) && output.now < waiting.until {
                 return true;
             }
-            // A partition's leader tells an outdated yes by the coordinator's epoch.
+            // A successful Add or Verify needs no barrier, since the partition's leader detects an
+            // outdated reply by its coordinator epoch.
             let joins = matches!(action, Action::Add { .. } | Action::Verify { .. });
-            output.needs_proof |= !joins || outcome.is_err();
+            output.needs_barrier |= !joins || outcome.is_err();
             let response = match outcome {
                 Ok(producer) => done(producer, self.epoch),
                 Err(code) => Response::Failed(code.code()),
             };
-            output.replies.push((*token, response));
+            output.replies.push((waiting.token, response));
             false
         });
 
         if step.is_changed {
-            output.records.push(record::encode(id, Some(&live.entry)));
-            if (before, live.entry.state) != (State::Ongoing, State::Ongoing) {
-                live.set_due(&self.settings, output);
+            output
+                .records
+                .push(record::encode(id, Some(&id_state.entry)));
+            if (before, id_state.entry.state) != (State::Ongoing, State::Ongoing) {
+                id_state.set_due(&self.settings, output);
             }
             if !matches!(before, State::Prepared { .. }) {
-                output.effects.extend(live.decision(id, self.epoch));
+                output.effects.extend(id_state.decision(id, self.epoch));
             }
         } else if is_due {
             output.records.push(record::encode(id, None));
@@ -288,9 +311,9 @@ impl Coordinator {
     }
 
     fn set_timer(&mut self, id: &Name) {
-        let deadline = self.ids.get(id).and_then(|live| {
-            let first = live.waiting.first().map(|(.., until)| *until);
-            first.into_iter().chain(live.due).min()
+        let deadline = self.ids.get(id).and_then(|id_state| {
+            let first = id_state.waiting.first().map(|waiting| waiting.until);
+            first.into_iter().chain(id_state.due).min()
         });
         match deadline {
             Some(deadline) => self.timers.set(id.clone(), deadline),

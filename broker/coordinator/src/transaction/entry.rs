@@ -1,9 +1,19 @@
 //! What is stored of one transactional id, and the steps between its states.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::Name;
-use crate::state_machine::Producer;
+use crate::state_machine::record::Producer;
+
+/// The highest epoch that a producer is given. The epoch above it is reserved for the markers of
+/// the producer's last transaction.
+pub const LAST_EPOCH: i16 = i16::MAX - 1;
+
+/// The longest transactional id. It is the key of three records in every transaction.
+pub const MAX_ID_BYTES: usize = 1024;
+
+/// A transactional id, or a topic's name.
+pub(super) type Name = Arc<str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -19,7 +29,7 @@ pub(super) enum State {
 }
 
 impl State {
-    /// Indexed by Kafka's number for each, with its name.
+    /// Every state with its name, indexed by Kafka's number for the state.
     pub const ALL: [(State, &str); 6] = [
         (State::Empty, "Empty"),
         (State::Ongoing, "Ongoing"),
@@ -42,8 +52,8 @@ impl State {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Entry {
     pub producer: Producer,
-    /// What the holder was before its latest bump, whose news may not have reached it. `None` if
-    /// that bump fenced it in favour of another.
+    /// The producer id and epoch before the latest epoch bump, whose reply may not have reached the
+    /// producer. `None` if that bump fenced the producer in favour of another.
     pub former: Option<Producer>,
     pub timeout_ms: i32,
     pub state: State,
@@ -51,7 +61,7 @@ pub(super) struct Entry {
     pub bumped: bool,
     pub partitions: BTreeMap<Name, BTreeSet<i32>>,
     pub update_ms: i64,
-    /// −1 if no transaction has begun since the producer did.
+    /// When the latest transaction began, or −1 if none has since the producer was initialized.
     pub start_ms: i64,
 }
 
@@ -69,15 +79,17 @@ impl Entry {
         }
     }
 
-    pub fn includes(&self, (topic, index): &(Name, i32)) -> bool {
+    pub fn includes(&self, topic: &str, index: i32) -> bool {
         let indexes = self.partitions.get(topic);
-        self.state == State::Ongoing && indexes.is_some_and(|indexes| indexes.contains(index))
+        self.state == State::Ongoing && indexes.is_some_and(|indexes| indexes.contains(&index))
     }
 
     /// Begins a transaction unless one is open.
     pub fn add(&mut self, partitions: &[(Name, i32)], now_ms: i64) {
         if self.state != State::Ongoing {
-            (self.state, self.bumped, self.start_ms) = (State::Ongoing, false, now_ms);
+            self.state = State::Ongoing;
+            self.bumped = false;
+            self.start_ms = now_ms;
         }
         for (topic, index) in partitions {
             let indexes = self.partitions.entry(topic.clone()).or_default();
@@ -91,7 +103,9 @@ impl Entry {
             self.former = Some(self.producer);
             self.producer.epoch = self.producer.epoch.saturating_add(1);
         }
-        (self.state, self.bumped, self.update_ms) = (State::Prepared { commit }, bumps, now_ms);
+        self.state = State::Prepared { commit };
+        self.bumped = bumps;
+        self.update_ms = now_ms;
         if self.partitions.is_empty() {
             self.complete(now_ms);
         }
@@ -99,7 +113,8 @@ impl Entry {
 
     pub fn complete(&mut self, now_ms: i64) {
         if let State::Prepared { commit } = self.state {
-            (self.state, self.update_ms) = (State::Complete { commit }, now_ms);
+            self.state = State::Complete { commit };
+            self.update_ms = now_ms;
             self.partitions.clear();
         }
     }

@@ -1,9 +1,10 @@
-//! What a coordinator is asked, what it answers, and what it has its caller do.
+//! The transaction coordinator's requests, responses and effects.
 
 use kafka_protocol::messages::{describe_transactions_response, list_transactions_response};
 
-use super::{Filter, Name};
-use crate::state_machine::Producer;
+use super::admin::Filter;
+use super::entry::Name;
+use crate::state_machine::record::Producer;
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -13,8 +14,8 @@ pub enum Request {
     List(Filter),
 }
 
-/// A `spare_id` is a producer id that nobody has. It is used if the transactional id is new, or
-/// its epochs have run out.
+/// A request about one transactional id. A `spare_id` is an unused producer id, which is taken if
+/// the transactional id is new or its epochs have run out.
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Fences whoever holds the id. A producer that is `resuming` must itself be that holder.
@@ -46,7 +47,7 @@ pub enum Action {
 pub enum Response {
     Failed(i16),
     Done {
-        /// What the producer goes on as.
+        /// The producer id and epoch that the producer uses from now on.
         producer: Producer,
         coordinator_epoch: i32,
     },
@@ -54,14 +55,14 @@ pub enum Response {
     Listed(Vec<list_transactions_response::TransactionState>),
 }
 
-/// The markers that end a transaction. Once all are committed, the caller says so with
+/// The markers that end a transaction. Once all are committed, the runtime calls
 /// [`Coordinator::marked`](super::Coordinator::marked).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub id: Name,
     pub producer: Producer,
     pub commit: bool,
-    /// Whether the transaction had the epoch before the markers'.
+    /// Whether the markers' epoch is one above the transaction's.
     pub bumps: bool,
     pub coordinator_epoch: i32,
     pub partitions: Vec<(Name, i32)>,

@@ -10,9 +10,11 @@
 //! | 2 | 2 if the decision raised the epoch |
 //! | 10000 | The former epoch. Kafka keeps this only in memory, and its tools skip the tag. |
 
-use super::Name;
-use super::entry::{Entry, State};
-use crate::state_machine::{Producer, Reader, Record, RecordError, Writer};
+use super::entry::{Entry, Name, State};
+use crate::state_machine::codec::{Reader, Writer};
+use crate::state_machine::record::{Producer, Record, RecordError};
+
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 const FORMER_ID: usize = 0;
 const TRANSACTION_VERSION: usize = 2;
@@ -74,7 +76,11 @@ pub(super) fn decode(
 
 fn decode_value(value: &[u8]) -> Result<Entry, RecordError> {
     let (mut input, _) = Reader::value(value, 0..=1, 1)?;
-    let (id, epoch, timeout_ms) = (input.i64()?, input.i16()?, input.i32()?);
+    let producer = Producer {
+        id: input.i64()?,
+        epoch: input.i16()?,
+    };
+    let timeout_ms = input.i32()?;
     let state = State::ALL.get(usize::from(input.i8()? as u8));
     let topic = |input: &mut Reader<'_>| {
         let topic = (Name::from(input.string()?), input.array(Reader::i32)?);
@@ -82,7 +88,7 @@ fn decode_value(value: &[u8]) -> Result<Entry, RecordError> {
         Ok(topic)
     };
     let mut entry = Entry {
-        producer: Producer { id, epoch },
+        producer,
         former: None,
         timeout_ms,
         state: state.ok_or(RecordError::Malformed("state"))?.0,
@@ -91,16 +97,20 @@ fn decode_value(value: &[u8]) -> Result<Entry, RecordError> {
         update_ms: input.i64()?,
         start_ms: input.i64()?,
     };
-    let (mut id, mut epoch) = (id, None);
+    let mut former_id = producer.id;
+    let mut former_epoch = None;
     input.end_with_tags(|tag, mut field| {
         match tag {
-            FORMER_ID => id = field.i64()?,
+            FORMER_ID => former_id = field.i64()?,
             TRANSACTION_VERSION => entry.bumped = field.i16()? >= 2,
-            FORMER_EPOCH => epoch = Some(field.i16()?),
+            FORMER_EPOCH => former_epoch = Some(field.i16()?),
             _ => {}
         }
         Ok(())
     })?;
-    entry.former = epoch.map(|epoch| Producer { id, epoch });
+    entry.former = former_epoch.map(|epoch| Producer {
+        id: former_id,
+        epoch,
+    });
     Ok(entry)
 }

@@ -2,14 +2,14 @@
 
 use kafka_protocol::ResponseError as Code;
 
-use super::entry::{Entry, State};
-use super::{Action, LAST_EPOCH, Name};
-use crate::state_machine::Producer;
+use super::entry::{Entry, LAST_EPOCH, Name, State};
+use super::message::Action;
+use crate::state_machine::record::Producer;
 
 /// Means that the action must wait for markers, and then be tried again.
 pub(super) const BUSY: Code = Code::ConcurrentTransactions;
 
-/// An entry during a turn.
+/// An entry while actions are applied to it, within one call of the coordinator.
 pub(super) struct Step<'a> {
     pub entry: &'a mut Entry,
     pub now_ms: i64,
@@ -18,7 +18,7 @@ pub(super) struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// Gives what the producer goes on as.
+    /// Applies an action, and returns the producer id and epoch to use from now on.
     pub fn act(&mut self, action: &Action) -> Result<Producer, Code> {
         match *action {
             Action::Init {
@@ -32,10 +32,10 @@ impl Step<'_> {
             } => self.add(producer, partitions),
             Action::Verify {
                 producer,
-                ref partition,
+                partition: (ref topic, index),
             } => {
                 self.check_holder(producer)?;
-                let is_included = self.entry.includes(partition);
+                let is_included = self.entry.includes(topic, index);
                 (is_included.then_some(producer)).ok_or(Code::TransactionAbortable)
             }
             Action::End {
@@ -75,7 +75,8 @@ impl Step<'_> {
         resuming: Option<Producer>,
         spare_id: i64,
     ) -> Result<Producer, Code> {
-        let (holder, state) = (self.entry.producer, self.entry.state);
+        let holder = self.entry.producer;
+        let state = self.entry.state;
         let is_retry =
             resuming.is_some() && resuming == self.entry.former && state != State::Ongoing;
         if !is_retry && resuming.is_some_and(|producer| producer != holder) {
@@ -90,7 +91,7 @@ impl Step<'_> {
                 });
                 Err(BUSY)
             }
-            // The holder has lost track of the transaction whose end raised its epoch.
+            // The producer is resuming from before the transaction whose end raised its epoch.
             State::Complete { .. } if is_retry && self.entry.bumped => {
                 let producer = self.successor(Some(spare_id))?;
                 self.change(|entry, now_ms| {
@@ -120,13 +121,15 @@ impl Step<'_> {
             return Err(BUSY);
         }
         let is_open = self.entry.state == State::Ongoing;
-        if !is_open || !partitions.iter().all(|one| self.entry.includes(one)) {
+        let mut wanted = partitions.iter();
+        if !is_open || !wanted.all(|(topic, index)| self.entry.includes(topic, *index)) {
             self.change(|entry, now_ms| entry.add(partitions, now_ms));
         }
         Ok(producer)
     }
 
-    /// With one epoch for many transactions, only the state tells a retry from a new request.
+    /// Ends a transaction without an epoch bump. Many transactions then share an epoch, so only the
+    /// state tells a retry from a new request.
     fn end(&mut self, producer: Producer, commit: bool) -> Result<Producer, Code> {
         self.check_holder(producer)?;
         match self.entry.state {
@@ -165,8 +168,8 @@ impl Step<'_> {
         self.successor(spare_id)
     }
 
-    /// What the holder is since its bump. If that spent its epochs, it takes the spare id once the
-    /// markers of the old one are written.
+    /// The producer id and epoch after a bump. If the bump used up the epochs, the producer takes
+    /// the spare id, once the markers of its old id are written.
     fn successor(&mut self, spare_id: Option<i64>) -> Result<Producer, Code> {
         if self.entry.producer.epoch > LAST_EPOCH {
             if let State::Prepared { .. } = self.entry.state {

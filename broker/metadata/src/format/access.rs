@@ -162,10 +162,6 @@ impl Serialize for Acls {
 
 impl<'de> Deserialize<'de> for Acls {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Acls, D::Error> {
-        let mut acls = Acls::default();
-        for acl in Vec::<Acl>::deserialize(deserializer)? {
-            acls.add(acl);
-        }
-        Ok(acls)
+        Vec::<Acl>::deserialize(deserializer).map(Acls::from)
     }
 }

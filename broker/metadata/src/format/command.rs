@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::access::AccessChange;
+use crate::broker::Endpoint;
 use crate::command::{
-    Addition, Command, Layout, NewTopic, Outcome, PartitionChange, Refusal, Registration,
+    Addition, Command, Layout, NewTopic, Order, Outcome, PartitionChange, Refusal, Registration,
 };
 use crate::configs::{Alteration, Configs, Resource};
-use crate::orders::Order;
+use crate::ids::{NodeId, PartitionId};
 use crate::partition::{Change, LogIntegrity, Report};
-use crate::{Endpoint, NodeId, PartitionId};
 
 serialize_by_form! {
     Command => CommandForm,

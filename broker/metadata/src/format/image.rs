@@ -7,13 +7,13 @@ use penstock_engine::{LeaderEpoch, Offset};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use uuid::Uuid;
 
-use crate::absence::Absence;
 use crate::access::Access;
+use crate::broker::{Broker, BrokerState, Endpoint};
 use crate::configs::Configs;
+use crate::ids::{NodeId, PartitionId};
 use crate::image::Image;
-use crate::orders::Reassignment;
-use crate::partition::{LogEnd, LogIntegrity, Partition, Report};
-use crate::{Broker, BrokerState, Endpoint, NodeId, PartitionId, Topic};
+use crate::partition::{Absence, LogEnd, LogIntegrity, Partition, Reassignment, Report};
+use crate::topic::Topic;
 
 serialize_by_form! {
     NodeId => NodeIdForm,
@@ -207,7 +207,7 @@ impl ImageForm {
     fn into_image(self) -> Image {
         let mut image = Image::default();
         for topic in self.topics {
-            image.add(topic);
+            image.add_topic(topic);
         }
         for id in self.deleted {
             image.remember_deletion(id);

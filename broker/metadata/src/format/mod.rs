@@ -8,7 +8,8 @@
 //! - A new field needs `#[serde(default)]`, since earlier releases didn't store it.
 //! - Ids and log ends also travel between brokers in postcard's encoding, where order counts.
 //!
-//! The files in `golden/` have every field and variant, and the tests fail if one reads differently.
+//! The files in `golden/` have every field and variant, and the tests fail if one reads
+//! differently.
 
 /// Serializes each type as its form says.
 macro_rules! serialize_by_form {

@@ -3,14 +3,13 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::access::{AccessChange, Traffic};
+use crate::access::{AccessChange, EntityName, Traffic};
 use crate::acl::{Kind, Operation, Pattern, Permission};
-use crate::command::{Command, Layout, Outcome, Refusal};
+use crate::broker::BrokerState;
+use crate::command::{Command, Layout, Order, Outcome, Refusal};
 use crate::configs::Resource;
 use crate::image::Image;
-use crate::orders::Order;
-use crate::partition::{Change, LogIntegrity};
-use crate::{Absence, BrokerState, EntityName};
+use crate::partition::{Absence, Change, LogIntegrity};
 
 const COMMANDS: &str = include_str!("golden/commands.jsonl");
 const OUTCOMES: &str = include_str!("golden/outcomes.jsonl");

@@ -1,11 +1,12 @@
-//! ApiVersions.
+//! ApiVersions, which lists the requests and versions in the guard's table.
 
 use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use penstock_protocol::{Head, served};
+use penstock_protocol::{Head, ServedApi, served};
 
+use super::codec::encode;
 use crate::connection::Reply;
 use crate::failure::Failure;
 
@@ -47,6 +48,7 @@ pub(super) fn handle(version: i16, request: &ApiVersionsRequest) -> ApiVersionsR
 pub(super) fn unsupported(correlation_id: i32) -> Reply {
     let head = Head {
         api: ApiKey::ApiVersions,
+        served: ServedApi::ApiVersions,
         version: 0,
         correlation_id,
         body_start: 0,
@@ -55,7 +57,7 @@ pub(super) fn unsupported(correlation_id: i32) -> Reply {
     let own = advertised().filter(|range| range.api_key == ApiKey::ApiVersions as i16);
     let failure = Failure::Unsupported("this version of ApiVersions is not served");
     let response = ApiVersionsResponse::default().with_error_code(failure.code());
-    super::encode(&head, &response.with_api_keys(own.collect()))
+    encode(&head, &response.with_api_keys(own.collect()))
 }
 
 fn advertised() -> impl Iterator<Item = ApiVersion> {

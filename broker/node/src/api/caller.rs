@@ -1,6 +1,11 @@
-//! Whom a request is from. Each handler asks here before it acts on a resource or tells of one.
+//! Who sent a request, and what the ACLs allow them.
+//!
+//! Each handler asks here before it acts on a resource or reveals that one exists.
+
+use std::sync::Arc;
 
 use penstock_auth::{Authorizer, Resource};
+use penstock_metadata::Image;
 use penstock_metadata::acl::{Kind, Operation};
 
 use crate::connection::Connection;
@@ -11,37 +16,48 @@ use crate::view::{Route, View};
 pub(super) struct Caller<'a> {
     pub context: &'a Context,
     pub connection: &'a Connection,
+    /// The version of the request, and so of its response.
+    pub version: i16,
     principal: &'a str,
     /// A request is judged by the ACLs of the moment at which it began.
     view: LocalView,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(context: &'a Context, connection: &'a Connection, principal: &'a str) -> Caller<'a> {
+    pub fn new(
+        context: &'a Context,
+        connection: &'a Connection,
+        principal: &'a str,
+        version: i16,
+    ) -> Caller<'a> {
         Caller {
             context,
             connection,
+            version,
             principal,
             view: context.view(),
         }
     }
 
-    /// For filtering, where a no is no fault of the caller's.
+    /// Whether the ACLs allow an operation. A denial isn't logged, so this suits filtering.
     pub fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         self.authorizer().allows(operation, resource)
     }
 
+    /// Whether the caller may learn that a topic exists.
     pub fn sees(&self, topic: &str) -> bool {
         self.may(Operation::Describe, Resource::topic(topic))
     }
 
-    /// Logs a refusal.
+    /// Fails unless the ACLs allow an operation, and logs the denial.
     pub fn require(&self, operation: Operation, resource: Resource<'_>) -> Result<(), Failure> {
         if self.may(operation, resource) {
             return Ok(());
         }
-        let (Resource(kind, name), who, peer) = (resource, self.principal, self.connection.peer);
-        self.context.complain(format_args!(
+        let Resource(kind, name) = resource;
+        let who = self.principal;
+        let peer = self.connection.peer;
+        self.context.warn_rate_limited(format_args!(
             "denied {operation:?} on {kind:?} {:?} to {:?} at {peer}",
             &name[..name.floor_char_boundary(249)],
             &who[..who.floor_char_boundary(249)]
@@ -57,7 +73,8 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// The check comes first, so that a refusal doesn't tell whether the topic exists.
+    /// Looks up a topic. The ACL check comes first, so that a denial doesn't reveal whether the
+    /// topic exists.
     pub fn route<'v>(
         &self,
         operation: Operation,
@@ -68,6 +85,24 @@ impl<'a> Caller<'a> {
         view.route(topic)
     }
 
+    /// Requires the right to produce with a transactional id.
+    pub fn require_transaction(&self, id: &str) -> Result<(), Failure> {
+        self.require(Operation::Write, Resource::transactional_id(id))
+    }
+
+    /// Requires the rights to commit a group's offsets in a transaction.
+    pub fn require_transactional_commit(&self, id: &str, group: &str) -> Result<(), Failure> {
+        self.require_transaction(id)?;
+        self.require(Operation::Read, Resource::group(group))
+    }
+
+    /// Requires an operation on the cluster, and then catches up with the quorum.
+    pub async fn catch_up_for(&self, operation: Operation) -> Result<Arc<Image>, Failure> {
+        self.require(operation, Resource::CLUSTER)?;
+        self.context.catch_up().await
+    }
+
+    /// Requires the right to be an idempotent producer, which any right to write also gives.
     pub fn require_idempotence(&self) -> Result<(), Failure> {
         if self.may(Operation::IdempotentWrite, Resource::CLUSTER)
             || self.authorizer().allows_some_write()
@@ -77,7 +112,7 @@ impl<'a> Caller<'a> {
         self.require(Operation::IdempotentWrite, Resource::CLUSTER)
     }
 
-    /// What it may do to a resource, with a bit for each operation's number.
+    /// The caller's authorized operations on a resource, with a bit for each operation's number.
     pub fn operations(&self, resource: Resource<'_>) -> i32 {
         use Operation::*;
         let own: &[Operation] = match resource.0 {
@@ -93,7 +128,8 @@ impl<'a> Caller<'a> {
     }
 
     fn authorizer(&self) -> Authorizer<'_> {
-        let (security, access) = (&self.context.node.security, &self.view.image.access);
+        let security = &self.context.node.security;
+        let access = &self.view.image.access;
         security.authorizer(access, self.principal, self.connection.peer.ip())
     }
 }

@@ -10,11 +10,14 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use penstock_auth::Resource;
 use penstock_config::Config;
 use penstock_metadata::acl::{Kind, Operation};
-use penstock_metadata::{Command, Layout, NewTopic, NodeId, Outcome, Topic};
+use penstock_metadata::{Command, Layout, NewTopic, NodeId, Topic};
 use uuid::Uuid;
 
-use super::{repeated, text};
-use crate::api::Caller;
+use super::caller::Caller;
+use super::codec::text;
+use super::commit::commit_each;
+use super::describe_configs::topic_settings;
+use super::duplicates::repeated;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::view::live_config;
@@ -37,7 +40,8 @@ pub(super) async fn handle(
     let excessive = request.topics.iter().map(size).sum::<usize>() > MAX_PARTITIONS_AT_ONCE;
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
 
-    let (mut results, mut accepted) = (indexmap::IndexMap::new(), Vec::new());
+    let mut results = indexmap::IndexMap::new();
+    let mut accepted = Vec::new();
     for asked in &request.topics {
         let planned = if let Err(denial) = caller.require_for_topic(Operation::Create, &asked.name)
         {
@@ -84,7 +88,8 @@ pub(super) async fn handle(
 
 /// Commits new topics, and gives the outcome for each.
 pub(super) async fn create(context: &Context, topics: Vec<NewTopic>) -> Vec<Result<(), Failure>> {
-    let (count, max_partitions) = (topics.len(), context.config().max_partitions);
+    let count = topics.len();
+    let max_partitions = context.config().max_partitions;
     commit_each(
         context,
         count,
@@ -94,22 +99,6 @@ pub(super) async fn create(context: &Context, topics: Vec<NewTopic>) -> Vec<Resu
         },
     )
     .await
-}
-
-/// Commits a command about `count` topics, and gives the outcome for each.
-pub(super) async fn commit_each(
-    context: &Context,
-    count: usize,
-    command: Command,
-) -> Vec<Result<(), Failure>> {
-    if count == 0 {
-        return Vec::new();
-    }
-    match context.commit(command).await {
-        Ok(Outcome::Topics(outcomes)) => outcomes.into_iter().map(|outcome| Ok(outcome?)).collect(),
-        Ok(other) => unreachable!("a command about topics came to {other:?}"),
-        Err(failure) => vec![Err(failure); count],
-    }
 }
 
 fn new_topic(config: &Config, asked: &CreatableTopic) -> Result<NewTopic, Failure> {
@@ -165,16 +154,14 @@ fn layout(config: &Config, asked: &CreatableTopic) -> Result<Layout, Failure> {
 }
 
 fn success(config: &Config, topic: &Topic) -> CreatableTopicResult {
-    let configs = super::describe_configs::topic_settings(config, topic)
-        .into_iter()
-        .map(|setting| {
-            CreatableTopicConfigs::default()
-                .with_name(text(setting.name))
-                .with_value(setting.value.map(Into::into))
-                .with_read_only(setting.read_only)
-                .with_config_source(setting.source)
-                .with_is_sensitive(setting.sensitive)
-        });
+    let configs = topic_settings(config, topic).into_iter().map(|setting| {
+        CreatableTopicConfigs::default()
+            .with_name(text(setting.name))
+            .with_value(setting.value.map(Into::into))
+            .with_read_only(setting.read_only)
+            .with_config_source(setting.source)
+            .with_is_sensitive(setting.sensitive)
+    });
     CreatableTopicResult::default()
         .with_topic_id(topic.id)
         .with_error_message(None)

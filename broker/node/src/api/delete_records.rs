@@ -1,4 +1,4 @@
-//! DeleteRecords. It is answered once the new start is durable on every in-sync replica.
+//! DeleteRecords. It is answered once the new log start offset is durable on the whole ISR.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -11,12 +11,18 @@ use penstock_engine::Offset;
 use penstock_metadata::acl::Operation;
 use penstock_metadata::is_internal;
 
-use super::{Partition, scatter};
-use crate::api::Caller;
+use super::caller::Caller;
+use super::scatter::{self, Partition};
 use crate::failure::Failure;
 use crate::partition::Deletion;
 
 const HIGH_WATERMARK: i64 = -1;
+
+/// A deletion that has begun, and how long to wait for it.
+struct PendingDeletion {
+    deletion: Deletion,
+    deadline: Instant,
+}
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -24,7 +30,8 @@ pub(super) async fn handle(
 ) -> DeleteRecordsResponse {
     let context = caller.context;
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let (view, mut places) = (context.view(), Vec::new());
+    let view = context.view();
+    let mut places = Vec::new();
     for topic in &request.topics {
         let route = caller.route(Operation::Delete, &view, &topic.name);
         places.extend(topic.partitions.iter().map(|asked| {
@@ -39,10 +46,17 @@ pub(super) async fn handle(
             Ok((place, before))
         }));
     }
-    // All begin before any is waited for, so that their writes overlap.
+    // All deletions begin before any is waited for, so that their writes overlap.
     let begun = scatter::ask(context, places.iter().cloned(), begin).await;
-    let waits = (places.into_iter().zip(begun))
-        .map(|(place, deletion)| Ok((place?.0, (deletion?, deadline))));
+    let waits = (places.into_iter().zip(begun)).map(|(place, deletion)| {
+        Ok((
+            place?.0,
+            PendingDeletion {
+                deletion: deletion?,
+                deadline,
+            },
+        ))
+    });
     let mut answers = scatter::ask(context, waits, finish).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
@@ -64,10 +78,8 @@ async fn begin(partition: Rc<Partition>, before: Option<Offset>) -> Result<Delet
     partition.begin_deletion(before).await
 }
 
-async fn finish(
-    partition: Rc<Partition>,
-    (deletion, deadline): (Deletion, Instant),
-) -> Result<Offset, Failure> {
-    let patience = deadline.saturating_duration_since(Instant::now());
-    partition.await_deletion(deletion, patience).await
+async fn finish(partition: Rc<Partition>, pending: PendingDeletion) -> Result<Offset, Failure> {
+    let PendingDeletion { deletion, deadline } = pending;
+    let timeout = deadline.saturating_duration_since(Instant::now());
+    partition.await_deletion(deletion, timeout).await
 }

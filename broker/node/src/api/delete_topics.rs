@@ -8,45 +8,48 @@ use penstock_metadata::acl::Operation;
 use penstock_metadata::{Command, Topic};
 use uuid::Uuid;
 
-use super::create_topics::commit_each;
-use super::{repeated, text};
-use crate::api::Caller;
+use super::caller::Caller;
+use super::codec::text;
+use super::commit::commit_each;
+use super::duplicates::repeated;
 use crate::failure::Failure;
 use crate::view::View;
 
 const FIRST_DELETION_DISABLED_VERSION: i16 = 3;
 
 /// A topic's name or its id.
-type ClientRequest = (Option<TopicName>, Uuid);
+#[derive(PartialEq, Eq, Hash)]
+struct TopicRef {
+    name: Option<TopicName>,
+    id: Uuid,
+}
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
-    version: i16,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
+    let version = caller.version;
     let context = caller.context;
-    let by_name = request
-        .topic_names
-        .into_iter()
-        .map(|name| (Some(name), Uuid::nil()));
-    let asked: Vec<ClientRequest> = by_name
-        .chain(
-            request
-                .topics
-                .into_iter()
-                .map(|topic| (topic.name, topic.topic_id)),
-        )
+    let by_name = request.topic_names.into_iter().map(|name| TopicRef {
+        name: Some(name),
+        id: Uuid::nil(),
+    });
+    let asked: Vec<TopicRef> = by_name
+        .chain(request.topics.into_iter().map(|topic| TopicRef {
+            name: topic.name,
+            id: topic.topic_id,
+        }))
         .collect();
     let view = context.view();
     let twice = repeated(asked.iter());
-    let asked: IndexSet<&ClientRequest> = asked.iter().collect();
-    let twice_over = repeated(
+    let asked: IndexSet<&TopicRef> = asked.iter().collect();
+    let repeated_ids = repeated(
         asked
             .iter()
             .filter_map(|asked| Some(find(caller, &view, asked).ok()?.id)),
     );
 
-    let check = |asked: &ClientRequest| match context.config().delete_topic_enable {
+    let check = |asked: &TopicRef| match context.config().delete_topic_enable {
         false if version >= FIRST_DELETION_DISABLED_VERSION => Err(Failure::DeletionDisabled),
         false => Err(Failure::InvalidRequest(
             Failure::DeletionDisabled.to_string(),
@@ -56,7 +59,7 @@ pub(super) async fn handle(
                 if twice.contains(asked)
                     || found
                         .as_ref()
-                        .is_ok_and(|topic| twice_over.contains(&topic.id)) =>
+                        .is_ok_and(|topic| repeated_ids.contains(&topic.id)) =>
             {
                 Err(Failure::InvalidRequest(
                     "The topic is given more than once.".into(),
@@ -74,29 +77,30 @@ pub(super) async fn handle(
         .await
         .into_iter();
 
-    let results = asked.into_iter().zip(found).map(|((name, id), found)| {
-        let mut result = DeletableTopicResult::default()
-            .with_name(name.clone())
-            .with_topic_id(*id);
-        let outcome = found.and_then(|topic| {
-            (result.name, result.topic_id) = (Some(TopicName(text(&topic.name))), topic.id);
-            outcomes.next().expect("an outcome for each id")
+    let results = asked
+        .into_iter()
+        .zip(found)
+        .map(|(TopicRef { name, id }, found)| {
+            let mut result = DeletableTopicResult::default()
+                .with_name(name.clone())
+                .with_topic_id(*id);
+            let outcome = found.and_then(|topic| {
+                result.name = Some(TopicName(text(&topic.name)));
+                result.topic_id = topic.id;
+                outcomes.next().expect("an outcome for each id")
+            });
+            match outcome {
+                Ok(()) => result,
+                Err(failure) => result
+                    .with_error_code(failure.code())
+                    .with_error_message(failure.message()),
+            }
         });
-        match outcome {
-            Ok(()) => result,
-            Err(failure) => result
-                .with_error_code(failure.code())
-                .with_error_message(failure.message()),
-        }
-    });
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
-fn find<'a>(
-    caller: &Caller<'_>,
-    view: &'a View,
-    (name, id): &ClientRequest,
-) -> Result<&'a Topic, Failure> {
+fn find<'a>(caller: &Caller<'_>, view: &'a View, asked: &TopicRef) -> Result<&'a Topic, Failure> {
+    let TopicRef { name, id } = asked;
     let route = match (name, id.is_nil()) {
         (Some(name), true) if caller.sees(name) => view.route(name),
         (Some(name), true) => caller

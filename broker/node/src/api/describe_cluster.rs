@@ -5,17 +5,17 @@ use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeCluster
 use penstock_auth::Resource;
 use penstock_metadata::{BrokerState, Image};
 
-use super::text;
-use crate::api::Caller;
+use super::caller::Caller;
+use super::codec::text;
 use crate::context::Context;
 use crate::failure::Failure;
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
 
-pub(super) fn handle(
+pub(super) async fn handle(
     caller: &Caller<'_>,
-    request: &DescribeClusterRequest,
+    request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
     let context = caller.context;
     let mut response = DescribeClusterResponse::default();

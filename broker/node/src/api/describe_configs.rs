@@ -13,7 +13,7 @@ use penstock_config::{Config, Described};
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{Topic, check_topic_name};
 
-use crate::api::Caller;
+use super::caller::Caller;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::view::live_config;
@@ -21,7 +21,7 @@ use crate::view::live_config;
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 
-pub(super) fn handle(
+pub(super) async fn handle(
     caller: &Caller<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
@@ -72,7 +72,8 @@ fn settings(
     config: &Config,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Failure> {
-    let (name, id) = (resource.resource_name.as_str(), context.node.id);
+    let name = resource.resource_name.as_str();
+    let id = context.node.id;
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;

@@ -14,8 +14,9 @@ use penstock_metadata::acl::{Kind, Operation};
 use penstock_metadata::{Endpoint, Image, Layout, NewTopic, NodeId, PartitionId, Refusal};
 use uuid::Uuid;
 
-use super::{create_topics, text};
-use crate::api::Caller;
+use super::caller::Caller;
+use super::codec::text;
+use super::create_topics;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
@@ -26,9 +27,9 @@ const FIRST_BATCHED_VERSION: i16 = 4;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
-    version: i16,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
+    let version = caller.version;
     let context = caller.context;
     let topic = match request.key_type {
         GROUP => Ok(OFFSETS_TOPIC),
@@ -51,13 +52,13 @@ pub(super) async fn handle(
             .iter()
             .any(|key| caller.may(Operation::Describe, Resource(kind, key)))
     {
-        ensure(context, topic).await;
+        ensure_topic(context, topic).await;
     }
     let image = &context.view().image;
     let find = |key: StrBytes| {
         let found = topic.clone().and_then(|topic| {
             caller.require(Operation::Describe, Resource(kind, &key))?;
-            leader(image, (topic, &key), &caller.connection.listener).ok_or(Failure::NoCoordinator)
+            leader(image, topic, &key, &caller.connection.listener).ok_or(Failure::NoCoordinator)
         });
         let entry = Coordinator::default()
             .with_key(key)
@@ -111,20 +112,21 @@ pub(super) fn locate(
 }
 
 /// Creates a coordinator's topic if it is missing.
-pub(super) async fn ensure(context: &Context, name: &str) {
+pub(super) async fn ensure_topic(context: &Context, name: &str) {
     if context.view().image.topic(name).is_some() {
         return;
     }
     let topic = internal_topic(context.config(), name);
     match create_topics::create(context, vec![topic]).await.remove(0) {
-        Ok(()) => warn_if_fragile(context, name),
+        Ok(()) => warn_if_few_replicas(context, name),
         Err(Failure::Refused(Refusal::TopicExists(_))) => {}
-        Err(failure) => context.complain(format_args!("can't create {name}: {failure}")),
+        Err(failure) => context.warn_rate_limited(format_args!("can't create {name}: {failure}")),
     }
 }
 
-fn warn_if_fragile(context: &Context, name: &str) {
-    let (config, view) = (context.config(), context.view());
+fn warn_if_few_replicas(context: &Context, name: &str) {
+    let config = context.config();
+    let view = context.view();
     let (key, given) = match name {
         OFFSETS_TOPIC => ("offsets.topic", config.groups.offsets_replication_factor),
         _ => (
@@ -145,7 +147,8 @@ fn warn_if_fragile(context: &Context, name: &str) {
 }
 
 pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
-    let (groups, transactions) = (&config.groups, &config.transactions);
+    let groups = &config.groups;
+    let transactions = &config.transactions;
     let (partitions, replication_factor, segment_bytes, min_isr) = match name {
         OFFSETS_TOPIC => (
             groups.offsets_partitions,
@@ -183,7 +186,8 @@ pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
 
 fn leader<'a>(
     image: &'a Image,
-    (topic, key): (&str, &str),
+    topic: &str,
+    key: &str,
     listener: &str,
 ) -> Option<(NodeId, &'a Endpoint)> {
     let partitions = &image.topic(topic)?.partitions;

@@ -1,26 +1,25 @@
-//! InitProducerId. Each shard hands out ids from a block of its own.
+//! InitProducerId.
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 use penstock_auth::Resource;
 use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::Action;
 use penstock_metadata::acl::Operation;
-use penstock_metadata::{Command, Outcome};
 
-use super::transactions;
-use crate::api::Caller;
-use crate::context::Context;
+use super::caller::Caller;
+use super::producer_ids::next_producer_id;
+use super::transactions::coordinator::act;
 use crate::failure::Failure;
 
 const FIRST_FENCED_VERSION: i16 = 4;
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
-    version: i16,
-    request: &InitProducerIdRequest,
+    request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
+    let version = caller.version;
     let response = InitProducerIdResponse::default();
-    match init(caller, version, request).await {
+    match init(caller, version, &request).await {
         Ok(Producer { id, epoch }) => response
             .with_producer_id(ProducerId(id))
             .with_producer_epoch(epoch),
@@ -47,7 +46,9 @@ async fn init(
         }
         (id, epoch) => Some(Producer { id, epoch }),
     };
-    let id = next_id(context).await.map_err(|failure| failure.code())?;
+    let id = next_producer_id(context)
+        .await
+        .map_err(|failure| failure.code())?;
     let Some(transactional_id) = &request.transactional_id else {
         return Ok(Producer { id, epoch: 0 });
     };
@@ -56,22 +57,11 @@ async fn init(
         resuming,
         spare_id: id,
     };
-    transactions::act(
+    act(
         context,
-        (transactional_id, action),
+        transactional_id,
+        action,
         version >= FIRST_FENCED_VERSION,
     )
     .await
-}
-
-pub(super) async fn next_id(context: &Context) -> Result<i64, Failure> {
-    loop {
-        if let Some(id) = context.producer_ids.borrow_mut().next() {
-            return Ok(id);
-        }
-        match context.commit(Command::AllocateProducerIds).await {
-            Ok(Outcome::ProducerIds(block)) => drop(context.producer_ids.replace(block)),
-            _ => return Err(Failure::NoProducerIds),
-        }
-    }
 }

@@ -11,8 +11,11 @@ use penstock_auth::Resource;
 use penstock_engine::{LeaderEpoch, Offset};
 use penstock_metadata::acl::Operation;
 
-use super::{Partition, repeated, scatter};
-use crate::api::Caller;
+use super::caller::Caller;
+use super::codec::check_names;
+use super::duplicates::repeated;
+use super::scatter::{self, Partition};
+use crate::connection::Closing;
 use crate::failure::Failure;
 
 const READ_COMMITTED: i8 = 1;
@@ -23,14 +26,26 @@ const FIRST_LEADER_EPOCH_VERSION: i16 = 4;
 const FIRST_UNSETTLED_VERSION: i16 = 5;
 const FIRST_MAX_TIMESTAMP_VERSION: i16 = 7;
 
+/// What is asked of one partition.
+struct OffsetQuery {
+    leader_epoch: i32,
+    timestamp: i64,
+    /// Whether to stop at the last stable offset.
+    committed: bool,
+}
+
 /// An offset, its timestamp or −1, and its epoch.
 type Answer = Option<(Offset, i64, LeaderEpoch)>;
 
+pub(super) fn check(request: &ListOffsetsRequest) -> Result<(), Closing> {
+    check_names(request.topics.iter().map(|topic| &topic.name))
+}
+
 pub(super) async fn handle(
     caller: &Caller<'_>,
-    version: i16,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
+    let version = caller.version;
     let context = caller.context;
     let view = context.view();
     let all = || {
@@ -46,7 +61,7 @@ pub(super) async fn handle(
         EARLIEST
     };
     let committed = request.isolation_level == READ_COMMITTED;
-    let questions = all().map(|(topic, asked)| {
+    let queries = all().map(|(topic, asked)| {
         caller.require(Operation::Describe, Resource::topic(topic))?;
         if twice.contains(&(topic, asked.partition_index)) {
             return Err(Failure::InvalidRequest(
@@ -57,10 +72,14 @@ pub(super) async fn handle(
         }
         Ok((
             view.route(topic)?.locate(asked.partition_index)?,
-            (asked.current_leader_epoch, asked.timestamp, committed),
+            OffsetQuery {
+                leader_epoch: asked.current_leader_epoch,
+                timestamp: asked.timestamp,
+                committed,
+            },
         ))
     });
-    let mut answers = scatter::ask(context, questions, look_up).await.into_iter();
+    let mut answers = scatter::ask(context, queries, look_up).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic
@@ -96,12 +115,15 @@ pub(super) async fn handle(
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-async fn look_up(
-    partition: Rc<Partition>,
-    (leader_epoch, timestamp, committed): (i32, i64, bool),
-) -> Result<Answer, Failure> {
+async fn look_up(partition: Rc<Partition>, query: OffsetQuery) -> Result<Answer, Failure> {
+    let OffsetQuery {
+        leader_epoch,
+        timestamp,
+        committed,
+    } = query;
     let log = partition.log(leader_epoch).await?;
-    let (high_watermark, epoch) = (partition.high_watermark(), partition.leader_epoch());
+    let high_watermark = partition.high_watermark();
+    let epoch = partition.leader_epoch();
     let end = if committed {
         log.last_stable(high_watermark)
     } else {

@@ -1,6 +1,6 @@
 //! SaslHandshake and SaslAuthenticate, and which requests a connection may send when.
 //!
-//! Until a login has succeeded, and again once it has lapsed or another has begun, any other
+//! Until a login has succeeded, and again once it has expired or another has begun, any other
 //! request closes the connection. So does a login that fails.
 
 use std::rc::Rc;
@@ -17,7 +17,7 @@ use penstock_auth::{Exchange, ListenerSecurity, Principal, Step};
 use penstock_protocol::Head;
 use penstock_protocol::sasl::Mechanism;
 
-use super::{decode, encode};
+use super::codec::{decode, encode};
 use crate::connection::{Closing, Connection, Reply};
 use crate::context::Context;
 
@@ -25,10 +25,10 @@ const FIRST_FRAMED_VERSION: i16 = 1;
 
 pub(super) struct Login {
     listener_security: Arc<ListenerSecurity>,
-    /// It never changes once it is known.
+    /// Set by the first login. A later one must be for the same principal.
     principal: Option<Principal>,
     mechanism: Option<Mechanism>,
-    lapses_at: Option<Instant>,
+    expires_at: Option<Instant>,
     exchange: Option<Box<Exchange>>,
     /// Whether the exchange's tokens come as bare frames, as after version 0 of the handshake.
     is_bare: bool,
@@ -40,20 +40,20 @@ impl Login {
             listener_security,
             principal,
             mechanism: None,
-            lapses_at: None,
+            expires_at: None,
             exchange: None,
             is_bare: false,
         }
     }
 
-    /// Whom the connection speaks for just now.
+    /// The connection's principal, unless its login has expired or another is under way.
     pub fn principal(&self) -> Option<&Principal> {
         let is_valid =
-            self.exchange.is_none() && self.lapses_at.is_none_or(|at| Instant::now() < at);
+            self.exchange.is_none() && self.expires_at.is_none_or(|at| Instant::now() < at);
         self.principal.as_ref().filter(|_| is_valid)
     }
 
-    /// Whether it has never logged in, and so is still under the first login's deadline.
+    /// Whether the connection has never logged in, and so is under the first login's deadline.
     pub fn is_new(&self) -> bool {
         self.principal.is_none()
     }
@@ -62,17 +62,21 @@ impl Login {
         self.is_bare && self.exchange.is_some()
     }
 
-    pub fn refuse(&self, api: ApiKey) -> Closing {
-        Closing::Authentication(match self.principal {
-            None => format!("{api:?} came before the login"),
-            Some(_) => format!("{api:?} came before the login was renewed"),
+    /// The principal for a request that needs a login. Without one, the connection is closed.
+    pub fn require_principal(&self, api: ApiKey) -> Result<Principal, Closing> {
+        self.principal().cloned().ok_or_else(|| {
+            Closing::Authentication(match self.principal {
+                None => format!("{api:?} came before the login"),
+                Some(_) => format!("{api:?} came before the login was renewed"),
+            })
         })
     }
 
-    /// Handles either of the two requests.
+    /// Handles SaslHandshake or SaslAuthenticate.
     pub async fn handle(
         &mut self,
-        (context, connection): (&Context, &Rc<Connection>),
+        context: &Context,
+        connection: &Rc<Connection>,
         head: &Head,
         body: Bytes,
     ) -> Result<(), Closing> {
@@ -85,7 +89,7 @@ impl Login {
         };
         connection.reserve_reply().fill(reply);
         connection.replies_sent().await;
-        // On a listener without SASL the error code says all, and the connection goes on.
+        // On a listener without SASL the reply has the error, and the connection stays open.
         outcome.or_else(|cause| {
             self.listener_security
                 .sasl
@@ -94,9 +98,11 @@ impl Login {
         })
     }
 
+    /// Handles a SASL token that came without a request header, and answers in the same way.
     pub async fn handle_bare(
         &mut self,
-        (context, connection): (&Context, &Rc<Connection>),
+        context: &Context,
+        connection: &Rc<Connection>,
         token: Bytes,
     ) -> Result<(), Closing> {
         let token = self.step(context, token).await?;
@@ -129,8 +135,8 @@ impl Login {
                 (Code::IllegalSaslState, "a renewal uses another mechanism")
             }
             Some(exchange) => {
-                (self.mechanism, self.is_bare) =
-                    (Some(exchange.mechanism), version < FIRST_FRAMED_VERSION);
+                self.mechanism = Some(exchange.mechanism);
+                self.is_bare = version < FIRST_FRAMED_VERSION;
                 self.exchange = Some(exchange);
                 return (response, Ok(()));
             }
@@ -182,7 +188,8 @@ impl Login {
         }
     }
 
-    /// Every failure takes the same time, however far it got.
+    /// Takes a token, and gives the one to send back. A token that the exchange refuses is
+    /// answered after a fixed delay, so that the time doesn't reveal how far it got.
     async fn step(&mut self, context: &Context, token: Bytes) -> Result<Vec<u8>, Closing> {
         let out_of_turn = || Closing::Authentication("a token came out of turn".into());
         let exchange = self.exchange.take().ok_or_else(out_of_turn)?;
@@ -195,7 +202,7 @@ impl Login {
         let access = context.view().image.access.clone();
         let refuse_at = Instant::now() + context.config().security.failure_delay;
         let cause = match context
-            .aside
+            .blocking
             .run(move || exchange.step(&token, &access))
             .await?
         {
@@ -211,7 +218,8 @@ impl Login {
                     .sasl
                     .as_ref()
                     .and_then(|sasl| sasl.lifetime);
-                self.lapses_at = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+                self.expires_at =
+                    lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
                 self.principal = Some(who);
                 return Ok(token);
             }

@@ -14,25 +14,23 @@ use penstock_metadata::{
 };
 use uuid::Uuid;
 
+use super::caller::Caller;
+use super::codec::text;
 use super::create_topics::{self, MAX_PARTITIONS_AT_ONCE};
+use super::describe_cluster;
 use super::find_coordinator::internal_topic;
-use super::{describe_cluster, text};
-use crate::api::Caller;
 use crate::failure::Failure;
 
 const FIRST_TOPIC_ID_VERSION: i16 = 12;
 
 #[derive(PartialEq, Eq, Hash)]
-enum ClientRequest {
+enum TopicRef {
     Name(TopicName),
     Id(Uuid),
 }
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
-    version: i16,
-    request: MetadataRequest,
-) -> MetadataResponse {
+pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> MetadataResponse {
+    let version = caller.version;
     let context = caller.context;
     // Version 0 has no null list, so an empty one means all topics.
     let asked = request
@@ -40,8 +38,8 @@ pub(super) async fn handle(
         .filter(|topics| version > 0 || !topics.is_empty())
         .map(|topics| {
             let key = |name, id: Uuid| match name {
-                Some(name) if id.is_nil() => ClientRequest::Name(name),
-                _ => ClientRequest::Id(id),
+                Some(name) if id.is_nil() => TopicRef::Name(name),
+                _ => TopicRef::Id(id),
             };
             topics
                 .into_iter()
@@ -61,7 +59,7 @@ pub(super) async fn handle(
             .collect(),
         Some(asked) => asked
             .into_iter()
-            .map(|asked| look_up((caller, image), asked, version, &refusals))
+            .map(|asked| look_up(caller, image, asked, version, &refusals))
             .collect(),
     };
     if request.include_topic_authorized_operations {
@@ -96,16 +94,15 @@ pub(super) async fn handle(
 /// Creates the named topics that don't exist, and gives the reason for each that it couldn't.
 async fn create_missing(
     caller: &Caller<'_>,
-    asked: impl Iterator<Item = &ClientRequest>,
+    asked: impl Iterator<Item = &TopicRef>,
 ) -> HashMap<String, Failure> {
     let context = caller.context;
-    let (config, view) = (context.config(), context.view());
-    let (partitions, replication_factor) =
-        (config.num_partitions, config.default_replication_factor);
+    let config = context.config();
+    let view = context.view();
+    let partitions = config.num_partitions;
+    let replication_factor = config.default_replication_factor;
     let names = asked.filter_map(|asked| match asked {
-        ClientRequest::Name(name)
-            if view.route(name).is_err() && check_topic_name(name).is_ok() =>
-        {
+        TopicRef::Name(name) if view.route(name).is_err() && check_topic_name(name).is_ok() => {
             Some(name.to_string())
         }
         _ => None,
@@ -144,8 +141,9 @@ async fn create_missing(
 }
 
 fn look_up(
-    (caller, image): (&Caller<'_>, &Image),
-    asked: ClientRequest,
+    caller: &Caller<'_>,
+    image: &Image,
+    asked: TopicRef,
     version: i16,
     refusals: &HashMap<String, Failure>,
 ) -> MetadataResponseTopic {
@@ -157,13 +155,13 @@ fn look_up(
             .is_err()
     };
     match asked {
-        ClientRequest::Name(name) if is_hidden(&name) => {
+        TopicRef::Name(name) if is_hidden(&name) => {
             failed(Failure::Denied(Kind::Topic)).with_name(Some(name))
         }
-        ClientRequest::Id(_) if version < FIRST_TOPIC_ID_VERSION => failed(
-            Failure::InvalidRequest("topic ids need Metadata version 12".into()),
-        ),
-        ClientRequest::Id(id) => match image.topic_by_id(id) {
+        TopicRef::Id(_) if version < FIRST_TOPIC_ID_VERSION => failed(Failure::InvalidRequest(
+            "topic ids need Metadata version 12".into(),
+        )),
+        TopicRef::Id(id) => match image.topic_by_id(id) {
             Some(topic) if is_hidden(&topic.name) => failed(Failure::Denied(Kind::Topic))
                 .with_name(None)
                 .with_topic_id(id),
@@ -172,7 +170,7 @@ fn look_up(
                 .with_name(None)
                 .with_topic_id(id),
         },
-        ClientRequest::Name(name) => match image.topic(&name) {
+        TopicRef::Name(name) => match image.topic(&name) {
             Some(topic) => describe(image, topic),
             None => {
                 let failure = match (check_topic_name(&name), refusals.get(name.as_str())) {

@@ -10,9 +10,23 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 use penstock_engine::{LeaderEpoch, Offset};
 use penstock_metadata::acl::Operation;
 
-use super::{Partition, scatter};
-use crate::api::Caller;
+use super::caller::Caller;
+use super::codec::check_names;
+use super::scatter::{self, Partition};
+use crate::connection::Closing;
 use crate::failure::Failure;
+
+/// What is asked of one partition.
+struct EpochQuery {
+    /// The leader epoch that the client takes to be the current one.
+    current: i32,
+    /// The epoch whose end offset is wanted.
+    asked: LeaderEpoch,
+}
+
+pub(super) fn check(request: &OffsetForLeaderEpochRequest) -> Result<(), Closing> {
+    check_names(request.topics.iter().map(|topic| &topic.topic))
+}
 
 pub(super) async fn handle(
     caller: &Caller<'_>,
@@ -24,16 +38,19 @@ pub(super) async fn handle(
         .topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.topic, asked)));
-    let questions = all.map(|(topic, asked)| {
+    let queries = all.map(|(topic, asked)| {
         let place = caller
             .route(Operation::Describe, &view, topic)?
             .locate(asked.partition)?;
         Ok((
             place,
-            (asked.current_leader_epoch, LeaderEpoch(asked.leader_epoch)),
+            EpochQuery {
+                current: asked.current_leader_epoch,
+                asked: LeaderEpoch(asked.leader_epoch),
+            },
         ))
     });
-    let mut answers = scatter::ask(context, questions, look_up).await.into_iter();
+    let mut answers = scatter::ask(context, queries, look_up).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic
@@ -59,8 +76,9 @@ pub(super) async fn handle(
 
 async fn look_up(
     partition: Rc<Partition>,
-    (current, asked): (i32, LeaderEpoch),
+    query: EpochQuery,
 ) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
+    let EpochQuery { current, asked } = query;
     let log = partition.log(current).await?;
     Ok(match partition.leader_epoch() {
         ours if asked == ours => Some((ours, log.ends().log_end_offset)),

@@ -1,21 +1,23 @@
-//! Asks a question of many partitions, with one letter to each shard that owns any.
+//! Runs a query on many partitions, with one message to each shard that owns any.
 
 use std::rc::Rc;
 
+use penstock_engine::disk::CompioDisk;
 use penstock_metadata::PartitionId;
 
-use super::Partition;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 
-/// A partition, where it is, and what is asked of it.
-pub(super) type Question<Q> = Result<((ShardId, PartitionId), Q), Failure>;
+pub(super) type Partition = crate::partition::Partition<CompioDisk>;
 
-/// Gives an answer for each question, in order. A question that is a failure is its own answer.
+/// A partition, where it is, and what is asked of it.
+pub(super) type Query<Q> = Result<((ShardId, PartitionId), Q), Failure>;
+
+/// Gives an answer for each query, in order. A query that is a failure is its own answer.
 pub(super) async fn ask<Q, A, F>(
     context: &Context,
-    questions: impl Iterator<Item = Question<Q>>,
+    queries: impl Iterator<Item = Query<Q>>,
     answer: fn(Rc<Partition>, Q) -> F,
 ) -> Vec<Result<A, Failure>>
 where
@@ -30,9 +32,9 @@ where
         .map(|_| Vec::new())
         .collect();
     let mut answers = Vec::new();
-    for (place, question) in questions.enumerate() {
-        match question {
-            Ok(((shard, id), question)) => by_shard[shard.0].push((place, id, question)),
+    for (place, query) in queries.enumerate() {
+        match query {
+            Ok(((shard, id), query)) => by_shard[shard.0].push((place, id, query)),
             Err(failure) => answers.push((place, Err(failure))),
         }
     }
@@ -46,10 +48,10 @@ where
     let call = |(shard, asked): (ShardId, Vec<_>)| {
         context.call(shard, move |owner| async move {
             let mut answers = Vec::with_capacity(asked.len());
-            for (place, id, question) in asked {
+            for (place, id, query) in asked {
                 answers.push((
                     place,
-                    async { answer(owner.partitions.get(id)?, question).await }.await,
+                    async { answer(owner.partitions.get(id)?, query).await }.await,
                 ));
             }
             answers

@@ -1,5 +1,5 @@
-//! Holds a connection to its quotas, as Kafka does: a request over one is served and answered at
-//! once, with the time that its sender owes, and the next isn't read until that has passed.
+//! Enforces a connection's quotas, as Kafka does: a request over one is served and answered at
+//! once, with a throttle time, and the next isn't read until that time has passed.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,85 +11,107 @@ use penstock_metadata::{Access, Traffic};
 use crate::connection::{Closing, Connection};
 use crate::context::Context;
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// How often a throttled connection checks whether it must still wait.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The last requests of a client that has hung up are given up if they would wait longer.
 const LINGER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Throttle {
-    /// The quotas and the client id that the meters are for.
-    basis: Option<(Arc<Access>, String)>,
-    /// By kind of traffic, once it has been looked up.
+    key: Option<MeterKey>,
+    /// By kind of traffic: `None` until it has been looked up, and then its meter if it has one.
     meters: [Option<Option<Arc<Meter>>>; 2],
+}
+
+/// The quotas and the client id for which a connection's meters were looked up.
+struct MeterKey {
+    access: Arc<Access>,
+    client_id: String,
 }
 
 /// A request's meter, if it has one, and how long its sender must wait.
 #[derive(Default)]
-pub(super) struct Toll {
+pub(super) struct ThrottleDelay {
     meter: Option<Arc<Meter>>,
     delay: Duration,
 }
 
 impl Throttle {
-    /// A new meter may be in debt already, and a new connection or client id is no way around that.
-    pub async fn toll(
+    /// Finds a request's meter. One that is new to this connection may be over its quota already,
+    /// and is then waited for, so that a new connection or client id doesn't evade the quota.
+    pub async fn admit(
         &mut self,
-        (context, connection): (&Context, &Connection),
-        (principal, client): (&str, &str),
+        context: &Context,
+        connection: &Connection,
+        principal: &str,
+        client: &str,
         traffic: Traffic,
-    ) -> Result<Toll, Closing> {
+    ) -> Result<ThrottleDelay, Closing> {
         loop {
             let access = &context.view().image.access;
-            if !(self.basis.as_ref()).is_some_and(|it| Arc::ptr_eq(&it.0, access) && it.1 == client)
-            {
-                (self.basis, self.meters) = (Some((access.clone(), client.into())), [None, None]);
+            let is_current =
+                |key: &MeterKey| Arc::ptr_eq(&key.access, access) && key.client_id == client;
+            if !self.key.as_ref().is_some_and(is_current) {
+                self.key = Some(MeterKey {
+                    access: access.clone(),
+                    client_id: client.into(),
+                });
+                self.meters = [None, None];
             }
             let delay = Duration::ZERO;
             if let Some(meter) = self.meters[traffic as usize].clone() {
-                return Ok(Toll { meter, delay });
+                return Ok(ThrottleDelay { meter, delay });
             }
-            let (node, user) = (&context.node, &principal["User:".len()..]);
-            let meter = (node.meters).find(access, (user, client), traffic, node.uptime());
+            let node = &context.node;
+            let user = &principal["User:".len()..];
+            let meter = (node.meters).find(access, user, client, traffic, node.uptime());
             self.meters[traffic as usize] = Some(meter.clone());
-            let mut toll = Toll { meter, delay };
-            toll.charge(context, 0);
-            self.wait((context, connection), &toll).await?;
+            let mut throttle_delay = ThrottleDelay { meter, delay };
+            throttle_delay.record(context, 0);
+            self.wait(context, connection, &throttle_delay).await?;
         }
     }
 
-    /// Waits for as long as is owed, unless the quotas change or the broker stops.
+    /// Waits out the throttle time, unless the quotas change or the broker stops.
     pub async fn wait(
         &self,
-        (context, connection): (&Context, &Connection),
-        toll: &Toll,
+        context: &Context,
+        connection: &Connection,
+        throttle_delay: &ThrottleDelay,
     ) -> Result<(), Closing> {
-        let Some((access, _)) = self.basis.as_ref().filter(|_| !toll.delay.is_zero()) else {
+        let Some(MeterKey { access, .. }) = self
+            .key
+            .as_ref()
+            .filter(|_| !throttle_delay.delay.is_zero())
+        else {
             return Ok(());
         };
-        let (started, is_stopping) = (Instant::now(), &context.node.is_stopping);
-        while let Some(left) = toll.delay.checked_sub(started.elapsed())
+        let started = Instant::now();
+        let is_stopping = &context.node.is_stopping;
+        while let Some(left) = throttle_delay.delay.checked_sub(started.elapsed())
             && Arc::ptr_eq(access, &context.view().image.access)
             && !is_stopping.load(Relaxed)
         {
             if left > LINGER && connection.is_hung_up() {
                 return Err(Closing::Gone);
             }
-            connection.hold_back(left.min(LOOK_EVERY)).await;
+            connection.pause_reading(left.min(POLL_INTERVAL)).await;
         }
         Ok(())
     }
 }
 
-impl Toll {
+impl ThrottleDelay {
     /// Counts the request's bytes, and gives the throttle time for its reply.
-    pub fn charge(&mut self, context: &Context, bytes: usize) -> i32 {
+    pub fn record(&mut self, context: &Context, bytes: usize) -> i32 {
         if let Some(meter) = &self.meter {
             self.delay = meter.charge(bytes, context.node.uptime());
         }
         self.delay.as_millis().try_into().unwrap_or(i32::MAX)
     }
 
-    /// A second's worth, so that one large reply doesn't cost a long silence.
+    /// The most bytes that a fetch should return: one second of the quota, so that one large reply
+    /// doesn't cause a long throttle time.
     pub fn max_bytes(&self) -> usize {
         (self.meter.as_ref()).map_or(usize::MAX, |meter| meter.rate as usize)
     }

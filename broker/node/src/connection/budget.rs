@@ -1,37 +1,46 @@
-//! Bounds the bytes that a shard holds for its clients.
+//! Backpressure: bounds the memory that a shard uses for its clients.
 //!
-//! Bytes are charged as they arrive, not as a request announces them, so a client can tie up only
+//! Bytes are counted as they arrive, not as a request announces them, so a client can tie up only
 //! what it has really sent. When the budget is spent, reading stops, with two exceptions that keep
-//! things moving. One connection at a time may overdraw to finish its request, or half-received
-//! requests could wait on one another for ever. And a connection that holds nothing may always
-//! read one small request.
+//! things moving. One connection at a time may take the *reserve*, which lets it exceed the budget
+//! to finish a large request; otherwise half-received requests could wait on one another for ever.
+//! And a connection with no request in progress may always read one small request.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use event_listener::Event;
 
-use super::{Closing, Connection};
+/// A connection that the budget can close, to free the replies that its client doesn't read.
+pub(super) trait Evict {
+    fn evict(&self);
+}
 
+/// A connection whose socket is full.
+struct Stalled {
+    connection: Rc<dyn Evict>,
+    /// The size in memory of the replies that it is sending.
+    bytes: usize,
+}
+
+/// One shard's share of `queued.max.request.bytes`.
 pub struct Budget {
     limit: usize,
     used: Cell<usize>,
-    overdrawn: Cell<bool>,
+    is_reserve_taken: Cell<bool>,
     released: Event,
-    /// The connections whose sockets are full, longest first, with their replies' size in memory.
-    /// Those bytes have the same limit, separately.
-    stalled: RefCell<Vec<(Rc<Connection>, usize)>>,
+    /// In the order in which they stalled. Their bytes count against `limit` apart from `used`.
+    stalled: RefCell<Vec<Stalled>>,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Budget {
-        let (used, overdrawn, stalled) = Default::default();
         Budget {
             limit,
-            used,
-            overdrawn,
+            used: Cell::default(),
+            is_reserve_taken: Cell::default(),
             released: Event::new(),
-            stalled,
+            stalled: RefCell::default(),
         }
     }
 
@@ -43,59 +52,63 @@ impl Budget {
         self.used.get() < self.limit
     }
 
-    /// Completes when some bytes, or the overdraft, have been given back.
+    /// Completes when a spent budget has room again, or gets its reserve back.
     pub(super) async fn released(&self) {
         self.released.listen().await;
     }
 
-    /// Notes that a client isn't reading, and closes those that haven't for longest if the replies
-    /// that wait for them all are over the limit.
-    pub(super) fn stall(&self, connection: &Rc<Connection>, bytes: usize) {
+    /// Records that a client isn't reading `bytes` of replies. While the unread replies of all
+    /// clients exceed the limit, the other connection that has been stalled longest is closed.
+    pub(super) fn stall(&self, connection: Rc<dyn Evict>, bytes: usize) {
         let mut stalled = self.stalled.borrow_mut();
-        let mut total = bytes + stalled.iter().map(|(_, bytes)| bytes).sum::<usize>();
+        let mut total = bytes + stalled.iter().map(|it| it.bytes).sum::<usize>();
         while total > self.limit && !stalled.is_empty() {
-            let (longest, bytes) = stalled.remove(0);
-            longest.abort(Closing::Unread);
-            total -= bytes;
+            let oldest = stalled.remove(0);
+            oldest.connection.evict();
+            total -= oldest.bytes;
         }
-        stalled.push((connection.clone(), bytes));
+        stalled.push(Stalled { connection, bytes });
     }
 
-    pub(super) fn resume(&self, connection: &Rc<Connection>) {
+    /// Records that a connection no longer waits for room in its socket.
+    pub(super) fn resume(&self, connection: &impl Evict) {
+        let resumed = std::ptr::from_ref(connection);
         self.stalled
             .borrow_mut()
-            .retain(|(other, _)| !Rc::ptr_eq(other, connection));
+            .retain(|it| !std::ptr::addr_eq(Rc::as_ptr(&it.connection), resumed));
     }
 }
 
-/// Part of a budget, which goes back when this is dropped.
-pub struct Charge {
+/// Bytes taken from a [`Budget`], which go back to it when the permit is dropped.
+pub struct MemoryPermit {
     pub(super) budget: Rc<Budget>,
     bytes: usize,
-    has_overdraft: bool,
+    has_reserve: bool,
 }
 
-impl Charge {
-    pub(super) fn none(budget: Rc<Budget>) -> Charge {
-        Charge {
+impl MemoryPermit {
+    pub(super) fn empty(budget: Rc<Budget>) -> MemoryPermit {
+        MemoryPermit {
             budget,
             bytes: 0,
-            has_overdraft: false,
+            has_reserve: false,
         }
     }
 
-    pub fn is_overdrawn(&self) -> bool {
-        self.has_overdraft
+    /// Whether this permit has the budget's reserve. Its request should then finish without a long
+    /// wait, since other connections may need the reserve.
+    pub fn has_reserve(&self) -> bool {
+        self.has_reserve
     }
 
     /// Gives back all but `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
         let surplus = self.bytes.saturating_sub(bytes);
         self.bytes -= surplus;
-        drop(Charge {
+        drop(MemoryPermit {
             budget: self.budget.clone(),
             bytes: surplus,
-            has_overdraft: false,
+            has_reserve: false,
         });
     }
 
@@ -104,33 +117,33 @@ impl Charge {
         self.budget.used.update(|used| used + bytes);
     }
 
-    /// Takes the overdraft if it is free, and says whether this charge has it.
-    pub(super) fn overdraw(&mut self) -> bool {
-        self.has_overdraft = self.has_overdraft || !self.budget.overdrawn.replace(true);
-        self.has_overdraft
+    /// Takes the budget's reserve if it is free, and says whether this permit has it.
+    pub(super) fn try_take_reserve(&mut self) -> bool {
+        self.has_reserve = self.has_reserve || !self.budget.is_reserve_taken.replace(true);
+        self.has_reserve
     }
 
-    /// Moves a request's bytes, and the overdraft, to a charge of their own.
-    pub(super) fn split(&mut self, bytes: usize) -> Charge {
+    /// Moves a request's bytes to a permit of their own, with the reserve if this one has it.
+    pub(super) fn split(&mut self, bytes: usize) -> MemoryPermit {
         self.bytes -= bytes;
-        let has_overdraft = std::mem::take(&mut self.has_overdraft);
-        Charge {
+        let has_reserve = std::mem::take(&mut self.has_reserve);
+        MemoryPermit {
             budget: self.budget.clone(),
             bytes,
-            has_overdraft,
+            has_reserve,
         }
     }
 }
 
-impl Drop for Charge {
+impl Drop for MemoryPermit {
     fn drop(&mut self) {
         let budget = &self.budget;
         let was_spent = !budget.has_room();
         budget.used.update(|used| used - self.bytes);
-        if self.has_overdraft {
-            budget.overdrawn.set(false);
+        if self.has_reserve {
+            budget.is_reserve_taken.set(false);
         }
-        if was_spent && (budget.has_room() || self.has_overdraft) {
+        if was_spent && (budget.has_room() || self.has_reserve) {
             budget.released.notify(usize::MAX);
         }
     }
@@ -141,17 +154,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_request_at_a_time_overdraws_until_it_is_done() {
+    fn one_request_at_a_time_has_the_reserve_until_it_is_done() {
         let budget = Rc::new(Budget::new(100));
-        let (mut first, mut second) = (Charge::none(budget.clone()), Charge::none(budget.clone()));
+        let mut first = MemoryPermit::empty(budget.clone());
+        let mut second = MemoryPermit::empty(budget.clone());
         first.add(60);
         second.add(60);
         assert!(!budget.has_room());
-        assert!(first.overdraw() && !second.overdraw());
+        assert!(first.try_take_reserve() && !second.try_take_reserve());
 
         let request = first.split(60);
-        assert!(!first.overdraw() && !second.overdraw());
+        assert!(!first.try_take_reserve() && !second.try_take_reserve());
         drop(request);
-        assert!(budget.has_room() && second.overdraw());
+        assert!(budget.has_room() && second.try_take_reserve());
     }
 }

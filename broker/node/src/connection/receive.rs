@@ -15,23 +15,27 @@ use futures_util::future::select;
 use rustix::io::Errno;
 use rustix::net::recv;
 
-use super::{Budget, Charge, Closing, Connection};
+use super::budget::{Budget, MemoryPermit};
+use super::closing::Closing;
+use super::state::Connection;
 
 const PREFIX_BYTES: usize = 4;
 /// The size of the shared buffer, and so of the largest request that counts as small.
 const SHARED_BYTES: usize = 32 << 10;
 /// With less room than this left in the shared buffer, the next request starts a new one.
-const LEAST_ROOM_BYTES: usize = 4 << 10;
-/// A larger request gets its whole buffer only when this much of it has arrived.
-const BELIEVED_BYTES: usize = 4 << 20;
+const MIN_ROOM_BYTES: usize = 4 << 10;
+/// A request larger than this gets its whole buffer only when this much of it has arrived, so that
+/// a size prefix alone never makes the broker allocate more.
+const FIRST_ALLOCATION_BYTES: usize = 4 << 20;
 /// The most that one read takes, and so can overshoot the budget by.
 const READ_BYTES: usize = 512 << 10;
 
+/// The reading half of a connection.
 pub struct Receiver<'a> {
     connection: &'a Connection,
     buffer: BytesMut,
-    /// For the bytes in `buffer`.
-    charge: Charge,
+    /// Covers the bytes in `buffer`.
+    permit: MemoryPermit,
     max_request_bytes: usize,
     timeout: Duration,
     /// Whether the last request was large, and so the next is likely to be.
@@ -40,11 +44,12 @@ pub struct Receiver<'a> {
 
 impl<'a> Receiver<'a> {
     pub fn new(connection: &'a Connection, max_request_bytes: usize, timeout: Duration) -> Self {
-        let (buffer, charge) = (BytesMut::new(), Charge::none(connection.budget.clone()));
+        let buffer = BytesMut::new();
+        let permit = MemoryPermit::empty(connection.budget.clone());
         Receiver {
             connection,
             buffer,
-            charge,
+            permit,
             max_request_bytes,
             timeout,
             expects_large: false,
@@ -56,30 +61,31 @@ impl<'a> Receiver<'a> {
         &self.buffer
     }
 
-    /// Goes on from bytes that another receiver has taken off the socket.
+    /// Starts with the bytes that another shard's receiver had already taken off the socket.
     pub fn resume(&mut self, unread: &[u8]) {
         self.buffer.extend_from_slice(unread);
-        self.charge.add(unread.len());
+        self.permit.add(unread.len());
     }
 
     pub fn set_max_request_bytes(&mut self, bytes: usize) {
         self.max_request_bytes = bytes;
     }
 
-    /// Reads from here on whatever the budget says, as a peer's credits bound what it sends, and
-    /// allows for a push of the largest batch.
+    /// Stops applying the shard's budget, since replication's credits bound what a peer sends, and
+    /// raises the size limit to fit a push of the largest batch.
     pub fn trust_as_peer(&mut self) {
-        // Another node may allow larger requests, and a coordinator's batches come from none.
-        const LEAST_BATCH_LIMIT: usize = 100 << 20;
+        // Another node may allow larger requests than this one, and a coordinator's batches don't
+        // come from a request at all.
+        const MIN_BATCH_LIMIT: usize = 100 << 20;
         const PUSH_MARGIN_BYTES: usize = 2 << 20;
-        self.max_request_bytes = self.max_request_bytes.max(LEAST_BATCH_LIMIT) + PUSH_MARGIN_BYTES;
+        self.max_request_bytes = self.max_request_bytes.max(MIN_BATCH_LIMIT) + PUSH_MARGIN_BYTES;
         let unread = self.buffer.len();
-        self.charge = Charge::none(Rc::new(Budget::new(usize::MAX)));
-        self.charge.add(unread);
+        self.permit = MemoryPermit::empty(Rc::new(Budget::new(usize::MAX)));
+        self.permit.add(unread);
     }
 
     /// The next request without its size prefix, and its share of the budget.
-    pub async fn next(&mut self) -> Result<(Bytes, Charge), Closing> {
+    pub async fn next(&mut self) -> Result<(Bytes, MemoryPermit), Closing> {
         if !self.connection.replies.room().await {
             return Err(Closing::Gone);
         }
@@ -90,7 +96,7 @@ impl<'a> Receiver<'a> {
             if let Some(size) = size.filter(|size| *size <= self.buffer.len()) {
                 return Ok(self.take_frame(size));
             }
-            self.admit(size).await;
+            self.wait_for_budget(size).await;
             self.make_room(size);
 
             let started = (!self.buffer.is_empty()).then(Instant::now);
@@ -98,11 +104,11 @@ impl<'a> Receiver<'a> {
                 .receive_deadline
                 .set(started.and_then(|at| at.checked_add(time_left)));
             let is_large = size.is_some_and(|size| size > SHARED_BYTES);
-            let received = if self.connection.is_secured() {
+            let received = if self.connection.uses_tls() {
                 let room = (self.buffer.capacity() - self.buffer.len()).min(READ_BYTES);
-                self.connection.receive_sealed(&mut self.buffer, room).await
+                self.connection.receive_tls(&mut self.buffer, room).await
             } else if is_large {
-                self.receive_what_is_there().await
+                self.receive_available().await
             } else {
                 Some(self.receive().await)
             };
@@ -117,7 +123,7 @@ impl<'a> Receiver<'a> {
             let now = Instant::now();
             time_left = time_left.saturating_sub(now - started.unwrap_or(now));
             self.connection.active_at.set(now);
-            self.charge.add(received.unwrap_or(0));
+            self.permit.add(received.unwrap_or(0));
         }
     }
 
@@ -126,14 +132,15 @@ impl<'a> Receiver<'a> {
         let Some(prefix) = self.buffer.first_chunk() else {
             return Ok(None);
         };
-        let (size, limit) = (i32::from_be_bytes(*prefix), self.max_request_bytes);
+        let size = i32::from_be_bytes(*prefix);
+        let limit = self.max_request_bytes;
         match usize::try_from(size) {
             Ok(size) if size <= limit => Ok(Some(PREFIX_BYTES + size)),
             _ => Err(Closing::RequestSize { size, limit }),
         }
     }
 
-    fn take_frame(&mut self, size: usize) -> (Bytes, Charge) {
+    fn take_frame(&mut self, size: usize) -> (Bytes, MemoryPermit) {
         let mut frame = self.buffer.split_to(size).freeze();
         frame.advance(PREFIX_BYTES);
         self.expects_large = size > SHARED_BYTES;
@@ -143,71 +150,74 @@ impl<'a> Receiver<'a> {
                 std::mem::replace(&mut self.buffer, BytesMut::with_capacity(PREFIX_BYTES));
             self.buffer.extend_from_slice(&next_prefix);
         }
-        (frame, self.charge.split(size))
+        (frame, self.permit.split(size))
     }
 
-    /// Waits until the budget allows another read.
-    async fn admit(&mut self, size: Option<usize>) {
+    /// Waits until the budget, or one of its two exceptions, allows another read.
+    async fn wait_for_budget(&mut self, size: Option<usize>) {
         let Connection {
-            replies, held_back, ..
+            replies, is_paused, ..
         } = self.connection;
         let is_small = size.is_none_or(|size| size <= SHARED_BYTES);
         loop {
-            let is_excused = |charge: &mut Charge| {
+            let is_exempt = |permit: &mut MemoryPermit| {
                 if is_small {
                     replies.all_ready()
                 } else {
-                    charge.overdraw()
+                    permit.try_take_reserve()
                 }
             };
-            if self.charge.budget.has_room() || replies.is_sealed() || is_excused(&mut self.charge)
-            {
-                return held_back.set(false);
+            if self.permit.budget.has_room() || replies.is_sealed() || is_exempt(&mut self.permit) {
+                return is_paused.set(false);
             }
-            held_back.set(true);
+            is_paused.set(true);
             select(
-                Box::pin(self.charge.budget.released()),
+                Box::pin(self.permit.budget.released()),
                 Box::pin(replies.progress()),
             )
             .await;
         }
     }
 
+    /// Makes sure that the buffer has room for the next read of a frame of `size`, if that is
+    /// known.
     fn make_room(&mut self, size: Option<usize>) {
-        let (needed, fresh) = match size {
+        let (needed, new_capacity) = match size {
             // The next request's prefix comes with the last read of this one.
             Some(size) if size > SHARED_BYTES => {
                 let whole = size + PREFIX_BYTES;
-                let believed = if self.buffer.len() < BELIEVED_BYTES {
-                    BELIEVED_BYTES
+                let allowed = if self.buffer.len() < FIRST_ALLOCATION_BYTES {
+                    FIRST_ALLOCATION_BYTES
                 } else {
                     whole
                 };
-                (whole.min(believed), whole.min(believed))
+                (whole.min(allowed), whole.min(allowed))
             }
             Some(size) => (size, SHARED_BYTES),
             None if self.expects_large => return,
-            None => (LEAST_ROOM_BYTES, SHARED_BYTES),
+            None => (MIN_ROOM_BYTES, SHARED_BYTES),
         };
-        let missing = fresh.saturating_sub(self.buffer.len());
+        let missing = new_capacity.saturating_sub(self.buffer.len());
         if self.buffer.capacity() < needed && !self.buffer.try_reclaim(missing) {
-            let partial = std::mem::replace(&mut self.buffer, BytesMut::with_capacity(fresh));
+            let partial =
+                std::mem::replace(&mut self.buffer, BytesMut::with_capacity(new_capacity));
             self.buffer.extend_from_slice(&partial);
         }
     }
 
-    /// Reads what has arrived, or else waits for more and gives `None`. Unlike a read left with the
-    /// ring, this can't deliver a large amount long after the budget allowed it.
+    /// Reads what has arrived, or else waits for more and gives `None`. Unlike a read submitted to
+    /// the ring, this can't deliver a large amount long after the budget allowed it.
     #[allow(unsafe_code)]
-    async fn receive_what_is_there(&mut self) -> Option<usize> {
-        let (socket, started) = (&self.connection.socket, Instant::now());
+    async fn receive_available(&mut self) -> Option<usize> {
+        let socket = &self.connection.socket;
+        let started = Instant::now();
         let room = self.buffer.spare_capacity_mut();
         let length = room.len().min(READ_BYTES);
         match recv(socket, &mut room[..length], RecvFlags::empty()) {
             Ok((_, received)) => {
                 // SAFETY: the kernel has filled as many bytes of the room as it reports.
                 unsafe { self.buffer.set_len(self.buffer.len() + received) };
-                self.connection.rest_after(started.elapsed()).await;
+                self.connection.yield_after(started.elapsed()).await;
                 Some(received)
             }
             Err(Errno::AGAIN | Errno::INTR) => {

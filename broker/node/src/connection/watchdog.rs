@@ -1,19 +1,20 @@
 //! Closes a connection that is idle, or slow to send a request that it has started.
 //!
-//! The connection only notes times as it works. One timer looks at them now and then, which costs
+//! The connection only records times as it works. One timer checks them now and then, which costs
 //! far less than a timer for each read.
 
 use std::time::{Duration, Instant};
 
-use super::{Closing, Connection};
+use super::closing::Closing;
+use super::state::Connection;
 
 impl Connection {
-    /// Completes when it has closed the connection.
+    /// Closes the connection when one of its deadlines passes, and only then completes.
     pub async fn enforce_deadlines(&self, max_idle: Duration, receive_timeout: Duration) {
         loop {
             let now = Instant::now();
             // A client that waits for the broker isn't idle.
-            if self.held_back.get() || self.replies.is_waiting_for_a_reply() {
+            if self.is_paused.get() || self.replies.is_waiting_for_a_reply() {
                 self.active_at.set(now);
             }
             let idle_left = max_idle.saturating_sub(now - self.active_at.get());

@@ -14,17 +14,17 @@ const ACK_LEVELS: [&str; 3] = ["all", "0", "1"];
 
 /// A kind of request, as an index: Produce at each ack level, and then every API by its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind(usize);
+pub struct RequestKind(usize);
 
-impl Kind {
-    pub fn of(api: ApiKey) -> Kind {
-        Kind(ACK_LEVELS.len() + api as usize)
+impl RequestKind {
+    pub fn of(api: ApiKey) -> RequestKind {
+        RequestKind(ACK_LEVELS.len() + api as usize)
     }
 
-    pub fn produce(acks: i16) -> Kind {
+    pub fn produce(acks: i16) -> RequestKind {
         match acks {
-            -1..=1 => Kind((acks + 1) as usize),
-            _ => Kind::of(ApiKey::Produce),
+            -1..=1 => RequestKind((acks + 1) as usize),
+            _ => RequestKind::of(ApiKey::Produce),
         }
     }
 
@@ -40,7 +40,7 @@ impl Kind {
 
 /// The totals since a shard started.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct RequestStats {
     /// In microseconds, by kind.
     durations: Vec<Histogram>,
     /// In microseconds, by ack level and then by stage.
@@ -51,54 +51,56 @@ pub struct Tally {
     pub refusals: BTreeMap<i16, u64>,
 }
 
-impl Tally {
-    /// Of the kinds that have been seen.
-    pub fn durations(&self) -> impl Iterator<Item = (Kind, &Histogram)> {
-        let all = (0..).map(Kind).zip(&self.durations);
+impl RequestStats {
+    /// The durations of each kind of request that has been seen.
+    pub fn durations(&self) -> impl Iterator<Item = (RequestKind, &Histogram)> {
+        let all = (0..).map(RequestKind).zip(&self.durations);
         all.filter(|(_, durations)| durations.count() > 0)
     }
 
     /// Each stage's durations, for Produce at one of the three ack levels.
-    pub fn stages(&self, Kind(at): Kind) -> &[Histogram] {
+    pub fn stages(&self, RequestKind(at): RequestKind) -> &[Histogram] {
         &self.stages[at]
     }
 }
 
+/// Records one shard's request metrics.
 pub struct Usage {
-    is_read: bool,
-    tally: RefCell<Tally>,
+    /// Whether there is a metrics listener, without which no request is timed.
+    is_enabled: bool,
+    stats: RefCell<RequestStats>,
 }
 
 impl Usage {
-    pub fn new(is_read: bool) -> Usage {
-        let tally = RefCell::default();
-        Usage { is_read, tally }
+    pub fn new(is_enabled: bool) -> Usage {
+        let stats = RefCell::default();
+        Usage { is_enabled, stats }
     }
 
     /// What to pass to [`Usage::finish`] when the request's reply is ready.
     pub fn start(&self) -> Option<Instant> {
-        self.is_read.then(Instant::now)
+        self.is_enabled.then(Instant::now)
     }
 
-    pub fn finish(&self, kind: Kind, started: Option<Instant>) {
-        if let Some(started) = started.filter(|_| self.is_read) {
+    pub fn finish(&self, kind: RequestKind, started: Option<Instant>) {
+        if let Some(started) = started.filter(|_| self.is_enabled) {
             self.record(kind, started.elapsed().as_micros() as u64);
         }
     }
 
     /// In place of [`Usage::finish`], for a produce that stored all its batches.
-    pub fn finish_in_stages(&self, kind: Kind, stages: ProduceStages) {
-        if self.is_read {
+    pub fn finish_in_stages(&self, kind: RequestKind, stages: ProduceStages) {
+        if self.is_enabled {
             self.record(kind, stages.total());
-            let histograms = &mut self.tally.borrow_mut().stages[kind.0];
+            let histograms = &mut self.stats.borrow_mut().stages[kind.0];
             for (histogram, micros) in histograms.iter_mut().zip(stages.0) {
                 histogram.record(micros);
             }
         }
     }
 
-    fn record(&self, Kind(at): Kind, micros: u64) {
-        let durations = &mut self.tally.borrow_mut().durations;
+    fn record(&self, RequestKind(at): RequestKind, micros: u64) {
+        let durations = &mut self.stats.borrow_mut().durations;
         if durations.len() <= at {
             durations.resize_with(at + 1, Histogram::default);
         }
@@ -106,20 +108,20 @@ impl Usage {
     }
 
     pub fn produced(&self, bytes: usize) {
-        self.tally.borrow_mut().produce_bytes += bytes as u64;
+        self.stats.borrow_mut().produce_bytes += bytes as u64;
     }
 
     pub fn fetched(&self, reply: &Reply) {
-        if self.is_read {
-            self.tally.borrow_mut().fetch_bytes += reply.size() as u64;
+        if self.is_enabled {
+            self.stats.borrow_mut().fetch_bytes += reply.size() as u64;
         }
     }
 
     pub fn refused(&self, code: i16) {
-        *self.tally.borrow_mut().refusals.entry(code).or_default() += 1;
+        *self.stats.borrow_mut().refusals.entry(code).or_default() += 1;
     }
 
-    pub fn tally(&self) -> Tally {
-        self.tally.borrow().clone()
+    pub fn stats(&self) -> RequestStats {
+        self.stats.borrow().clone()
     }
 }

@@ -1,40 +1,30 @@
-//! Asks another broker for high watermarks, with one note each way however many there are.
+//! Asks another broker for high watermarks, with one message each way however many there are.
 //!
-//! A group's coordinator has its offsets, and often no replica of what it reads. This is how it
-//! learns the group's lag. Either note may be lost.
+//! A group's coordinator has the committed offsets, but often no replica of the partitions that
+//! the group reads, so it needs this to work out the lag. Either message may be lost.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 use futures_util::future::join_all;
-use penstock_engine::Offset;
 use penstock_metadata::{NodeId, PartitionId};
 use rustc_hash::FxHashMap;
 
-use super::Context;
+use super::shard::Context;
+use super::watermark_requests::{WatermarkRequests, Watermarks};
 use crate::coordinator::{Caller, PeerMessage};
 use crate::mailbox::ShardId;
 
-type Watermarks = Vec<(PartitionId, Offset)>;
-
-/// A shard's inquiries that wait for their answers.
-#[derive(Default)]
-pub(super) struct Inquiries {
-    last_serial: Cell<u64>,
-    open: RefCell<BTreeMap<u64, oneshot::Sender<Watermarks>>>,
-}
-
 impl Context {
-    /// Those of `partitions` that the broker `leader` serves, or none if it takes too long.
-    pub async fn inquire(
+    /// The high watermarks of those `partitions` that the broker `leader` leads, or none if it
+    /// doesn't answer in time.
+    pub async fn request_watermarks(
         &self,
         leader: NodeId,
         partitions: Vec<PartitionId>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Watermarks {
-        let Inquiries { last_serial, open } = &self.inquiries;
+        let WatermarkRequests { last_serial, open } = &self.watermark_requests;
         last_serial.update(|last| last + 1);
         let from = Caller {
             node: self.node.id,
@@ -44,14 +34,15 @@ impl Context {
         };
         let (answer, answered) = oneshot::channel();
         open.borrow_mut().insert(from.serial, answer);
-        (self.links).send_note(leader, &PeerMessage::Inquiry(from, partitions));
-        let found = compio::time::timeout(patience, answered).await;
+        (self.links).send_message(leader, &PeerMessage::WatermarksRequest(from, partitions));
+        let found = compio::time::timeout(timeout, answered).await;
         open.borrow_mut().remove(&from.serial);
         found.ok().and_then(Result::ok).unwrap_or_default()
     }
 
-    pub(super) fn answer_inquiry(&self, from: Caller, partitions: &[PartitionId]) {
-        let (view, mut by_shard) = (self.view(), FxHashMap::<_, Vec<_>>::default());
+    pub(super) fn answer_watermark_request(&self, from: Caller, partitions: &[PartitionId]) {
+        let view = self.view();
+        let mut by_shard = FxHashMap::<_, Vec<_>>::default();
         for id in partitions {
             if let Ok((owner, id)) = (view.route_by_id(id.topic)).and_then(|it| it.locate(id.index))
             {
@@ -64,21 +55,26 @@ impl Context {
                 Vec::from_iter(ids.into_iter().filter_map(find))
             })
         };
-        let (found, links) = (join_all(by_shard.into_iter().map(ask)), self.links.clone());
+        let found = join_all(by_shard.into_iter().map(ask));
+        let links = self.links.clone();
         self.partitions.env.spawn(async move {
-            links.send_note(
+            links.send_message(
                 from.node,
-                &PeerMessage::Watermarks(from, found.await.concat()),
+                &PeerMessage::WatermarksResponse(from, found.await.concat()),
             );
         });
     }
 
-    pub(super) fn take_watermarks(&self, to: Caller, found: Watermarks) {
+    pub(super) fn receive_watermarks(&self, to: Caller, found: Watermarks) {
         if (to.node, to.broker_epoch) == (self.node.id, self.node.epoch)
             && let Some(shard) = self.shard_sender.mailboxes.shards().nth(to.shard)
         {
             self.shard_sender.send(shard, move |there| {
-                let answer = there.inquiries.open.borrow_mut().remove(&to.serial);
+                let answer = there
+                    .watermark_requests
+                    .open
+                    .borrow_mut()
+                    .remove(&to.serial);
                 let _ = answer.map(|answer| answer.send(found));
             });
         }

@@ -33,11 +33,12 @@ impl From<Error> for LoadError {
     }
 }
 
-/// Replays the whole log once all of it is committed, the tail that an earlier leader or a failed
-/// write left included.
+/// Replays the whole log once all of it is committed, including any tail that an earlier leader or
+/// a failed write left.
 pub(super) async fn load<D: Disk + Clock>(
     coordinator: &mut impl StateMachine,
-    (partition, epoch): (&Partition<D>, LeaderEpoch),
+    partition: &Partition<D>,
+    epoch: LeaderEpoch,
     disk: &D,
 ) -> Result<(), LoadError> {
     let notify = Rc::new(Notify::default());
@@ -54,7 +55,8 @@ pub(super) async fn load<D: Disk + Clock>(
     };
     // Compaction goes on meanwhile, and must not take the tombstone of a record that has been read.
     let _whole = log.keep_deletions();
-    let (mut next, end) = (log.ends().start, log.ends().log_end_offset);
+    let mut next = log.ends().start;
+    let end = log.ends().log_end_offset;
     while next < end {
         next = match replay_some(coordinator, partition, &log, disk, next, end).await {
             Err(LoadError::Damaged) => {
@@ -95,7 +97,7 @@ async fn replay_some<D: Disk + Clock>(
             .flatten()
             .filter(|batch| batch.base_offset() == next)
         else {
-            // If the damage is on the disk, this has it mended.
+            // If the damage is on the disk, verifying the log gets it mended.
             log.verify(next, READ_BYTES).await;
             return Err(unreadable(next, &"the batch is damaged"));
         };
@@ -125,7 +127,8 @@ fn replay_batch(
     let mut outcome = Ok(());
     let replay = |record: Record<'_>| {
         if outcome.is_ok() {
-            let (key, value) = (record.key.unwrap_or_default(), record.value);
+            let key = record.key.unwrap_or_default();
+            let value = record.value;
             let restored = coordinator.restore(Stored::Record {
                 key,
                 value,

@@ -1,4 +1,4 @@
-//! Takes a decision to every partition of its transaction, all at once.
+//! Writes a transaction's commit or abort markers to all of its partitions at once.
 //!
 //! Each marker is sent until its partition has committed it or is deleted, for as long as the
 //! coordinator that decided is loaded. Its successor begins again from the stored decision.
@@ -11,8 +11,9 @@ use penstock_coordinator::transaction::{Coordinator, Decision};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::PartitionId;
 
-use super::calls::{Calls, Mark, Question};
-use super::seat::Tenure;
+use super::calls::Calls;
+use super::context::CoordinatorHandle;
+use super::message::{CallRequest, CallResponse, WriteMarker};
 use crate::failure::Failure;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -21,18 +22,19 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 pub(super) async fn deliver<D: Disk + Clock>(
     calls: Rc<Calls<D>>,
     decision: Decision,
-    tenure: Tenure<Coordinator, D>,
-    patience: Duration,
+    handle: CoordinatorHandle<Coordinator, D>,
+    first_timeout: Duration,
 ) {
-    let mark = Mark {
+    let marker = WriteMarker {
         producer: decision.producer,
         commit: decision.commit,
         bumps: decision.bumps,
         coordinator_epoch: decision.coordinator_epoch,
     };
-    let one = async |topic: &str, index: i32| {
-        let (mut pause, mut limit) = (FIRST_PAUSE, patience);
-        while !tenure.is_over() {
+    let deliver_to = async |topic: &str, index: i32| {
+        let mut pause = FIRST_PAUSE;
+        let mut timeout = first_timeout;
+        while !handle.is_over() {
             let image = calls.env.image();
             let found = image.topic(topic);
             let Some(found) = found.filter(|it| (index as usize) < it.partitions.len()) else {
@@ -40,20 +42,25 @@ pub(super) async fn deliver<D: Disk + Clock>(
             };
             let topic = found.id;
             drop(image);
-            let asked = calls.ask(PartitionId { topic, index }, Question::Mark(mark), limit);
-            match asked.await {
-                Ok(_) => return,
-                // Only the latest call's answer counts, so a slow partition needs longer ones.
-                Err(code) if code == Failure::TimedOut.code() => {
-                    limit = (limit * 2).min(patience * 8)
+            let response = calls.call(
+                PartitionId { topic, index },
+                CallRequest::WriteMarker(marker),
+                timeout,
+            );
+            match response.await {
+                CallResponse::Done { .. } => return,
+                // Only the latest call's response counts, so a slow partition needs a longer
+                // timeout.
+                CallResponse::Failed { code } if code == Failure::TimedOut.code() => {
+                    timeout = (timeout * 2).min(first_timeout * 8)
                 }
-                Err(_) => {}
+                CallResponse::Failed { .. } => {}
             }
             calls.env.disk().sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     };
     let partitions = decision.partitions.iter();
-    join_all(partitions.map(|(topic, index)| one(topic, *index))).await;
-    tenure.act(|coordinator, output| coordinator.marked(&decision.id, output));
+    join_all(partitions.map(|(topic, index)| deliver_to(topic, *index))).await;
+    handle.act(|coordinator, output| coordinator.marked(&decision.id, output));
 }

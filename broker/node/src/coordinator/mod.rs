@@ -1,20 +1,21 @@
 //! Runs the group and transaction coordinators of one shard, and its partitions' part in
-//! transactions. Like `partition`, it is generic over the disk and reaches the world through a
-//! trait, [`PeerTransport`], so the simulator runs it as it is.
+//! transactions. Like `partition`, it is generic over the disk and reaches other brokers through
+//! a trait, [`PeerTransport`], so the simulator runs it as it is.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `seats`, `seat`, `load` | A state machine for each led partition of a coordinator's topic |
-//! | `markers` | Takes a decision to every partition of its transaction |
-//! | `gates` | Lets a batch or a marker into a partition only when it belongs there |
-//! | `calls` | Carries the questions of the last two between shards and brokers |
+//! | `runtime`, `context`, `load` | A state machine for each coordinator partition led here |
+//! | `markers` | Writes a transaction's markers to all of its partitions |
+//! | `verifier` | Lets a batch or a marker into a partition only when it belongs there |
+//! | `calls`, `message` | Carry the requests of the last two between shards and brokers |
 
 mod calls;
-mod gates;
+mod context;
 mod load;
 mod markers;
-mod seat;
-mod seats;
+pub mod message;
+mod runtime;
+mod verifier;
 
 use std::rc::Rc;
 
@@ -23,44 +24,47 @@ use penstock_config::Config;
 use penstock_coordinator::group::{self, OFFSETS_TOPIC};
 use penstock_coordinator::state_machine::{Producer, StateMachine};
 use penstock_coordinator::transaction::{self, Action, TransactionSettings};
+use penstock_engine::LeaderEpoch;
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::{Batch, Marker};
 use penstock_metadata::{Image, PartitionId};
 
-use self::calls::{Answer, Calls, Question};
-pub use self::calls::{Caller, PeerMessage, PeerTransport};
-pub use self::gates::Claim;
-use self::gates::{Gates, Passage};
-use self::seats::CoordinatorRuntime;
+use self::calls::Calls;
+pub use self::calls::PeerTransport;
+pub use self::context::Respond;
+use self::message::{CallRequest, CallResponse, VerifyPartition, WriteMarker};
+pub use self::message::{Caller, PeerMessage};
+use self::runtime::CoordinatorRuntime;
+pub use self::verifier::ClaimedTransaction;
+use self::verifier::{MarkerVerdict, TransactionVerifier};
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::partition::{Acknowledge, Acks, Partitions, Sequence, ShardEnv};
-
-/// Is called exactly once, and must not call back.
-pub type Respond<R> = Box<dyn FnOnce(R)>;
 
 pub struct Coordinators<D: Disk> {
     pub groups: Rc<CoordinatorRuntime<group::Coordinator, D>>,
     pub transactions: CoordinatorRuntime<transaction::Coordinator, D>,
     settings: TransactionSettings,
-    gates: Rc<Gates<D>>,
+    verifier: Rc<TransactionVerifier<D>>,
     calls: Rc<Calls<D>>,
 }
 
 impl<D: Disk + Clock> Coordinators<D> {
     /// `seed` makes member ids differ from those of any other cluster.
     pub fn new(
-        (env, shard): (&Rc<ShardEnv<D>>, ShardId),
+        env: &Rc<ShardEnv<D>>,
+        shard: ShardId,
         peer_transport: Box<dyn PeerTransport>,
         config: &Config,
         seed: u64,
     ) -> Coordinators<D> {
-        let (settings, patience) = (config.transactions.clone(), config.transactions.patience);
+        let settings = config.transactions.clone();
+        let timeout = config.transactions.patience;
         let calls = Rc::new(Calls::new(env.clone(), shard, peer_transport));
-        let carrier = calls.clone();
-        let deliver = move |decision, tenure| {
-            let delivery = markers::deliver(carrier.clone(), decision, tenure, patience);
-            carrier.env.spawn(delivery);
+        let marker_calls = calls.clone();
+        let deliver = move |decision, handle| {
+            let delivery = markers::deliver(marker_calls.clone(), decision, handle, timeout);
+            marker_calls.env.spawn(delivery);
         };
         let groups = CoordinatorRuntime::new(
             config.groups.clone(),
@@ -70,7 +74,7 @@ impl<D: Disk + Clock> Coordinators<D> {
         Coordinators {
             groups: Rc::new(groups),
             transactions: CoordinatorRuntime::new(settings.clone(), seed, Rc::new(deliver)),
-            gates: Rc::new(Gates::new(calls.clone(), patience)),
+            verifier: Rc::new(TransactionVerifier::new(calls.clone(), timeout)),
             settings,
             calls,
         }
@@ -92,33 +96,38 @@ impl<D: Disk + Clock> Coordinators<D> {
     /// Appends a validated batch if its producer's transaction is open on the partition.
     pub fn append(
         &self,
-        (partitions, id): (&Partitions<D>, PartitionId),
-        claim: Claim,
-        (batch, acks): (Batch, Acks),
+        partitions: &Partitions<D>,
+        id: PartitionId,
+        claim: ClaimedTransaction,
+        batch: Batch,
+        acks: Acks,
         acknowledge: Acknowledge,
     ) {
         let partition = match partitions.get(id) {
             Ok(partition) => partition,
             Err(failure) => return acknowledge(Err(failure)),
         };
-        let (target, sequence) = (partition.clone(), Some(batch.base_sequence()));
-        let enter = Box::new(move |verdict| match verdict {
+        let target = partition.clone();
+        let sequence = Some(batch.base_sequence());
+        let on_verified = Box::new(move |verdict| match verdict {
             Ok(()) => target.append(batch, acks, acknowledge),
             Err(failure) => acknowledge(Err(target.refuse_batch(Sequence::of(&batch), failure))),
         });
-        self.gates.admit((id, partition), claim, sequence, enter);
+        self.verifier
+            .admit(id, partition, claim, sequence, on_verified);
     }
 
     /// Passes a group's coordinator a commit of offsets, if its transaction is open there.
     pub fn commit_offsets(
         &self,
-        (partitions, id): (&Partitions<D>, PartitionId),
-        claim: Claim,
+        partitions: &Partitions<D>,
+        id: PartitionId,
+        claim: ClaimedTransaction,
         request: group::ClientRequest,
         respond: Respond<group::Response>,
     ) {
         let groups = self.groups.clone();
-        let enter = move |verdict: Result<(), Failure>| {
+        let on_verified = move |verdict: Result<(), Failure>| {
             let failure = match verdict {
                 Ok(()) => return groups.submit(id, request, respond),
                 Err(Failure::Unverified) => Failure::CoordinatorLoading,
@@ -129,120 +138,144 @@ impl<D: Disk + Clock> Coordinators<D> {
         };
         match partitions.get(id) {
             Ok(partition) => self
-                .gates
-                .admit((id, partition), claim, None, Box::new(enter)),
-            Err(failure) => enter(Err(failure)),
+                .verifier
+                .admit(id, partition, claim, None, Box::new(on_verified)),
+            Err(failure) => on_verified(Err(failure)),
         }
     }
 
     /// Aborts a transaction in one partition on an operator's word, whatever its coordinator says.
     pub fn abort(
         &self,
-        (partitions, id): (&Partitions<D>, PartitionId),
-        (producer, coordinator_epoch): (Producer, i32),
+        partitions: &Partitions<D>,
+        id: PartitionId,
+        producer: Producer,
+        coordinator_epoch: i32,
         respond: Respond<i16>,
     ) {
         let checked = partitions.get(id).and_then(|partition| {
-            self.gates
-                .check_abort((id, &partition), producer, coordinator_epoch)
+            self.verifier
+                .check_abort(id, &partition, producer, coordinator_epoch)
         });
         match checked {
-            Ok(Some(marker)) => self.write_marker((partitions, id), producer, marker, respond),
+            Ok(Some(marker)) => self.write_marker(partitions, id, producer, marker, respond),
             Ok(None) => respond(0),
             Err(failure) => respond(failure.code()),
         }
     }
 
-    /// Takes a call for one of this shard's partitions, or the answer to one of its own.
-    pub fn receive(&self, partitions: &Partitions<D>, note: PeerMessage) {
-        let call = match note {
+    /// Takes a call for one of this shard's partitions, or the response to one of its own calls.
+    pub fn receive(&self, partitions: &Partitions<D>, message: PeerMessage) {
+        let call = match message {
             PeerMessage::Call(call) => call,
-            PeerMessage::Answer(to, answer) => return self.calls.answered(to, answer),
-            PeerMessage::Inquiry(..) | PeerMessage::Watermarks(..) => {
+            PeerMessage::CallResponse(to, response) => {
+                return self.calls.receive_response(to, response);
+            }
+            PeerMessage::WatermarksRequest(..) | PeerMessage::WatermarksResponse(..) => {
                 unreachable!("it is for no coordinator")
             }
         };
-        let (calls, id, from) = (self.calls.clone(), call.partition, call.from);
-        let answer = move |answer: Answer| calls.answer(from, answer);
-        match call.question {
-            Question::Join {
-                transactional_id,
-                producer,
-                partition,
-                adds,
-            } => {
-                // Markers go by name and by this image. One that is behind a topic's deletion would
-                // find no topic later, and so send none.
-                let image = self.calls.env.image();
-                let Some(topic) = image.topic_by_id(partition.topic) else {
-                    return answer(Err(Failure::UnknownTopicId.code()));
-                };
-                let partition = (topic.name.clone(), partition.index);
-                let action = if adds {
-                    let partitions = vec![partition];
-                    Action::Add {
-                        producer,
-                        partitions,
-                    }
-                } else {
-                    Action::Verify {
-                        producer,
-                        partition,
-                    }
-                };
-                let respond = Box::new(move |response| {
-                    answer(match response {
-                        transaction::Response::Done {
-                            coordinator_epoch, ..
-                        } => Ok(coordinator_epoch),
-                        transaction::Response::Failed(code) => Err(code),
-                        _ => unreachable!("an action is done or fails"),
-                    })
-                });
-                let request = transaction::Request::Act(transactional_id.into(), action);
-                self.transactions.submit(id, request, respond);
+        let id = call.partition;
+        match call.request {
+            CallRequest::VerifyPartition(request) => {
+                self.handle_verify_partition(id, call.from, request)
             }
-            Question::Mark(mark) => {
-                let respond = Box::new(move |code| {
-                    answer(match code {
-                        0 => Ok(mark.coordinator_epoch),
-                        code => Err(code),
-                    })
-                });
-                let passage = partitions.get(id).and_then(|partition| {
-                    if partition.leader_epoch() != call.leader_epoch {
-                        return Err(Failure::NotLeader);
-                    }
-                    self.gates.check_mark((id, &partition), &mark, from.serial)
-                });
-                let marker = Marker {
-                    commit: mark.commit,
-                    coordinator_epoch: mark.coordinator_epoch,
-                };
-                match passage {
-                    Ok(Passage::Write) => {
-                        self.write_marker((partitions, id), mark.producer, marker, respond)
-                    }
-                    Ok(Passage::Needless) => respond(0),
-                    Ok(Passage::Outdated) => {}
-                    Err(failure) => respond(failure.code()),
-                }
+            CallRequest::WriteMarker(request) => {
+                self.handle_write_marker(partitions, id, call.leader_epoch, call.from, request)
             }
         }
     }
 
     /// Answers a call for a partition of which this broker has no replica.
-    pub fn refuse(&self, note: &PeerMessage) {
-        if let PeerMessage::Call(call) = note {
+    pub fn refuse(&self, message: &PeerMessage) {
+        if let PeerMessage::Call(call) = message {
             let code = Code::NotLeaderOrFollower.code();
-            self.calls.answer(call.from, Err(code));
+            self.calls.respond(call.from, CallResponse::failed(code));
+        }
+    }
+
+    /// Passes a leader's request to the transaction coordinator of the partition `id`.
+    fn handle_verify_partition(&self, id: PartitionId, from: Caller, request: VerifyPartition) {
+        // Markers find their topic by name, in this shard's image. If a topic that the image lacks
+        // joined a transaction, its marker might find no topic later, and so never be sent.
+        let image = self.calls.env.image();
+        let Some(topic) = image.topic_by_id(request.partition.topic) else {
+            let code = Failure::UnknownTopicId.code();
+            return self.calls.respond(from, CallResponse::failed(code));
+        };
+        let producer = request.producer;
+        let partition = (topic.name.clone(), request.partition.index);
+        let action = if request.adds {
+            let partitions = vec![partition];
+            Action::Add {
+                producer,
+                partitions,
+            }
+        } else {
+            Action::Verify {
+                producer,
+                partition,
+            }
+        };
+        let calls = self.calls.clone();
+        let respond = Box::new(move |response| {
+            let response = match response {
+                transaction::Response::Done {
+                    coordinator_epoch, ..
+                } => CallResponse::Done { coordinator_epoch },
+                transaction::Response::Failed(code) => CallResponse::failed(code),
+                _ => unreachable!("an action is done or fails"),
+            };
+            calls.respond(from, response)
+        });
+        let request = transaction::Request::Act(request.transactional_id.into(), action);
+        self.transactions.submit(id, request, respond);
+    }
+
+    /// Writes a coordinator's marker to the partition `id`, if that is still in `leader_epoch`.
+    fn handle_write_marker(
+        &self,
+        partitions: &Partitions<D>,
+        id: PartitionId,
+        leader_epoch: LeaderEpoch,
+        from: Caller,
+        request: WriteMarker,
+    ) {
+        let calls = self.calls.clone();
+        let coordinator_epoch = request.coordinator_epoch;
+        let respond = Box::new(move |code: i16| {
+            let response = match code {
+                0 => CallResponse::Done { coordinator_epoch },
+                code => CallResponse::failed(code),
+            };
+            calls.respond(from, response)
+        });
+        let verdict = partitions.get(id).and_then(|partition| {
+            if partition.leader_epoch() != leader_epoch {
+                return Err(Failure::NotLeader);
+            }
+            self.verifier
+                .check_marker(id, &partition, &request, from.serial)
+        });
+        let marker = Marker {
+            commit: request.commit,
+            coordinator_epoch,
+        };
+        match verdict {
+            Ok(MarkerVerdict::Write) => {
+                self.write_marker(partitions, id, request.producer, marker, respond)
+            }
+            Ok(MarkerVerdict::Needless) => respond(0),
+            Ok(MarkerVerdict::Outdated) => {}
+            Err(failure) => respond(failure.code()),
         }
     }
 
     /// Responds with 0 once the marker is committed.
     fn write_marker(
         &self,
-        (partitions, id): (&Partitions<D>, PartitionId),
+        partitions: &Partitions<D>,
+        id: PartitionId,
         producer: Producer,
         marker: Marker,
         respond: Respond<i16>,
@@ -250,7 +283,7 @@ impl<D: Disk + Clock> Coordinators<D> {
         let env = &partitions.env;
         let image = env.image();
         if (image.topic(OFFSETS_TOPIC)).is_some_and(|topic| topic.id == id.topic) {
-            let asked = group::ClientRequest {
+            let request = group::ClientRequest {
                 client: group::Client::default(),
                 version: 0,
                 request: group::Request::Mark(producer, marker),
@@ -259,7 +292,7 @@ impl<D: Disk + Clock> Coordinators<D> {
                 group::Response::Marked(code) => respond(code),
                 _ => unreachable!("a marker is answered as one"),
             });
-            return self.groups.submit(id, asked, respond);
+            return self.groups.submit(id, request, respond);
         }
         let now_ms = env.disk().unix_ms();
         let batch = Batch::from_marker(producer.id, producer.epoch, marker, now_ms);

@@ -1,24 +1,15 @@
 //! Takes a producer's batch into a leader's log, or says why not.
 
-use std::time::Duration;
-
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Batch;
 use penstock_engine::{AppendError, Appended, ProducerError};
 
-use super::state::{MAX_BACKLOG_BYTES, State, Status};
-use super::waiting::{Progress, Waiter};
-use super::{Acknowledge, Partition, Partitions, Sequence};
+use super::refusals::Sequence;
+use super::replica::Partition;
+use super::state::{MAX_BACKLOG_BYTES, QueuedAppend, State, Status};
+use super::table::Partitions;
+use super::waiting::{Acknowledge, Acks, AppendTimes, DelayedProduce};
 use crate::failure::Failure;
-
-/// When a producer wants its answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acks {
-    /// When the leader holds the batch.
-    Leader,
-    /// When every in-sync replica does, or else after this long.
-    All { timeout: Duration },
-}
 
 impl<D: Disk + Clock> Partition<D> {
     /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
@@ -31,7 +22,11 @@ impl<D: Disk + Clock> Partition<D> {
             && backlog.bytes < MAX_BACKLOG_BYTES
         {
             backlog.bytes += batch.size();
-            return backlog.appends.push((batch, acks, acknowledge));
+            return backlog.appends.push(QueuedAppend {
+                batch,
+                acks,
+                acknowledge,
+            });
         }
         let sequence = Sequence::of(&batch);
         let place = match self.assign(state, batch, acks) {
@@ -52,12 +47,12 @@ impl<D: Disk + Clock> Partition<D> {
                 )
             }
         };
-        waiting.add(Waiter {
+        waiting.add(DelayedProduce {
             place,
             sequence,
             deadline,
             acknowledge,
-            progress: Progress::new(now),
+            times: AppendTimes::new(now),
         });
         self.notify.notify_one();
     }
@@ -72,6 +67,7 @@ impl<D: Disk + Clock> Partition<D> {
         (self.state.borrow_mut().refusals).note(refused.producer_id, refused);
     }
 
+    /// Appends a batch to the log, which gives it its offsets, if this leader may take it now.
     fn assign(&self, state: &mut State<D>, batch: Batch, acks: Acks) -> Result<Appended, Failure> {
         let log = state
             .leading_log(self.env.node)
@@ -87,7 +83,8 @@ impl<D: Disk + Clock> Partition<D> {
         if acks != Acks::Leader && !leader.has_min_isr() {
             return Err(Failure::NotEnoughReplicas);
         }
-        // A log takes any sequence from a producer that it doesn't know.
+        // A log takes any sequence from a producer that it doesn't know, so it wouldn't notice that
+        // this batch has overtaken a refused one.
         if let Some(sent) = Sequence::of(&batch)
             && log.producer(sent.producer_id).is_none()
             && state.refusals.holds_back(sent)
@@ -98,6 +95,7 @@ impl<D: Disk + Clock> Partition<D> {
         let copy = (leader.pushes_from_memory(batch.size())).then(|| batch.clone());
         let appended = log.append(batch, leader.epoch());
         let place = appended.inspect_err(|error| self.note_append_error(error))?;
+        // A retry gets the offsets of its original, and is not pushed again.
         if let Some(copy) = copy.filter(|_| place.base_offset == end) {
             leader.appended(copy.placed(end, leader.epoch()));
         }
@@ -135,13 +133,16 @@ impl<D: Disk> State<D> {
         let mut note = |sent: Sequence| self.refusals.note(sent.producer_id, sent);
         if let Status::Opening(backlog) = &mut self.status {
             backlog.bytes = 0;
-            for (batch, _, acknowledge) in backlog.appends.drain(..) {
+            for QueuedAppend {
+                batch, acknowledge, ..
+            } in backlog.appends.drain(..)
+            {
                 Sequence::of(&batch).into_iter().for_each(&mut note);
                 acknowledge(Err(failure.clone()));
             }
         }
         for waiting in [&mut self.awaiting_held, &mut self.awaiting_commit] {
-            // The log may come back without them.
+            // The log may be reopened without these batches.
             waiting.sequences().for_each(&mut note);
             waiting.fail(&Failure::Interrupted);
         }

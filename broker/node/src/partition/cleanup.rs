@@ -9,7 +9,8 @@ use futures_util::future::{Either, select};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{LeaderEpoch, Log, Offset};
 
-use super::{Partition, State};
+use super::replica::Partition;
+use super::state::State;
 use crate::failure::Failure;
 use crate::notify::Notify;
 
@@ -25,7 +26,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub async fn begin_deletion(&self, before: Option<Offset>) -> Result<Deletion, Failure> {
         let log = self.log(-1).await?;
         let high_watermark = self.high_watermark();
-        // An earlier leader may have shown more, so the client is to ask again.
+        // An earlier leader may have shown a higher high watermark, so the client is to ask again.
         if self.is_unsettled() && before.is_none_or(|before| before > high_watermark) {
             return Err(Failure::NotLeader);
         }
@@ -38,14 +39,15 @@ impl<D: Disk + Clock> Partition<D> {
         Ok(Deletion { epoch, before })
     }
 
-    /// Waits until no replica that could be elected has the records, and gives their least start.
+    /// Waits until no replica that could be elected has the deleted records, and gives the low
+    /// watermark: the least log start offset among those replicas.
     pub async fn await_deletion(
         &self,
         deletion: Deletion,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Offset, Failure> {
         let notify = Rc::new(Notify::default());
-        let mut timer = pin!(self.env.disk().sleep(patience));
+        let mut timer = pin!(self.env.disk().sleep(timeout));
         loop {
             let led = self.log(deletion.epoch.0).await;
             led.map_err(|_| Failure::NotLeader)?;
@@ -62,8 +64,9 @@ impl<D: Disk + Clock> Partition<D> {
 }
 
 impl<D: Disk + Clock> State<D> {
-    /// For a leader: takes in how far its own log and its followers' have come.
-    pub(super) fn survey_cleanup(&mut self, log: &Log<D>) {
+    /// For a leader: updates the low watermark, and tells the log how far every replica has
+    /// compacted.
+    pub(super) fn update_cleanup_progress(&mut self, log: &Log<D>) {
         let (Some(leader), own) = (&self.leader, log.cleanup()) else {
             return;
         };
@@ -71,7 +74,7 @@ impl<D: Disk + Clock> State<D> {
         self.keeps_deletions = leader.is_being_copied(&own).then(|| log.keep_deletions());
         let low_watermark = leader.low_watermark(&own);
         if std::mem::replace(&mut self.low_watermark, low_watermark) < low_watermark {
-            self.ring_watchers();
+            self.notify_watchers();
         }
     }
 }

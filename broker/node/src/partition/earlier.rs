@@ -14,11 +14,12 @@ use futures_util::future::{join, join_all};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{CopyReply, Error, LeaderEpoch, Log, LogConfig, Offset};
 
-use super::life::Progress;
+use super::folders;
+use super::lifecycle::WaitStep;
 use super::log_dirs::EarlierFolder;
-use super::{Partition, folders};
+use super::replica::Partition;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// An earlier log that fails this often, while the new one works, is left to the operator.
 const MAX_FAILURES: u32 = 120;
 
@@ -27,13 +28,14 @@ impl<D: Disk + Clock> Partition<D> {
         !self.env.log_dirs.earlier(self.id).is_empty()
     }
 
-    /// Has the earlier logs open for as long as `log` is, and deletes each when it is of no more use.
+    /// Keeps the earlier logs open for as long as `log` is, and deletes each when it is of no more
+    /// use.
     pub(super) async fn keep_earlier_logs(&self, log: &Log<D>) {
         let folders = self.env.log_dirs.earlier(self.id);
         join_all(folders.iter().map(|folder| self.keep_earlier(log, folder))).await;
     }
 
-    /// Answers a request of `log`'s own.
+    /// Looks in the earlier logs for a copy of offsets that are damaged in `log`.
     pub(super) async fn copy_from_earlier(&self, log: &Log<D>, wanted: Range<Offset>) -> CopyReply {
         if !self.is_in_sync() {
             return CopyReply::Unknown;
@@ -62,7 +64,7 @@ impl<D: Disk + Clock> Partition<D> {
                 false => Box::pin(self.set_earlier_aside(folder)).await,
             };
             match outcome {
-                Ok(()) => return self.name_peers(&self.state.borrow()),
+                Ok(()) => return self.update_copy_sources(&self.state.borrow()),
                 Err(error) if error.is_shortage() => {}
                 Err(error) => {
                     if failures == 0 {
@@ -77,7 +79,9 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Returns when `log` closes, or the earlier log is gone.
     async fn run_earlier(&self, log: &Log<D>, folder: &EarlierFolder) -> Result<(), Error> {
-        let (store, name, topic) = (&self.env.stores[folder.home], &folder.name, self.id.topic);
+        let store = &self.env.stores[folder.log_dir];
+        let name = &folder.name;
+        let topic = self.id.topic;
         let open = || store.open(name, topic, LeaderEpoch(i32::MAX), LogConfig::default());
         let mut opened = open().await;
         if matches!(opened, Err(Error::Damaged { .. })) && store.salvage(name, topic).await? {
@@ -90,7 +94,8 @@ impl<D: Disk + Clock> Partition<D> {
             }
             opened => Rc::new(opened?),
         };
-        // It has no peers, but its damaged ranges may turn out to be sound when they are read again.
+        // An earlier log has no peers, but its damaged ranges may turn out to be sound when they
+        // are read again.
         earlier.mend_from(Vec::new());
         self.state.borrow_mut().earlier_logs.push(earlier.clone());
         let trimming = async {
@@ -107,12 +112,13 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn set_earlier_aside(&self, folder: &EarlierFolder) -> Result<(), Error> {
-        folders::keep_damaged(&self.env, folder.place()).await?;
+        folders::keep_damaged(&self.env, folder.location()).await?;
         self.env.log_dirs.forget_earlier(self.id, folder);
         Ok(())
     }
 
-    /// Deletes from `earlier` what `log` has, while both are open. Gives true if the rest can go too.
+    /// Deletes from `earlier` what `log` has, while both are open. Gives true if the rest can go
+    /// too.
     async fn trim_earlier(&self, log: &Log<D>, earlier: &Log<D>) -> bool {
         let mut caught_up_at = None;
         while log.is_open() && earlier.is_open() {
@@ -137,10 +143,10 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn pause_while_open(&self, log: &Log<D>) {
-        let until = self.env.now() + LOOK_EVERY;
+        let until = self.env.now() + CHECK_INTERVAL;
         self.wait(|_| match log.is_open() && self.env.now() < until {
-            true => Progress::Continue(Some(until)),
-            false => Progress::Break(()),
+            true => WaitStep::Continue(Some(until)),
+            false => WaitStep::Break(()),
         })
         .await;
     }

@@ -1,4 +1,4 @@
-//! What the partitions of one shard share, and their way to the world outside.
+//! What the partitions of one shard share, including their way to the network and the quorum.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Image, NodeId, PartitionChange};
 use penstock_replication::{Credits, Envelope, Lane, Limits, Records};
 
-use super::LogDirs;
-use super::impairment::NodeHealth;
-use super::stats::Changes;
+use super::changes::Changes;
+use super::health::NodeHealth;
+use super::log_dirs::LogDirs;
 use super::throttle::Throttles;
 
 /// The network, the quorum and the executor. None of these calls waits, or calls back.
@@ -39,21 +39,24 @@ pub struct ShardEnv<D: Disk> {
     pub(super) throttles: Throttles,
     pub(super) transport: Box<dyn Transport<D::File>>,
     pub(super) image: RefCell<Arc<Image>>,
-    /// When the catch-up traffic let through so far will have had its time.
+    /// Until when catch-up traffic must wait, to pay for the bytes that were sent so far.
     paced_until: Cell<Duration>,
     /// Whether a log has failed, so that this run's end can't be called clean.
     pub(super) has_failed: Cell<bool>,
     /// Whether the broker is about to give up its leaderships.
     pub(super) is_leaving: Cell<bool>,
-    pub(super) renamings: Cell<u64>,
+    /// Counts renamed folders, so that their new names differ.
+    pub(super) rename_count: Cell<u64>,
     pub(super) changes: RefCell<Changes>,
 }
 
 impl<D: Disk + Clock> ShardEnv<D> {
     pub fn new(
-        (stores, log_dirs): (Vec<Store<D>>, Arc<LogDirs>),
+        stores: Vec<Store<D>>,
+        log_dirs: Arc<LogDirs>,
         transport: Box<dyn Transport<D::File>>,
-        (config, shards): (&Config, usize),
+        config: &Config,
+        shards: usize,
         broker_epoch: i64,
     ) -> ShardEnv<D> {
         let catch_up_rate = config
@@ -80,12 +83,12 @@ impl<D: Disk + Clock> ShardEnv<D> {
             paced_until: Cell::default(),
             has_failed: Cell::default(),
             is_leaving: Cell::default(),
-            renamings: Cell::default(),
+            rename_count: Cell::default(),
             changes: RefCell::default(),
         }
     }
 
-    /// For the time, and for reading files that are open.
+    /// A disk that serves as the clock, and for reading files that are open.
     pub fn disk(&self) -> &D {
         self.stores[0].disk()
     }

@@ -4,8 +4,8 @@
 //! Any other is renamed `*.stray` or `*.damaged` and left to the operator. A replica keeps its
 //! [earlier logs](super::earlier) as `*.earlier`, and deletes them itself.
 //!
-//! Deleting starts with a rename to `*.deleted`, which frees
-//! the name at once, and lets the next start finish what a crash interrupts.
+//! Deleting starts with a rename to `*.deleted`, which frees the name at once, and lets the next
+//! start finish what a crash interrupts.
 
 use std::io::ErrorKind;
 use std::rc::Rc;
@@ -15,32 +15,32 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::PartitionId;
 use uuid::Uuid;
 
-use super::ShardEnv;
-use super::log_dirs::EarlierFolder;
+use super::env::ShardEnv;
+use super::log_dirs::{EarlierFolder, Location};
 
 const DELETED: &str = ".deleted";
 const STRAY: &str = ".stray";
 const DAMAGED: &str = ".damaged";
 const EARLIER: &str = ".earlier";
 
-/// A subfolder of one of the data folders.
-#[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
-    pub home: usize,
-    pub name: &'a str,
-}
-
-/// Deals with the folders that were in a data folder at the start.
-pub(super) async fn sweep<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, home: usize, names: Vec<String>) {
+/// Registers, deletes or sets aside each folder that was in a data folder at the start.
+pub(super) async fn sweep<D: Disk + Clock>(
+    env: &Rc<ShardEnv<D>>,
+    log_dir: usize,
+    names: Vec<String>,
+) {
     for name in names {
         if name_before(&name, DELETED).is_some() {
-            purge(env, home, name);
+            purge(env, log_dir, name);
             continue;
         }
-        let place = Place { home, name: &name };
+        let location = Location {
+            log_dir,
+            name: &name,
+        };
         let examined = match name_before(&name, EARLIER) {
-            Some(original) => examine_earlier(env, place, original).await,
-            None => examine(env, place).await,
+            Some(original) => examine_earlier(env, location, original).await,
+            None => examine(env, location).await,
         };
         if let Err(error) = examined {
             tracing::error!("can't clear away the folder {name}: {error}");
@@ -48,11 +48,15 @@ pub(super) async fn sweep<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, home: usize, n
     }
 }
 
-async fn examine<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Result<(), Error> {
-    let Some((topic, index)) = topic_and_index(place.name) else {
+async fn examine<D: Disk + Clock>(
+    env: &Rc<ShardEnv<D>>,
+    location: Location<'_>,
+) -> Result<(), Error> {
+    let Some((topic, index)) = topic_and_index(location.name) else {
         return Ok(());
     };
-    let (image, stored_id) = (env.image(), env.stores[place.home].topic_id(place.name));
+    let image = env.image();
+    let stored_id = env.stores[location.log_dir].topic_id(location.name);
     let known = image
         .topic(topic)
         .and_then(|topic| Some((topic.id, topic.partitions.get(index as usize)?)));
@@ -63,17 +67,18 @@ async fn examine<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Re
                 && let Ok(Some(other)) = stored_id.await
                 && other != topic
             {
-                return clear_away(env, place, Some(other)).await;
+                return clear_away(env, location, Some(other)).await;
             }
-            env.log_dirs.found(PartitionId { topic, index }, place.home);
+            env.log_dirs
+                .found(PartitionId { topic, index }, location.log_dir);
             Ok(())
         }
         _ => match (stored_id.await?, known) {
             (Some(id), Some((topic, it))) if id == topic && it.former.contains(&env.node) => {
-                delete(env, place, PartitionId { topic, index }).await;
+                delete(env, location, PartitionId { topic, index }).await;
                 Ok(())
             }
-            (other, _) => clear_away(env, place, other).await,
+            (other, _) => clear_away(env, location, other).await,
         },
     }
 }
@@ -81,22 +86,25 @@ async fn examine<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Re
 /// The `original` name may have been shortened, so only the folder's contents tell its topic.
 async fn examine_earlier<D: Disk + Clock>(
     env: &Rc<ShardEnv<D>>,
-    place: Place<'_>,
+    location: Location<'_>,
     original: &str,
 ) -> Result<(), Error> {
-    let topic_id = env.stores[place.home].topic_id(place.name).await?;
+    let topic_id = env.stores[location.log_dir].topic_id(location.name).await?;
     let (Some(topic), Some((_, index))) = (topic_id, topic_and_index(original)) else {
-        return clear_away(env, place, topic_id).await;
+        return clear_away(env, location, topic_id).await;
     };
-    let (image, id) = (env.image(), PartitionId { topic, index });
-    let (home, name) = (place.home, place.name.to_owned());
+    let image = env.image();
+    let id = PartitionId { topic, index };
+    let log_dir = location.log_dir;
+    let name = location.name.to_owned();
     match image.partition(id) {
         Some(it) if it.replicas.contains(&env.node) => {
-            env.log_dirs.add_earlier(id, EarlierFolder { home, name });
+            env.log_dirs
+                .add_earlier(id, EarlierFolder { log_dir, name });
             Ok(())
         }
-        Some(it) if it.former.contains(&env.node) => remove(env, place).await,
-        _ => clear_away(env, place, topic_id).await,
+        Some(it) if it.former.contains(&env.node) => remove(env, location).await,
+        _ => clear_away(env, location, topic_id).await,
     }
 }
 
@@ -108,13 +116,14 @@ fn topic_and_index(name: &str) -> Option<(&str, i32)> {
 /// Frees the name of a folder that holds data of the topic `topic_id`, or of an unknown one.
 pub(super) async fn clear_away<D: Disk + Clock>(
     env: &Rc<ShardEnv<D>>,
-    place: Place<'_>,
+    location: Location<'_>,
     topic_id: Option<Uuid>,
 ) -> Result<(), Error> {
     if topic_id.is_some_and(|id| env.image.borrow().was_deleted(id)) {
-        purge(env, place.home, rename(env, place, DELETED).await?);
+        purge(env, location.log_dir, rename(env, location, DELETED).await?);
     } else {
-        let (name, stray) = (place.name, rename(env, place, STRAY).await?);
+        let name = location.name;
+        let stray = rename(env, location, STRAY).await?;
         tracing::warn!("the folder {name} belongs to no known partition: kept as {stray}");
     }
     Ok(())
@@ -123,9 +132,10 @@ pub(super) async fn clear_away<D: Disk + Clock>(
 /// Frees the name of a damaged replica, so that it can be rebuilt.
 pub(super) async fn keep_damaged<D: Disk + Clock>(
     env: &ShardEnv<D>,
-    place: Place<'_>,
+    location: Location<'_>,
 ) -> Result<(), Error> {
-    let (name, kept) = (place.name, rename(env, place, DAMAGED).await?);
+    let name = location.name;
+    let kept = rename(env, location, DAMAGED).await?;
     tracing::warn!("rebuilding {name} from its leader; the damaged folder is kept as {kept}");
     Ok(())
 }
@@ -133,16 +143,17 @@ pub(super) async fn keep_damaged<D: Disk + Clock>(
 /// Frees the name of a replica that is to be copied afresh, whose log becomes an earlier one.
 pub(super) async fn keep_earlier<D: Disk + Clock>(
     env: &ShardEnv<D>,
-    Place { home, name }: Place<'_>,
+    location: Location<'_>,
     id: PartitionId,
 ) -> Result<(), Error> {
+    let Location { log_dir, name } = location;
     let folder = EarlierFolder {
-        home,
+        log_dir,
         name: new_name(env, name, EARLIER),
     };
     // A rename that fails may have happened all the same.
     env.log_dirs.add_earlier(id, folder.clone());
-    env.stores[home].rename(name, &folder.name).await
+    env.stores[log_dir].rename(name, &folder.name).await
 }
 
 pub(super) async fn delete_earlier<D: Disk + Clock>(
@@ -150,7 +161,7 @@ pub(super) async fn delete_earlier<D: Disk + Clock>(
     id: PartitionId,
     folder: &EarlierFolder,
 ) -> Result<(), Error> {
-    remove(env, folder.place()).await?;
+    remove(env, folder.location()).await?;
     env.log_dirs.forget_earlier(id, folder);
     Ok(())
 }
@@ -158,10 +169,11 @@ pub(super) async fn delete_earlier<D: Disk + Clock>(
 /// Deletes the folders of a replica that its topic no longer has.
 pub(super) async fn delete<D: Disk + Clock>(
     env: &Rc<ShardEnv<D>>,
-    place: Place<'_>,
+    location: Location<'_>,
     id: PartitionId,
 ) {
-    let (store, name) = (&env.stores[place.home], place.name);
+    let store = &env.stores[location.log_dir];
+    let name = location.name;
     for folder in env.log_dirs.earlier(id) {
         if let Err(error) = delete_earlier(env, id, &folder).await {
             tracing::error!("can't delete an earlier log of partition {name}: {error}");
@@ -169,20 +181,24 @@ pub(super) async fn delete<D: Disk + Clock>(
     }
     // A log that never opened may have left another topic's folder in its place.
     if !matches!(store.topic_id(name).await, Ok(Some(other)) if other != id.topic)
-        && let Err(error) = remove(env, place).await
+        && let Err(error) = remove(env, location).await
     {
         return tracing::error!("can't delete partition {name}: {error}");
     }
     env.log_dirs.deleted(id);
 }
 
-async fn remove<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Result<(), Error> {
-    let store = &env.stores[place.home];
-    match rename(env, place, DELETED).await {
-        Ok(renamed) => purge(env, place.home, renamed),
+async fn remove<D: Disk + Clock>(
+    env: &Rc<ShardEnv<D>>,
+    location: Location<'_>,
+) -> Result<(), Error> {
+    let store = &env.stores[location.log_dir];
+    match rename(env, location, DELETED).await {
+        Ok(renamed) => purge(env, location.log_dir, renamed),
         Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {}
-        // A new name can need a new block. Deleting in place doesn't.
-        Err(error) if error.is_shortage() && store.purge(place.name).await.is_ok() => {}
+        // On a full disk a rename can fail for want of a block, which deleting in place doesn't
+        // need.
+        Err(error) if error.is_shortage() && store.purge(location.name).await.is_ok() => {}
         Err(error) => return Err(error),
     }
     Ok(())
@@ -190,19 +206,18 @@ async fn remove<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, place: Place<'_>) -> Res
 
 async fn rename<D: Disk + Clock>(
     env: &ShardEnv<D>,
-    Place { home, name }: Place<'_>,
+    location: Location<'_>,
     suffix: &str,
 ) -> Result<String, Error> {
+    let Location { log_dir, name } = location;
     let renamed = new_name(env, name, suffix);
-    env.stores[home].rename(name, &renamed).await?;
+    env.stores[log_dir].rename(name, &renamed).await?;
     Ok(renamed)
 }
 
 fn new_name<D: Disk + Clock>(env: &ShardEnv<D>, name: &str, suffix: &str) -> String {
-    let (time, count) = (
-        env.disk().unix_ms(),
-        env.renamings.replace(env.renamings.get() + 1),
-    );
+    let time = env.disk().unix_ms();
+    let count = env.rename_count.replace(env.rename_count.get() + 1);
     // A file name has at most 255 bytes, and it is the end that tells partitions apart.
     let short = &name[name.ceil_char_boundary(name.len().saturating_sub(200))..];
     format!("{short}.{time}.{count}{suffix}")
@@ -215,10 +230,10 @@ fn name_before<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     (is_number(parts.next()) && is_number(parts.next())).then(|| parts.next())?
 }
 
-fn purge<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, home: usize, name: String) {
+fn purge<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, log_dir: usize, name: String) {
     let owner = env.clone();
     env.transport.spawn(Box::pin(async move {
-        if let Err(error) = owner.stores[home].purge(&name).await {
+        if let Err(error) = owner.stores[log_dir].purge(&name).await {
             tracing::error!("{error}");
         }
     }));

@@ -5,7 +5,6 @@
 //! ISR, and as follower it tells its leader, which takes it out of the ISR if the rest suffice. So
 //! where no sound replica could take its place, it goes on serving what it can.
 
-use std::cell::Cell;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -16,40 +15,21 @@ use penstock_engine::{AppendError, Error};
 use penstock_protocol::DiskFault;
 use penstock_replication::{Envelope, Lane, Message, Peer, Records};
 
-use super::{Partition, Partitions, State, Status};
+use super::messages::StreamId;
+use super::replica::Partition;
+use super::state::{State, Status};
+use super::table::Partitions;
 use crate::failure::Failure;
 
 /// How long a failed read keeps a replica impaired. Nothing shows when its file is readable again.
 const UNREADABLE_FOR: Duration = Duration::from_secs(60);
 
-/// What a shard's replicas have been told of their node.
-pub(super) struct NodeHealth {
-    /// One for each data folder.
-    disks: Vec<ObservedDisk>,
-    is_isolated: Cell<bool>,
-}
-
-#[derive(Clone, Default)]
-struct ObservedDisk {
-    fault: Cell<Option<DiskFault>>,
-    /// This shard's syncs that the disk's shared state has counted.
-    syncs: Cell<u64>,
-}
-
-impl NodeHealth {
-    pub fn new(folders: usize) -> NodeHealth {
-        NodeHealth {
-            disks: vec![ObservedDisk::default(); folders],
-            is_isolated: Cell::new(false),
-        }
-    }
-}
-
 impl<D: Disk + Clock> Partitions<D> {
     /// Tells the replicas what the probes have found, and whether the node is out of touch with
     /// the quorum. Call it a few times a second.
     pub fn observe_node(&self, is_isolated: bool) {
-        let (env, health) = (&self.env, &self.env.health);
+        let env = &self.env;
+        let health = &self.env.health;
         let mut has_changed = health.is_isolated.replace(is_isolated) != is_isolated;
         for ((store, shared), seen) in env
             .stores
@@ -112,8 +92,8 @@ impl<D: Disk + Clock> Partition<D> {
         if matches!(error, Error::Io { .. }) && !error.is_shortage() {
             self.state.borrow_mut().unreadable_until = Some(self.env.now() + UNREADABLE_FOR);
             self.notify.notify_one();
-            if let Some(home) = self.home() {
-                self.env.log_dirs.disks[home]
+            if let Some(log_dir) = self.log_dir() {
+                self.env.log_dirs.disks[log_dir]
                     .is_suspect
                     .store(true, Relaxed);
             }
@@ -121,15 +101,16 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     pub(super) fn note_append_error(&self, error: &AppendError) {
-        if let (AppendError::DiskFull, Some(home)) = (error, self.home()) {
-            self.env.log_dirs.disks[home]
+        if let (AppendError::DiskFull, Some(log_dir)) = (error, self.log_dir()) {
+            self.env.log_dirs.disks[log_dir]
                 .has_refused
                 .store(true, Relaxed);
         }
     }
 
-    /// Tells the leader's state machine how this replica stands, before that is polled.
-    pub(super) fn assess(&self, state: &mut State<D>, now: Duration) {
+    /// Tells the leader's state machine, before it is polled, whether this replica is impaired or
+    /// isolated.
+    pub(super) fn update_leader_health(&self, state: &mut State<D>, now: Duration) {
         state.unreadable_until.take_if(|until| *until <= now);
         let is_impaired = self.is_impaired(state);
         if let Some(leader) = &mut state.leader {
@@ -138,7 +119,8 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    /// Sends a leader's waiting clients away once another replica may be leading.
+    /// Fails a leader's waiting produces and wakes its fetches, once another replica may be
+    /// leading.
     pub(super) fn check_leadership(&self, state: &mut State<D>) {
         let may_be_deposed = state.leader.as_ref().is_some_and(|leader| {
             leader.is_in_doubt() || (self.is_disk_unusable() && leader.has_proposed_hand_over())
@@ -146,7 +128,7 @@ impl<D: Disk + Clock> Partition<D> {
         let was = std::mem::replace(&mut state.may_be_deposed, may_be_deposed);
         if may_be_deposed && !was {
             state.fail_appends(&Failure::NotLeader);
-            state.ring_watchers();
+            state.notify_watchers();
             self.opened.notify(usize::MAX);
         }
     }
@@ -164,8 +146,9 @@ impl<D: Disk + Clock> Partition<D> {
                 ..Peer::of(envelope.from, &self.env.image.borrow())
             };
             self.send(
-                (leader, Lane::Answers),
-                (envelope.leader_epoch, envelope.stream),
+                leader,
+                Lane::Answers,
+                StreamId::of(envelope),
                 Message::Impaired(true),
                 Records::Memory(Vec::new()),
             );
@@ -173,6 +156,6 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn disk_fault(&self) -> Option<DiskFault> {
-        self.env.health.disks[self.home()?].fault.get()
+        self.env.health.disks[self.log_dir()?].fault.get()
     }
 }

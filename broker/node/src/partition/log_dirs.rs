@@ -1,8 +1,8 @@
 //! Which data folder each of a node's replicas is in.
 //!
-//! Nothing stores that: a start looks. So while a folder is missing, a replica that isn't found
-//! may be in it, and is not begun again elsewhere. Shards consult this only when a replica starts,
-//! fails, is mended or is deleted.
+//! That is not stored: each start finds it by listing the folders. So while a folder is missing, a
+//! replica that isn't found may be in it, and is not begun again elsewhere. Shards consult this
+//! only when a replica starts, fails, is mended or is deleted.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -13,40 +13,49 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use penstock_metadata::PartitionId;
 use penstock_protocol::DiskFault;
 
-use super::folders::Place;
 use super::probe::DiskState;
 
 pub struct LogDirs {
-    /// A folder is known by its place here.
+    /// A data folder is known by its index in this list.
     pub present: Vec<PathBuf>,
     pub missing: Vec<PathBuf>,
     /// One for each folder that is present.
     pub disks: Vec<DiskState>,
-    ledger: Mutex<Ledger>,
+    placements: Mutex<Placements>,
 }
 
-struct Ledger {
+struct Placements {
     /// More than one folder only if someone has copied a replica.
     replicas: HashMap<PartitionId, Vec<usize>>,
     earlier: HashMap<PartitionId, Vec<EarlierFolder>>,
     loads: Vec<Load>,
 }
 
+/// A subfolder of one of the data folders.
+#[derive(Clone, Copy)]
+pub(super) struct Location<'a> {
+    /// The data folder's index in [`LogDirs::present`].
+    pub log_dir: usize,
+    pub name: &'a str,
+}
+
 /// Where one of a replica's [earlier logs](super::earlier) is.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct EarlierFolder {
-    pub home: usize,
+    pub log_dir: usize,
     pub name: String,
 }
 
 impl EarlierFolder {
-    pub fn place(&self) -> Place<'_> {
-        let (home, name) = (self.home, &self.name);
-        Place { home, name }
+    pub fn location(&self) -> Location<'_> {
+        Location {
+            log_dir: self.log_dir,
+            name: &self.name,
+        }
     }
 }
 
-/// The least is the best place for a new replica.
+/// How used a data folder is. A new replica goes to the least, so the order of the fields counts.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Load {
     has_failed: bool,
@@ -55,7 +64,7 @@ struct Load {
 
 impl LogDirs {
     pub fn new(present: Vec<PathBuf>, missing: Vec<PathBuf>) -> LogDirs {
-        let ledger = Mutex::new(Ledger {
+        let placements = Mutex::new(Placements {
             replicas: HashMap::new(),
             earlier: HashMap::new(),
             loads: vec![Load::default(); present.len()],
@@ -64,7 +73,7 @@ impl LogDirs {
             disks: present.iter().map(|_| DiskState::default()).collect(),
             present,
             missing,
-            ledger,
+            placements,
         }
     }
 
@@ -80,14 +89,14 @@ impl LogDirs {
 
     /// Notes a replica that the start has come across.
     pub(super) fn found(&self, id: PartitionId, folder: usize) {
-        self.ledger().add(id, folder);
+        self.placements().add(id, folder);
     }
 
     /// The replica's folder, or why it has none. A partition that `is_new` was created while this
     /// process ran, and so has no earlier replica here.
-    pub(super) fn place(&self, id: PartitionId, is_new: bool) -> Result<usize, String> {
-        let mut ledger = self.ledger();
-        let known = ledger.replicas.get(&id).map_or(&[][..], Vec::as_slice);
+    pub(super) fn locate_or_assign(&self, id: PartitionId, is_new: bool) -> Result<usize, String> {
+        let mut placements = self.placements();
+        let known = placements.replicas.get(&id).map_or(&[][..], Vec::as_slice);
         match (known, self.missing.first()) {
             ([folder], _) => Ok(*folder),
             ([one, other, ..], _) => Err(format!(
@@ -100,9 +109,10 @@ impl LogDirs {
                 missing.display()
             )),
             ([], _) => {
-                let best = (0..ledger.loads.len()).min_by_key(|folder| ledger.loads[*folder]);
+                let best =
+                    (0..placements.loads.len()).min_by_key(|folder| placements.loads[*folder]);
                 let folder = best.expect("there is a first folder");
-                ledger.add(id, folder);
+                placements.add(id, folder);
                 Ok(folder)
             }
         }
@@ -110,27 +120,35 @@ impl LogDirs {
 
     /// Keeps new replicas out of a folder, for as long as there is another that hasn't failed.
     pub(super) fn note_failure(&self, folder: usize) {
-        self.ledger().loads[folder].has_failed = true;
+        self.placements().loads[folder].has_failed = true;
         self.disks[folder].is_suspect.store(true, Relaxed);
     }
 
     pub(super) fn deleted(&self, id: PartitionId) {
-        let mut ledger = self.ledger();
-        for folder in ledger.replicas.remove(&id).unwrap_or_default() {
-            ledger.loads[folder].replicas -= 1;
+        let mut placements = self.placements();
+        for folder in placements.replicas.remove(&id).unwrap_or_default() {
+            placements.loads[folder].replicas -= 1;
         }
     }
 
     pub(super) fn earlier(&self, id: PartitionId) -> Vec<EarlierFolder> {
-        self.ledger().earlier.get(&id).cloned().unwrap_or_default()
+        self.placements()
+            .earlier
+            .get(&id)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(super) fn add_earlier(&self, id: PartitionId, folder: EarlierFolder) {
-        self.ledger().earlier.entry(id).or_default().push(folder);
+        self.placements()
+            .earlier
+            .entry(id)
+            .or_default()
+            .push(folder);
     }
 
     pub(super) fn forget_earlier(&self, id: PartitionId, folder: &EarlierFolder) {
-        if let Entry::Occupied(mut folders) = self.ledger().earlier.entry(id) {
+        if let Entry::Occupied(mut folders) = self.placements().earlier.entry(id) {
             folders.get_mut().retain(|other| other != folder);
             if folders.get().is_empty() {
                 folders.remove();
@@ -138,12 +156,14 @@ impl LogDirs {
         }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn placements(&self) -> MutexGuard<'_, Placements> {
+        self.placements
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Ledger {
+impl Placements {
     fn add(&mut self, id: PartitionId, folder: usize) {
         self.replicas.entry(id).or_default().push(folder);
         self.loads[folder].replicas += 1;

@@ -10,19 +10,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use penstock_engine::disk::{Clock, Disk};
-use penstock_engine::{CopyReply, CopyRequest, LeaderEpoch, Log, Search};
+use penstock_engine::{CopyReply, CopyRequest, Log, Search};
 use penstock_metadata::{self as metadata, Change, NodeId};
 use penstock_replication::{
     CopyOutcome, Envelope, Lane, Message, Peer, Records, unwrap_bytes, wrap_bytes,
 };
 
-use super::{Partition, State};
+use super::messages::StreamId;
+use super::replica::Partition;
+use super::state::State;
 use crate::failure::Failure;
 
 impl<D: Disk + Clock> Partition<D> {
     /// Tells an open log who its peers are, and so has it ask them again for what is damaged. This
     /// replica counts as one while it has [earlier logs](super::earlier).
-    pub(super) fn name_peers(&self, state: &State<D>) {
+    pub(super) fn update_copy_sources(&self, state: &State<D>) {
         let is_donor = |node: &&NodeId| **node != self.env.node || self.has_earlier_logs();
         if let Some(log) = state.log() {
             let donors = state.metadata.replicas.iter().filter(is_donor);
@@ -42,7 +44,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Does what the log's damage calls for, and gives the time at which to look again.
-    pub(super) fn attend_to_damage(&self, state: &mut State<D>, log: &Log<D>) -> Option<Duration> {
+    pub(super) fn handle_damage(&self, state: &mut State<D>, log: &Log<D>) -> Option<Duration> {
         let is_listed = state.metadata.mending.contains(&self.env.node);
         if !is_listed && log.damage_after(log.ends().stored).is_none() {
             return None;
@@ -52,7 +54,8 @@ impl<D: Disk + Clock> Partition<D> {
             Some(request) => self.request_copy(log, &request),
             None => {}
         }
-        // Followers may have been given a placeholder for such a batch, and acknowledged that.
+        // A produce whose batch is damaged fails, because followers may have been given a
+        // placeholder for that batch, and acknowledged that.
         state
             .awaiting_commit
             .fail_where(&Failure::TimedOut, |place| {
@@ -62,13 +65,15 @@ impl<D: Disk + Clock> Partition<D> {
         let is_mending = log.has_search(Search::Incomplete)
             || (is_listed && log.has_search(Search::Pending))
             || self.owes_verification(state);
-        (is_mending != is_listed).then(|| self.petition(state, Change::Mending(is_mending)))
+        (is_mending != is_listed)
+            .then(|| self.propose_with_retry(state, Change::Mending(is_mending)))
     }
 
     /// Whether this replica is being added, and mustn't yet count as a copy of what it holds. If it
     /// joined the ISR now, the replica that can mend it might be removed in the same step.
     pub(super) fn withholds_acks(&self, state: &State<D>, log: &Log<D>) -> bool {
-        let (metadata, me) = (&state.metadata, self.env.node);
+        let metadata = &state.metadata;
+        let me = self.env.node;
         metadata.reassignment.is_some()
             && !metadata.isr.contains(&me)
             && !metadata.mending.contains(&me)
@@ -139,12 +144,11 @@ impl<D: Disk + Clock> Partition<D> {
         if !peer.is_reachable {
             return log.receive_copy(request, CopyReply::Unknown);
         }
-        let (from, until) = (request.offsets.start, request.offsets.end);
-        let (message, records) = (
-            Message::WantCopy { from, until },
-            Records::Memory(Vec::new()),
-        );
-        self.send((peer, Lane::Answers), OUTSIDE_STREAMS, message, records);
+        let from = request.offsets.start;
+        let until = request.offsets.end;
+        let message = Message::WantCopy { from, until };
+        let records = Records::Memory(Vec::new());
+        self.send(peer, Lane::Answers, StreamId::NONE, message, records);
     }
 
     fn reply_with_copy(&self, request: &CopyRequest, reply: CopyReply) {
@@ -155,20 +159,19 @@ impl<D: Disk + Clock> Partition<D> {
             CopyReply::Unknown => (CopyOutcome::Unknown, Vec::new()),
         };
         let peer = Peer::of(NodeId(request.peer), &self.env.image.borrow());
-        let (from, until) = (request.offsets.start, request.offsets.end);
+        let from = request.offsets.start;
+        let until = request.offsets.end;
         let message = Message::Copy {
             from,
             until,
             outcome,
         };
         self.send(
-            (peer, Lane::CatchUp),
-            OUTSIDE_STREAMS,
+            peer,
+            Lane::CatchUp,
+            StreamId::NONE,
             message,
             Records::Memory(batches),
         );
     }
 }
-
-/// The leader epoch and stream of a message that belongs to neither.
-const OUTSIDE_STREAMS: (LeaderEpoch, u64) = (LeaderEpoch(-1), 0);

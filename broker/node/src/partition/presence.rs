@@ -16,10 +16,12 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Contents, Error};
 use penstock_metadata::{Absence, Change, LogIntegrity};
 
-use super::drive::Unusable;
-use super::folders::{self, Place};
-use super::life::Progress;
-use super::{Partition, State, Status};
+use super::folders;
+use super::lifecycle::WaitStep;
+use super::log_dirs::Location;
+use super::proposals::Unusable;
+use super::replica::Partition;
+use super::state::{SentProposal, State, Status};
 use crate::failure::Failure;
 
 const ANNOUNCE_AGAIN: Duration = Duration::from_secs(1);
@@ -27,10 +29,16 @@ const ANNOUNCE_AGAIN: Duration = Duration::from_secs(1);
 impl<D: Disk + Clock> Partition<D> {
     /// Returns when the log may be opened, or the partition has ended. `existed` says that the
     /// replica is older than this process.
-    pub(super) async fn check_folder(&self, place: Place<'_>, existed: bool) -> Result<(), Error> {
-        // An error here proves no loss. A suspect replica isn't waited for, so it could cause one.
-        let store = &self.env.stores[place.home];
-        let contents = store.inspect(place.name).await?;
+    pub(super) async fn check_folder(
+        &self,
+        location: Location<'_>,
+        existed: bool,
+    ) -> Result<(), Error> {
+        // An error here doesn't prove that records are lost, so the replica doesn't withdraw as
+        // suspect for it. Elections don't wait for a suspect replica, so withdrawing could cause a
+        // loss.
+        let store = &self.env.stores[location.log_dir];
+        let contents = store.inspect(location.name).await?;
         let is_new = !existed || self.absence() == Some(Absence::New);
         let is_suspect = match contents {
             Contents::Log {
@@ -38,12 +46,12 @@ impl<D: Disk + Clock> Partition<D> {
                 may_lack_records,
             } if topic_id == self.id.topic => {
                 if may_lack_records && self.state.borrow().metadata.replicas.len() == 1 {
-                    store.keep_journaled(place.name, topic_id).await?;
+                    store.keep_journaled(location.name, topic_id).await?;
                 }
                 may_lack_records
             }
             Contents::Unidentified { is_empty: false } if is_new => {
-                folders::clear_away(&self.env, place, None).await?;
+                folders::clear_away(&self.env, location, None).await?;
                 true
             }
             Contents::Unidentified { .. } => true,
@@ -60,13 +68,13 @@ impl<D: Disk + Clock> Partition<D> {
         Ok(())
     }
 
-    /// Tells the quorum of the loss, and waits for its leave to start empty.
+    /// Tells the quorum that the folder is lost, and waits until it lets the replica start empty.
     async fn stay_lost(&self) {
         self.set_status(Status::Offline(Failure::Storage));
         let mut is_logged = false;
         self.wait(|state| match state.metadata.absence(self.env.node) {
-            None => Progress::Continue(Some(self.petition(state, Change::Lost))),
-            Some(Absence::New) => Progress::Break(()),
+            None => WaitStep::Continue(Some(self.propose_with_retry(state, Change::Lost))),
+            Some(Absence::New) => WaitStep::Break(()),
             Some(Absence::Lost) => {
                 if !std::mem::replace(&mut is_logged, true) {
                     tracing::error!(
@@ -75,7 +83,7 @@ impl<D: Disk + Clock> Partition<D> {
                         self.name
                     );
                 }
-                Progress::Continue(self.report(state, Err(Unusable::ForGood)))
+                WaitStep::Continue(self.report(state, Err(Unusable::ForGood)))
             }
         })
         .await;
@@ -88,8 +96,8 @@ impl<D: Disk + Clock> Partition<D> {
     /// show that the folder had been lost.
     pub(super) async fn await_announcement(&self) {
         self.wait(|state| match self.announce_folder(state) {
-            Some(again) if state.metadata.replicas.len() == 1 => Progress::Continue(Some(again)),
-            _ => Progress::Break(()),
+            Some(again) if state.metadata.replicas.len() == 1 => WaitStep::Continue(Some(again)),
+            _ => WaitStep::Break(()),
         })
         .await;
     }
@@ -98,12 +106,20 @@ impl<D: Disk + Clock> Partition<D> {
     /// time at which to do so again.
     pub(super) fn announce_folder(&self, state: &mut State<D>) -> Option<Duration> {
         state.metadata.absence(self.env.node)?;
-        let (now, epoch) = (self.env.now(), state.metadata.partition_epoch);
+        let now = self.env.now();
+        let epoch = state.metadata.partition_epoch;
         match state.announcement {
-            Some((made_at, again)) if made_at == epoch && now < again => Some(again),
+            Some(sent) if sent.partition_epoch == epoch && now < sent.retry_at => {
+                Some(sent.retry_at)
+            }
             _ => {
                 self.propose(state, Change::Present);
-                Some(state.announcement.insert((epoch, now + ANNOUNCE_AGAIN)).1)
+                let retry_at = now + ANNOUNCE_AGAIN;
+                state.announcement = Some(SentProposal {
+                    partition_epoch: epoch,
+                    retry_at,
+                });
+                Some(retry_at)
             }
         }
     }

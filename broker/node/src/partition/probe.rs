@@ -1,8 +1,8 @@
 //! Finds out whether a data folder's disk is full, failing or hung.
 //!
-//! Once or twice a second, one shard writes a block to the disk and reads it back. The block's file has no
-//! name, so it leaves nothing in the folder. A disk is hung only if that takes long while nothing
-//! else gets through either, so one that is merely slow under load is not.
+//! Once or twice a second, one shard writes a block to the disk and reads it back. The block's file
+//! has no name, so it leaves nothing in the folder. A disk is hung only if that takes long while
+//! nothing else gets through either, so one that is merely slow under load is not.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
@@ -34,7 +34,7 @@ pub struct DiskState {
     fault: AtomicU8,
     /// Whether an append has been refused for want of room since the last probe.
     pub(super) has_refused: AtomicBool,
-    /// Whether a read or write has failed since then.
+    /// Whether a read or write has failed since the last probe.
     pub(super) is_suspect: AtomicBool,
     /// The syncs that have completed, on all shards.
     pub(super) syncs: AtomicU64,
@@ -45,7 +45,7 @@ impl DiskState {
         DiskFault::from_byte(self.fault.load(Relaxed))
     }
 
-    /// Says whether that is news.
+    /// Gives true if the fault has changed.
     pub fn set_fault(&self, fault: Option<DiskFault>) -> bool {
         let byte = fault.map_or(0, DiskFault::to_byte);
         self.fault.swap(byte, Relaxed) != byte
@@ -64,7 +64,7 @@ pub struct Probe<'a, D> {
     pub folder: &'a Path,
     pub state: &'a DiskState,
     pub reserved_bytes: u64,
-    /// Stands still where the kernel doesn't tell.
+    /// Gives the device's counters, which stand still where the kernel doesn't report them.
     pub traffic: &'a dyn Fn() -> Traffic,
 }
 
@@ -76,7 +76,8 @@ struct Handles<F> {
 impl<D: Disk + Clock> Probe<'_, D> {
     /// Keeps the disk's state current, for ever.
     pub async fn run(&self) {
-        let (mut handles, mut full_until) = (None, Duration::ZERO);
+        let mut handles = None;
+        let mut full_until = Duration::ZERO;
         loop {
             let is_reading = Cell::new(false);
             let attempt = self.attempt(&mut handles, &is_reading);
@@ -97,7 +98,8 @@ impl<D: Disk + Clock> Probe<'_, D> {
     }
 
     async fn pause(&self) {
-        let (state, syncs) = (self.state, self.state.syncs.load(Relaxed));
+        let state = self.state;
+        let syncs = self.state.syncs.load(Relaxed);
         for ticks in 1..=IDLE_PAUSE_TICKS {
             self.disk.sleep(TICK).await;
             let is_busy = state.syncs.load(Relaxed) != syncs;
@@ -110,8 +112,8 @@ impl<D: Disk + Clock> Probe<'_, D> {
         }
     }
 
-    /// A full disk needs some room beyond its reserve to count as sound, or its replicas would
-    /// join their in-sync sets only to leave them again.
+    /// The free bytes at or below which the disk is full. A full disk needs some room beyond its
+    /// reserve to count as sound, or its replicas would join their ISRs only to leave them again.
     fn full_at(&self) -> u64 {
         let was_full = self.state.fault() == Some(DiskFault::Full);
         let margin = if was_full { self.reserved_bytes / 8 } else { 0 };
@@ -148,7 +150,8 @@ impl<D: Disk + Clock> Probe<'_, D> {
     /// Waits for an attempt, and reports the disk as hung if nothing moves meanwhile.
     async fn watch<T>(&self, attempt: impl Future<Output = T>, is_reading: &Cell<bool>) -> T {
         let mut attempt = pin!(attempt);
-        let (mut seen, mut idle_ticks) = (None, 0);
+        let mut seen = None;
+        let mut idle_ticks = 0;
         loop {
             let tick = pin!(self.disk.sleep(TICK));
             if let Either::Left((outcome, _)) = select(attempt.as_mut(), tick).await {
@@ -173,7 +176,7 @@ impl<D: Disk + Clock> Probe<'_, D> {
             .map(|errno| Some(errno.raw_os_error()))
             .contains(&error.raw_os_error());
         let fault = match error.kind() {
-            // That says nothing of the disk.
+            // Running out of file descriptors says nothing of the disk.
             _ if lacks_descriptors => return,
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => DiskFault::Full,
             _ => DiskFault::Failed,

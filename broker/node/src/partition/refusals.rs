@@ -10,7 +10,7 @@ use bytes::Buf;
 use penstock_engine::format::Batch;
 use rustc_hash::FxHashMap;
 
-/// Producer ids are the client's word, so their number needs a bound.
+/// Clients can send any producer id, so the number of refusals needs a bound.
 const MAX_REFUSALS: usize = 10_000;
 /// Where a batch's header has its producer id, which the epoch and the base sequence follow.
 const PRODUCER_AT: usize = 43;
@@ -28,7 +28,7 @@ impl Sequence {
         Sequence::peek(batch.parts().0)
     }
 
-    /// Reads it from the start of a batch that nothing has checked yet.
+    /// Reads the sequence from the start of a batch that nothing has checked yet.
     pub fn peek(batch: &[u8]) -> Option<Sequence> {
         let mut fields = batch.get(PRODUCER_AT..)?;
         let sequence = Sequence {

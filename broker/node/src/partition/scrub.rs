@@ -1,4 +1,4 @@
-//! Reads a shard's replicas through, slowly, so that damage is found while a peer can still mend it.
+//! Slowly reads all of a shard's replicas, to find damage while a peer can still mend it.
 
 use std::time::Duration;
 
@@ -6,14 +6,15 @@ use penstock_config::Scrubber;
 use penstock_engine::Error;
 use penstock_engine::disk::{Clock, Disk};
 
-use super::{Partition, Partitions};
+use super::replica::Partition;
+use super::table::Partitions;
 
-/// As much as is checked without a pause.
+/// How many bytes are checked without a pause.
 const STEP_BYTES: u32 = 256 << 10;
 /// What opening and reading a tiny segment is taken to cost.
 const LEAST_CHARGE_BYTES: u32 = 16 << 10;
 /// How often the replicas are looked over for those whose scrub is due.
-const LOOK_EVERY: Duration = Duration::from_mins(10);
+const CHECK_INTERVAL: Duration = Duration::from_mins(10);
 
 impl<D: Disk + Clock> Partitions<D> {
     /// Scrubs each replica once in every interval, for ever, at this shard's share of the rate.
@@ -23,9 +24,10 @@ impl<D: Disk + Clock> Partitions<D> {
         loop {
             self.env
                 .disk()
-                .sleep(scrubber.interval.min(LOOK_EVERY))
+                .sleep(scrubber.interval.min(CHECK_INTERVAL))
                 .await;
-            let (now_ms, mut due) = (self.env.disk().unix_ms(), Vec::new());
+            let now_ms = self.env.disk().unix_ms();
+            let mut due = Vec::new();
             self.for_each_log(|partition, log| {
                 let progress = log.scrub_progress();
                 // A clock that was wrong at the last pass must not put the next off for ever.
@@ -46,7 +48,7 @@ impl<D: Disk + Clock> Partitions<D> {
 }
 
 impl<D: Disk + Clock> Partition<D> {
-    /// Takes the log's pass to its end, unless the log is closed first.
+    /// Scrubs the log to the end of its current pass, unless the log is closed first.
     async fn scrub(&self, bytes_per_second: f64) {
         let Some(log) = self.open_log() else {
             return;

@@ -8,22 +8,28 @@ use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
 use penstock_engine::{CopyRequest, KeepDeletions, Log, Offset};
 use penstock_metadata::{self as metadata, NodeId};
-use penstock_replication::{Action, Follower, Leader};
+use penstock_replication::{Action, Follower, Leader, Truncation};
 
-use super::surgery::PendingSurgery;
-use super::verification::Verification;
-use super::waiting::Waiting;
-use super::{Acknowledge, Acks, Refusals};
+use super::refusals::Refusals;
+use super::waiting::{Acknowledge, Acks, DelayedProduces};
 use crate::failure::Failure;
 use crate::notify::Notify;
 
 /// Requests wait for a log that is opening, within these bounds. Beyond them they are told to try
-/// again, so that one long recovery holds up neither the budget nor a fetch's other partitions.
+/// again, so that one long recovery holds up neither the shard's memory budget nor a fetch's other
+/// partitions.
 pub(super) const MAX_BACKLOG_BYTES: usize = 16 << 20;
 const MAX_OPENING_WAIT: Duration = Duration::from_secs(3);
 
+pub(super) struct QueuedAppend {
+    pub batch: Batch,
+    pub acks: Acks,
+    pub acknowledge: Acknowledge,
+}
+
+/// The requests that wait for a log to open.
 pub(super) struct Backlog {
-    pub appends: Vec<(Batch, Acks, Acknowledge)>,
+    pub appends: Vec<QueuedAppend>,
     pub bytes: usize,
     pub readers_wait_until: Duration,
 }
@@ -47,10 +53,34 @@ pub(super) enum Status<D: Disk> {
 
 /// What the shard wants of a partition's task.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum DesiredState {
     Serve,
     Close,
     Delete,
+}
+
+/// A truncation that waits for the log to close.
+pub(super) struct PendingTruncation {
+    pub truncation: Truncation,
+    /// Whether it may remove committed records.
+    pub cuts_committed: bool,
+}
+
+/// How far the open log has been [verified](super::verification) for the present reassignment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verification {
+    NotBegun,
+    /// It began at this partition epoch.
+    UnderWay(i32),
+    Done,
+}
+
+/// A proposal that may have been lost on its way to the quorum.
+#[derive(Clone, Copy)]
+pub(super) struct SentProposal {
+    pub partition_epoch: i32,
+    /// No other is sent before this, unless the partition epoch moves.
+    pub retry_at: Duration,
 }
 
 pub(super) struct State<D: Disk> {
@@ -58,8 +88,8 @@ pub(super) struct State<D: Disk> {
     /// The latest settings that can be honoured, or why the first can't.
     pub config: Result<TopicConfig, String>,
     pub status: Status<D>,
-    pub fate: Fate,
-    /// There is one while the log is open and the metadata names this broker.
+    pub desired_state: DesiredState,
+    /// Present while the log is open and the metadata names this broker as leader.
     pub leader: Option<Leader>,
     /// For a leader: whether another may have taken over without its hearing of that.
     pub may_be_deposed: bool,
@@ -67,8 +97,8 @@ pub(super) struct State<D: Disk> {
     /// Until when the replica is impaired by a read that failed.
     pub unreadable_until: Option<Duration>,
     /// Asked for by the leader, and not yet begun.
-    pub surgery: Option<PendingSurgery>,
-    /// What other replicas have asked this one for, each by its sender.
+    pub truncation: Option<PendingTruncation>,
+    /// The requests for copies that are still to be answered, at most one from each other replica.
     pub copy_requests: Vec<CopyRequest>,
     /// Those of the replica's [earlier logs](super::earlier) that are open.
     pub earlier_logs: Vec<Rc<Log<D>>>,
@@ -77,35 +107,39 @@ pub(super) struct State<D: Disk> {
     pub high_watermark: Offset,
     /// For a leader: every replica that could be elected starts here or later.
     pub low_watermark: Option<Offset>,
-    /// For a leader: a replica that has copied a record must still find its tombstone or marker.
+    /// For a leader: keeps compaction from removing tombstones and markers, which a replica that
+    /// has copied their records must still find.
     pub keeps_deletions: Option<KeepDeletions>,
-    pub awaiting_held: Waiting,
-    pub awaiting_commit: Waiting,
+    /// Produces with `Acks::Leader`.
+    pub awaiting_held: DelayedProduces,
+    /// Produces with `Acks::All`.
+    pub awaiting_commit: DelayedProduces,
     pub refusals: Refusals,
-    /// Fetches to ring, once, when the high watermark moves or the replica stops leading.
+    /// Fetches to wake, once, when the high watermark moves or the replica stops leading.
     pub watchers: Vec<Weak<Notify>>,
-    /// The partition epoch at which this replica last asked something of the quorum, other than as
-    /// its leader, and when it may ask again.
-    pub petition: Option<(i32, Duration)>,
-    /// The same for telling the quorum that it has a folder, which must not hold up a report.
-    pub announcement: Option<(i32, Duration)>,
+    /// This replica's last proposal, other than those that it makes as the leader.
+    pub last_proposal: Option<SentProposal>,
+    /// The last proposal that told the quorum of this replica's folder. It is kept apart so that it
+    /// doesn't hold up a report.
+    pub announcement: Option<SentProposal>,
 }
 
 impl<D: Disk> State<D> {
     pub fn new(
-        (metadata, config): (metadata::Partition, Result<TopicConfig, String>),
+        metadata: metadata::Partition,
+        config: Result<TopicConfig, String>,
         now: Duration,
     ) -> State<D> {
         State {
             metadata,
             config,
             status: Status::Opening(Backlog::new(now)),
-            fate: Fate::Serve,
+            desired_state: DesiredState::Serve,
             leader: None,
             may_be_deposed: false,
             follower: Follower::default(),
             unreadable_until: None,
-            surgery: None,
+            truncation: None,
             copy_requests: Vec::new(),
             earlier_logs: Vec::new(),
             verification: Verification::NotBegun,
@@ -113,11 +147,11 @@ impl<D: Disk> State<D> {
             high_watermark: Offset(0),
             low_watermark: None,
             keeps_deletions: None,
-            awaiting_held: Waiting::default(),
-            awaiting_commit: Waiting::default(),
+            awaiting_held: DelayedProduces::default(),
+            awaiting_commit: DelayedProduces::default(),
             refusals: Refusals::default(),
             watchers: Vec::new(),
-            petition: None,
+            last_proposal: None,
             announcement: None,
         }
     }
@@ -142,7 +176,7 @@ impl<D: Disk> State<D> {
     }
 
     pub fn offline_failure(&self) -> Failure {
-        if self.fate == Fate::Serve && self.surgery.is_none() {
+        if self.desired_state == DesiredState::Serve && self.truncation.is_none() {
             Failure::Storage
         } else {
             Failure::NotLeader
@@ -150,14 +184,16 @@ impl<D: Disk> State<D> {
     }
 
     pub fn step_down(&mut self, failure: &Failure) {
-        (self.leader, self.low_watermark, self.keeps_deletions) = (None, None, None);
+        self.leader = None;
+        self.low_watermark = None;
+        self.keeps_deletions = None;
         self.actions.clear();
         self.may_be_deposed = false;
         self.fail_appends(failure);
-        self.ring_watchers();
+        self.notify_watchers();
     }
 
-    pub fn ring_watchers(&mut self) {
+    pub fn notify_watchers(&mut self) {
         for notify in self
             .watchers
             .drain(..)

@@ -1,47 +1,28 @@
-//! How a shard's replicas stand, for the metrics. All but the changes is worked out when asked for.
+//! The state of a shard's replicas, for the metrics. All but [`Changes`] is worked out on demand.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{DamageKind, Offset};
-use penstock_metadata::{self as metadata, NodeId, PartitionId};
+use penstock_metadata::{NodeId, PartitionId};
 use penstock_protocol::Unreadable;
 
+use super::changes::Changes;
+use super::replica::Partition;
 use super::state::Status;
-use super::{Partition, Partitions};
-
-/// What has happened to partitions while a shard led them, or as it came to.
-#[derive(Clone, Copy, Default)]
-pub struct Changes {
-    /// Replicas that left an ISR, other than by being removed from the partition.
-    pub isr_shrinks: u64,
-    pub isr_expands: u64,
-    pub unclean_elections: u64,
-}
-
-impl Changes {
-    pub(super) fn count(&mut self, old: &metadata::Partition, new: &metadata::Partition) {
-        for node in &new.replicas {
-            let (was_in, is_in) = (old.isr.contains(node), new.isr.contains(node));
-            self.isr_shrinks += u64::from(was_in && !is_in);
-            self.isr_expands += u64::from(is_in && !was_in);
-        }
-        self.unclean_elections +=
-            u64::from(new.may_have_lost && new.leader_epoch != old.leader_epoch);
-    }
-}
+use super::table::Partitions;
 
 /// How far one broker is behind on the partitions that it follows.
 #[derive(Clone, Copy, Default)]
-pub struct Behind {
-    /// In all of them together.
+pub struct FollowerLag {
+    /// The sum over those partitions.
     pub records: u64,
-    /// In the worst.
+    /// The longest among those partitions.
     pub time: Duration,
 }
 
-impl Behind {
+impl FollowerLag {
     pub fn add(&mut self, records: u64, time: Duration) {
         self.records += records;
         self.time = self.time.max(time);
@@ -53,14 +34,14 @@ pub struct ReplicaStats {
     pub online: u64,
     pub opening: u64,
     pub offline: u64,
-    /// Those that are online with batches that are waiting for a sound copy.
+    /// The online replicas that have batches waiting for a sound copy.
     pub damaged: u64,
     /// The offsets of such batches, and of those that no replica can give any more.
     pub damaged_offsets: u64,
     pub lost_offsets: u64,
     pub unsynced_bytes: u64,
     pub changes: Changes,
-    pub followers: BTreeMap<NodeId, Behind>,
+    pub followers: BTreeMap<NodeId, FollowerLag>,
     /// The high watermark of each partition that the shard leads and serves.
     pub watermarks: Vec<(PartitionId, Offset)>,
 }
@@ -108,8 +89,12 @@ impl<D: Disk + Clock> Partitions<D> {
             stats.unsynced_bytes += log.unsynced_bytes();
             if let Some(leader) = &state.leader {
                 stats.watermarks.push((partition.id, state.high_watermark));
-                for (node, records, time) in leader.lags(&**log, now) {
-                    stats.followers.entry(node).or_default().add(records, time);
+                for lag in leader.lags(&**log, now) {
+                    stats
+                        .followers
+                        .entry(lag.node)
+                        .or_default()
+                        .add(lag.records, lag.time);
                 }
             }
         });

@@ -12,12 +12,15 @@ use penstock_metadata::{Image, NodeId, PartitionId};
 use penstock_replication::Envelope;
 use rustc_hash::FxHashMap;
 
-use super::{Fate, Partition, ShardEnv, folders};
+use super::env::ShardEnv;
+use super::folders;
+use super::replica::Partition;
+use super::state::DesiredState;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::view::{Route, View};
 
-struct Owned<D: Disk> {
+struct OwnedPartition<D: Disk> {
     partition: Rc<Partition<D>>,
     /// Whether its task ended cleanly.
     ended: oneshot::Receiver<bool>,
@@ -25,7 +28,7 @@ struct Owned<D: Disk> {
 
 pub struct Partitions<D: Disk> {
     pub env: Rc<ShardEnv<D>>,
-    owned: RefCell<FxHashMap<PartitionId, Owned<D>>>,
+    owned: RefCell<FxHashMap<PartitionId, OwnedPartition<D>>>,
 }
 
 impl<D: Disk + Clock> Partitions<D> {
@@ -45,13 +48,13 @@ impl<D: Disk + Clock> Partitions<D> {
     }
 
     /// Takes on the replicas that `view` gives to this shard, whose logs open in the background,
-    /// and tells the others what has changed since `earlier`, which is empty the first time.
-    pub fn adopt(&self, here: ShardId, view: &View, earlier: &View) {
+    /// and tells the others what has changed since `previous`, which is empty the first time.
+    pub fn adopt(&self, here: ShardId, view: &View, previous: &View) {
         self.env.image.replace(view.image.clone());
         self.env.throttles.plan(view, self.env.node, here);
-        let is_first = earlier.image.version == 0;
-        for route in view.changed_since(earlier) {
-            let known = earlier.route_by_id(route.topic.id);
+        let is_first = previous.image.version == 0;
+        for route in view.changed_since(previous) {
+            let known = previous.route_by_id(route.topic.id);
             let known = known.map_or(0, |route| route.owners.len() as i32);
             let partitions = (0..).zip(&route.owners).zip(&route.topic.partitions);
             for ((index, _), metadata) in partitions.filter(|((_, owner), _)| **owner == Some(here))
@@ -78,7 +81,7 @@ impl<D: Disk + Clock> Partitions<D> {
 
     /// Notes that messages to `node` may have been lost.
     pub fn link_broke(&self, node: NodeId) {
-        for Owned { partition, .. } in self.owned.borrow().values() {
+        for OwnedPartition { partition, .. } in self.owned.borrow().values() {
             if let Some(leader) = &mut partition.state.borrow_mut().leader {
                 leader.link_broke(node);
                 partition.notify.notify_one();
@@ -90,14 +93,17 @@ impl<D: Disk + Clock> Partitions<D> {
     /// already accepted have all been committed.
     pub fn prepare_to_leave(&self) -> bool {
         self.env.is_leaving.set(true);
-        self.owned.borrow().values().all(|Owned { partition, .. }| {
-            let state = partition.state.borrow();
-            let has_heir = state.leader.is_some() && state.metadata.isr.len() > 1;
-            !has_heir
-                || state
-                    .log()
-                    .is_none_or(|log| log.ends().log_end_offset == state.high_watermark)
-        })
+        self.owned
+            .borrow()
+            .values()
+            .all(|OwnedPartition { partition, .. }| {
+                let state = partition.state.borrow();
+                let has_successor = state.leader.is_some() && state.metadata.isr.len() > 1;
+                !has_successor
+                    || state
+                        .log()
+                        .is_none_or(|log| log.ends().log_end_offset == state.high_watermark)
+            })
     }
 
     /// Deletes the replicas that the later `image` no longer has. Their names are free on return.
@@ -106,25 +112,25 @@ impl<D: Disk + Clock> Partitions<D> {
             let partition = image.partition(*id);
             partition.is_none_or(|partition| !partition.replicas.contains(&self.env.node))
         };
-        self.end(Fate::Delete, is_gone).await;
+        self.end(DesiredState::Delete, is_gone).await;
     }
 
     /// Syncs and closes every log. Gives false if one failed to.
     pub async fn close(&self) -> bool {
-        self.end(Fate::Close, |_| true).await
+        self.end(DesiredState::Close, |_| true).await
     }
 
     /// Whether no log has failed since the start.
-    pub fn is_unblemished(&self) -> bool {
+    pub fn has_never_failed(&self) -> bool {
         !self.env.has_failed.get()
     }
 
-    /// Takes stock of each data folder's subfolders, and clears away those that belong to no
-    /// replica in `image`.
+    /// Registers each data folder's subfolders, and clears away those that belong to no replica in
+    /// `image`.
     pub async fn sweep(&self, listings: Vec<Vec<String>>, image: Arc<Image>) {
         self.env.image.replace(image);
-        for (home, names) in listings.into_iter().enumerate() {
-            folders::sweep(&self.env, home, names).await;
+        for (log_dir, names) in listings.into_iter().enumerate() {
+            folders::sweep(&self.env, log_dir, names).await;
         }
     }
 
@@ -133,37 +139,53 @@ impl<D: Disk + Clock> Partitions<D> {
     }
 
     pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
-        for Owned { partition, .. } in self.owned.borrow().values() {
+        for OwnedPartition { partition, .. } in self.owned.borrow().values() {
             if let Some(log) = partition.open_log() {
                 visit(partition, &log);
             }
         }
     }
 
-    fn start(&self, id: PartitionId, route: &Route, existed: bool, is_unseen: bool) -> Owned<D> {
-        let home = self.env.log_dirs.place(id, is_unseen && !existed);
+    fn start(
+        &self,
+        id: PartitionId,
+        route: &Route,
+        existed: bool,
+        is_unseen: bool,
+    ) -> OwnedPartition<D> {
+        let log_dir = self
+            .env
+            .log_dirs
+            .locate_or_assign(id, is_unseen && !existed);
         let metadata = route.topic.partitions[id.index as usize].clone();
         let partition = Rc::new(Partition::new(
             id,
-            (home, route.folder(id.index)),
+            log_dir,
+            route.folder(id.index),
             self.env.clone(),
-            (metadata, route.config.clone()),
+            metadata,
+            route.config.clone(),
         ));
-        let ((report, ended), life) = (oneshot::channel(), partition.clone().live(existed));
+        let (report, ended) = oneshot::channel();
+        let task = partition.clone().run(existed);
         self.env.transport.spawn(Box::pin(async move {
-            let _ = report.send(life.await);
+            let _ = report.send(task.await);
         }));
-        Owned { partition, ended }
+        OwnedPartition { partition, ended }
     }
 
-    async fn end(&self, fate: Fate, applies: impl Fn(&PartitionId) -> bool) -> bool {
+    async fn end(
+        &self,
+        desired_state: DesiredState,
+        applies: impl Fn(&PartitionId) -> bool,
+    ) -> bool {
         let ending: Vec<_> = self
             .owned
             .borrow_mut()
             .extract_if(|id, _| applies(id))
             .collect();
         for (_, owned) in &ending {
-            owned.partition.end(fate);
+            owned.partition.end(desired_state);
         }
         let mut clean = true;
         for (_, owned) in ending {

@@ -1,31 +1,25 @@
 //! Reads a replica through before a reassignment that only removes others may finish.
 //!
-//! Those may have the last sound copies of batches whose damage here nobody has noticed. A
-//! reassignment that adds a replica needs none of this, since the new one checks all that it copies.
+//! The replicas to be removed may have the last sound copies of batches whose damage here nobody
+//! has noticed. A reassignment that adds a replica needs none of this, since the new one checks all
+//! that it copies.
 
 use std::time::Duration;
 
 use penstock_engine::Log;
 use penstock_engine::disk::{Clock, Disk};
 
-use super::{Partition, State};
+use super::replica::Partition;
+use super::state::{State, Verification};
 
 const STEP_BYTES: u32 = 256 << 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Of the open log, for the present reassignment.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verification {
-    NotBegun,
-    /// It began at this partition epoch.
-    UnderWay(i32),
-    Done,
-}
-
 impl<D: Disk + Clock> Partition<D> {
-    /// The quorum lists the replica as mending for as long as this holds.
+    /// Whether this replica must still be read through. The quorum lists it as mending meanwhile.
     pub(super) fn owes_verification(&self, state: &State<D>) -> bool {
-        let (metadata, me) = (&state.metadata, &self.env.node);
+        let metadata = &state.metadata;
+        let me = &self.env.node;
         (metadata.reassignment.as_ref()).is_some_and(|it| it.verifiers().contains(me))
             && metadata.mending.contains(me)
             && state.verification != Verification::Done
@@ -46,7 +40,8 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     async fn verify(&self, log: &Log<D>, begun: Verification) {
-        let (mut from, until) = (log.ends().start, log.ends().written);
+        let mut from = log.ends().start;
+        let until = log.ends().written;
         while self.state.borrow().verification == begun {
             if from >= until {
                 self.state.borrow_mut().verification = Verification::Done;

@@ -1,14 +1,23 @@
-//! Produces that wait for an end of the log to pass them.
+//! Produces that wait until their batches are held, or are below the high watermark.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
 use penstock_engine::{Appended, Ends, Offset};
-use penstock_replication::earlier;
+use penstock_replication::earliest;
 
-use super::Sequence;
+use super::refusals::Sequence;
 use crate::failure::Failure;
+
+/// When a producer wants its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    /// When the leader holds the batch.
+    Leader,
+    /// When every in-sync replica does, or else after this long.
+    All { timeout: Duration },
+}
 
 /// A batch that may be acknowledged.
 pub struct Stored {
@@ -27,35 +36,36 @@ pub struct Waits {
 
 pub type Acknowledge = Box<dyn FnOnce(Result<Stored, Failure>)>;
 
-pub(super) struct Waiter {
+pub(super) struct DelayedProduce {
     pub place: Appended,
     pub sequence: Option<Sequence>,
     pub deadline: Option<Duration>,
     pub acknowledge: Acknowledge,
-    pub progress: Progress,
+    pub times: AppendTimes,
 }
 
 /// When a batch was appended, and when each end of the leader's log passed it.
-pub(super) struct Progress {
+pub(super) struct AppendTimes {
     appended: Duration,
     written: Option<Duration>,
     held: Option<Duration>,
 }
 
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(super) struct DelayedProduces {
     /// In offset order. A retry waits beside its original.
-    queue: VecDeque<Waiter>,
-    /// No waiter's deadline is before this.
+    queue: VecDeque<DelayedProduce>,
+    /// No deadline in the queue is before this.
     deadline: Option<Duration>,
-    /// The waiters below these have their time for that end.
+    /// The produces below these offsets have had the times noted at which they were written and
+    /// held.
     written: Offset,
     held: Offset,
 }
 
-impl Progress {
-    pub fn new(appended: Duration) -> Progress {
-        Progress {
+impl AppendTimes {
+    pub fn new(appended: Duration) -> AppendTimes {
+        AppendTimes {
             appended,
             written: None,
             held: None,
@@ -73,28 +83,29 @@ impl Progress {
     }
 }
 
-impl Waiting {
-    pub fn add(&mut self, waiter: Waiter) {
+impl DelayedProduces {
+    pub fn add(&mut self, waiter: DelayedProduce) {
         // The ends may have passed a retry already.
         self.written = self.written.min(waiter.place.base_offset);
         self.held = self.held.min(waiter.place.base_offset);
-        self.deadline = earlier(self.deadline, waiter.deadline);
+        self.deadline = earliest(self.deadline, waiter.deadline);
         (self.queue).insert(self.count_below(waiter.place.next_offset), waiter);
     }
 
     /// Notes how far the log has got, and acknowledges the batches below `end`.
     pub fn release(&mut self, end: Offset, ends: Ends, now: Duration) {
-        // These went to the journal first, and have waited for no write.
-        for progress in self.progress_within(ends.in_segments..ends.written) {
-            progress.written.get_or_insert(progress.appended);
+        // These batches went to the write-ahead journal first, and have waited for no write.
+        for times in self.times_within(ends.in_segments..ends.written) {
+            times.written.get_or_insert(times.appended);
         }
-        for progress in self.progress_within(self.written..ends.written) {
-            progress.written.get_or_insert(now);
+        for times in self.times_within(self.written..ends.written) {
+            times.written.get_or_insert(now);
         }
-        for progress in self.progress_within(self.held..ends.held) {
-            progress.held.get_or_insert(now);
+        for times in self.times_within(self.held..ends.held) {
+            times.held.get_or_insert(now);
         }
-        (self.written, self.held) = (ends.written, ends.held);
+        self.written = ends.written;
+        self.held = ends.held;
         while let Some(waiter) = self
             .queue
             .pop_front_if(|waiter| waiter.place.next_offset <= end)
@@ -102,7 +113,7 @@ impl Waiting {
             (waiter.acknowledge)(Ok(Stored {
                 place: waiter.place,
                 log_start: ends.start,
-                waits: waiter.progress.waits(now),
+                waits: waiter.times.waits(now),
             }));
         }
     }
@@ -111,11 +122,11 @@ impl Waiting {
         (self.queue).partition_point(|waiter| waiter.place.next_offset <= end)
     }
 
-    /// Of the waiters that an end of the log passes in going over `offsets`.
-    fn progress_within(&mut self, offsets: Range<Offset>) -> impl Iterator<Item = &mut Progress> {
+    /// The times of the batches that an end of the log passes in going over `offsets`.
+    fn times_within(&mut self, offsets: Range<Offset>) -> impl Iterator<Item = &mut AppendTimes> {
         let end = self.count_below(offsets.end);
         let start = self.count_below(offsets.start).min(end);
-        (self.queue.range_mut(start..end)).map(|waiter| &mut waiter.progress)
+        (self.queue.range_mut(start..end)).map(|waiter| &mut waiter.times)
     }
 
     pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
@@ -147,7 +158,7 @@ impl Waiting {
                 if waiter.deadline.is_some_and(|deadline| deadline <= now) {
                     (waiter.acknowledge)(Err(Failure::TimedOut));
                 } else {
-                    self.deadline = earlier(self.deadline, waiter.deadline);
+                    self.deadline = earliest(self.deadline, waiter.deadline);
                     self.queue.push_back(waiter);
                 }
             }

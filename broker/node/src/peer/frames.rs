@@ -19,11 +19,12 @@ use serde::{Deserialize, Serialize};
 
 use super::proof::Nonce;
 use crate::connection::{Closing, Part, Reply};
-use crate::coordinator::PeerMessage;
+use crate::coordinator::message::PeerMessage;
 
 const VERSION: u16 = 2;
 const SIZE_BYTES: usize = 4;
 
+/// What a connection between brokers carries, as its hello says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Replication,
@@ -46,6 +47,7 @@ impl Protocol {
     }
 }
 
+/// The first frame from the broker that opened the connection.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub cluster_id: String,
@@ -101,12 +103,12 @@ impl Hello {
     }
 }
 
-/// Puts its size before a frame.
+/// Prefixes a frame with its size.
 pub fn sized(frame: &[u8]) -> Reply {
     Reply::Bytes([&(frame.len() as u32).to_be_bytes(), frame].concat().into())
 }
 
-/// The records aren't copied: only the batches' headers are.
+/// Frames an envelope and its records. Only the batches' headers are copied.
 pub(super) fn encode(envelope: &Envelope, records: Records<CompioFile>) -> Reply {
     let mut frame = BytesMut::with_capacity(256);
     frame.put_i32(0);
@@ -136,13 +138,13 @@ pub fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
     Ok((envelope, frame.slice_ref(records)))
 }
 
-pub(super) fn encode_note(note: &PeerMessage) -> Reply {
+pub(super) fn encode_message(message: &PeerMessage) -> Reply {
     let mut frame = BytesMut::with_capacity(128);
     frame.put_i32(0);
-    Reply::Bytes(finish(frame, note, 0).freeze())
+    Reply::Bytes(finish(frame, message, 0).freeze())
 }
 
-pub fn decode_note(frame: &[u8]) -> Result<PeerMessage, Closing> {
+pub fn decode_message(frame: &[u8]) -> Result<PeerMessage, Closing> {
     postcard::from_bytes(frame).map_err(malformed)
 }
 

@@ -5,23 +5,23 @@ use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::format::Batch;
 use penstock_engine::{Log, Offset};
 use penstock_metadata::{NodeId, Partition};
-use penstock_replication::{Records, Step, Surgery};
+use penstock_replication::{Records, Step, Truncation};
 
 use super::frames::{self, Hello};
 use crate::connection::Reply;
 
-/// What a reader made of a frame.
+/// What one decoder made of a frame.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Reading {
     /// The value, as `Debug` shows it.
     pub value: String,
-    /// The value's own frame, size and all.
+    /// The value encoded again, with its size prefix.
     pub encoded: Bytes,
-    /// The bytes that it takes for batches.
+    /// The bytes after the value, which the decoder takes for record batches.
     pub records: Bytes,
 }
 
-/// Reads a frame as a hello, as an envelope and as a note.
+/// Reads a frame as a hello, as an envelope and as a `PeerMessage`.
 pub fn read(frame: &Bytes) -> [Option<Reading>; 3] {
     let reading = |value, reply, records| match reply {
         Reply::Bytes(encoded) => Reading {
@@ -43,18 +43,18 @@ pub fn read(frame: &Bytes) -> [Option<Reading>; 3] {
             let reply = frames::encode(&it, Records::Memory(Vec::new()));
             reading(format!("{it:?}"), reply, records)
         }),
-        (frames::decode_note(frame).ok())
-            .map(|it| reading(format!("{it:?}"), frames::encode_note(&it), Bytes::new())),
+        (frames::decode_message(frame).ok())
+            .map(|it| reading(format!("{it:?}"), frames::encode_message(&it), Bytes::new())),
     ]
 }
 
 /// What a follower wants done to its log.
 pub enum Order {
-    /// Append these.
+    /// Append these batches.
     Append(Vec<Batch>),
-    /// Cut it here.
+    /// Truncate the log to this offset.
     Truncate(Offset),
-    /// Begin again here, with these producers.
+    /// Empty the log and restart it at this offset, with this state of its producers.
     Reset(Offset, Bytes),
 }
 
@@ -71,15 +71,16 @@ impl Default for Follower {
 }
 
 impl Follower {
-    /// Takes a frame.
+    /// Passes a frame to the follower, and gives the change that it asks for.
     pub fn receive<D: Disk + Clock>(&mut self, frame: &Bytes, log: &Log<D>) -> Option<Order> {
         let (envelope, records) = frames::decode(frame).ok()?;
-        let message = (envelope.stream, envelope.message, records);
-        match self.0.receive(message, log, &self.1, NodeId(2)) {
+        match self.0.receive(&envelope, records, log, &self.1, NodeId(2)) {
             Step::Nothing => None,
             Step::Append(batches) => Some(Order::Append(batches)),
-            Step::Operate(Surgery::Truncate(end)) => Some(Order::Truncate(end)),
-            Step::Operate(Surgery::Reset(start, producers)) => Some(Order::Reset(start, producers)),
+            Step::Truncate(Truncation::Truncate(end)) => Some(Order::Truncate(end)),
+            Step::Truncate(Truncation::Reset(start, producers)) => {
+                Some(Order::Reset(start, producers))
+            }
         }
     }
 

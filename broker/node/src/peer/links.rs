@@ -1,7 +1,8 @@
 //! One shard's connections to its peers.
 //!
-//! A connection is opened by the first message that needs it. Nothing is ever sent again here:
-//! what can't go out is dropped, and the leader's streams and the callers recover from that.
+//! A connection is opened by the first message that needs it. Nothing is ever sent again here: what
+//! can't go out is dropped, and replication's streams and the senders of `PeerMessage`s recover
+//! from that.
 
 use std::cell::{Cell, RefCell};
 use std::error::Error;
@@ -23,16 +24,17 @@ use rustc_hash::FxHashMap;
 use super::frames::{self, Hello, Protocol};
 use super::proof::Handshake;
 use crate::connection::{Budget, Closing, Connection, Receiver, Reply, Session};
-use crate::coordinator::PeerMessage;
+use crate::coordinator::message::PeerMessage;
 use crate::mailbox::ShardId;
 
-/// For the connection, and for each step of its handshake and login.
+/// The time allowed for connecting, and for each step of the TLS handshake and the login.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// For the peer's answer to the hello, which a busy shard has to give.
+/// The time allowed for the peer's answer to the hello, which may come from a busy shard.
 const PROOF_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CHALLENGE_BYTES: usize = 1024;
-/// After a long cut, TCP would wait up to two minutes between tries. A new connection doesn't.
-const UNACKNOWLEDGED_MS: u32 = 8000;
+/// `TCP_USER_TIMEOUT`. After a long network partition, TCP would wait up to two minutes between
+/// retransmissions. A new connection doesn't.
+const USER_TIMEOUT_MS: u32 = 8000;
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 /// Credits bound the records on a connection. This bounds the small messages that pile up for a
 /// peer that has stopped reading.
@@ -46,14 +48,28 @@ pub struct Sent {
 }
 
 enum Link {
+    /// With the frames that wait for the connection.
     Connecting(Vec<Reply>),
     Up(Rc<Connection>),
-    /// Until it is time to try again.
+    /// Frames are dropped until `RECONNECT_AFTER` has passed.
     Down,
 }
 
-/// A peer, its broker epoch, and a lane, or none for notes.
-type Key = (NodeId, i64, Option<Lane>);
+/// Names one connection to one incarnation of a peer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct LinkKey {
+    peer: NodeId,
+    broker_epoch: i64,
+    /// `None` for the connection that carries [`PeerMessage`]s.
+    lane: Option<Lane>,
+}
+
+/// A socket that has been through its listener's TLS handshake and login.
+struct Opened {
+    socket: TcpStream,
+    address: SocketAddr,
+    session: Option<Box<Session>>,
+}
 
 pub struct Links {
     me: NodeId,
@@ -62,10 +78,10 @@ pub struct Links {
     /// This broker's own listener for peers.
     listener: String,
     /// The last reason for which a peer refused a connection.
-    refusal: RefCell<String>,
+    last_refusal: RefCell<String>,
     disk: CompioDisk,
     image: RefCell<Arc<Image>>,
-    links: RefCell<FxHashMap<Key, Link>>,
+    links: RefCell<FxHashMap<LinkKey, Link>>,
     sent: Cell<Sent>,
     on_break: Box<dyn Fn(NodeId)>,
 }
@@ -73,21 +89,22 @@ pub struct Links {
 impl Links {
     /// `on_break` is told of each peer to which messages may have been lost.
     pub fn new(
-        (me, shard): (NodeId, ShardId),
-        (security, listener): (Arc<Security>, String),
+        me: NodeId,
+        shard: ShardId,
+        security: Arc<Security>,
+        listener: String,
         on_break: impl Fn(NodeId) + 'static,
     ) -> Links {
-        let (image, links, sent, refusal) = Default::default();
         Links {
             me,
             shard,
             security,
             listener,
-            refusal,
+            last_refusal: RefCell::default(),
             disk: CompioDisk::for_current_runtime(),
-            image,
-            links,
-            sent,
+            image: RefCell::default(),
+            links: RefCell::default(),
+            sent: Cell::default(),
             on_break: Box::new(on_break),
         }
     }
@@ -118,25 +135,33 @@ impl Links {
             Records::Memory(_) => sent.from_memory += records.size() as u64,
             Records::Stored(_) => sent.by_sendfile += records.size() as u64,
         }
-        if self.shard_sender((to, envelope.to_epoch, Some(lane)), || {
-            frames::encode(envelope, records)
-        }) {
+        let key = LinkKey {
+            peer: to,
+            broker_epoch: envelope.to_epoch,
+            lane: Some(lane),
+        };
+        if self.enqueue(key, || frames::encode(envelope, records)) {
             self.sent.set(sent);
         }
     }
 
-    pub fn send_note(self: &Rc<Self>, to: NodeId, note: &PeerMessage) {
+    pub fn send_message(self: &Rc<Self>, to: NodeId, message: &PeerMessage) {
         let epoch = self.image.borrow().brokers.get(&to).map(|it| it.epoch);
-        if let Some(epoch) = epoch {
-            self.shard_sender((to, epoch, None), || frames::encode_note(note));
+        if let Some(broker_epoch) = epoch {
+            let key = LinkKey {
+                peer: to,
+                broker_epoch,
+                lane: None,
+            };
+            self.enqueue(key, || frames::encode_message(message));
         }
     }
 
-    /// Says whether the frame is on its way.
-    fn shard_sender(self: &Rc<Self>, key: Key, frame: impl FnOnce() -> Reply) -> bool {
+    /// Queues a frame, opening the connection if need be. Gives false if the frame was dropped.
+    fn enqueue(self: &Rc<Self>, key: LinkKey, frame: impl FnOnce() -> Reply) -> bool {
         let mut links = self.links.borrow_mut();
         let link = links.entry(key).or_insert_with(|| {
-            spawn(self.clone().maintain(key)).detach();
+            spawn(self.clone().run_link(key)).detach();
             Link::Connecting(Vec::new())
         });
         match link {
@@ -152,35 +177,35 @@ impl Links {
         true
     }
 
-    /// Where an incarnation of a peer listens, unless it has gone.
-    fn endpoint(&self, (node, epoch, _): Key) -> Option<Endpoint> {
+    /// Where an incarnation of a peer listens, unless it has been fenced, replaced or removed.
+    fn endpoint(&self, key: LinkKey) -> Option<Endpoint> {
         let image = self.image.borrow();
-        let broker = image
-            .brokers
-            .get(&node)
-            .filter(|broker| broker.epoch == epoch && broker.state != BrokerState::Fenced)?;
+        let broker = image.brokers.get(&key.peer).filter(|broker| {
+            broker.epoch == key.broker_epoch && broker.state != BrokerState::Fenced
+        })?;
         broker.endpoint(&broker.peer_listener).cloned()
     }
 
     /// Runs one connection from its opening to its end.
-    async fn maintain(self: Rc<Self>, key: Key) {
+    async fn run_link(self: Rc<Self>, key: LinkKey) {
         let mut was_up = false;
         if let Some(endpoint) = self.endpoint(key)
-            && let Some(connection) = self.open(key.0, endpoint).await
+            && let Some(opened) = self.open(key.peer, endpoint).await
         {
             was_up = true;
-            self.carry(key, connection).await;
+            self.send_until_closed(key, opened).await;
         }
         self.links.borrow_mut().insert(key, Link::Down);
         compio::time::sleep(RECONNECT_AFTER).await;
         self.links.borrow_mut().remove(&key);
-        if was_up && key.2.is_some_and(|lane| lane != Lane::Answers) {
-            (self.on_break)(key.0);
+        if was_up && key.lane.is_some_and(|lane| lane != Lane::Answers) {
+            (self.on_break)(key.peer);
         }
     }
 
     async fn open(&self, peer: NodeId, endpoint: Endpoint) -> Option<Opened> {
-        // While a cluster moves to another listener, a peer's is not yet or no longer ours.
+        // While a cluster moves to another inter-broker listener, a peer may name one that this
+        // node doesn't have. The settings of this node's own are then used.
         let listener_security = self.security.for_listener(&endpoint.listener);
         let listener_security = listener_security
             .or(self.security.for_listener(&self.listener))?
@@ -192,23 +217,25 @@ impl Links {
             Ok(opened) => return Some(opened),
             Err(cause) => cause,
         };
-        let is_absent = cause.downcast_ref().is_some_and(|cause| {
+        // A peer that is merely down isn't worth a warning.
+        let is_unreachable = cause.downcast_ref().is_some_and(|cause| {
             !matches!(cause, ClientError::Tls(_) | ClientError::Authentication(_))
         });
-        if !is_absent {
+        if !is_unreachable {
             self.warn_once(peer, &*cause);
         }
         None
     }
 
-    async fn carry(&self, key: Key, (socket, address, session): Opened) {
+    /// Authenticates a new connection as a peer's, and sends frames on it until it ends.
+    async fn send_until_closed(&self, key: LinkKey, opened: Opened) {
         let connection = Rc::new(Connection::new(
-            socket,
-            address,
+            opened.socket,
+            opened.address,
             String::new(),
             Rc::new(Budget::new(usize::MAX)),
         ));
-        connection.secure(session);
+        connection.replace_session(opened.session);
         let talk = async {
             let mut receiver = Receiver::new(&connection, MAX_CHALLENGE_BYTES, Duration::MAX);
             let proving = self.prove(key, &connection, &mut receiver);
@@ -218,7 +245,7 @@ impl Links {
                     // The peer sends no more, so a read ends only when the connection does.
                     let _ = receiver.next().await;
                 }
-                Ok(Err(cause @ Closing::Authentication(_))) => self.warn_once(key.0, &cause),
+                Ok(Err(cause @ Closing::Authentication(_))) => self.warn_once(key.peer, &cause),
                 _ => {}
             }
             connection.abort(Closing::Gone);
@@ -229,7 +256,7 @@ impl Links {
     /// Says hello, and exchanges proofs of the cluster's secret.
     async fn prove(
         &self,
-        key: Key,
+        key: LinkKey,
         connection: &Rc<Connection>,
         receiver: &mut Receiver<'_>,
     ) -> Result<(), Closing> {
@@ -238,11 +265,11 @@ impl Links {
             cluster_id: image.cluster_id.clone(),
             from: self.me,
             shard: self.shard.0,
-            to: key.0,
+            to: key.peer,
             nonce: rand::random(),
         };
         let protocol = key
-            .2
+            .lane
             .map_or(Protocol::Transactions, |_| Protocol::Replication);
         let hello = hello.encode(protocol);
         connection.reserve_reply().fill(frames::sized(&hello));
@@ -253,7 +280,7 @@ impl Links {
     }
 
     /// Sends what has waited for the connection, and has later frames go straight to it.
-    fn flush(&self, key: Key, connection: &Rc<Connection>) {
+    fn flush(&self, key: LinkKey, connection: &Rc<Connection>) {
         let up = Link::Up(connection.clone());
         if let Some(Link::Connecting(queue)) = self.links.borrow_mut().insert(key, up) {
             queue
@@ -262,14 +289,13 @@ impl Links {
         }
     }
 
+    /// Logs a refusal, unless its reason is the same as the last one.
     fn warn_once(&self, peer: NodeId, cause: &dyn Error) {
-        if self.refusal.replace(cause.to_string()) != cause.to_string() {
+        if self.last_refusal.replace(cause.to_string()) != cause.to_string() {
             tracing::warn!("can't connect to broker {peer}: {cause}");
         }
     }
 }
-
-type Opened = (TcpStream, SocketAddr, Option<Box<Session>>);
 
 /// Resolving a name, the handshake and the login block, so this runs in the runtime's pool.
 fn connect(
@@ -280,7 +306,11 @@ fn connect(
     let client = connector.connect(&address(&endpoint.host, endpoint.port.into()))?;
     let (socket, tls) = client.into_parts();
     crate::connection::prepare(&socket)?;
-    rustix::net::sockopt::set_tcp_user_timeout(&socket, UNACKNOWLEDGED_MS)?;
+    rustix::net::sockopt::set_tcp_user_timeout(&socket, USER_TIMEOUT_MS)?;
     let address = socket.peer_addr().map_err(ClientError::Io)?;
-    Ok((socket, address, tls.map(Session::new)))
+    Ok(Opened {
+        socket,
+        address,
+        session: tls.map(Session::new),
+    })
 }

@@ -1,12 +1,12 @@
-//! Carries replication messages, and the notes of transactions, between brokers.
+//! Carries replication messages and [`PeerMessage`]s between brokers.
 //!
-//! Once both ends have proved that they are peers, a connection goes one way.
-//! Each shard opens its own to each peer, one for each [`Lane`] and one for
-//! notes, on the peer's inter-broker listener. There it goes to the shard with the sender's number,
-//! which passes on any message for a partition that it doesn't own. So nodes may have different
-//! numbers of shards.
+//! Once both ends have proved that they are peers, a connection goes one way. Each shard opens its
+//! own to each peer's inter-broker listener: one for each [`Lane`], and one for `PeerMessage`s.
+//! There it goes to the shard with the sender's number, which passes on any message for a partition
+//! that it doesn't own. So nodes may have different numbers of shards.
 //!
 //! [`Lane`]: penstock_replication::Lane
+//! [`PeerMessage`]: crate::coordinator::PeerMessage
 
 mod frames;
 #[cfg(fuzzing)]
@@ -14,6 +14,6 @@ pub mod fuzzing;
 mod links;
 mod proof;
 
-pub use frames::{Hello, Protocol, decode, decode_note, sized};
+pub use frames::{Hello, Protocol, decode, decode_message, sized};
 pub use links::{Links, Sent};
 pub use proof::Handshake;

@@ -103,15 +103,15 @@ mod tests {
         let ours = handshake(1, b"hello");
         let challenge = ours.challenge();
         let answer = ours.answer(&challenge).unwrap();
-        let spoilt = |bytes: &[u8], at: usize| {
+        let corrupted = |bytes: &[u8], at: usize| {
             let mut flipped = bytes.to_vec();
             flipped[at] ^= 1;
             [flipped, bytes[..at].to_vec()]
         };
-        for bad in (0..challenge.len()).flat_map(|at| spoilt(&challenge, at)) {
+        for bad in (0..challenge.len()).flat_map(|at| corrupted(&challenge, at)) {
             ours.answer(&bad).unwrap_err();
         }
-        for bad in (0..answer.len()).flat_map(|at| spoilt(&answer, at)) {
+        for bad in (0..answer.len()).flat_map(|at| corrupted(&answer, at)) {
             ours.verify(&challenge, &bad).unwrap_err();
         }
     }

@@ -4,37 +4,34 @@ use std::convert::Infallible;
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use compio::runtime::{JoinHandle, spawn};
 use penstock_auth::ListenerSecurity;
 
 use crate::api::Requests;
-use crate::connection::{Charge, Closing, Connection, Place, Receiver, Session};
+use crate::connection::{Closing, Connection, ConnectionPermit, MemoryPermit, Receiver, Session};
 use crate::context::Context;
 use crate::mailbox::ShardId;
 use crate::peer::{self, Handshake, Hello, Protocol};
-
-/// When the broker stops, how long it goes on reading from clients that keep sending.
-const READ_GRACE: Duration = Duration::from_millis(500);
-/// And how long after that it waits for them to take their replies.
-const REPLY_GRACE: Duration = Duration::from_secs(3);
 
 /// How long a connection beyond the limits has to prove that it is a peer's.
 const UNPROVEN_GRACE: Duration = Duration::from_secs(5);
 
 /// A connection on its way to a shard.
-pub(super) struct Arrival {
+pub(super) struct Incoming {
     pub stream: TcpStream,
     pub peer: SocketAddr,
     pub listener: String,
-    pub stage: Stage,
+    pub origin: Origin,
 }
 
-pub(super) enum Stage {
-    New(Place),
-    /// Another shard has found it to be a peer's.
+/// How a connection comes to a shard.
+pub(super) enum Origin {
+    /// It has just been accepted.
+    Accepted(ConnectionPermit),
+    /// Another shard has found it to be a peer's, and had already read `unread` from it.
     Moved {
         session: Option<Box<Session>>,
         protocol: Protocol,
@@ -42,13 +39,14 @@ pub(super) enum Stage {
     },
 }
 
-pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
-    let Arrival {
+/// Spawns the task that serves a connection on this shard.
+pub(super) fn start(context: &Rc<Context>, incoming: Incoming) {
+    let Incoming {
         stream,
         peer,
         listener,
-        stage,
-    } = arrival;
+        origin,
+    } = incoming;
     let connection = Rc::new(Connection::new(
         stream,
         peer,
@@ -58,9 +56,11 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
     let key = context.connections.borrow_mut().insert(connection.clone());
     let context = context.clone();
     let serve = async move {
-        match serve(&context, &connection, stage).await {
+        match serve(&context, &connection, origin).await {
             Closing::Gone | Closing::Moved | Closing::Idle => {}
-            cause => context.complain(format_args!("closing connection from {peer}: {cause}")),
+            cause => {
+                context.warn_rate_limited(format_args!("closing connection from {peer}: {cause}"))
+            }
         }
         context.connections.borrow_mut().remove(key);
     };
@@ -68,31 +68,41 @@ pub(super) fn start(context: &Rc<Context>, arrival: Arrival) {
 }
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
-async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, stage: Stage) -> Closing {
-    let (sending, env) = (connection.clone(), context.partitions.env.clone());
+async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, origin: Origin) -> Closing {
+    let sending = connection.clone();
+    let env = context.partitions.env.clone();
     let sender = spawn(async move { sending.send_replies(env.disk()).await });
-    let mut watchdog = watch(context, connection, context.config().connections_max_idle);
-    // A client keeps its place until its last reply has gone.
-    let mut place = None;
-    let Err(cause) = receive(context, connection, stage, &mut place, &mut watchdog).await;
+    let mut watchdog = spawn_watchdog(context, connection, context.config().connections_max_idle);
+    // A client counts against the connection quotas until its last reply has been sent.
+    let mut connection_permit = None;
+    let Err(cause) = receive(
+        context,
+        connection,
+        origin,
+        &mut connection_permit,
+        &mut watchdog,
+    )
+    .await;
     connection.finish(cause);
     let _ = sender.await;
     connection.take_cause()
 }
 
 /// Does the TLS handshake and the login that the listener asks for, within their deadline.
-async fn admit(
+async fn authenticate(
     context: &Rc<Context>,
-    (connection, listener_security): (&Rc<Connection>, &Arc<ListenerSecurity>),
+    connection: &Rc<Connection>,
+    listener_security: &Arc<ListenerSecurity>,
     receiver: &mut Receiver<'_>,
 ) -> Result<Requests, Closing> {
-    let (late, limit) = (connection.clone(), context.config().security.login_timeout);
+    let to_abort = connection.clone();
+    let limit = context.config().security.login_timeout;
     let _deadline =
         (listener_security.tls.is_some() || listener_security.sasl.is_some()).then(|| {
             spawn(async move {
                 compio::time::sleep(limit).await;
                 let cause = "it took longer than connection.authentication.timeout.ms";
-                late.abort(Closing::Authentication(cause.into()));
+                to_abort.abort(Closing::Authentication(cause.into()));
             })
         });
     let mut principal = listener_security
@@ -100,70 +110,78 @@ async fn admit(
         .is_none()
         .then(penstock_auth::anonymous);
     if let Some(tls) = &listener_security.tls {
-        let lent = listener_security.clone();
+        let shared = listener_security.clone();
         let config = context
-            .aside
-            .run(move || lent.tls.as_ref().map(penstock_auth::Tls::server));
+            .blocking
+            .run(move || shared.tls.as_ref().map(penstock_auth::Tls::server));
         let config = config.await?.ok_or(Closing::Gone)?;
-        let session = connection.shake_hands(config, &context.aside).await?;
+        let session = connection.accept_tls(config, &context.blocking).await?;
         if let Some(principal) = &mut principal {
             let named = tls.principal(session.peer_certificates());
             *principal = named.map_err(Closing::Authentication)?;
         }
-        connection.secure(Some(session));
+        connection.replace_session(Some(session));
     }
     let mut requests = Requests::new(
         context.clone(),
-        (connection.clone(), listener_security.clone()),
+        connection.clone(),
+        listener_security.clone(),
         principal,
     );
     if let Some(sasl) = &listener_security.sasl {
         receiver.set_max_request_bytes(sasl.max_frame_bytes);
         while requests.principal().is_none() {
-            let (frame, charge) = receiver.next().await.map_err(|cause| match cause {
+            let (frame, memory_permit) = receiver.next().await.map_err(|cause| match cause {
                 Closing::RequestSize { size, limit } => Closing::Authentication(format!(
                     "a request claims {size} bytes, and sasl.server.max.receive.size is {limit}"
                 )),
                 other => other,
             })?;
-            requests.handle(frame, charge).await?;
+            requests.handle(frame, memory_permit).await?;
         }
         receiver.set_max_request_bytes(context.config().socket_request_max_bytes);
     }
     Ok(requests)
 }
 
-fn watch(context: &Context, connection: &Rc<Connection>, max_idle: Duration) -> JoinHandle<()> {
-    let (watched, receive_timeout) = (connection.clone(), context.config().request_receive_timeout);
+fn spawn_watchdog(
+    context: &Context,
+    connection: &Rc<Connection>,
+    max_idle: Duration,
+) -> JoinHandle<()> {
+    let watched = connection.clone();
+    let receive_timeout = context.config().request_receive_timeout;
     spawn(async move { watched.enforce_deadlines(max_idle, receive_timeout).await })
 }
 
 /// Who is on a new connection.
 enum Caller {
-    /// With its first request.
-    Client(Box<Requests>, Bytes, Charge),
+    /// A client, with its first request.
+    Client(Box<Requests>, Bytes, MemoryPermit),
     Peer(Hello, Protocol),
 }
 
-/// The first frame after any login tells a client from a peer, which must then prove itself.
+/// Authenticates a new connection. Its next frame tells a client from a peer, which must then prove
+/// that it knows the cluster's secret.
 async fn identify(
     context: &Rc<Context>,
     connection: &Rc<Connection>,
     receiver: &mut Receiver<'_>,
 ) -> Result<Caller, Closing> {
     let security = &context.node.security;
-    let listener_security =
-        (security.for_listener(&connection.listener)).expect("every listener has a gate");
-    let requests = admit(context, (connection, listener_security), receiver).await?;
-    let (frame, charge) = receiver.next().await?;
+    let listener_security = (security.for_listener(&connection.listener))
+        .expect("every listener has security settings");
+    let requests = authenticate(context, connection, listener_security, receiver).await?;
+    let (frame, memory_permit) = receiver.next().await?;
     let takes_peers = connection.listener == context.config().inter_broker_listener;
     let Some(hello) = Hello::decode(&frame).filter(|_| takes_peers) else {
-        return Ok(Caller::Client(Box::new(requests), frame, charge));
+        return Ok(Caller::Client(Box::new(requests), frame, memory_permit));
     };
     let principal = requests.principal().ok_or(Closing::Gone)?;
     let image = context.view().image.clone();
     (security.check_member(
-        (listener_security, &image.access),
+        listener_security,
+        &image.access,
         principal,
         connection.peer.ip(),
     ))
@@ -179,11 +197,12 @@ async fn identify(
     Ok(Caller::Peer(hello, protocol))
 }
 
+/// Reads and handles frames until the connection ends. A client's permit is left in `kept_permit`.
 async fn receive(
     context: &Rc<Context>,
     connection: &Rc<Connection>,
-    stage: Stage,
-    kept_place: &mut Option<Place>,
+    origin: Origin,
+    kept_permit: &mut Option<ConnectionPermit>,
     watchdog: &mut JoinHandle<()>,
 ) -> Result<Infallible, Closing> {
     let config = context.config();
@@ -192,74 +211,83 @@ async fn receive(
         config.socket_request_max_bytes,
         config.request_receive_timeout,
     );
-    let protocol = match stage {
-        Stage::New(place) => {
-            let too_many = (place.exceeded_limit()).map(|limit| Closing::TooMany(limit.into()));
+    let protocol = match origin {
+        Origin::Accepted(connection_permit) => {
+            let too_many =
+                (connection_permit.exceeded_limit()).map(|limit| Closing::TooMany(limit.into()));
             let _deadline = too_many.map(|cause| {
-                let late = connection.clone();
+                let to_abort = connection.clone();
                 spawn(async move {
                     compio::time::sleep(UNPROVEN_GRACE).await;
-                    late.abort(cause);
+                    to_abort.abort(cause);
                 })
             });
             let caller = Box::pin(identify(context, connection, &mut receiver)).await?;
-            match (caller, place.exceeded_limit()) {
+            match (caller, connection_permit.exceeded_limit()) {
                 (Caller::Client(..), Some(limit)) => return Err(Closing::TooMany(limit.into())),
-                (Caller::Client(mut requests, frame, charge), None) => {
-                    *kept_place = Some(place);
-                    requests.handle(frame, charge).await?;
+                (Caller::Client(mut requests, frame, memory_permit), None) => {
+                    *kept_permit = Some(connection_permit);
+                    requests.handle(frame, memory_permit).await?;
                     loop {
-                        let (frame, charge) = receiver.next().await?;
-                        requests.handle(frame, charge).await?;
+                        let (frame, memory_permit) = receiver.next().await?;
+                        requests.handle(frame, memory_permit).await?;
                     }
                 }
                 (Caller::Peer(hello, protocol), _) => {
-                    move_home(context, connection, &hello, protocol, receiver.unread())?;
+                    move_to_matching_shard(
+                        context,
+                        connection,
+                        &hello,
+                        protocol,
+                        receiver.unread(),
+                    )?;
                     protocol
                 }
             }
         }
-        Stage::Moved {
+        Origin::Moved {
             session,
             protocol,
             unread,
         } => {
-            connection.secure(session);
+            connection.replace_session(session);
             receiver.resume(&unread);
             protocol
         }
     };
     receiver.trust_as_peer();
-    *watchdog = watch(context, connection, Duration::MAX);
+    // A peer may be idle for any time. Dropping the old watchdog's handle cancels it.
+    *watchdog = spawn_watchdog(context, connection, Duration::MAX);
     receive_from_peer(context, &mut receiver, protocol).await
 }
 
-/// Gives a peer's connection to the shard with its sender's number, unless that is this one, and
-/// then fails as `Moved`. Nodes deal partitions to shards alike, so most messages are for that shard.
-fn move_home(
+/// Gives a peer's connection to the shard with its sender's number, and fails as `Moved`, unless
+/// that shard is this one. Nodes assign partitions to shards alike, so most of the connection's
+/// messages are for that shard.
+fn move_to_matching_shard(
     context: &Context,
     connection: &Connection,
     hello: &Hello,
     protocol: Protocol,
     unread: &[u8],
 ) -> Result<(), Closing> {
-    let home = ShardId(hello.shard % context.shard_sender.mailboxes.shards().len());
-    if home != context.shard_sender.here
+    let target = ShardId(hello.shard % context.shard_sender.mailboxes.shards().len());
+    if target != context.shard_sender.here
         && let Ok(stream) = connection.duplicate_socket()
     {
-        let arrival = Arrival {
+        let incoming = Incoming {
             stream,
             peer: connection.peer,
             listener: connection.listener.clone(),
-            stage: Stage::Moved {
-                session: connection.secure(None),
+            origin: Origin::Moved {
+                session: connection.replace_session(None),
                 protocol,
                 unread: unread.to_vec(),
             },
         };
         context
             .shard_sender
-            .send(home, move |home| start(home, arrival));
+            .send(target, move |target| start(target, incoming));
         return Err(Closing::Moved);
     }
     Ok(())
@@ -272,13 +300,14 @@ async fn receive_from_peer(
 ) -> Result<Infallible, Closing> {
     if protocol == Protocol::Transactions {
         loop {
-            context.route(peer::decode_note(&receiver.next().await?.0)?);
+            context.route(peer::decode_message(&receiver.next().await?.0)?);
         }
     }
     loop {
         let (envelope, records) = peer::decode(&receiver.next().await?.0)?;
-        let (id, view) = (envelope.partition, context.view());
-        // A message that comes before its partition's metadata is dropped, and sent again.
+        let id = envelope.partition;
+        let view = context.view();
+        // A message that comes before its partition's metadata is dropped. Its sender repeats it.
         match view
             .route_by_id(id.topic)
             .and_then(|route| route.locate(id.index))
@@ -290,28 +319,6 @@ async fn receive_from_peer(
                 owner.partitions.receive(&envelope, records)
             }),
             Err(_) => {}
-        }
-    }
-}
-
-/// Handles the requests that have already arrived, sends their replies, and closes the shard's
-/// connections. A client that won't let that finish is cut off.
-pub async fn drain(context: Rc<Context>) {
-    type Step = (fn(&Connection), Duration);
-    let stages: [Step; 3] = [
-        (Connection::stop_waiting_for_requests, READ_GRACE),
-        (|connection| connection.finish(Closing::Gone), REPLY_GRACE),
-        (|connection| connection.abort(Closing::Gone), Duration::ZERO),
-    ];
-    for (apply, grace) in stages {
-        context
-            .connections
-            .borrow()
-            .iter()
-            .for_each(|(_, connection)| apply(connection));
-        let deadline = Instant::now() + grace;
-        while !context.connections.borrow().is_empty() && Instant::now() < deadline {
-            compio::time::sleep(Duration::from_millis(2)).await;
         }
     }
 }

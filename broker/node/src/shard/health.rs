@@ -1,4 +1,4 @@
-//! Runs the probes of a node's disks, and keeps a shard's replicas told of the disks and the quorum.
+//! Probes a node's disks, and tells a shard's replicas how the disks and the quorum are doing.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,36 +12,42 @@ use tokio::sync::oneshot::error::TryRecvError;
 use crate::context::Context;
 use crate::partition::{Probe, Traffic};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// A controller's thread that doesn't answer for this many looks brings no metadata either.
-const SILENT_AFTER_LOOKS: u32 = 8;
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+/// The node counts as isolated once its controller thread has left this many checks unanswered,
+/// since that thread then brings no metadata either.
+const MAX_UNANSWERED_CHECKS: u32 = 8;
 
+/// Tells the shard's replicas, for ever, of disk faults and of whether the node is isolated.
 pub(super) async fn observe(context: Rc<Context>) {
-    let (mut question, mut unanswered, mut has_leader) = (None, 0, true);
+    let mut pending = None;
+    let mut unanswered = 0;
+    let mut has_leader = true;
     loop {
         if !context.config().is_lone {
-            let answered = question.get_or_insert_with(|| {
+            let answered = pending.get_or_insert_with(|| {
                 let (answer, answered) = oneshot::channel();
                 context.node.controller.quorum_status(answer);
                 answered
             });
-            // Awaiting the answer would have another thread wake this task.
+            // The answer is polled, since only the mailbox's task may be woken by another thread.
             match answered.try_recv() {
                 Ok(quorum_status) => {
-                    (question, unanswered, has_leader) = (None, 0, quorum_status.has_leader)
+                    pending = None;
+                    unanswered = 0;
+                    has_leader = quorum_status.has_leader;
                 }
                 Err(TryRecvError::Empty | TryRecvError::Closed) => unanswered += 1,
             }
         }
-        (context.partitions).observe_node(!has_leader || unanswered >= SILENT_AFTER_LOOKS);
-        sleep(LOOK_EVERY).await;
+        (context.partitions).observe_node(!has_leader || unanswered >= MAX_UNANSWERED_CHECKS);
+        sleep(CHECK_EVERY).await;
     }
 }
 
-/// Probes the data folder that is at this place among those present, for ever.
-pub(super) async fn probe(context: Rc<Context>, home: usize) {
+/// Probes the data folder with this index among those present, for ever.
+pub(super) async fn probe(context: Rc<Context>, log_dir: usize) {
     let log_dirs = &context.node.log_dirs;
-    let folder = log_dirs.present[home].clone();
+    let folder = log_dirs.present[log_dir].clone();
     let device = spawn_blocking(move || Device::under(&folder)).await;
     let device = device.ok().flatten();
     let traffic = || match device.as_ref().and_then(Device::sectors) {
@@ -49,9 +55,9 @@ pub(super) async fn probe(context: Rc<Context>, home: usize) {
         None => Traffic::default(),
     };
     let probe = Probe {
-        disk: context.partitions.env.stores[home].disk(),
-        folder: &log_dirs.present[home],
-        state: &log_dirs.disks[home],
+        disk: context.partitions.env.stores[log_dir].disk(),
+        folder: &log_dirs.present[log_dir],
+        state: &log_dirs.disks[log_dir],
         reserved_bytes: context.config().disk_reserved_bytes,
         traffic: &traffic,
     };

@@ -1,9 +1,11 @@
 //! A shard: one thread, with its own ring, connections and partitions.
 //!
-//! A shard does nothing but what letters tell it to, from taking a connection to stopping.
+//! Other threads direct a shard by messages to its mailbox, from taking a connection to closing its
+//! logs.
 
 mod accept;
 mod client;
+mod drain;
 mod health;
 mod runtime;
 mod transport;
@@ -23,20 +25,21 @@ use penstock_engine::disk::CompioDisk;
 use penstock_engine::{SharedFolder, Store, StoreConfig};
 
 pub use self::accept::accept;
-pub use self::client::drain;
-pub use self::runtime::{Backend, Cores};
+pub use self::drain::drain;
+pub use self::runtime::{Backend, Cores, RingShortage};
 use self::transport::{NetworkTransport, Proposals};
 use crate::context::{Context, Node};
 use crate::mailbox::{Mailboxes, ShardId, ShardSender};
 use crate::partition::{Partitions, ShardEnv};
 use crate::peer::Links;
 
-/// No batch that was sent behind a refused one is on its way for as long.
+/// How often the records of refused batches are aged. No batch that a producer sent behind a
+/// refused one stays in flight for this long.
 const AGE_REFUSALS_EVERY: Duration = Duration::from_mins(5);
 
 /// A running shard. Dropping it ends the thread at once, whatever it is doing.
 pub struct Shard {
-    /// The one other thing that wakes a shard from outside, and only once.
+    /// Dropped to stop the thread. Apart from its mailbox, only this wakes a shard from outside.
     stop: Option<oneshot::Sender<()>>,
     thread: Option<thread::JoinHandle<()>>,
 }
@@ -52,7 +55,8 @@ impl Shard {
         mailboxes: Mailboxes<Context>,
         shared: Arc<OnceLock<Vec<SharedFolder>>>,
     ) -> io::Result<Shard> {
-        let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
+        let (stop, stopped) = oneshot::channel();
+        let (report, started) = mpsc::channel();
         let run = move || match backend.runtime(core) {
             Err(error) => drop(report.send(Err(error))),
             Ok(runtime) => runtime.block_on(async {
@@ -80,12 +84,14 @@ impl Drop for Shard {
     }
 }
 
+/// Opens a store in each data folder, or joins those that the first shard has opened.
 async fn open_stores(
     node: &Node,
     shards: usize,
     shared: &OnceLock<Vec<SharedFolder>>,
 ) -> Vec<Store<CompioDisk>> {
-    let (disk, roots) = (CompioDisk::for_current_runtime, &node.log_dirs.present);
+    let disk = CompioDisk::for_current_runtime;
+    let roots = &node.log_dirs.present;
     if let Some(folders) = shared.get() {
         return join_all(folders.iter().map(|it| Store::join(disk(), it.clone()))).await;
     }
@@ -115,27 +121,39 @@ fn set_up(
     shard_sender: ShardSender<Context>,
     stores: Vec<Store<CompioDisk>>,
 ) -> Vec<compio::runtime::JoinHandle<()>> {
-    let (config, shards) = (&node.config, shard_sender.mailboxes.shards().len());
-    let (here, mailboxes) = (shard_sender.here, shard_sender.mailboxes.clone());
+    let config = &node.config;
+    let shards = shard_sender.mailboxes.shards().len();
+    let here = shard_sender.here;
+    let mailboxes = shard_sender.mailboxes.clone();
     let on_break =
         move |peer| mailboxes.send(here, move |context| context.partitions.link_broke(peer));
-    let dialing = (node.security.clone(), config.inter_broker_listener.clone());
-    let (links, proposals) = (
-        Rc::new(Links::new((node.id, here), dialing, on_break)),
-        Rc::new(Proposals::default()),
-    );
-    let world = Box::new(NetworkTransport {
+    let links = Rc::new(Links::new(
+        node.id,
+        here,
+        node.security.clone(),
+        config.inter_broker_listener.clone(),
+        on_break,
+    ));
+    let proposals = Rc::new(Proposals::default());
+    let transport = Box::new(NetworkTransport {
         links: links.clone(),
         proposals: proposals.clone(),
     });
-    let stores = (stores, node.log_dirs.clone());
-    let partitions = Partitions::new(ShardEnv::new(stores, world, (config, shards), node.epoch));
+    let partitions = Partitions::new(ShardEnv::new(
+        stores,
+        node.log_dirs.clone(),
+        transport,
+        config,
+        shards,
+        node.epoch,
+    ));
     let context = Rc::new(Context::new(node.clone(), shard_sender, partitions, links));
 
-    let (mail, env) = (context.clone(), context.partitions.env.clone());
+    let delivering = context.clone();
+    let env = context.partitions.env.clone();
     let repeat = |interval, job: fn(&Context)| spawn(every(interval, context.clone(), job));
     let mut tasks = vec![
-        spawn(async move { mail.shard_sender.deliver(&mail).await }),
+        spawn(async move { delivering.shard_sender.deliver(&delivering).await }),
         spawn(async move { env.run().await }),
         spawn(proposals.submit(context.clone())),
         spawn(health::observe(context.clone())),
@@ -157,7 +175,7 @@ fn set_up(
     ];
     if here == ShardId(0) {
         let log_dirs = 0..node.log_dirs.present.len();
-        tasks.extend(log_dirs.map(|home| spawn(health::probe(context.clone(), home))));
+        tasks.extend(log_dirs.map(|index| spawn(health::probe(context.clone(), index))));
     }
     if let Some(interval) = config.cleaner.interval {
         tasks.push(repeat(interval.max(Duration::from_millis(1)), |context| {
@@ -173,9 +191,9 @@ fn set_up(
         }));
     }
     if !config.is_lone || config.metrics_listener.is_some() {
-        node.pulse(here);
+        node.mark_alive(here);
         tasks.push(repeat(Duration::from_secs(1), |context| {
-            context.node.pulse(context.shard_sender.here)
+            context.node.mark_alive(context.shard_sender.here)
         }));
     }
     tasks

@@ -31,6 +31,7 @@ impl Cores {
     }
 }
 
+/// How the shards do their I/O.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     IoUring,
@@ -45,6 +46,15 @@ impl fmt::Display for Backend {
             "epoll"
         })
     }
+}
+
+/// The kernel gave fewer rings than were asked for.
+#[derive(Debug)]
+pub struct RingShortage {
+    /// How many it gave.
+    pub made: usize,
+    /// Why it refused the next.
+    pub error: io::Error,
 }
 
 impl Backend {
@@ -63,12 +73,12 @@ impl Backend {
         }
     }
 
-    /// Holds `count` rings at once, as that many shards do, or says how many it got and why.
-    pub fn try_rings(count: usize) -> Result<(), (usize, io::Error)> {
+    /// Checks that `count` rings can be open at once, as that many shards need.
+    pub fn try_rings(count: usize) -> Result<(), RingShortage> {
         let ring = |made| {
             Backend::IoUring
                 .runtime(None)
-                .map_err(|error| (made, error))
+                .map_err(|error| RingShortage { made, error })
         };
         (0..count)
             .map(ring)

@@ -15,9 +15,10 @@ use crate::notify::Notify;
 use crate::partition::Transport;
 use crate::peer::Links;
 
-const MAX_CHANGES_A_COMMAND: usize = 2000;
+const MAX_CHANGES_PER_COMMAND: usize = 2000;
 
-/// Requests for the quorum, the latest of each partition. One command is in flight at a time.
+/// Changes that wait to be proposed to the quorum: the latest for each partition. One command is in
+/// flight at a time.
 #[derive(Default)]
 pub(super) struct Proposals {
     waiting: RefCell<IndexMap<(Uuid, i32), PartitionChange>>,
@@ -25,14 +26,15 @@ pub(super) struct Proposals {
 }
 
 impl Proposals {
-    /// Submits them for ever. Whoever made one that is lost makes it again.
+    /// Submits the waiting changes for ever. A lost change is not retried here: its partition
+    /// proposes it again.
     pub async fn submit(self: Rc<Self>, context: Rc<Context>) {
         let env = &context.partitions.env;
         loop {
             self.notify
                 .until(|| !self.waiting.borrow().is_empty())
                 .await;
-            let count = self.waiting.borrow().len().min(MAX_CHANGES_A_COMMAND);
+            let count = self.waiting.borrow().len().min(MAX_CHANGES_PER_COMMAND);
             let changes = self
                 .waiting
                 .borrow_mut()

@@ -16,12 +16,14 @@ use ring::rand::SystemRandom;
 use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
-use super::{AS_ANOTHER, Login, Mechanism, SaslError};
+use super::error::{IMPERSONATION, SaslError};
+use super::login::Login;
+use super::mechanism::Mechanism;
 
 const MALFORMED: SaslError = SaslError("a SCRAM message is malformed");
-/// What a client accepts. Fewer would help a false server to guess the password.
+/// The iteration counts that a client accepts. Fewer would help a false server guess the password.
 const ITERATIONS: RangeInclusive<u32> = 4096..=1 << 20;
-/// Asks for no channel binding, and for no other identity.
+/// The GS2 header, which asks for no channel binding, and for no other identity.
 const HEADER: &str = "n,,";
 
 fn algorithms(mechanism: Mechanism) -> (hmac::Algorithm, pbkdf2::Algorithm) {
@@ -112,7 +114,8 @@ fn attributes<'a, const N: usize>(
     text: &'a str,
     names: [&str; N],
 ) -> Result<[&'a str; N], SaslError> {
-    let (mut parts, mut values) = (text.split(','), [""; N]);
+    let mut parts = text.split(',');
+    let mut values = [""; N];
     for (value, name) in values.iter_mut().zip(names) {
         let found = parts.next().and_then(|part| part.strip_prefix(name));
         *value = found.filter(|it| !it.is_empty()).ok_or(MALFORMED)?;
@@ -125,14 +128,14 @@ fn text(token: &[u8]) -> Result<&str, SaslError> {
 }
 
 /// A client's side, until it has the server's challenge.
-pub(super) struct Opening {
+pub(super) struct ClientFirst {
     login: Login,
     nonce: String,
 }
 
-impl Opening {
-    pub fn new(login: Login, nonce: String) -> Opening {
-        Opening { login, nonce }
+impl ClientFirst {
+    pub fn new(login: Login, nonce: String) -> ClientFirst {
+        ClientFirst { login, nonce }
     }
 
     pub fn token(&self) -> String {
@@ -142,7 +145,8 @@ impl Opening {
 
     /// The answer to a challenge, and the signature that must come back.
     pub fn prove(&self, challenge: &[u8]) -> Result<(String, String), SaslError> {
-        let (mechanism, challenge) = (self.login.mechanism, text(challenge)?);
+        let mechanism = self.login.mechanism;
+        let challenge = text(challenge)?;
         let [nonce, salt, iterations] = attributes(challenge, ["r=", "s=", "i="])?;
         let salt = BASE64.decode(salt).map_err(|_| MALFORMED)?;
         let iterations = iterations.parse().map_err(|_| MALFORMED)?;
@@ -171,7 +175,7 @@ pub struct Challenge {
     mechanism: Mechanism,
     user: String,
     header: String,
-    opening: String,
+    client_first: String,
     nonce: String,
     token: String,
 }
@@ -184,20 +188,22 @@ impl Challenge {
         salting: impl FnOnce(&str) -> (Vec<u8>, u32),
     ) -> Result<Challenge, SaslError> {
         let token = text(token)?;
-        let ["n" | "y", acts_as, opening] = token.splitn(3, ',').collect::<Vec<_>>()[..] else {
+        let ["n" | "y", acts_as, client_first] = token.splitn(3, ',').collect::<Vec<_>>()[..]
+        else {
             return Err(MALFORMED);
         };
-        let [user, theirs] = attributes(opening, ["n=", "r="])?;
+        let [user, theirs] = attributes(client_first, ["n=", "r="])?;
         if !acts_as.is_empty() && acts_as.strip_prefix("a=") != Some(user) {
-            return Err(AS_ANOTHER);
+            return Err(IMPERSONATION);
         }
         let user = user.replace("=2C", ",").replace("=3D", "=");
-        let ((salt, iterations), nonce) = (salting(&user), format!("{theirs}{}", nonce()));
+        let (salt, iterations) = salting(&user);
+        let nonce = format!("{theirs}{}", nonce());
         Ok(Challenge {
             mechanism,
             user,
-            header: token[..token.len() - opening.len()].to_owned(),
-            opening: opening.to_owned(),
+            header: token[..token.len() - client_first.len()].to_owned(),
+            client_first: client_first.to_owned(),
             token: format!("r={nonce},s={},i={iterations}", BASE64.encode(salt)),
             nonce,
         })
@@ -222,7 +228,7 @@ impl Challenge {
         if binding != BASE64.encode(&self.header) || !nonce.ends_with(&self.nonce) {
             return Err(SaslError("the answer is from another exchange"));
         }
-        let transcript = format!("{},{},{answer}", self.opening, self.token);
+        let transcript = format!("{},{},{answer}", self.client_first, self.token);
         let mask = sign(self.mechanism, &keys.stored, &transcript);
         let found = hash(self.mechanism, &xor(&proof, &mask));
         if proof.len() == mask.len() && found.ct_eq(&keys.stored).into() {
@@ -251,31 +257,32 @@ mod tests {
     #[test]
     fn the_client_matches_the_example_of_rfc_7677() {
         let login = Login::new(Mechanism::ScramSha256, "user", "pencil");
-        let opening = Opening::new(login, "rOprNGfwEbeRWgbNEkqO".into());
+        let client_first = ClientFirst::new(login, "rOprNGfwEbeRWgbNEkqO".into());
         let nonce = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         let challenge = format!("{nonce},s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096");
-        let (answer, signature) = opening.prove(challenge.as_bytes()).unwrap();
+        let (answer, signature) = client_first.prove(challenge.as_bytes()).unwrap();
         let proof = "p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
         assert_eq!(answer, format!("c=biws,{nonce},{proof}"));
         assert_eq!(signature, "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
         let weak = challenge.replace("4096", "1");
-        assert!(opening.prove(weak.as_bytes()).is_err());
+        assert!(client_first.prove(weak.as_bytes()).is_err());
     }
 
     #[test]
     fn a_proof_holds_only_for_its_password_and_its_exchange() {
-        let (mut claim, first) = Login::new(SHA_512, "a=2C,b", "right").begin();
-        let (ours, replayed) = (challenge(&first).unwrap(), challenge(&first).unwrap());
+        let (mut exchange, first) = Login::new(SHA_512, "a=2C,b", "right").begin();
+        let ours = challenge(&first).unwrap();
+        let replayed = challenge(&first).unwrap();
         assert_eq!(ours.user(), "a=2C,b");
-        let proof = claim.answer(ours.token()).unwrap().unwrap();
+        let proof = exchange.answer(ours.token()).unwrap().unwrap();
         assert!(replayed.verify(&proof, &keys("right")).is_err());
         let last = ours.verify(&proof, &keys("right")).unwrap();
-        assert!(claim.answer(b"v=AAAA").is_err());
-        assert_eq!(claim.answer(&last), Ok(None));
+        assert!(exchange.answer(b"v=AAAA").is_err());
+        assert_eq!(exchange.answer(&last), Ok(None));
 
-        let (mut claim, first) = Login::new(SHA_512, "a", "wrong").begin();
+        let (mut exchange, first) = Login::new(SHA_512, "a", "wrong").begin();
         let ours = challenge(&first).unwrap();
-        let proof = claim.answer(ours.token()).unwrap().unwrap();
+        let proof = exchange.answer(ours.token()).unwrap().unwrap();
         assert!(ours.verify(&proof, &keys("right")).is_err());
     }
 

@@ -5,7 +5,7 @@ mod samples;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use penstock_protocol::{GuardError, Head, guard, served};
+use penstock_protocol::{GuardError, Head, ServedApi, guard, served};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -70,6 +70,7 @@ fn whatever_the_crate_encodes_passes_with_its_exact_number_of_elements() {
     for_each_sample(100, |case, sample| {
         let head = Head {
             api: case.api,
+            served: ServedApi::from_key(case.api).unwrap(),
             version: case.version,
             correlation_id: sample.correlation_id,
             body_start: sample.body_start,
@@ -142,7 +143,8 @@ fn mutate(frame: &mut Vec<u8>, random: &mut SmallRng) {
 
 #[test]
 fn a_mutated_request_that_passes_decodes_in_bounded_memory() {
-    let (mut passed, mut refused) = (0, 0);
+    let mut passed = 0;
+    let mut refused = 0;
     for_each_sample(40, |case, sample| {
         let mut random = SmallRng::seed_from_u64(case.seed);
         for _ in 0..40 {

@@ -38,12 +38,12 @@ fn a_leader_whose_disk_hangs_hands_over_and_still_gets_the_metadata() {
         cluster.status(one).leads || cluster.status(other).leads
     });
     assert_eq!(fault(&cluster, leader), Some(DiskFault::Hung));
-    cluster.nodes[&leader].insist(create("second"));
+    cluster.nodes[&leader].run_with_retries(create("second"));
     cluster.agree_on("second");
 
     drop(hung);
     eventually("its own log has caught up", || {
-        cluster.nodes[&leader].visit(|node| node.holdings.image().topic("second").is_some())
+        cluster.nodes[&leader].visit(|node| node.local.image().topic("second").is_some())
     });
     assert_eq!(fault(&cluster, leader), None);
 }
@@ -53,7 +53,8 @@ fn a_leader_whose_disk_hangs_hands_over_in_one_election_while_changes_keep_comin
     let cluster = Cluster::running(&[]);
     let [leader, one, other] = cluster.roles();
     forbid_elections(&cluster);
-    let (term, _hung) = (cluster.term(leader), stall(&cluster.nodes[&leader]));
+    let term = cluster.term(leader);
+    let _hung = stall(&cluster.nodes[&leader]);
     eventually("another voter leads", || {
         for id in [one, other] {
             let handle = cluster.nodes[&id].controller.handle();
@@ -70,7 +71,8 @@ fn a_leader_whose_disk_hangs_keeps_the_lead_if_no_majority_could_elect_another()
     let [leader, one, other] = cluster.roles();
     forbid_elections(&cluster);
     cluster.kill(other);
-    let (term, _hung) = (cluster.term(leader), stall(&cluster.nodes[&leader]));
+    let term = cluster.term(leader);
+    let _hung = stall(&cluster.nodes[&leader]);
     eventually("the fault is found", || fault(&cluster, leader).is_some());
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!(cluster.term(one), term);
@@ -88,7 +90,7 @@ fn a_leader_whose_disk_is_only_slow_keeps_the_lead() {
         eventually("the disk is slow", || cluster.status(leader).disk.is_slow);
         drop(write);
     }
-    cluster.nodes[&leader].insist(create("second"));
+    cluster.nodes[&leader].run_with_retries(create("second"));
     assert_eq!([1, 2, 3].map(|id| cluster.term(id)), [term; 3]);
 }
 
@@ -100,8 +102,8 @@ fn a_leader_whose_disk_fails_hands_over_and_goes_on_without_a_vote() {
     fs::create_dir(cluster.folder(leader).join("quorum/probe.new")).unwrap();
     cluster.nodes[&leader].visit(|node| node.voter.as_ref().unwrap().log.fail());
     eventually("it has stepped aside", || !cluster.status(leader).leads);
-    cluster.nodes[&one].insist(create("second"));
-    cluster.nodes[&leader].insist(create("third"));
+    cluster.nodes[&one].run_with_retries(create("second"));
+    cluster.nodes[&leader].run_with_retries(create("third"));
     cluster.agree_on("third");
     assert_eq!(fault(&cluster, leader), Some(DiskFault::Failed));
 }

@@ -8,8 +8,8 @@ use penstock_metadata::BrokerState;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::types::VoterId;
-use crate::wire::Status;
+use crate::rpc::messages::VoterStatus;
+use crate::store::format::VoterId;
 
 /// Below the range that the kernel hands out, so that it stays free while its node is down.
 pub(super) fn free_port() -> u16 {
@@ -46,9 +46,9 @@ impl Cluster {
         let mut cluster = Cluster::new(extra);
         cluster.start(&[1, 2, 3]);
         for id in 1..=3 {
-            cluster.enlist(id);
+            cluster.start_broker(id);
         }
-        cluster.nodes[&1].insist(create("first"));
+        cluster.nodes[&1].run_with_retries(create("first"));
         cluster.agree_on("first");
         cluster
     }
@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     /// Registers a node as a broker, and starts its heartbeats.
-    pub fn enlist(&self, id: i32) -> i64 {
+    pub fn start_broker(&self, id: i32) -> i64 {
         let node = &self.nodes[&id];
         let epoch = node.register();
         node.controller
@@ -117,7 +117,7 @@ impl Cluster {
         fs::remove_dir_all(self.folder(id)).unwrap();
     }
 
-    pub fn status(&self, id: i32) -> Status {
+    pub fn status(&self, id: i32) -> VoterStatus {
         self.nodes[&id].visit(|node| node.status(node.voter.as_ref().unwrap()))
     }
 

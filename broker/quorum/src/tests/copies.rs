@@ -7,8 +7,8 @@ use tempfile::{TempDir, tempdir};
 
 use super::files::{entry, history, indexes, open, with_header_of};
 use super::*;
-use crate::mirror::copy_of;
-use crate::voter::ENTRIES_PER_SNAPSHOT;
+use crate::raft::voter::ENTRIES_PER_SNAPSHOT;
+use crate::store::mirror::copy_of;
 
 /// A log and its copy, in a folder of their own.
 struct Pair {
@@ -54,7 +54,8 @@ fn flipped(bytes: &[u8], position: usize) -> Vec<u8> {
 
 #[test]
 fn a_flipped_bit_or_a_cut_anywhere_in_either_file_loses_nothing() {
-    let (whole, pair) = (history(2).remove(2), Pair::new());
+    let whole = history(2).remove(2);
+    let pair = Pair::new();
     for position in 0..whole.len() {
         let bad = flipped(&whole, position);
         for contents in [
@@ -73,7 +74,8 @@ fn a_flipped_bit_or_a_cut_anywhere_in_either_file_loses_nothing() {
 
 #[test]
 fn damage_above_a_synced_length_that_lags_is_not_taken_for_a_torn_tail() {
-    let (versions, pair) = (history(2), Pair::new());
+    let versions = history(2);
+    let pair = Pair::new();
     let lagging = with_header_of(&versions[1], &versions[2]);
     pair.write([&flipped(&lagging, lagging.len() - 1), &lagging]);
     assert_eq!(pair.indexes(), Some(vec![0, 1]));
@@ -82,7 +84,8 @@ fn damage_above_a_synced_length_that_lags_is_not_taken_for_a_torn_tail() {
 
 #[test]
 fn two_damaged_files_mend_each_other_unless_both_lack_the_same_record() {
-    let (versions, pair) = (history(3), Pair::new());
+    let versions = history(3);
+    let pair = Pair::new();
     let whole = &versions[3];
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..300 {
@@ -98,7 +101,8 @@ fn two_damaged_files_mend_each_other_unless_both_lack_the_same_record() {
 
 #[test]
 fn a_copy_from_before_the_last_replacement_gives_way() {
-    let (old, pair) = (history(3).remove(3), Pair::new());
+    let old = history(3).remove(3);
+    let pair = Pair::new();
     open(&pair.paths[0]).write(vec![entry(2)]).unwrap();
     let new = fs::read(&pair.paths[0]).unwrap();
     pair.write([&new, &old]);
@@ -108,7 +112,8 @@ fn a_copy_from_before_the_last_replacement_gives_way() {
 
 #[test]
 fn a_file_of_a_later_format_is_refused_and_not_mended() {
-    let (whole, pair) = (history(1).remove(1), Pair::new());
+    let whole = history(1).remove(1);
+    let pair = Pair::new();
     let mut later = whole.clone();
     later[11] = 2;
     let crc = crc32c::crc32c(&later[..20]);
@@ -125,7 +130,8 @@ fn a_lone_node_starts_with_any_one_of_its_files_damaged_or_gone_and_mends_it() {
     node.register();
     node.run(create("old"));
     node.submit_all((0..ENTRIES_PER_SNAPSHOT).map(|_| Command::AllocateProducerIds));
-    let (log, snapshot) = (node.dir.metadata_log(), node.dir.metadata_snapshot());
+    let log = node.dir.metadata_log();
+    let snapshot = node.dir.metadata_snapshot();
     eventually("there is a snapshot", || copy_of(&snapshot).exists());
     node.run(create("new"));
     drop(node);

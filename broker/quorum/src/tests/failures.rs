@@ -17,7 +17,8 @@ fn any_node_takes_a_command_and_answers_after_its_own_image_has_it() {
     cluster.start(&[4]);
     for (id, node) in &cluster.nodes {
         let (sender, answer) = mpsc::channel();
-        let (latest, name) = (node.image.clone(), format!("from-{id}"));
+        let latest = node.image.clone();
+        let name = format!("from-{id}");
         node.controller
             .handle()
             .submit(create(&name), move |result| {
@@ -43,7 +44,7 @@ fn a_killed_leader_is_replaced_and_its_refusals_fence_it() {
     cluster.await_broker_state(one, other, BrokerState::Active);
 
     cluster.start(&[leader]);
-    cluster.enlist(leader);
+    cluster.start_broker(leader);
     let [leader, follower, _] = cluster.roles();
     cluster.kill(follower);
     cluster.await_broker_state(leader, follower, BrokerState::Fenced);
@@ -55,7 +56,7 @@ fn a_hung_leader_is_replaced_and_fenced_and_comes_back() {
     let [leader, other, _] = cluster.roles();
     let hung = cluster.nodes[&leader].hang();
     cluster.await_broker_state(other, leader, BrokerState::Fenced);
-    cluster.nodes[&other].insist(create("second"));
+    cluster.nodes[&other].run_with_retries(create("second"));
     drop(hung);
     cluster.await_broker_state(other, leader, BrokerState::Active);
     cluster.agree_on("second");
@@ -65,7 +66,8 @@ fn a_hung_leader_is_replaced_and_fenced_and_comes_back() {
 fn a_broker_is_fenced_while_it_is_unhealthy() {
     let cluster = Cluster::running(&["broker.session.timeout.ms=500"]);
     let healthy = Arc::new(AtomicBool::new(false));
-    let (flag, node) = (healthy.clone(), &cluster.nodes[&2]);
+    let flag = healthy.clone();
+    let node = &cluster.nodes[&2];
     let epoch = node.image().brokers[&NodeId(2)].epoch;
     node.controller
         .handle()
@@ -91,7 +93,7 @@ fn a_stopping_leader_hands_over() {
         });
     }
     cluster.nodes.remove(&leader).unwrap().controller.stop();
-    cluster.nodes[&one].insist(create("second"));
+    cluster.nodes[&one].run_with_retries(create("second"));
     cluster.agree_on("second");
 }
 
@@ -132,7 +134,7 @@ fn a_leader_without_a_majority_commits_nothing_and_loses_what_it_logged() {
     );
     cluster.kill(leader);
     cluster.start(&[one, other]);
-    cluster.nodes[&one].insist(create("second"));
+    cluster.nodes[&one].run_with_retries(create("second"));
     cluster.start(&[leader]);
     cluster.agree_on("second");
     assert!(cluster.nodes[&leader].image().topic("lost").is_none());
@@ -165,7 +167,7 @@ fn a_command_whose_answer_is_lost_is_not_sent_again() {
         matches!(answer, Err(ControllerError::Unavailable)),
         "{answer:?}"
     );
-    cluster.nodes[&4].insist(create("second"));
+    cluster.nodes[&4].run_with_retries(create("second"));
     let Outcome::ProducerIds(next) = cluster.nodes[&4].run(Command::AllocateProducerIds) else {
         panic!("another outcome")
     };

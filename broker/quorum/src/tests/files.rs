@@ -8,11 +8,11 @@ use openraft::{StorageError, StorageHelper};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
-use crate::file::HEADER_BYTES;
-use crate::log::{Log, Record, StoredLog};
-use crate::machine::{Machine, Meta};
-use crate::mirror;
-use crate::types::{Entry, LogId, Proposal, Quorum, Vote, VoterId};
+use crate::store::file::HEADER_BYTES;
+use crate::store::format::{Entry, LogId, Proposal, Quorum, Record, SnapshotMeta, Vote, VoterId};
+use crate::store::log::{Log, StoredLog};
+use crate::store::mirror;
+use crate::store::state_machine::StateMachine;
 
 impl From<u64> for VoterId {
     fn from(node: u64) -> VoterId {
@@ -76,11 +76,11 @@ pub(super) fn with_header_of(earlier: &[u8], later: &[u8]) -> Vec<u8> {
 #[test]
 fn openrafts_storage_suite_passes() {
     struct Builder;
-    impl StoreBuilder<Quorum, Log, Machine, TempDir> for Builder {
-        async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Quorum>> {
+    impl StoreBuilder<Quorum, Log, StateMachine, TempDir> for Builder {
+        async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Quorum>> {
             let folder = tempdir().unwrap();
             let log = open(&folder.path().join("log"));
-            let machine = Machine::load(&folder.path().join("snapshot")).unwrap();
+            let machine = StateMachine::load(&folder.path().join("snapshot")).unwrap();
             Ok((folder, log, machine))
         }
     }
@@ -210,13 +210,15 @@ fn a_crash_at_any_step_of_installing_a_snapshot_leaves_the_old_state_or_the_new(
         .flat_map(|index| (0..=5).map(move |n| (index, n)))
     {
         let folder = tempdir().unwrap();
-        let (path, snapshot) = (folder.path().join("log"), folder.path().join("snapshot"));
-        let (mut log, mut machine) = (open(&path), Machine::load(&snapshot).unwrap());
+        let path = folder.path().join("log");
+        let snapshot = folder.path().join("snapshot");
+        let mut log = open(&path);
+        let mut machine = StateMachine::load(&snapshot).unwrap();
         log.write((0..4).map(entry).collect()).unwrap();
         let last = LogId::new(vote.leader_id, index);
-        let meta = Meta {
+        let meta = SnapshotMeta {
             last_log_id: Some(last),
-            ..Meta::default()
+            ..SnapshotMeta::default()
         };
         let mut image = Image::default();
         image.version = index;
@@ -233,7 +235,8 @@ fn a_crash_at_any_step_of_installing_a_snapshot_leaves_the_old_state_or_the_new(
         }
         drop((log, machine));
 
-        let (mut log, mut machine) = (open(&path), Machine::load(&snapshot).unwrap());
+        let mut log = open(&path);
+        let mut machine = StateMachine::load(&snapshot).unwrap();
         block_on(StorageHelper::new(&mut log, &mut machine).get_initial_state()).unwrap();
         let found = (
             machine.image.borrow().version,
@@ -249,13 +252,11 @@ fn a_crash_at_any_step_of_installing_a_snapshot_leaves_the_old_state_or_the_new(
 }
 
 #[test]
-fn only_synced_entries_of_the_current_leader_are_vouched_for() {
+fn only_synced_entries_of_the_current_leader_count_as_synced() {
     let folder = tempdir().unwrap();
     let log = open(&folder.path().join("log"));
-    let (old, new) = (
-        Vote::new_committed(1, 1.into()),
-        Vote::new_committed(2, 2.into()),
-    );
+    let old = Vote::new_committed(1, 1.into());
+    let new = Vote::new_committed(2, 2.into());
     log.write(vec![Record::Vote(old), entry(0)]).unwrap();
     assert!(log.has_synced(old, Some(log_id(0))));
     let _slow = log.stall();

@@ -29,8 +29,8 @@ fn start(cluster: &mut Cluster, seed: Seed, ids: &[i32]) {
 fn grown(seed: Seed, ids: &[i32]) -> Cluster {
     let mut cluster = Cluster::new(&["controller.quorum.voters="]);
     start(&mut cluster, seed, ids);
-    cluster.enlist(1);
-    cluster.nodes[&1].insist(create("t"));
+    cluster.start_broker(1);
+    cluster.nodes[&1].run_with_retries(create("t"));
     cluster.agree_on("t");
     cluster
 }

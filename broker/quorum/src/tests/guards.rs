@@ -7,10 +7,14 @@ use openraft::raft::{AppendEntriesRequest, VoteRequest};
 
 use super::cluster::*;
 use super::*;
-use crate::listen::is_same_machine;
-use crate::types::{Entry, LogId, Vote, VoterId};
-use crate::wire::{self, Lineage, Question, RaftMessage, Refusal, Request, Response};
-use crate::{Recovery, cluster_id};
+use crate::Recovery;
+use crate::membership::cluster_id;
+use crate::rpc::listen::is_same_machine;
+use crate::rpc::messages::{
+    ClusterIdentity, RaftMessage, Refusal, Request, RequestBody, Response, ResponseBody,
+};
+use crate::rpc::wire;
+use crate::store::format::{Entry, LogId, Vote, VoterId};
 
 /// A cluster of node 1 alone, which listens for others.
 fn listening() -> Cluster {
@@ -29,12 +33,12 @@ fn framed(json: &[u8]) -> Vec<u8> {
     [&greeting(wire::PROTOCOL_VERSION), &length[..], json].concat()
 }
 
-fn request(cluster: Option<&str>, body: Question) -> Vec<u8> {
+fn request(cluster: Option<&str>, body: RequestBody) -> Vec<u8> {
     request_from(2, cluster, body)
 }
 
-fn request_from(node: i32, cluster: Option<&str>, body: Question) -> Vec<u8> {
-    let sender = Lineage {
+fn request_from(node: i32, cluster: Option<&str>, body: RequestBody) -> Vec<u8> {
+    let sender = ClusterIdentity {
         node: NodeId(node),
         wants_cluster: false,
         cluster: cluster.map(str::to_owned),
@@ -52,7 +56,7 @@ fn request_from(node: i32, cluster: Option<&str>, body: Question) -> Vec<u8> {
 }
 
 /// The answer, or `None` if the node closes the connection.
-fn send(cluster: &Cluster, bytes: &[u8]) -> Option<wire::Answer> {
+fn send(cluster: &Cluster, bytes: &[u8]) -> Option<ResponseBody> {
     let mut stream = TcpStream::connect(cluster.address(1)).unwrap();
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     stream.write_all(bytes).unwrap();
@@ -66,19 +70,17 @@ fn send(cluster: &Cluster, bytes: &[u8]) -> Option<wire::Answer> {
     Some(serde_json::from_slice::<Response>(&json).unwrap().body)
 }
 
-fn ask_for_vote(to: VoterId) -> Question {
+fn ask_for_vote(to: VoterId) -> RequestBody {
     let vote = Vote::new(u64::from(u32::MAX), 2.into());
-    Question::Raft(to, RaftMessage::Vote(VoteRequest::new(vote, None)))
+    RequestBody::Raft(to, RaftMessage::Vote(VoteRequest::new(vote, None)))
 }
 
 #[test]
 fn bad_bytes_cost_only_their_connection() {
     let cluster = listening();
     let vote = Vote::new_committed(9, 2.into());
-    let (log_id, payload) = (
-        LogId::new(vote.leader_id, 77),
-        openraft::EntryPayload::Blank,
-    );
+    let log_id = LogId::new(vote.leader_id, 77);
+    let payload = openraft::EntryPayload::Blank;
     let gap = RaftMessage::Append(AppendEntriesRequest {
         vote,
         prev_log_id: None,
@@ -92,11 +94,11 @@ fn bad_bytes_cost_only_their_connection() {
         framed(b""),
         framed(b"{\"id\":1}"),
         framed(&[b'['; 10_000]),
-        request(None, Question::Raft(cluster.status(1).id, gap)),
+        request(None, RequestBody::Raft(cluster.status(1).id, gap)),
     ] {
         assert!(send(&cluster, &bytes).is_none());
-        let status = send(&cluster, &request(None, Question::Status));
-        assert!(matches!(status, Some(wire::Answer::Status(status)) if status.leads));
+        let status = send(&cluster, &request(None, RequestBody::Status));
+        assert!(matches!(status, Some(ResponseBody::Status(status)) if status.leads));
     }
 }
 
@@ -105,7 +107,7 @@ fn messages_for_another_voter_cluster_or_generation_are_refused() {
     let mut cluster = listening();
     let id = cluster.status(1).id;
     let refusal = |cluster: &Cluster, bytes: Vec<u8>| match send(cluster, &bytes) {
-        Some(wire::Answer::Refused(refusal)) => Some(refusal),
+        Some(ResponseBody::Refused(refusal)) => Some(refusal),
         _ => None,
     };
     let lost_disk = VoterId {
@@ -114,7 +116,7 @@ fn messages_for_another_voter_cluster_or_generation_are_refused() {
     };
     let answer = refusal(&cluster, request(None, ask_for_vote(lost_disk)));
     assert!(matches!(answer, Some(Refusal::OtherVoter(_))));
-    let answer = refusal(&cluster, request(Some("other"), Question::Status));
+    let answer = refusal(&cluster, request(Some("other"), RequestBody::Status));
     assert!(matches!(answer, Some(Refusal::OtherCluster(_))));
     assert!(refusal(&cluster, request(None, ask_for_vote(id))).is_none());
 
@@ -134,7 +136,7 @@ fn a_folder_of_another_cluster_does_not_start() {
     cluster.wipe(3);
     drop(Node::try_start_with(&settings(&cluster.folder(3), &["node.id=3".into()])).unwrap());
     assert_start_refused(cluster.config(3), "but the quorum at 127.0.0.1:");
-    cluster.nodes[&1].insist(create("second"));
+    cluster.nodes[&1].run_with_retries(create("second"));
 }
 
 #[test]
@@ -159,24 +161,24 @@ fn a_taken_controller_port_stops_the_start() {
 fn a_stray_node_of_another_cluster_stops_nothing() {
     let mut cluster = listening();
     cluster.start(&[4]);
-    cluster.enlist(4);
-    cluster.nodes[&1].insist(create("t"));
+    cluster.start_broker(4);
+    cluster.nodes[&1].run_with_retries(create("t"));
     let own = cluster.status(1).id;
     let other = VoterId {
         node: NodeId(3),
         ..own
     };
     let later = cluster_id::generate(Some("given"));
-    for (node, theirs, question) in [
-        (2, "earlier", Question::Status),
-        (2, "earlier", Question::StatusOf(other)),
-        (4, "earlier", Question::StatusOf(own)),
-        (2, &later, Question::StatusOf(own)),
+    for (node, theirs, body) in [
+        (2, "earlier", RequestBody::Status),
+        (2, "earlier", RequestBody::StatusOf(other)),
+        (4, "earlier", RequestBody::StatusOf(own)),
+        (2, &later, RequestBody::StatusOf(own)),
     ] {
-        let answer = send(&cluster, &request_from(node, Some(theirs), question));
+        let answer = send(&cluster, &request_from(node, Some(theirs), body));
         let is_refused = matches!(
             answer,
-            Some(wire::Answer::Refused(Refusal::OtherCluster(_)))
+            Some(ResponseBody::Refused(Refusal::OtherCluster(_)))
         );
         assert!(is_refused, "node {node} of {theirs}");
     }

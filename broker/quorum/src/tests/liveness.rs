@@ -60,7 +60,8 @@ impl Leader {
 
     /// Meets every deadline up to `end_ms`, and returns the commands with their times.
     fn run_until(&mut self, end_ms: u64) -> Vec<(u128, Command)> {
-        let (end, mut commands) = (Duration::from_millis(end_ms), Vec::new());
+        let end = Duration::from_millis(end_ms);
+        let mut commands = Vec::new();
         loop {
             let actions = self.step(Event::Timer);
             assert!(actions.deadline > self.now);

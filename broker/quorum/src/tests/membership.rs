@@ -7,8 +7,8 @@ use penstock_metadata::BrokerState;
 use super::cluster::*;
 use super::*;
 use crate::Recovery;
-use crate::mirror::copy_of;
-use crate::voter::ENTRIES_PER_SNAPSHOT;
+use crate::raft::voter::ENTRIES_PER_SNAPSHOT;
+use crate::store::mirror::copy_of;
 
 #[test]
 fn a_cluster_forms_only_once_all_its_voters_run() {
@@ -33,9 +33,9 @@ fn a_founder_that_is_only_a_controller_says_so() {
     let controller = begin(cluster.config_with(3, &only));
     cluster.start(&[1, 2]);
     cluster.finish(controller);
-    cluster.enlist(1);
+    cluster.start_broker(1);
     assert!(!cluster.nodes[&1].image().is_formed());
-    cluster.enlist(2);
+    cluster.start_broker(2);
     assert!(cluster.nodes[&2].image().is_formed());
 }
 
@@ -52,8 +52,8 @@ fn bootstrap_servers_start_one_cluster_which_the_others_join() {
     // Nodes 3 and 4 are told only of nodes that don't lead.
     let starts = [(4, 3), (3, 2), (2, 1), (1, 1)].map(|(id, server)| through(&cluster, id, server));
     starts.into_iter().for_each(|start| cluster.finish(start));
-    cluster.enlist(4);
-    cluster.nodes[&4].insist(create("t"));
+    cluster.start_broker(4);
+    cluster.nodes[&4].run_with_retries(create("t"));
     cluster.agree_on("t");
     assert_eq!(cluster.voters(1).len(), 3);
 }
@@ -84,14 +84,15 @@ fn a_wiped_voter_takes_the_place_of_its_old_id() {
     assert_eq!(cluster.voters(1), ids);
 
     cluster.kill(2);
-    cluster.nodes[&1].insist(create("second"));
+    cluster.nodes[&1].run_with_retries(create("second"));
     cluster.agree_on("second");
 }
 
 #[test]
 fn a_second_process_cannot_take_a_running_voters_place() {
     let cluster = Cluster::running(&[]);
-    let (before, [_, victim, _]) = (cluster.voters(1), cluster.roles());
+    let before = cluster.voters(1);
+    let [_, victim, _] = cluster.roles();
     let lines = [
         "controller.quorum.voters=".to_owned(),
         format!("controller.quorum.bootstrap.servers={}", cluster.address(1)),
@@ -107,10 +108,10 @@ fn a_broker_that_does_not_vote_follows_the_quorum_through_a_change_of_leader() {
     let mut cluster = Cluster::running(&[]);
     cluster.start(&[4]);
     assert!(cluster.nodes[&4].image().topic("first").is_some());
-    cluster.enlist(4);
+    cluster.start_broker(4);
     let [leader, other, _] = cluster.roles();
     cluster.kill(leader);
-    cluster.nodes[&4].insist(create("second"));
+    cluster.nodes[&4].run_with_retries(create("second"));
     cluster.agree_on("second");
     assert_eq!(cluster.voters(other).len(), 3);
 
@@ -137,7 +138,7 @@ fn nodes_that_are_behind_the_log_get_a_snapshot() {
         cluster.nodes[&leader].submit_all(commands);
         !String::from_utf8_lossy(&fs::read(&log).unwrap()).contains("FormCluster")
     });
-    cluster.nodes[&leader].insist(create("second"));
+    cluster.nodes[&leader].run_with_retries(create("second"));
     drop(hung);
     cluster.start(&[behind]);
     cluster.agree_on("second");
@@ -193,7 +194,7 @@ fn two_wiped_voters_wait_until_the_survivor_is_recovered() {
             .values()
             .all(|broker| broker.state == BrokerState::Fenced)
     );
-    assert!(cluster.enlist(3) > before.version as i64 + 1_000_000);
+    assert!(cluster.start_broker(3) > before.version as i64 + 1_000_000);
     assert_eq!(cluster.voters(3).len(), 3);
 }
 
@@ -201,7 +202,7 @@ fn two_wiped_voters_wait_until_the_survivor_is_recovered() {
 fn a_voter_that_a_recovery_left_behind_rejoins_with_the_survivors_metadata() {
     let mut cluster = Cluster::running(&[]);
     cluster.kill(3);
-    cluster.nodes[&1].insist(create("lost"));
+    cluster.nodes[&1].run_with_retries(create("lost"));
     cluster.agree_on("lost");
     cluster.wipe(1);
     cluster.kill(2);
@@ -223,15 +224,14 @@ fn a_recovery_that_crashes_leaves_the_old_quorum_or_the_new() {
     lone.register();
     lone.run(create("t"));
     drop(lone);
-    let (log, snapshot) = (folder.join("quorum/log"), folder.join("quorum/snapshot"));
+    let log = folder.join("quorum/log");
+    let snapshot = folder.join("quorum/snapshot");
     let copy = Recovery::plan(&cluster.config(1))
         .unwrap()
         .carry_out()
         .unwrap();
-    let (old, rebuilt) = (
-        fs::read(copy.join("log")).unwrap(),
-        fs::read(&snapshot).unwrap(),
-    );
+    let old = fs::read(copy.join("log")).unwrap();
+    let rebuilt = fs::read(&snapshot).unwrap();
     let new = files::with_header_of(&old, &fs::read(&log).unwrap());
     for has_snapshot in [true, false] {
         // The last record is the purge that follows the snapshot.

@@ -3,6 +3,7 @@ mod cluster;
 mod copies;
 mod failures;
 mod files;
+mod formats;
 mod founding;
 mod guards;
 mod liveness;
@@ -19,13 +20,13 @@ use penstock_data_dir::DataDir;
 use penstock_metadata::{Command, Image, Layout, NewTopic, NodeId, Outcome};
 use uuid::Uuid;
 
-use super::{Answer, Controller, ControllerError, Message, node};
+use crate::handle::Message;
+use crate::{Controller, ControllerError, node};
 
 const NODE: NodeId = NodeId(1);
 const DEADLINE: Duration = Duration::from_secs(120);
 
-/// Runs on the controller's thread.
-pub(super) type Visit = Box<dyn FnOnce(&node::Node) + Send>;
+type CommitResult = Result<(Outcome, u64), ControllerError>;
 
 #[track_caller]
 fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
@@ -59,7 +60,7 @@ impl Node {
         let image = Arc::new(Mutex::default());
         let latest = image.clone();
         let security = Arc::new(penstock_auth::Security::load(&config.security).unwrap());
-        let controller = Controller::start(&dir, (config, security), move |image| {
+        let controller = Controller::start(&dir, config, security, move |image| {
             *latest.lock().unwrap() = image
         })
         .map_err(|error| error.to_string())?;
@@ -79,7 +80,7 @@ impl Node {
     }
 
     /// Submits all the commands before waiting for any.
-    fn submit_all(&self, commands: impl IntoIterator<Item = Command>) -> Vec<Answer> {
+    fn submit_all(&self, commands: impl IntoIterator<Item = Command>) -> Vec<CommitResult> {
         let submit = |command| {
             let (sender, answer) = mpsc::channel();
             self.controller
@@ -99,7 +100,7 @@ impl Node {
     }
 
     /// For a command that may be applied twice: a loaded machine can miss the quorum's deadline.
-    fn insist(&self, command: Command) -> Outcome {
+    fn run_with_retries(&self, command: Command) -> Outcome {
         let mut outcome = None;
         eventually("the command is committed", || {
             match self.submit_all([command.clone()]).remove(0) {
@@ -114,7 +115,7 @@ impl Node {
     fn register(&self) -> i64 {
         let registration =
             penstock_metadata::Registration::after(&self.image(), self.dir.node_id());
-        match self.insist(Command::RegisterBroker(registration)) {
+        match self.run_with_retries(Command::RegisterBroker(registration)) {
             Outcome::Registered { broker_epoch } => broker_epoch,
             other => panic!("{other:?}"),
         }
@@ -123,7 +124,7 @@ impl Node {
     fn send_visit(&self, visit: impl FnOnce(&node::Node) + Send + 'static) {
         assert!(
             self.controller
-                .handle
+                .handle()
                 .0
                 .send(Message::Visit(Box::new(visit)))
                 .is_ok()

@@ -7,9 +7,9 @@ use tempfile::{TempDir, tempdir};
 
 use super::*;
 use crate::ControllerError;
-use crate::file::RESERVE_BYTES;
-use crate::mirror::copy_of;
-use crate::voter::ENTRIES_PER_SNAPSHOT;
+use crate::raft::voter::ENTRIES_PER_SNAPSHOT;
+use crate::store::file::RESERVE_BYTES;
+use crate::store::mirror::copy_of;
 
 fn with_topic() -> TempDir {
     let folder = tempdir().unwrap();
@@ -105,7 +105,8 @@ fn a_snapshot_replaces_old_entries_and_a_restart_needs_it() {
     let node = Node::start(folder.path());
     let answers = node.submit_all((0..ENTRIES_PER_SNAPSHOT).map(|n| create(&format!("t{n}"))));
     assert!(answers.iter().all(Result::is_ok));
-    let (log, snapshot) = (node.dir.metadata_log(), node.dir.metadata_snapshot());
+    let log = node.dir.metadata_log();
+    let snapshot = node.dir.metadata_snapshot();
     let started = std::time::Instant::now();
     while String::from_utf8_lossy(&fs::read(&log).unwrap()).contains("FormCluster") {
         assert!(started.elapsed() < DEADLINE, "the log was not purged");
@@ -156,7 +157,8 @@ fn a_first_start_resumes_after_a_crash_at_any_record() {
 
 #[test]
 fn a_log_that_is_not_the_folders_own_is_refused() {
-    let (folder, other) = (with_topic(), with_topic());
+    let folder = with_topic();
+    let other = with_topic();
     let log = folder.path().join("quorum/log");
     fs::copy(other.path().join("quorum/log"), &log).unwrap();
     assert_refused(folder.path(), "is that of cluster");

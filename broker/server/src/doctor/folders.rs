@@ -1,4 +1,4 @@
-//! The data folders: whether a start would take them, what they are on, and their room.
+//! Checks the data folders: whether a start would accept them, their file systems, and free space.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -11,7 +11,7 @@ use penstock_metadata::NodeId;
 use penstock_quorum::Controller;
 use rustix::fs::Access;
 
-use super::Finding;
+use super::finding::Finding;
 
 const FOLDER: &str = "folder";
 const FILE_SYSTEM: &str = "file-system";
@@ -20,7 +20,7 @@ const OWNERSHIP: &str = "run as the user that owns the data, or `chown -R` the f
 pub(super) fn check(config: &Config, shards: usize) -> Vec<Finding> {
     let mut findings = contents(config);
     for listed in &config.log_dirs {
-        // A folder that can't be reached has been reported.
+        // `contents` has already reported a folder that can't be reached.
         let Ok(existing) = nearest_existing(listed) else {
             continue;
         };
@@ -31,7 +31,7 @@ pub(super) fn check(config: &Config, shards: usize) -> Vec<Finding> {
                 Finding::warning(FILE_SYSTEM, found)
             }
         });
-        findings.extend(room(config, shards, listed, &existing));
+        findings.extend(free_space(config, shards, listed, &existing));
     }
     findings
 }
@@ -68,7 +68,8 @@ fn contents(config: &Config) -> Vec<Finding> {
     used.chain(new).chain(missing).collect()
 }
 
-/// None of this stops a start: the partitions that it touches stay offline.
+/// Checks a folder that already has data. Nothing found here stops a start: the partitions that it
+/// affects stay offline.
 fn in_use(folder: &Path) -> Finding {
     if let Some(file) = unwritable(folder, 2) {
         let found = format!("this user can't write {}", file.display());
@@ -96,7 +97,7 @@ fn in_use(folder: &Path) -> Finding {
 
 /// The first of `path` and what is up to `depth` levels below it that this user can't write.
 fn unwritable(path: &Path, depth: u8) -> Option<PathBuf> {
-    // A file system's root has one of these, and only root may enter it.
+    // A file system's root has a `lost+found`, which only the superuser may enter.
     if path.ends_with("lost+found") {
         return None;
     }
@@ -109,7 +110,7 @@ fn unwritable(path: &Path, depth: u8) -> Option<PathBuf> {
     entries.find_map(|entry| unwritable(&entry.path(), depth))
 }
 
-fn room(config: &Config, shards: usize, listed: &Path, existing: &Path) -> Option<Finding> {
+fn free_space(config: &Config, shards: usize, listed: &Path, existing: &Path) -> Option<Finding> {
     const CHECK: &str = "room";
     // Some file systems report no size at all.
     let space = rustix::fs::statvfs(existing).ok();
@@ -188,7 +189,7 @@ impl Mount {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Severity::*;
+    use super::super::finding::Severity::*;
     use super::*;
 
     #[test]

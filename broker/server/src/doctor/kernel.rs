@@ -1,18 +1,19 @@
-//! The kernel's release, io_uring, and the process's limits.
+//! Checks the kernel's release, io_uring, and the process's limits.
 
 use std::{fs, io};
 
 use penstock_config::{Config, IoBackend};
-use penstock_node::shard::Backend;
+use penstock_node::shard::{Backend, RingShortage};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::Finding;
+use super::finding::Finding;
 
 /// The first release with every flag that a shard asks of its ring.
 const TUNED_FROM: (u32, u32) = (6, 0);
-/// Descriptors that no node starts without, and those of each shard's ring and its wake-up.
+/// The descriptors that a node needs to start, apart from those of its shards.
 const NODE_FILES: u64 = 12;
+/// The descriptors of each shard's ring and its wake-up.
 const SHARD_FILES: u64 = 2;
 /// An allowance for each shard's journals, peers and segments in use.
 const BUSY_SHARD_FILES: u64 = 64;
@@ -47,7 +48,7 @@ fn rings(config: &Config, shards: usize) -> Finding {
     } else if config.io_backend == IoBackend::Epoll {
         return Finding::fine(CHECK, "not used, since io.backend is epoll");
     }
-    let Err((made, error)) = Backend::try_rings(shards) else {
+    let Err(RingShortage { made, error }) = Backend::try_rings(shards) else {
         return Finding::fine(CHECK, format!("a ring for each shard ({shards})"));
     };
     let finding = match (made, config.io_backend) {
@@ -64,32 +65,32 @@ fn rings(config: &Config, shards: usize) -> Finding {
             Finding::problem(CHECK, found)
         }
     };
-    let cure = Restraints::read().cure(&error);
-    finding.advise(format!("{cure}; or set io.backend=epoll"))
+    let advice = RingRestrictions::read().advice(&error);
+    finding.advise(format!("{advice}; or set io.backend=epoll"))
 }
 
-/// What can stand between a process and a ring.
+/// The settings that can keep a process from using io_uring.
 #[derive(Default)]
-struct Restraints {
+struct RingRestrictions {
     /// `kernel.io_uring_disabled`, which is 0 where the kernel has no such switch.
     disabled: u8,
     has_seccomp_filter: bool,
     memlock_bytes: Option<u64>,
 }
 
-impl Restraints {
-    fn read() -> Restraints {
+impl RingRestrictions {
+    fn read() -> RingRestrictions {
         let text = |path| fs::read_to_string(path).unwrap_or_default();
         let disabled = text("/proc/sys/kernel/io_uring_disabled").trim().parse();
-        Restraints {
+        RingRestrictions {
             disabled: disabled.unwrap_or(0),
             has_seccomp_filter: text("/proc/self/status").contains("Seccomp:\t2"),
             memlock_bytes: getrlimit(Resource::Memlock).current,
         }
     }
 
-    fn cure(&self, error: &io::Error) -> String {
-        let cure = match (Errno::from_io_error(error), self.memlock_bytes) {
+    fn advice(&self, error: &io::Error) -> String {
+        let advice = match (Errno::from_io_error(error), self.memlock_bytes) {
             (Some(Errno::MFILE), _) => "raise the limit of open files",
             (Some(Errno::NOMEM), Some(bytes)) => {
                 return format!(
@@ -113,7 +114,7 @@ impl Restraints {
             (Some(Errno::PERM | Errno::ACCESS), _) => "have SELinux or AppArmor allow io_uring",
             _ => "use a kernel that is built with io_uring",
         };
-        cure.to_owned()
+        advice.to_owned()
     }
 }
 
@@ -145,22 +146,22 @@ fn open_files(config: &Config, shards: usize) -> Finding {
 mod tests {
     use super::*;
 
-    /// The switch is the whole machine's, so no test may throw it.
+    /// The sysctl applies to the whole machine, so no test may really set it.
     #[test]
     fn the_sysctl_is_blamed_only_when_it_is_set_and_explains_the_error() {
-        let cure = |disabled, errno: Errno| {
-            let restraints = Restraints {
+        let advice = |disabled, errno: Errno| {
+            let restrictions = RingRestrictions {
                 disabled,
-                ..Restraints::default()
+                ..RingRestrictions::default()
             };
-            restraints.cure(&errno.into())
+            restrictions.advice(&errno.into())
         };
-        assert!(cure(1, Errno::PERM).contains("kernel.io_uring_group"));
+        assert!(advice(1, Errno::PERM).contains("kernel.io_uring_group"));
         assert_eq!(
-            cure(2, Errno::PERM),
+            advice(2, Errno::PERM),
             "run `sysctl kernel.io_uring_disabled=0`"
         );
-        assert!(cure(0, Errno::PERM).contains("SELinux"));
-        assert!(cure(2, Errno::NOSYS).contains("built with io_uring"));
+        assert!(advice(0, Errno::PERM).contains("SELinux"));
+        assert!(advice(2, Errno::NOSYS).contains("built with io_uring"));
     }
 }

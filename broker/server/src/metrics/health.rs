@@ -17,11 +17,11 @@ use penstock_quorum::{DiskFault, QuorumStatus};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
 
-use super::{Shards, Subject};
+use super::monitored::{MonitoredNode, ShardHandles};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const CHECK_EVERY: Duration = Duration::from_millis(200);
 
-/// The first of these that holds is the node's.
+/// A node's health. When several apply, the first in this list is reported.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Condition {
     StuckShard(ShardId),
@@ -37,22 +37,30 @@ pub(super) enum Condition {
     Ready,
 }
 
+/// The broker that runs on this node.
+#[derive(Clone, Copy)]
+struct LocalBroker {
+    id: NodeId,
+    /// Whether its logs have opened.
+    has_recovered: bool,
+}
+
 impl Condition {
-    /// `broker` is the node's id and whether its logs have opened, unless it is only a controller.
-    fn while_serving(quorum_status: &QuorumStatus, broker: Option<(NodeId, bool)>) -> Condition {
+    /// The condition of a node that has started. `broker` is `None` if it is only a controller.
+    fn while_serving(quorum_status: &QuorumStatus, broker: Option<LocalBroker>) -> Condition {
         let broker_state = |id| quorum_status.image.brokers.get(&id).map(|it| it.state);
         if let Some(fault) = quorum_status.disk_fault {
             return Condition::QuorumDisk(fault);
         }
         match broker {
             _ if !quorum_status.has_leader => Condition::NoQuorum,
-            Some((id, _)) if broker_state(id) != Some(BrokerState::Active) => Condition::Fenced,
-            Some((_, false)) => Condition::Recovering,
+            Some(it) if broker_state(it.id) != Some(BrokerState::Active) => Condition::Fenced,
+            Some(it) if !it.has_recovered => Condition::Recovering,
             _ => Condition::Ready,
         }
     }
 
-    /// Whether a restart would do no good.
+    /// False only if a thread is stuck, since a restart cures none of the other conditions.
     pub fn is_healthy(&self) -> bool {
         use Condition::*;
         !matches!(self, StuckShard(_) | StuckPublisher | StuckController)
@@ -89,8 +97,8 @@ impl fmt::Display for Condition {
 
 pub(super) struct Health {
     pub id: NodeId,
-    subject: OnceLock<Subject>,
-    has_subject: Notify,
+    monitored: OnceLock<MonitoredNode>,
+    has_started: Notify,
     is_stopping: AtomicBool,
     /// Whether each shard has had a moment since its start with no log opening.
     has_recovered: AtomicBool,
@@ -100,26 +108,25 @@ pub(super) struct Health {
 #[derive(Default)]
 struct Quorum {
     latest: Option<QuorumStatus>,
-    /// When the question that the controller's thread has yet to answer was put.
+    /// When the controller's thread was asked for the status that it has yet to give.
     asked_at: Option<Instant>,
 }
 
 impl Health {
     pub fn new(id: NodeId) -> Health {
-        let (subject, has_subject, is_stopping, has_recovered, quorum) = Default::default();
         Health {
             id,
-            subject,
-            has_subject,
-            is_stopping,
-            has_recovered,
-            quorum,
+            monitored: OnceLock::new(),
+            has_started: Notify::default(),
+            is_stopping: AtomicBool::new(false),
+            has_recovered: AtomicBool::new(false),
+            quorum: Mutex::default(),
         }
     }
 
-    pub fn watch(&self, subject: Subject) {
-        self.subject.get_or_init(|| subject);
-        self.has_subject.notify_one();
+    pub fn watch(&self, monitored: MonitoredNode) {
+        self.monitored.get_or_init(|| monitored);
+        self.has_started.notify_one();
     }
 
     pub fn note_stopping(&self) {
@@ -127,13 +134,15 @@ impl Health {
     }
 
     /// `None` while the node starts.
-    pub fn subject(&self) -> Option<&Subject> {
-        self.subject.get()
+    pub fn monitored(&self) -> Option<&MonitoredNode> {
+        self.monitored.get()
     }
 
     pub fn condition(&self) -> Condition {
-        let shards = self.subject().and_then(|subject| subject.shards.as_ref());
-        if let Some(Shards { node, mailboxes }) = shards {
+        let shards = self
+            .monitored()
+            .and_then(|monitored| monitored.shards.as_ref());
+        if let Some(ShardHandles { node, mailboxes }) = shards {
             if let Some(shard) = mailboxes.shards().find(|shard| node.is_stuck(*shard)) {
                 return Condition::StuckShard(shard);
             } else if node.is_publisher_stuck() {
@@ -152,27 +161,30 @@ impl Health {
                 {
                     return Condition::DataDisk(folder.to_owned(), fault);
                 }
-                let broker = shards.map(|_| (self.id, self.has_recovered.load(Relaxed)));
+                let broker = shards.map(|_| LocalBroker {
+                    id: self.id,
+                    has_recovered: self.has_recovered.load(Relaxed),
+                });
                 Condition::while_serving(quorum_status, broker)
             }
         }
     }
 
-    /// Returns when the controller has stopped.
+    /// Tracks the recovery of the logs and polls the quorum's status, until the controller stops.
     pub async fn keep_current(self: Arc<Self>) {
-        self.has_subject.notified().await;
-        let subject = self.subject().expect("it is set before the notice");
+        self.has_started.notified().await;
+        let monitored = self.monitored().expect("it is set before the notice");
         let recovery = async {
-            if let Some(shards) = &subject.shards {
+            if let Some(shards) = &monitored.shards {
                 await_recovery(shards).await;
             }
             self.has_recovered.store(true, Relaxed);
         };
-        let glances = async {
+        let polling = async {
             loop {
                 self.quorum().asked_at = Some(Instant::now());
                 let (answer, answered) = oneshot::channel();
-                subject.controller.quorum_status(answer);
+                monitored.controller.quorum_status(answer);
                 let Ok(quorum_status) = answered.await else {
                     return *self.quorum() = Quorum::default();
                 };
@@ -180,10 +192,10 @@ impl Health {
                     latest: Some(quorum_status),
                     asked_at: None,
                 };
-                sleep(LOOK_EVERY).await;
+                sleep(CHECK_EVERY).await;
             }
         };
-        tokio::join!(recovery, glances);
+        tokio::join!(recovery, polling);
     }
 
     fn quorum(&self) -> MutexGuard<'_, Quorum> {
@@ -191,7 +203,8 @@ impl Health {
     }
 }
 
-async fn await_recovery(Shards { mailboxes, .. }: &Shards) {
+async fn await_recovery(shards: &ShardHandles) {
+    let mailboxes = &shards.mailboxes;
     for shard in mailboxes.shards() {
         loop {
             let (answer, is_opening) = oneshot::channel();
@@ -201,7 +214,7 @@ async fn await_recovery(Shards { mailboxes, .. }: &Shards) {
             if is_opening.await == Ok(false) {
                 break;
             }
-            sleep(LOOK_EVERY).await;
+            sleep(CHECK_EVERY).await;
         }
     }
 }
@@ -215,7 +228,8 @@ mod tests {
 
     #[test]
     fn a_broker_is_ready_only_with_a_quorum_unfenced_and_recovered() {
-        let (mut image, node) = (Image::default(), NodeId(1));
+        let mut image = Image::default();
+        let node = NodeId(1);
         let registration = Registration::after(&image, node);
         image.apply(1, &Command::RegisterBroker(registration));
         let judge = |image: &Image, has_leader, broker| {
@@ -229,12 +243,18 @@ mod tests {
             };
             Condition::while_serving(&quorum_status, broker)
         };
-        assert_eq!(judge(&image, true, Some((node, true))), Ready);
-        assert_eq!(judge(&image, true, Some((node, false))), Recovering);
-        assert_eq!(judge(&image, false, Some((node, true))), NoQuorum);
+        let broker = |has_recovered| {
+            Some(LocalBroker {
+                id: node,
+                has_recovered,
+            })
+        };
+        assert_eq!(judge(&image, true, broker(true)), Ready);
+        assert_eq!(judge(&image, true, broker(false)), Recovering);
+        assert_eq!(judge(&image, false, broker(true)), NoQuorum);
         let epoch = image.brokers[&node].epoch;
         image.apply(2, &Command::Fence { node, epoch });
-        assert_eq!(judge(&image, true, Some((node, true))), Fenced);
+        assert_eq!(judge(&image, true, broker(true)), Fenced);
         assert_eq!(judge(&image, true, None), Ready);
         assert_eq!(judge(&image, false, None), NoQuorum);
     }

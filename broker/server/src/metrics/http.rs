@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
-/// For a connection's whole life.
+/// The time allowed for a connection's whole life.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// How long to wait when the process is out of descriptors or memory.
 const BACK_OFF: Duration = Duration::from_millis(100);
@@ -84,7 +84,8 @@ async fn exchange<F: Future<Output = Response>>(
     mut stream: TcpStream,
     respond: impl FnOnce(String) -> F,
 ) -> io::Result<()> {
-    let (mut buffer, mut filled) = (vec![0; MAX_HEAD_BYTES], 0);
+    let mut buffer = vec![0; MAX_HEAD_BYTES];
+    let mut filled = 0;
     let request = loop {
         match stream.read(&mut buffer[filled..]).await? {
             0 => return Ok(()),
@@ -121,7 +122,7 @@ async fn exchange<F: Future<Output = Response>>(
     Ok(())
 }
 
-/// `None` if more is to come.
+/// Parses a request's head. Gives `None` if it is incomplete, and fails with the response to send.
 fn parse(head: &[u8]) -> Result<Option<Request>, Response> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);

@@ -14,19 +14,26 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::Shards;
+use super::monitored::ShardHandles;
 
 /// Clients choose the names of groups, so there is a limit on the series that they can cause.
 const MAX_SERIES: usize = 2000;
 /// How long another broker has to answer.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) type Watermarks = FxHashMap<PartitionId, Offset>;
 
+/// How far one group is behind on one topic.
+pub(super) struct GroupLag {
+    pub group: Arc<str>,
+    pub topic: Arc<str>,
+    pub records: u64,
+}
+
 pub(super) struct Lags {
-    /// Group, topic and records, for the pairs that lag most.
-    pub shown: Vec<(Arc<str>, Arc<str>, u64)>,
-    /// The pairs beyond the limit.
+    /// The largest lags, largest first.
+    pub shown: Vec<GroupLag>,
+    /// How many lags are left out for `MAX_SERIES`.
     pub omitted: usize,
     /// The committed offsets that count in no lag, for want of a high watermark.
     pub unknown: usize,
@@ -34,7 +41,8 @@ pub(super) struct Lags {
 
 impl Lags {
     pub fn new(image: &Image, positions: Vec<Positions>, watermarks: &Watermarks) -> Lags {
-        let (mut lags, mut unknown) = (BTreeMap::new(), 0);
+        let mut lags = BTreeMap::new();
+        let mut unknown = 0;
         for one in positions {
             let mut lag = None;
             for (id, offset) in committed(image, &one) {
@@ -45,9 +53,14 @@ impl Lags {
             }
             lags.extend(lag.map(|lag| ((one.group, one.topic), lag)));
         }
-        let mut shown = Vec::from_iter(lags.into_iter().map(|(key, lag)| (key.0, key.1, lag)));
+        let mut shown =
+            Vec::from_iter(lags.into_iter().map(|((group, topic), records)| GroupLag {
+                group,
+                topic,
+                records,
+            }));
         let omitted = shown.len().saturating_sub(MAX_SERIES);
-        shown.sort_by_key(|(.., lag)| Reverse(*lag));
+        shown.sort_by_key(|lag| Reverse(lag.records));
         shown.truncate(MAX_SERIES);
         Lags {
             shown,
@@ -57,7 +70,7 @@ impl Lags {
     }
 }
 
-/// A negative offset stands for none.
+/// A group's committed offsets in one topic. A negative offset stands for none, and is left out.
 fn committed(image: &Image, one: &Positions) -> impl Iterator<Item = (PartitionId, i64)> {
     let topic = image.topic(&one.topic).map(|topic| topic.id);
     let offsets = one.offsets.iter().filter(|(_, offset)| *offset >= 0);
@@ -74,7 +87,8 @@ fn committed(image: &Image, one: &Positions) -> impl Iterator<Item = (PartitionI
 
 /// Has `shard` ask the other brokers for the high watermarks that `positions` need.
 pub(super) async fn ask_leaders(
-    (broker, shard): (&Shards, ShardId),
+    broker: &ShardHandles,
+    shard: ShardId,
     image: &Image,
     positions: &[Positions],
 ) -> Vec<(PartitionId, Offset)> {
@@ -94,12 +108,14 @@ pub(super) async fn ask_leaders(
         let context = context.clone();
         let inquire = async move {
             let each = by_leader.into_iter();
-            let found = join_all(each.map(|(node, ids)| context.inquire(node, ids, PATIENCE)));
+            let found = join_all(
+                each.map(|(node, ids)| context.request_watermarks(node, ids, ANSWER_TIMEOUT)),
+            );
             let _ = answer.send(found.await.concat());
         };
         compio::runtime::spawn(inquire).detach();
     });
-    let found = timeout(2 * PATIENCE, answered).await;
+    let found = timeout(2 * ANSWER_TIMEOUT, answered).await;
     found.ok().and_then(Result::ok).unwrap_or_default()
 }
 
@@ -112,7 +128,8 @@ mod tests {
 
     /// A topic `t` whose first two partitions, of three, have these high watermarks.
     fn lags(ends: [i64; 2], groups: Vec<(String, Vec<(i32, i64)>)>) -> Lags {
-        let (mut image, topic) = (Image::default(), Uuid::new_v4());
+        let mut image = Image::default();
+        let topic = Uuid::new_v4();
         let registration = Registration::after(&image, NodeId(1));
         image.apply(1, &Command::RegisterBroker(registration));
         let topics = vec![NewTopic {
@@ -151,7 +168,7 @@ mod tests {
             ("unknown", vec![(2, 0)]),
         ];
         let found = lags([10, 20], groups.map(|(id, at)| (id.into(), at)).into());
-        let shown = Vec::from_iter(found.shown.iter().map(|(group, _, lag)| (&**group, *lag)));
+        let shown = Vec::from_iter(found.shown.iter().map(|it| (&*it.group, it.records)));
         assert_eq!(shown, [("both", 21), ("partly-known", 3), ("ahead", 1)]);
         assert_eq!((found.unknown, found.omitted), (2, 0));
     }
@@ -162,6 +179,6 @@ mod tests {
         let groups = (0..count).map(|offset| (format!("g{offset}"), vec![(0, offset)]));
         let found = lags([count, 0], groups.collect());
         assert_eq!((found.shown.len(), found.omitted), (MAX_SERIES, 5));
-        assert_eq!(found.shown.iter().map(|(.., lag)| *lag).min(), Some(6));
+        assert_eq!(found.shown.iter().map(|it| it.records).min(), Some(6));
     }
 }

@@ -1,55 +1,40 @@
 //! The metrics listener: `/metrics`, `/healthz` and `/readyz`, on a thread of its own.
 //!
-//! - Shards count in their own memory. A scrape asks each for a copy by letter, and adds them up.
+//! - Shards count in their own memory. A scrape asks each for a copy, and adds them up.
 //! - Nothing here waits for a shard, the controller, a peer or a disk without a deadline, and none
-//!   of them has more than one question outstanding. Nothing there waits for this thread.
+//!   of them has more than one request outstanding. None of them waits for this thread.
 //! - The thread doesn't log, since standard error may be what a shard is stuck on.
 //! - No label names a partition.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `http` | Connections and requests |
+//! | `monitored` | Handles to the controller and the shards |
 //! | `health` | Whether the node is alive, and ready |
-//! | `scrape`, `sample`, `lag` | Gather the figures |
+//! | `scrape`, `sample`, `lag`, `disk_space` | Gather the figures |
 //! | `report`, `page` | Name them, and write them in Prometheus's format |
 
+mod disk_space;
 mod health;
 mod http;
 mod lag;
+mod monitored;
 mod page;
 mod report;
 mod sample;
 mod scrape;
 
 use std::net::TcpListener;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, thread};
 
 use penstock_metadata::NodeId;
-use penstock_node::context::{Context, Node};
-use penstock_node::mailbox::Mailboxes;
-use penstock_quorum::ControllerHandle;
 use tokio::sync::oneshot;
 
 use self::health::Health;
 use self::http::{Response, Status};
+pub(crate) use self::monitored::{MonitoredNode, ShardHandles};
 use self::scrape::Scraper;
-
-/// The parts of a node that has started.
-pub(crate) struct Subject {
-    pub controller: ControllerHandle,
-    /// `None` on a node that is only a controller.
-    pub shards: Option<Shards>,
-    pub folders: Vec<PathBuf>,
-    pub missing_folders: Vec<PathBuf>,
-    pub reserved_bytes: u64,
-}
-
-pub(crate) struct Shards {
-    pub node: Arc<Node>,
-    pub mailboxes: Mailboxes<Context>,
-}
 
 /// The running listener. Dropping it closes the port.
 pub(crate) struct Monitor {
@@ -59,7 +44,7 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    /// Serves on a non-blocking socket, and says that the node is starting until it is watched.
+    /// Serves on a non-blocking socket. Until `watch` is called, it reports the node as starting.
     pub fn start(socket: TcpListener, id: NodeId) -> io::Result<Monitor> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .thread_name("metrics")
@@ -69,14 +54,16 @@ impl Monitor {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(socket)?
         };
-        let (health, (stop, stopped)) = (Arc::new(Health::new(id)), oneshot::channel());
-        let (watched, scraper) = (health.clone(), Arc::new(Scraper::new(health.clone())));
+        let health = Arc::new(Health::new(id));
+        let (stop, stopped) = oneshot::channel();
+        let watched = health.clone();
+        let scraper = Arc::new(Scraper::new(health.clone()));
         let run = move || {
             let respond = move |path| respond(path, scraper.clone());
             runtime.spawn(http::serve(listener, respond));
             runtime.spawn(watched.keep_current());
             let _ = runtime.block_on(stopped);
-            // A question to a dead disk may never return.
+            // A `statvfs` on a dead disk may never return, so blocking tasks aren't waited for.
             runtime.shutdown_background();
         };
         let thread = thread::Builder::new().name("metrics".into()).spawn(run)?;
@@ -87,8 +74,8 @@ impl Monitor {
         })
     }
 
-    pub fn watch(&self, subject: Subject) {
-        self.health.watch(subject);
+    pub fn watch(&self, monitored: MonitoredNode) {
+        self.health.watch(monitored);
     }
 
     pub fn note_stopping(&self) {

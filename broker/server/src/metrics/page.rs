@@ -96,7 +96,7 @@ impl Family {
     }
 
     /// Adds a series to a histogram.
-    pub fn distribute(&mut self, labels: &[(&str, &str)], values: &Histogram, scale: &Scale) {
+    pub fn set_distribution(&mut self, labels: &[(&str, &str)], values: &Histogram, scale: &Scale) {
         let shown = (values.buckets()).filter(|(bound, _)| scale.bounds.contains(bound));
         let buckets = shown.map(|(bound, count)| {
             let mut bucket = proto::Bucket::default();

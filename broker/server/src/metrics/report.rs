@@ -7,18 +7,18 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use penstock_engine::{Histogram, Syncs};
 use penstock_metadata::{BrokerState, Image, NodeId, Partition};
-use penstock_node::context::{Kind, Node};
+use penstock_node::context::{Node, RequestKind};
 use penstock_node::mailbox::ShardId;
-use penstock_node::partition::Behind;
+use penstock_node::partition::FollowerLag;
 use penstock_protocol::ProduceStages;
-use penstock_quorum::QuorumStatus;
+use penstock_quorum::{QuorumStatus, RaftStatus};
 
-use super::Subject;
+use super::disk_space::DiskSpace;
 use super::health::Condition;
-use super::lag::Lags;
+use super::lag::{GroupLag, Lags};
+use super::monitored::MonitoredNode;
 use super::page::{BYTES, Family, Page, SECONDS};
 use super::sample::Sample;
-use super::scrape::Room;
 
 pub(super) fn node(page: &mut Page, condition: Condition, started: SystemTime) {
     let started = started.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -32,28 +32,34 @@ pub(super) fn node(page: &mut Page, condition: Condition, started: SystemTime) {
         .set(&[], condition.is_ready().into());
 }
 
-pub(super) fn disks(page: &mut Page, subject: &Subject, rooms: &[Option<Room>]) {
-    let present = subject.folders.iter().zip(rooms.iter().map(Option::as_ref));
-    let missing = subject.missing_folders.iter().map(|folder| (folder, None));
+pub(super) fn disks(page: &mut Page, monitored: &MonitoredNode, spaces: &[Option<DiskSpace>]) {
+    let present = monitored
+        .folders
+        .iter()
+        .zip(spaces.iter().map(Option::as_ref));
+    let missing = monitored
+        .missing_folders
+        .iter()
+        .map(|folder| (folder, None));
     let all = present.chain(missing);
-    let all = Vec::from_iter(all.map(|(folder, room)| (folder.to_string_lossy(), room)));
-    let mut each = |name, help, value: fn(Option<&Room>) -> Option<u64>| {
+    let all = Vec::from_iter(all.map(|(folder, space)| (folder.to_string_lossy(), space)));
+    let mut each = |name, help, value: fn(Option<&DiskSpace>) -> Option<u64>| {
         let family = page.gauge(name, help);
-        for (folder, room) in &all {
-            if let Some(value) = value(*room) {
+        for (folder, space) in &all {
+            if let Some(value) = value(*space) {
                 family.set(&[("folder", folder)], value as f64);
             }
         }
     };
     let help = "1 if the data folder is there and its file system answers.";
-    each("disk_present", help, |room| Some(room.is_some().into()));
+    each("disk_present", help, |space| Some(space.is_some().into()));
     let help = "The size of the data folder's file system.";
-    each("disk_size_bytes", help, |room| Some(room?.size_bytes));
+    each("disk_size_bytes", help, |space| Some(space?.size_bytes));
     let help = "The room that is left on it, the reserve included.";
-    each("disk_free_bytes", help, |room| Some(room?.free_bytes));
+    each("disk_free_bytes", help, |space| Some(space?.free_bytes));
     let help = "With no more room than this in a folder, produce is refused.";
     page.gauge("disk_reserved_bytes", help)
-        .set(&[], subject.reserved_bytes as f64);
+        .set(&[], monitored.reserved_bytes as f64);
 }
 
 pub(super) fn quorum(page: &mut Page, quorum_status: &QuorumStatus) {
@@ -62,7 +68,7 @@ pub(super) fn quorum(page: &mut Page, quorum_status: &QuorumStatus) {
         .set(&[], quorum_status.has_leader.into());
     page.gauge("quorum_is_leader", "1 if this node leads the quorum.")
         .set(&[], quorum_status.leads.into());
-    if let Some((term, voters)) = quorum_status.raft {
+    if let Some(RaftStatus { term, voters }) = quorum_status.raft {
         page.gauge(
             "quorum_term",
             "The quorum's term, which each election raises.",
@@ -124,7 +130,7 @@ fn partitions(image: &Image) -> impl Iterator<Item = &Partition> {
     image.topics().flat_map(|topic| &topic.partitions)
 }
 
-/// `samples` has a place for each shard.
+/// `samples` has an entry for each shard, which is `None` until that shard has answered once.
 pub(super) fn shards(page: &mut Page, node: &Node, samples: &[Option<&Sample>]) {
     let family = page.gauge("shard_stuck", "1 if the shard hasn't run for five seconds.");
     for shard in 0..samples.len() {
@@ -162,18 +168,18 @@ pub(super) fn shards(page: &mut Page, node: &Node, samples: &[Option<&Sample>]) 
 }
 
 pub(super) fn requests(page: &mut Page, samples: &[&Sample]) {
-    // These are there from the start, so that a rate misses none of their first requests.
+    // These series exist from the start, so that a rate misses none of their first requests.
     let usual = [-1, 0, 1]
-        .map(Kind::produce)
+        .map(RequestKind::produce)
         .into_iter()
-        .chain([Kind::of(ApiKey::Fetch)]);
+        .chain([RequestKind::of(ApiKey::Fetch)]);
     let mut durations = BTreeMap::from_iter(usual.map(|kind| (kind, Histogram::default())));
     let mut refusals = BTreeMap::<i16, u64>::new();
-    for Sample { tally, .. } in samples {
-        for (kind, more) in tally.durations() {
+    for Sample { request_stats, .. } in samples {
+        for (kind, more) in request_stats.durations() {
             durations.entry(kind).or_default().merge(more);
         }
-        for (code, count) in &tally.refusals {
+        for (code, count) in &request_stats.refusals {
             *refusals.entry(*code).or_default() += count;
         }
     }
@@ -183,7 +189,7 @@ pub(super) fn requests(page: &mut Page, samples: &[&Sample]) {
         let api = format!("{:?}", kind.api());
         let mut labels = vec![("request", api.as_str())];
         labels.extend(kind.acks().map(|acks| ("acks", acks)));
-        family.distribute(&labels, durations, &SECONDS);
+        family.set_distribution(&labels, durations, &SECONDS);
     }
     produce_stages(page, samples);
     let family = page.counter(
@@ -196,22 +202,22 @@ pub(super) fn requests(page: &mut Page, samples: &[&Sample]) {
         }
     }
     page.counter("produce_bytes_total", "The size of produce requests.")
-        .set(&[], sum(samples, |it| it.tally.produce_bytes));
+        .set(&[], sum(samples, |it| it.request_stats.produce_bytes));
     page.counter("fetch_bytes_total", "The size of the replies to fetches.")
-        .set(&[], sum(samples, |it| it.tally.fetch_bytes));
+        .set(&[], sum(samples, |it| it.request_stats.fetch_bytes));
 }
 
 fn produce_stages(page: &mut Page, samples: &[&Sample]) {
     let help = "The part of a produce's time that went to one stage.";
     let family = page.histogram("produce_stage_duration_seconds", help);
-    for kind in [-1, 0, 1].map(Kind::produce) {
+    for kind in [-1, 0, 1].map(RequestKind::produce) {
         let acks = kind.acks().expect("these kinds are ack levels");
         for (at, stage) in ProduceStages::NAMES.into_iter().enumerate() {
             let mut durations = Histogram::default();
             for sample in samples {
-                durations.merge(&sample.tally.stages(kind)[at]);
+                durations.merge(&sample.request_stats.stages(kind)[at]);
             }
-            family.distribute(&[("acks", acks), ("stage", stage)], &durations, &SECONDS);
+            family.set_distribution(&[("acks", acks), ("stage", stage)], &durations, &SECONDS);
         }
     }
 }
@@ -231,11 +237,11 @@ pub(super) fn syncs(page: &mut Page, samples: &[&Sample]) {
     ];
     let family = page.histogram("sync_duration_seconds", "The time that a sync took.");
     for (kind, syncs) in &kinds {
-        family.distribute(&[("kind", kind)], &syncs.micros, &SECONDS);
+        family.set_distribution(&[("kind", kind)], &syncs.micros, &SECONDS);
     }
     let family = page.histogram("sync_size_bytes", "How much a sync covered.");
     for (kind, syncs) in &kinds {
-        family.distribute(&[("kind", kind)], &syncs.bytes, &BYTES);
+        family.set_distribution(&[("kind", kind)], &syncs.bytes, &BYTES);
     }
     page.gauge(
         "unsynced_bytes",
@@ -286,7 +292,7 @@ pub(super) fn replicas(page: &mut Page, samples: &[&Sample]) {
         sum(samples, |it| it.replicas.changes.unclean_elections),
     );
 
-    let mut followers = BTreeMap::<NodeId, Behind>::new();
+    let mut followers = BTreeMap::<NodeId, FollowerLag>::new();
     for (node, behind) in samples.iter().flat_map(|it| &it.replicas.followers) {
         (followers.entry(*node).or_default()).add(behind.records, behind.time);
     }
@@ -308,7 +314,12 @@ pub(super) fn replicas(page: &mut Page, samples: &[&Sample]) {
 pub(super) fn consumers(page: &mut Page, lags: &Lags) {
     let help = "High watermarks less a group's committed offsets, summed over a topic.";
     let family = page.gauge("consumer_lag_records", help);
-    for (group, topic, records) in &lags.shown {
+    for GroupLag {
+        group,
+        topic,
+        records,
+    } in &lags.shown
+    {
         family.set(&[("group", group), ("topic", topic)], *records as f64);
     }
     let help = "The pairs of group and topic that lag least, and are beyond the limit on series.";

@@ -4,18 +4,18 @@ use std::time::{Duration, Instant};
 
 use penstock_coordinator::group::{Coordinator, Positions};
 use penstock_engine::{Store, Syncs};
-use penstock_node::context::{Context, Tally};
+use penstock_node::context::{Context, RequestStats};
 use penstock_node::partition::ReplicaStats;
 use rustix::time::{ClockId, clock_gettime};
 
 /// How long a shard copies offsets before it lets requests have a turn.
-const TURN: Duration = Duration::from_micros(500);
+const TIME_SLICE: Duration = Duration::from_micros(500);
 
 pub(super) struct Sample {
     pub cpu: Duration,
     pub connections: usize,
     pub queued_bytes: usize,
-    pub tally: Tally,
+    pub request_stats: RequestStats,
     /// One for each data folder.
     pub journal_syncs: Vec<Syncs>,
     pub segment_syncs: Vec<Syncs>,
@@ -31,7 +31,7 @@ impl Sample {
             cpu: (clock_gettime(ClockId::ThreadCPUTime).try_into()).unwrap_or_default(),
             connections: context.connections.borrow().len(),
             queued_bytes: context.budget.used_bytes(),
-            tally: context.usage.tally(),
+            request_stats: context.usage.stats(),
             journal_syncs: stores.clone().map(Store::journal_syncs).collect(),
             segment_syncs: stores.map(Store::segment_syncs).collect(),
             replicas: context.partitions.stats(),
@@ -41,18 +41,19 @@ impl Sample {
 }
 
 async fn positions(context: &Context) -> Vec<Positions> {
-    let (seats, mut all) = (&context.coordinators.groups, Vec::new());
-    let mut rested = Instant::now();
-    for id in seats.partitions() {
+    let groups = &context.coordinators.groups;
+    let mut all = Vec::new();
+    let mut yielded_at = Instant::now();
+    for id in groups.partitions() {
         all.extend(
-            seats
+            groups
                 .inspect(id, Coordinator::positions)
                 .unwrap_or_default(),
         );
-        if rested.elapsed() > TURN {
+        if yielded_at.elapsed() > TIME_SLICE {
             // Only a real timer makes the runtime poll its driver before this task runs again.
             compio::time::sleep(Duration::from_micros(5)).await;
-            rested = Instant::now();
+            yielded_at = Instant::now();
         }
     }
     all

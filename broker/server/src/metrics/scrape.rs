@@ -1,4 +1,4 @@
-//! Gathers the figures for a scrape, from those that answer in time.
+//! Gathers the figures for a scrape, from the shards, disks and controller that answer in time.
 //!
 //! One gathering runs at a time, after a pause, and serves all who asked before it began. So a
 //! scrape is never older than its request, and any number of clients cost the shards the same.
@@ -16,21 +16,18 @@ use penstock_quorum::QuorumStatus;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::disk_space::DiskSpace;
 use super::health::Health;
 use super::lag::{self, Lags};
+use super::monitored::{MonitoredNode, ShardHandles};
 use super::page::Page;
+use super::report;
 use super::sample::Sample;
-use super::{Shards, Subject, report};
 
 /// How long a shard, the controller or a disk has to answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The least time between the end of one gathering and the start of the next.
 const PAUSE: Duration = Duration::from_millis(200);
-
-/// The size of a file system, and how much of it is free.
-pub(super) struct Room {
-    pub size_bytes: u64,
-    pub free_bytes: u64,
-}
 
 pub(super) struct Scraper {
     pub health: Arc<Health>,
@@ -40,14 +37,20 @@ pub(super) struct Scraper {
 
 #[derive(Default)]
 struct Gathered {
-    /// When the last gathering began and ended, and what came of it.
-    last: Option<(Instant, Instant, Bytes)>,
+    last: Option<LastGathering>,
     shards: Vec<Source<Sample>>,
-    disks: Vec<Source<Option<Room>>>,
+    disks: Vec<Source<Option<DiskSpace>>>,
     quorum: Source<QuorumStatus>,
 }
 
-/// Something that may stop answering, and is then asked nothing more until it does.
+struct LastGathering {
+    began: Instant,
+    ended: Instant,
+    page: Bytes,
+}
+
+/// A shard, a disk or the controller. If it stops answering, it is asked nothing more until its
+/// outstanding answer has come.
 struct Source<T> {
     awaited: Option<oneshot::Receiver<T>>,
     latest: Option<T>,
@@ -63,11 +66,12 @@ impl<T> Default for Source<T> {
 }
 
 impl<T> Source<T> {
-    /// Says whether `latest` is fresh.
+    /// Asks for a new value unless an answer is outstanding, and says whether one came in time.
     async fn refresh(&mut self, ask: impl FnOnce(oneshot::Sender<T>)) -> bool {
         // An answer that came after its scrape had ended is old by now.
         if let Some(Ok(late)) = self.awaited.as_mut().map(oneshot::Receiver::try_recv) {
-            (self.awaited, self.latest) = (None, Some(late));
+            self.awaited = None;
+            self.latest = Some(late);
         }
         self.awaited.take_if(|awaited| awaited.is_terminated());
         let awaited = self.awaited.get_or_insert_with(|| {
@@ -75,7 +79,7 @@ impl<T> Source<T> {
             ask(answer);
             awaited
         });
-        let Ok(answer) = timeout(PATIENCE, awaited).await else {
+        let Ok(answer) = timeout(ANSWER_TIMEOUT, awaited).await else {
             return false;
         };
         self.awaited = None;
@@ -96,39 +100,44 @@ impl Scraper {
         let asked = Instant::now();
         let gathered = &mut *self.gathered.lock().await;
         match &gathered.last {
-            Some((began, _, page)) if *began >= asked => return page.clone(),
-            Some((_, ended, _)) => sleep_until(*ended + PAUSE).await,
+            Some(last) if last.began >= asked => return last.page.clone(),
+            Some(last) => sleep_until(last.ended + PAUSE).await,
             None => {}
         }
-        let (began, mut page) = (Instant::now(), Page::default());
-        if let Some(subject) = self.health.subject() {
-            self.gather(subject, gathered, &mut page).await;
+        let began = Instant::now();
+        let mut page = Page::default();
+        if let Some(monitored) = self.health.monitored() {
+            self.gather(monitored, gathered, &mut page).await;
         }
         report::node(&mut page, self.health.condition(), self.started);
         let page = page.finish();
-        gathered.last = Some((began, Instant::now(), page.clone()));
+        gathered.last = Some(LastGathering {
+            began,
+            ended: Instant::now(),
+            page: page.clone(),
+        });
         page
     }
 
-    async fn gather(&self, subject: &Subject, gathered: &mut Gathered, page: &mut Page) {
+    async fn gather(&self, monitored: &MonitoredNode, gathered: &mut Gathered, page: &mut Page) {
         let Gathered {
             shards,
             disks,
             quorum,
             ..
         } = gathered;
-        let (fresh, rooms, _) = join3(
-            sample(subject.shards.as_ref(), shards),
-            measure(&subject.folders, disks),
-            quorum.refresh(|answer| subject.controller.quorum_status(answer)),
+        let (fresh, spaces, _) = join3(
+            sample(monitored.shards.as_ref(), shards),
+            measure(&monitored.folders, disks),
+            quorum.refresh(|answer| monitored.controller.quorum_status(answer)),
         )
         .await;
-        report::disks(page, subject, &rooms);
+        report::disks(page, monitored, &spaces);
         let Some(quorum_status) = &quorum.latest else {
             return;
         };
         report::quorum(page, quorum_status);
-        let Some(broker) = &subject.shards else {
+        let Some(broker) = &monitored.shards else {
             return;
         };
         // A silent shard's last totals stand, or the sums would fall and look like a restart.
@@ -146,9 +155,9 @@ impl Scraper {
     }
 }
 
-/// Gives the shards that have answered.
-async fn sample(broker: Option<&Shards>, sources: &mut Vec<Source<Sample>>) -> Vec<ShardId> {
-    let Some(Shards { mailboxes, .. }) = broker else {
+/// Asks every shard for a sample, and gives the shards that answered in time.
+async fn sample(broker: Option<&ShardHandles>, sources: &mut Vec<Source<Sample>>) -> Vec<ShardId> {
+    let Some(ShardHandles { mailboxes, .. }) = broker else {
         return Vec::new();
     };
     sources.resize_with(mailboxes.shards().len(), Source::default);
@@ -166,21 +175,17 @@ async fn sample(broker: Option<&Shards>, sources: &mut Vec<Source<Sample>>) -> V
     join_all(asking).await.into_iter().flatten().collect()
 }
 
-/// `None` for a folder that fails or doesn't answer.
+/// Measures each folder's file system, with `None` for one that fails or doesn't answer in time.
 async fn measure(
     folders: &[PathBuf],
-    sources: &mut Vec<Source<Option<Room>>>,
-) -> Vec<Option<Room>> {
+    sources: &mut Vec<Source<Option<DiskSpace>>>,
+) -> Vec<Option<DiskSpace>> {
     sources.resize_with(folders.len(), Source::default);
     let mut asking = Vec::new();
     for (folder, source) in folders.iter().cloned().zip(sources) {
-        let ask = move |answer: oneshot::Sender<Option<Room>>| {
+        let ask = move |answer: oneshot::Sender<Option<DiskSpace>>| {
             tokio::task::spawn_blocking(move || {
-                let room = rustix::fs::statvfs(folder).ok().map(|disk| Room {
-                    size_bytes: disk.f_blocks.saturating_mul(disk.f_frsize),
-                    free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
-                });
-                let _ = answer.send(room);
+                let _ = answer.send(DiskSpace::of(&folder));
             });
         };
         asking.push(async move {
@@ -191,14 +196,16 @@ async fn measure(
     join_all(asking).await
 }
 
-/// From the `fresh` shards only, since old offsets beside new watermarks would invent a lag.
+/// Computes the lags from the `fresh` shards only, since old committed offsets beside new high
+/// watermarks would invent a lag.
 async fn consumer_lags(
-    broker: &Shards,
+    broker: &ShardHandles,
     image: &Image,
     sources: &mut [Source<Sample>],
     fresh: &[ShardId],
 ) -> Lags {
-    let (mut positions, mut watermarks) = (Vec::new(), lag::Watermarks::default());
+    let mut positions = Vec::new();
+    let mut watermarks = lag::Watermarks::default();
     for shard in fresh {
         if let Some(sample) = &mut sources[shard.0].latest {
             positions.extend(take(&mut sample.positions));
@@ -206,7 +213,7 @@ async fn consumer_lags(
         }
     }
     if let Some(shard) = fresh.first() {
-        watermarks.extend(lag::ask_leaders((broker, *shard), image, &positions).await);
+        watermarks.extend(lag::ask_leaders(broker, *shard, image, &positions).await);
     }
     Lags::new(image, positions, &watermarks)
 }

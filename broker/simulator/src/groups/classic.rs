@@ -13,8 +13,8 @@ use kafka_protocol::messages::{
 };
 use penstock_coordinator::group::{Request, Response};
 
+use super::group::{PARTITIONS, SESSION};
 use super::member::{Member, REQUEST_TIMEOUT};
-use super::{PARTITIONS, SESSION};
 
 impl Member {
     pub(super) async fn classic_turn(&mut self) {

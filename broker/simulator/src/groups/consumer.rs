@@ -5,7 +5,7 @@ use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
 use penstock_coordinator::group::{Request, Response};
 
-use super::TOPIC_ID;
+use super::group::TOPIC_ID;
 use super::member::{Member, REQUEST_TIMEOUT, topic_name};
 
 /// Longer than the faults last, so that only a lapsed session takes partitions from a member.

@@ -15,12 +15,12 @@ use kafka_protocol::messages::offset_fetch_request::{
 };
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use penstock_check::{Commit, CommitOutcome, Tenure};
+use penstock_check::{Commit, CommitOutcome, Ownership};
 use penstock_coordinator::group::{Client, ClientRequest, Request, Response};
 use penstock_metadata::NodeId;
 use penstock_replication::Lane;
 
-use super::{Group, HEARTBEAT, OFFSETS, PARTITIONS, Protocol, SESSION, TOPIC};
+use super::group::{Group, HEARTBEAT, OFFSETS, PARTITIONS, Protocol, SESSION, TOPIC};
 use crate::cluster::Cluster;
 use crate::ms;
 use crate::plan::partition_id;
@@ -44,7 +44,7 @@ pub(super) struct Member {
     /// When it takes its session to lapse.
     lapses: Duration,
     /// What it really owns.
-    tenures: BTreeMap<i32, Tenure>,
+    ownerships: BTreeMap<i32, Ownership>,
     pub coordinator: Option<NodeId>,
     /// When the latest of its requests to have been handled was sent.
     last_handled: Rc<Cell<Duration>>,
@@ -59,7 +59,7 @@ pub(super) struct Answer {
 
 impl Member {
     pub fn new(cluster: &Rc<Cluster>, group: &Rc<Group>, number: u32) -> Member {
-        let (id, generation, assigned, started, lapses, tenures, coordinator, last_handled) =
+        let (id, generation, assigned, started, lapses, ownerships, coordinator, last_handled) =
             Default::default();
         let (cluster, group) = (cluster.clone(), group.clone());
         Member {
@@ -71,7 +71,7 @@ impl Member {
             assigned,
             started,
             lapses,
-            tenures,
+            ownerships,
             coordinator,
             last_handled,
         }
@@ -159,18 +159,18 @@ impl Member {
         self.assigned.retain(|index| partitions.contains(index));
         self.started.retain(|index| partitions.contains(index));
         let now = self.cluster.now();
-        let has_ended = |index: &i32, tenure: &mut Tenure| {
-            !partitions.contains(index) || tenure.during.end <= now
+        let has_ended = |index: &i32, ownership: &mut Ownership| {
+            !partitions.contains(index) || ownership.during.end <= now
         };
-        for (index, mut tenure) in self.tenures.extract_if(.., has_ended) {
-            tenure.during.end = tenure.during.end.min(now);
+        for (index, mut ownership) in self.ownerships.extract_if(.., has_ended) {
+            ownership.during.end = ownership.during.end.min(now);
             self.cluster
-                .note(format_args!("partition {index}: {tenure:?}"));
+                .note(format_args!("partition {index}: {ownership:?}"));
             self.cluster.count("tenures", 1);
-            self.group.history.borrow_mut().owned(index, tenure);
+            self.group.history.borrow_mut().owned(index, ownership);
         }
         if let Some((owned, _)) = self.group.leases.borrow_mut().get_mut(&self.number) {
-            owned.retain(|index| self.tenures.contains_key(index));
+            owned.retain(|index| self.ownerships.contains_key(index));
         }
     }
 
@@ -182,12 +182,12 @@ impl Member {
             return self.cluster.count("heartbeats answered by the deposed", 1);
         }
         for &index in &self.assigned {
-            let tenure = self.tenures.entry(index).or_insert(Tenure {
+            let ownership = self.ownerships.entry(index).or_insert(Ownership {
                 member: self.number,
                 generation: self.generation,
                 during: self.cluster.now()..self.lapses,
             });
-            tenure.during.end = self.lapses;
+            ownership.during.end = self.lapses;
         }
         let lease = (self.assigned.iter().copied().collect(), self.lapses);
         self.group.leases.borrow_mut().insert(self.number, lease);

@@ -8,85 +8,23 @@
 
 mod classic;
 mod consumer;
+mod group;
 mod member;
 mod tests;
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use fastrand::Rng;
-use penstock_check::GroupHistory;
 use penstock_metadata::{Command, Layout, NewTopic, NodeId};
-use uuid::Uuid;
 
+use self::group::{
+    Group, HEARTBEAT, MEMBERS, OFFSETS, PARTITIONS, Protocol, SESSION, TOPIC, TOPIC_ID,
+};
 use self::member::Member;
 use super::cluster::Cluster;
 use super::ms;
 use super::plan::{Flush, Plan, pick};
-
-const SESSION: Duration = ms(700);
-const HEARTBEAT: Duration = ms(150);
-/// The offsets topic's place in the plan.
-const OFFSETS: usize = 0;
-/// What the groups subscribe to. It holds no records.
-const TOPIC: &str = "work";
-const TOPIC_ID: Uuid = Uuid::from_u128(1000);
-const PARTITIONS: [i32; 4] = [0, 1, 2, 3];
-const MEMBERS: u32 = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Protocol {
-    Classic,
-    Consumer,
-}
-
-struct Group {
-    id: &'static str,
-    protocol: Protocol,
-    history: RefCell<GroupHistory>,
-    /// Each commit takes the next, so offsets rise and none is used twice.
-    last_offset: Cell<i64>,
-    /// By partition: the member whose commit was last acknowledged, and when that was sent.
-    last_commits: RefCell<BTreeMap<i32, (u32, Duration)>>,
-    /// By member: the partitions that it owns, and until when.
-    leases: RefCell<BTreeMap<u32, (Vec<i32>, Duration)>>,
-    is_over: Cell<bool>,
-}
-
-impl Group {
-    fn new(id: &'static str, protocol: Protocol) -> Rc<Group> {
-        let (history, last_offset, last_commits, leases, is_over) = Default::default();
-        Rc::new(Group {
-            id,
-            protocol,
-            history,
-            last_offset,
-            last_commits,
-            leases,
-            is_over,
-        })
-    }
-
-    /// Whether each member owns something, and each partition has one owner that has committed.
-    fn has_settled(&self, since: Duration, now: Duration) -> bool {
-        let (leases, commits) = (self.leases.borrow(), self.last_commits.borrow());
-        let live = || {
-            leases
-                .iter()
-                .filter(|(_, (owned, until))| now < *until && !owned.is_empty())
-        };
-        let flows = |partition: &i32| {
-            let owners = live().filter(|(_, (owned, _))| owned.contains(partition));
-            let owners: Vec<_> = owners.map(|(member, _)| *member).collect();
-            commits
-                .get(partition)
-                .is_some_and(|&(member, sent)| owners == [member] && sent > since)
-        };
-        live().count() == MEMBERS as usize && PARTITIONS.iter().all(flows)
-    }
-}
 
 /// The offsets topic alone, as safe as a broker makes it.
 fn plan(rng: &mut Rng) -> Plan {

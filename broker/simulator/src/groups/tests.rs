@@ -8,8 +8,9 @@ use std::rc::Rc;
 use fastrand::Rng;
 use penstock_metadata::NodeId;
 
+use super::group::{Group, OFFSETS, Protocol};
 use super::member::Member;
-use super::{Group, OFFSETS, Protocol, create_topic, judge, plan, play};
+use super::{create_topic, judge, plan, play};
 use crate::cluster::{Cluster, Record, Trace};
 use crate::ms;
 use crate::network::QUORUM;

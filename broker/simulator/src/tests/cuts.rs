@@ -9,7 +9,7 @@ use penstock_replication::{Envelope, Message};
 use super::{ONE, THREE, TWO, play};
 use crate::clients::Producer;
 use crate::cluster::Cluster;
-use crate::damage::Harm;
+use crate::damage::Corruption;
 use crate::ms;
 use crate::network::QUORUM;
 
@@ -92,7 +92,7 @@ fn a_follower_that_is_copied_afresh_keeps_the_last_copy_of_a_batch_through_a_pow
                 cluster.sleep(ms(3000)).await;
                 order_cut(cluster, Message::Reset { start: Offset(0) }).await;
                 for node in [ONE, THREE] {
-                    assert!(cluster.damage(0, node, Offset(2), Harm::InvertedByte));
+                    assert!(cluster.damage(0, node, Offset(2), Corruption::InvertedByte));
                 }
                 let is_empty = || cluster.ends(TWO).is_some_and(|it| it.held == Offset(0));
                 cluster.until("the log is emptied", is_empty).await;

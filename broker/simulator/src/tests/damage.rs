@@ -5,7 +5,7 @@ use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_metadata::Order;
 
 use super::{ONE, THREE, TWO, play};
-use crate::damage::Harm;
+use crate::damage::Corruption;
 use crate::ms;
 
 #[test]
@@ -17,7 +17,7 @@ fn replicas_that_have_each_lost_another_segment_mend_one_another() {
             cluster.settle().await;
             for (place, node) in [ONE, TWO, THREE].into_iter().enumerate() {
                 let base = cluster.segments(0, node)[place].base;
-                assert!(cluster.damage(0, node, base, Harm::Removed));
+                assert!(cluster.damage(0, node, base, Corruption::Removed));
             }
             assert!(cluster.ledger(0).copies.doomed.is_empty());
         },
@@ -31,7 +31,7 @@ fn replicas_are_removed_only_once_those_that_stay_have_been_read_through() {
         async |cluster, producer| {
             producer.write(40).await;
             cluster.settle().await;
-            assert!(cluster.damage(0, ONE, Offset(2), Harm::InvertedByte));
+            assert!(cluster.damage(0, ONE, Offset(2), Corruption::InvertedByte));
             let (target, may_resize) = (vec![ONE], true);
             assert!(cluster.order(0, Order::Reassign { target, may_resize }));
             let is_alone = || cluster.committed(0).replicas == [ONE];
@@ -52,9 +52,9 @@ fn a_log_is_not_given_up_because_its_disk_fails_while_it_is_salvaged() {
             producer.write(40).await;
             cluster.sleep(ms(3000)).await;
             cluster.take_down(ONE).await;
-            assert!(cluster.damage(0, ONE, Offset(39), Harm::CutShort));
+            assert!(cluster.damage(0, ONE, Offset(39), Corruption::CutShort));
             for node in [TWO, THREE] {
-                assert!(cluster.damage(0, node, Offset(2), Harm::InvertedByte));
+                assert!(cluster.damage(0, node, Offset(2), Corruption::InvertedByte));
             }
             cluster.node(ONE).has_failing_disk.set(true);
             (cluster.node(ONE).drive).fail_next(Operation::Truncate, Fault::Io);
@@ -75,7 +75,7 @@ fn a_copy_that_goes_without_a_fault_excuses_no_loss() {
             producer.write(40).await;
             cluster.settle().await;
             for node in [ONE, TWO] {
-                assert!(cluster.damage(0, node, Offset(0), Harm::Removed));
+                assert!(cluster.damage(0, node, Offset(0), Corruption::Removed));
             }
             let oldest = cluster.segments(0, THREE).remove(0);
             cluster.node(THREE).drive.delete(oldest.path);

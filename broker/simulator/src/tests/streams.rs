@@ -6,7 +6,7 @@ use penstock_node::partition::Acks;
 
 use super::{LONG, ONE, THREE, TWO, play};
 use crate::clients::{ACKS_ALL, Producer};
-use crate::damage::Harm;
+use crate::damage::Corruption;
 use crate::ms;
 use crate::plan::Plan;
 
@@ -300,7 +300,7 @@ fn a_follower_that_gets_bad_bytes_has_the_leader_mended_while_it_leads() {
         async |cluster, producer| {
             cluster.take_down(THREE).await;
             producer.write(3).await;
-            assert!(cluster.damage(0, ONE, Offset(0), Harm::InvertedByte));
+            assert!(cluster.damage(0, ONE, Offset(0), Corruption::InvertedByte));
             cluster.start(THREE);
             cluster.settle().await;
             cluster.await_mending().await;

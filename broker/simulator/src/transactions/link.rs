@@ -13,6 +13,7 @@ use penstock_node::coordinator::{Coordinators, Respond};
 use penstock_node::partition::Partitions;
 use penstock_replication::Lane;
 
+use super::fixture::STATES;
 use crate::cluster::Cluster;
 use crate::ms;
 use crate::plan::partition_id;
@@ -30,8 +31,8 @@ const REFUSALS: [Code; 6] = [
     Code::TransactionAbortable,
 ];
 
-pub(super) type Place<'a> = (&'a Partitions<SimDisk>, PartitionId);
-type Serve<T> = dyn Fn(&Coordinators<SimDisk>, Place<'_>, Respond<Result<T, i16>>);
+type Serve<T> =
+    dyn Fn(&Coordinators<SimDisk>, &Partitions<SimDisk>, PartitionId, Respond<Result<T, i16>>);
 
 /// A request for the leader of a topic.
 pub(super) struct Request<T> {
@@ -46,7 +47,12 @@ impl<T: 'static> Request<T> {
     pub fn new(
         topic: usize,
         may_be_late: bool,
-        serve: impl Fn(&Coordinators<SimDisk>, Place<'_>, Respond<Result<T, i16>>) + 'static,
+        serve: impl Fn(
+            &Coordinators<SimDisk>,
+            &Partitions<SimDisk>,
+            PartitionId,
+            Respond<Result<T, i16>>,
+        ) + 'static,
     ) -> Rc<Request<T>> {
         Rc::new(Request {
             topic,
@@ -132,7 +138,7 @@ impl Link {
                     return;
                 }
                 let what = match request.topic {
-                    super::STATES => "late requests to the coordinator",
+                    STATES => "late requests to the coordinator",
                     _ => "late writes",
                 };
                 cluster.count(what, 1);
@@ -148,7 +154,8 @@ impl Link {
             let coordinators = serving.coordinators().expect("the plan has groups");
             (request.serve)(
                 coordinators,
-                (partitions, partition_id(request.topic)),
+                partitions,
+                partition_id(request.topic),
                 respond,
             );
         };

@@ -5,54 +5,25 @@
 //! other is an older client. Its batches may be late too, but not its commits, since nothing can
 //! tell those from the next transaction's.
 
+mod fixture;
 mod link;
 mod processor;
 mod races;
 mod reader;
 mod tests;
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use penstock_check::TransactionHistory;
 
+use self::fixture::{Fixture, OUTPUTS, STREAMS};
 use self::processor::Processor;
 use super::cluster::Cluster;
 use super::ms;
 use super::plan::{Flush, Plan, pick};
 
-/// The topics' places in the plan.
-const OFFSETS: usize = 0;
-const STATES: usize = 1;
-const OUTPUTS: [usize; 2] = [2, 3];
-
-/// Each is a transactional id, a group and a stream of inputs.
-const STREAMS: [(u32, &str); 2] = [(0, "new"), (1, "old")];
-
-/// What the clients of a run share.
-struct Scene {
-    cluster: Rc<Cluster>,
-    history: RefCell<TransactionHistory>,
-    last_producer_id: Cell<i64>,
-    /// By stream: how many commits were acknowledged.
-    commits: RefCell<BTreeMap<u32, usize>>,
-    is_over: Cell<bool>,
-}
-
-impl Scene {
-    fn new(cluster: &Rc<Cluster>) -> Rc<Scene> {
-        let (history, last_producer_id, commits, is_over) = Default::default();
-        Rc::new(Scene {
-            cluster: cluster.clone(),
-            history,
-            last_producer_id,
-            commits,
-            is_over,
-        })
-    }
-
+impl Fixture {
     /// Waits for every transaction to end, restarts every broker, and checks what is left.
     /// Gives the streams' positions.
     async fn judge(self: &Rc<Self>) -> BTreeMap<u32, i64> {
@@ -75,7 +46,7 @@ impl Scene {
 
         let mut positions = BTreeMap::new();
         for stream in STREAMS {
-            positions.insert(stream.0, Processor::new(self, stream).position().await);
+            positions.insert(stream.number, Processor::new(self, stream).position().await);
         }
         let mut log = Vec::new();
         for topic in OUTPUTS {
@@ -91,7 +62,7 @@ impl Scene {
 }
 
 /// Four topics on three nodes, each node leading at least one.
-fn furnish(mut plan: Plan) -> Plan {
+fn with_transaction_topics(mut plan: Plan) -> Plan {
     (plan.has_groups, plan.has_transactions, plan.is_reckless) = (true, true, false);
     plan.topics = vec![Plan::plain().topics.remove(0); 4];
     for (number, topic) in plan.topics.iter_mut().enumerate() {
@@ -103,7 +74,7 @@ fn furnish(mut plan: Plan) -> Plan {
 }
 
 fn plan(rng: &mut Rng) -> Plan {
-    let mut plan = furnish(Plan::random(rng));
+    let mut plan = with_transaction_topics(Plan::random(rng));
     // Processors go on until the cluster is whole, so a replica must be let copy faster than they write.
     plan.config.replica_catch_up_rate = plan.config.replica_catch_up_rate.map(|rate| rate * 5);
     for topic in &mut plan.topics {
@@ -115,19 +86,19 @@ fn plan(rng: &mut Rng) -> Plan {
 }
 
 async fn play(cluster: &Rc<Cluster>) {
-    let scene = Scene::new(cluster);
-    let processors = STREAMS.map(|stream| cluster.task(processor::run(scene.clone(), stream)));
+    let fixture = Fixture::new(cluster);
+    let processors = STREAMS.map(|stream| cluster.task(processor::run(fixture.clone(), stream)));
     for topic in OUTPUTS {
-        cluster.spawn(reader::follow(scene.clone(), topic));
+        cluster.spawn(reader::follow(fixture.clone(), topic));
     }
     cluster.sleep(ms(300)).await;
     cluster.inflict_faults(ms(4000)).await;
     cluster.heal().await;
 
-    scene.commits.take();
-    let all_commit = || scene.commits.borrow().len() == STREAMS.len();
+    fixture.commits.take();
+    let all_commit = || fixture.commits.borrow().len() == STREAMS.len();
     cluster.until("every processor commits", all_commit).await;
-    scene.is_over.set(true);
+    fixture.is_over.set(true);
     for processor in processors {
         processor.await;
     }
@@ -138,6 +109,6 @@ async fn play(cluster: &Rc<Cluster>) {
     {
         // For the latest of the late requests.
         cluster.sleep(ms(3000)).await;
-        scene.judge().await;
+        fixture.judge().await;
     }
 }

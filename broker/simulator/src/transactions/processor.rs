@@ -19,25 +19,26 @@ use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::{self, Action};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_metadata::NodeId;
-use penstock_node::coordinator::Claim;
+use penstock_node::coordinator::ClaimedTransaction;
 use penstock_node::partition::{Acknowledge, Acks};
 
+use super::fixture::{Fixture, InputStream, OFFSETS, OUTPUTS, STATES};
 use super::link::{Link, Request};
-use super::{OFFSETS, OUTPUTS, STATES, Scene, reader};
+use super::reader;
 use crate::ms;
 use crate::plan::pick;
 
 /// The position is kept as an offset of this topic.
 const INPUT: &str = "t2";
 
-pub(super) async fn run(scene: Rc<Scene>, stream: (u32, &'static str)) {
-    let (cluster, mut resuming) = (scene.cluster.clone(), None);
-    while !scene.is_over.get() {
-        let mut processor = Processor::new(&scene, stream);
+pub(super) async fn run(fixture: Rc<Fixture>, stream: InputStream) {
+    let (cluster, mut resuming) = (fixture.cluster.clone(), None);
+    while !fixture.is_over.get() {
+        let mut processor = Processor::new(&fixture, stream);
         if processor.start(resuming.take()).await.is_err() {
             continue;
         }
-        while !scene.is_over.get() {
+        while !fixture.is_over.get() {
             let longest = pick(&mut cluster.rng(), [0, 1, 150]);
             cluster.sleep(cluster.some_millis(0..=longest)).await;
             let Ok(transaction) = processor.write().await else {
@@ -73,7 +74,7 @@ pub(super) async fn run(scene: Rc<Scene>, stream: (u32, &'static str)) {
 }
 
 pub(super) struct Processor {
-    scene: Rc<Scene>,
+    fixture: Rc<Fixture>,
     pub link: Link,
     pub timeout_ms: i32,
     stream: u32,
@@ -87,10 +88,11 @@ pub(super) struct Processor {
 }
 
 impl Processor {
-    pub fn new(scene: &Rc<Scene>, (stream, id): (u32, &'static str)) -> Processor {
-        let (cluster, address) = (scene.cluster.clone(), NodeId(100 + stream as i32));
+    pub fn new(fixture: &Rc<Fixture>, input: InputStream) -> Processor {
+        let InputStream { number: stream, id } = input;
+        let (cluster, address) = (fixture.cluster.clone(), NodeId(100 + stream as i32));
         Processor {
-            scene: scene.clone(),
+            fixture: fixture.clone(),
             link: Link {
                 cluster,
                 address,
@@ -107,11 +109,11 @@ impl Processor {
     }
 
     pub async fn start(&mut self, resuming: Option<Producer>) -> Result<(), Code> {
-        self.scene.last_producer_id.update(|last| last + 1);
+        self.fixture.last_producer_id.update(|last| last + 1);
         let init = Action::Init {
             timeout_ms: self.timeout_ms,
             resuming,
-            spare_id: self.scene.last_producer_id.get(),
+            spare_id: self.fixture.last_producer_id.get(),
         };
         self.producer = self.link.insist(self.action(init, true)).await?;
         self.position = self.position().await;
@@ -125,7 +127,7 @@ impl Processor {
         let fetch = OffsetFetchRequestGroup::default()
             .with_group_id(GroupId(self.id.into()))
             .with_topics(Some(vec![topic]));
-        let request = Request::new(OFFSETS, false, move |coordinators, (_, id), respond| {
+        let request = Request::new(OFFSETS, false, move |coordinators, _, id, respond| {
             let respond = Box::new(|response| match response {
                 group::Response::FetchOffsets(group) if group.error_code != 0 => {
                     respond(Err(group.error_code))
@@ -147,7 +149,7 @@ impl Processor {
 
     /// Does all of a transaction but end it, and gives its number.
     pub async fn write(&mut self) -> Result<usize, Code> {
-        let transaction = (self.scene.history.borrow_mut()).began(self.stream, self.position);
+        let transaction = (self.fixture.history.borrow_mut()).began(self.stream, self.position);
         if !self.is_new {
             let name = |topic| (self.link.cluster.plan.name(topic).into(), 0);
             let add = Action::Add {
@@ -167,11 +169,14 @@ impl Processor {
     }
 
     pub async fn commit(&mut self, transaction: usize) -> Result<(), Code> {
-        self.scene.history.borrow_mut().asked_to_commit(transaction);
+        self.fixture
+            .history
+            .borrow_mut()
+            .asked_to_commit(transaction);
         self.end(true).await?;
-        self.scene.history.borrow_mut().committed(transaction);
+        self.fixture.history.borrow_mut().committed(transaction);
         *self
-            .scene
+            .fixture
             .commits
             .borrow_mut()
             .entry(self.stream)
@@ -183,12 +188,15 @@ impl Processor {
 
     /// Asks to commit, and dies.
     pub fn commit_and_die(self, transaction: usize) {
-        self.scene.history.borrow_mut().asked_to_commit(transaction);
-        let (request, scene) = (self.ending(true), self.scene.clone());
+        self.fixture
+            .history
+            .borrow_mut()
+            .asked_to_commit(transaction);
+        let (request, fixture) = (self.ending(true), self.fixture.clone());
         let answer = self.link.send(&request, ms(0));
         self.link.cluster.spawn(async move {
             if let Ok(Ok(_)) = answer.await {
-                scene.history.borrow_mut().committed(transaction);
+                fixture.history.borrow_mut().committed(transaction);
             }
         });
     }
@@ -212,7 +220,7 @@ impl Processor {
             );
             self.link.insist(add).await?;
         }
-        Ok((self.scene.history.borrow_mut()).began(self.stream, self.position))
+        Ok((self.fixture.history.borrow_mut()).began(self.stream, self.position))
     }
 
     /// Sends a batch to the first output, and doesn't wait for it.
@@ -267,24 +275,20 @@ impl Processor {
 
     fn action(&self, action: Action, may_be_late: bool) -> Rc<Request<Producer>> {
         let request = transaction::Request::Act(self.id.into(), action);
-        Request::new(
-            STATES,
-            may_be_late,
-            move |coordinators, (_, id), respond| {
-                let respond = Box::new(|response| match response {
-                    transaction::Response::Done { producer, .. } => respond(Ok(producer)),
-                    transaction::Response::Failed(code) => respond(Err(code)),
-                    other => panic!("{other:?}"),
-                });
-                coordinators
-                    .transactions
-                    .submit(id, request.clone(), respond);
-            },
-        )
+        Request::new(STATES, may_be_late, move |coordinators, _, id, respond| {
+            let respond = Box::new(|response| match response {
+                transaction::Response::Done { producer, .. } => respond(Ok(producer)),
+                transaction::Response::Failed(code) => respond(Err(code)),
+                other => panic!("{other:?}"),
+            });
+            coordinators
+                .transactions
+                .submit(id, request.clone(), respond);
+        })
     }
 
-    fn claim(&self) -> Claim {
-        Claim {
+    fn claim(&self) -> ClaimedTransaction {
+        ClaimedTransaction {
             transactional_id: self.id.into(),
             producer: self.producer,
             adds: self.is_new,
@@ -298,7 +302,7 @@ impl Processor {
             partition: topic as u32,
             number,
         };
-        self.scene.history.borrow_mut().sent(output);
+        self.fixture.history.borrow_mut().sent(output);
         let mut bytes = BatchBuilder::new(Compression::None)
             .producer(self.producer.id, self.producer.epoch, self.sequences[place])
             .transactional()
@@ -306,11 +310,18 @@ impl Processor {
             .finish();
         self.sequences[place] += 1;
         let (batch, claim) = (Batch::split(&mut bytes).unwrap().unwrap(), self.claim());
-        Request::new(topic, true, move |coordinators, place, respond| {
+        Request::new(topic, true, move |coordinators, partitions, id, respond| {
             let acknowledge: Acknowledge =
                 Box::new(|outcome| respond(outcome.map(drop).map_err(|failure| failure.code())));
-            let write = (batch.clone(), Acks::All { timeout: ms(300) });
-            coordinators.append(place, claim.clone(), write, acknowledge);
+            let acks = Acks::All { timeout: ms(300) };
+            coordinators.append(
+                partitions,
+                id,
+                claim.clone(),
+                batch.clone(),
+                acks,
+                acknowledge,
+            );
         })
     }
 
@@ -324,16 +335,26 @@ impl Processor {
             .with_topics(vec![topic]);
         let request = asked(group::Request::CommitInTransaction(commit, self.producer));
         let claim = self.claim();
-        Request::new(OFFSETS, self.is_new, move |coordinators, place, respond| {
-            let respond = Box::new(|response| match response {
-                group::Response::Commit(response) => {
-                    let code = response.topics[0].partitions[0].error_code;
-                    respond(if code == 0 { Ok(()) } else { Err(code) })
-                }
-                other => panic!("{other:?}"),
-            });
-            coordinators.commit_offsets(place, claim.clone(), request.clone(), respond);
-        })
+        Request::new(
+            OFFSETS,
+            self.is_new,
+            move |coordinators, partitions, id, respond| {
+                let respond = Box::new(|response| match response {
+                    group::Response::Commit(response) => {
+                        let code = response.topics[0].partitions[0].error_code;
+                        respond(if code == 0 { Ok(()) } else { Err(code) })
+                    }
+                    other => panic!("{other:?}"),
+                });
+                coordinators.commit_offsets(
+                    partitions,
+                    id,
+                    claim.clone(),
+                    request.clone(),
+                    respond,
+                );
+            },
+        )
     }
 }
 

@@ -7,8 +7,9 @@ use futures_util::future::join;
 use penstock_metadata::NodeId;
 use penstock_node::coordinator::PeerMessage;
 
+use super::fixture::{Fixture, STATES, STREAMS};
 use super::processor::Processor;
-use super::{STATES, STREAMS, Scene, furnish};
+use super::with_transaction_topics;
 use crate::cluster::{Cluster, Trace};
 use crate::ms;
 use crate::network::QUORUM;
@@ -20,7 +21,7 @@ const LEADER: NodeId = NodeId(3);
 
 /// Plays a story with the older client, heals the cluster, and checks how many inputs took effect.
 fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static) {
-    let mut plan = furnish(Plan::plain());
+    let mut plan = with_transaction_topics(Plan::plain());
     plan.nodes = 5;
     for topic in &mut plan.topics {
         topic.replicas = vec![LEADER, NodeId(1)];
@@ -29,14 +30,14 @@ fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static)
     let script = async move |cluster: &Rc<Cluster>| {
         // Nothing is late unless the story makes it so.
         cluster.is_healing.set(true);
-        let scene = Scene::new(cluster);
-        let mut processor = Processor::new(&scene, STREAMS[1]);
+        let fixture = Fixture::new(cluster);
+        let mut processor = Processor::new(&fixture, STREAMS[1]);
         processor.timeout_ms = 5000;
         processor.start(None).await.unwrap();
         story(cluster, processor).await;
         cluster.sleep(ms(50)).await;
         cluster.heal().await;
-        assert_eq!(scene.judge().await[&STREAMS[1].0], inputs);
+        assert_eq!(fixture.judge().await[&STREAMS[1].number], inputs);
     };
     Cluster::run(plan, Rng::with_seed(1), Trace::Off, script);
 }
@@ -71,7 +72,7 @@ fn a_verification_that_a_marker_overtakes_admits_nothing() {
     tell(0, async |cluster, mut processor| {
         let transaction = processor.begin_on_one().await.unwrap();
         let trap = |from, note: &PeerMessage| {
-            from == COORDINATOR && matches!(note, PeerMessage::Answer(..))
+            from == COORDINATOR && matches!(note, PeerMessage::CallResponse(..))
         };
         cluster.network.trap.set(Some(trap));
         processor.leave_batch(transaction, ms(0));
@@ -89,7 +90,7 @@ fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
         processor.abort().await.unwrap();
         cluster.sleep(ms(20)).await;
         let trap = |from, note: &PeerMessage| {
-            from == COORDINATOR && matches!(note, PeerMessage::Answer(..))
+            from == COORDINATOR && matches!(note, PeerMessage::CallResponse(..))
         };
         cluster.network.trap.set(Some(trap));
         processor.leave_batch(aborted, ms(0));

@@ -8,7 +8,7 @@ use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::format::{Batch, Scratch};
 use penstock_engine::{Log, Offset, ReadLimit};
 
-use super::Scene;
+use super::fixture::Fixture;
 use crate::cluster::Cluster;
 
 pub(super) fn encode(output: Output) -> Vec<u8> {
@@ -26,10 +26,10 @@ fn decode(value: &[u8]) -> Output {
 }
 
 /// Reads from whichever node believes that it leads, and now and then starts again.
-pub(super) async fn follow(scene: Rc<Scene>, topic: usize) {
-    let cluster = scene.cluster.clone();
+pub(super) async fn follow(fixture: Rc<Fixture>, topic: usize) {
+    let cluster = fixture.cluster.clone();
     let position = Rc::new(std::cell::Cell::new(Offset(0)));
-    while !scene.is_over.get() {
+    while !fixture.is_over.get() {
         cluster.sleep(cluster.some_millis(1..=30)).await;
         let replicas = &cluster.plan.topics[topic].replicas;
         let node = replicas[cluster.rng().usize(..replicas.len())];
@@ -39,14 +39,14 @@ pub(super) async fn follow(scene: Rc<Scene>, topic: usize) {
         if cluster.chance(0.01) {
             position.set(Offset(0));
         }
-        let (scene, position) = (scene.clone(), position.clone());
+        let (fixture, position) = (fixture.clone(), position.clone());
         let read = async move {
             if let Ok(log) = partition.log(-1).await
                 && let Some((outputs, next)) =
                     fetch(&log, position.get(), partition.high_watermark()).await
             {
-                scene.cluster.count("outputs read", outputs.len());
-                let mut history = scene.history.borrow_mut();
+                fixture.cluster.count("outputs read", outputs.len());
+                let mut history = fixture.history.borrow_mut();
                 outputs.into_iter().for_each(|output| history.read(output));
                 position.set(next);
             }

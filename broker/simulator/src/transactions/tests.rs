@@ -9,8 +9,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use penstock_metadata::NodeId;
 
+use super::fixture::{Fixture, STREAMS};
 use super::processor::Processor;
-use super::{STREAMS, Scene, furnish, plan, play};
+use super::{plan, play, with_transaction_topics};
 use crate::cluster::{Cluster, Record, Trace};
 use crate::plan::Plan;
 use crate::{ms, seeds};
@@ -73,8 +74,8 @@ fn cut_commit(stream: usize, victims: &'static [i32], step: u64) -> Option<bool>
     let story = async move |cluster: &Rc<Cluster>| {
         // Nothing is late or repeated, so that each step is the same in every run.
         cluster.is_healing.set(true);
-        let scene = Scene::new(cluster);
-        let mut processor = Processor::new(&scene, STREAMS[stream]);
+        let fixture = Fixture::new(cluster);
+        let mut processor = Processor::new(&fixture, STREAMS[stream]);
         processor.start(None).await.unwrap();
         let transaction = processor.write().await.unwrap();
         let sent = || cluster.counted("messages sent") + cluster.counted("notes sent");
@@ -91,9 +92,14 @@ fn cut_commit(stream: usize, victims: &'static [i32], step: u64) -> Option<bool>
             .for_each(|node| cluster.cut_power(NodeId(*node)));
         cluster.sleep(ms(1500)).await;
         cluster.settle().await;
-        result.set(Some(scene.judge().await[&STREAMS[stream].0] == 1));
+        result.set(Some(fixture.judge().await[&STREAMS[stream].number] == 1));
     };
-    Cluster::run(furnish(Plan::plain()), Rng::with_seed(1), Trace::Off, story);
+    Cluster::run(
+        with_transaction_topics(Plan::plain()),
+        Rng::with_seed(1),
+        Trace::Off,
+        story,
+    );
     outcome.get()
 }
 

@@ -60,7 +60,7 @@ fn wait_for_metric(cluster: &Cluster, id: i32, name: &str, is_right: fn(f64) -> 
 fn replicas_that_are_all_damaged_mend_each_other_and_stay_in_sync() {
     let cluster = Cluster::start(&[PATIENT, SCRUBBING]);
     let topic = cluster.create(&[&[1, 2, 3]], &[]);
-    fill(&cluster, (&topic, 0), 0..10, 800);
+    fill(&cluster, &topic, 0, 0..10, 800);
     let original = fs::read(&cluster.segments(1, &topic, 0)[0]).unwrap();
     let before = cluster.wait_until_in_sync(&topic);
     for id in 1..=3 {
@@ -80,10 +80,10 @@ fn replicas_that_are_all_damaged_mend_each_other_and_stay_in_sync() {
 fn an_only_replica_refuses_just_its_bad_batch_and_remembers_it() {
     let mut cluster = Cluster::start(&[PATIENT, ON]);
     let topic = cluster.create(&[&[1]], &[]);
-    fill(&cluster, (&topic, 0), 0..10, 800);
+    fill(&cluster, &topic, 0, 0..10, 800);
     spoil(&cluster, 1, &topic, 3);
     assert_eq!(unreadable(&cluster, &topic, 10), [vec![3], vec![]]);
-    fill(&cluster, (&topic, 0), 10..11, 800);
+    fill(&cluster, &topic, 0, 10..11, 800);
 
     cluster.terminate(1);
     cluster.restart(&[1]);
@@ -99,7 +99,7 @@ fn a_move_of_a_damaged_only_replica_keeps_every_sound_batch() {
     // Even the first batch may be the bad one, so that nothing can be copied before it.
     let topics = [0, 7].map(|offset| {
         let topic = cluster.create(&[&[1]], &[]);
-        fill(&cluster, (&topic, 0), 0..10, 800);
+        fill(&cluster, &topic, 0, 0..10, 800);
         spoil(&cluster, 1, &topic, offset);
         (topic, offset as i64)
     });
@@ -109,7 +109,7 @@ fn a_move_of_a_damaged_only_replica_keeps_every_sound_batch() {
     wait_for_totals(&nodes.each_ref(), &[("lost_offsets", |count| count == 2.0)]);
     for (topic, offset) in &topics {
         assert_eq!(unreadable(&cluster, topic, 10), [vec![], vec![*offset]]);
-        fill(&cluster, (topic, 0), 10..11, 800);
+        fill(&cluster, topic, 0, 10..11, 800);
     }
 }
 
@@ -119,7 +119,7 @@ fn a_move_waits_for_the_replica_that_has_the_only_sound_copy() {
     let targets = [&[1, 3][..], &[1]];
     let topics = targets.map(|_| cluster.create(&[&[1, 2]], &[("min.insync.replicas", "1")]));
     for topic in &topics {
-        fill(&cluster, (topic, 0), 0..10, 800);
+        fill(&cluster, topic, 0, 0..10, 800);
     }
     cluster.terminate(2);
     for (topic, target) in topics.iter().zip(targets) {
@@ -152,7 +152,7 @@ fn a_move_waits_for_the_replica_that_has_the_only_sound_copy() {
 fn missing_segments_come_back_from_the_peers_and_move_no_log_start() {
     let mut cluster = Cluster::start(&[PATIENT]);
     let topic = cluster.create(&[&[1, 2, 3]], &[("segment.bytes", "2000")]);
-    fill(&cluster, (&topic, 0), 0..10, 800);
+    fill(&cluster, &topic, 0, 0..10, 800);
     cluster.terminate(1);
     // The oldest, one in the middle, and the newest.
     for segment in cluster.segments(1, &topic, 0).into_iter().step_by(2) {
@@ -170,7 +170,7 @@ fn a_leader_whose_damage_shows_while_a_follower_catches_up_is_mended_and_leads_o
     let mut cluster = Cluster::start(&[PATIENT]);
     let topic = cluster.create(&[&[1, 2, 3]], &[]);
     cluster.terminate(3);
-    fill(&cluster, (&topic, 0), 0..10, 800);
+    fill(&cluster, &topic, 0, 0..10, 800);
     spoil(&cluster, 1, &topic, 3);
     cluster.restart(&[3]);
     cluster.wait_until_identical(&topic);

@@ -15,7 +15,8 @@ use crate::socket::{Socket, frame};
 /// Appends records of `bytes` each to a partition that has `offsets.start` of them.
 pub fn fill(
     cluster: &Cluster,
-    (topic, partition): (&Topic, i32),
+    topic: &Topic,
+    partition: i32,
     offsets: std::ops::Range<i64>,
     bytes: usize,
 ) {
@@ -32,9 +33,9 @@ fn a_follower_behind_the_log_start_begins_again_from_there() {
     // Each record fills a segment, and the last four are kept.
     let configs = [("segment.bytes", "1024"), ("retention.bytes", "3000")];
     let topic = cluster.create(&[&[1, 2, 3]], &configs);
-    fill(&cluster, (&topic, 0), 0..2, 800);
+    fill(&cluster, &topic, 0, 0..2, 800);
     cluster.terminate(3);
-    fill(&cluster, (&topic, 0), 2..20, 800);
+    fill(&cluster, &topic, 0, 2..20, 800);
     let mut leader = cluster.leader(&topic, 0);
     let start = eventually("retention", || {
         Some(leader.watermarks(&topic, 0).0).filter(|start| *start >= 16)
@@ -46,7 +47,7 @@ fn a_follower_behind_the_log_start_begins_again_from_there() {
         *topic.name
     )]);
     cluster.wait_until_identical(&topic);
-    fill(&cluster, (&topic, 0), 20..21, 800);
+    fill(&cluster, &topic, 0, 20..21, 800);
     cluster.wait_until_identical(&topic);
 }
 
@@ -55,7 +56,7 @@ fn damage_without_a_checkpoint_and_a_deleted_folder_are_rebuilt_from_peers() {
     let mut cluster = Cluster::start(&[PATIENT]);
     let topic = cluster.create(&[&[1, 2, 3], &[1, 2, 3]], &[]);
     let originals = [0, 1].map(|partition| {
-        fill(&cluster, (&topic, partition), 0..10, 800);
+        fill(&cluster, &topic, partition, 0..10, 800);
         cluster.values(&topic, partition)
     });
     cluster.terminate(1);
@@ -97,7 +98,7 @@ fn sigterm_hands_leadership_over_and_it_returns_to_the_preferred_replica() {
     // A client that doesn't read keeps the node alive, so that its death can't be what moves the
     // leadership.
     let large = cluster.create(&[&[id]], &[]);
-    fill(&cluster, (&large, 0), 0..1, 1_000_000);
+    fill(&cluster, &large, 0, 0..1, 1_000_000);
     let mut stuck = Socket::connect(&cluster[id].address());
     stuck
         .send(&frame(FETCH, &large.fetch(&[(0, 0)])).repeat(32))

@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use penstock_protocol::ServedApi;
 
 use super::*;
 use crate::admin::calls::{self, quorum_request, reassignment};
@@ -15,15 +16,66 @@ type Row = (
     fn(&mut Driver, &Topic) -> i16,
 );
 
-/// These name no resource and need no ACL.
-const OPEN: [ApiKey; 4] = [
-    ApiKey::ApiVersions,
-    ApiKey::SaslHandshake,
-    ApiKey::SaslAuthenticate,
-    ApiKey::DescribeCluster,
-];
-/// These refuse nobody, and leave out what the caller may not see. `acls` tests that.
-const FILTERED: [ApiKey; 2] = [ApiKey::ListGroups, ApiKey::ListTransactions];
+/// Whether a request can be refused for lack of an ACL, and so must be in [`ROWS`]. There is no
+/// wildcard arm, so a request that is newly served doesn't compile until it is named here.
+fn needs_row(api: ServedApi) -> bool {
+    match api {
+        // These name no resource and need no ACL.
+        ServedApi::ApiVersions
+        | ServedApi::SaslHandshake
+        | ServedApi::SaslAuthenticate
+        | ServedApi::DescribeCluster => false,
+        // These refuse nobody, and leave out what the caller may not see. `acls` tests that.
+        ServedApi::ListGroups | ServedApi::ListTransactions => false,
+        ServedApi::Produce
+        | ServedApi::Fetch
+        | ServedApi::ListOffsets
+        | ServedApi::Metadata
+        | ServedApi::CreateTopics
+        | ServedApi::DeleteTopics
+        | ServedApi::DeleteRecords
+        | ServedApi::InitProducerId
+        | ServedApi::AddPartitionsToTxn
+        | ServedApi::AddOffsetsToTxn
+        | ServedApi::EndTxn
+        | ServedApi::TxnOffsetCommit
+        | ServedApi::WriteTxnMarkers
+        | ServedApi::DescribeProducers
+        | ServedApi::DescribeTransactions
+        | ServedApi::OffsetForLeaderEpoch
+        | ServedApi::DescribeConfigs
+        | ServedApi::AlterConfigs
+        | ServedApi::IncrementalAlterConfigs
+        | ServedApi::CreatePartitions
+        | ServedApi::ElectLeaders
+        | ServedApi::AlterPartitionReassignments
+        | ServedApi::ListPartitionReassignments
+        | ServedApi::DescribeLogDirs
+        | ServedApi::DescribeQuorum
+        | ServedApi::AddRaftVoter
+        | ServedApi::RemoveRaftVoter
+        | ServedApi::UnregisterBroker
+        | ServedApi::FindCoordinator
+        | ServedApi::JoinGroup
+        | ServedApi::SyncGroup
+        | ServedApi::Heartbeat
+        | ServedApi::LeaveGroup
+        | ServedApi::OffsetCommit
+        | ServedApi::OffsetFetch
+        | ServedApi::OffsetDelete
+        | ServedApi::DescribeGroups
+        | ServedApi::DeleteGroups
+        | ServedApi::ConsumerGroupHeartbeat
+        | ServedApi::ConsumerGroupDescribe
+        | ServedApi::CreateAcls
+        | ServedApi::DescribeAcls
+        | ServedApi::DeleteAcls
+        | ServedApi::DescribeUserScramCredentials
+        | ServedApi::AlterUserScramCredentials
+        | ServedApi::DescribeClientQuotas
+        | ServedApi::AlterClientQuotas => true,
+    }
+}
 
 /// A message with these fields set.
 macro_rules! new {
@@ -222,10 +274,8 @@ pub fn wake_coordinators(root: &mut Driver) {
 fn every_request_that_is_served_has_a_rule() {
     for (api, _) in penstock_protocol::served() {
         let has_row = ROWS.iter().any(|row| row.0 == api);
-        assert!(
-            has_row || OPEN.contains(&api) || FILTERED.contains(&api),
-            "{api:?} has no rule"
-        );
+        let served = ServedApi::from_key(api).unwrap();
+        assert!(has_row || !needs_row(served), "{api:?} has no rule");
     }
 }
 

@@ -8,21 +8,26 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
-use super::{Pool, Problem, Slot};
+use super::problem::{Pool, Problem, Slot};
 
 const LEVELLING_PASSES: usize = 16;
 /// The steps that the search for chains may take. When they run out, the result is still valid,
 /// and the next run carries on from it.
 const CHAIN_STEPS: usize = 20_000_000;
 
-/// A pool's number, and a member's place among its subscribers.
-type Seat = (usize, usize);
+/// A member as one of a pool's subscribers.
+#[derive(Clone, Copy)]
+struct Subscriber {
+    pool: usize,
+    /// The member's index in the pool's `members`.
+    place: usize,
+}
 
 struct Counts<'a> {
     pools: &'a [Pool],
-    /// By seat.
+    /// How many partitions each subscriber has, by pool and then by place.
     held: Vec<Vec<usize>>,
-    /// By member.
+    /// How many partitions each member has in all.
     loads: Vec<usize>,
 }
 
@@ -57,7 +62,7 @@ pub(super) fn assign(problem: &Problem) -> Vec<Vec<Slot>> {
     };
     for (pool, stock) in stocks.iter().enumerate() {
         for place in stock.iter().filter_map(|(_, place)| *place) {
-            counts.give((pool, place));
+            counts.give(Subscriber { pool, place });
         }
     }
     for (pool, stock) in stocks.iter().enumerate() {
@@ -105,19 +110,19 @@ fn deal(
 }
 
 impl Counts<'_> {
-    fn member(&self, (pool, place): Seat) -> usize {
-        self.pools[pool].members[place]
+    fn member(&self, subscriber: Subscriber) -> usize {
+        self.pools[subscriber.pool].members[subscriber.place]
     }
 
-    fn give(&mut self, seat: Seat) {
-        let member = self.member(seat);
-        self.held[seat.0][seat.1] += 1;
+    fn give(&mut self, subscriber: Subscriber) {
+        let member = self.member(subscriber);
+        self.held[subscriber.pool][subscriber.place] += 1;
         self.loads[member] += 1;
     }
 
-    fn take(&mut self, seat: Seat) {
-        let member = self.member(seat);
-        self.held[seat.0][seat.1] -= 1;
+    fn take(&mut self, subscriber: Subscriber) {
+        let member = self.member(subscriber);
+        self.held[subscriber.pool][subscriber.place] -= 1;
         self.loads[member] -= 1;
     }
 
@@ -132,7 +137,7 @@ impl Counts<'_> {
         let mut takers = self.by_load(pool);
         for _ in 0..count {
             let (load, place) = takers.pop_first().expect("a pool has a subscriber");
-            self.give((pool, place));
+            self.give(Subscriber { pool, place });
             takers.insert((load + 1, place));
         }
     }
@@ -144,15 +149,19 @@ impl Counts<'_> {
                 break;
             }
         }
-        let mut seats = vec![Vec::new(); self.loads.len()];
+        let mut subscriptions = vec![Vec::new(); self.loads.len()];
         for (number, pool) in self.pools.iter().enumerate() {
             for (place, &member) in pool.members.iter().enumerate() {
-                seats[member].push((number, place));
+                subscriptions[member].push(Subscriber {
+                    pool: number,
+                    place,
+                });
             }
         }
-        let search = 2 * seats.iter().map(Vec::len).sum::<usize>() + 16 * seats.len();
+        let search =
+            2 * subscriptions.iter().map(Vec::len).sum::<usize>() + 16 * subscriptions.len();
         for _ in 0..=CHAIN_STEPS / search.max(1) {
-            if !self.pass_along_a_chain(&seats) {
+            if !self.pass_along_a_chain(&subscriptions) {
                 break;
             }
         }
@@ -168,8 +177,8 @@ impl Counts<'_> {
         while let (Some((high, giver)), Some(&(low, taker))) = (givers.pop_last(), takers.first())
             && high > low + 1
         {
-            self.take((pool, giver));
-            self.give((pool, taker));
+            self.take(Subscriber { pool, place: giver });
+            self.give(Subscriber { pool, place: taker });
             takers.pop_first();
             takers.remove(&(high, giver));
             takers.extend([(high - 1, giver), (low + 1, taker)]);
@@ -185,13 +194,14 @@ impl Counts<'_> {
 
     /// Finds a member that can reach one with at least two fewer, each on the way giving one
     /// partition to the next, and makes those moves. With no such chain, no loads are more even.
-    fn pass_along_a_chain(&mut self, seats: &[Vec<Seat>]) -> bool {
+    fn pass_along_a_chain(&mut self, subscriptions: &[Vec<Subscriber>]) -> bool {
         let mut busiest: Vec<usize> = (0..self.loads.len()).collect();
         busiest.sort_by_key(|&member| Reverse(self.loads[member]));
-        // Whatever a busier member reached in vain is of no use to a less busy one.
+        // A member or pool that a busier member's search reached in vain can't help a less busy
+        // one, so these marks are kept from one search to the next.
         let mut reached = vec![false; self.loads.len()];
         let mut searched = vec![false; self.pools.len()];
-        let mut links: Vec<Option<(Seat, Seat)>> = vec![None; self.loads.len()];
+        let mut links: Vec<Option<(Subscriber, Subscriber)>> = vec![None; self.loads.len()];
         let mut queue = VecDeque::new();
         for source in busiest {
             if !std::mem::replace(&mut reached[source], true) {
@@ -206,13 +216,14 @@ impl Counts<'_> {
                     }
                     return true;
                 }
-                for &(pool, own) in &seats[member] {
+                for &Subscriber { pool, place: own } in &subscriptions[member] {
                     if self.held[pool][own] == 0 || std::mem::replace(&mut searched[pool], true) {
                         continue;
                     }
                     for (place, &next) in self.pools[pool].members.iter().enumerate() {
                         if !std::mem::replace(&mut reached[next], true) {
-                            links[next] = Some(((pool, own), (pool, place)));
+                            let from = Subscriber { pool, place: own };
+                            links[next] = Some((from, Subscriber { pool, place }));
                             queue.push_back(next);
                         }
                     }

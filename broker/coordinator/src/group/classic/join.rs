@@ -8,34 +8,35 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use penstock_config::GroupSettings;
 
-use super::{ClassicGroup, Member, State, Timer};
-use crate::group::message::{join_failure, shorten, text};
+use super::member::{Member, Protocol};
+use super::state::{ClassicGroup, State, Timer};
+use crate::group::message::{Client, ReplyTo, Response, join_failure, shorten, text};
+use crate::group::name::{MAX_NAME_BYTES, Name};
 use crate::group::step::{Step, millis};
-use crate::group::{Client, GroupSettings, MAX_NAME_BYTES, Name, Response, Token};
 
 const MAX_PROTOCOLS: usize = 100;
-/// How long a newcomer's first join may stay parked. Its client has given up by then, and tried
-/// again as someone else.
+/// How long a new member's first join may stay parked. Its client has given up by then, and tried
+/// again under another member id.
 const NEW_MEMBER_WAIT: Duration = Duration::from_secs(300);
 
 /// A join that is well formed, copied out of its request.
-pub(in crate::group) struct Applicant {
-    token: Token,
-    version: i16,
-    /// Empty if it has none yet.
+pub(in crate::group) struct JoinAttempt {
+    reply_to: ReplyTo,
+    /// The member id, or empty if the client has none yet.
     id: Name,
     protocol_type: Name,
     member: Member,
 }
 
-impl Applicant {
+impl JoinAttempt {
     pub fn new(
-        (token, version): (Token, i16),
+        reply_to: ReplyTo,
         client: &Client,
         request: &JoinGroupRequest,
         settings: &GroupSettings,
-    ) -> Result<Applicant, Code> {
+    ) -> Result<JoinAttempt, Code> {
         let allowed = settings.classic_min_session..=settings.classic_max_session;
         if request.session_timeout_ms < 0 || !allowed.contains(&millis(request.session_timeout_ms))
         {
@@ -53,7 +54,7 @@ impl Applicant {
             client_id: shorten(&client.id).into(),
             client_host: shorten(&client.host).into(),
             session_timeout_ms: request.session_timeout_ms,
-            rebalance_timeout_ms: match version {
+            rebalance_timeout_ms: match reply_to.version {
                 0 => request.session_timeout_ms,
                 _ => request.rebalance_timeout_ms,
             },
@@ -64,14 +65,15 @@ impl Applicant {
                 return Err(Code::MessageTooLarge);
             }
             let name = protocol.name.as_str();
-            if member.protocols.iter().all(|own| &*own.0 != name) {
-                let metadata = Bytes::copy_from_slice(&protocol.metadata);
-                member.protocols.push((name.into(), metadata));
+            if member.protocols.iter().all(|own| &*own.name != name) {
+                member.protocols.push(Protocol {
+                    name: name.into(),
+                    metadata: Bytes::copy_from_slice(&protocol.metadata),
+                });
             }
         }
-        Ok(Applicant {
-            token,
-            version,
+        Ok(JoinAttempt {
+            reply_to,
             id: request.member_id.as_str().into(),
             protocol_type: request.protocol_type.as_str().into(),
             member,
@@ -80,8 +82,8 @@ impl Applicant {
 }
 
 impl ClassicGroup {
-    pub fn check_join(&self, applicant: &Applicant, settings: &GroupSettings) -> Result<(), Code> {
-        let Applicant { id, member, .. } = applicant;
+    pub fn check_join(&self, attempt: &JoinAttempt, settings: &GroupSettings) -> Result<(), Code> {
+        let JoinAttempt { id, member, .. } = attempt;
         let instance = member.instance.as_deref();
         let known = match instance {
             Some(instance) if id.is_empty() => self.instances.get(instance),
@@ -91,14 +93,14 @@ impl ClassicGroup {
         if known.is_none() && self.members.len() >= settings.classic_max_size {
             return Err(Code::GroupMaxSizeReached);
         }
-        if !self.shares_a_protocol(applicant) {
+        if !self.shares_a_protocol(attempt) {
             return Err(Code::InconsistentGroupProtocol);
         }
         let is_pending = instance.is_none() && self.pending.contains(id);
         if !id.is_empty() && !is_pending {
             self.check_member(id, instance)?;
         }
-        if Self::needs_an_id(applicant) && self.pending.len() >= settings.classic_max_pending {
+        if Self::needs_an_id(attempt) && self.pending.len() >= settings.classic_max_pending {
             return Err(Code::GroupMaxSizeReached);
         }
         let freed = known.map_or(0, Member::bytes);
@@ -109,81 +111,86 @@ impl ClassicGroup {
         Ok(())
     }
 
-    fn shares_a_protocol(&self, applicant: &Applicant) -> bool {
+    fn shares_a_protocol(&self, attempt: &JoinAttempt) -> bool {
         let fits = match self.state {
-            State::Empty => !applicant.protocol_type.is_empty(),
-            _ => self.protocol_type.as_ref() == Some(&applicant.protocol_type),
+            State::Empty => !attempt.protocol_type.is_empty(),
+            _ => self.protocol_type.as_ref() == Some(&attempt.protocol_type),
         };
-        let mut protocols = applicant.member.protocols.iter();
-        fits && protocols.any(|(name, _)| self.support.count(name) == self.members.len())
+        let mut protocols = attempt.member.protocols.iter();
+        fits && protocols.any(|own| self.support.count(&own.name) == self.members.len())
     }
 
     /// From version 4 a client learns its id before it joins, so that its retries add no members.
-    fn needs_an_id(applicant: &Applicant) -> bool {
-        applicant.version >= 4 && applicant.id.is_empty() && applicant.member.instance.is_none()
+    fn needs_an_id(attempt: &JoinAttempt) -> bool {
+        attempt.reply_to.version >= 4 && attempt.id.is_empty() && attempt.member.instance.is_none()
     }
 
     /// Answers or parks a join that has passed [`Self::check_join`].
-    pub fn join(&mut self, mut applicant: Applicant, step: &mut Step) {
-        if self.members.contains_key(&applicant.id) {
-            return self.rejoin(applicant, step);
+    pub fn join(&mut self, mut attempt: JoinAttempt, step: &mut Step) {
+        if self.members.contains_key(&attempt.id) {
+            return self.rejoin(attempt, step);
         }
-        if self.forget_pending(&applicant.id) {
-            return self.add(applicant, step);
+        if self.forget_pending(&attempt.id) {
+            return self.add(attempt, step);
         }
-        let Applicant { member, .. } = &applicant;
+        let JoinAttempt { member, .. } = &attempt;
         let prefix = member.instance.as_ref().unwrap_or(&member.client_id);
         let id = Name::from(format!("{prefix}-{}", step.uuid()));
-        if Self::needs_an_id(&applicant) {
+        if Self::needs_an_id(&attempt) {
             let at = step.after(millis(member.session_timeout_ms));
             self.timers.set(Timer::Pending(id.clone()), at);
-            let response = join_failure(applicant.version, &id, Code::MemberIdRequired.code());
+            let response =
+                join_failure(attempt.reply_to.version, &id, Code::MemberIdRequired.code());
             self.pending.insert(id);
-            return step.reply(applicant.token, response);
+            return step.reply(attempt.reply_to.token, response);
         }
         let holder = (member.instance.as_ref()).and_then(|instance| self.instances.get(instance));
-        applicant.id = id;
+        attempt.id = id;
         match holder.cloned() {
-            Some(old) => self.replace(&old, applicant, step),
-            None => self.add(applicant, step),
+            Some(old) => self.replace(&old, attempt, step),
+            None => self.add(attempt, step),
         }
     }
 
-    fn add(&mut self, applicant: Applicant, step: &mut Step) {
+    fn add(&mut self, attempt: JoinAttempt, step: &mut Step) {
         let member = Member {
-            join: Some((applicant.token, applicant.version)),
+            join: Some(attempt.reply_to),
             is_new: true,
-            ..applicant.member
+            ..attempt.member
         };
-        if let Some(gathering) = &mut self.gathering {
-            gathering.has_grown = true;
+        if let Some(initial_delay) = &mut self.initial_delay {
+            initial_delay.has_grown = true;
         }
-        self.protocol_type = Some(applicant.protocol_type);
-        let timer = Timer::Session(applicant.id.clone());
+        self.protocol_type = Some(attempt.protocol_type);
+        let timer = Timer::Session(attempt.id.clone());
         self.timers.set(timer, step.after(NEW_MEMBER_WAIT));
-        self.insert(applicant.id, member);
+        self.insert(attempt.id, member);
         self.rebalance(step);
     }
 
-    fn rejoin(&mut self, applicant: Applicant, step: &mut Step) {
-        let id = applicant.id;
-        let is_unchanged = self.members[&id].protocols == applicant.member.protocols;
-        // A leader joins again to assign afresh; anyone else has only missed the answer.
+    fn rejoin(&mut self, attempt: JoinAttempt, step: &mut Step) {
+        let id = attempt.id;
+        let is_unchanged = self.members[&id].protocols == attempt.member.protocols;
+        // A leader rejoins a stable group to assign afresh, which needs a rebalance. Any other
+        // rejoin with the same protocols only means that the member missed its response.
         let repeats = match self.state {
             State::Completing => is_unchanged,
             State::Stable => is_unchanged && !self.is_leader(&id),
             State::Empty | State::Preparing => false,
         };
         if repeats {
-            return step.reply(applicant.token, Response::Join(self.welcome(&id)));
+            return step.reply(
+                attempt.reply_to.token,
+                Response::Join(self.join_response(&id)),
+            );
         }
         let mut old = self.take(&id).expect("only a member joins again");
-        old.dismiss(&id, Code::RebalanceInProgress, step);
+        old.fail_parked(&id, Code::RebalanceInProgress, step);
         let member = Member {
-            protocols: applicant.member.protocols,
-            session_timeout_ms: applicant.member.session_timeout_ms,
-            rebalance_timeout_ms: applicant.member.rebalance_timeout_ms,
-            join: Some((applicant.token, applicant.version)),
+            protocols: attempt.member.protocols,
+            session_timeout_ms: attempt.member.session_timeout_ms,
+            rebalance_timeout_ms: attempt.member.rebalance_timeout_ms,
+            join: Some(attempt.reply_to),
             ..old
         };
         self.insert(id, member);
@@ -191,10 +198,11 @@ impl ClassicGroup {
     }
 
     /// Gives a static member's place to its new incarnation, if possible without a rebalance.
-    fn replace(&mut self, old_id: &Name, applicant: Applicant, step: &mut Step) {
-        let (id, token, version) = (applicant.id, applicant.token, applicant.version);
+    fn replace(&mut self, old_id: &Name, attempt: JoinAttempt, step: &mut Step) {
+        let id = attempt.id;
+        let reply_to = attempt.reply_to;
         let mut old = self.take(old_id).expect("an instance has a member");
-        old.dismiss(old_id, Code::FencedInstanceId, step);
+        old.fail_parked(old_id, Code::FencedInstanceId, step);
         self.timers.clear(&Timer::Session(old_id.clone()));
         if self.unsynced.remove(old_id) {
             self.unsynced.insert(id.clone());
@@ -205,31 +213,32 @@ impl ClassicGroup {
         }
         let member = Member {
             assignment: old.assignment,
-            ..applicant.member
+            ..attempt.member
         };
         self.insert(id.clone(), member);
-        self.renew(&id, step);
-        if self.state != State::Stable || self.vote() != self.protocol {
+        self.renew_session(&id, step);
+        if self.state != State::Stable || self.select_protocol() != self.protocol {
             let member = self.members.get_mut(&id).expect("it was just inserted");
-            member.join = Some((token, version));
+            member.join = Some(reply_to);
             self.joined += 1;
             return self.rebalance(step);
         }
         self.read_subscriptions();
         self.store(step);
-        let mut response = self.welcome(&id);
-        if leads && version >= 9 {
+        let mut response = self.join_response(&id);
+        if leads && reply_to.version >= 9 {
             response.skip_assignment = true;
         } else if leads {
-            // An older client would assign if it knew that it leads, and nobody would be told.
+            // An older client that knew that it leads would compute an assignment, which no member
+            // would receive, so it is told that its old member id leads.
             response.leader = text(old_id);
             response.members.clear();
         }
-        step.reply(token, Response::Join(response));
+        step.reply(reply_to.token, Response::Join(response));
     }
 
-    /// A member's answer for the current generation. The leader's lists everyone.
-    pub(super) fn welcome(&self, id: &str) -> JoinGroupResponse {
+    /// A member's JoinGroup response for the current generation. The leader's lists every member.
+    pub(super) fn join_response(&self, id: &str) -> JoinGroupResponse {
         let protocol = self.protocol.as_deref();
         let mut response = JoinGroupResponse::default()
             .with_generation_id(self.generation)

@@ -1,6 +1,6 @@
 //! A classic rebalance: the members join, a generation begins, and its leader's sync ends it.
 //!
-//! A member learns its assignment only in the turn that stores it, or after that.
+//! A member learns its assignment only in the call that stores the assignment, or later.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,14 +10,16 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{ClassicGroup, Gathering, Member, State, Timer};
-use crate::group::message::{sync_failure, text};
+use super::member::Member;
+use super::state::{ClassicGroup, InitialDelay, State, Timer};
+use crate::group::message::{Response, sync_failure, text};
+use crate::group::name::Name;
+use crate::group::name_counts::NameCounts;
 use crate::group::step::{Step, millis, next_epoch};
-use crate::group::tally::Tally;
-use crate::group::{Name, Response, Token};
+use crate::state_machine::output::Token;
 
 /// The least wait between two looks at a group whose static members are all away.
-const ABSENCE_CHECK: Duration = Duration::from_secs(1);
+const MIN_ABSENCE_WAIT: Duration = Duration::from_secs(1);
 
 impl ClassicGroup {
     fn enter(&mut self, state: State, step: &Step) {
@@ -35,26 +37,25 @@ impl ClassicGroup {
         found.map(|(id, _)| id.clone()).collect()
     }
 
-    /// Starts a rebalance unless one is being prepared, and moves it on if everyone is there.
+    /// Starts a rebalance unless one is being prepared, and ends the joining if every member has
+    /// joined.
     pub(super) fn rebalance(&mut self, step: &mut Step) {
         let before = self.state;
         if before != State::Preparing {
             if before == State::Completing {
                 self.release_syncs(Some(Code::RebalanceInProgress), step);
-                // These are from two generations ago by now.
+                // The assignments are from two generations ago by now.
                 (self.members.values_mut()).for_each(|member| member.assignment.clear());
             }
             self.unsynced.clear();
             self.enter(State::Preparing, step);
-            let (mut wait, delay) = (
-                self.rebalance_timeout(),
-                step.settings.classic_initial_delay,
-            );
+            let mut wait = self.rebalance_timeout();
+            let delay = step.settings.classic_initial_delay;
             if before == State::Empty {
                 if delay.is_zero() {
                     return self.end_joining(step);
                 }
-                self.gathering = Some(Gathering {
+                self.initial_delay = Some(InitialDelay {
                     remaining: wait.saturating_sub(delay),
                     has_grown: false,
                 });
@@ -67,17 +68,21 @@ impl ClassicGroup {
 
     pub(super) fn end_joining_if_complete(&mut self, step: &mut Step) {
         let is_complete = self.joined == self.members.len() && self.pending.is_empty();
-        if self.state == State::Preparing && self.gathering.is_none() && is_complete {
+        if self.state == State::Preparing && self.initial_delay.is_none() && is_complete {
             self.end_joining(step);
         }
     }
 
     pub(super) fn phase_expired(&mut self, step: &mut Step) {
-        match &mut self.gathering {
-            Some(gathering) if gathering.has_grown && !gathering.remaining.is_zero() => {
-                let wait = gathering.remaining.min(step.settings.classic_initial_delay);
-                gathering.remaining -= wait;
-                gathering.has_grown = false;
+        match &mut self.initial_delay {
+            Some(initial_delay)
+                if initial_delay.has_grown && !initial_delay.remaining.is_zero() =>
+            {
+                let wait = initial_delay
+                    .remaining
+                    .min(step.settings.classic_initial_delay);
+                initial_delay.remaining -= wait;
+                initial_delay.has_grown = false;
                 self.timers.set(Timer::Phase, step.after(wait));
             }
             _ if self.state == State::Preparing => self.end_joining(step),
@@ -92,13 +97,13 @@ impl ClassicGroup {
 
     /// Begins a generation with those who have joined. Static members stay even if they haven't.
     fn end_joining(&mut self, step: &mut Step) {
-        self.gathering = None;
+        self.initial_delay = None;
         self.timers.clear(&Timer::Phase);
         for id in self.ids_where(|member| member.join.is_none() && member.instance.is_none()) {
             self.remove(&id, step);
         }
         if self.joined == 0 && !self.members.is_empty() {
-            let wait = self.rebalance_timeout().max(ABSENCE_CHECK);
+            let wait = self.rebalance_timeout().max(MIN_ABSENCE_WAIT);
             return self.timers.set(Timer::Phase, step.after(wait));
         }
         let joined = self.ids_where(|member| member.join.is_some());
@@ -106,7 +111,7 @@ impl ClassicGroup {
             self.leader = joined.first().cloned();
         }
         self.generation = next_epoch(self.generation);
-        self.protocol = self.vote();
+        self.protocol = self.select_protocol();
         self.read_subscriptions();
         if self.members.is_empty() {
             self.enter(State::Empty, step);
@@ -116,13 +121,13 @@ impl ClassicGroup {
         self.joined = 0;
         let ids = self.ids_where(|_| true);
         for id in &ids {
-            let response = Response::Join(self.welcome(id));
+            let response = Response::Join(self.join_response(id));
             let member = self.members.get_mut(id).expect("it has joined");
             member.is_new = false;
-            if let Some((token, _)) = member.join.take() {
-                step.reply(token, response);
+            if let Some(join) = member.join.take() {
+                step.reply(join.token, response);
             }
-            self.renew(id, step);
+            self.renew_session(id, step);
         }
         self.unsynced = ids.into_iter().collect();
         let at = step.after(self.rebalance_timeout());
@@ -130,15 +135,15 @@ impl ClassicGroup {
     }
 
     /// The protocol that most members prefer, of those that all support.
-    pub(super) fn vote(&self) -> Option<Name> {
-        let mut votes = Tally::default();
+    pub(super) fn select_protocol(&self) -> Option<Name> {
+        let mut votes = NameCounts::default();
         for member in self.members.values() {
-            let mut names = member.protocols.iter().map(|(name, _)| name);
+            let mut names = member.protocols.iter().map(|protocol| &protocol.name);
             if let Some(name) = names.find(|name| self.support.count(name) == self.members.len()) {
                 votes.add(name);
             }
         }
-        votes.favourite().cloned()
+        votes.most_common().cloned()
     }
 
     /// Answers or parks a sync, unless it is refused.
@@ -159,7 +164,7 @@ impl ClassicGroup {
             self.timers.clear(&Timer::Phase);
         }
         if self.state == State::Stable {
-            step.reply(token, self.share(id));
+            step.reply(token, self.sync_response(id));
             return Ok(());
         }
         let member = self.members.get_mut(id).expect("it was checked");
@@ -211,16 +216,16 @@ impl ClassicGroup {
         for id in self.ids_where(|member| member.sync.is_some()) {
             let response = match error {
                 Some(code) => sync_failure(code.code()),
-                None => self.share(&id),
+                None => self.sync_response(&id),
             };
             if let Some(token) = self.members.get_mut(&id).and_then(|one| one.sync.take()) {
                 step.reply(token, response);
             }
-            self.renew(&id, step);
+            self.renew_session(&id, step);
         }
     }
 
-    fn share(&self, id: &str) -> Response {
+    fn sync_response(&self, id: &str) -> Response {
         Response::Sync(
             SyncGroupResponse::default()
                 .with_protocol_type(self.protocol_type.as_deref().map(text))

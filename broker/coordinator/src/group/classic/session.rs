@@ -3,8 +3,8 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{HeartbeatRequest, OffsetCommitRequest};
 
-use super::{ClassicGroup, State, Timer};
-use crate::group::Name;
+use super::state::{ClassicGroup, State, Timer};
+use crate::group::name::Name;
 use crate::group::step::Step;
 
 impl ClassicGroup {
@@ -13,7 +13,7 @@ impl ClassicGroup {
         self.read_subscriptions();
         let ids: Vec<Name> = self.members.keys().cloned().collect();
         for id in &ids {
-            self.renew(id, step);
+            self.renew_session(id, step);
         }
         // The limit has been lowered since the group was stored.
         if let Some(surplus @ [_, ..]) = ids.get(step.settings.classic_max_size..) {
@@ -27,7 +27,7 @@ impl ClassicGroup {
     pub fn heartbeat(&mut self, request: &HeartbeatRequest, step: &Step) -> Result<(), Code> {
         let instance = request.group_instance_id.as_deref();
         self.check_generation(&request.member_id, instance, request.generation_id)?;
-        self.renew(&request.member_id, step);
+        self.renew_session(&request.member_id, step);
         match self.state {
             State::Preparing => Err(Code::RebalanceInProgress),
             _ => Ok(()),
@@ -88,7 +88,7 @@ impl ClassicGroup {
                     let member = &self.members[&id];
                     // A member that waits for an answer can't send heartbeats.
                     if !member.is_new && (member.join.is_some() || member.sync.is_some()) {
-                        self.renew(&id, step);
+                        self.renew_session(&id, step);
                     } else {
                         self.remove(&id, step);
                         self.rebalance(step);

@@ -8,10 +8,13 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use super::{ClassicGroup, Member, State};
-use crate::group::Name;
-use crate::group::record::{Key, Reader, RecordError, Writer};
+use super::member::{Member, Protocol};
+use super::state::{ClassicGroup, State};
+use crate::group::name::Name;
+use crate::group::record::Key;
 use crate::group::step::Step;
+use crate::state_machine::codec::{Reader, Writer};
+use crate::state_machine::record::RecordError;
 
 const VERSION: i16 = 3;
 
@@ -62,7 +65,10 @@ impl ClassicGroup {
                     client_host: input.string()?.into(),
                     rebalance_timeout_ms: input.i32()?,
                     session_timeout_ms: input.i32()?,
-                    protocols: vec![(protocol, Bytes::copy_from_slice(input.bytes()?))],
+                    protocols: vec![Protocol {
+                        name: protocol,
+                        metadata: Bytes::copy_from_slice(input.bytes()?),
+                    }],
                     assignment: Bytes::copy_from_slice(input.bytes()?),
                     ..Member::default()
                 };
@@ -91,7 +97,7 @@ impl ClassicGroup {
                 Ok(())
             })
         };
-        let is_known = self.is_of_consumers() && self.members.values().all(|m| read(m).is_ok());
+        let is_known = self.has_consumer_type() && self.members.values().all(|m| read(m).is_ok());
         self.subscribed = is_known.then_some(topics);
     }
 }

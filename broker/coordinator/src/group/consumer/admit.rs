@@ -8,13 +8,15 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest as Heartbeat;
 use kafka_protocol::protocol::StrBytes;
+use penstock_config::GroupSettings;
 use penstock_metadata::{MAX_NAME_LENGTH, PartitionId};
 
+use super::member::{Current, LEAVE_EPOCH, Profile, STATIC_LEAVE_EPOCH};
+use super::state::ConsumerGroup;
 use super::subscriptions::matching;
-use super::{AWAY, ConsumerGroup, Current, LEAVING, Profile};
-use crate::group::message::shorten;
+use crate::group::message::{Client, shorten};
+use crate::group::name::{MAX_NAME_BYTES, Name};
 use crate::group::step::Step;
-use crate::group::{Client, GroupSettings, MAX_NAME_BYTES, Name};
 
 /// The most distinct regular expressions in a group. Each is run over every topic's name
 /// whenever topics change.
@@ -31,14 +33,14 @@ fn invalid<T>(reason: impl Into<String>) -> Result<T, Refusal> {
 pub(in crate::group) struct Admission {
     pub(super) id: Name,
     pub(super) epoch: i32,
-    /// The static member, away, whose place it takes.
+    /// The static member that has left temporarily, and whose place the sender takes.
     pub(super) replaces: Option<Name>,
     pub(super) profile: Profile,
     /// The topics of a pattern that the group doesn't have yet.
     pub(super) matches: Option<BTreeSet<Name>>,
-    /// What it says it owns, if it says.
+    /// The partitions that the member says it owns, if the heartbeat lists them.
     pub(super) owned: Option<BTreeSet<PartitionId>>,
-    /// It sent every field, as a client does after an error.
+    /// Whether the heartbeat has every field, as a client sends after an error.
     pub(super) is_full: bool,
 }
 
@@ -63,7 +65,8 @@ pub(in crate::group) fn check_request(
             return invalid(format!("{field} is longer than {MAX_NAME_BYTES} bytes."));
         }
     }
-    let (topics, owned) = (&request.subscribed_topic_names, &request.topic_partitions);
+    let topics = &request.subscribed_topic_names;
+    let owned = &request.topic_partitions;
     match epoch {
         0 if request.rebalance_timeout_ms == -1 => {
             return invalid("RebalanceTimeoutMs must be provided in first request.");
@@ -77,8 +80,10 @@ pub(in crate::group) fn check_request(
                  (re-)joining.",
             );
         }
-        AWAY if request.instance_id.is_none() => return invalid("InstanceId can't be null."),
-        ..AWAY => return invalid("MemberEpoch is invalid."),
+        STATIC_LEAVE_EPOCH if request.instance_id.is_none() => {
+            return invalid("InstanceId can't be null.");
+        }
+        ..STATIC_LEAVE_EPOCH => return invalid("MemberEpoch is invalid."),
         _ => {}
     }
     if (topics.iter().flatten()).any(|topic| topic.len() > MAX_NAME_LENGTH) {
@@ -89,7 +94,8 @@ pub(in crate::group) fn check_request(
     let offered = || settings.consumer_assignors.iter().map(|one| one.name());
     match request.server_assignor.as_deref() {
         Some(name) if offered().all(|offered| offered != name) => {
-            let (name, offered) = (shorten(name), offered().collect::<Vec<_>>().join(", "));
+            let name = shorten(name);
+            let offered = offered().collect::<Vec<_>>().join(", ");
             let reason =
                 format!("ServerAssignor {name} is not supported. Supported assignors: {offered}.");
             Err(Refusal(Code::UnsupportedAssignor, reason))
@@ -117,7 +123,8 @@ impl ConsumerGroup {
             });
             partitions.collect()
         });
-        let (epoch, instance) = (request.member_epoch, request.instance_id.as_deref());
+        let epoch = request.member_epoch;
+        let instance = request.instance_id.as_deref();
         let mut replaces = None;
         if epoch == 0 {
             replaces = self.check_newcomer(&id, instance, step.settings)?;
@@ -129,7 +136,7 @@ impl ConsumerGroup {
         }
         let old = self.members.get(replaces.as_ref().unwrap_or(&id));
         let old = old.map(|old| old.profile.clone()).unwrap_or_default();
-        let (profile, matches) = if matches!(epoch, LEAVING | AWAY) {
+        let (profile, matches) = if matches!(epoch, LEAVE_EPOCH | STATIC_LEAVE_EPOCH) {
             (old, None)
         } else {
             let new = updated(&old, request, client);
@@ -156,13 +163,18 @@ impl ConsumerGroup {
         instance: Option<&str>,
         settings: &GroupSettings,
     ) -> Result<Option<Name>, Refusal> {
-        let (is_known, limit) = (self.members.contains_key(id), settings.consumer_max_size);
+        let is_known = self.members.contains_key(id);
+        let limit = settings.consumer_max_size;
         match instance.and_then(|instance| Some((instance, self.instances.get(instance)?))) {
             Some((_, holder)) if holder == id => Ok(None),
-            Some((instance, holder)) if self.members[holder].current.epoch != AWAY => Err(Refusal(
-                Code::UnreleasedInstanceId,
-                format!("Instance id {instance} is in use by member {holder}."),
-            )),
+            Some((instance, holder))
+                if self.members[holder].current.epoch != STATIC_LEAVE_EPOCH =>
+            {
+                Err(Refusal(
+                    Code::UnreleasedInstanceId,
+                    format!("Instance id {instance} is in use by member {holder}."),
+                ))
+            }
             Some(_) if is_known => invalid(format!("Member {id} is another instance.")),
             Some((_, holder)) => Ok(Some(holder.clone())),
             None if !is_known && self.members.len() >= limit => Err(Refusal(
@@ -201,7 +213,8 @@ impl ConsumerGroup {
         if old == new {
             return Ok(None);
         }
-        let (before, after) = (old.bytes(), new.bytes());
+        let before = old.bytes();
+        let after = new.bytes();
         if after > before && after > step.settings.member_max_bytes {
             return invalid("The subscription exceeds group.member.metadata.max.bytes.");
         }
@@ -227,8 +240,8 @@ impl ConsumerGroup {
     }
 }
 
-/// A member that missed the answer which raised its epoch is let off, unless it claims a
-/// partition that is no longer assigned to it.
+/// Checks a member's epoch. The previous epoch is accepted from a member that missed the response
+/// which raised it, unless the member claims a partition that is no longer assigned to it.
 fn check_epoch(
     current: &Current,
     epoch: i32,

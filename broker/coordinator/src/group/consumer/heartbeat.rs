@@ -5,19 +5,20 @@ use kafka_protocol::messages::ConsumerGroupHeartbeatResponse;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 
 use super::admit::Admission;
+use super::member::{Current, LEAVE_EPOCH, Phase, Profile, STATIC_LEAVE_EPOCH, by_topic};
+use super::state::{ConsumerGroup, Timer};
 use super::subscriptions::matching;
-use super::{AWAY, ConsumerGroup, Current, LEAVING, Phase, Profile, Timer, by_topic};
-use crate::group::Name;
 use crate::group::message::text;
+use crate::group::name::Name;
 use crate::group::step::{Step, millis, next_epoch};
 
 impl ConsumerGroup {
-    /// Gives the members of a replayed group their full time again.
+    /// Restarts the session and revocation timers of a replayed group.
     pub fn start(&mut self, step: &Step) {
         self.is_stale = true;
         for id in self.members.keys().cloned().collect::<Vec<_>>() {
-            self.time_revocation(&id, step);
-            self.renew(id, step);
+            self.set_revocation_timer(&id, step);
+            self.renew_session(id, step);
         }
     }
 
@@ -26,15 +27,16 @@ impl ConsumerGroup {
         admission: Admission,
         step: &mut Step,
     ) -> ConsumerGroupHeartbeatResponse {
-        let (id, epoch) = (admission.id.clone(), admission.epoch);
+        let id = admission.id.clone();
+        let epoch = admission.epoch;
         let mut response = ConsumerGroupHeartbeatResponse::default()
             .with_member_id(Some(text(&id)))
             .with_member_epoch(epoch);
         match epoch {
-            LEAVING => self.expel(&id, step),
-            AWAY => self.step_away(&id, step),
+            LEAVE_EPOCH => self.remove_member(&id, step),
+            STATIC_LEAVE_EPOCH => self.leave_temporarily(&id, step),
             _ => {
-                let must_send = self.stay(admission, step);
+                let must_send = self.update_member(admission, step);
                 let current = &self.members[&id].current;
                 response.member_epoch = current.epoch;
                 response.heartbeat_interval_ms = step.settings.consumer_heartbeat_ms;
@@ -45,10 +47,10 @@ impl ConsumerGroup {
     }
 
     /// Returns whether the member must be sent its assignment.
-    fn stay(&mut self, admission: Admission, step: &mut Step) -> bool {
+    fn update_member(&mut self, admission: Admission, step: &mut Step) -> bool {
         let Admission { id, profile, .. } = admission;
         let assignor = self.subscriptions.assignor(step.settings);
-        let mut topics_moved = std::mem::take(&mut self.is_stale) && self.match_again(step);
+        let mut topics_changed = std::mem::take(&mut self.is_stale) && self.match_again(step);
         if let Some(old) = &admission.replaces {
             self.take_over(old, &id, step);
         }
@@ -56,13 +58,14 @@ impl ConsumerGroup {
             self.store_matches(pattern, Some(topics), step);
         }
         let resubscribed = self.update_profile(&id, profile, step);
-        topics_moved |= self.subscriptions.hash(step.output.image) != self.topics_hash;
-        if resubscribed || topics_moved || assignor != self.subscriptions.assignor(step.settings) {
+        topics_changed |= self.subscriptions.hash(step.output.image) != self.topics_hash;
+        if resubscribed || topics_changed || assignor != self.subscriptions.assignor(step.settings)
+        {
             self.raise_epoch(step);
         }
         self.update_target(step);
         let reassigned = self.reconcile(&id, admission.owned.as_ref(), resubscribed, step);
-        self.renew(id, step);
+        self.renew_session(id, step);
         reassigned || admission.is_full
     }
 
@@ -93,7 +96,8 @@ impl ConsumerGroup {
         let mut changed = false;
         let patterns: Vec<Name> = self.subscriptions.patterns.names().cloned().collect();
         for pattern in patterns {
-            // One that another release accepted, and this one can't compile, keeps its topics.
+            // A pattern that another release accepted, and this one can't compile, keeps its
+            // topics.
             if let Ok(topics) = matching(&pattern, step.output.image)
                 && self.subscriptions.matches.get(&pattern) != Some(&topics)
             {
@@ -124,23 +128,25 @@ impl ConsumerGroup {
         self.store_current(id, current, step);
     }
 
-    /// A static member keeps its partitions for a session, but not those it was giving up.
-    fn step_away(&mut self, id: &Name, step: &mut Step) {
+    /// Handles a static member's leave. It keeps its assigned partitions until its session ends,
+    /// but not those that it was revoking.
+    fn leave_temporarily(&mut self, id: &Name, step: &mut Step) {
         let mut current = self.members[id].current.clone();
-        current.epoch = AWAY;
+        current.epoch = STATIC_LEAVE_EPOCH;
         current.revoking.clear();
         current.assigned.values_mut().for_each(|since| *since = 0);
         self.store_current(id, current, step);
-        self.time_revocation(id, step);
+        self.set_revocation_timer(id, step);
     }
 
-    fn expel(&mut self, id: &Name, step: &mut Step) {
+    fn remove_member(&mut self, id: &Name, step: &mut Step) {
         let pattern = self.members[id].profile.pattern.clone();
         self.erase_member(id, step);
         self.drop_if_unused(pattern, step);
         self.raise_epoch(step);
         if self.members.is_empty() {
-            (self.target_epoch, self.target_ms) = (self.epoch, 0);
+            self.target_epoch = self.epoch;
+            self.target_ms = 0;
             self.store_target_epoch(step);
         }
     }
@@ -154,19 +160,20 @@ impl ConsumerGroup {
         };
         let checked = self.check_member(&id, instance, step.group_id);
         checked.map_err(|refusal| refusal.0)?;
-        self.expel(&id, step);
+        self.remove_member(&id, step);
         Ok(())
     }
 
-    fn renew(&mut self, id: Name, step: &Step) {
+    fn renew_session(&mut self, id: Name, step: &Step) {
         let at = step.after(step.settings.consumer_session);
         self.timers.set(Timer::Session(id), at);
     }
 
-    /// Starts or stops the clock on a member's revocation, as its state says.
-    pub(super) fn time_revocation(&mut self, id: &Name, step: &Step) {
-        let (member, timer) = (&self.members[id], Timer::Revocation(id.clone()));
-        if member.current.phase == Phase::Revoking && member.current.epoch != AWAY {
+    /// Sets a member's revocation timer while it is revoking partitions, and otherwise clears it.
+    pub(super) fn set_revocation_timer(&mut self, id: &Name, step: &Step) {
+        let member = &self.members[id];
+        let timer = Timer::Revocation(id.clone());
+        if member.current.phase == Phase::Revoking && member.current.epoch != STATIC_LEAVE_EPOCH {
             let at = step.after(millis(member.profile.rebalance_timeout_ms));
             self.timers.set(timer, at);
         } else {
@@ -179,7 +186,7 @@ impl ConsumerGroup {
         while let Some(Timer::Session(id) | Timer::Revocation(id)) =
             self.timers.pop(step.output.now)
         {
-            self.expel(&id, step);
+            self.remove_member(&id, step);
         }
     }
 }

@@ -1,18 +1,19 @@
 //! Moves one member towards its target.
 //!
-//! It first gives up what it must, at its old epoch. Only then does it get the target's epoch,
-//! and each new partition as soon as nobody else owns it.
+//! The member first revokes what it must, at its old epoch. Only then does it get the target's
+//! epoch, and each new partition as soon as no other member owns it.
 
 use std::collections::BTreeSet;
 
 use penstock_metadata::{Image, PartitionId};
 
-use super::{ConsumerGroup, Current, Holdings, Member, Phase};
-use crate::group::Name;
+use super::member::{Current, Member, PartitionEpochs, Phase};
+use super::state::ConsumerGroup;
+use crate::group::name::Name;
 use crate::group::step::Step;
 
 /// A member that doesn't say what it owns is taken to own all it had.
-fn owns_any(owned: Option<&BTreeSet<PartitionId>>, partitions: &Holdings) -> bool {
+fn owns_any(owned: Option<&BTreeSet<PartitionId>>, partitions: &PartitionEpochs) -> bool {
     let is_owned = |partition| owned.is_none_or(|owned| owned.contains(partition));
     partitions.keys().any(is_owned)
 }
@@ -26,7 +27,8 @@ impl ConsumerGroup {
         resubscribed: bool,
         step: &mut Step,
     ) -> bool {
-        let (member, image) = (&self.members[id], step.output.image);
+        let member = &self.members[id];
+        let image = step.output.image;
         let old = &member.current;
         let is_revoking = owns_any(owned, &old.revoking);
         let has_arrived = old.phase == Phase::Stable && old.epoch == self.target_epoch;
@@ -48,12 +50,13 @@ impl ConsumerGroup {
         let reassigned = !new.assigned.keys().eq(old.assigned.keys());
         self.store_current(id, new, step);
         if !is_revoking {
-            self.time_revocation(id, step);
+            self.set_revocation_timer(id, step);
         }
         reassigned
     }
 
-    /// A target can be older than a subscription, since the assignor doesn't run at every change.
+    /// Whether the member subscribes to the partition's topic. A target can be older than a
+    /// subscription, since the assignor doesn't run at every change.
     fn wants(&self, member: &Member, partition: &PartitionId, image: &Image) -> bool {
         let topic = image.topic_by_id(partition.topic);
         topic.is_some_and(|topic| self.subscriptions.wants(&member.profile, &topic.name))
@@ -77,7 +80,8 @@ impl ConsumerGroup {
             return next;
         }
         next.revoking.clear();
-        (next.epoch, next.phase) = (self.target_epoch, Phase::Stable);
+        next.epoch = self.target_epoch;
+        next.phase = Phase::Stable;
         for partition in target {
             if self.owners.get(&partition).is_none_or(|owner| owner == id) {
                 next.assigned.entry(partition).or_insert(next.epoch);

@@ -16,10 +16,13 @@ use std::sync::Arc;
 
 use penstock_metadata::PartitionId;
 
-use super::{ConsumerGroup, Current, Holdings, Phase, Profile, by_topic};
-use crate::group::Name;
-use crate::group::record::{ConsumerKey, Key, Reader, RecordError, Writer};
+use super::member::{Current, PartitionEpochs, Phase, Profile, by_topic};
+use super::state::ConsumerGroup;
+use crate::group::name::Name;
+use crate::group::record::{ConsumerKey, Key};
 use crate::group::step::Step;
+use crate::state_machine::codec::{Reader, Writer};
+use crate::state_machine::record::RecordError;
 
 fn write(step: &mut Step, key: ConsumerKey<'_>, fields: impl FnOnce(&mut Writer)) {
     let mut out = Writer::new(0, true);
@@ -76,8 +79,8 @@ impl ConsumerGroup {
             out.i32(current.epoch);
             out.i32(current.previous_epoch);
             out.i8(current.phase as i8);
-            for holdings in [&current.assigned, &current.revoking] {
-                write_partitions(out, holdings.keys(), Some(holdings));
+            for epochs in [&current.assigned, &current.revoking] {
+                write_partitions(out, epochs.keys(), Some(epochs));
             }
             out.end();
         });
@@ -91,7 +94,8 @@ impl ConsumerGroup {
         step: &mut Step,
     ) {
         let key = ConsumerKey::Pattern(pattern);
-        let (version, unix_ms) = (step.output.image.version, step.output.unix_ms);
+        let version = step.output.image.version;
+        let unix_ms = step.output.unix_ms;
         match &topics {
             None => step.write(Key::Consumer(key), None),
             Some(topics) => write(step, key, |out| {
@@ -131,7 +135,9 @@ impl ConsumerGroup {
                 self.members.entry(id.into()).or_default().target = target;
             }
             ConsumerKey::Pattern(pattern) => {
-                let (topics, _version, _ms) = (read_names(input)?, input.i64()?, input.i64()?);
+                let topics = read_names(input)?;
+                let _version = input.i64()?;
+                let _ms = input.i64()?;
                 self.subscriptions.set_matches(pattern, Some(topics));
             }
         }
@@ -169,7 +175,7 @@ fn read_names(input: &mut Reader<'_>) -> Result<BTreeSet<Name>, RecordError> {
 fn write_partitions<'a>(
     out: &mut Writer,
     partitions: impl Iterator<Item = &'a PartitionId>,
-    epochs: Option<&Holdings>,
+    epochs: Option<&PartitionEpochs>,
 ) {
     let topics = by_topic(partitions);
     out.count(topics.len());
@@ -190,8 +196,8 @@ fn write_partitions<'a>(
 }
 
 /// A partition that is stored without an epoch gets `epoch`.
-fn read_partitions(input: &mut Reader<'_>, epoch: i32) -> Result<Holdings, RecordError> {
-    let mut holdings = Holdings::new();
+fn read_partitions(input: &mut Reader<'_>, epoch: i32) -> Result<PartitionEpochs, RecordError> {
+    let mut assigned = PartitionEpochs::new();
     input
         .array(|input| {
             let topic = input.uuid()?;
@@ -201,10 +207,10 @@ fn read_partitions(input: &mut Reader<'_>, epoch: i32) -> Result<Holdings, Recor
                 None => Vec::new(),
             };
             let partitions = indexes.iter().map(|&index| PartitionId { topic, index });
-            holdings.extend(partitions.zip(epochs.into_iter().chain(std::iter::repeat(epoch))));
+            assigned.extend(partitions.zip(epochs.into_iter().chain(std::iter::repeat(epoch))));
             Ok(())
         })
-        .map(|()| holdings)
+        .map(|()| assigned)
 }
 
 fn write_epoch(out: &mut Writer, epoch: i32, tagged: i64) {

@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_config::Assignor;
+use penstock_config::{Assignor, GroupSettings};
 use penstock_metadata::Image;
 use regex::bytes::RegexBuilder;
 
-use super::Profile;
-use crate::group::tally::Tally;
-use crate::group::{GroupSettings, Name};
+use super::member::Profile;
+use crate::group::name::Name;
+use crate::group::name_counts::NameCounts;
 
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 256 << 10;
@@ -18,11 +18,11 @@ const MAX_COMPILED_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::group) struct Subscriptions {
     /// Counts the members that name a topic, and the patterns that match it.
-    topics: Tally,
-    pub(super) patterns: Tally,
+    topics: NameCounts,
+    pub(super) patterns: NameCounts,
     /// The topics that each pattern matches.
     pub(super) matches: BTreeMap<Name, BTreeSet<Name>>,
-    assignors: Tally,
+    assignors: NameCounts,
     /// Each of `topics` is in `hashes` or in `unhashed`.
     hashes: BTreeMap<Name, i64>,
     unhashed: BTreeSet<Name>,
@@ -108,7 +108,8 @@ impl Subscriptions {
         self.sum = 0;
     }
 
-    /// Sums up the id and size of each subscribed topic that exists.
+    /// A hash of the id and partition count of each subscribed topic that exists. It is a sum, so
+    /// that one topic can be added or removed without visiting the others.
     pub(super) fn hash(&mut self, image: &Image) -> i64 {
         while let Some(name) = self.unhashed.pop_first() {
             let hash = image.topic(&name).map_or(0, |topic| {
@@ -147,7 +148,7 @@ pub(super) fn matching(pattern: &str, image: &Image) -> Result<BTreeSet<Name>, S
             reason.to_owned()
         })
     };
-    // On its own first, since `a)(b` would pass between the brackets.
+    // Compile the pattern alone first, since `a)(b` would be valid once it is wrapped.
     compile(pattern)?;
     let regex = compile(&format!("^(?:{pattern})$"))?;
     let names = image.topics().map(|topic| &topic.name);

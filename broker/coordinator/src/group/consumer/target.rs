@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_metadata::{PartitionId, Topic};
 
-use super::{ConsumerGroup, Member};
-use crate::group::Name;
-use crate::group::assign::{Cohort, Problem};
+use super::member::Member;
+use super::state::ConsumerGroup;
+use crate::group::assign::problem::{Cohort, Problem};
+use crate::group::name::Name;
 use crate::group::step::Step;
 
 impl ConsumerGroup {
-    /// Runs at most once per assignment interval, so a crowd that joins together costs few runs.
+    /// Runs the assignor at most once per assignment interval, so that many members that join
+    /// together cost few runs.
     pub(super) fn update_target(&mut self, step: &mut Step) {
         let elapsed = step.output.unix_ms.saturating_sub(self.target_ms);
         let is_recent = (0..step.settings.consumer_assignment_interval_ms).contains(&elapsed);
@@ -22,7 +24,8 @@ impl ConsumerGroup {
         let topics: Vec<&Topic> = names
             .filter_map(|name| Some(&**image.topic(name)?))
             .collect();
-        // Static members first, by instance, so that a new member id moves no range.
+        // Sort static members first, by instance id, so that a restart with a new member id doesn't
+        // change the range assignment.
         let mut members: Vec<(&Name, &Member)> = self.members.iter().collect();
         members.sort_by_key(|(_, member)| {
             let instance = member.profile.instance.as_ref();
@@ -45,7 +48,8 @@ impl ConsumerGroup {
         for (id, target) in changes {
             self.store_target(&id, target, step);
         }
-        (self.target_epoch, self.target_ms) = (self.epoch, step.output.unix_ms);
+        self.target_epoch = self.epoch;
+        self.target_ms = step.output.unix_ms;
         self.store_target_epoch(step);
     }
 

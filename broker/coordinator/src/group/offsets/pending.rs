@@ -5,12 +5,18 @@
 
 use std::collections::BTreeMap;
 
-use super::Committed;
-use crate::group::Name;
+use super::committed::Committed;
+use crate::group::name::Name;
 
-/// By topic and partition: each with its producer id, in the log's order. No list is empty.
+/// The pending offsets of each topic and partition, in the log's order. No list is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(in crate::group) struct Pending(pub BTreeMap<(Name, i32), Vec<(i64, Committed)>>);
+pub(in crate::group) struct Pending(pub BTreeMap<(Name, i32), Vec<PendingOffset>>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::group) struct PendingOffset {
+    producer_id: i64,
+    pub committed: Committed,
+}
 
 impl Pending {
     pub fn has(&self, topic: &str, partition: i32) -> bool {
@@ -19,8 +25,11 @@ impl Pending {
 
     pub fn add(&mut self, producer_id: i64, topic: &str, partition: i32, committed: Committed) {
         let list = self.0.entry((topic.into(), partition)).or_default();
-        list.retain(|(id, _)| *id != producer_id);
-        list.push((producer_id, committed));
+        list.retain(|one| one.producer_id != producer_id);
+        list.push(PendingOffset {
+            producer_id,
+            committed,
+        });
     }
 
     /// Drops those that a later record has replaced, and returns whether there were any.
@@ -32,8 +41,8 @@ impl Pending {
     pub fn end(&mut self, producer_id: i64, commit: bool) -> Vec<(Name, i32, Committed)> {
         let mut effective = Vec::new();
         self.0.retain(|(topic, partition), list| {
-            if let Some(at) = list.iter().position(|(id, _)| *id == producer_id) {
-                let (_, committed) = list.remove(at);
+            if let Some(at) = list.iter().position(|one| one.producer_id == producer_id) {
+                let committed = list.remove(at).committed;
                 if commit {
                     effective.push((topic.clone(), *partition, committed));
                     list.drain(..at);

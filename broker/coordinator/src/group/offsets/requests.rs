@@ -14,16 +14,17 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetDeleteRequest, OffsetDeleteResponse, TopicName,
 };
+use penstock_config::GroupSettings;
 use penstock_metadata::{Image, MAX_NAME_LENGTH, PartitionId};
 
-use super::{Committed, Offsets};
-use crate::group::classic::State;
+use super::committed::Committed;
+use super::store::Offsets;
+use crate::group::classic::state::State;
 use crate::group::groups::{Groups, Membership};
-use crate::group::message::{commit_response, no_offset, text};
+use crate::group::message::{Response, commit_response, no_offset, text};
 use crate::group::record::Key;
 use crate::group::step::Step;
-use crate::group::{GroupSettings, Response};
-use crate::state_machine::Producer;
+use crate::state_machine::record::Producer;
 
 /// The most that one commit may write. Each of its records repeats the group and the topic.
 const MAX_COMMIT_BYTES: usize = 8 << 20;
@@ -41,7 +42,8 @@ fn metadata(partition: &OffsetCommitRequestPartition) -> &str {
     partition.committed_metadata.as_deref().unwrap_or_default()
 }
 
-/// Kafka's limit counts Java's characters, whatever its name says.
+/// Whether an offset's metadata is within the limit. Kafka's limit counts UTF-16 units, though its
+/// name says bytes.
 fn fits(metadata: &str, settings: &GroupSettings) -> bool {
     metadata.len() <= i16::MAX as usize
         && metadata.encode_utf16().count() <= settings.offset_metadata_max_bytes
@@ -55,7 +57,8 @@ impl Groups {
         producer: Option<Producer>,
         step: &mut Step,
     ) -> Response {
-        let (image, settings) = (step.output.image, step.settings);
+        let image = step.output.image;
+        let settings = step.settings;
         let mut known = Vec::new();
         for topic in &request.topics {
             for partition in &topic.partitions {
@@ -78,7 +81,7 @@ impl Groups {
         if verdict.is_ok() && !known.is_empty() {
             let group = self.get_or_create(step);
             if let Membership::Classic(classic) = &mut group.membership {
-                classic.renew(&request.member_id, step);
+                classic.renew_session(&request.member_id, step);
             }
             step.output.producer = producer;
             let commit_ms = step.output.unix_ms;
@@ -140,7 +143,7 @@ impl Groups {
             return self.check_room(step);
         }
         match self.check_commit(request, WITH_EPOCHS, partitions, step) {
-            // That says only that the member, which is of this generation, has yet to sync.
+            // This error only means that a member of the current generation has yet to sync.
             Err(Code::RebalanceInProgress) => Ok(()),
             Err(Code::StaleMemberEpoch | Code::GroupIdNotFound) => Err(Code::IllegalGeneration),
             verdict => verdict,
@@ -178,7 +181,7 @@ impl Groups {
         let group = self.0.get_mut(step.group_id).ok_or(Code::GroupIdNotFound)?;
         if let Membership::Classic(classic) = &group.membership
             && classic.state != State::Empty
-            && !classic.is_of_consumers()
+            && !classic.has_consumer_type()
         {
             return Err(Code::NonEmptyGroup);
         }
@@ -208,7 +211,7 @@ impl Offsets {
     /// `wants_all`, for those that it may add.
     fn withhold_pending(&self, topics: &mut Vec<OffsetFetchResponseTopics>, wants_all: bool) {
         let unstable = |index| no_offset(index).with_error_code(Code::UnstableOffsetCommit.code());
-        // A longer name is no topic's, and would be copied for each partition.
+        // No topic has a longer name, and looking one up would copy it for each partition.
         for topic in topics
             .iter_mut()
             .filter(|it| it.name.len() <= MAX_NAME_LENGTH)
@@ -239,7 +242,8 @@ impl Offsets {
         }
     }
 
-    /// An offset that is asked for twice is sent once, or its metadata would multiply.
+    /// Looks up the requested offsets. One that is asked for twice is sent once, since otherwise a
+    /// small request could repeat its metadata many times.
     fn fetch(&self, request: &OffsetFetchRequestGroup) -> Vec<OffsetFetchResponseTopics> {
         let answer = |name: &str, partitions| {
             OffsetFetchResponseTopics::default()
@@ -248,7 +252,8 @@ impl Offsets {
         };
         let Some(topics) = &request.topics else {
             let all = self.stable.iter().map(|(name, partitions)| {
-                answer(name, partitions.iter().map(fetched).collect::<Vec<_>>())
+                let partitions = partitions.iter().map(|(&index, one)| fetched(index, one));
+                answer(name, partitions.collect::<Vec<_>>())
             });
             return all.collect();
         };
@@ -257,8 +262,8 @@ impl Offsets {
             let name = topic.name.as_str();
             let stored = self.stable.get(name);
             let partitions = topic.partition_indexes.iter().filter_map(|&index| {
-                match stored.and_then(|stored| stored.get_key_value(&index)) {
-                    Some(found) => sent.insert((name, index)).then(|| fetched(found)),
+                match stored.and_then(|stored| stored.get(&index)) {
+                    Some(found) => sent.insert((name, index)).then(|| fetched(index, found)),
                     None => Some(no_offset(index)),
                 }
             });
@@ -268,7 +273,7 @@ impl Offsets {
     }
 }
 
-fn fetched((&index, committed): (&i32, &Committed)) -> OffsetFetchResponsePartitions {
+fn fetched(index: i32, committed: &Committed) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions::default()
         .with_partition_index(index)
         .with_committed_offset(committed.offset)

@@ -4,7 +4,7 @@ use penstock_config::Assignor::{Range, Uniform};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::group::assign::{Cohort, Problem, Slot};
+use crate::group::assign::problem::{Cohort, Problem, Slot};
 
 fn problem(partitions: &[usize], wishes: &[Vec<usize>], previous: &[Vec<Slot>]) -> Problem {
     let mut cohorts = BTreeMap::<Vec<usize>, Vec<usize>>::new();
@@ -37,7 +37,8 @@ fn assert_valid(partitions: &[usize], wishes: &[Vec<usize>], shares: &[Vec<Slot>
 /// No member can shed a partition, through any chain of others, to one that has two fewer.
 fn assert_balanced(wishes: &[Vec<usize>], shares: &[Vec<Slot>]) {
     for (source, share) in shares.iter().enumerate() {
-        let (mut seen, mut stack) = (BTreeSet::new(), vec![source]);
+        let mut seen = BTreeSet::new();
+        let mut stack = vec![source];
         while let Some(member) = stack.pop() {
             assert!(
                 shares[member].len() + 1 >= share.len(),

@@ -1,4 +1,4 @@
-//! A coordinator with a clock, an image and a log of its own. The rig checks that each token is
+//! A coordinator with a clock, an image and a log of its own. The fixture checks that each token is
 //! answered once, and that each answer can be encoded at its request's version.
 
 mod assign;
@@ -23,8 +23,9 @@ use uuid::Uuid;
 use self::requests::*;
 use super::groups::Membership;
 use super::message::text;
+use super::step::Output;
 use super::*;
-use crate::state_machine::{StateMachine, Stored, partition_for};
+use crate::state_machine::{Record, RecordError, StateMachine, Stored, Token, partition_for};
 
 const UNIX_MS: i64 = 1_700_000_000_000;
 
@@ -39,7 +40,7 @@ macro_rules! unwrap {
 }
 use unwrap;
 
-struct Rig {
+struct Fixture {
     settings: GroupSettings,
     coordinator: Coordinator,
     image: Image,
@@ -55,16 +56,16 @@ struct Rig {
     tokens: usize,
 }
 
-impl Rig {
+impl Fixture {
     /// Has topic `t` with 4 partitions, and no delays unless `overrides` set them.
-    fn new(overrides: &[&str]) -> Rig {
+    fn new(overrides: &[&str]) -> Fixture {
         let prompt = [
             "group.initial.rebalance.delay.ms=0",
             "group.consumer.assignment.interval.ms=0",
         ];
         let lines: Vec<String> = prompt.iter().chain(overrides).map(|&l| l.into()).collect();
         let settings = Config::load(None, [], &lines).unwrap().groups;
-        let mut rig = Rig {
+        let mut fixture = Fixture {
             coordinator: Coordinator::new(settings.clone(), 0),
             settings,
             image: Image::default(),
@@ -76,17 +77,17 @@ impl Rig {
             answers: BTreeMap::new(),
             tokens: 0,
         };
-        rig.apply(Command::RegisterBroker(Registration::after(
-            &rig.image,
+        fixture.apply(Command::RegisterBroker(Registration::after(
+            &fixture.image,
             NodeId(1),
         )));
-        rig.create("t", 4);
-        rig
+        fixture.create("t", 4);
+        fixture
     }
 
     fn apply(&mut self, command: Command) {
         self.image.apply(self.image.version + 1, &command);
-        self.output(Coordinator::topics_changed);
+        self.run(Coordinator::topics_changed);
     }
 
     fn create(&mut self, name: &str, partitions: i32) {
@@ -111,7 +112,7 @@ impl Rig {
         ]));
     }
 
-    fn output(&mut self, act: impl FnOnce(&mut Coordinator, &mut Output)) {
+    fn run(&mut self, act: impl FnOnce(&mut Coordinator, &mut Output)) {
         let mut output = Output::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
         act(&mut self.coordinator, &mut output);
         let producer_id = output.producer.map(|producer| producer.id);
@@ -146,7 +147,7 @@ impl Rig {
             version,
             request,
         };
-        self.output(|coordinator, output| coordinator.handle(token, asked, output));
+        self.run(|coordinator, output| coordinator.handle(token, asked, output));
         token
     }
 
@@ -169,7 +170,8 @@ impl Rig {
     /// Checks the error, and that nothing has changed.
     #[track_caller]
     fn refuses(&mut self, version: i16, request: Request, code: Code) {
-        let (before, records) = (self.coordinator.groups.clone(), self.log.len());
+        let before = self.coordinator.groups.clone();
+        let records = self.log.len();
         assert_eq!(error(&self.ask(version, request)), Some(code));
         assert_eq!(
             (&self.coordinator.groups, self.log.len()),
@@ -183,7 +185,7 @@ impl Rig {
         while let Some(at) = self.coordinator.deadline().filter(|&at| at <= end) {
             assert!(at > self.now, "a deadline is in the past");
             self.now = at;
-            self.output(Coordinator::tick);
+            self.run(Coordinator::tick);
         }
         self.now = end;
     }
@@ -200,7 +202,8 @@ impl Rig {
                     .unwrap();
             }
             if let Some(Record { key, value }) = self.log.get(at) {
-                let (value, producer_id) = (value.as_deref(), self.producers.get(&at).copied());
+                let value = value.as_deref();
+                let producer_id = self.producers.get(&at).copied();
                 coordinator
                     .restore(Stored::Record {
                         key,
@@ -216,7 +219,7 @@ impl Rig {
     fn fail_over(&mut self) {
         self.coordinator = self.replayed();
         self.waiting.clear();
-        self.output(Coordinator::start);
+        self.run(Coordinator::start);
     }
 
     /// The state of group `g`, as a listing gives it.

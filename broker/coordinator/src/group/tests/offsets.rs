@@ -19,14 +19,14 @@ fn annotated(metadata: &str) -> OffsetCommitRequest {
 
 #[test]
 fn a_commit_is_read_back_after_a_failover_and_sent_once() {
-    let mut rig = Rig::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     let mut request = annotated("note");
     request.topics[0].partitions[0].committed_leader_epoch = 3;
-    rig.accepts(9, Commit(request));
-    rig.fail_over();
+    fixture.accepts(9, Commit(request));
+    fixture.fail_over();
     let fetched = unwrap!(
         FetchOffsets,
-        rig.ask(9, FetchOffsets(fetch("t", &[0, 9, 0])))
+        fixture.ask(9, FetchOffsets(fetch("t", &[0, 9, 0])))
     );
     let found = fetched.topics[0].partitions.iter();
     let found = found.map(|p| {
@@ -44,95 +44,95 @@ fn a_commit_is_read_back_after_a_failover_and_sent_once() {
 
 #[test]
 fn bad_commits_make_no_group() {
-    let mut rig = Rig::new(&[]);
-    rig.refuses(9, outsider("none", 1), Code::UnknownTopicOrPartition);
-    rig.refuses(
+    let mut fixture = Fixture::new(&[]);
+    fixture.refuses(9, outsider("none", 1), Code::UnknownTopicOrPartition);
+    fixture.refuses(
         9,
         Commit(commit("m", 1, "t", -1, 1)),
         Code::UnknownTopicOrPartition,
     );
-    rig.refuses(
+    fixture.refuses(
         8,
         Commit(commit("m", 1, "t", 0, 1)),
         Code::IllegalGeneration,
     );
-    rig.refuses(9, Commit(commit("m", 1, "t", 0, 1)), Code::GroupIdNotFound);
-    rig.refuses(
+    fixture.refuses(9, Commit(commit("m", 1, "t", 0, 1)), Code::GroupIdNotFound);
+    fixture.refuses(
         9,
         Commit(annotated(&"x".repeat(4097))),
         Code::OffsetMetadataTooLarge,
     );
     let mut flood = annotated(&"x".repeat(4096));
     flood.topics = vec![flood.topics[0].clone(); 3000];
-    rig.refuses(9, Commit(flood), Code::InvalidCommitOffsetSize);
+    fixture.refuses(9, Commit(flood), Code::InvalidCommitOffsetSize);
 }
 
 #[test]
 fn offsets_and_groups_are_deleted_only_when_unused() {
-    let mut rig = Rig::new(&[]);
-    rig.create("u", 1);
-    rig.refuses(0, DeleteOffsets(delete_offset("t")), Code::GroupIdNotFound);
-    rig.accepts(9, outsider("t", 1));
-    rig.accepts(9, outsider("u", 1));
-    let id = classic::alone(&mut rig, join(""));
-    rig.refuses(
+    let mut fixture = Fixture::new(&[]);
+    fixture.create("u", 1);
+    fixture.refuses(0, DeleteOffsets(delete_offset("t")), Code::GroupIdNotFound);
+    fixture.accepts(9, outsider("t", 1));
+    fixture.accepts(9, outsider("u", 1));
+    let id = classic::alone(&mut fixture, join(""));
+    fixture.refuses(
         0,
         DeleteOffsets(delete_offset("t")),
         Code::GroupSubscribedToTopic,
     );
-    rig.refuses(2, Delete(group()), Code::NonEmptyGroup);
-    rig.accepts(0, DeleteOffsets(delete_offset("u")));
-    rig.accepts(5, Leave(leave(&id, None)));
-    rig.fail_over();
-    assert_eq!((rig.offset("t"), rig.offset("u")), (1, -1));
-    rig.accepts(2, Delete(group()));
-    rig.fail_over();
-    assert_eq!((rig.offset("t"), rig.state()), (-1, None));
+    fixture.refuses(2, Delete(group()), Code::NonEmptyGroup);
+    fixture.accepts(0, DeleteOffsets(delete_offset("u")));
+    fixture.accepts(5, Leave(leave(&id, None)));
+    fixture.fail_over();
+    assert_eq!((fixture.offset("t"), fixture.offset("u")), (1, -1));
+    fixture.accepts(2, Delete(group()));
+    fixture.fail_over();
+    assert_eq!((fixture.offset("t"), fixture.state()), (-1, None));
 }
 
 #[test]
 fn a_subscribed_offset_expires_only_after_its_group_has_been_empty_for_the_retention() {
-    let mut rig = Rig::new(&SHORT_RETENTION);
-    rig.create("u", 1);
-    rig.accepts(9, outsider("t", 1));
-    rig.accepts(9, outsider("u", 1));
-    let id = classic::alone(&mut rig, join("").with_session_timeout_ms(600_000));
-    rig.wait(2 * MINUTE_MS);
-    rig.accepts(5, Leave(leave(&id, None)));
-    rig.fail_over();
-    rig.wait(MINUTE_MS - 1);
-    assert_eq!((rig.offset("t"), rig.offset("u")), (1, -1));
-    rig.wait(1);
-    rig.fail_over();
-    assert_eq!(rig.state(), None);
+    let mut fixture = Fixture::new(&SHORT_RETENTION);
+    fixture.create("u", 1);
+    fixture.accepts(9, outsider("t", 1));
+    fixture.accepts(9, outsider("u", 1));
+    let id = classic::alone(&mut fixture, join("").with_session_timeout_ms(600_000));
+    fixture.wait(2 * MINUTE_MS);
+    fixture.accepts(5, Leave(leave(&id, None)));
+    fixture.fail_over();
+    fixture.wait(MINUTE_MS - 1);
+    assert_eq!((fixture.offset("t"), fixture.offset("u")), (1, -1));
+    fixture.wait(1);
+    fixture.fail_over();
+    assert_eq!(fixture.state(), None);
 }
 
 #[test]
 fn an_old_commits_own_retention_is_kept() {
-    let mut rig = Rig::new(&SHORT_RETENTION);
-    rig.accepts(
+    let mut fixture = Fixture::new(&SHORT_RETENTION);
+    fixture.accepts(
         2,
         Commit(annotated("").with_retention_time_ms(2 * MINUTE_MS as i64)),
     );
-    rig.fail_over();
-    rig.wait(2 * MINUTE_MS - 1);
-    assert_eq!(rig.offset("t"), 5);
-    rig.wait(1);
-    assert_eq!(rig.offset("t"), -1);
+    fixture.fail_over();
+    fixture.wait(2 * MINUTE_MS - 1);
+    assert_eq!(fixture.offset("t"), 5);
+    fixture.wait(1);
+    assert_eq!(fixture.offset("t"), -1);
 }
 
 #[test]
 fn offsets_go_with_a_deleted_topic_but_not_with_one_that_is_unheard_of() {
-    let mut rig = Rig::new(&[]);
-    let behind = rig.image.clone();
-    rig.create("u", 1);
-    rig.accepts(9, outsider("u", 1));
-    let current = std::mem::replace(&mut rig.image, behind);
-    rig.fail_over();
-    assert_eq!(rig.offset("u"), 1);
-    rig.image = current;
-    rig.delete("u");
-    rig.create("u", 1);
-    rig.fail_over();
-    assert_eq!(rig.offset("u"), -1);
+    let mut fixture = Fixture::new(&[]);
+    let behind = fixture.image.clone();
+    fixture.create("u", 1);
+    fixture.accepts(9, outsider("u", 1));
+    let current = std::mem::replace(&mut fixture.image, behind);
+    fixture.fail_over();
+    assert_eq!(fixture.offset("u"), 1);
+    fixture.image = current;
+    fixture.delete("u");
+    fixture.create("u", 1);
+    fixture.fail_over();
+    assert_eq!(fixture.offset("u"), -1);
 }

@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use super::Request::*;
 use super::*;
-use crate::group::classic::State;
+use crate::group::classic::state::State;
 
 const TOPICS: [&str; 3] = ["t", "u", "v"];
 
@@ -25,7 +25,7 @@ struct Actor {
 }
 
 struct Run {
-    rig: Rig,
+    fixture: Fixture,
     random: StdRng,
     classics: [Actor; 5],
     consumers: [Actor; 5],
@@ -35,15 +35,16 @@ struct Run {
 impl Run {
     /// Sends a request, and checks that a refusal changes nothing.
     fn send(&mut self, version: i16, request: Request) -> Token {
-        let (before, records) = (self.rig.coordinator.groups.clone(), self.rig.log.len());
+        let before = self.fixture.coordinator.groups.clone();
+        let records = self.fixture.log.len();
         let is_heartbeat = matches!(request, Heartbeat(_));
-        let token = self.rig.send(version, request);
-        match self.rig.answers.get(&token).and_then(error) {
+        let token = self.fixture.send(version, request);
+        match self.fixture.answers.get(&token).and_then(error) {
             None | Some(Code::MemberIdRequired) => {}
             Some(Code::RebalanceInProgress) if is_heartbeat => {}
             Some(code) => {
-                assert!(self.rig.coordinator.groups == before, "{code:?}");
-                assert_eq!(self.rig.log.len(), records, "{code:?}");
+                assert!(self.fixture.coordinator.groups == before, "{code:?}");
+                assert_eq!(self.fixture.log.len(), records, "{code:?}");
             }
         }
         token
@@ -54,15 +55,17 @@ impl Run {
         let actor = &mut self.classics[number];
         match actor
             .parked
-            .and_then(|token| self.rig.answers.remove(&token))
+            .and_then(|token| self.fixture.answers.remove(&token))
         {
             Some(Response::Join(answer)) if matches!(answer.error_code, 0 | 79) => {
-                (actor.id, actor.epoch) = (answer.member_id.to_string(), answer.generation_id);
+                actor.id = answer.member_id.to_string();
+                actor.epoch = answer.generation_id;
             }
             Some(Response::Join(_)) => actor.id.clear(),
             _ => {}
         }
-        let (id, epoch) = (actor.id.clone(), actor.epoch);
+        let id = actor.id.clone();
+        let epoch = actor.epoch;
         let instance = ["i", "j"].get(number).copied();
         let (versions, request) = match self.random.random_range(0..12) {
             0..4 => {
@@ -81,14 +84,12 @@ impl Run {
             8 | 9 => (0..=4, Heartbeat(heartbeat(&id, epoch))),
             10 => (
                 2..=9,
-                Commit(commit(&id, epoch, "t", 0, self.rig.tokens as i64)),
+                Commit(commit(&id, epoch, "t", 0, self.fixture.tokens as i64)),
             ),
             _ => (0..=5, Leave(leave(&id, instance))),
         };
-        let (version, joins) = (
-            self.random.random_range(versions),
-            matches!(request, Join(_)),
-        );
+        let version = self.random.random_range(versions);
+        let joins = matches!(request, Join(_));
         let token = self.send(version, request);
         if joins {
             self.classics[number].parked = Some(token);
@@ -112,7 +113,7 @@ impl Run {
         let mut actor = std::mem::take(&mut self.consumers[number]);
         let instance = ["i", "j"].get(number).copied().map(text);
         if actor.id.is_empty() {
-            actor.id = format!("m{}", self.rig.tokens);
+            actor.id = format!("m{}", self.fixture.tokens);
         }
         if is_calm || self.random.random_bool(0.6) {
             actor
@@ -131,7 +132,7 @@ impl Run {
         };
         let leaves = request.member_epoch < 0;
         let token = self.send(1, ConsumerHeartbeat(request.with_instance_id(instance)));
-        let answer = unwrap!(ConsumerHeartbeat, self.rig.answer(token));
+        let answer = unwrap!(ConsumerHeartbeat, self.fixture.answer(token));
         if leaves {
             actor = Actor::default();
         } else if answer.error_code != 0 {
@@ -152,9 +153,9 @@ impl Run {
     fn disturb(&mut self) {
         let topic = *TOPICS.choose(&mut self.random).unwrap();
         match self.random.random_range(0..14) {
-            0 if self.rig.image.topic(topic).is_some() => self.rig.delete(topic),
-            0 | 1 => self.rig.create(topic, self.random.random_range(1..8)),
-            2 => self.rig.fail_over(),
+            0 if self.fixture.image.topic(topic).is_some() => self.fixture.delete(topic),
+            0 | 1 => self.fixture.create(topic, self.random.random_range(1..8)),
+            2 => self.fixture.fail_over(),
             3 => drop(self.send(2, Delete(group()))),
             4 => drop(self.send(0, DeleteOffsets(delete_offset(topic)))),
             5 => drop(self.send(9, Commit(commit("", -1, topic, 0, 1)))),
@@ -168,24 +169,26 @@ impl Run {
                 self.send(version % 2, DescribeConsumer(group()));
             }
             9 => {
-                let (producer, offset) = (self.random.random_range(0..2), self.random.random());
+                let producer = self.random.random_range(0..2);
+                let offset = self.random.random();
                 self.send(
                     3,
                     transactions::within(producer, commit("", -1, topic, 0, offset)),
                 );
             }
             10 => {
-                let (producer, commits) = (self.random.random_range(0..2), self.random.random());
+                let producer = self.random.random_range(0..2);
+                let commits = self.random.random();
                 self.send(0, transactions::mark(producer, commits));
             }
-            8 => self.rig.wait(self.random.random_range(0..50_000)),
-            _ => self.rig.wait(self.random.random_range(0..3000)),
+            8 => self.fixture.wait(self.random.random_range(0..50_000)),
+            _ => self.fixture.wait(self.random.random_range(0..3000)),
         }
     }
 
     /// No two clients that are still members believe that they own the same partition.
     fn check_ownership(&self) {
-        if let Some(Membership::Consumer(group)) = self.rig.coordinator.groups.membership("g") {
+        if let Some(Membership::Consumer(group)) = self.fixture.coordinator.groups.membership("g") {
             let members = self
                 .consumers
                 .iter()
@@ -200,7 +203,8 @@ impl Run {
     }
 
     fn check_replay(&self) {
-        let (live, replayed) = (&self.rig.coordinator.groups.0, self.rig.replayed().groups.0);
+        let live = &self.fixture.coordinator.groups.0;
+        let replayed = self.fixture.replayed().groups.0;
         assert!(live.keys().eq(replayed.keys()));
         for (live, replayed) in live.values().zip(replayed.values()) {
             let [ours, theirs] = [live, replayed].map(|group| {
@@ -230,16 +234,16 @@ impl Run {
 
     /// Well-behaved consumers come to own every subscribed partition between them.
     fn settle(&mut self) {
-        self.rig.wait(400_000);
-        assert!(self.rig.waiting.is_empty());
+        self.fixture.wait(400_000);
+        assert!(self.fixture.waiting.is_empty());
         for _ in 0..8 {
             (0..5).for_each(|number| self.consumer(true, number));
-            self.rig.wait(1000);
+            self.fixture.wait(1000);
         }
-        assert_eq!(self.rig.state().unwrap(), "Stable");
-        let membership = self.rig.coordinator.groups.membership("g").unwrap();
+        assert_eq!(self.fixture.state().unwrap(), "Stable");
+        let membership = self.fixture.coordinator.groups.membership("g").unwrap();
         let topics = self
-            .rig
+            .fixture
             .image
             .topics()
             .filter(|topic| membership.subscribes_to(&topic.name));
@@ -256,25 +260,24 @@ fn any_history_replays_keeps_one_owner_and_ends_with_nothing() {
     let mut states = BTreeSet::new();
     for seed in 0..60 {
         println!("seed {seed}");
-        let rig = Rig::new(&[
+        let fixture = Fixture::new(&[
             "offsets.retention.minutes=1",
             "offsets.retention.check.interval.ms=20000",
             &format!("group.initial.rebalance.delay.ms={}", seed % 2 * 500),
             &format!("group.consumer.assignment.interval.ms={}", seed % 3 * 500),
         ]);
-        let (random, classics, consumers) =
-            (StdRng::seed_from_u64(seed), <_>::default(), <_>::default());
+        let random = StdRng::seed_from_u64(seed);
         let mut run = Run {
-            rig,
+            fixture,
             random,
-            classics,
-            consumers,
+            classics: Default::default(),
+            consumers: Default::default(),
             states,
         };
         for step in 0..400 {
             let classic_share = if step / 100 % 2 == 0 { 0.95 } else { 0.05 };
             if step % 100 == 0 {
-                run.rig.wait(50_000);
+                run.fixture.wait(50_000);
             } else if run.random.random_bool(0.2) {
                 run.disturb();
             } else if run.random.random_bool(classic_share) {
@@ -284,7 +287,7 @@ fn any_history_replays_keeps_one_owner_and_ends_with_nothing() {
                 run.consumer(false, number);
             }
             run.check_ownership();
-            run.states.extend(run.rig.state());
+            run.states.extend(run.fixture.state());
             if step % 5 == 0 {
                 run.check_replay();
             }
@@ -293,15 +296,15 @@ fn any_history_replays_keeps_one_owner_and_ends_with_nothing() {
             run.send(0, transactions::mark(producer, false));
         }
         run.settle();
-        run.rig.wait(200_000);
-        assert_eq!(run.rig.coordinator.deadline(), None);
+        run.fixture.wait(200_000);
+        assert_eq!(run.fixture.coordinator.deadline(), None);
         // Every key that was written outside a transaction has been deleted.
         let last: BTreeMap<_, _> = run
-            .rig
+            .fixture
             .log
             .iter()
             .enumerate()
-            .filter(|(at, _)| !run.rig.producers.contains_key(at))
+            .filter(|(at, _)| !run.fixture.producers.contains_key(at))
             .map(|(_, one)| (&one.key, &one.value))
             .collect();
         assert!(last.values().all(|value| value.is_none()));

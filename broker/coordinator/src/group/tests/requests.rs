@@ -11,7 +11,7 @@ use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use penstock_metadata::PartitionId;
 
 use super::*;
-use crate::group::consumer::by_topic;
+use crate::group::consumer::member::by_topic;
 
 pub const SESSION_MS: u64 = 10_000;
 pub const REBALANCE_MS: u64 = 30_000;

@@ -27,8 +27,8 @@ fn offset(offset: i64) -> OffsetCommitRequest {
 }
 
 /// Each partition's index, offset and error code.
-fn stable(rig: &mut Rig, request: OffsetFetchRequestGroup) -> Vec<(i32, i64, i16)> {
-    let fetched = unwrap!(FetchOffsets, rig.ask(9, FetchStable(request)));
+fn stable(fixture: &mut Fixture, request: OffsetFetchRequestGroup) -> Vec<(i32, i64, i16)> {
+    let fetched = unwrap!(FetchOffsets, fixture.ask(9, FetchStable(request)));
     let all = fetched.topics.iter().flat_map(|topic| &topic.partitions);
     all.map(|one| (one.partition_index, one.committed_offset, one.error_code))
         .collect()
@@ -38,23 +38,26 @@ fn stable(rig: &mut Rig, request: OffsetFetchRequestGroup) -> Vec<(i32, i64, i16
 fn an_offset_takes_effect_with_its_marker_and_a_stable_fetch_waits_for_that() {
     let unstable = (0, -1, Code::UnstableOffsetCommit.code());
     for (commits, outcome) in [(true, 5), (false, -1)] {
-        let mut rig = Rig::new(&[]);
-        rig.accepts(9, Commit(commit("", -1, "t", 1, 3)));
-        rig.accepts(3, within(1, offset(5)));
-        rig.accepts(0, mark(2, true));
+        let mut fixture = Fixture::new(&[]);
+        fixture.accepts(9, Commit(commit("", -1, "t", 1, 3)));
+        fixture.accepts(3, within(1, offset(5)));
+        fixture.accepts(0, mark(2, true));
         for _ in 0..2 {
-            assert_eq!(rig.offset("t"), -1);
-            assert_eq!(stable(&mut rig, fetch("t", &[0, 1])), [unstable, (1, 3, 0)]);
+            assert_eq!(fixture.offset("t"), -1);
             assert_eq!(
-                stable(&mut rig, fetch("", &[]).with_topics(None)),
+                stable(&mut fixture, fetch("t", &[0, 1])),
+                [unstable, (1, 3, 0)]
+            );
+            assert_eq!(
+                stable(&mut fixture, fetch("", &[]).with_topics(None)),
                 [(1, 3, 0), unstable]
             );
-            rig.fail_over();
+            fixture.fail_over();
         }
-        rig.accepts(0, mark(1, commits));
+        fixture.accepts(0, mark(1, commits));
         for _ in 0..2 {
-            assert_eq!(stable(&mut rig, fetch("t", &[0])), [(0, outcome, 0)]);
-            rig.fail_over();
+            assert_eq!(stable(&mut fixture, fetch("t", &[0])), [(0, outcome, 0)]);
+            fixture.fail_over();
         }
     }
 }
@@ -77,39 +80,39 @@ fn the_last_record_that_takes_effect_wins() {
             -1,
         ),
     ] {
-        let mut rig = Rig::new(&[]);
+        let mut fixture = Fixture::new(&[]);
         written
             .into_iter()
             .chain(markers)
-            .for_each(|request| rig.accepts(2, request));
-        assert_eq!(rig.offset("t"), outcome);
-        rig.fail_over();
-        assert_eq!(rig.offset("t"), outcome);
+            .for_each(|request| fixture.accepts(2, request));
+        assert_eq!(fixture.offset("t"), outcome);
+        fixture.fail_over();
+        assert_eq!(fixture.offset("t"), outcome);
     }
 }
 
 #[test]
 fn a_transaction_that_names_a_member_is_fenced_with_it() {
-    let mut rig = Rig::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     let by = |member, epoch| within(1, commit(member, epoch, "t", 0, 1));
-    rig.refuses(3, by("a", 1), Code::IllegalGeneration);
+    fixture.refuses(3, by("a", 1), Code::IllegalGeneration);
     let joined = unwrap!(
         ConsumerHeartbeat,
-        rig.ask(1, ConsumerHeartbeat(subscribe("a", &["t"])))
+        fixture.ask(1, ConsumerHeartbeat(subscribe("a", &["t"])))
     );
-    rig.refuses(3, by("b", joined.member_epoch), Code::UnknownMemberId);
-    rig.refuses(3, by("a", joined.member_epoch - 1), Code::IllegalGeneration);
-    rig.accepts(3, by("a", joined.member_epoch));
-    rig.accepts(2, by("", -1));
+    fixture.refuses(3, by("b", joined.member_epoch), Code::UnknownMemberId);
+    fixture.refuses(3, by("a", joined.member_epoch - 1), Code::IllegalGeneration);
+    fixture.accepts(3, by("a", joined.member_epoch));
+    fixture.accepts(2, by("", -1));
 }
 
 #[test]
 fn a_group_in_a_transaction_does_not_expire() {
-    let mut rig = Rig::new(&["offsets.retention.minutes=1"]);
-    rig.accepts(9, Commit(offset(1)));
-    rig.accepts(3, within(1, offset(2)));
-    rig.wait(700_000);
-    assert_eq!(rig.offset("t"), 1);
-    rig.accepts(0, mark(1, true));
-    assert_eq!(rig.offset("t"), 2);
+    let mut fixture = Fixture::new(&["offsets.retention.minutes=1"]);
+    fixture.accepts(9, Commit(offset(1)));
+    fixture.accepts(3, within(1, offset(2)));
+    fixture.wait(700_000);
+    assert_eq!(fixture.offset("t"), 1);
+    fixture.accepts(0, mark(1, true));
+    assert_eq!(fixture.offset("t"), 2);
 }

@@ -1,5 +1,5 @@
-//! A coordinator with a clock, an image and a log of its own. After every turn the rig checks that
-//! the state equals a replay of the log, and that no token is answered twice.
+//! A coordinator with a clock, an image and a log of its own. After every call the fixture checks
+//! that the state equals a replay of the log, and that no token is answered twice.
 
 mod ending;
 mod ids;
@@ -15,7 +15,7 @@ use penstock_metadata::{Command, Image, Layout, NewTopic, NodeId, Registration};
 use uuid::Uuid;
 
 use super::coordinator::Output;
-use super::entry::Entry;
+use super::entry::{Entry, Name};
 use super::*;
 use crate::state_machine::{Producer, Record, StateMachine, Stored, Token};
 
@@ -23,7 +23,7 @@ const UNIX_MS: i64 = 1_700_000_000_000;
 const ID: &str = "pay";
 const TIMEOUT_MS: i32 = 60_000;
 
-struct Rig {
+struct Fixture {
     settings: TransactionSettings,
     coordinator: Coordinator,
     epoch: i32,
@@ -33,13 +33,13 @@ struct Rig {
     answers: BTreeMap<Token, Response>,
     decisions: Vec<Decision>,
     tokens: usize,
-    /// Of the latest turn.
-    needs_proof: bool,
+    /// Whether the latest call asked for a barrier.
+    needs_barrier: bool,
 }
 
-impl Rig {
+impl Fixture {
     /// Has topic `t` with 4 partitions.
-    fn new(overrides: &[&str]) -> Rig {
+    fn new(overrides: &[&str]) -> Fixture {
         let lines: Vec<String> = overrides.iter().map(|&line| line.into()).collect();
         let settings = Config::load(None, [], &lines).unwrap().transactions;
         let mut image = Image::default();
@@ -54,7 +54,8 @@ impl Rig {
             },
             configs: BTreeMap::new(),
         };
-        let (topics, max_partitions) = (vec![topic], 100);
+        let topics = vec![topic];
+        let max_partitions = 100;
         image.apply(
             2,
             &Command::CreateTopics {
@@ -62,7 +63,7 @@ impl Rig {
                 max_partitions,
             },
         );
-        Rig {
+        Fixture {
             coordinator: Coordinator::create(settings.clone(), LeaderEpoch(0), 0),
             settings,
             epoch: 0,
@@ -72,24 +73,24 @@ impl Rig {
             answers: BTreeMap::new(),
             decisions: Vec::new(),
             tokens: 0,
-            needs_proof: false,
+            needs_barrier: false,
         }
     }
 
     /// With a producer that has partitions 0 and 1 in a transaction.
-    fn ongoing() -> (Rig, Producer) {
-        let mut rig = Rig::new(&[]);
-        let producer = rig.act(init(None)).unwrap();
-        rig.act(add(producer, &[0, 1])).unwrap();
-        (rig, producer)
+    fn ongoing() -> (Fixture, Producer) {
+        let mut fixture = Fixture::new(&[]);
+        let producer = fixture.act(init(None)).unwrap();
+        fixture.act(add(producer, &[0, 1])).unwrap();
+        (fixture, producer)
     }
 
-    fn output(&mut self, act: impl FnOnce(&mut Coordinator, &mut Output)) {
+    fn run(&mut self, act: impl FnOnce(&mut Coordinator, &mut Output)) {
         let mut output = Output::new(self.now, UNIX_MS + self.now.as_millis() as i64, &self.image);
         act(&mut self.coordinator, &mut output);
         self.log.append(&mut output.records);
         self.decisions.append(&mut output.effects);
-        self.needs_proof = output.needs_proof;
+        self.needs_barrier = output.needs_barrier;
         for (token, response) in output.replies {
             assert_eq!(self.answers.insert(token, response), None);
         }
@@ -100,7 +101,8 @@ impl Rig {
         let mut coordinator =
             Coordinator::create(self.settings.clone(), LeaderEpoch(self.epoch), 0);
         for Record { key, value } in &self.log {
-            let (value, producer_id) = (value.as_deref(), None);
+            let value = value.as_deref();
+            let producer_id = None;
             let stored = Stored::Record {
                 key,
                 value,
@@ -115,7 +117,7 @@ impl Rig {
         self.epoch += 1;
         self.coordinator = self.replayed();
         self.decisions.clear();
-        self.output(Coordinator::start);
+        self.run(Coordinator::start);
     }
 
     /// Lets time pass, from one deadline to the next.
@@ -123,7 +125,7 @@ impl Rig {
         let end = self.now + Duration::from_millis(ms);
         while let Some(at) = self.coordinator.deadline().filter(|&at| at <= end) {
             self.now = self.now.max(at);
-            self.output(Coordinator::tick);
+            self.run(Coordinator::tick);
         }
         self.now = end;
     }
@@ -131,7 +133,7 @@ impl Rig {
     fn submit(&mut self, request: Request) -> Token {
         self.tokens += 1;
         let token = Token(self.tokens);
-        self.output(|coordinator, output| coordinator.handle(token, request, output));
+        self.run(|coordinator, output| coordinator.handle(token, request, output));
         token
     }
 
@@ -172,14 +174,14 @@ impl Rig {
     fn refuses(&mut self, action: Action, code: Code) {
         let records = self.log.len();
         assert_eq!(self.act(action), Err(code));
-        assert_eq!((self.log.len(), self.needs_proof), (records, true));
+        assert_eq!((self.log.len(), self.needs_barrier), (records, true));
     }
 
     /// Writes the markers of the one decision that is out.
     #[track_caller]
     fn mark(&mut self) -> Decision {
         let [decision] = <[_; 1]>::try_from(std::mem::take(&mut self.decisions)).unwrap();
-        self.output(|coordinator, output| coordinator.marked(&decision.id, output));
+        self.run(|coordinator, output| coordinator.marked(&decision.id, output));
         decision
     }
 
@@ -193,7 +195,7 @@ impl Rig {
 
 fn entries(coordinator: &Coordinator) -> Vec<(Name, Entry)> {
     let ids = coordinator.ids.iter();
-    ids.map(|(id, live)| (id.clone(), live.entry.clone()))
+    ids.map(|(id, id_state)| (id.clone(), id_state.entry.clone()))
         .collect()
 }
 
@@ -240,7 +242,7 @@ fn end(producer: Producer, commit: bool) -> Action {
     }
 }
 
-fn end_as_of_old(producer: Producer, commit: bool) -> Action {
+fn end_without_bump(producer: Producer, commit: bool) -> Action {
     Action::End {
         producer,
         commit,

@@ -4,9 +4,9 @@ use super::*;
 use crate::state_machine::RecordError;
 
 fn prepared() -> Record {
-    let (mut rig, producer) = Rig::ongoing();
-    rig.act(end(producer, true)).unwrap();
-    rig.log.pop().unwrap()
+    let (mut fixture, producer) = Fixture::ongoing();
+    fixture.act(end(producer, true)).unwrap();
+    fixture.log.pop().unwrap()
 }
 
 #[test]
@@ -37,12 +37,14 @@ fn a_damaged_record_is_refused_or_read_without_a_panic() {
             record::decode(&key, Some(&value[..at])),
             Err(RecordError::Truncated)
         );
-        let (mut rig, mut damaged) = (Rig::new(&[]), value.clone());
+        let mut fixture = Fixture::new(&[]);
+        let mut damaged = value.clone();
         damaged[at] ^= 0xff;
         if record::decode(&key, Some(&damaged)).is_ok() {
-            let (key, value) = (key.clone(), Some(damaged));
-            rig.log.push(Record { key, value });
-            rig.fail_over();
+            let key = key.clone();
+            let value = Some(damaged);
+            fixture.log.push(Record { key, value });
+            fixture.fail_over();
         }
     }
     assert_eq!(

@@ -19,27 +19,30 @@ use penstock_auth::Resource;
 use penstock_metadata::acl::{Acl, Acls, Kind, Operation, Pattern, Permission, Rule, WILDCARD};
 use penstock_metadata::{AccessChange, Image};
 
-use super::{Planned, check_name, commit, invalid};
-use crate::api::admin::{catch_up, verdict};
-use crate::api::{Caller, text};
+use super::changes::{Planned, check_name, commit, invalid};
+use crate::api::caller::Caller;
+use crate::api::codec::{error_fields, text};
 use crate::failure::Failure;
 
-/// In a filter, for each of its four numbers.
+/// Matches anything, as a filter's resource type, pattern type, operation or permission.
 const ANY: i8 = 1;
 /// As a filter's pattern type: every pattern that covers the name.
 const MATCH: i8 = 2;
-/// Each filter is held against every ACL.
+/// Bounds a request's work, since each filter is compared with every ACL.
 const MAX_FILTERS: usize = 1000;
 const UNKNOWN_CODE: &str = "The filter has an unknown type or operation.";
 
-pub(super) async fn create(caller: &Caller<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
+pub(in crate::api) async fn create(
+    caller: &Caller<'_>,
+    request: CreateAclsRequest,
+) -> CreateAclsResponse {
     let ready = prepare(caller, Operation::Alter).await;
     let plan = |asked| -> Planned {
         ready.as_ref().map_err(Failure::clone)?;
         Ok(vec![AccessChange::AddAcl(new_acl(asked)?)])
     };
     let outcomes = commit(caller, request.creations.iter().map(plan).collect()).await;
-    let results = outcomes.iter().map(verdict).map(|(code, message)| {
+    let results = outcomes.iter().map(error_fields).map(|(code, message)| {
         AclCreationResult::default()
             .with_error_code(code)
             .with_error_message(message)
@@ -47,7 +50,7 @@ pub(super) async fn create(caller: &Caller<'_>, request: CreateAclsRequest) -> C
     CreateAclsResponse::default().with_results(results.collect())
 }
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
     request: DescribeAclsRequest,
 ) -> DescribeAclsResponse {
@@ -61,7 +64,7 @@ pub(super) async fn describe(
         .with_permission_type(request.permission_type);
     let ready = prepare(caller, Operation::Describe).await;
     let found = ready.and_then(|image| matching(&image.access.acls, &filter));
-    let (code, message) = verdict(&found);
+    let (code, message) = error_fields(&found);
     let found = found.unwrap_or_default();
     let same = |a: &Acl, b: &Acl| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name);
     let resources = found.chunk_by(same).map(|acls| {
@@ -84,7 +87,10 @@ pub(super) async fn describe(
         .with_resources(resources.collect())
 }
 
-pub(super) async fn delete(caller: &Caller<'_>, request: DeleteAclsRequest) -> DeleteAclsResponse {
+pub(in crate::api) async fn delete(
+    caller: &Caller<'_>,
+    request: DeleteAclsRequest,
+) -> DeleteAclsResponse {
     let mut ready = prepare(caller, Operation::Alter).await;
     if request.filters.len() > MAX_FILTERS {
         ready = ready.and(Err(invalid("A request may have at most 1000 filters.")));
@@ -106,7 +112,7 @@ pub(super) async fn delete(caller: &Caller<'_>, request: DeleteAclsRequest) -> D
             AccessChange::RemoveAcl(acl) => Some(removed(acl)),
             _ => None,
         });
-        let (code, message) = verdict(outcome);
+        let (code, message) = error_fields(outcome);
         DeleteAclsFilterResult::default()
             .with_error_code(code)
             .with_error_message(message)
@@ -117,12 +123,12 @@ pub(super) async fn delete(caller: &Caller<'_>, request: DeleteAclsRequest) -> D
 
 async fn prepare(caller: &Caller<'_>, operation: Operation) -> Result<Arc<Image>, Failure> {
     match caller.context.config().security.has_acls {
-        true => catch_up(caller, operation).await,
+        true => caller.catch_up_for(operation).await,
         false => Err(Failure::NoAuthorizer),
     }
 }
 
-/// Refuses an ACL that could never apply, since a denial that doesn't would be trusted in vain.
+/// Refuses an ACL that could never apply, so that nobody relies on a denial that has no effect.
 fn new_acl(asked: &AclCreation) -> Result<Acl, Failure> {
     let vague =
         || invalid("The resource type, pattern type, operation and permission must be definite.");
@@ -152,7 +158,8 @@ fn new_acl(asked: &AclCreation) -> Result<Acl, Failure> {
 }
 
 fn is_known(filter: &DeleteAclsFilter) -> bool {
-    let (kind, pattern) = (filter.resource_type_filter, filter.pattern_type_filter);
+    let kind = filter.resource_type_filter;
+    let pattern = filter.pattern_type_filter;
     (kind == ANY || Kind::of(kind).is_some())
         && (matches!(pattern, ANY | MATCH) || Pattern::of(pattern).is_some())
         && (filter.operation == ANY || Operation::of(filter.operation).is_some())
@@ -160,7 +167,8 @@ fn is_known(filter: &DeleteAclsFilter) -> bool {
 }
 
 fn matching(acls: &Acls, filter: &DeleteAclsFilter) -> Result<Vec<Acl>, Failure> {
-    let (kind, pattern) = (filter.resource_type_filter, filter.pattern_type_filter);
+    let kind = filter.resource_type_filter;
+    let pattern = filter.pattern_type_filter;
     if [kind, pattern, filter.operation, filter.permission_type]
         .iter()
         .any(|code| *code < ANY)

@@ -11,9 +11,10 @@ use kafka_protocol::messages::{
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{AccessChange, Entity, EntityName, Traffic};
 
-use super::{Planned, check_name, commit, invalid};
-use crate::api::admin::{catch_up, verdict};
-use crate::api::{Caller, repeated, text};
+use super::changes::{Planned, check_name, commit, invalid};
+use crate::api::caller::Caller;
+use crate::api::codec::{error_fields, text};
+use crate::api::duplicates::repeated;
 use crate::failure::Failure;
 
 const USER: &str = "user";
@@ -29,13 +30,13 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
-    let ready = catch_up(caller, Operation::DescribeConfigs).await;
+    let ready = caller.catch_up_for(Operation::DescribeConfigs).await;
     let ready = ready.and_then(|image| check_filter(&request.components).map(|()| image));
-    let (code, message) = verdict(&ready);
+    let (code, message) = error_fields(&ready);
     let entries = ready.ok().map(|image| {
         let quotas = image.access.quotas.iter();
         let quotas = Vec::from_iter(quotas.filter(|((entity, _), _)| matches(&request, entity)));
@@ -46,9 +47,9 @@ pub(super) async fn describe(
                     .with_key(key.into())
                     .with_value(**rate as f64)
             });
-            let entity = parts(&own[0].0.0).map(|(kind, whom)| {
+            let entity = parts(&own[0].0.0).map(|(kind, entity_name)| {
                 let part = described::EntityData::default().with_entity_type(kind.into());
-                part.with_entity_name(name(whom).map(text))
+                part.with_entity_name(name(entity_name).map(text))
             });
             described::EntryData::default()
                 .with_entity(entity.collect())
@@ -61,11 +62,11 @@ pub(super) async fn describe(
         .with_entries(entries)
 }
 
-pub(super) async fn alter(
+pub(in crate::api) async fn alter(
     caller: &Caller<'_>,
     mut request: AlterClientQuotasRequest,
 ) -> AlterClientQuotasResponse {
-    let ready = catch_up(caller, Operation::AlterConfigs).await;
+    let ready = caller.catch_up_for(Operation::AlterConfigs).await;
     let twice = repeated(
         request
             .entries
@@ -96,7 +97,7 @@ pub(super) async fn alter(
                 (altered::EntityData::default().with_entity_type(part.entity_type))
                     .with_entity_name(part.entity_name)
             });
-            let (code, message) = verdict(&outcome);
+            let (code, message) = error_fields(&outcome);
             altered::EntryData::default()
                 .with_error_code(code)
                 .with_error_message(message)
@@ -153,7 +154,7 @@ fn plan(entity: &Entity, operations: &[asked::OpData]) -> Planned {
             rate,
         ))
     };
-    // A quota that can't be set has been removed already.
+    // Removing an unsupported quota does nothing, since it can't have been set.
     let matters = |it: &&asked::OpData| !it.remove || KEYS.iter().any(|key| key.0 == &*it.key);
     operations.iter().filter(matters).map(change).collect()
 }
@@ -183,9 +184,9 @@ fn check_filter(components: &[ComponentData]) -> Result<(), Failure> {
 
 fn matches(filter: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
     let is_met = |asked: &ComponentData| {
-        parts(entity).any(|(kind, whom)| {
+        parts(entity).any(|(kind, entity_name)| {
             kind == asked.entity_type.as_str()
-                && (asked.match_type == ANY || name(whom) == asked._match.as_deref())
+                && (asked.match_type == ANY || name(entity_name) == asked._match.as_deref())
         })
     };
     filter.components.iter().all(is_met)
@@ -194,11 +195,11 @@ fn matches(filter: &DescribeClientQuotasRequest, entity: &Entity) -> bool {
 
 fn parts(entity: &Entity) -> impl Iterator<Item = (&'static str, &EntityName)> {
     let both = [(USER, &entity.user), (CLIENT, &entity.client)].into_iter();
-    both.filter_map(|(kind, whom)| Some((kind, whom.as_ref()?)))
+    both.filter_map(|(kind, entity_name)| Some((kind, entity_name.as_ref()?)))
 }
 
-fn name(whom: &EntityName) -> Option<&str> {
-    match whom {
+fn name(entity_name: &EntityName) -> Option<&str> {
+    match entity_name {
         EntityName::Default => None,
         EntityName::Named(name) => Some(name),
     }

@@ -15,9 +15,10 @@ use penstock_metadata::acl::Operation;
 use penstock_metadata::{Access, AccessChange, Credential, SecretBytes};
 use penstock_protocol::sasl::{Keys, Mechanism, salt_from};
 
-use super::{Planned, check_name, commit};
-use crate::api::admin::{catch_up, verdict};
-use crate::api::{Caller, repeated, text};
+use super::changes::{Planned, check_name, commit};
+use crate::api::caller::Caller;
+use crate::api::codec::{error_fields, text};
+use crate::api::duplicates::repeated;
 use crate::failure::Failure;
 
 const NOT_FOUND: Failure =
@@ -27,22 +28,28 @@ const TWICE: Failure = Failure::Credential(
     "The request names the credential twice.",
 );
 
-/// A mechanism's number, and what its credential is to be, if anything.
-type ClientRequest<'a> = (i8, Option<&'a ScramCredentialUpsertion>);
+/// What a request wants of one of a user's credentials.
+struct CredentialChange<'a> {
+    /// The number of the SCRAM mechanism.
+    code: i8,
+    /// `None` deletes the credential.
+    new: Option<&'a ScramCredentialUpsertion>,
+}
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
-    let ready = catch_up(caller, Operation::Describe).await;
-    let (code, message) = verdict(&ready);
+    let ready = caller.catch_up_for(Operation::Describe).await;
+    let (code, message) = error_fields(&ready);
     let response = DescribeUserScramCredentialsResponse::default()
         .with_error_code(code)
         .with_error_message(message);
     let Ok(image) = ready else {
         return response;
     };
-    let (users, asked) = (&image.access.users, request.users.unwrap_or_default());
+    let users = &image.access.users;
+    let asked = request.users.unwrap_or_default();
     let twice = repeated(asked.iter().map(|user| user.name.as_str()));
     let names: IndexSet<&str> = match asked.is_empty() {
         true => users.keys().map(String::as_str).collect(),
@@ -54,7 +61,7 @@ pub(super) async fn describe(
         } else {
             users.get(name).ok_or(NOT_FOUND)
         };
-        let (code, message) = verdict(&found);
+        let (code, message) = error_fields(&found);
         let credentials = found.into_iter().flatten().map(|(mechanism, credential)| {
             (CredentialInfo::default().with_mechanism(*mechanism))
                 .with_iterations(credential.iterations as i32)
@@ -69,20 +76,30 @@ pub(super) async fn describe(
 }
 
 /// All of one user's changes are made, or none.
-pub(super) async fn alter(
+pub(in crate::api) async fn alter(
     caller: &Caller<'_>,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
-    let ready = catch_up(caller, Operation::Alter).await;
-    let mut by_user = IndexMap::<&str, Vec<ClientRequest<'_>>>::new();
-    let deletions = request
-        .deletions
-        .iter()
-        .map(|it| (&it.name, (it.mechanism, None)));
-    let upsertions = request
-        .upsertions
-        .iter()
-        .map(|it| (&it.name, (it.mechanism, Some(it))));
+    let ready = caller.catch_up_for(Operation::Alter).await;
+    let mut by_user = IndexMap::<&str, Vec<CredentialChange<'_>>>::new();
+    let deletions = request.deletions.iter().map(|it| {
+        (
+            &it.name,
+            CredentialChange {
+                code: it.mechanism,
+                new: None,
+            },
+        )
+    });
+    let upsertions = request.upsertions.iter().map(|it| {
+        (
+            &it.name,
+            CredentialChange {
+                code: it.mechanism,
+                new: Some(it),
+            },
+        )
+    });
     for (user, asked) in deletions.chain(upsertions) {
         by_user.entry(user).or_default().push(asked);
     }
@@ -96,7 +113,7 @@ pub(super) async fn alter(
     });
     let outcomes = commit(caller, planned.collect()).await;
     let results = by_user.keys().zip(&outcomes).map(|(user, outcome)| {
-        let (code, message) = verdict(outcome);
+        let (code, message) = error_fields(outcome);
         AlterUserScramCredentialsResult::default()
             .with_user(text(user))
             .with_error_code(code)
@@ -105,15 +122,21 @@ pub(super) async fn alter(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-fn plan(caller: &Caller<'_>, access: &Access, user: &str, asked: &[ClientRequest<'_>]) -> Planned {
+fn plan(
+    caller: &Caller<'_>,
+    access: &Access,
+    user: &str,
+    asked: &[CredentialChange<'_>],
+) -> Planned {
     check_name(user).map_err(|_| unacceptable("The user's name is empty or too long."))?;
-    let (mut changes, mut seen) = (Vec::new(), IndexSet::new());
+    let mut changes = Vec::new();
+    let mut seen = IndexSet::new();
     if access.seed.is_none() {
         changes.push(AccessChange::Seed(SecretBytes(
             salt_from(None).into_bytes(),
         )));
     }
-    for &(code, new) in asked {
+    for &CredentialChange { code, new } in asked {
         if !seen.insert(code) {
             return Err(TWICE);
         }

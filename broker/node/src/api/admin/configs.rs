@@ -11,13 +11,16 @@ use penstock_metadata::{
     Alteration, Command, Configs, Image, NodeId, Refusal, Resource, check_topic_name,
 };
 
-use super::{commit_valid, topic, verdict};
+use super::lookup::topic;
+use crate::api::caller::Caller;
+use crate::api::codec::error_fields;
+use crate::api::commit::commit_valid;
 use crate::api::describe_configs::{BROKER, TOPIC, owner};
-use crate::api::{Caller, repeated};
+use crate::api::duplicates::repeated;
 use crate::failure::Failure;
 use crate::view::live_config;
 
-/// How often a change is worked out again because others got in first.
+/// How often a change is tried while concurrent changes to the same resource overtake it.
 const ATTEMPTS: usize = 32;
 /// The longest value that every version of DescribeConfigs can carry.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
@@ -28,26 +31,34 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 /// What a request wants of one resource.
-struct ClientRequest<'a> {
+struct ResourceEdits<'a> {
     kind: i8,
     name: &'a str,
     /// Whether the keys that aren't named are deleted.
     replaces: bool,
-    /// Keys, operations and values.
-    edits: Vec<(&'a str, i8, Option<&'a StrBytes>)>,
+    edits: Vec<KeyEdit<'a>>,
 }
 
-pub(super) async fn replace(
+/// What a request wants of one setting.
+struct KeyEdit<'a> {
+    key: &'a str,
+    operation: i8,
+    value: Option<&'a StrBytes>,
+}
+
+pub(in crate::api) async fn replace(
     caller: &Caller<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
-    let asked = request.resources.iter().map(|resource| ClientRequest {
+    let asked = request.resources.iter().map(|resource| ResourceEdits {
         kind: resource.resource_type,
         name: &resource.resource_name,
         replaces: true,
-        edits: Vec::from_iter(
-            (resource.configs.iter()).map(|it| (it.name.as_str(), SET, it.value.as_ref())),
-        ),
+        edits: Vec::from_iter((resource.configs.iter()).map(|it| KeyEdit {
+            key: it.name.as_str(),
+            operation: SET,
+            value: it.value.as_ref(),
+        })),
     });
     let results = alter(caller, asked.collect(), request.validate_only).await;
     let responses = request
@@ -55,7 +66,7 @@ pub(super) async fn replace(
         .into_iter()
         .zip(results)
         .map(|(asked, result)| {
-            let (code, message) = verdict(&result);
+            let (code, message) = error_fields(&result);
             alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(asked.resource_type)
                 .with_resource_name(asked.resource_name)
@@ -65,18 +76,19 @@ pub(super) async fn replace(
     AlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-pub(super) async fn edit(
+pub(in crate::api) async fn edit(
     caller: &Caller<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let asked = request.resources.iter().map(|resource| ClientRequest {
+    let asked = request.resources.iter().map(|resource| ResourceEdits {
         kind: resource.resource_type,
         name: &resource.resource_name,
         replaces: false,
-        edits: Vec::from_iter(
-            (resource.configs.iter())
-                .map(|it| (it.name.as_str(), it.config_operation, it.value.as_ref())),
-        ),
+        edits: Vec::from_iter((resource.configs.iter()).map(|it| KeyEdit {
+            key: it.name.as_str(),
+            operation: it.config_operation,
+            value: it.value.as_ref(),
+        })),
     });
     let results = alter(caller, asked.collect(), request.validate_only).await;
     let responses = request
@@ -84,7 +96,7 @@ pub(super) async fn edit(
         .into_iter()
         .zip(results)
         .map(|(asked, result)| {
-            let (code, message) = verdict(&result);
+            let (code, message) = error_fields(&result);
             incremental_alter_configs_response::AlterConfigsResourceResponse::default()
                 .with_resource_type(asked.resource_type)
                 .with_resource_name(asked.resource_name)
@@ -96,13 +108,13 @@ pub(super) async fn edit(
 
 async fn alter(
     caller: &Caller<'_>,
-    asked: Vec<ClientRequest<'_>>,
+    asked: Vec<ResourceEdits<'_>>,
     validate_only: bool,
 ) -> Vec<Result<(), Failure>> {
     let context = caller.context;
     let twice = repeated(asked.iter().map(|one| (one.kind, one.name)));
     let overtaken = Err(Failure::Refused(Refusal::Overtaken));
-    let allowed = |one: &ClientRequest<'_>| {
+    let allowed = |one: &ResourceEdits<'_>| {
         caller.require(Operation::AlterConfigs, owner(one.kind, one.name))
     };
     let mut results = Vec::from_iter(asked.iter().map(|one| allowed(one).and(overtaken.clone())));
@@ -134,14 +146,19 @@ async fn alter(
     results
 }
 
-fn plan(config: &Config, image: &Image, asked: &ClientRequest<'_>) -> Result<Alteration, Failure> {
-    if let Some(key) = repeated(asked.edits.iter().map(|edit| edit.0))
+fn plan(config: &Config, image: &Image, asked: &ResourceEdits<'_>) -> Result<Alteration, Failure> {
+    if let Some(key) = repeated(asked.edits.iter().map(|edit| edit.key))
         .iter()
         .next()
     {
         return Err(invalid(format!("{key} is given more than once.")));
     }
-    let edits = asked.edits.iter().map(|&(key, operation, value)| {
+    let edits = asked.edits.iter().map(|edit| {
+        let KeyEdit {
+            key,
+            operation,
+            value,
+        } = *edit;
         let null = || invalid(format!("Null value not supported for {key}."));
         let value = || value.map(StrBytes::as_str).ok_or_else(null);
         let edit = match operation {
@@ -154,7 +171,7 @@ fn plan(config: &Config, image: &Image, asked: &ClientRequest<'_>) -> Result<Alt
         Ok((key, edit))
     });
     let edits = edits.collect::<Result<Vec<_>, _>>()?;
-    // Only one way to write an id, so that no broker can be named twice.
+    // A broker id must be in its canonical form, so that no broker can be named twice.
     let id = asked.name.parse::<i32>().ok();
     let (resource, scope) = match (asked.kind, id.filter(|id| id.to_string() == asked.name)) {
         (TOPIC, _) if asked.name.is_empty() => {

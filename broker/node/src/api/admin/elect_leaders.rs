@@ -1,5 +1,5 @@
-//! ElectLeaders. A preferred leader is handed the partition by the one before it, and the reply
-//! waits for that.
+//! ElectLeaders. In a preferred election the current leader transfers the partition to the
+//! preferred one, and the reply waits for that.
 
 use std::time::{Duration, Instant};
 
@@ -9,25 +9,28 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicN
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{Command, Image, Order, Partition, PartitionId, Refusal};
 
-use super::{catch_up, commit_valid, partition_id, verdict};
-use crate::api::{Caller, text};
+use super::lookup::partition_id;
+use crate::api::caller::Caller;
+use crate::api::codec::{error_fields, text};
+use crate::api::commit::commit_valid;
 use crate::context::Context;
 use crate::failure::Failure;
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
-/// Whatever timeout the request gives, handing over gets between these times.
-const PATIENCE_MS: (i32, i32) = (5_000, 60_000);
+/// The request's timeout for the transfer of leadership is clamped to these limits.
+const MIN_TIMEOUT_MS: i32 = 5_000;
+const MAX_TIMEOUT_MS: i32 = 60_000;
 
-pub(super) async fn handle(
+pub(in crate::api) async fn handle(
     caller: &Caller<'_>,
-    version: i16,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
+    let version = caller.version;
     let context = caller.context;
-    let patience = request.timeout_ms.clamp(PATIENCE_MS.0, PATIENCE_MS.1);
-    let deadline = Instant::now() + Duration::from_millis(patience as u64);
-    let caught_up = catch_up(caller, Operation::Alter).await;
+    let timeout = request.timeout_ms.clamp(MIN_TIMEOUT_MS, MAX_TIMEOUT_MS);
+    let deadline = Instant::now() + Duration::from_millis(timeout as u64);
+    let caught_up = caller.catch_up_for(Operation::Alter).await;
     let ready = match request.election_type {
         PREFERRED => caught_up.map(|it| (it, Order::ElectPreferred)),
         UNCLEAN => caught_up.map(|it| (it, Order::ElectUnclean)),
@@ -38,7 +41,7 @@ pub(super) async fn handle(
     let is_refused = matches!(ready, Err(Failure::Denied(_) | Failure::InvalidRequest(_)));
     let is_for_all = request.topic_partitions.is_none();
     let asked = request.topic_partitions.unwrap_or_else(|| match &ready {
-        Ok((image, order)) => in_need(image, order),
+        Ok((image, order)) => electable(image, order),
         Err(_) => Vec::new(),
     });
     let order = |topic: &TopicName, index: &i32| {
@@ -52,7 +55,7 @@ pub(super) async fn handle(
     let mut outcomes = commit_valid(context, orders.clone(), Command::OrderPartitions).await;
     for (outcome, order) in outcomes.iter_mut().zip(orders) {
         if let (Ok(()), Ok((id, Order::ElectPreferred))) = (&outcome, order) {
-            *outcome = handed_over(context, id, deadline).await;
+            *outcome = await_transfer(context, id, deadline).await;
         }
     }
 
@@ -62,7 +65,7 @@ pub(super) async fn handle(
         let partitions = asked.partitions.into_iter().zip(&mut outcomes);
         let partitions = partitions.filter(|(_, outcome)| !is_for_all || *outcome != not_needed);
         let partitions = partitions.map(|(index, outcome)| {
-            let (code, message) = verdict(&outcome);
+            let (code, message) = error_fields(&outcome);
             PartitionResult::default()
                 .with_partition_id(index)
                 .with_error_code(code)
@@ -75,7 +78,7 @@ pub(super) async fn handle(
     // Named partitions each carry the failure, since version 0 has no place for it here.
     ElectLeadersResponse::default()
         .with_error_code(if version > 0 && (is_for_all || is_refused) {
-            verdict(&ready).0
+            error_fields(&ready).0
         } else {
             0
         })
@@ -83,13 +86,13 @@ pub(super) async fn handle(
 }
 
 /// Every topic, with the partitions that such an election could change.
-fn in_need(image: &Image, order: &Order) -> Vec<TopicPartitions> {
-    let is_in_need = |(_, partition): &(i32, &Partition)| match order {
+fn electable(image: &Image, order: &Order) -> Vec<TopicPartitions> {
+    let is_electable = |(_, partition): &(i32, &Partition)| match order {
         Order::ElectPreferred => partition.leader != Some(partition.replicas[0]),
         _ => partition.leader.is_none(),
     };
     let topics = image.topics().map(|topic| {
-        let partitions = (0..).zip(&topic.partitions).filter(is_in_need);
+        let partitions = (0..).zip(&topic.partitions).filter(is_electable);
         TopicPartitions::default()
             .with_topic(TopicName(text(&topic.name)))
             .with_partitions(partitions.map(|(index, _)| index).collect())
@@ -97,7 +100,11 @@ fn in_need(image: &Image, order: &Order) -> Vec<TopicPartitions> {
     topics.collect()
 }
 
-async fn handed_over(context: &Context, id: PartitionId, deadline: Instant) -> Result<(), Failure> {
+async fn await_transfer(
+    context: &Context,
+    id: PartitionId,
+    deadline: Instant,
+) -> Result<(), Failure> {
     let is_over = |image: &Image| image.partition(id).is_none_or(|it| it.successor.is_none());
     let image = compio::time::timeout_at(deadline, context.await_image(is_over)).await;
     let image = image.map_err(|_| Failure::TimedOut)?;

@@ -13,10 +13,12 @@ use penstock_auth::Resource;
 use penstock_metadata::acl::Operation;
 use penstock_protocol::{DiskFault, Unreadable};
 
-use crate::api::{Caller, Partition, scatter, text};
+use crate::api::caller::Caller;
+use crate::api::codec::text;
+use crate::api::scatter::{self, Partition};
 use crate::failure::Failure;
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
@@ -64,7 +66,7 @@ pub(super) async fn describe(
             if let Some(field) = found.unreadable.to_field().filter(|_| names_faults) {
                 entry.unknown_tagged_fields.insert(Unreadable::TAG, field);
             }
-            open[found.home].push((*name, entry));
+            open[found.log_dir].push((*name, entry));
         }
     }
     let mut results = Vec::new();
@@ -111,7 +113,7 @@ fn failed(folder: &Path) -> DescribeLogDirsResult {
 
 struct Replica {
     /// The data folder that it is in.
-    home: usize,
+    log_dir: usize,
     bytes: i64,
     unreadable: Unreadable,
 }
@@ -119,9 +121,9 @@ struct Replica {
 async fn describe_replica(partition: Rc<Partition>, (): ()) -> Result<Replica, Failure> {
     // A replica that was created a moment ago is expected in the list.
     while partition.await_opening().await {}
-    let (home, log) = (partition.home().zip(partition.open_log())).ok_or(Failure::Storage)?;
+    let (log_dir, log) = (partition.log_dir().zip(partition.open_log())).ok_or(Failure::Storage)?;
     Ok(Replica {
-        home,
+        log_dir,
         bytes: log.size_bytes() as i64,
         unreadable: partition.unreadable(),
     })

@@ -9,17 +9,21 @@ use penstock_auth::Resource;
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{Addition, Command, is_internal};
 
-use super::{commit_valid, nodes, topic, verdict};
+use super::lookup::{nodes, topic};
+use crate::api::caller::Caller;
+use crate::api::codec::error_fields;
+use crate::api::commit::commit_valid;
 use crate::api::create_topics::MAX_PARTITIONS_AT_ONCE;
-use crate::api::{Caller, repeated};
+use crate::api::duplicates::repeated;
 use crate::failure::Failure;
 
-pub(super) async fn create(
+pub(in crate::api) async fn create(
     caller: &Caller<'_>,
     mut request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let context = caller.context;
-    let (caught_up, max_partitions) = (context.catch_up().await, context.config().max_partitions);
+    let caught_up = context.catch_up().await;
+    let max_partitions = context.config().max_partitions;
     let twice = repeated(request.topics.iter().map(|asked| asked.name.clone()));
     let mut seen = HashSet::new();
     (request.topics).retain(|asked| seen.insert(asked.name.clone()));
@@ -60,7 +64,7 @@ pub(super) async fn create(
         false => commit_valid(context, planned, command).await,
     };
     let results = request.topics.iter().zip(outcomes).map(|(asked, outcome)| {
-        let (code, message) = verdict(&outcome);
+        let (code, message) = error_fields(&outcome);
         CreatePartitionsTopicResult::default()
             .with_name(asked.name.clone())
             .with_error_code(code)

@@ -12,22 +12,23 @@ use kafka_protocol::protocol::StrBytes;
 use penstock_auth::Resource;
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{Command, NodeId};
-use penstock_quorum::{Member, QuorumState};
+use penstock_quorum::{AdminRequest, Member, QuorumState, VoterId};
 use uuid::Uuid;
 
-use super::{commit_valid, verdict};
-use crate::api::{Caller, text};
+use crate::api::caller::Caller;
+use crate::api::codec::{error_fields, text};
+use crate::api::commit::commit_valid;
 use crate::failure::Failure;
 
 /// The name under which Kafka describes the quorum's log, as its partition 0.
 const METADATA_TOPIC: &str = "__cluster_metadata";
 const FIRST_DIRECTORY_VERSION: i16 = 2;
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
-    version: i16,
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
+    let version = caller.version;
     let context = caller.context;
     if let Err(denial) = caller.require(Operation::Describe, Resource::CLUSTER) {
         let response = DescribeQuorumResponse::default().with_error_code(denial.code());
@@ -39,8 +40,8 @@ pub(super) async fn describe(
     if !asked.eq([(METADATA_TOPIC, 0)]) {
         return unknown(request);
     }
-    let state = context.consult(None).await;
-    let (code, message) = verdict(&state);
+    let state = context.consult(AdminRequest::Describe).await;
+    let (code, message) = error_fields(&state);
     let response = DescribeQuorumResponse::default()
         .with_error_code(code)
         .with_error_message(message);
@@ -48,7 +49,8 @@ pub(super) async fn describe(
         return response;
     };
 
-    let (has_directories, now_ms) = (version >= FIRST_DIRECTORY_VERSION, context.unix_ms());
+    let has_directories = version >= FIRST_DIRECTORY_VERSION;
+    let now_ms = context.unix_ms();
     let replica = |member: &Member| {
         let heard_ms = member.silence.map(|ago| now_ms - ago.as_millis() as i64);
         let caught_up_ms = heard_ms.filter(|_| member.version >= Some(state.version));
@@ -111,53 +113,57 @@ fn unknown(request: DescribeQuorumRequest) -> DescribeQuorumResponse {
 }
 
 /// The request's listeners aren't needed: a controller says where it is when it joins.
-pub(super) async fn add_voter(
+pub(in crate::api) async fn add_voter(
     caller: &Caller<'_>,
     request: AddRaftVoterRequest,
 ) -> AddRaftVoterResponse {
     let context = caller.context;
     let node = NodeId(request.voter_id);
     let added = async {
-        let state = quorum_of(
-            caller,
-            request.cluster_id,
-            (node, request.voter_directory_id),
-        )
-        .await?;
+        let state = quorum_of(caller, request.cluster_id, node, request.voter_directory_id).await?;
         if state.voters.iter().any(|voter| voter.node == node) {
             return Err(Failure::DuplicateVoter(node));
         }
         context
-            .consult(Some((node, request.voter_directory_id, true)))
+            .consult(AdminRequest::AddVoter(VoterId {
+                node,
+                directory: request.voter_directory_id,
+            }))
             .await
     };
-    let (code, message) = verdict(&added.await);
+    let (code, message) = error_fields(&added.await);
     AddRaftVoterResponse::default()
         .with_error_code(code)
         .with_error_message(message)
 }
 
-pub(super) async fn remove_voter(
+pub(in crate::api) async fn remove_voter(
     caller: &Caller<'_>,
     request: RemoveRaftVoterRequest,
 ) -> RemoveRaftVoterResponse {
     let context = caller.context;
-    let (node, directory_id) = (NodeId(request.voter_id), request.voter_directory_id);
+    let node = NodeId(request.voter_id);
+    let directory_id = request.voter_directory_id;
     let removed = async {
-        let state = quorum_of(caller, request.cluster_id, (node, directory_id)).await?;
+        let state = quorum_of(caller, request.cluster_id, node, directory_id).await?;
         let is_meant = |voter: &Member| (voter.node, voter.directory_id) == (node, directory_id);
         if !state.voters.iter().any(is_meant) {
             return Err(Failure::VoterNotFound(node));
         }
-        context.consult(Some((node, directory_id, false))).await
+        context
+            .consult(AdminRequest::RemoveVoter(VoterId {
+                node,
+                directory: directory_id,
+            }))
+            .await
     };
-    let (code, message) = verdict(&removed.await);
+    let (code, message) = error_fields(&removed.await);
     RemoveRaftVoterResponse::default()
         .with_error_code(code)
         .with_error_message(message)
 }
 
-pub(super) async fn unregister_broker(
+pub(in crate::api) async fn unregister_broker(
     caller: &Caller<'_>,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
@@ -165,16 +171,18 @@ pub(super) async fn unregister_broker(
     let allowed = caller.require(Operation::Alter, Resource::CLUSTER);
     let node = vec![allowed.map(|()| NodeId(request.broker_id.0))];
     let outcomes = commit_valid(context, node, |node| Command::UnregisterBroker(node[0])).await;
-    let (code, message) = verdict(&outcomes[0]);
+    let (code, message) = error_fields(&outcomes[0]);
     UnregisterBrokerResponse::default()
         .with_error_code(code)
         .with_error_message(message)
 }
 
+/// Checks a request to add or remove a voter, and gives the quorum's state.
 async fn quorum_of(
     caller: &Caller<'_>,
     cluster_id: Option<StrBytes>,
-    (voter, directory_id): (NodeId, Uuid),
+    voter: NodeId,
+    directory_id: Uuid,
 ) -> Result<QuorumState, Failure> {
     let context = caller.context;
     caller.require(Operation::Alter, Resource::CLUSTER)?;
@@ -184,6 +192,6 @@ async fn quorum_of(
         _ if voter.0 < 0 || directory_id.is_nil() => Err(Failure::InvalidRequest(
             "A voter needs a node id and a directory id.".into(),
         )),
-        _ => context.consult(None).await,
+        _ => context.consult(AdminRequest::Describe).await,
     }
 }

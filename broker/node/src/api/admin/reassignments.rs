@@ -14,19 +14,19 @@ use kafka_protocol::messages::{
 use penstock_metadata::acl::Operation;
 use penstock_metadata::{Command, NodeId, Order, Topic};
 
-use super::{catch_up, commit_valid, nodes, partition_id, topic, verdict};
-use crate::api::{Caller, text};
+use super::lookup::{nodes, partition_id, topic};
+use crate::api::caller::Caller;
+use crate::api::codec::{error_fields, text};
+use crate::api::commit::commit_valid;
 use crate::failure::Failure;
 
-pub(super) async fn alter(
+pub(in crate::api) async fn alter(
     caller: &Caller<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let context = caller.context;
-    let (caught_up, may_resize) = (
-        catch_up(caller, Operation::Alter).await,
-        request.allow_replication_factor_change,
-    );
+    let caught_up = caller.catch_up_for(Operation::Alter).await;
+    let may_resize = request.allow_replication_factor_change;
     let order = |name: &TopicName, asked: &ReassignablePartition| {
         let image = caught_up.as_ref().map_err(Failure::clone)?;
         let order = match asked.replicas.as_deref().map(nodes) {
@@ -51,7 +51,7 @@ pub(super) async fn alter(
             .iter()
             .zip(&mut outcomes)
             .map(|(asked, outcome)| {
-                let (code, message) = verdict(&outcome);
+                let (code, message) = error_fields(&outcome);
                 ReassignablePartitionResponse::default()
                     .with_partition_index(asked.partition_index)
                     .with_error_code(code)
@@ -72,11 +72,11 @@ pub(super) async fn alter(
         .with_responses(topics.collect())
 }
 
-pub(super) async fn list(
+pub(in crate::api) async fn list(
     caller: &Caller<'_>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let caught_up = catch_up(caller, Operation::Describe).await;
+    let caught_up = caller.catch_up_for(Operation::Describe).await;
     let topics = match (&caught_up, request.topics) {
         (Err(_), _) => Vec::new(),
         (Ok(image), None) => (image.topics())
@@ -86,7 +86,7 @@ pub(super) async fn list(
             .filter_map(|asked| ongoing(topic(image, &asked.name).ok()?, asked.partition_indexes))
             .collect(),
     };
-    let (code, message) = verdict(&caught_up);
+    let (code, message) = error_fields(&caught_up);
     ListPartitionReassignmentsResponse::default()
         .with_error_code(code)
         .with_error_message(message)

@@ -6,8 +6,8 @@ use bytes::{BufMut, BytesMut};
 use penstock_engine::Records;
 use penstock_protocol::Head;
 
-use super::Outcome;
-use super::session::{Round, TopicKey};
+use super::read::Outcome;
+use super::session::{FetchContext, TopicKey};
 use crate::connection::{Closing, Part, Reply};
 use crate::failure::Failure;
 
@@ -18,25 +18,26 @@ const FIRST_PREFERRED_REPLICA_VERSION: i16 = 11;
 
 /// The reply to a fetch that failed as a whole.
 pub(super) fn failure(head: &Head, failure: &Failure) -> Reply {
-    let mut writer = Writer::begin((head, 0), failure.code(), 0);
+    let mut writer = Writer::begin(head, 0, failure.code(), 0);
     writer.length(0);
     writer.finish()
 }
 
 pub(super) fn response(
-    (head, throttle_ms): (&Head, i32),
-    round: &Round,
+    head: &Head,
+    throttle_ms: i32,
+    fetch: &FetchContext,
     outcomes: &[Outcome],
     committed: bool,
 ) -> Reply {
-    let all = round.entries.iter().zip(outcomes);
+    let all = fetch.entries.iter().zip(outcomes);
     let news: Vec<_> = all
-        .filter(|((_, entry), outcome)| entry.has_news(outcome))
+        .filter(|((_, entry), outcome)| entry.must_be_sent(outcome))
         .map(|(((topic, index), _), outcome)| (topic, *index, outcome))
         .collect();
     let topics = || news.chunk_by(|one, next| one.0 == next.0);
 
-    let mut writer = Writer::begin((head, throttle_ms), 0, round.session_id());
+    let mut writer = Writer::begin(head, throttle_ms, 0, fetch.session_id());
     writer.length(topics().count() as i32);
     for partitions in topics() {
         writer.topic(partitions[0].0);
@@ -58,7 +59,7 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn begin((head, throttle_ms): (&'a Head, i32), error: i16, session_id: i32) -> Writer<'a> {
+    fn begin(head: &'a Head, throttle_ms: i32, error: i16, session_id: i32) -> Writer<'a> {
         let bytes = BytesMut::with_capacity(256);
         let mut writer = Writer {
             head,
@@ -176,7 +177,8 @@ impl<'a> Writer<'a> {
         if self.records.is_empty() {
             return Reply::Bytes(bytes);
         }
-        let (mut parts, mut from) = (Vec::with_capacity(self.records.len() * 2 + 1), 0);
+        let mut parts = Vec::with_capacity(self.records.len() * 2 + 1);
+        let mut from = 0;
         for (at, records) in self.records {
             parts.extend([Part::Bytes(bytes.slice(from..at)), records]);
             from = at;

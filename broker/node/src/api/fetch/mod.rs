@@ -1,7 +1,7 @@
 //! Fetch. Each owning shard finds its partitions' records, and the connection's shard sends them.
 //!
 //! A fetch that has too little waits on all its owners at once. The first whose high watermark
-//! moves answers with a fresh read, so new records reach the connection's shard in one letter.
+//! moves answers with a fresh read, so new records reach the connection's shard in one message.
 
 mod encode;
 mod racks;
@@ -19,32 +19,46 @@ use penstock_metadata::acl::Operation;
 use penstock_metadata::{Image, PartitionId};
 use penstock_protocol::Head;
 
-pub(super) use self::racks::Redirects;
-use self::racks::Source;
-use self::read::{Found, Want};
-pub(super) use self::session::Session;
-use self::session::{Entries, TopicKey};
-use super::{Caller, Toll};
-use crate::connection::{Charge, Connection, Reply};
+use self::racks::{Redirects, Source};
+use self::read::{Outcome, PartitionData, PartitionRead};
+use self::session::{Entries, Session, TopicKey};
+use super::caller::Caller;
+use super::codec::check_names;
+use super::throttle::ThrottleDelay;
+use crate::connection::{Closing, Connection, MemoryPermit, Reply};
 use crate::context::Context;
-use crate::failure::Failure;
 use crate::mailbox::ShardId;
 
 /// A waiting fetch keeps this much of the budget for each partition, unless a session covers them.
-const BYTES_A_PARTITION: usize = 16;
+const BYTES_PER_PARTITION: usize = 16;
 const READ_COMMITTED: i8 = 1;
 
-type Outcome = Result<Found, Failure>;
+/// What a connection remembers from one fetch to the next.
+#[derive(Default)]
+pub(super) struct FetchState {
+    session: Option<Session>,
+    redirects: Redirects,
+}
+
+pub(super) fn check(request: &FetchRequest) -> Result<(), Closing> {
+    let fetched = request.topics.iter().map(|topic| &topic.topic);
+    let forgotten = request.forgotten_topics_data.iter();
+    check_names(fetched.chain(forgotten.map(|topic| &topic.topic)))
+}
 
 pub(super) async fn handle(
-    (caller, toll): (&Caller<'_>, &mut Toll),
-    (session, redirects): (&mut Option<Session>, &mut Redirects),
+    caller: &Caller<'_>,
+    throttle_delay: &mut ThrottleDelay,
+    state: &mut FetchState,
     head: &Head,
-    (request, mut charge): (FetchRequest, Charge),
+    request: FetchRequest,
+    mut memory_permit: MemoryPermit,
 ) -> Reply {
-    let (context, connection) = (caller.context, caller.connection);
+    let FetchState { session, redirects } = state;
+    let context = caller.context;
+    let connection = caller.connection;
     let config = context.config();
-    let most_bytes = config.fetch_max_bytes.min(toll.max_bytes());
+    let most_bytes = config.fetch_max_bytes.min(throttle_delay.max_bytes());
     let max_wait =
         Duration::from_millis(request.max_wait_ms.max(0) as u64).min(config.connections_max_idle);
     let max_bytes = (request.max_bytes.max(0) as usize).min(most_bytes) as u32;
@@ -55,68 +69,79 @@ pub(super) async fn handle(
         true => request.rack_id.to_string(),
         false => String::new(),
     };
-    let mut round = match session::begin(session, &context.node, head.version, request) {
-        Ok(round) => round,
+    let mut fetch = match session::begin(session, &context.node, head.version, request) {
+        Ok(fetch) => fetch,
         Err(failure) => return encode::failure(head, &failure),
     };
-    // The overdraft is for finishing, so a fetch that needed it doesn't wait.
-    let max_wait = if charge.is_overdrawn() {
+    // A fetch that exceeded the memory budget replies at once, so that it releases its buffer.
+    let max_wait = if memory_permit.has_reserve() {
         Duration::ZERO
     } else {
         max_wait
     };
-    charge.shrink_to(if round.is_remembered() {
+    memory_permit.shrink_to(if fetch.has_session() {
         0
     } else {
-        round.entries.len() * BYTES_A_PARTITION
+        fetch.entries.len() * BYTES_PER_PARTITION
     });
 
     let source =
-        |image: &Image, id, offset| redirects.source((image, context.node.id), &rack, id, offset);
-    let mut gathering = Gathering::new(caller, &round.entries, max_bytes, committed, source);
+        |image: &Image, id, offset| redirects.source(image, context.node.id, &rack, id, offset);
+    let mut reads = FetchReads::new(caller, &fetch.entries, max_bytes, committed, source);
     drop(rack);
-    gathering.read().await;
-    gathering.note_redirects(redirects);
+    reads.read().await;
+    reads.record_redirects(redirects);
     let deadline = Instant::now() + max_wait;
-    while !gathering.is_enough(min_bytes) && gathering.wait(connection, deadline).await {}
+    while !reads.is_enough(min_bytes) && reads.wait(connection, deadline).await {}
 
-    let outcomes = gathering.fit(&round.entries).await;
+    let outcomes = reads.fit(&fetch.entries).await;
     let bytes = outcomes
         .iter()
         .flatten()
         .map(|found| found.length() as usize);
-    let throttle_ms = toll.charge(context, bytes.sum());
-    let reply = encode::response((head, throttle_ms), &round, &outcomes, committed);
-    round.note(&outcomes);
-    *session = round.finish().or(session.take());
+    let throttle_ms = throttle_delay.record(context, bytes.sum());
+    let reply = encode::response(head, throttle_ms, &fetch, &outcomes, committed);
+    fetch.record_reply(&outcomes);
+    *session = fetch.finish().or(session.take());
     reply
 }
 
+/// The partitions of a fetch that one shard owns.
+struct ShardReads {
+    shard: ShardId,
+    /// The index of each of `wants` among the fetch's entries, in ascending order.
+    entry_indexes: Vec<usize>,
+    wants: Vec<PartitionRead>,
+}
+
 /// The reads of one fetch, by the order of its entries.
-struct Gathering<'a> {
+struct FetchReads<'a> {
     context: &'a Context,
     max_bytes: u32,
-    /// Each owner, with the places of its partitions and what is wanted of them.
-    owners: Vec<(ShardId, Vec<usize>, Vec<Want>)>,
+    owners: Vec<ShardReads>,
     outcomes: Vec<Outcome>,
 }
 
-impl<'a> Gathering<'a> {
+impl<'a> FetchReads<'a> {
     fn new(
         caller: &Caller<'a>,
         entries: &Entries,
         max_bytes: u32,
         committed: bool,
         source: impl Fn(&Image, PartitionId, Offset) -> Source,
-    ) -> Gathering<'a> {
+    ) -> FetchReads<'a> {
         let context = caller.context;
         let view = context.view();
         let shards = context.shard_sender.mailboxes.shards();
         let mut owners: Vec<_> = shards
-            .map(|shard| (shard, Vec::new(), Vec::new()))
+            .map(|shard| ShardReads {
+                shard,
+                entry_indexes: Vec::new(),
+                wants: Vec::new(),
+            })
             .collect();
         let mut outcomes = Vec::with_capacity(entries.len());
-        for (place, ((topic, index), entry)) in entries.iter().enumerate() {
+        for (entry_index, ((topic, index), entry)) in entries.iter().enumerate() {
             let route = match topic {
                 TopicKey::Name(name) => caller.route(Operation::Read, &view, name),
                 TopicKey::Id(id) => view.route_by_id(*id).and_then(|route| {
@@ -129,20 +154,20 @@ impl<'a> Gathering<'a> {
                 route
                     .and_then(|route| route.locate(*index))
                     .map(|(owner, id)| {
-                        let (_, places, wants) = &mut owners[owner.0];
-                        places.push(place);
-                        wants.push(Want {
+                        let reads = &mut owners[owner.0];
+                        reads.entry_indexes.push(entry_index);
+                        reads.wants.push(PartitionRead {
                             id,
                             position: entry.position,
                             committed,
                             source: source(&view.image, id, entry.position.offset),
                         });
-                        Found::default()
+                        PartitionData::default()
                     }),
             );
         }
-        owners.retain(|(_, places, _)| !places.is_empty());
-        Gathering {
+        owners.retain(|owner| !owner.entry_indexes.is_empty());
+        FetchReads {
             context,
             max_bytes,
             owners,
@@ -152,7 +177,7 @@ impl<'a> Gathering<'a> {
 
     async fn read(&mut self) {
         let max_bytes = self.max_bytes;
-        let ask = |(shard, _, wants): &(ShardId, _, Vec<Want>)| {
+        let ask = |ShardReads { shard, wants, .. }: &ShardReads| {
             let wants = wants.clone();
             self.context
                 .call(*shard, move |owner| read::now(owner, wants, max_bytes))
@@ -169,49 +194,49 @@ impl<'a> Gathering<'a> {
         }
     }
 
-    fn note_redirects(&self, redirects: &mut Redirects) {
-        for (place, want) in self
+    fn record_redirects(&self, redirects: &mut Redirects) {
+        for (entry_index, want) in self
             .owners
             .iter()
-            .flat_map(|(_, places, wants)| places.iter().zip(wants))
+            .flat_map(|owner| owner.entry_indexes.iter().zip(&owner.wants))
         {
-            if self.outcomes[*place]
+            if self.outcomes[*entry_index]
                 .as_ref()
                 .is_ok_and(|found| found.redirect.is_some())
             {
-                redirects.note(&self.context.view().image, want.id, want.position.offset);
+                redirects.record(&self.context.view().image, want.id, want.position.offset);
             }
         }
     }
 
-    /// Waits for news from any owner. Gives false if the time is up or the client has gone.
+    /// Waits for a new read from any owner. Gives false if the time is up or the client has gone.
     async fn wait(&mut self, connection: &Connection, deadline: Instant) -> bool {
         if Instant::now() >= deadline {
             return false;
         }
-        let (context, max_bytes, wait) =
-            (self.context, self.max_bytes, self.context.next_wait_id());
-        let ask = |(shard, places, wants): &(ShardId, Vec<usize>, Vec<Want>)| {
-            let seen = |place: &usize| {
-                self.outcomes[*place]
+        let context = self.context;
+        let max_bytes = self.max_bytes;
+        let wait = self.context.next_wait_id();
+        let ask = |reads: &ShardReads| {
+            let seen = |entry_index: &usize| {
+                self.outcomes[*entry_index]
                     .as_ref()
                     .map_or(Offset(-1), |found| found.high_watermark)
             };
-            let (wants, seen) = (wants.clone(), places.iter().map(seen).collect::<Vec<_>>());
-            context.call(*shard, move |owner| {
+            let wants = reads.wants.clone();
+            let seen = reads.entry_indexes.iter().map(seen).collect::<Vec<_>>();
+            context.call(reads.shard, move |owner| {
                 read::on_change(owner, wait, wants, &seen, max_bytes)
             })
         };
         let news = select_all(self.owners.iter().map(ask));
-        let (time_up, hung_up) = (
-            pin!(compio::time::sleep_until(deadline)),
-            pin!(connection.hung_up()),
-        );
+        let time_up = pin!(compio::time::sleep_until(deadline));
+        let hung_up = pin!(connection.hung_up());
         let first = match select(news, select(time_up, hung_up)).await {
             Either::Left(((outcomes, owner, _), _)) => Some((owner, outcomes)),
             Either::Right(_) => None,
         };
-        for (owner, (shard, ..)) in self.owners.iter().enumerate() {
+        for (owner, ShardReads { shard, .. }) in self.owners.iter().enumerate() {
             if first
                 .as_ref()
                 .is_none_or(|(answered, _)| owner != *answered)
@@ -229,30 +254,34 @@ impl<'a> Gathering<'a> {
     /// Applies the limits over all owners, in the entries' order. Only the first records of a
     /// reply may exceed one, so that a consumer always gets past a large batch.
     async fn fit(mut self, entries: &Entries) -> Vec<Outcome> {
-        let (mut total, mut has_reread) = (0u32, false);
-        for (place, entry) in entries.values().enumerate() {
-            let length = |outcome: &Outcome| outcome.as_ref().map_or(0, Found::length);
+        let mut total = 0u32;
+        let mut has_reread = false;
+        for (entry_index, entry) in entries.values().enumerate() {
+            let length = |outcome: &Outcome| outcome.as_ref().map_or(0, PartitionData::length);
             let room = entry
                 .position
                 .max_bytes
                 .min(self.max_bytes.saturating_sub(total));
-            if total > 0 && length(&self.outcomes[place]) > room {
-                // One more letter fills the reply. Any others can wait for the next fetch.
+            if total > 0 && length(&self.outcomes[entry_index]) > room {
+                // The first partition that doesn't fit is read again with a lower limit, to fill
+                // the reply. Any others wait for the next fetch.
                 if !std::mem::replace(&mut has_reread, true) {
-                    self.outcomes[place] = self.reread(place, room).await;
-                } else if let Ok(found) = &mut self.outcomes[place] {
-                    (found.records, found.aborted) = (None, Vec::new());
+                    self.outcomes[entry_index] = self.reread(entry_index, room).await;
+                } else if let Ok(found) = &mut self.outcomes[entry_index] {
+                    found.records = None;
+                    found.aborted = Vec::new();
                 }
             }
-            total += length(&self.outcomes[place]);
+            total += length(&self.outcomes[entry_index]);
         }
         self.outcomes
     }
 
-    async fn reread(&self, place: usize, max_bytes: u32) -> Outcome {
+    async fn reread(&self, entry_index: usize, max_bytes: u32) -> Outcome {
         let mut owners = self.owners.iter();
-        let owned = owners.find_map(|(shard, places, wants)| {
-            Some((*shard, wants[places.binary_search(&place).ok()?]))
+        let owned = owners.find_map(|reads| {
+            let at = reads.entry_indexes.binary_search(&entry_index).ok()?;
+            Some((reads.shard, reads.wants[at]))
         });
         let (shard, want) = owned.expect("records came from an owner");
         let limit = ReadLimit::Strict(max_bytes);
@@ -264,12 +293,13 @@ impl<'a> Gathering<'a> {
     }
 
     fn merge(&mut self, owner: usize, outcomes: Vec<Outcome>) {
-        for (place, outcome) in self.owners[owner].1.iter().zip(outcomes) {
-            self.outcomes[*place] = outcome;
+        for (entry_index, outcome) in self.owners[owner].entry_indexes.iter().zip(outcomes) {
+            self.outcomes[*entry_index] = outcome;
         }
     }
 
-    /// Waiting is pointless after a failure or a redirect, or when limits keep back records that are there.
+    /// Whether to reply now. Waiting is pointless after a failure or a redirect, or when the size
+    /// limits left out records that are there.
     fn is_enough(&self, min_bytes: usize) -> bool {
         let mut bytes = 0;
         for outcome in &self.outcomes {

@@ -19,13 +19,14 @@ pub(super) enum Source {
 
 /// The offset at which a connection's consumer was last sent away from each partition.
 #[derive(Default)]
-pub(in crate::api) struct Redirects(FxHashMap<PartitionId, Offset>);
+pub(super) struct Redirects(FxHashMap<PartitionId, Offset>);
 
 impl Redirects {
-    /// Chooses for a consumer in `rack`, which is empty if racks play no part.
+    /// Chooses the replica for a consumer in `rack`, which is empty if racks play no part.
     pub(super) fn source(
         &self,
-        (image, me): (&Image, NodeId),
+        image: &Image,
+        me: NodeId,
         rack: &str,
         id: PartitionId,
         offset: Offset,
@@ -45,7 +46,7 @@ impl Redirects {
             .map_or(Source::InSync, Source::Redirect)
     }
 
-    pub(super) fn note(&mut self, image: &Image, id: PartitionId, offset: Offset) {
+    pub(super) fn record(&mut self, image: &Image, id: PartitionId, offset: Offset) {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|id, _| image.partition(*id).is_some());
         }

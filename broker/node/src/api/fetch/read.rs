@@ -6,15 +6,24 @@ use penstock_engine::disk::CompioFile;
 use penstock_engine::{Aborted, Fetch, Offset, ReadLimit, Records};
 use penstock_metadata::{NodeId, PartitionId};
 
-use super::Outcome;
 use super::racks::Source;
-use super::session::Position;
 use crate::context::{Context, WaitId};
 use crate::failure::Failure;
 use crate::notify::Notify;
 
+pub(super) type Outcome = Result<PartitionData, Failure>;
+
+/// Where a consumer is in a partition.
 #[derive(Clone, Copy)]
-pub(super) struct Want {
+pub(super) struct Position {
+    pub offset: Offset,
+    pub max_bytes: u32,
+    pub leader_epoch: i32,
+}
+
+/// What a fetch asks of one partition.
+#[derive(Clone, Copy)]
+pub(super) struct PartitionRead {
     pub id: PartitionId,
     pub position: Position,
     /// Whether to stop at the last stable offset.
@@ -22,8 +31,9 @@ pub(super) struct Want {
     pub source: Source,
 }
 
+/// What a fetch read from one partition.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct PartitionData {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub log_start: Offset,
@@ -36,7 +46,7 @@ pub(super) struct Found {
     pub redirect: Option<NodeId>,
 }
 
-impl Found {
+impl PartitionData {
     pub fn ends(&self) -> [Offset; 3] {
         [self.high_watermark, self.last_stable, self.log_start]
     }
@@ -47,8 +57,13 @@ impl Found {
 }
 
 /// Reads the partitions in turn, until `max_bytes` are found.
-pub(super) async fn now(owner: Rc<Context>, wants: Vec<Want>, max_bytes: u32) -> Vec<Outcome> {
-    let (mut outcomes, mut total) = (Vec::with_capacity(wants.len()), 0);
+pub(super) async fn now(
+    owner: Rc<Context>,
+    wants: Vec<PartitionRead>,
+    max_bytes: u32,
+) -> Vec<Outcome> {
+    let mut outcomes = Vec::with_capacity(wants.len());
+    let mut total = 0;
     for want in wants {
         let room = want.position.max_bytes.min(max_bytes.saturating_sub(total));
         let limit = if total == 0 {
@@ -57,7 +72,7 @@ pub(super) async fn now(owner: Rc<Context>, wants: Vec<Want>, max_bytes: u32) ->
             ReadLimit::Strict(room)
         };
         let outcome = one(&owner, want, limit).await;
-        total += outcome.as_ref().map_or(0, Found::length);
+        total += outcome.as_ref().map_or(0, PartitionData::length);
         outcomes.push(outcome);
     }
     outcomes
@@ -65,11 +80,11 @@ pub(super) async fn now(owner: Rc<Context>, wants: Vec<Want>, max_bytes: u32) ->
 
 /// Reads once a partition's high watermark isn't what was `seen`. Gives nothing if cancelled.
 ///
-/// The wait is registered before this returns, so a letter that cancels it can't come too early.
+/// The wait is registered before this returns, so a message that cancels it can't come too early.
 pub(super) fn on_change(
     owner: Rc<Context>,
     wait: WaitId,
-    wants: Vec<Want>,
+    wants: Vec<PartitionRead>,
     seen: &[Offset],
     max_bytes: u32,
 ) -> impl Future<Output = Vec<Outcome>> + use<> {
@@ -101,16 +116,14 @@ pub(super) fn cancel(owner: &Context, wait: WaitId) {
     }
 }
 
-pub(super) async fn one(
-    owner: &Context,
-    Want {
+/// Reads one partition.
+pub(super) async fn one(owner: &Context, want: PartitionRead, limit: ReadLimit) -> Outcome {
+    let PartitionRead {
         id,
         position,
         committed,
         source,
-    }: Want,
-    limit: ReadLimit,
-) -> Outcome {
+    } = want;
     let partition = owner.partitions.get(id)?;
     let followed = match source {
         Source::InSync => partition.followed_log(position.leader_epoch, position.offset),
@@ -121,21 +134,23 @@ pub(super) async fn one(
         Some(log) => log,
         None => partition.log(position.leader_epoch).await?,
     };
-    // Below the minimum ISR a new leader can't settle, and serves what it knows to be committed.
+    // A new leader refuses until it knows the high watermark. Below the minimum ISR it can't learn
+    // that, so it serves what it knows to be committed.
     if partition.is_unsettled() && partition.has_min_isr() {
         return Err(Failure::Unsettled);
     }
-    let (high_watermark, log_start) = (partition.high_watermark(), log.ends().start);
+    let high_watermark = partition.high_watermark();
+    let log_start = log.ends().start;
     let last_stable = log.last_stable(high_watermark);
     if let Source::Redirect(follower) = source
         && (log_start..=high_watermark).contains(&position.offset)
     {
-        return Ok(Found {
+        return Ok(PartitionData {
             high_watermark,
             last_stable,
             log_start,
             redirect: Some(follower),
-            ..Found::default()
+            ..PartitionData::default()
         });
     }
     let end = if committed {
@@ -143,7 +158,8 @@ pub(super) async fn one(
     } else {
         high_watermark
     };
-    // What it has is committed, but more may be with a new leader, which the consumer must look for.
+    // This replica's records are committed, but a new leader may have more. A consumer that has
+    // read them all must look for that leader.
     if partition.may_be_outdated() && position.offset >= end {
         return Err(Failure::NotLeader);
     }
@@ -155,13 +171,14 @@ pub(super) async fn one(
     };
     let fetched = partition.unless_hung(log.fetch(fetch)).await?;
     let fetched = fetched.map_err(|error| match partition.read_failure(error) {
-        // The start moved during the read. Only a leader may have a consumer give up its position.
+        // The log start offset moved during the read. Only a leader may make a consumer reset its
+        // position.
         Failure::OffsetOutOfRange if is_follower => Failure::NotLeader,
         failure => failure,
     })?;
     let more = (fetched.as_ref()).map_or(position.offset < end, |it| !it.reaches_end);
     let (records, aborted) = fetched.map(|it| (it.records, it.aborted)).unzip();
-    Ok(Found {
+    Ok(PartitionData {
         high_watermark,
         last_stable,
         log_start,

@@ -12,14 +12,15 @@ use kafka_protocol::messages::{FetchRequest, TopicName};
 use penstock_engine::Offset;
 use uuid::Uuid;
 
-use super::Outcome;
+use super::read::{Outcome, Position};
 use crate::context::Node;
 use crate::failure::Failure;
 
 pub(super) const FIRST_TOPIC_ID_VERSION: i16 = 13;
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
-/// A session takes one of the node's slots for each this many partitions, which bounds them all.
+/// A session takes one of the node's slots for each this many partitions, which bounds the
+/// memory of all sessions together.
 const PARTITIONS_PER_SLOT: usize = 1000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,18 +29,11 @@ pub(super) enum TopicKey {
     Id(Uuid),
 }
 
-/// Where a consumer is in a partition.
-#[derive(Clone, Copy)]
-pub(super) struct Position {
-    pub offset: Offset,
-    pub max_bytes: u32,
-    pub leader_epoch: i32,
-}
-
 pub(super) struct Entry {
     pub position: Position,
-    /// The ends that the consumer was last told.
-    told: Option<[Offset; 3]>,
+    /// The high watermark, last stable offset and log start offset that were last sent.
+    last_sent: Option<[Offset; 3]>,
+    /// Whether the last reply had records for the partition.
     was_served: bool,
 }
 
@@ -47,11 +41,12 @@ pub(super) struct Entry {
 pub(super) type Entries = IndexMap<(TopicKey, i32), Entry>;
 
 /// A session between two fetches.
-pub(in crate::api) struct Session {
+pub(super) struct Session {
     lease: Lease,
     entries: Entries,
 }
 
+/// A session's identity, and the slots of the node's session cache that it takes until dropped.
 struct Lease {
     node: Arc<Node>,
     slots: usize,
@@ -62,7 +57,7 @@ struct Lease {
 
 impl Lease {
     /// Takes the slots that `entries` need, and says whether the session may go on.
-    fn cover(&mut self, entries: &Entries) -> bool {
+    fn reserve_slots(&mut self, entries: &Entries) -> bool {
         let more = (entries.len() / PARTITIONS_PER_SLOT + 1).saturating_sub(self.slots);
         let limit = self.node.config.fetch_session_slots;
         let take = |taken: usize| Some(taken + more).filter(|taken| *taken <= limit);
@@ -87,7 +82,7 @@ impl Drop for Lease {
 }
 
 /// One fetch, in a session or not.
-pub(super) struct Round {
+pub(super) struct FetchContext {
     pub entries: Entries,
     lease: Option<Lease>,
 }
@@ -98,7 +93,7 @@ pub(super) fn begin(
     node: &Arc<Node>,
     version: i16,
     request: FetchRequest,
-) -> Result<Round, Failure> {
+) -> Result<FetchContext, Failure> {
     let uses_ids = version >= FIRST_TOPIC_ID_VERSION;
     let is_named = |session: &mut Session| session.lease.id == request.session_id;
     if matches!(request.session_epoch, NEW_SESSION | NO_SESSION) {
@@ -116,17 +111,15 @@ pub(super) fn begin(
                 uses_ids,
             }
         });
-        let lease = lease.and_then(|mut lease| lease.cover(&entries).then_some(lease));
-        return Ok(Round { entries, lease });
+        let lease = lease.and_then(|mut lease| lease.reserve_slots(&entries).then_some(lease));
+        return Ok(FetchContext { entries, lease });
     }
 
     let known = session
         .take_if(is_named)
         .ok_or(Failure::UnknownFetchSession)?;
-    let (stale, mixed) = (
-        known.lease.next_epoch != request.session_epoch,
-        known.lease.uses_ids != uses_ids,
-    );
+    let stale = known.lease.next_epoch != request.session_epoch;
+    let mixed = known.lease.uses_ids != uses_ids;
     if stale || mixed {
         *session = Some(known);
         return Err(if stale {
@@ -147,18 +140,18 @@ pub(super) fn begin(
         }
     }
     entries.shrink_to(entries.len() * 2);
-    if !lease.cover(&entries) {
+    if !lease.reserve_slots(&entries) {
         return Err(Failure::UnknownFetchSession);
     }
     lease.next_epoch = lease.next_epoch.checked_add(1).unwrap_or(1);
-    Ok(Round {
+    Ok(FetchContext {
         lease: Some(lease).filter(|_| !entries.is_empty()),
         entries,
     })
 }
 
-impl Round {
-    pub fn is_remembered(&self) -> bool {
+impl FetchContext {
+    pub fn has_session(&self) -> bool {
         self.lease.is_some()
     }
 
@@ -168,13 +161,13 @@ impl Round {
 
     /// Remembers what the reply says, and sends the partitions that had records to the back, so
     /// that a reply's size limit starves none.
-    pub fn note(&mut self, outcomes: &[Outcome]) {
-        if !self.is_remembered() {
+    pub fn record_reply(&mut self, outcomes: &[Outcome]) {
+        if !self.has_session() {
             return;
         }
         for (entry, outcome) in self.entries.values_mut().zip(outcomes) {
             let found = outcome.as_ref().ok();
-            entry.told = found.map(|found| found.ends());
+            entry.last_sent = found.map(|found| found.ends());
             entry.was_served = found.is_some_and(|found| found.records.is_some());
         }
         self.entries.sort_by_key(|_, entry| entry.was_served);
@@ -190,9 +183,11 @@ impl Round {
 
 impl Entry {
     /// Whether the reply must mention this partition.
-    pub fn has_news(&self, outcome: &Outcome) -> bool {
+    pub fn must_be_sent(&self, outcome: &Outcome) -> bool {
         !outcome.as_ref().is_ok_and(|found| {
-            found.records.is_none() && found.redirect.is_none() && self.told == Some(found.ends())
+            found.records.is_none()
+                && found.redirect.is_none()
+                && self.last_sent == Some(found.ends())
         })
     }
 }
@@ -208,7 +203,7 @@ fn add(entries: &mut Entries, request: &FetchRequest, uses_ids: bool) {
             };
             let fresh = Entry {
                 position,
-                told: None,
+                last_sent: None,
                 was_served: false,
             };
             entries

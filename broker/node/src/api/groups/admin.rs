@@ -10,78 +10,81 @@ use penstock_auth::Resource;
 use penstock_coordinator::group::{Request, Response};
 use penstock_metadata::acl::Operation;
 
-use super::{Asker, mismatched};
+use super::client::{GroupClient, unexpected_response};
 use crate::failure::Failure;
 
-pub(super) async fn describe(
-    asker: &Asker<'_>,
+pub(in crate::api) async fn describe(
+    client: &GroupClient<'_>,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
-    let responses = asker
+    let responses = client
         .ask_each(distinct(request.groups).map(Request::Describe))
         .await;
     let groups = responses.into_iter().map(|response| match response {
         Response::Describe(group)
             if request.include_authorized_operations && group.error_code == 0 =>
         {
-            let operations = asker.caller.operations(Resource::group(&group.group_id));
+            let operations = client.caller.operations(Resource::group(&group.group_id));
             group.with_authorized_operations(operations)
         }
         Response::Describe(group) => group,
-        _ => mismatched(),
+        _ => unexpected_response(),
     });
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-pub(super) async fn describe_consumers(
-    asker: &Asker<'_>,
+pub(in crate::api) async fn describe_consumers(
+    client: &GroupClient<'_>,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
-    let responses = asker
+    let responses = client
         .ask_each(distinct(request.group_ids).map(Request::DescribeConsumer))
         .await;
     let groups = responses.into_iter().map(|response| match response {
         Response::DescribeConsumer(group)
             if request.include_authorized_operations && group.error_code == 0 =>
         {
-            let operations = asker.caller.operations(Resource::group(&group.group_id));
+            let operations = client.caller.operations(Resource::group(&group.group_id));
             group.with_authorized_operations(operations)
         }
         Response::DescribeConsumer(group) => group,
-        _ => mismatched(),
+        _ => unexpected_response(),
     });
     ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
 }
 
-pub(super) async fn delete(
-    asker: &Asker<'_>,
+pub(in crate::api) async fn delete(
+    client: &GroupClient<'_>,
     request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {
-    let responses = asker
+    let responses = client
         .ask_each(distinct(request.groups_names).map(Request::Delete))
         .await;
     let results = responses.into_iter().map(|response| match response {
         Response::Delete(result) => result,
-        _ => mismatched(),
+        _ => unexpected_response(),
     });
     DeleteGroupsResponse::default().with_results(results.collect())
 }
 
 /// The groups of every coordinator on this broker.
-pub(super) async fn list(asker: &Asker<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
+pub(in crate::api) async fn list(
+    client: &GroupClient<'_>,
+    request: ListGroupsRequest,
+) -> ListGroupsResponse {
     let mut all = ListGroupsResponse::default();
-    for shard in asker.caller.context.shard_sender.mailboxes.shards() {
-        for id in asker
+    for shard in client.caller.context.shard_sender.mailboxes.shards() {
+        for id in client
             .caller
             .context
             .call(shard, async |owner| owner.coordinators.groups.partitions())
             .await
         {
-            let Response::List(some) = asker
-                .ask_at((shard, id), Request::List(request.clone()))
+            let Response::List(some) = client
+                .ask_at(shard, id, Request::List(request.clone()))
                 .await
             else {
-                mismatched()
+                unexpected_response()
             };
             // Groups that have just moved away are another broker's to list.
             if some.error_code != 0 && some.error_code != Failure::NotCoordinator.code() {
@@ -90,9 +93,9 @@ pub(super) async fn list(asker: &Asker<'_>, request: ListGroupsRequest) -> ListG
             all.groups.extend(some.groups);
         }
     }
-    if !asker.caller.may(Operation::Describe, Resource::CLUSTER) {
+    if !client.caller.may(Operation::Describe, Resource::CLUSTER) {
         (all.groups).retain(|it| {
-            asker
+            client
                 .caller
                 .may(Operation::Describe, Resource::group(&it.group_id))
         });

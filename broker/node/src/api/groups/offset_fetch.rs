@@ -11,14 +11,17 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use penstock_coordinator::group::{Request, Response};
 
-use super::{Asker, mismatched};
+use super::client::{GroupClient, unexpected_response};
 
 const FIRST_GROUP_ERROR_VERSION: i16 = 2;
 const FIRST_BATCHED_VERSION: i16 = 8;
 
-pub(super) async fn handle(asker: &Asker<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    if asker.version < FIRST_BATCHED_VERSION {
-        return one_group(asker, request).await;
+pub(in crate::api) async fn handle(
+    client: &GroupClient<'_>,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
+    if client.caller.version < FIRST_BATCHED_VERSION {
+        return one_group(client, request).await;
     }
     let fetch = kind(&request);
     let mut seen = HashSet::new();
@@ -26,10 +29,10 @@ pub(super) async fn handle(asker: &Asker<'_>, request: OffsetFetchRequest) -> Of
         .groups
         .into_iter()
         .filter(|group| seen.insert(group.group_id.clone()));
-    let responses = asker.ask_each(distinct.map(fetch)).await;
+    let responses = client.ask_each(distinct.map(fetch)).await;
     let groups = responses.into_iter().map(|response| match response {
         Response::FetchOffsets(group) => group,
-        _ => mismatched(),
+        _ => unexpected_response(),
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
 }
@@ -42,7 +45,7 @@ fn kind(request: &OffsetFetchRequest) -> fn(OffsetFetchRequestGroup) -> Request 
     }
 }
 
-async fn one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+async fn one_group(client: &GroupClient<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let fetch = kind(&request);
     let widen = |topic: &OffsetFetchRequestTopic| {
         OffsetFetchRequestTopics::default()
@@ -56,12 +59,12 @@ async fn one_group(asker: &Asker<'_>, request: OffsetFetchRequest) -> OffsetFetc
     let asked = OffsetFetchRequestGroup::default()
         .with_group_id(request.group_id)
         .with_topics(topics);
-    let Response::FetchOffsets(group) = asker.ask(fetch(asked)).await else {
-        mismatched()
+    let Response::FetchOffsets(group) = client.ask(fetch(asked)).await else {
+        unexpected_response()
     };
 
     let response = OffsetFetchResponse::default();
-    if group.error_code != 0 && asker.version < FIRST_GROUP_ERROR_VERSION {
+    if group.error_code != 0 && client.caller.version < FIRST_GROUP_ERROR_VERSION {
         let failed = |index| {
             OffsetFetchResponsePartition::default()
                 .with_partition_index(index)

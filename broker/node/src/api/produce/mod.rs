@@ -1,5 +1,6 @@
 //! Produce. Batches are validated on the connection's shard, and appended on their partitions'.
 
+mod bad_records;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -13,7 +14,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use penstock_auth::Resource;
 use penstock_config::TopicConfig;
 use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::MAX_ID_BYTES;
@@ -23,35 +23,56 @@ use penstock_metadata::is_internal;
 use penstock_protocol::{Head, ProduceStages};
 use rustc_hash::FxBuildHasher;
 
-use self::timing::Course;
-use super::Caller;
-use super::bad_records::BadRecords;
-use super::transactions::refusal_code;
-use crate::connection::{Charge, Closing, Connection, Reply, Slot};
-use crate::context::{Context, Kind};
-use crate::coordinator::Claim;
+use self::bad_records::BadRecords;
+use self::timing::BatchTiming;
+use super::caller::Caller;
+use super::codec::encode;
+use super::transactions::coordinator::refusal_code;
+use crate::connection::{Closing, Connection, MemoryPermit, Reply, Slot};
+use crate::context::{Context, RequestKind};
+use crate::coordinator::ClaimedTransaction;
 use crate::failure::Failure;
 use crate::mailbox::ReplyHandle;
 use crate::partition::{Acknowledge, Acks, Sequence, Stored};
 use crate::view::Route;
 
 const FIRST_ZSTD_VERSION: i16 = 7;
+/// The first version that knows TRANSACTION_ABORTABLE.
 const FIRST_ABORTABLE_VERSION: i16 = 11;
+/// The first version in which a produce adds its partition to the transaction.
 const FIRST_ADDING_VERSION: i16 = 12;
+
+/// What the connection knew about a produce before it was handled.
+pub(super) struct Arrival {
+    pub head: Head,
+    /// The throttle time for the reply.
+    pub throttle_ms: i32,
+    /// When the request was taken up, if requests are being timed.
+    pub started: Option<Instant>,
+}
+
+/// Where a batch's result goes in the response.
+#[derive(Clone, Copy)]
+struct ResponseIndex {
+    topic: usize,
+    partition: usize,
+}
 
 /// Starts the appends. The reply follows when the last of them is held.
 pub(super) async fn handle(
-    (context, connection, principal): (&Rc<Context>, &Rc<Connection>, &str),
-    (head, throttle_ms, started): (Head, i32, Option<Instant>),
+    context: &Rc<Context>,
+    connection: &Rc<Connection>,
+    principal: &str,
+    arrival: Arrival,
     request: ProduceRequest,
-    charge: Charge,
+    memory_permit: MemoryPermit,
 ) {
-    let caller = Caller::new(context, connection, principal);
-    let may_claim = |id: &str| {
-        caller
-            .require(Operation::Write, Resource::transactional_id(id))
-            .is_ok()
-    };
+    let Arrival {
+        head,
+        throttle_ms,
+        started,
+    } = arrival;
+    let caller = Caller::new(context, connection, principal, head.version);
     let asks_for_stages = (request.unknown_tagged_fields).contains_key(&ProduceStages::TAG);
     let pending = Rc::new(Pending {
         context: context.clone(),
@@ -60,28 +81,32 @@ pub(super) async fn handle(
         head,
         started: started.or_else(|| asks_for_stages.then(Instant::now)),
         asks_for_stages,
-        last_course: Cell::default(),
+        last_timing: Cell::default(),
         has_failure: Cell::default(),
         acks: request.acks,
         transactional_id: (request.transactional_id)
-            .filter(|id| id.len() <= MAX_ID_BYTES && may_claim(id))
+            .filter(|id| id.len() <= MAX_ID_BYTES && caller.require_transaction(id).is_ok())
             .map(|id| id.as_str().into()),
         timeout: Duration::from_millis(request.timeout_ms.max(0) as u64),
         response: RefCell::new(ProduceResponse::default().with_throttle_time_ms(throttle_ms)),
         bad_records: BadRecords::default(),
-        _charge: charge,
+        _memory_permit: memory_permit,
     });
     let view = context.view();
     for (topic_at, topic) in request.topic_data.into_iter().enumerate() {
         let route = caller.route(Operation::Write, &view, &topic.name);
         pending.add_topic(&topic);
         for (partition_at, data) in topic.partition_data.into_iter().enumerate() {
-            let (at, records) = ((topic_at, partition_at), data.records.unwrap_or_default());
+            let at = ResponseIndex {
+                topic: topic_at,
+                partition: partition_at,
+            };
+            let records = data.records.unwrap_or_default();
             let since = Instant::now();
             let sent = Sequence::peek(&records);
             if let Err(failure) = route
                 .clone()
-                .and_then(|route| start(&pending, at, route, data.index, records))
+                .and_then(|route| start_append(&pending, at, route, data.index, records))
             {
                 if let Some(sent) = sent.filter(|_| failure.is_retriable()) {
                     let key = refusal_key(&topic.name, data.index, sent);
@@ -89,14 +114,15 @@ pub(super) async fn handle(
                 }
                 pending.fail(at, &failure);
             }
-            connection.rest_after(since.elapsed()).await;
+            connection.yield_after(since.elapsed()).await;
         }
     }
 }
 
-fn start(
+/// Validates one partition's batch, and sends it to the shard that owns the partition.
+fn start_append(
     pending: &Rc<Pending>,
-    at: (usize, usize),
+    at: ResponseIndex,
     route: &Route,
     index: i32,
     records: Bytes,
@@ -116,7 +142,7 @@ fn start(
         other => return Err(Failure::InvalidAcks(other)),
     };
 
-    let batch = admit(batch, config, pending, at)?;
+    let batch = validate(batch, config, pending, at)?;
     let claim = (batch.is_transactional().then(|| pending.claim(&batch))).transpose()?;
 
     let key = Sequence::of(&batch).map(|sent| refusal_key(&route.topic.name, index, sent));
@@ -128,9 +154,10 @@ fn start(
         });
     }
 
-    let (waiting, stamped) = (pending.clone(), config.log_append_time);
+    let waiting = pending.clone();
+    let stamped = config.log_append_time;
     let reply_handle = context.shard_sender.reply_handle(move |answer: Answer| {
-        waiting.last_course.set(answer.course);
+        waiting.last_timing.set(answer.timing);
         match answer.outcome {
             Ok(stored) => waiting.succeed(at, &stored, stamped),
             Err(failure) => waiting.fail(at, &failure),
@@ -139,24 +166,22 @@ fn start(
     let is_timed = pending.started.is_some();
     match claim {
         None => context.shard_sender.send(owner, move |owner| {
-            let acknowledge = answer_by(owner, reply_handle, is_timed);
+            let acknowledge = acknowledge_to(owner, reply_handle, is_timed);
             match owner.partitions.get(id) {
                 Ok(partition) => partition.append(batch, acks, acknowledge),
                 Err(failure) => acknowledge(Err(failure)),
             }
         }),
         Some(claim) => context.shard_sender.send(owner, move |owner| {
-            let (at, acknowledge) = (
-                (&owner.partitions, id),
-                answer_by(owner, reply_handle, is_timed),
-            );
-            (owner.coordinators).append(at, claim, (batch, acks), acknowledge);
+            let acknowledge = acknowledge_to(owner, reply_handle, is_timed);
+            (owner.coordinators).append(&owner.partitions, id, claim, batch, acks, acknowledge);
         }),
     }
     Ok(())
 }
 
-/// Goes by the topic's name, since the refusal may be that this broker doesn't know its id yet.
+/// The key under which a producer's refused batch is remembered. It uses the topic's name, since
+/// the batch may have been refused because this broker doesn't know the topic's id yet.
 fn refusal_key(topic: &str, index: i32, sent: Sequence) -> i64 {
     let key = FxBuildHasher.hash_one((topic, index, sent.producer_id));
     key.cast_signed()
@@ -165,20 +190,21 @@ fn refusal_key(topic: &str, index: i32, sent: Sequence) -> i64 {
 /// What the partition's shard sends back about a batch.
 struct Answer {
     outcome: Result<Stored, Failure>,
-    course: Option<Course>,
+    timing: Option<BatchTiming>,
 }
 
-fn answer_by(
+/// The callback by which a partition's shard sends a batch's outcome to the connection's shard.
+fn acknowledge_to(
     owner: &Rc<Context>,
     reply_handle: ReplyHandle<Answer>,
     is_timed: bool,
 ) -> Acknowledge {
     let owner = owner.clone();
     Box::new(move |outcome| {
-        let course = (outcome.as_ref().ok().filter(|_| is_timed)).map(Course::ending_now);
+        let timing = (outcome.as_ref().ok().filter(|_| is_timed)).map(BatchTiming::ending_now);
         owner
             .shard_sender
-            .answer(reply_handle, Answer { outcome, course });
+            .answer(reply_handle, Answer { outcome, timing });
     })
 }
 
@@ -202,29 +228,30 @@ fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<
 }
 
 /// Checks a batch's records, and gives it as the topic stores it.
-fn admit(
+fn validate(
     mut batch: Batch,
     config: &TopicConfig,
     pending: &Pending,
-    at: (usize, usize),
+    at: ResponseIndex,
 ) -> Result<Batch, Failure> {
     let rules = rules(config, pending.context.unix_ms());
     let scratch = &mut *pending.context.scratch.borrow_mut();
     let needs_keys = config.compaction.is_some();
-    let verdict = match needs_keys {
+    let validated = match needs_keys {
         true => batch.validate_keyed(&rules, scratch),
         false => batch.validate(&rules, scratch),
     };
-    if let Err(BatchError::Timestamp { .. } | BatchError::NullKey { .. }) = verdict {
-        let topic = &mut pending.response.borrow_mut().responses[at.0];
-        topic.partition_responses[at.1].record_errors =
+    if let Err(BatchError::Timestamp { .. } | BatchError::NullKey { .. }) = validated {
+        let topic = &mut pending.response.borrow_mut().responses[at.topic];
+        topic.partition_responses[at.partition].record_errors =
             (pending.bad_records).name(&batch, &rules, needs_keys, scratch);
     }
-    verdict?;
+    validated?;
     if let Some(compression) = config.compression {
         batch = batch.recompressed(compression, scratch)?;
     }
-    let (size, limit) = (batch.size(), config.max_message_bytes);
+    let size = batch.size();
+    let limit = config.max_message_bytes;
     if size > limit {
         return Err(Failure::BatchTooLarge { size, limit });
     }
@@ -239,7 +266,8 @@ fn rules(config: &TopicConfig, now_ms: i64) -> Rules {
     Rules::CreateTime(earliest..=now_ms.saturating_add(config.timestamp_after_max_ms))
 }
 
-/// A request whose appends are under way. Each holds a reference, and the last to go replies.
+/// A request whose appends are under way. Each append has a reference to it, and the reply is
+/// made when the last reference is dropped.
 struct Pending {
     context: Rc<Context>,
     connection: Rc<Connection>,
@@ -247,21 +275,21 @@ struct Pending {
     head: Head,
     started: Option<Instant>,
     asks_for_stages: bool,
-    last_course: Cell<Option<Course>>,
+    last_timing: Cell<Option<BatchTiming>>,
     has_failure: Cell<bool>,
     acks: i16,
     transactional_id: Option<Arc<str>>,
     timeout: Duration,
     response: RefCell<ProduceResponse>,
     bad_records: BadRecords,
-    _charge: Charge,
+    _memory_permit: MemoryPermit,
 }
 
 impl Pending {
-    fn claim(&self, batch: &Batch) -> Result<Claim, Failure> {
+    fn claim(&self, batch: &Batch) -> Result<ClaimedTransaction, Failure> {
         let nameless = BatchError::Invalid("a transactional batch needs a producer id");
         let (id, epoch) = batch.producer().ok_or(nameless)?;
-        Ok(Claim {
+        Ok(ClaimedTransaction {
             transactional_id: (self.transactional_id.clone()).ok_or(Failure::Transactional)?,
             producer: Producer { id, epoch },
             adds: self.head.version >= FIRST_ADDING_VERSION,
@@ -286,8 +314,9 @@ impl Pending {
             .push(topic.with_partition_responses(partitions));
     }
 
-    fn succeed(&self, (topic, partition): (usize, usize), stored: &Stored, stamped: bool) {
-        let entry = &mut self.response.borrow_mut().responses[topic].partition_responses[partition];
+    fn succeed(&self, at: ResponseIndex, stored: &Stored, stamped: bool) {
+        let entry =
+            &mut self.response.borrow_mut().responses[at.topic].partition_responses[at.partition];
         entry.base_offset = stored.place.base_offset.0;
         entry.log_start_offset = stored.log_start.0;
         entry.log_append_time_ms = if stamped {
@@ -297,9 +326,9 @@ impl Pending {
         };
     }
 
-    fn fail(&self, (topic, partition): (usize, usize), failure: &Failure) {
-        let topic = &mut self.response.borrow_mut().responses[topic];
-        let entry = &mut topic.partition_responses[partition];
+    fn fail(&self, at: ResponseIndex, failure: &Failure) {
+        let topic = &mut self.response.borrow_mut().responses[at.topic];
+        let entry = &mut topic.partition_responses[at.partition];
         entry.error_code =
             refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
         entry.error_message = failure.message();
@@ -309,24 +338,26 @@ impl Pending {
         if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
             return;
         }
-        let (peer, name, index) = (self.connection.peer, topic.name.as_str(), entry.index);
-        self.context.complain(format_args!(
+        let peer = self.connection.peer;
+        let name = topic.name.as_str();
+        let index = entry.index;
+        self.context.warn_rate_limited(format_args!(
             "refused a batch from {peer} for {name:.249?} partition {index}: {failure}"
         ));
     }
 
     /// `None` unless the request is timed, and all its batches were stored.
     fn stages(&self) -> Option<ProduceStages> {
-        let course = self.last_course.get().filter(|_| !self.has_failure.get())?;
-        Some(course.stages(self.started?, Instant::now()))
+        let timing = self.last_timing.get().filter(|_| !self.has_failure.get())?;
+        Some(timing.stages(self.started?, Instant::now()))
     }
 
     fn reply(&self) -> Reply {
         let response = self.response.borrow();
         if self.acks != 0 {
-            return super::encode(&self.head, &*response);
+            return encode(&self.head, &*response);
         }
-        // Closing is the only way to tell such a producer that something is wrong.
+        // Closing is the only way to tell a producer with acks=0 of a failure.
         let mut partitions = response
             .responses
             .iter()
@@ -343,7 +374,8 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         let Some(slot) = self.slot.take() else { return };
-        let (stages, kind) = (self.stages(), Kind::produce(self.acks));
+        let stages = self.stages();
+        let kind = RequestKind::produce(self.acks);
         if let Some(stages) = stages.filter(|_| self.asks_for_stages) {
             let fields = &mut self.response.get_mut().unknown_tagged_fields;
             fields.insert(ProduceStages::TAG, stages.to_field());

@@ -13,8 +13,8 @@ use crate::failure::Failure;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Reading {
     PossiblyStored,
-    Passing,
-    Lasting,
+    Retriable,
+    Permanent,
 }
 
 fn documented() -> BTreeMap<i16, Reading> {
@@ -26,12 +26,17 @@ fn documented() -> BTreeMap<i16, Reading> {
         let cells = Vec::from_iter(row.split('|').map(str::trim));
         let reading = match cells[3..6] {
             ["possibly stored", "retries", "retries"] => Reading::PossiblyStored,
-            ["not stored", "retries", "retries"] => Reading::Passing,
-            ["not stored", ..] => Reading::Lasting,
+            ["not stored", "retries", "retries"] => Reading::Retriable,
+            ["not stored", ..] => Reading::Permanent,
             _ => panic!("a batch that may be stored must be retried: {row}"),
         };
-        let codes = cells[1].split(", ").map(|code| code.parse().unwrap());
-        readings.extend(codes.map(|code: i16| (code, reading)));
+        for error in cells[1].split(", ") {
+            let (name, code) = error.trim_end_matches(')').split_once(" (").unwrap();
+            let code = code.parse().unwrap();
+            let known = format!("{:?}", Code::try_from_code(code).unwrap());
+            assert_eq!(name.replace('_', ""), known.to_uppercase());
+            readings.insert(code, reading);
+        }
     }
     readings
 }
@@ -42,7 +47,7 @@ fn causes() -> [(Reading, Vec<Failure>); 3] {
         Failure::Interrupted,
         Failure::NotEnoughReplicasAfterAppend,
     ];
-    let passing = vec![
+    let retriable = vec![
         Failure::UnknownPartition,
         Failure::NotLeader,
         Failure::NotEnoughReplicas,
@@ -55,7 +60,7 @@ fn causes() -> [(Reading, Vec<Failure>); 3] {
         BatchError::Length(0).into(),
     ];
     let producer = |error| Failure::Append(AppendError::Producer(error));
-    let lasting = vec![
+    let permanent = vec![
         Failure::InvalidAcks(2),
         Failure::BatchTooLarge { size: 2, limit: 1 },
         Failure::Inflated(1),
@@ -83,19 +88,20 @@ fn causes() -> [(Reading, Vec<Failure>); 3] {
     ];
     [
         (Reading::PossiblyStored, after_the_append),
-        (Reading::Passing, passing),
-        (Reading::Lasting, lasting),
+        (Reading::Retriable, retriable),
+        (Reading::Permanent, permanent),
     ]
 }
 
 #[test]
 fn each_failure_has_an_error_that_clients_read_as_what_happened() {
-    let (documented, mut given) = (documented(), BTreeSet::new());
+    let documented = documented();
+    let mut given = BTreeSet::new();
     for (reading, failures) in causes() {
         for failure in failures {
             let code = failure.code();
             assert_eq!(documented.get(&code), Some(&reading), "{failure:?}");
-            assert_eq!(failure.is_retriable(), reading != Reading::Lasting);
+            assert_eq!(failure.is_retriable(), reading != Reading::Permanent);
             given.insert(code);
         }
     }

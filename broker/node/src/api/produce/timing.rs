@@ -9,9 +9,9 @@ use penstock_protocol::ProduceStages;
 
 use crate::partition::Stored;
 
-/// The course of one batch on its partition's shard.
+/// How long one batch spent in each stage on its partition's shard.
 #[derive(Clone, Copy)]
-pub(super) struct Course {
+pub(super) struct BatchTiming {
     write: Duration,
     sync: Duration,
     replication: Duration,
@@ -19,9 +19,9 @@ pub(super) struct Course {
     answered: Instant,
 }
 
-impl Course {
-    pub(super) fn ending_now(stored: &Stored) -> Course {
-        Course {
+impl BatchTiming {
+    pub(super) fn ending_now(stored: &Stored) -> BatchTiming {
+        BatchTiming {
             write: stored.waits.write,
             sync: stored.waits.sync,
             replication: stored.waits.replication,
@@ -51,14 +51,15 @@ mod tests {
 
     #[test]
     fn the_stages_add_up_to_the_whole_whatever_is_rounded_away() {
-        let (started, ns) = (Instant::now(), Duration::from_nanos);
-        let course = Course {
+        let started = Instant::now();
+        let ns = Duration::from_nanos;
+        let timing = BatchTiming {
             write: ns(20_900),
             sync: ns(300_900),
             replication: ns(4_000_900),
             answered: started + ns(4_324_600),
         };
-        let stages = course.stages(started, started + ns(4_375_500));
+        let stages = timing.stages(started, started + ns(4_375_500));
         assert_eq!(stages, ProduceStages([1, 21, 301, 4001, 51]));
         assert_eq!(stages.total(), 4375);
     }

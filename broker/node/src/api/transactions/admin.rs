@@ -11,11 +11,11 @@ use penstock_auth::Resource;
 use penstock_coordinator::transaction::{Filter, Request, Response};
 use penstock_metadata::acl::Operation;
 
-use super::{ask, ask_at, mismatched};
-use crate::api::Caller;
+use super::coordinator::{ask, ask_at, unexpected_response};
+use crate::api::caller::Caller;
 use crate::failure::Failure;
 
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
@@ -30,7 +30,7 @@ pub(super) async fn describe(
         let mut state = match response {
             Response::Described(state) => state,
             Response::Failed(code) => TransactionState::default().with_error_code(code),
-            _ => mismatched(),
+            _ => unexpected_response(),
         };
         state.topics.retain(|it| caller.sees(&it.topic));
         states.push(state.with_transactional_id(id));
@@ -39,7 +39,7 @@ pub(super) async fn describe(
 }
 
 /// The ids of every coordinator on this broker.
-pub(super) async fn list(
+pub(in crate::api) async fn list(
     caller: &Caller<'_>,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
@@ -54,12 +54,12 @@ pub(super) async fn list(
             owner.coordinators.transactions.partitions()
         });
         for id in led.await {
-            match ask_at(context, (shard, id), Request::List(filter.clone())).await {
+            match ask_at(context, shard, id, Request::List(filter.clone())).await {
                 Response::Listed(some) => states.extend(some),
                 // Ids that have just moved away are another broker's to list.
                 Response::Failed(code) if code == Failure::NotCoordinator.code() => {}
                 Response::Failed(code) => return failed(code),
-                _ => mismatched(),
+                _ => unexpected_response(),
             }
         }
     }

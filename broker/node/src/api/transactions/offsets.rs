@@ -16,23 +16,23 @@ use penstock_coordinator::state_machine::Producer;
 use penstock_metadata::Image;
 use penstock_metadata::acl::Kind;
 
-use super::{mismatched, refusal_code, require_ids};
-use crate::api::Caller;
+use super::coordinator::{refusal_code, unexpected_response};
+use crate::api::caller::Caller;
 use crate::api::find_coordinator::locate;
-use crate::api::groups::screen;
-use crate::coordinator::Claim;
+use crate::api::groups::authorize;
+use crate::coordinator::ClaimedTransaction;
 use crate::failure::Failure;
 
 const FIRST_ABORTABLE_VERSION: i16 = 4;
 const FIRST_ADDING_VERSION: i16 = 5;
 
-pub(super) async fn commit(
+pub(in crate::api) async fn commit(
     caller: &Caller<'_>,
-    version: i16,
     request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
+    let version = caller.version;
     let context = caller.context;
-    let claim = Claim {
+    let claim = ClaimedTransaction {
         transactional_id: request.transactional_id.as_str().into(),
         producer: Producer {
             id: request.producer_id.0,
@@ -40,11 +40,12 @@ pub(super) async fn commit(
         },
         adds: version >= FIRST_ADDING_VERSION,
     };
-    let allowed = require_ids(caller, &request.transactional_id, &request.group_id);
+    let allowed = caller.require_transactional_commit(&request.transactional_id, &request.group_id);
     let mut request = Request::CommitInTransaction(as_commit(request), claim.producer);
-    let (mut withheld, mut image) = (None, None);
+    let mut withheld = None;
+    let mut image = None;
     let place = allowed.and_then(|()| {
-        withheld = screen::request(caller, version, &mut request)?;
+        withheld = authorize::request(caller, version, &mut request)?;
         let image = image.insert(context.view().image.clone());
         // A commit of nothing must not begin a transaction.
         if !names_a_partition(image, &request) {
@@ -61,7 +62,7 @@ pub(super) async fn commit(
     let response = match place {
         Err(failure) => request.failure(version, failure.code()),
         Ok((shard, id)) => {
-            let (reply_handle, response) = context.shard_sender.expect();
+            let (reply_handle, response) = context.shard_sender.reply_channel();
             let asked = ClientRequest {
                 client: Client::default(),
                 version,
@@ -71,14 +72,15 @@ pub(super) async fn commit(
                 let replier = owner.clone();
                 let respond =
                     Box::new(move |response| replier.shard_sender.answer(reply_handle, response));
-                let at = (&owner.partitions, id);
-                owner.coordinators.commit_offsets(at, claim, asked, respond);
+                owner
+                    .coordinators
+                    .commit_offsets(&owner.partitions, id, claim, asked, respond);
             });
             response.await
         }
     };
-    let Response::Commit(response) = screen::response(caller, response, withheld) else {
-        mismatched()
+    let Response::Commit(response) = authorize::response(caller, response, withheld) else {
+        unexpected_response()
     };
     let topics = response.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|one| {
@@ -107,7 +109,7 @@ fn exists(image: &Image, topic: &str, index: i32) -> bool {
 
 fn names_a_partition(image: &Image, request: &Request) -> bool {
     let Request::CommitInTransaction(commit, _) = request else {
-        mismatched()
+        unexpected_response()
     };
     commit.topics.iter().any(|topic| {
         (topic.partitions.iter()).any(|one| exists(image, &topic.name, one.partition_index))

@@ -20,17 +20,19 @@ use penstock_coordinator::state_machine::Producer;
 use penstock_metadata::acl::Operation;
 use penstock_metadata::check_topic_name;
 
-use crate::api::{Caller, Partition, scatter};
+use crate::api::caller::Caller;
+use crate::api::scatter::{self, Partition};
 use crate::context::Context;
 use crate::failure::Failure;
 
 /// Any replica answers. A partition that is named twice is answered once.
-pub(super) async fn describe(
+pub(in crate::api) async fn describe(
     caller: &Caller<'_>,
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     let context = caller.context;
-    let (view, mut seen) = (context.view(), HashSet::new());
+    let view = context.view();
+    let mut seen = HashSet::new();
     for topic in &mut request.topics {
         // An unknown name may be long, so it isn't hashed for each partition.
         if let Ok(route) = view.route(&topic.name)
@@ -40,13 +42,13 @@ pub(super) async fn describe(
             (topic.partition_indexes).retain(|index| seen.insert((id, *index)));
         }
     }
-    let questions = request.topics.iter().flat_map(|topic| {
+    let queries = request.topics.iter().flat_map(|topic| {
         let named = check_topic_name(&topic.name).map_err(Failure::from);
         let route = named.and_then(|()| caller.route(Operation::Read, &view, &topic.name));
         let indexes = topic.partition_indexes.iter();
         indexes.map(move |index| Ok((route.clone()?.locate(*index)?, ())))
     });
-    let mut answers = scatter::ask(context, questions, producers_of)
+    let mut answers = scatter::ask(context, queries, producers_of)
         .await
         .into_iter();
     let topics = request.topics.into_iter().map(|topic| {
@@ -86,7 +88,7 @@ async fn producers_of(partition: Rc<Partition>, (): ()) -> Result<Vec<ProducerSt
     Ok(states.collect())
 }
 
-pub(super) async fn abort(
+pub(in crate::api) async fn abort(
     caller: &Caller<'_>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
@@ -102,7 +104,7 @@ pub(super) async fn abort(
             let mut entry = WritableTxnMarkerTopicResult::default().with_name(topic.name.clone());
             for &index in &topic.partition_indexes {
                 let outcome = match allowed.clone() {
-                    Ok(()) => abort_in(context, marker, (&topic.name, index)).await,
+                    Ok(()) => abort_in(context, marker, &topic.name, index).await,
                     Err(denial) => Err(denial),
                 };
                 let code = outcome.unwrap_or_else(|failure| failure.code());
@@ -119,7 +121,8 @@ pub(super) async fn abort(
 async fn abort_in(
     context: &Context,
     marker: &WritableTxnMarker,
-    (topic, index): (&str, i32),
+    topic: &str,
+    index: i32,
 ) -> Result<i16, Failure> {
     if marker.transaction_result {
         return Err(Failure::InvalidRequest("only a coordinator commits".into()));
@@ -131,20 +134,19 @@ async fn abort_in(
         id: marker.producer_id.0,
         epoch: marker.producer_epoch,
     };
-    let ((reply_handle, code), claimed) = (
-        context.shard_sender.expect(),
-        (producer, marker.coordinator_epoch),
-    );
+    let (reply_handle, code) = context.shard_sender.reply_channel();
+    let coordinator_epoch = marker.coordinator_epoch;
     context.shard_sender.send(shard, move |owner| {
         let replier = owner.clone();
         let respond = Box::new(move |code| replier.shard_sender.answer(reply_handle, code));
-        let at = (&owner.partitions, id);
-        owner.coordinators.abort(at, claimed, respond);
+        owner
+            .coordinators
+            .abort(&owner.partitions, id, producer, coordinator_epoch, respond);
     });
     let code = code.await;
     if code == 0 {
         let Producer { id, epoch } = producer;
-        context.complain(format_args!(
+        context.warn_rate_limited(format_args!(
             "a client aborted the transaction of producer {id}, epoch {epoch}, in {topic}-{index}"
         ));
     }

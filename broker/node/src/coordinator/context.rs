@@ -1,0 +1,388 @@
+//! The coordinator of one partition, for one leader epoch.
+//!
+//! Its state machine changes at once and outputs records, replies and effects. The context writes
+//! the records to the partition, and holds the rest until all records before them are committed, so
+//! nobody learns of state that a failover could take back. If a write fails, memory may be ahead of
+//! the log, so the state machine is thrown away and loaded again.
+//!
+//! A leader may have been deposed without knowing it. So where there are other replicas, a reply
+//! that needs proof of leadership also waits for a batch that was written after its request came.
+//! Others, such as those to heartbeats, stop as soon as the partition has cause to doubt.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::hash::BuildHasher;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use penstock_coordinator::state_machine::{
+    Output, OutputOf, Producer, Record, StateMachine, Token,
+};
+use penstock_engine::LeaderEpoch;
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::format::{Batch, BatchBuilder, Compression};
+use rustc_hash::FxBuildHasher;
+use slab::Slab;
+
+use super::load::{LoadError, load};
+use crate::failure::Failure;
+use crate::notify::{Alarm, Notify};
+use crate::partition::{Acks, Partition, ShardEnv};
+
+const RELOAD_AFTER: Duration = Duration::from_millis(100);
+const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
+/// The records of one output are one batch, and so atomic, up to this size. Only the tombstones of
+/// expired or deleted keys come to more, and those stand alone.
+const MAX_BATCH_BYTES: usize = 16 << 20;
+
+/// Takes the response to a request. It is called exactly once, and must not call back.
+pub type Respond<R> = Box<dyn FnOnce(R)>;
+
+/// Starts carrying out an effect. It must not call back.
+pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as StateMachine>::Effect, CoordinatorHandle<M, D>)>;
+
+/// Leads back to the state machine that output an effect, for as long as that stays loaded.
+pub(super) struct CoordinatorHandle<M: StateMachine, D: Disk> {
+    context: Rc<CoordinatorContext<M, D>>,
+    commits: Rc<Commits>,
+}
+
+impl<M: StateMachine, D: Disk + Clock> CoordinatorHandle<M, D> {
+    pub fn is_over(&self) -> bool {
+        self.commits.has_failed.get()
+    }
+
+    /// Runs a step of the state machine, unless it has been unloaded.
+    pub fn act(&self, act: impl FnOnce(&mut M, &mut OutputOf<'_, M>)) {
+        let mut loaded = self.context.loaded.borrow_mut();
+        if let Some(loaded) = loaded.as_mut().filter(|_| !self.is_over()) {
+            self.context.step(loaded, act);
+        }
+    }
+}
+
+pub(super) struct CoordinatorContext<M: StateMachine, D: Disk> {
+    pub epoch: LeaderEpoch,
+    env: Rc<ShardEnv<D>>,
+    partition: Rc<Partition<D>>,
+    dispatch: Dispatch<M, D>,
+    /// `None` while loading.
+    loaded: RefCell<Option<Loaded<M>>>,
+    /// A load that lasts beyond this may be waiting for followers that it can't reach.
+    load_deadline: Cell<Duration>,
+    has_ended: Cell<bool>,
+    notify: Rc<Notify>,
+}
+
+struct Loaded<M: StateMachine> {
+    coordinator: M,
+    write_timeout: Duration,
+    /// Keyed by token.
+    requests: Slab<PendingRequest<M::Response>>,
+    held: VecDeque<HeldReply<M::Response>>,
+    effects: VecDeque<HeldEffect<M::Effect>>,
+    /// How many batches have been written since the load.
+    written: u64,
+    /// How many batches must be committed to show that this still leads.
+    barrier: u64,
+    commits: Rc<Commits>,
+}
+
+struct PendingRequest<R> {
+    respond: Respond<R>,
+    /// The response to give if the state machine is unloaded first.
+    if_lost: R,
+}
+
+struct HeldReply<R> {
+    /// How many batches must be committed before it is sent.
+    after: u64,
+    token: Token,
+    response: R,
+}
+
+struct HeldEffect<E> {
+    /// How many batches must be committed before it is carried out.
+    after: u64,
+    effect: E,
+}
+
+/// How many of the written batches are committed. The partition acknowledges them in order.
+#[derive(Default)]
+struct Commits {
+    count: Cell<u64>,
+    /// Set when a write fails, and when the state machine is unloaded.
+    has_failed: Cell<bool>,
+}
+
+impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
+    pub fn new(
+        env: Rc<ShardEnv<D>>,
+        partition: Rc<Partition<D>>,
+        epoch: LeaderEpoch,
+        dispatch: Dispatch<M, D>,
+    ) -> CoordinatorContext<M, D> {
+        CoordinatorContext {
+            epoch,
+            env,
+            partition,
+            dispatch,
+            loaded: RefCell::new(None),
+            load_deadline: Cell::new(Duration::MAX),
+            has_ended: Cell::new(false),
+            notify: Rc::default(),
+        }
+    }
+
+    /// Loads and serves, again after each failed write, until the context is ended.
+    pub async fn run(self: Rc<Self>, settings: M::Settings, seed: u64, index: i32) {
+        let disk = self.env.disk();
+        let write_timeout = M::write_timeout(&settings);
+        for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
+            // No two loads may hand out the same member ids.
+            let seed = FxBuildHasher.hash_one((seed, index, self.epoch, attempt));
+            self.load_deadline.set(disk.now() + write_timeout);
+            let mut coordinator = M::create(settings.clone(), self.epoch, seed);
+            match load(&mut coordinator, &self.partition, self.epoch, disk).await {
+                Ok(()) if !self.has_ended.get() => self.serve(coordinator, write_timeout).await,
+                Ok(()) | Err(LoadError::NotLeading | LoadError::Damaged) => {}
+                Err(LoadError::Unreadable(cause)) => {
+                    tracing::error!(
+                        "can't load the coordinator of {}-{index}: {cause}",
+                        M::TOPIC
+                    );
+                    disk.sleep(RELOAD_UNREADABLE_AFTER).await;
+                }
+            }
+            disk.sleep(RELOAD_AFTER).await;
+        }
+    }
+
+    pub fn end(&self) {
+        self.has_ended.set(true);
+        self.unload();
+    }
+
+    pub fn inspect<T>(&self, look: impl FnOnce(&M) -> T) -> Option<T> {
+        Some(look(&self.loaded.borrow().as_ref()?.coordinator))
+    }
+
+    pub fn image_changed(self: &Rc<Self>) {
+        if let Some(loaded) = &mut *self.loaded.borrow_mut() {
+            self.step(loaded, M::topics_changed);
+        }
+    }
+
+    pub fn submit(self: &Rc<Self>, request: M::Request, respond: Respond<M::Response>) {
+        let mut loaded = self.loaded.borrow_mut();
+        let loaded = match loaded
+            .as_mut()
+            .filter(|loaded| !loaded.commits.has_failed.get())
+        {
+            _ if self.partition.may_be_deposed() => Err(Failure::NotCoordinator),
+            // A write would fail, and cost a reload.
+            _ if !self.partition.has_min_isr() && self.partition.open_log().is_some() => {
+                Err(Failure::NoCoordinator)
+            }
+            Some(loaded) => Ok(loaded),
+            // Clients retry here after `CoordinatorLoading`, and look for their coordinator again
+            // after `NoCoordinator`.
+            None if self.env.disk().now() < self.load_deadline.get() => {
+                Err(Failure::CoordinatorLoading)
+            }
+            None => Err(Failure::NoCoordinator),
+        };
+        match loaded {
+            Err(failure) => respond(M::failure(&request, failure.code())),
+            Ok(loaded) => {
+                let if_lost = M::failure(&request, Failure::NotCoordinator.code());
+                let token = Token(loaded.requests.insert(PendingRequest { respond, if_lost }));
+                self.step(loaded, |coordinator, output| {
+                    coordinator.handle(token, request, output)
+                });
+            }
+        }
+    }
+
+    fn can_be_deposed(&self) -> bool {
+        let image = self.env.image();
+        let topic = image.topic(M::TOPIC);
+        topic.is_none_or(|topic| topic.partitions.iter().any(|it| it.replicas.len() > 1))
+    }
+
+    /// Returns when a write has failed or the context has ended.
+    async fn serve(self: &Rc<Self>, coordinator: M, write_timeout: Duration) {
+        let mut loaded = Loaded {
+            coordinator,
+            write_timeout,
+            requests: Slab::new(),
+            held: VecDeque::new(),
+            effects: VecDeque::new(),
+            written: 0,
+            barrier: 0,
+            commits: Rc::default(),
+        };
+        self.step(&mut loaded, M::start);
+        self.loaded.replace(Some(loaded));
+
+        let clock = self.env.disk();
+        let mut alarm = Alarm::default();
+        poll_fn(|task| {
+            self.notify.listen(task);
+            while let Some(loaded) = self
+                .loaded
+                .borrow_mut()
+                .as_mut()
+                .filter(|loaded| !loaded.commits.has_failed.get())
+            {
+                self.release(loaded);
+                // Replies share a barrier, and need none if another batch comes first.
+                if loaded.barrier > loaded.written && loaded.commits.count.get() == loaded.written {
+                    self.step(loaded, M::write_barrier);
+                }
+                if loaded
+                    .coordinator
+                    .deadline()
+                    .is_some_and(|deadline| deadline <= clock.now())
+                {
+                    self.step(loaded, M::tick);
+                }
+                if !alarm.has_fired(loaded.coordinator.deadline(), clock, task) {
+                    return Poll::Pending;
+                }
+            }
+            Poll::Ready(())
+        })
+        .await;
+        self.load_deadline.set(Duration::MAX);
+        self.unload();
+    }
+
+    fn unload(&self) {
+        if let Some(mut loaded) = self.loaded.take() {
+            loaded.release_replies();
+            loaded.commits.has_failed.set(true);
+            loaded
+                .requests
+                .drain()
+                .for_each(|request| (request.respond)(request.if_lost));
+        }
+        self.notify.notify_one();
+    }
+
+    fn step(
+        self: &Rc<Self>,
+        loaded: &mut Loaded<M>,
+        act: impl FnOnce(&mut M, &mut OutputOf<'_, M>),
+    ) {
+        let clock = self.env.disk();
+        let image = self.env.image();
+        let mut output = Output::new(clock.now(), clock.unix_ms(), &image);
+        act(&mut loaded.coordinator, &mut output);
+        // An output's own records prove leadership once they are committed, so it needs no barrier.
+        if output.needs_barrier && output.records.is_empty() && self.can_be_deposed() {
+            loaded.barrier = loaded.written + 1;
+        }
+        let marker = output.marker.map(|(producer, marker)| {
+            Batch::from_marker(producer.id, producer.epoch, marker, output.unix_ms)
+        });
+        for batch in batches(&output.records, output.producer, output.unix_ms).chain(marker) {
+            self.write(loaded, batch);
+        }
+        let after = loaded.written.max(loaded.barrier);
+        let effects = output
+            .effects
+            .into_iter()
+            .map(|effect| HeldEffect { after, effect });
+        loaded.effects.extend(effects);
+        loaded.held.extend(
+            output
+                .replies
+                .into_iter()
+                .map(|(token, response)| HeldReply {
+                    after,
+                    token,
+                    response,
+                }),
+        );
+        self.release(loaded);
+        self.notify.notify_one();
+    }
+
+    fn release(self: &Rc<Self>, loaded: &mut Loaded<M>) {
+        loaded.release_replies();
+        let committed = loaded.commits.count.get();
+        while let Some(HeldEffect { effect, .. }) =
+            loaded.effects.pop_front_if(|held| held.after <= committed)
+        {
+            let context = self.clone();
+            let commits = loaded.commits.clone();
+            (self.dispatch)(effect, CoordinatorHandle { context, commits });
+        }
+    }
+
+    fn write(&self, loaded: &mut Loaded<M>, batch: Batch) {
+        loaded.written += 1;
+        let commits = loaded.commits.clone();
+        let notify = self.notify.clone();
+        // Nothing may follow a batch that was refused: it would build on what the log lacks.
+        if commits.has_failed.get() || self.partition.leader_epoch() != self.epoch {
+            return commits.has_failed.set(true);
+        }
+        let acknowledge = move |outcome: Result<_, _>| {
+            commits
+                .has_failed
+                .update(|has_failed| has_failed || outcome.is_err());
+            commits
+                .count
+                .update(|count| count + u64::from(!commits.has_failed.get()));
+            notify.notify_one();
+        };
+        self.partition.append(
+            batch,
+            Acks::All {
+                timeout: loaded.write_timeout,
+            },
+            Box::new(acknowledge),
+        );
+    }
+}
+
+impl<M: StateMachine> Loaded<M> {
+    fn release_replies(&mut self) {
+        let committed = self.commits.count.get();
+        while let Some(reply) = self.held.pop_front_if(|held| held.after <= committed) {
+            let respond = self.requests.remove(reply.token.0).respond;
+            respond(reply.response);
+        }
+    }
+}
+
+fn batches(
+    mut records: &[Record],
+    producer: Option<Producer>,
+    unix_ms: i64,
+) -> impl Iterator<Item = Batch> {
+    std::iter::from_fn(move || {
+        records.first()?;
+        let mut builder = BatchBuilder::new(Compression::None);
+        let mut bytes = 0;
+        if let Some(Producer { id, epoch }) = producer {
+            builder.producer(id, epoch, -1).transactional();
+        }
+        while bytes < MAX_BATCH_BYTES
+            && let Some(Record { key, value }) = records.split_off_first()
+        {
+            builder.push(unix_ms, Some(key), value.as_deref());
+            bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+        }
+        Some(
+            Batch::split(&mut builder.finish())
+                .ok()
+                .flatten()
+                .expect("a batch that was just built"),
+        )
+    })
+}

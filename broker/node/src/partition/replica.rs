@@ -1,0 +1,88 @@
+//! The [`Partition`] type. The other files of this module each add the methods for one job.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use event_listener::Event;
+use penstock_config::TopicConfig;
+use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::{LeaderEpoch, Log, Offset};
+use penstock_metadata::{self as metadata, PartitionId};
+use penstock_replication::Leader;
+
+use super::env::ShardEnv;
+use super::state::State;
+use crate::notify::Notify;
+
+/// This node's replica of a partition.
+pub struct Partition<D: Disk> {
+    pub(super) id: PartitionId,
+    /// `<topic>-<number>`, which is also the name of the folder.
+    pub(super) name: String,
+    /// The index of its data folder in `LogDirs::present`, or why that isn't known.
+    pub(super) log_dir: Result<usize, String>,
+    pub(super) env: Rc<ShardEnv<D>>,
+    pub(super) state: RefCell<State<D>>,
+    /// Wakes the partition's task.
+    pub(super) notify: Rc<Notify>,
+    /// Tells readers that the status, the role or the state of the disk has changed.
+    pub(super) opened: Event,
+}
+
+impl<D: Disk + Clock> Partition<D> {
+    pub(super) fn new(
+        id: PartitionId,
+        log_dir: Result<usize, String>,
+        name: String,
+        env: Rc<ShardEnv<D>>,
+        metadata: metadata::Partition,
+        config: Result<TopicConfig, String>,
+    ) -> Partition<D> {
+        let state = State::new(metadata, config, env.now());
+        Partition {
+            id,
+            name,
+            log_dir,
+            env,
+            state: RefCell::new(state),
+            notify: Rc::default(),
+            opened: Event::new(),
+        }
+    }
+
+    /// The index of its data folder in [`LogDirs::present`](super::LogDirs::present).
+    pub fn log_dir(&self) -> Option<usize> {
+        self.log_dir.as_ref().ok().copied()
+    }
+
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.state.borrow().metadata.leader_epoch
+    }
+
+    /// Consumers see the records below this.
+    pub fn high_watermark(&self) -> Offset {
+        self.state.borrow().high_watermark
+    }
+
+    /// Whether this leader's high watermark may be below one that an earlier leader showed.
+    pub fn is_unsettled(&self) -> bool {
+        self.state
+            .borrow()
+            .leader
+            .as_ref()
+            .is_some_and(|leader| !leader.is_settled())
+    }
+
+    pub fn has_min_isr(&self) -> bool {
+        self.state
+            .borrow()
+            .leader
+            .as_ref()
+            .is_some_and(Leader::has_min_isr)
+    }
+
+    /// The log, if it is open, whatever this replica's role.
+    pub fn open_log(&self) -> Option<Rc<Log<D>>> {
+        self.state.borrow().log().cloned()
+    }
+}

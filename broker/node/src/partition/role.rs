@@ -1,0 +1,125 @@
+//! Keeps a replica's role, leader or follower, in step with the metadata and with its log's status.
+
+use penstock_config::TopicConfig;
+use penstock_engine::disk::{Clock, Disk};
+use penstock_metadata as metadata;
+use penstock_replication::{Follower, Leader};
+
+use super::replica::Partition;
+use super::state::{State, Status, Verification};
+use crate::failure::Failure;
+
+impl<D: Disk + Clock> Partition<D> {
+    /// Takes later metadata and settings. `ShardEnv` must already have the image that they are
+    /// from.
+    pub(super) fn update(
+        &self,
+        metadata: &metadata::Partition,
+        config: &Result<TopicConfig, String>,
+    ) {
+        {
+            let state = &mut *self.state.borrow_mut();
+            if metadata.leader_epoch != state.metadata.leader_epoch {
+                state.step_down(&Failure::NotLeader);
+                state.follower = Follower::default();
+                self.opened.notify(usize::MAX);
+            }
+            if !metadata.isr.contains(&self.env.node) {
+                state.notify_watchers();
+            }
+            self.report_change(&state.metadata, metadata);
+            self.give_up_damage_if_moved(state, metadata);
+            if metadata.reassignment != state.metadata.reassignment {
+                state.verification = Verification::NotBegun;
+            }
+            let has_moved = metadata.partition_epoch != state.metadata.partition_epoch;
+            state.metadata = metadata.clone();
+            if has_moved {
+                self.update_copy_sources(state);
+            }
+            self.reconfigure(state, config);
+            match &mut state.leader {
+                Some(leader) => leader.update(metadata, &self.env.image.borrow()),
+                None => self.lead_if_named(state),
+            }
+        }
+        self.notify.notify_one();
+    }
+
+    fn report_change(&self, old: &metadata::Partition, new: &metadata::Partition) {
+        if new.leader != Some(self.env.node) {
+            return;
+        }
+        self.env.changes.borrow_mut().count(old, new);
+        let name = &self.name;
+        let epoch = new.leader_epoch;
+        let isr = || new.isr.iter().map(|node| node.0).collect::<Vec<_>>();
+        if epoch != old.leader_epoch && new.may_have_lost {
+            tracing::error!(
+                "unclean election: leading {name} from epoch {epoch} without proof of having every committed record, so some may be lost"
+            );
+        } else if epoch != old.leader_epoch {
+            tracing::info!("leading {name} from epoch {epoch}, with ISR {:?}", isr());
+        } else if new.isr != old.isr {
+            tracing::info!("the ISR of {name} is now {:?}", isr());
+        }
+    }
+
+    fn lead_if_named(&self, state: &mut State<D>) {
+        let env = &self.env;
+        let image = self.env.image.borrow();
+        // The metadata may name a later incarnation, which has taken this node id over.
+        let is_current = image
+            .brokers
+            .get(&env.node)
+            .is_some_and(|broker| broker.epoch == env.broker_epoch);
+        if let Some(log) = state
+            .log()
+            .filter(|_| is_current && state.metadata.leader == Some(env.node))
+        {
+            log.forget_beyond_end();
+            let leader = Leader::new(
+                env.node,
+                env.limits.clone(),
+                &state.metadata,
+                &image,
+                &**log,
+                state.high_watermark,
+            );
+            state.leader = Some(leader);
+        }
+    }
+
+    /// Changes the log's status, and then retries the appends that waited for it to open.
+    pub(super) fn set_status(&self, status: Status<D>) {
+        let previous = {
+            let state = &mut *self.state.borrow_mut();
+            match &status {
+                Status::Online(log) if state.metadata.replicas.len() == 1 => {
+                    state.high_watermark = log.ends().held
+                }
+                Status::Online(log) => {
+                    state.high_watermark = state
+                        .high_watermark
+                        .max(log.committed())
+                        .max(log.ends().start)
+                        .min(log.ends().held)
+                }
+                Status::Offline(failure) => state.step_down(failure),
+                Status::Opening(_) => {}
+            }
+            state.copy_requests.clear();
+            state.verification = Verification::NotBegun;
+            let previous = std::mem::replace(&mut state.status, status);
+            self.update_copy_sources(state);
+            self.lead_if_named(state);
+            previous
+        };
+        if let Status::Opening(backlog) = previous {
+            for queued in backlog.appends {
+                self.append(queued.batch, queued.acks, queued.acknowledge);
+            }
+        }
+        self.opened.notify(usize::MAX);
+    }
+}
