@@ -211,6 +211,7 @@ pub(crate) async fn load_and_reconcile<D: Disk>(
         None => match decode(&copy, copy_bytes.as_deref())? {
             Some(summary) => {
                 tracing::warn!(
+                    path = %original.display(),
                     "{} is missing or damaged: using its copy",
                     original.display()
                 );

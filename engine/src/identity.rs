@@ -100,7 +100,7 @@ impl Identity {
     pub async fn refresh<D: Disk>(&self, disk: &D, folder: &Path) -> Result<(), Error> {
         match self.save(disk, folder).await {
             Err(error) if error.is_shortage() => {
-                tracing::warn!("no identity written: {error}");
+                tracing::warn!(path = %folder.display(), "no identity written: {error}");
                 files::remove(disk, &Identity::path(folder)).await?;
                 disk.sync_folder(folder).await.synced(folder)
             }

@@ -33,6 +33,14 @@ pub(crate) struct Space {
 impl Space {
     /// Reserves disk space for an append. Returns false if there isn't enough.
     pub fn take(&self, bytes: usize, uses_reserve: bool) -> bool {
+        let fits = self.take_without_waking(bytes, uses_reserve);
+        self.request_measurement();
+        fits
+    }
+
+    /// Like [`Space::take`], for a caller that has a `RefCell` borrowed. It must call
+    /// [`Space::request_measurement`] when the borrow has ended.
+    pub fn take_without_waking(&self, bytes: usize, uses_reserve: bool) -> bool {
         let spent = self.spent.get() + bytes as u64;
         let granted = if uses_reserve {
             &self.granted_with_reserve
@@ -46,10 +54,14 @@ impl Space {
         } else {
             self.refused_bytes.set(bytes as u64);
         }
+        fits
+    }
+
+    /// Has the free space measured again, which may wake the store's task.
+    pub fn request_measurement(&self) {
         if !self.is_measurement_wanted.replace(true) || self.is_half_spent() {
             self.signal.notify();
         }
-        fits
     }
 
     /// How much more the store may append, as far as it knows.
@@ -68,6 +80,7 @@ impl Space {
         self.is_measurement_wanted.set(false);
         let free = disk.free_bytes(root).await.unwrap_or_else(|error| {
             tracing::warn!(
+                path = %root.display(),
                 "can't measure the free space of {}: {error}",
                 root.display()
             );

@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::journal::{Journal, PinnedLogs, ReplayOutcome};
 use crate::log::WriteBehind;
 use crate::scheduler::Scheduler;
-use crate::segment::{self, Caches, Index, IndexFile, Point, Scan, Segment};
+use crate::segment::{self, CacheKey, Caches, Index, IndexFile, Point, Scan, Segment};
 use crate::side_file::SideFile;
 use crate::space::Space;
 use crate::transactions::Transactions;
@@ -110,6 +110,18 @@ impl<D: Disk> Volume<D> {
         self.config.piece_bytes.get().into()
     }
 
+    /// Caches a segment's file. The one that it displaces is dropped with the caches unborrowed.
+    pub fn cache_file(&self, key: CacheKey, file: D::File) {
+        let displaced = self.caches.borrow_mut().keep_file(key, file);
+        drop(displaced);
+    }
+
+    /// Removes a segment from the caches. Its file is dropped with the caches unborrowed.
+    pub fn evict(&self, key: CacheKey) {
+        let file = self.caches.borrow_mut().forget(key);
+        drop(file);
+    }
+
     /// A synced segment's index from its file, if there is a usable one. `file_bytes` is the most
     /// that it may cover.
     pub async fn load_index(
@@ -120,7 +132,12 @@ impl<D: Disk> Volume<D> {
         file_bytes: u64,
     ) -> Option<Index> {
         let loaded = files::load(&self.disk, &segment::index_path(folder, segment.base)).await;
-        let bytes = loaded.inspect_err(|error| tracing::warn!("rebuilding an index: {error}"));
+        let bytes = loaded.inspect_err(|error| {
+            tracing::warn!(
+                path = %folder.display(),
+                "rebuilding an index: {error}"
+            )
+        });
         let file = IndexFile::decode(&bytes.ok()??).ok()?;
         file.index_of(topic_id, segment, file_bytes)
     }

@@ -29,7 +29,12 @@ pub(crate) async fn load<D: Disk>(
     checkpoint: &Summary,
 ) -> Option<Summary> {
     let loaded = try_load(disk, folder, checkpoint).await;
-    let loaded = loaded.inspect_err(|error| tracing::warn!("going on without a hint: {error}"));
+    let loaded = loaded.inspect_err(|error| {
+        tracing::warn!(
+            path = %folder.display(),
+            "going on without a hint: {error}"
+        )
+    });
     loaded.ok().flatten()
 }
 
@@ -57,6 +62,10 @@ async fn read<D: Disk>(disk: &D, path: &Path) -> Result<Option<Vec<u8>>, Error> 
             loaded => return loaded,
         }
     }
-    tracing::warn!("going on without {}, which can't be read", path.display());
+    tracing::warn!(
+        path = %path.display(),
+        "going on without {}, which can't be read",
+        path.display()
+    );
     Ok(None)
 }

@@ -37,7 +37,8 @@ pub use self::tokio_uring::{TokioUringDisk, TokioUringFile};
 /// and its file alive until it has.
 #[allow(async_fn_in_trait, reason = "the futures never leave their thread")]
 pub trait Disk: 'static {
-    /// An open file. It closes when the last clone is dropped.
+    /// An open file. It closes when the last clone is dropped. Cloning it must not call into the
+    /// engine.
     type File: Clone;
 
     /// Opens an existing file for reading and writing.

@@ -216,6 +216,13 @@ impl WriteGroup {
     }
 }
 
+impl Drop for WriteGroup {
+    /// Fails the entries of a write that was cancelled, or never began.
+    fn drop(&mut self) {
+        self.complete(false);
+    }
+}
+
 /// One store's journal, which is two files: one fills while the other's segments are synced.
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -294,6 +301,10 @@ impl Journal {
             copied_bytes: self.copied_bytes.clone(),
         });
         self.copied_bytes.update(|copied| copied + bytes.len());
+        debug_assert!(
+            from.segment == to.segment,
+            "an entry's batches belong in one segment"
+        );
         entry.to = to;
         entry.chunks.push(bytes);
         entry
@@ -302,6 +313,10 @@ impl Journal {
     /// Makes an entry durable. Returns false if the journal refuses it or the write fails. A log
     /// has one entry in flight at a time.
     pub async fn commit(&self, cursor: &Rc<JournalCursor>, entry: Entry) -> bool {
+        assert!(
+            cursor.commit_outcome.get().is_none(),
+            "a log takes each commit's outcome before its next commit"
+        );
         if !self.is_accepting.get() {
             if !self.is_file_wanted.replace(true) {
                 self.signal.notify();
@@ -329,6 +344,10 @@ impl Journal {
 
     /// Notes that a log's segments are synced up to `end`.
     pub fn note_flushed(&self, cursor: &JournalCursor, end: Point) {
+        assert!(
+            end.offset >= cursor.flushed.get().offset,
+            "the flushed end never goes back"
+        );
         cursor.flushed.set(end);
         if cursor.is_awaited.get() {
             self.signal.notify();

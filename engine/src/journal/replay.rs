@@ -119,6 +119,7 @@ impl ReplayOutcome {
 
         if let Some(loss) = loss {
             tracing::error!(
+                path = %root.display(),
                 "{loss}, so any partition in {} may lack records",
                 root.display()
             );
@@ -132,12 +133,16 @@ impl ReplayOutcome {
         // Should a crash bring a file back, replaying it again does no harm.
         for path in damaged {
             if let Err(error) = disk.rename(&path, &path.with_extension(DAMAGED)).await {
-                tracing::warn!("can't set {} aside: {error}", path.display());
+                tracing::warn!(
+                    path = %path.display(),
+                    "can't set {} aside: {error}",
+                    path.display()
+                );
             }
         }
         for path in spent {
             if let Err(error) = files::remove(disk, &path).await {
-                tracing::warn!("{error}");
+                tracing::warn!(path = %path.display(), "{error}");
             }
         }
         Ok(())
@@ -174,11 +179,11 @@ impl ReplayOutcome {
                 Ok(gap) => gap?,
                 // Recovery reads the same bytes, and reports what it finds.
                 Err(error) => {
-                    tracing::warn!("{error}");
+                    tracing::warn!(path = %folder.display(), "{error}");
                     return None;
                 }
             };
-            tracing::error!("{gap}, and a journal has later records");
+            tracing::error!(path = %folder.display(), "{gap}, and a journal has later records");
             let error = record_loss(disk, &folder, ends).await.err()?;
             Some((name.clone(), format!("{gap}, and {error}")))
         };
@@ -239,12 +244,15 @@ async fn replay_file<D: Disk>(
     let mut replayed = Replayed::default();
     match contents.fault.map(|fault| fault.in_file(path)) {
         Some(damage) if contents.has_loss => replayed.loss = Some(damage),
-        Some(damage) => tracing::warn!("{damage}; that cost no entry"),
+        Some(damage) => tracing::warn!(path = %path.display(), "{damage}; that cost no entry"),
         None => {}
     }
     if let Some(position) = contents.torn_at {
         let path = path.display();
-        tracing::warn!("taking the last write to {path}, at byte {position}, for a torn one");
+        tracing::warn!(
+            path = %path,
+            "taking the last write to {path}, at byte {position}, for a torn one"
+        );
     }
     (contents.extents).retain(|name, _| only.is_none_or(|only| only == name));
     if (contents.extents.values().flatten()).any(|extent| extent.origin != Origin::GoodFrame) {

@@ -23,8 +23,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 struct JournalTask<'a, D: Disk> {
     volume: &'a Volume<D>,
     journal: &'a Journal,
-    /// The entries that are being written.
-    current: RefCell<WriteGroup>,
     empty: RefCell<Vec<JournalFile<D>>>,
     full: RefCell<VecDeque<JournalFile<D>>>,
     has_active_file: Cell<bool>,
@@ -40,7 +38,6 @@ impl Journal {
         let task = JournalTask {
             volume,
             journal: self,
-            current: RefCell::default(),
             empty: RefCell::default(),
             full: RefCell::default(),
             has_active_file: Cell::new(false),
@@ -54,18 +51,18 @@ impl Journal {
 impl<D: Disk> Drop for JournalTask<'_, D> {
     fn drop(&mut self) {
         self.journal.is_accepting.set(false);
-        self.current.get_mut().complete(false);
-        self.journal.next.borrow_mut().complete(false);
+        self.journal.next.take().complete(false);
         self.journal.is_running.set(false);
         self.journal.closed.notify();
     }
 }
 
 impl<D: Disk + Clock> JournalTask<'_, D> {
-    #[allow(clippy::await_holding_refcell_ref, reason = "only `drop` shares it")]
     async fn write_loop(&self) {
         let journal = self.journal;
         let mut active = None;
+        // The entries that are being written.
+        let mut current = WriteGroup::default();
         let has_entries = || !journal.next.borrow().entries.is_empty();
         loop {
             let has_work = || has_entries() || journal.is_closing.get();
@@ -73,9 +70,9 @@ impl<D: Disk + Clock> JournalTask<'_, D> {
             if !has_entries() {
                 break;
             }
-            self.current.swap(&journal.next);
-            let is_durable = self.write(&mut active, &self.current.borrow()).await;
-            self.current.borrow_mut().complete(is_durable);
+            current = journal.next.replace(current);
+            let is_durable = self.write(&mut active, &current).await;
+            current.complete(is_durable);
         }
         self.full.borrow_mut().extend(active);
         self.is_writing.set(false);
@@ -99,7 +96,10 @@ impl<D: Disk + Clock> JournalTask<'_, D> {
             };
             let started = self.volume.disk.now();
             if let Err(error) = file.append(self.volume, group, growth).await {
-                tracing::warn!("syncing segments in place of the journal: {error}");
+                tracing::warn!(
+                    path = %file.path.display(),
+                    "syncing segments in place of the journal: {error}"
+                );
                 self.set_aside(file);
                 return false;
             }
@@ -145,7 +145,12 @@ impl<D: Disk + Clock> JournalTask<'_, D> {
                 Some(file) => Box::pin(self.retire(file)).await,
                 None if lacks_files() => Box::pin(JournalFile::create(self.volume))
                     .await
-                    .inspect_err(|error| tracing::warn!("no journal for now: {error}"))
+                    .inspect_err(|error| {
+                        tracing::warn!(
+                            path = %self.volume.root.display(),
+                            "no journal for now: {error}"
+                        )
+                    })
                     .ok(),
                 None => break,
             };
@@ -171,13 +176,19 @@ impl<D: Disk + Clock> JournalTask<'_, D> {
     async fn retire(&self, mut file: JournalFile<D>) -> Option<JournalFile<D>> {
         if !self.flush_segments(&file.pending_flushes).await {
             let path = file.path.display();
-            tracing::warn!("keeping {path} for the next start: it has records of a failed log");
+            tracing::warn!(
+                path = %path,
+                "keeping {path} for the next start: it has records of a failed log"
+            );
             return None;
         }
         if !file.has_failed && !self.journal.is_closing.get() {
             match file.empty(self.volume).await {
                 Ok(()) => return Some(file),
-                Err(error) => tracing::warn!("replacing a journal file: {error}"),
+                Err(error) => tracing::warn!(
+                    path = %file.path.display(),
+                    "replacing a journal file: {error}"
+                ),
             }
         }
         self.remove(file).await;
@@ -223,7 +234,7 @@ impl<D: Disk + Clock> JournalTask<'_, D> {
     /// change.
     async fn remove(&self, file: JournalFile<D>) {
         if let Err(error) = files::remove(&self.volume.disk, &file.path).await {
-            tracing::warn!("{error}");
+            tracing::warn!(path = %file.path.display(), "{error}");
         }
     }
 }

@@ -69,12 +69,13 @@ impl<D: Disk + Clock> Log<D> {
     /// Notes that [`Cleanup::compacted`] has reached `end` on every replica, this one included.
     /// Tombstones and markers below it may go once they have been kept long enough from now.
     pub fn note_compacted_everywhere(&self, end: Offset) {
-        let state = &mut *self.state.borrow_mut();
-        if end > state.summary.compaction.everywhere() {
+        if end > self.state.borrow().summary.compaction.everywhere() {
+            let now_ms = self.volume.disk.unix_ms();
+            let state = &mut *self.state.borrow_mut();
             let policy = state.config.compaction.as_ref();
             let retention_ms = policy.map_or(0, |policy| millis(policy.tombstone_retention));
             let progress = &mut state.summary.compaction;
-            progress.note_everywhere(end, self.volume.disk.unix_ms(), retention_ms);
+            progress.note_everywhere(end, now_ms, retention_ms);
             state.is_summary_saved = false;
         }
     }

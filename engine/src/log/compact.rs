@@ -54,7 +54,10 @@ impl<D: Disk + Clock> Log<D> {
             self.state.borrow_mut().is_compacting = false;
             match outcome {
                 Ok(()) | Err(Error::Stopped | Error::OutOfRange) => {}
-                Err(error) => tracing::warn!("compaction is put off: {error}"),
+                Err(error) => tracing::warn!(
+                    path = %self.folder.display(),
+                    "compaction is put off: {error}"
+                ),
             }
         }
     }
@@ -97,8 +100,8 @@ impl<D: Disk + Clock> Log<D> {
     /// The pass that is due, if any. `is_unfinished` says that the last pass ran out of memory for
     /// keys, which makes one due whatever the dirty ratio.
     fn plan(&self, limit: Offset, is_unfinished: bool) -> Option<Plan> {
-        let state = self.state.borrow();
         let now_ms = self.volume.disk.unix_ms();
+        let state = self.state.borrow();
         let summary = &state.summary;
         let policy = state.config.compaction.as_ref()?;
         let progress = &summary.compaction;
@@ -150,6 +153,7 @@ impl<D: Disk + Clock> Log<D> {
             next = self.replace(next, end, fill).await?;
         }
         tracing::debug!(
+            path = %self.folder.display(),
             "compacted {} up to offset {end}, removing {} records",
             self.folder.display(),
             filter.removed

@@ -87,13 +87,13 @@ impl<D: Disk + Clock> Log<D> {
     /// Whether to sync now rather than write back first. `wanted_since` is when a sync was first
     /// wanted.
     fn is_sync_next(&self, wanted_since: &mut Option<Duration>) -> bool {
+        let now = self.volume.disk.now();
         let state = &*self.state.borrow();
         if self.is_sync_urgent(state) {
             return true;
         } else if !self.is_sync_wanted(state) {
             return false;
         }
-        let now = self.volume.disk.now();
         state.backlog() < self.volume.piece_bytes()
             || !self.volume.scheduler.is_pacing(now)
             || now - *wanted_since.get_or_insert(now) >= MAX_SYNC_DELAY
@@ -186,6 +186,10 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     async fn sync_dirty_files(&self) -> Result<(), Error> {
+        assert!(
+            !self.state.borrow().has_failed_sync,
+            "a failed sync is never tried again"
+        );
         for dirty in self.update(|state| take(&mut state.dirty_files)) {
             self.volume.syncs.update(|syncs| syncs + 1);
             let synced = self.volume.disk.sync(&dirty.file).await;

@@ -58,7 +58,7 @@ impl<D: Disk + Clock> Log<D> {
                 }
                 // The log's own writes report a disk that is full or failing.
                 Err(error) => {
-                    tracing::debug!("no hint written: {error}");
+                    tracing::debug!(path = %path.display(), "no hint written: {error}");
                     self.volume.config.checkpoint_interval
                 }
             };

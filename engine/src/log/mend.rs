@@ -141,7 +141,7 @@ impl<D: Disk + Clock> Log<D> {
                 Ok(next) => from = next,
                 Err(Error::Stopped | Error::OutOfRange) => {}
                 Err(error) => {
-                    tracing::warn!("mending is put off: {error}");
+                    tracing::warn!(path = %self.folder.display(), "mending is put off: {error}");
                     from = self.postpone(range);
                 }
             }

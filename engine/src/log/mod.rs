@@ -14,6 +14,9 @@
 //!
 //! A crash keeps everything below `synced`, and some prefix of the rest. The first failure of a
 //! write or sync stops the log for good: nothing more is held, and it has to be opened again.
+//!
+//! The embedder's code may call back into the log. So `on_held`, wakers, the clock and the
+//! destructors of files and batches run only while no `RefCell` is borrowed.
 
 mod age;
 mod cleaning;
@@ -38,8 +41,9 @@ mod upkeep;
 mod write;
 mod write_behind;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::io::ErrorKind;
+use std::mem::take;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -63,7 +67,7 @@ pub use fetch::{Fetch, Fetched, Pieces, Records};
 pub use mend::CopyRequest;
 pub use read::{ReadLimit, Slice};
 pub use scrub::ScrubProgress;
-use state::{Phase, State};
+use state::{Phase, Queued, State};
 pub use time::Found;
 pub(crate) use write_behind::WriteBehind;
 
@@ -110,6 +114,22 @@ pub enum AppendError {
     /// The log has failed, or is closing.
     #[error("the log has stopped")]
     Stopped,
+}
+
+/// The time of an append, which is read before the log's state is borrowed.
+#[derive(Clone, Copy)]
+struct AppendTime {
+    monotonic: Duration,
+    unix_ms: i64,
+}
+
+impl AppendTime {
+    fn read(clock: &impl Clock) -> AppendTime {
+        AppendTime {
+            monotonic: clock.now(),
+            unix_ms: clock.unix_ms(),
+        }
+    }
 }
 
 /// An open log. See [`Store::open`](crate::Store::open).
@@ -182,15 +202,8 @@ impl<D: Disk + Clock> Log<D> {
         )
         .await;
         Box::pin(self.leave_journal()).await;
+        self.release_batches_and_files();
         let mut state = self.state.borrow_mut();
-        self.volume.space.clear_unwritten(state.discard_queue());
-        state.swapped_file = None;
-        for segment in &state.summary.segments {
-            self.volume
-                .caches
-                .borrow_mut()
-                .forget(self.cache_key(segment.base));
-        }
         // In the middle of a swap, only the checkpoint on disk describes the files.
         if state.written > state.checkpointed
             && !state.has_failed_sync
@@ -204,6 +217,26 @@ impl<D: Disk + Clock> Log<D> {
         state.failure.take().map_or(Ok(()), Err)
     }
 
+    /// Drops what a stopped log will never write or sync, and its open files.
+    fn release_batches_and_files(&self) {
+        let mut state = self.state.borrow_mut();
+        let dirty_files = take(&mut state.dirty_files);
+        let queue = take(&mut state.queue);
+        let swapped_file = state.swapped_file.take();
+        let bases: Vec<Offset> = state.summary.segments.iter().map(|it| it.base).collect();
+        state.entry = None;
+        drop(state);
+        self.volume
+            .space
+            .clear_unwritten(queue.iter().map(Queued::size).sum());
+        drop(dirty_files);
+        drop(queue);
+        drop(swapped_file);
+        for base in bases {
+            self.volume.evict(self.cache_key(base));
+        }
+    }
+
     /// Gives a validated batch its offsets and queues it. It may be acknowledged only when
     /// [`Ends::held`] reaches [`Appended::next_offset`].
     ///
@@ -215,7 +248,8 @@ impl<D: Disk + Clock> Log<D> {
     ///
     /// If `epoch` is older than the log's last batch's.
     pub fn append(&self, batch: Batch, epoch: LeaderEpoch) -> Result<Appended, AppendError> {
-        let mut state = self.state.borrow_mut();
+        let time = AppendTime::read(&self.volume.disk);
+        let state = self.state.borrow_mut();
         if state.phase != Phase::Open {
             return Err(AppendError::Stopped);
         }
@@ -231,15 +265,16 @@ impl<D: Disk + Clock> Log<D> {
         if let Some(original) = summary.producers.check(&batch, &summary.transactions)? {
             return Ok(original);
         }
-        (summary.producers).check_room(&batch, || self.volume.disk.unix_ms())?;
+        (summary.producers).check_room(&batch, || time.unix_ms)?;
         let batch = batch.placed(end, epoch);
         let appended = Appended::of(&batch.header);
-        self.enqueue(&mut state, batch).map(|()| appended)
+        self.enqueue(state, batch, time).map(|()| appended)
     }
 
     /// Queues a batch from another replica's log, with the offsets and epoch that it has there.
     /// The leader has applied the rules for producers and sizes, so they aren't applied again.
     pub fn append_copy(&self, batch: Batch) -> Result<(), AppendError> {
+        let time = AppendTime::read(&self.volume.disk);
         let mut state = self.state.borrow_mut();
         let follows = batch.base_offset() == state.summary.end().offset
             && batch.next_offset() > batch.base_offset()
@@ -250,7 +285,7 @@ impl<D: Disk + Clock> Log<D> {
             if batch.needs_reframing() {
                 state.freshness.exclude_below(batch.next_offset());
             }
-            self.enqueue(&mut state, batch)
+            self.enqueue(state, batch, time)
         } else {
             Err(AppendError::Misplaced)
         }
@@ -339,15 +374,27 @@ impl<D: Disk + Clock> Log<D> {
         self.update(|state| state.phase = Phase::Stopped);
     }
 
-    fn enqueue(&self, state: &mut State<D::File>, batch: Batch) -> Result<(), AppendError> {
-        if !self.volume.space.take(
-            batch.size(),
-            state.config.uses_reserve || batch.is_control(),
-        ) {
+    /// Queues a batch if the disk has room for it. The borrow of the state ends before any task is
+    /// woken, and before the batch's buffer is dropped.
+    fn enqueue(
+        &self,
+        mut state: RefMut<'_, State<D::File>>,
+        batch: Batch,
+        time: AppendTime,
+    ) -> Result<(), AppendError> {
+        let space = &self.volume.space;
+        let uses_reserve = state.config.uses_reserve || batch.is_control();
+        if !space.take_without_waking(batch.size(), uses_reserve) {
+            drop(state);
+            space.request_measurement();
             return Err(AppendError::DiskFull);
         }
-        state.enqueue(batch, self.volume.disk.unix_ms());
-        self.try_buffer(state);
+        state.enqueue(batch, time.unix_ms);
+        let original = self.try_buffer(&mut state, time.monotonic);
+        state.assert_invariants();
+        drop(state);
+        space.request_measurement();
+        drop(original);
         self.journal_cursor.signal.notify();
         Ok(())
     }
@@ -437,10 +484,7 @@ impl<D: Disk + Clock> Log<D> {
             });
         }
         let file = opened.at("open", &path)?;
-        self.volume
-            .caches
-            .borrow_mut()
-            .keep_file(self.cache_key(base), file.clone());
+        self.volume.cache_file(self.cache_key(base), file.clone());
         Ok(file)
     }
 

@@ -163,14 +163,14 @@ impl<D: Disk + Clock> Log<D> {
     /// Whether the slice is still in the pages that it was written to a moment ago.
     fn is_fresh(&self, slice: &Slice<D::File>) -> bool {
         let disk = &self.volume.disk;
-        let freshness = &mut self.state.borrow_mut().freshness;
-        if !freshness.is_fresh(slice.base_offset, disk.now()) {
+        let now = disk.now();
+        if !(self.state.borrow().freshness).is_fresh(slice.base_offset, now) {
             return false;
         }
         // The kernel evicts a file's oldest pages first.
         let is_cached = disk.is_cached(&slice.file, slice.position);
         if !is_cached {
-            freshness.note_eviction();
+            self.state.borrow_mut().freshness.note_eviction();
         }
         is_cached
     }

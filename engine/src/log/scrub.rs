@@ -77,7 +77,11 @@ impl<D: Disk + Clock> Log<D> {
         match self.check_from(from, self.ends().written, bytes).await {
             Ok((reached, _)) => reached,
             Err(error) => {
-                tracing::debug!("can't verify {}: {error}", self.folder.display());
+                tracing::debug!(
+                    path = %self.folder.display(),
+                    "can't verify {}: {error}",
+                    self.folder.display()
+                );
                 from
             }
         }
@@ -156,8 +160,7 @@ impl<D: Disk + Clock> Log<D> {
         }
         let opened = self.volume.disk.open(&self.path(segment.base)).await;
         if opened.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            let caches = &mut self.volume.caches.borrow_mut();
-            caches.forget(self.cache_key(segment.base));
+            self.volume.evict(self.cache_key(segment.base));
         }
     }
 

@@ -10,7 +10,6 @@ use super::freshness::Freshness;
 use super::mend::Mending;
 use super::write_behind::WriteBuffer;
 use crate::checkpoint::Summary;
-use crate::disk::Clock;
 use crate::error::Error;
 use crate::format::Batch;
 use crate::journal::Entry;
@@ -36,6 +35,15 @@ pub(super) enum Queued {
     Batch(Batch),
     /// Start the segment with this base offset.
     Roll(Offset),
+}
+
+impl Queued {
+    pub fn size(&self) -> usize {
+        match self {
+            Queued::Batch(batch) => batch.size(),
+            Queued::Roll(_) => 0,
+        }
+    }
 }
 
 /// The open file of a segment that a swap has just replaced.
@@ -200,14 +208,21 @@ impl<F> State<F> {
     }
 
     /// Notes that the active segment, which is `file`, is written up to `end`.
-    pub fn note_written(&mut self, file: F, end: Point, now: Duration) {
+    pub fn note_written(&mut self, file: &F, end: Point, now: Duration)
+    where
+        F: Clone,
+    {
+        assert!(
+            end.offset >= self.written.offset,
+            "the written end never goes back"
+        );
         let from = std::mem::replace(&mut self.written, end);
         self.freshness.note_write(from.offset, now);
         match self.dirty_files.last_mut() {
             Some(dirty) if dirty.base == end.segment => dirty.size = end.position.into(),
             _ => self.dirty_files.push(DirtyFile {
                 base: end.segment,
-                file,
+                file: file.clone(),
                 written_back: from.position.into(),
                 size: end.position.into(),
             }),
@@ -220,6 +235,7 @@ impl<F> State<F> {
         if self.phase == Phase::Stopped {
             return false;
         }
+        self.assert_invariants();
         let synced = self.synced.offset;
         while self.markers.pop_front_if(|at| *at < synced).is_some() {}
         let allowed = self.holdable();
@@ -231,9 +247,14 @@ impl<F> State<F> {
             self.recent_floor(allowed)
                 .map_or(self.held, |at| self.recent[at].offset)
         };
+        debug_assert!(held.max(self.held) >= synced, "what is synced is held");
         if held <= self.held {
             return false;
         }
+        assert!(
+            held <= allowed,
+            "only what satisfies the flush policy is held"
+        );
         self.held = held;
         let held_batches = self.recent.partition_point(|start| start.offset < held);
         self.recent
@@ -286,8 +307,8 @@ impl<F> State<F> {
         )
     }
 
-    pub fn is_commit_due(&self, clock: &impl Clock) -> bool {
-        self.exceeds_unsynced_limit() || self.commit_deadline().is_some_and(|at| at <= clock.now())
+    pub fn is_commit_due(&self, now: Duration) -> bool {
+        self.exceeds_unsynced_limit() || self.commit_deadline().is_some_and(|at| at <= now)
     }
 
     /// Asks for a checkpoint that doesn't wait for the scheduler.
@@ -300,14 +321,24 @@ impl<F> State<F> {
         self.is_checkpoint_awaited || self.phase != Phase::Open
     }
 
-    /// Drops what a stopped log will never write or sync, and returns the size of the batches.
-    pub fn discard_queue(&mut self) -> usize {
-        self.dirty_files.clear();
-        self.entry = None;
-        let size = |queued| match queued {
-            Queued::Batch(batch) => batch.size(),
-            Queued::Roll(_) => 0,
-        };
-        self.queue.drain(..).map(size).sum()
+    /// Checks the order of an open or closing log's ends.
+    pub fn assert_invariants(&self) {
+        let buffered = self.buffered().offset;
+        assert!(
+            self.written.offset <= buffered,
+            "the write buffer follows what is written"
+        );
+        assert!(
+            self.synced.offset <= buffered,
+            "only what has left the queue is synced"
+        );
+        assert!(
+            self.held <= self.readable().offset,
+            "only what the kernel has is held"
+        );
+        debug_assert!(
+            buffered <= self.summary.end().offset,
+            "nothing is written beyond the log end offset"
+        );
     }
 }

@@ -166,9 +166,11 @@ impl<D: Disk + Clock> Log<D> {
             let old = self.switch(&swap, file, new.index);
             recovery::finish_swap(disk, &self.folder, &segment, &old).await?;
             let mut state = self.state.borrow_mut();
-            state.swapped_file = None;
+            let swapped_file = state.swapped_file.take();
             state.summary.compaction.swap = None;
             state.checkpoint_wanted = true;
+            drop(state);
+            drop(swapped_file);
             Ok(true)
         };
         match swapped.await {
@@ -182,15 +184,15 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Has readers use the new segment from now on. Returns the base offsets of the old ones.
     fn switch(&self, swap: &Swap, file: D::File, index: Index) -> Vec<Offset> {
-        let state = &mut *self.state.borrow_mut();
+        let mut state = self.state.borrow_mut();
         let segment = &swap.segment;
+        debug_assert!(
+            segment.next <= state.checkpointed.offset,
+            "only segments below the checkpoint's end are swapped"
+        );
         let old = state.summary.apply(swap);
         for base in &old {
             state.unsaved_indexes.remove(base);
-            self.volume
-                .caches
-                .borrow_mut()
-                .forget(self.cache_key(*base));
         }
         state.unsaved_indexes.insert(segment.base, Rc::new(index));
         state.recent.retain(|start| start.offset >= segment.next);
@@ -198,6 +200,10 @@ impl<D: Disk + Clock> Log<D> {
             base: segment.base,
             file,
         });
+        drop(state);
+        for base in &old {
+            self.volume.evict(self.cache_key(*base));
+        }
         old
     }
 

@@ -21,10 +21,11 @@ impl<D: Disk + Clock> Log<D> {
     pub(super) async fn commit_loop(&self, on_held: &impl Fn()) {
         while self.commit_may_be_due().await {
             self.advance_held(on_held);
+            let now = self.volume.disk.now();
             let (end, entry) = {
                 let state = &mut *self.state.borrow_mut();
                 state.is_reconfigured = false;
-                if !state.is_commit_due(&self.volume.disk) {
+                if !state.is_commit_due(now) {
                     continue;
                 }
                 state.dirty_since = None;
@@ -39,7 +40,7 @@ impl<D: Disk + Clock> Log<D> {
                 let entry = state.entry.take();
                 (end, entry.filter(|it| it.covers(synced, end)))
             };
-            self.volume.scheduler.note_commit(self.volume.disk.now());
+            self.volume.scheduler.note_commit(now);
             if let Some(entry) = entry
                 && self
                     .volume

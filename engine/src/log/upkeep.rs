@@ -137,7 +137,7 @@ impl<D: Disk + Clock> Log<D> {
         match saved {
             // The log itself is synced, so the checkpoint only lags a little more.
             Err(error) if error.is_shortage() => {
-                tracing::warn!("no checkpoint written: {error}");
+                tracing::warn!(path = %self.folder.display(), "no checkpoint written: {error}");
                 Ok(false)
             }
             saved => {
@@ -148,6 +148,10 @@ impl<D: Disk + Clock> Log<D> {
                     .await
                     .synced(&self.folder)?;
                 let mut state = self.state.borrow_mut();
+                assert!(
+                    end <= state.synced,
+                    "a checkpoint covers only what is synced"
+                );
                 state.checkpointed = end;
                 state.saved_start = start;
                 state.saved_reach = reach;
@@ -238,10 +242,7 @@ impl<D: Disk + Clock> Log<D> {
                 state.unsaved_indexes.remove(&oldest.base);
                 state.checkpoint_wanted = true;
             }
-            self.volume
-                .caches
-                .borrow_mut()
-                .forget(self.cache_key(oldest.base));
+            self.volume.evict(self.cache_key(oldest.base));
             let _turn = self.turn_unless(State::is_checkpoint_urgent).await;
             files::remove(disk, &self.path(oldest.base)).await?;
             files::remove(disk, &segment::index_path(&self.folder, oldest.base)).await?;
@@ -266,10 +267,10 @@ impl<D: Disk + Clock> Log<D> {
 
     /// The oldest segments, as far as they have passed retention and end at or before `limit`.
     fn expired(&self, limit: Offset) -> Vec<Segment> {
+        let now_ms = self.volume.disk.unix_ms();
         let state = self.state.borrow();
         let segments = &state.summary.segments;
         let config = &state.config;
-        let now_ms = self.volume.disk.unix_ms();
         let mut rest = self.size_bytes();
         let is_expired = |segment: &&Segment| {
             rest -= u64::from(segment.size);

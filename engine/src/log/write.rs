@@ -78,8 +78,10 @@ impl<D: Disk + Clock> Log<D> {
             return written.at("write", &self.path(from.segment));
         }
 
+        let now = disk.now();
         let mut state = self.state.borrow_mut();
-        state.note_written(file, to, disk.now());
+        assert_eq!(state.written, from, "one write is in flight at a time");
+        state.note_written(&file, to, now);
         let earlier = state.entry.take();
         state.entry = copy.map(|copy| journal.extend(earlier, from, to, copy));
         Ok(())
@@ -103,10 +105,7 @@ impl<D: Disk + Clock> Log<D> {
         }
         let path = self.path(base);
         let file = self.volume.disk.create(&path).await.at("create", &path)?;
-        self.volume
-            .caches
-            .borrow_mut()
-            .keep_file(self.cache_key(base), file.clone());
+        self.volume.cache_file(self.cache_key(base), file.clone());
         let mut state = self.state.borrow_mut();
         // A checkpoint may name the segment while it is still empty, so it is synced even then.
         state.dirty_files.push(DirtyFile {

@@ -95,31 +95,28 @@ impl<F> Drop for WriteBuffer<F> {
 
 impl<D: Disk + Clock> Log<D> {
     /// Moves the batch that was just queued to the write buffer and the journal's entry, if it can
-    /// become durable that way.
-    pub(super) fn try_buffer(&self, state: &mut State<D::File>) {
+    /// become durable that way. Returns the original of a batch that has moved, for the caller to
+    /// drop when the state is no longer borrowed.
+    pub(super) fn try_buffer(&self, state: &mut State<D::File>, now: Duration) -> Option<Queued> {
         let (Some(Queued::Batch(batch)), Some(&from)) = (state.queue.back(), state.recent.back())
         else {
             unreachable!("a batch was just queued");
         };
         if state.config.flush.max_unsynced_records() > 0 {
-            return;
+            return None;
         }
         let volume = &self.volume;
         let size = batch.size();
-        let now = self.volume.disk.now();
         let shared = &volume.write_behind;
         let is_busy = shared.note_append(now) >= volume.config.write_behind_rate;
         if !is_busy || !self.can_buffer(state, from, size) {
-            return;
+            return None;
         }
         if state.buffer.is_none() {
-            let Some(file) = volume
+            let file = volume
                 .caches
                 .borrow_mut()
-                .file(self.cache_key(from.segment))
-            else {
-                return;
-            };
+                .file(self.cache_key(from.segment))?;
             state.buffer = Some(Box::new(WriteBuffer {
                 file,
                 batches: Vec::new(),
@@ -133,7 +130,7 @@ impl<D: Disk + Clock> Log<D> {
         // Copy the batch, since its own buffer would keep the whole request in memory.
         let copy = Bytes::from([batch.header.as_bytes(), &batch.records].concat());
         let to = state.summary.end();
-        state.queue.pop_back();
+        let original = state.queue.pop_back();
         let entry = (volume.journal).extend(state.entry.take(), from, to, copy.clone());
         state.entry = Some(entry);
         let buffer = state.buffer.as_mut().expect("made above");
@@ -141,6 +138,7 @@ impl<D: Disk + Clock> Log<D> {
         buffer.end = to;
         shared.buffered_bytes.update(|bytes| bytes + size);
         shared.batches.update(|batches| batches + 1);
+        original
     }
 
     /// Whether the queued batch of `size` bytes at `from` can wait in the write buffer.
@@ -181,6 +179,10 @@ impl<D: Disk + Clock> Log<D> {
             let Some(buffer) = &mut state.buffer else {
                 return Ok(());
             };
+            assert_eq!(
+                buffer.start, state.written.position,
+                "the write buffer starts at the written end"
+            );
             buffer.has_reader = false;
             let file = buffer.file.clone();
             let batches = buffer.batches.clone();
@@ -193,15 +195,18 @@ impl<D: Disk + Clock> Log<D> {
 
         let size = (to.position - from.position) as usize;
         self.volume.space.clear_unwritten(size);
-        let state = &mut *self.state.borrow_mut();
-        state.note_written(file, to, disk.now());
-        if let Some(mut buffer) = state.buffer.take().filter(|buffer| buffer.end > to) {
+        let now = disk.now();
+        let mut state = self.state.borrow_mut();
+        state.note_written(&file, to, now);
+        let finished = state.buffer.take_if(|buffer| buffer.end <= to);
+        if let Some(buffer) = &mut state.buffer {
             buffer.batches.drain(..count);
             buffer.start = to.position;
             buffer.store_bytes.update(|bytes| bytes - size);
-            buffer.deadline = disk.now() + MAX_DELAY;
-            state.buffer = Some(buffer);
+            buffer.deadline = now + MAX_DELAY;
         }
+        drop(state);
+        drop(finished);
         self.buffer_written.notify_waiters();
         Ok(())
     }
@@ -223,11 +228,11 @@ impl<D: Disk + Clock> Log<D> {
 
     /// Takes what a stopped log's buffer still has.
     pub(super) fn take_unwritten(&self) -> Option<Unwritten> {
-        let state = &mut *self.state.borrow_mut();
-        let mut buffer = state.buffer.take()?;
+        let from = self.state.borrow().written;
+        let mut buffer = self.state.borrow_mut().buffer.take()?;
         self.volume.space.clear_unwritten(buffer.bytes());
         Some(Unwritten {
-            from: state.written,
+            from,
             batches: take(&mut buffer.batches),
         })
     }

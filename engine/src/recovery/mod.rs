@@ -150,6 +150,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             disk.sync(&file).await.synced(&path)?;
         } else if sizes.values().any(|size| *size > 0) {
             tracing::warn!(
+                path = %self.folder.display(),
                 "{} has no usable checkpoint: reading it all",
                 self.folder.display()
             );
@@ -365,7 +366,11 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         batch: &Batch,
         fault: &Error,
     ) {
-        tracing::error!("{fault}. Offset {} can't be read", batch.base_offset());
+        tracing::error!(
+            path = %self.folder.display(),
+            "{fault}. Offset {} can't be read",
+            batch.base_offset()
+        );
         let position = summary.end().position;
         summary.extend(index, batch, self.volume.disk.unix_ms());
         summary.damage.add_batch(batch, position);

@@ -57,7 +57,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         }
         let hinted = match hinted {
             Err(error) if fault.is_none() => {
-                tracing::warn!("recovering without a hint: {error}");
+                tracing::warn!(path = %self.folder.display(), "recovering without a hint: {error}");
                 None
             }
             hinted => hinted?,
@@ -141,6 +141,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         let after: u64 = sizes.range(end.segment..).map(|(_, size)| size).sum();
         let bytes = after - u64::from(end.position);
         tracing::warn!(
+            path = %self.folder.display(),
             "cutting a torn tail of {bytes} bytes at offset {}: {torn}",
             end.offset
         );
@@ -152,10 +153,17 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             Ok(true) => {
                 let renamed = disk.rename(&unfinished, &path).await;
                 renamed.at("rename", &unfinished)?;
-                tracing::warn!("the sound batches of that tail are in {}", path.display());
+                tracing::warn!(
+                    path = %path.display(),
+                    "the sound batches of that tail are in {}",
+                    path.display()
+                );
             }
             Err(error) if error.is_shortage() => {
-                tracing::warn!("the sound batches of that tail aren't kept: {error}");
+                tracing::warn!(
+                    path = %self.folder.display(),
+                    "the sound batches of that tail aren't kept: {error}"
+                );
                 files::remove(disk, &unfinished).await?;
             }
             Err(error) => return Err(error),

@@ -42,11 +42,14 @@ impl<F: Clone> Caches<F> {
         self.files.get(&key).cloned()
     }
 
-    pub fn keep_file(&mut self, key: CacheKey, file: F) {
-        self.files.put(key, file);
+    /// Returns the file that this one displaces.
+    #[must_use = "the file must be dropped after the caches' borrow has ended"]
+    pub fn keep_file(&mut self, key: CacheKey, file: F) -> Option<F> {
+        let replaced = self.files.put(key, file);
         if self.files.len() > self.max_files {
-            self.files.pop_lru();
+            return self.files.pop_lru().map(|(_, oldest)| oldest);
         }
+        replaced
     }
 
     pub fn index(&mut self, key: CacheKey) -> Option<Rc<Index>> {
@@ -66,12 +69,14 @@ impl<F: Clone> Caches<F> {
         }
     }
 
-    pub fn forget(&mut self, key: CacheKey) {
-        self.files.pop(&key);
+    /// Removes a segment's index and file, and returns the file.
+    #[must_use = "the file must be dropped after the caches' borrow has ended"]
+    pub fn forget(&mut self, key: CacheKey) -> Option<F> {
         self.index_bytes -= self
             .indexes
             .pop(&key)
             .map_or(0, |index| index.memory_bytes());
+        self.files.pop(&key)
     }
 }
 

@@ -39,6 +39,7 @@ impl<'a, D: Disk> Inspection<'a, D> {
         if let Some((first, cause)) = found.first().zip(causes.first()) {
             let offsets: i64 = found.iter().map(|it| it.until - it.from).sum();
             tracing::error!(
+                path = %self.path.display(),
                 "{} is damaged at byte {}, offset {}: {cause}. {offsets} offsets in {} ranges can't be read",
                 self.path.display(),
                 first.start,

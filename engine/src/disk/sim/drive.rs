@@ -6,6 +6,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::rc::{Rc, Weak};
+use std::task::Waker;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -123,6 +124,8 @@ pub(super) struct State {
     /// Rises at each submission and completion, to tell which came first.
     pub moment: u64,
     pub handles: Vec<Weak<Shared<Inode>>>,
+    /// The tasks whose operations have completed. They are woken once the state is unborrowed.
+    pub to_wake: Vec<Waker>,
     /// When the device can start another request.
     queued_until: Duration,
     in_flight: BTreeMap<u64, Effect>,
@@ -187,6 +190,12 @@ impl State {
     }
 }
 
+/// Wakes the tasks whose operations have completed, in the order of completion.
+fn wake_completed(state: &RefCell<State>) {
+    let wakers = std::mem::take(&mut state.borrow_mut().to_wake);
+    wakers.into_iter().for_each(Waker::wake);
+}
+
 /// A disk with one file system, whose root is `/`. Clones control the same disk.
 ///
 /// The methods that take a path act at once, count as no step, and panic if it leads nowhere.
@@ -207,6 +216,7 @@ impl Drive {
             life: 0,
             moment: 0,
             handles: Vec::new(),
+            to_wake: Vec::new(),
             queued_until: Duration::ZERO,
             in_flight: BTreeMap::new(),
             overdue: Vec::new(),
@@ -225,11 +235,14 @@ impl Drive {
 
     /// Changes how the drive behaves from now on.
     pub fn configure(&self, change: impl FnOnce(&mut Behaviour)) {
-        let state = &mut *self.state.borrow_mut();
-        change(&mut state.behaviour);
-        for step in std::mem::take(&mut state.overdue) {
-            state.complete(step);
+        let mut behaviour = self.state.borrow().behaviour.clone();
+        change(&mut behaviour);
+        self.state.borrow_mut().behaviour = behaviour;
+        let overdue = std::mem::take(&mut self.state.borrow_mut().overdue);
+        for step in overdue {
+            self.state.borrow_mut().complete(step);
         }
+        wake_completed(&self.state);
     }
 
     /// Fails the operation that brings [`Counts::steps`] to `step`.
@@ -251,7 +264,8 @@ impl Drive {
 
     /// Kills the process. Its operations never complete, and its tasks are the caller's to drop.
     pub fn kill(&self) {
-        let state = &mut *self.state.borrow_mut();
+        let mut borrowed = self.state.borrow_mut();
+        let state = &mut *borrowed;
         state.life += 1;
         let mut effects: Vec<_> = std::mem::take(&mut state.in_flight).into_values().collect();
         state.rng.shuffle(&mut effects);
@@ -262,6 +276,8 @@ impl Drive {
             }
         }
         state.handles.clear();
+        drop(borrowed);
+        wake_completed(&self.state);
     }
 
     /// Kills the process, and loses any part of what is unsynced.
@@ -344,7 +360,9 @@ impl Drive {
         let step = state.counts.steps;
         let shared = self.state.clone();
         state.in_flight.insert(step, effect);
-        self.clock
-            .after(delay, move || shared.borrow_mut().complete(step));
+        self.clock.after(delay, move || {
+            shared.borrow_mut().complete(step);
+            wake_completed(&shared);
+        });
     }
 }

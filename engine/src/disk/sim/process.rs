@@ -119,7 +119,7 @@ impl SimDisk {
         let filled = slot.clone();
         let complete = move |state: &mut State| {
             filled.outcome.set(Some(effect(state, fault)));
-            filled.waker.wake();
+            state.to_wake.extend(filled.waker.take());
         };
         self.drive.schedule(operation, bytes, Box::new(complete));
         poll_fn(|context| match slot.outcome.take() {

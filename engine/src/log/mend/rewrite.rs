@@ -34,6 +34,7 @@ impl<D: Disk + Clock> Log<D> {
         self.replace(base, Offset(0), fill).await?;
         let left = self.state.borrow().summary.damage.within(&old).len();
         tracing::info!(
+            path = %self.path(base).display(),
             "mended {}: {left} damaged ranges remain",
             self.path(base).display()
         );

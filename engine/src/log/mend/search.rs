@@ -142,30 +142,37 @@ impl<D: Disk + Clock> Log<D> {
     }
 
     pub(super) fn note_refusals(&self, range: Damage, refusals: Refusals) {
-        self.update(|state| {
+        // `None` if there is nothing new to report.
+        let is_lost = self.update(|state| {
             let known = state.summary.damage.at_mut(range.from);
-            let Some(known) = known.filter(|known| known.until == range.until) else {
-                return;
-            };
-            let folder = self.folder.display();
-            let first = range.from;
-            let last = range.until + -1;
+            let known = known.filter(|known| known.until == range.until)?;
             let was = std::mem::replace(&mut known.search, refusals.search);
             if refusals.search != Search::Exhausted {
-                return;
+                return None;
             }
             let is_given_up = known.kind == DamageKind::Copied
                 && known.has_placeholder
                 && known.until <= state.mending.given_up_below;
-            if is_given_up && !refusals.is_damaged_elsewhere {
-                tracing::error!(
-                    "offsets {first} to {last} of {folder} are lost, and consumers pass over them: the partition was moved off their replicas"
-                );
+            let is_lost = is_given_up && !refusals.is_damaged_elsewhere;
+            if is_lost {
                 known.kind = DamageKind::Lost;
                 state.checkpoint_wanted = true;
-            } else if was != Search::Exhausted {
-                tracing::error!("no replica has a sound copy of offsets {first} to {last} of {folder}");
             }
+            (is_lost || was != Search::Exhausted).then_some(is_lost)
         });
+        let folder = self.folder.display();
+        let first = range.from;
+        let last = range.until + -1;
+        match is_lost {
+            Some(true) => tracing::error!(
+                path = %folder,
+                "offsets {first} to {last} of {folder} are lost, and consumers pass over them: the partition was moved off their replicas"
+            ),
+            Some(false) => tracing::error!(
+                path = %folder,
+                "no replica has a sound copy of offsets {first} to {last} of {folder}"
+            ),
+            None => {}
+        }
     }
 }

@@ -125,6 +125,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             return Ok(false);
         };
         tracing::error!(
+            path = %path.display(),
             "{} is damaged at byte {}: offsets {} to {} have no sound copy in a journal either",
             path.display(),
             range.start,
