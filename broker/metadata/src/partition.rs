@@ -170,6 +170,7 @@ impl Partition {
             mending: BTreeSet::new(),
         };
         partition.update_absences(&[], brokers);
+        debug_assert!(partition.is_consistent(), "a new partition is consistent");
         partition
     }
 
@@ -216,7 +217,41 @@ impl Partition {
         if next.epoch_inputs() != self.epoch_inputs() {
             next.partition_epoch = next.partition_epoch.max(self.partition_epoch + 1);
         }
+        next.assert_invariants(self);
         next
+    }
+
+    /// Checks a revision against the partition `before` it. A failure would repeat on every node,
+    /// so only debug builds check.
+    fn assert_invariants(&self, before: &Partition) {
+        debug_assert!(
+            self.leader_epoch >= before.leader_epoch
+                && self.partition_epoch >= before.partition_epoch,
+            "a partition's epochs never go back"
+        );
+        debug_assert!(
+            self.leader == before.leader || self.leader_epoch > before.leader_epoch,
+            "a leader epoch has one leader"
+        );
+        debug_assert!(
+            self.isr == before.isr || self.partition_epoch > before.partition_epoch,
+            "a change of the ISR raises the partition epoch"
+        );
+        // A stored image isn't checked when it is read, so `before` may be inconsistent.
+        debug_assert!(
+            self.is_consistent() || !before.is_consistent(),
+            "a revision keeps a partition consistent: {self:?}"
+        );
+    }
+
+    /// Whether the leader is in the ISR, and the ISR and the eligible leader replicas are disjoint
+    /// sets of replicas.
+    fn is_consistent(&self) -> bool {
+        let is_replica = |node: &NodeId| self.replicas.contains(node);
+        self.leader.is_none_or(|leader| self.isr.contains(&leader))
+            && self.isr.iter().all(is_replica)
+            && self.eligible.keys().all(is_replica)
+            && !self.isr.iter().any(|node| self.eligible.contains_key(node))
     }
 
     /// All that a replica's requests can depend on. A change to it raises the partition epoch.

@@ -198,7 +198,10 @@ impl Coordinator {
         };
         act(&mut self.groups, &mut step);
         match self.groups.0.get_key_value(id) {
-            Some((id, group)) => self.timers.set(id.clone(), group.deadline()),
+            Some((id, group)) => {
+                group.assert_invariants();
+                self.timers.set(id.clone(), group.deadline());
+            }
             None => self.timers.clear(id),
         }
     }
@@ -212,6 +215,7 @@ impl Coordinator {
                 output,
             };
             act(group, &mut step);
+            group.assert_invariants();
             self.timers.set(id.clone(), group.deadline());
         }
     }

@@ -81,6 +81,13 @@ impl Group {
         own.map_or(self.next_check, |own| own.min(self.next_check))
     }
 
+    pub fn assert_invariants(&self) {
+        match &self.membership {
+            Membership::Classic(group) => group.assert_invariants(),
+            Membership::Consumer(group) => group.assert_invariants(),
+        }
+    }
+
     pub fn topics_changed(&mut self, step: &mut Step) {
         self.offsets.erase_deleted_topics(step);
         if let Membership::Consumer(group) = &mut self.membership {

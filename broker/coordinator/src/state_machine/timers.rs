@@ -28,6 +28,7 @@ impl<K: Clone + Ord> Timers<K> {
             None => {}
         }
         self.by_time.insert((at, key));
+        self.assert_invariants();
     }
 
     pub fn clear<Q: Ord + ?Sized>(&mut self, key: &Q)
@@ -37,6 +38,7 @@ impl<K: Clone + Ord> Timers<K> {
         if let Some((key, at)) = self.by_key.remove_entry(key) {
             self.by_time.remove(&(at, key));
         }
+        self.assert_invariants();
     }
 
     pub fn next(&self) -> Option<Duration> {
@@ -48,6 +50,15 @@ impl<K: Clone + Ord> Timers<K> {
         self.next().filter(|&at| at <= now)?;
         let (_, key) = self.by_time.pop_first()?;
         self.by_key.remove(&key);
+        self.assert_invariants();
         Some(key)
+    }
+
+    fn assert_invariants(&self) {
+        assert_eq!(
+            self.by_key.len(),
+            self.by_time.len(),
+            "each key has one deadline"
+        );
     }
 }

@@ -272,7 +272,10 @@ impl Coordinator {
         }
         let before = step.entry.state;
         if is_due && before == State::Ongoing {
-            tracing::info!("aborting the transaction of {id:?}, which has timed out");
+            tracing::info!(
+                transactional_id = &**id,
+                "aborting the transaction of {id:?}, which has timed out"
+            );
             step.change(|entry, now_ms| entry.decide(false, true, now_ms));
         }
         id_state.waiting.retain(|waiting| {
@@ -304,6 +307,10 @@ impl Coordinator {
                 output.effects.extend(id_state.decision(id, self.epoch));
             }
         } else if is_due {
+            debug_assert!(
+                matches!(before, State::Empty | State::Complete { .. }),
+                "only an id with no unfinished transaction expires"
+            );
             output.records.push(record::encode(id, None));
             self.ids.remove(id);
         }

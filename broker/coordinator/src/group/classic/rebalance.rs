@@ -23,6 +23,12 @@ const MIN_ABSENCE_WAIT: Duration = Duration::from_secs(1);
 
 impl ClassicGroup {
     fn enter(&mut self, state: State, step: &Step) {
+        tracing::debug!(
+            group = step.group_id,
+            "a classic group goes from {:?} to {state:?} in generation {}",
+            self.state,
+            self.generation
+        );
         self.state = state;
         self.state_ms = Some(step.output.unix_ms);
     }

@@ -75,6 +75,15 @@ impl ClassicGroup {
         self.timers.next()
     }
 
+    /// Checks that what is derived from the members agrees with them.
+    pub fn assert_invariants(&self) {
+        debug_assert_eq!(
+            self.joined,
+            self.members.values().filter(|it| it.join.is_some()).count(),
+            "`joined` counts the members whose join is parked"
+        );
+    }
+
     pub fn has_pending(&self) -> bool {
         !self.pending.is_empty()
     }

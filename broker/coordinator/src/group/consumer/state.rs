@@ -62,6 +62,20 @@ impl ConsumerGroup {
         self.timers.next()
     }
 
+    /// Checks that what is derived from the members agrees with them.
+    pub fn assert_invariants(&self) {
+        debug_assert!(
+            self.instances
+                .values()
+                .all(|id| self.members.contains_key(id)),
+            "each instance id belongs to a member"
+        );
+        debug_assert!(
+            self.owners.values().all(|id| self.members.contains_key(id)),
+            "each owner of a partition is a member"
+        );
+    }
+
     pub fn state(&self) -> &'static str {
         let has_arrived = |Member { current, .. }: &Member| {
             current.phase == Phase::Stable && current.epoch == self.target_epoch
