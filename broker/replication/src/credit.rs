@@ -81,6 +81,10 @@ impl Credit {
     }
 
     pub fn resize(&mut self, bytes: usize) {
+        assert!(
+            self.bytes <= self.pool.used.get(),
+            "a pool counts the bytes of all its credits"
+        );
         self.pool.used.update(|used| used - self.bytes + bytes);
         if std::mem::replace(&mut self.bytes, bytes) > bytes {
             let mut waiting = self.pool.waiting.borrow_mut();

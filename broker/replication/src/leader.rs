@@ -211,11 +211,21 @@ impl Leader {
 
     /// Takes a copy of the batch that was just appended, with its offsets.
     pub fn appended(&mut self, batch: Batch) {
+        assert!(
+            self.tail
+                .back()
+                .is_none_or(|last| last.next_offset() <= batch.base_offset()),
+            "the tail is in offset order"
+        );
         self.tail.push_back(batch);
     }
 
     /// Takes later metadata of the same leader epoch, in which replicas can only have been added.
     pub fn update(&mut self, partition: &Partition, image: &Image) {
+        assert!(
+            partition.leader_epoch == self.epoch(),
+            "a leader serves one leader epoch"
+        );
         let has_moved = partition.partition_epoch != self.partition.partition_epoch;
         for stream in &mut self.streams {
             let node = stream.peer.node;

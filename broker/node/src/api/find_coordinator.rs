@@ -140,6 +140,7 @@ fn warn_if_few_replicas(context: &Context, name: &str) {
         .map(|topic| topic.partitions[0].replicas.len());
     if let Some(replicas @ ..3) = replicas.filter(|_| !config.is_lone && given.is_none()) {
         tracing::warn!(
+            topic = %name,
             "{name} was created with {replicas} replica(s), as no more brokers have registered; \
              {key}.replication.factor makes it wait for more"
         );

@@ -60,14 +60,21 @@ impl Budget {
     /// Records that a client isn't reading `bytes` of replies. While the unread replies of all
     /// clients exceed the limit, the other connection that has been stalled longest is closed.
     pub(super) fn stall(&self, connection: Rc<dyn Evict>, bytes: usize) {
-        let mut stalled = self.stalled.borrow_mut();
-        let mut total = bytes + stalled.iter().map(|it| it.bytes).sum::<usize>();
-        while total > self.limit && !stalled.is_empty() {
-            let oldest = stalled.remove(0);
+        let mut total = bytes
+            + self
+                .stalled
+                .borrow()
+                .iter()
+                .map(|it| it.bytes)
+                .sum::<usize>();
+        while total > self.limit && !self.stalled.borrow().is_empty() {
+            let oldest = self.stalled.borrow_mut().remove(0);
             oldest.connection.evict();
             total -= oldest.bytes;
         }
-        stalled.push(Stalled { connection, bytes });
+        self.stalled
+            .borrow_mut()
+            .push(Stalled { connection, bytes });
     }
 
     /// Records that a connection no longer waits for room in its socket.
@@ -138,6 +145,10 @@ impl MemoryPermit {
 impl Drop for MemoryPermit {
     fn drop(&mut self) {
         let budget = &self.budget;
+        assert!(
+            self.bytes <= budget.used.get(),
+            "a budget counts the bytes of all its permits"
+        );
         let was_spent = !budget.has_room();
         budget.used.update(|used| used - self.bytes);
         if self.has_reserve {

@@ -38,7 +38,9 @@ impl Replies {
 
     /// Supplies the reply to the request with this number.
     pub fn fill(&self, number: u64, reply: Reply) {
-        self.queue.borrow_mut()[(number - self.first.get()) as usize] = Some(reply);
+        let index = (number - self.first.get()) as usize;
+        let previous = self.queue.borrow_mut()[index].replace(reply);
+        assert!(previous.is_none(), "a request has one reply");
         self.unready.update(|unready| unready - 1);
         self.sender.notify_one();
         // An idle sender wakes the receiver itself, once it has sent this reply.

@@ -8,6 +8,10 @@
 //! A leader may have been deposed without knowing it. So where there are other replicas, a reply
 //! that needs proof of leadership also waits for a batch that was written after its request came.
 //! Others, such as those to heartbeats, stop as soon as the partition has cause to doubt.
+//!
+//! The state machine is changed only through `CoordinatorContext::change`, which sends replies and
+//! dispatches effects once its borrow has ended. So their callbacks may call the coordinator, and
+//! what such a call releases follows what was due before it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -37,10 +41,10 @@ const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
 /// expired or deleted keys come to more, and those stand alone.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
-/// Takes the response to a request. It is called exactly once, and must not call back.
+/// Takes the response to a request. It is called exactly once, and may call the coordinator.
 pub type Respond<R> = Box<dyn FnOnce(R)>;
 
-/// Starts carrying out an effect. It must not call back.
+/// Starts carrying out an effect.
 pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as StateMachine>::Effect, CoordinatorHandle<M, D>)>;
 
 /// Leads back to the state machine that output an effect, for as long as that stays loaded.
@@ -56,9 +60,8 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorHandle<M, D> {
 
     /// Runs a step of the state machine, unless it has been unloaded.
     pub fn act(&self, act: impl FnOnce(&mut M, &mut OutputOf<'_, M>)) {
-        let mut loaded = self.context.loaded.borrow_mut();
-        if let Some(loaded) = loaded.as_mut().filter(|_| !self.is_over()) {
-            self.context.step(loaded, act);
+        if !self.is_over() {
+            self.context.step(act);
         }
     }
 }
@@ -73,6 +76,8 @@ pub(super) struct CoordinatorContext<M: StateMachine, D: Disk> {
     /// A load that lasts beyond this may be waiting for followers that it can't reach.
     load_deadline: Cell<Duration>,
     has_ended: Cell<bool>,
+    /// Whether `release` is running a callback, further up the stack.
+    is_releasing: Cell<bool>,
     notify: Rc<Notify>,
 }
 
@@ -109,6 +114,17 @@ struct HeldEffect<E> {
     effect: E,
 }
 
+struct DueReply<R> {
+    respond: Respond<R>,
+    response: R,
+}
+
+/// A reply or an effect that waits for nothing more.
+enum Due<R, E> {
+    Reply(DueReply<R>),
+    Effect(E, Rc<Commits>),
+}
+
 /// How many of the written batches are committed. The partition acknowledges them in order.
 #[derive(Default)]
 struct Commits {
@@ -132,6 +148,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
             loaded: RefCell::new(None),
             load_deadline: Cell::new(Duration::MAX),
             has_ended: Cell::new(false),
+            is_releasing: Cell::new(false),
             notify: Rc::default(),
         }
     }
@@ -150,6 +167,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
                 Ok(()) | Err(LoadError::NotLeading | LoadError::Damaged) => {}
                 Err(LoadError::Unreadable(cause)) => {
                     tracing::error!(
+                        partition = %format_args!("{}-{index}", M::TOPIC),
                         "can't load the coordinator of {}-{index}: {cause}",
                         M::TOPIC
                     );
@@ -170,40 +188,58 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
     }
 
     pub fn image_changed(self: &Rc<Self>) {
-        if let Some(loaded) = &mut *self.loaded.borrow_mut() {
-            self.step(loaded, M::topics_changed);
-        }
+        self.step(M::topics_changed);
     }
 
     pub fn submit(self: &Rc<Self>, request: M::Request, respond: Respond<M::Response>) {
-        let mut loaded = self.loaded.borrow_mut();
-        let loaded = match loaded
-            .as_mut()
-            .filter(|loaded| !loaded.commits.has_failed.get())
-        {
-            _ if self.partition.may_be_deposed() => Err(Failure::NotCoordinator),
+        if let Some(failure) = self.refusal() {
+            return respond(M::failure(&request, failure.code()));
+        }
+        let if_lost = M::failure(&request, Failure::NotCoordinator.code());
+        self.change(|loaded| {
+            let token = Token(loaded.requests.insert(PendingRequest { respond, if_lost }));
+            self.apply(loaded, |coordinator, output| {
+                coordinator.handle(token, request, output)
+            });
+        });
+    }
+
+    /// Why no request can be taken now, if none can.
+    fn refusal(&self) -> Option<Failure> {
+        if self.partition.may_be_deposed() {
+            Some(Failure::NotCoordinator)
+        } else if !self.partition.has_min_isr() && self.partition.open_log().is_some() {
             // A write would fail, and cost a reload.
-            _ if !self.partition.has_min_isr() && self.partition.open_log().is_some() => {
-                Err(Failure::NoCoordinator)
-            }
-            Some(loaded) => Ok(loaded),
+            Some(Failure::NoCoordinator)
+        } else if self.is_serving() {
+            None
+        } else if self.env.disk().now() < self.load_deadline.get() {
             // Clients retry here after `CoordinatorLoading`, and look for their coordinator again
             // after `NoCoordinator`.
-            None if self.env.disk().now() < self.load_deadline.get() => {
-                Err(Failure::CoordinatorLoading)
-            }
-            None => Err(Failure::NoCoordinator),
-        };
-        match loaded {
-            Err(failure) => respond(M::failure(&request, failure.code())),
-            Ok(loaded) => {
-                let if_lost = M::failure(&request, Failure::NotCoordinator.code());
-                let token = Token(loaded.requests.insert(PendingRequest { respond, if_lost }));
-                self.step(loaded, |coordinator, output| {
-                    coordinator.handle(token, request, output)
-                });
-            }
+            Some(Failure::CoordinatorLoading)
+        } else {
+            Some(Failure::NoCoordinator)
         }
+    }
+
+    /// Whether the state machine is loaded, and none of its writes has failed.
+    fn is_serving(&self) -> bool {
+        let loaded = self.loaded.borrow();
+        loaded
+            .as_ref()
+            .is_some_and(|it| !it.commits.has_failed.get())
+    }
+
+    /// Replies share a barrier, and need none if another batch comes first.
+    fn needs_barrier(&self) -> bool {
+        let loaded = self.loaded.borrow();
+        loaded
+            .as_ref()
+            .is_some_and(|it| it.barrier > it.written && it.commits.count.get() == it.written)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.loaded.borrow().as_ref()?.coordinator.deadline()
     }
 
     fn can_be_deposed(&self) -> bool {
@@ -214,7 +250,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
 
     /// Returns when a write has failed or the context has ended.
     async fn serve(self: &Rc<Self>, coordinator: M, write_timeout: Duration) {
-        let mut loaded = Loaded {
+        let loaded = Loaded {
             coordinator,
             write_timeout,
             requests: Slab::new(),
@@ -224,32 +260,22 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
             barrier: 0,
             commits: Rc::default(),
         };
-        self.step(&mut loaded, M::start);
         self.loaded.replace(Some(loaded));
+        self.step(M::start);
 
         let clock = self.env.disk();
         let mut alarm = Alarm::default();
         poll_fn(|task| {
             self.notify.listen(task);
-            while let Some(loaded) = self
-                .loaded
-                .borrow_mut()
-                .as_mut()
-                .filter(|loaded| !loaded.commits.has_failed.get())
-            {
-                self.release(loaded);
-                // Replies share a barrier, and need none if another batch comes first.
-                if loaded.barrier > loaded.written && loaded.commits.count.get() == loaded.written {
-                    self.step(loaded, M::write_barrier);
+            while self.is_serving() {
+                self.release();
+                if self.needs_barrier() {
+                    self.step(M::write_barrier);
                 }
-                if loaded
-                    .coordinator
-                    .deadline()
-                    .is_some_and(|deadline| deadline <= clock.now())
-                {
-                    self.step(loaded, M::tick);
+                if self.deadline().is_some_and(|at| at <= clock.now()) {
+                    self.step(M::tick);
                 }
-                if !alarm.has_fired(loaded.coordinator.deadline(), clock, task) {
+                if !alarm.has_fired(self.deadline(), clock, task) {
                     return Poll::Pending;
                 }
             }
@@ -262,7 +288,9 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
 
     fn unload(&self) {
         if let Some(mut loaded) = self.loaded.take() {
-            loaded.release_replies();
+            while let Some(reply) = loaded.next_reply() {
+                (reply.respond)(reply.response);
+            }
             loaded.commits.has_failed.set(true);
             loaded
                 .requests
@@ -272,11 +300,27 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
         self.notify.notify_one();
     }
 
-    fn step(
-        self: &Rc<Self>,
-        loaded: &mut Loaded<M>,
-        act: impl FnOnce(&mut M, &mut OutputOf<'_, M>),
-    ) {
+    /// Runs a step of the state machine, if it is loaded.
+    fn step(self: &Rc<Self>, act: impl FnOnce(&mut M, &mut OutputOf<'_, M>)) {
+        self.change(|loaded| self.apply(loaded, act));
+    }
+
+    /// Changes the loaded state, if there is any, and then runs the callbacks that are due.
+    fn change(self: &Rc<Self>, change: impl FnOnce(&mut Loaded<M>)) {
+        {
+            let mut loaded = self.loaded.borrow_mut();
+            let Some(loaded) = loaded.as_mut() else {
+                return;
+            };
+            change(loaded);
+            loaded.assert_invariants();
+        }
+        self.release();
+        self.notify.notify_one();
+    }
+
+    /// Calls the state machine, writes its records, and holds its replies and effects.
+    fn apply(&self, loaded: &mut Loaded<M>, act: impl FnOnce(&mut M, &mut OutputOf<'_, M>)) {
         let clock = self.env.disk();
         let image = self.env.image();
         let mut output = Output::new(clock.now(), clock.unix_ms(), &image);
@@ -307,20 +351,37 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
                     response,
                 }),
         );
-        self.release(loaded);
-        self.notify.notify_one();
     }
 
-    fn release(self: &Rc<Self>, loaded: &mut Loaded<M>) {
-        loaded.release_replies();
-        let committed = loaded.commits.count.get();
-        while let Some(HeldEffect { effect, .. }) =
-            loaded.effects.pop_front_if(|held| held.after <= committed)
-        {
-            let context = self.clone();
-            let commits = loaded.commits.clone();
-            (self.dispatch)(effect, CoordinatorHandle { context, commits });
+    /// Sends the replies, and dispatches the effects, whose batches are committed. Within one of
+    /// their callbacks it does nothing, and the outer call goes on when that callback returns.
+    fn release(self: &Rc<Self>) {
+        if self.is_releasing.replace(true) {
+            return;
         }
+        while let Some(due) = self.next_due() {
+            match due {
+                Due::Reply(reply) => (reply.respond)(reply.response),
+                Due::Effect(effect, commits) => {
+                    let context = self.clone();
+                    (self.dispatch)(effect, CoordinatorHandle { context, commits });
+                }
+            }
+        }
+        self.is_releasing.set(false);
+    }
+
+    fn next_due(&self) -> Option<Due<M::Response, M::Effect>> {
+        let mut loaded = self.loaded.borrow_mut();
+        let loaded = loaded.as_mut()?;
+        if let Some(reply) = loaded.next_reply() {
+            return Some(Due::Reply(reply));
+        }
+        let committed = loaded.commits.count.get();
+        let held = loaded
+            .effects
+            .pop_front_if(|held| held.after <= committed)?;
+        Some(Due::Effect(held.effect, loaded.commits.clone()))
     }
 
     fn write(&self, loaded: &mut Loaded<M>, batch: Batch) {
@@ -340,23 +401,43 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
                 .update(|count| count + u64::from(!commits.has_failed.get()));
             notify.notify_one();
         };
-        self.partition.append(
-            batch,
-            Acks::All {
-                timeout: loaded.write_timeout,
-            },
-            Box::new(acknowledge),
-        );
+        let acks = Acks::All {
+            timeout: loaded.write_timeout,
+        };
+        if !self
+            .partition
+            .try_append(batch, acks, Box::new(acknowledge))
+        {
+            loaded.commits.has_failed.set(true);
+            self.notify.notify_one();
+        }
     }
 }
 
 impl<M: StateMachine> Loaded<M> {
-    fn release_replies(&mut self) {
+    /// Takes the first reply if its batches are committed, with the callback that it is for.
+    fn next_reply(&mut self) -> Option<DueReply<M::Response>> {
         let committed = self.commits.count.get();
-        while let Some(reply) = self.held.pop_front_if(|held| held.after <= committed) {
-            let respond = self.requests.remove(reply.token.0).respond;
-            respond(reply.response);
-        }
+        let reply = self.held.pop_front_if(|held| held.after <= committed)?;
+        Some(DueReply {
+            respond: self.requests.remove(reply.token.0).respond,
+            response: reply.response,
+        })
+    }
+
+    fn assert_invariants(&self) {
+        assert!(
+            self.commits.count.get() <= self.written,
+            "only a batch that was written is committed"
+        );
+        assert!(
+            self.barrier <= self.written + 1,
+            "the next batch that is written meets the barrier"
+        );
+        debug_assert!(
+            self.held.iter().is_sorted_by_key(|held| held.after),
+            "replies are held in the order in which they become due"
+        );
     }
 }
 

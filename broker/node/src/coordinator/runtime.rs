@@ -35,6 +35,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorRuntime<M, D> {
 
     pub(super) fn update(&self, partitions: &Partitions<D>, image: &Image) {
         let env = &partitions.env;
+        // A callback that submits a request meanwhile may get `NotCoordinator`, which is retriable.
         let mut previous = self.contexts.take();
         let led = image.topic(M::TOPIC).into_iter().flat_map(|topic| {
             let led = (0..)
@@ -88,7 +89,8 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorRuntime<M, D> {
 
     /// Handles a request for the coordinator of the partition `id`.
     pub fn submit(&self, id: PartitionId, request: M::Request, respond: Respond<M::Response>) {
-        match self.contexts.borrow().get(&id) {
+        let context = self.contexts.borrow().get(&id).cloned();
+        match context {
             Some(context) => context.submit(request, respond),
             None => respond(M::failure(&request, Failure::NotCoordinator.code())),
         }

@@ -8,30 +8,54 @@ use super::refusals::Sequence;
 use super::replica::Partition;
 use super::state::{MAX_BACKLOG_BYTES, QueuedAppend, State, Status};
 use super::table::Partitions;
-use super::waiting::{Acknowledge, Acks, AppendTimes, DelayedProduce};
+use super::waiting::{Acknowledge, Acks, AppendTimes, DelayedProduce, Outcome};
 use crate::failure::Failure;
 
 impl<D: Disk + Clock> Partition<D> {
     /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
-    /// retry is acknowledged when its original satisfies the retry's `acks`. `acknowledge` must
-    /// not call this partition.
+    /// retry is acknowledged when its original satisfies the retry's `acks`.
     pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
         let state = &mut *self.state.borrow_mut();
+        if let Some(refusal) = self.accept(state, batch, acks, acknowledge) {
+            state.outcomes.push_back(refusal);
+        }
+    }
+
+    /// Like `append`, but runs no callback before it returns. If the batch is refused, this gives
+    /// false, and `acknowledge` is never called.
+    #[must_use]
+    pub(crate) fn try_append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) -> bool {
+        let refusal = self.accept(&mut self.state.borrow_mut(), batch, acks, acknowledge);
+        refusal.is_none()
+    }
+
+    /// Makes a produce wait, for the log to open or for its `acks`, or else gives its refusal.
+    fn accept(
+        &self,
+        state: &mut State<D>,
+        batch: Batch,
+        acks: Acks,
+        acknowledge: Acknowledge,
+    ) -> Option<Outcome> {
         if let Status::Opening(backlog) = &mut state.status
             && state.metadata.leader == Some(self.env.node)
             && backlog.bytes < MAX_BACKLOG_BYTES
         {
             backlog.bytes += batch.size();
-            return backlog.appends.push(QueuedAppend {
+            backlog.appends.push(QueuedAppend {
                 batch,
                 acks,
                 acknowledge,
             });
+            return None;
         }
         let sequence = Sequence::of(&batch);
         let place = match self.assign(state, batch, acks) {
             Ok(place) => place,
-            Err(failure) => return acknowledge(Err(state.refuse_batch(sequence, failure))),
+            Err(failure) => {
+                let failure = state.refuse_batch(sequence, failure);
+                return Some(Outcome::failed(acknowledge, failure));
+            }
         };
         if let Some(sequence) = sequence {
             state.refusals.note_stored(sequence);
@@ -55,6 +79,7 @@ impl<D: Disk + Clock> Partition<D> {
             times: AppendTimes::new(now),
         });
         self.notify.notify_one();
+        None
     }
 
     /// Takes note of a batch that failed before it got here, and gives what to tell its producer.
@@ -138,13 +163,14 @@ impl<D: Disk> State<D> {
             } in backlog.appends.drain(..)
             {
                 Sequence::of(&batch).into_iter().for_each(&mut note);
-                acknowledge(Err(failure.clone()));
+                self.outcomes
+                    .push_back(Outcome::failed(acknowledge, failure.clone()));
             }
         }
         for waiting in [&mut self.awaiting_held, &mut self.awaiting_commit] {
             // The log may be reopened without these batches.
             waiting.sequences().for_each(&mut note);
-            waiting.fail(&Failure::Interrupted);
+            waiting.fail(&Failure::Interrupted, &mut self.outcomes);
         }
     }
 }

@@ -37,16 +37,17 @@ impl<D: Disk + Clock> Partition<D> {
         poll_fn(|task| {
             self.notify.listen(task);
             if let Poll::Ready(outcome) = running.as_mut().poll(task) {
-                self.state.borrow_mut().awaiting_held.release(
-                    log.ends().held,
-                    log.ends(),
-                    self.env.now(),
-                );
+                let state = &mut *self.state.borrow_mut();
+                let ends = log.ends();
+                let now = self.env.now();
+                state
+                    .awaiting_held
+                    .release(ends.held, ends, now, &mut state.outcomes);
                 return Poll::Ready(outcome);
             }
             loop {
                 let announces_at = self.announce_folder(&mut self.state.borrow_mut());
-                let mending = self.handle_damage(&mut self.state.borrow_mut(), log);
+                let mending = self.handle_damage(log);
                 let deadline =
                     earliest(self.step(log, &mut pending_reads), self.report_synced(log));
                 let deadline = earliest(deadline, earliest(announces_at, mending));
@@ -65,7 +66,8 @@ impl<D: Disk + Clock> Partition<D> {
         log: &'a Log<D>,
         pending_reads: &mut PendingReads<'a>,
     ) -> Option<Duration> {
-        let state = &mut *self.state.borrow_mut();
+        let mut borrowed = self.state.borrow_mut();
+        let state = &mut *borrowed;
         for request in state.copy_requests.drain(..) {
             pending_reads.push(self.donate(log, request).boxed_local());
         }
@@ -119,20 +121,30 @@ impl<D: Disk + Clock> Partition<D> {
         state.actions = actions;
 
         if high_watermark > state.high_watermark {
+            debug_assert!(
+                high_watermark <= ends.held,
+                "the high watermark never passes what the leader holds"
+            );
             state.high_watermark = high_watermark;
             state.notify_watchers();
             log.note_committed(high_watermark);
         }
-        state.awaiting_held.release(ends.held, ends, now);
-        state.awaiting_commit.release(high_watermark, ends, now);
+        let outcomes = &mut state.outcomes;
+        state.awaiting_held.release(ends.held, ends, now, outcomes);
+        state
+            .awaiting_commit
+            .release(high_watermark, ends, now, outcomes);
         if !has_min_isr {
-            state
-                .awaiting_commit
-                .fail(&Failure::NotEnoughReplicasAfterAppend);
+            let failure = Failure::NotEnoughReplicasAfterAppend;
+            state.awaiting_commit.fail(&failure, outcomes);
         }
-        self.check_leadership(state);
-        let deadline = earliest(deadline, state.unreadable_until);
-        earliest(deadline, state.awaiting_commit.expire(now))
+        // Those produces are answered here.
+        drop(borrowed);
+
+        self.check_leadership();
+        let state = &mut *self.state.borrow_mut();
+        let expires_at = state.awaiting_commit.expire(now, &mut state.outcomes);
+        earliest(earliest(deadline, state.unreadable_until), expires_at)
     }
 
     /// The step of a replica that doesn't lead.

@@ -68,7 +68,11 @@ impl<D: Disk + Clock> Partition<D> {
                 Err(error) if error.is_shortage() => {}
                 Err(error) => {
                     if failures == 0 {
-                        tracing::warn!("can't use the earlier log of {}: {error}", self.name);
+                        tracing::warn!(
+                            partition = %self.name,
+                            "can't use the earlier log of {}: {error}",
+                            self.name
+                        );
                     }
                     failures += 1;
                 }
@@ -89,7 +93,11 @@ impl<D: Disk + Clock> Partition<D> {
         }
         let earlier = match opened {
             Err(error @ Error::Damaged { .. }) => {
-                tracing::error!("can't use the earlier log of {}: {error}", self.name);
+                tracing::error!(
+                    partition = %self.name,
+                    "can't use the earlier log of {}: {error}",
+                    self.name
+                );
                 return self.set_earlier_aside(folder).await;
             }
             opened => Rc::new(opened?),

@@ -43,7 +43,10 @@ pub(super) async fn sweep<D: Disk + Clock>(
             None => examine(env, location).await,
         };
         if let Err(error) = examined {
-            tracing::error!("can't clear away the folder {name}: {error}");
+            tracing::error!(
+                path = %env.log_dirs.present[log_dir].display(),
+                "can't clear away the folder {name}: {error}"
+            );
         }
     }
 }
@@ -124,7 +127,10 @@ pub(super) async fn clear_away<D: Disk + Clock>(
     } else {
         let name = location.name;
         let stray = rename(env, location, STRAY).await?;
-        tracing::warn!("the folder {name} belongs to no known partition: kept as {stray}");
+        tracing::warn!(
+            path = %env.log_dirs.present[location.log_dir].display(),
+            "the folder {name} belongs to no known partition: kept as {stray}"
+        );
     }
     Ok(())
 }
@@ -136,7 +142,10 @@ pub(super) async fn keep_damaged<D: Disk + Clock>(
 ) -> Result<(), Error> {
     let name = location.name;
     let kept = rename(env, location, DAMAGED).await?;
-    tracing::warn!("rebuilding {name} from its leader; the damaged folder is kept as {kept}");
+    tracing::warn!(
+        path = %env.log_dirs.present[location.log_dir].display(),
+        "rebuilding {name} from its leader; the damaged folder is kept as {kept}"
+    );
     Ok(())
 }
 
@@ -176,14 +185,17 @@ pub(super) async fn delete<D: Disk + Clock>(
     let name = location.name;
     for folder in env.log_dirs.earlier(id) {
         if let Err(error) = delete_earlier(env, id, &folder).await {
-            tracing::error!("can't delete an earlier log of partition {name}: {error}");
+            tracing::error!(
+                partition = %name,
+                "can't delete an earlier log of partition {name}: {error}"
+            );
         }
     }
     // A log that never opened may have left another topic's folder in its place.
     if !matches!(store.topic_id(name).await, Ok(Some(other)) if other != id.topic)
         && let Err(error) = remove(env, location).await
     {
-        return tracing::error!("can't delete partition {name}: {error}");
+        return tracing::error!(partition = %name, "can't delete partition {name}: {error}");
     }
     env.log_dirs.deleted(id);
 }
@@ -234,7 +246,7 @@ fn purge<D: Disk + Clock>(env: &Rc<ShardEnv<D>>, log_dir: usize, name: String) {
     let owner = env.clone();
     env.transport.spawn(Box::pin(async move {
         if let Err(error) = owner.stores[log_dir].purge(&name).await {
-            tracing::error!("{error}");
+            tracing::error!(path = %owner.log_dirs.present[log_dir].display(), "{error}");
         }
     }));
 }

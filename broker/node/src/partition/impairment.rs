@@ -121,14 +121,17 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Fails a leader's waiting produces and wakes its fetches, once another replica may be
     /// leading.
-    pub(super) fn check_leadership(&self, state: &mut State<D>) {
+    pub(super) fn check_leadership(&self) {
+        let mut state = self.state.borrow_mut();
         let may_be_deposed = state.leader.as_ref().is_some_and(|leader| {
             leader.is_in_doubt() || (self.is_disk_unusable() && leader.has_proposed_hand_over())
         });
         let was = std::mem::replace(&mut state.may_be_deposed, may_be_deposed);
         if may_be_deposed && !was {
             state.fail_appends(&Failure::NotLeader);
-            state.notify_watchers();
+            // The produces are answered before the fetches are woken.
+            drop(state);
+            self.state.borrow_mut().notify_watchers();
             self.opened.notify(usize::MAX);
         }
     }

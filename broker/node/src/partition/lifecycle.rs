@@ -5,10 +5,10 @@
 //! | No disk space or descriptors | opens again when there are | withdraws, then the same |
 //! | A write or sync fails | offline until a restart | withdraws, then the same |
 //! | Damaged batches | serves the rest | the same, and is [mended](super::mending) |
-//! | The newest segment is short or gone | offline, with nothing cut | withdraws, opens, and is mended |
-//! | Damage, and no checkpoint to bound it | offline, with nothing cut | withdraws, and is rebuilt from a new leader |
+//! | The last segment is short or gone | offline, nothing cut | withdraws, opens, and is mended |
+//! | Damage that no checkpoint bounds | offline, nothing cut | withdraws; a leader rebuilds it |
 //! | A journal can't be replayed | offline until a restart | withdraws, then the same |
-//! | Its folder is gone | offline until it is back or given up | withdraws, and is rebuilt from a leader |
+//! | Its folder is gone | offline until back or given up | withdraws; a leader rebuilds it |
 //! | Its data folder may be a missing one | offline until a restart | withdraws, then the same |
 //!
 //! Withdrawing is committed in the quorum before the folder is touched, so a crash can't make a
@@ -46,7 +46,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub(super) async fn run(self: Rc<Self>, existed: bool) -> bool {
         let unusable = self.state.borrow().config.clone().err();
         if let Some(cause) = unusable {
-            tracing::error!("partition {} is offline: {cause}", self.name);
+            tracing::error!(partition = %self.name, "partition {} is offline: {cause}", self.name);
             self.set_status(Status::Offline(Failure::Storage));
             self.withdraw(LogIntegrity::IfSynced, false).await;
             self.wait(|state| match state.config {
@@ -98,7 +98,11 @@ impl<D: Disk + Clock> Partition<D> {
             let was_online = self.open_log().is_some();
             let cause = error.to_string();
             if was_online || reported.as_ref() != Some(&cause) {
-                tracing::error!("partition {} is offline: {cause}", self.name);
+                tracing::error!(
+                    partition = %self.name,
+                    "partition {} is offline: {cause}",
+                    self.name
+                );
                 reported = Some(cause);
             }
             self.go_offline(&error);
@@ -254,7 +258,11 @@ impl<D: Disk + Clock> Partition<D> {
         {
             self.state.borrow_mut().high_watermark = Default::default();
             if let Err(error) = folders::keep_damaged(&self.env, location).await {
-                tracing::error!("can't rebuild partition {}: {error}", self.name);
+                tracing::error!(
+                    partition = %self.name,
+                    "can't rebuild partition {}: {error}",
+                    self.name
+                );
                 self.env.disk().sleep(REOPEN_AFTER).await;
             }
         }
@@ -275,7 +283,11 @@ impl<D: Disk + Clock> Partition<D> {
         };
         let salvaged = self.env.stores[location.log_dir].salvage(&self.name, self.id.topic);
         salvaged.await.inspect_err(|error| {
-            tracing::error!("can't salvage partition {}: {error}", self.name);
+            tracing::error!(
+                partition = %self.name,
+                "can't salvage partition {}: {error}",
+                self.name
+            );
         })
     }
 

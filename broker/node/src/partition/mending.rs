@@ -44,7 +44,9 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Does what the log's damage calls for, and gives the time at which to look again.
-    pub(super) fn handle_damage(&self, state: &mut State<D>, log: &Log<D>) -> Option<Duration> {
+    pub(super) fn handle_damage(&self, log: &Log<D>) -> Option<Duration> {
+        let mut borrowed = self.state.borrow_mut();
+        let state = &mut *borrowed;
         let is_listed = state.metadata.mending.contains(&self.env.node);
         if !is_listed && log.damage_after(log.ends().stored).is_none() {
             return None;
@@ -58,10 +60,14 @@ impl<D: Disk + Clock> Partition<D> {
         // placeholder for that batch, and acknowledged that.
         state
             .awaiting_commit
-            .fail_where(&Failure::TimedOut, |place| {
+            .fail_where(&Failure::TimedOut, &mut state.outcomes, |place| {
                 let damage = log.damage_after(place.base_offset);
                 damage.is_some_and(|range| range.from < place.next_offset)
             });
+        // Those produces are answered here.
+        drop(borrowed);
+
+        let state = &mut *self.state.borrow_mut();
         let is_mending = log.has_search(Search::Incomplete)
             || (is_listed && log.has_search(Search::Pending))
             || self.owes_verification(state);

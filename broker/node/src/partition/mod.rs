@@ -5,8 +5,10 @@
 //!
 //! Calls from outside change the state at once and wake the replica's task, which does all that
 //! follows from them. A produce that waits belongs to one leader epoch, and fails when that ends.
+//! Its callback never runs while the state is borrowed, so it may call the partition.
 
 mod append;
+mod cell;
 mod changes;
 mod cleanup;
 mod drive;

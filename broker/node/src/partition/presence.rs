@@ -78,6 +78,7 @@ impl<D: Disk + Clock> Partition<D> {
             Some(Absence::Lost) => {
                 if !std::mem::replace(&mut is_logged, true) {
                     tracing::error!(
+                        partition = %self.name,
                         "partition {} is offline: its folder is gone, and no other replica leads; \
                          bring the folder back and restart, or see `penstock topic give-up --help`",
                         self.name
@@ -88,7 +89,11 @@ impl<D: Disk + Clock> Partition<D> {
         })
         .await;
         if self.absence() == Some(Absence::New) {
-            tracing::warn!("the folder of {} is gone: starting it empty", self.name);
+            tracing::warn!(
+                partition = %self.name,
+                "the folder of {} is gone: starting it empty",
+                self.name
+            );
         }
     }
 

@@ -190,8 +190,8 @@ impl<D: Disk + Clock> Probe<'_, D> {
         }
         let folder = self.folder.display();
         match fault {
-            Some(fault) => tracing::warn!("the disk of {folder} {fault}: {cause}"),
-            None => tracing::info!("the disk of {folder} is sound again"),
+            Some(fault) => tracing::warn!(path = %folder, "the disk of {folder} {fault}: {cause}"),
+            None => tracing::info!(path = %folder, "the disk of {folder} is sound again"),
         }
     }
 }

@@ -89,7 +89,11 @@ impl<D: Disk + Clock> Partition<D> {
             Error::Corrupt { .. } | Error::Damaged { .. } => Failure::Corrupt,
             Error::Stopped => self.state.borrow().offline_failure(),
             other => {
-                tracing::error!("can't read partition {}: {other}", self.name);
+                tracing::error!(
+                    partition = %self.name,
+                    "can't read partition {}: {other}",
+                    self.name
+                );
                 self.note_read_error(&other);
                 Failure::Storage
             }

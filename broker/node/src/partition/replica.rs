@@ -1,6 +1,5 @@
 //! The [`Partition`] type. The other files of this module each add the methods for one job.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use event_listener::Event;
@@ -10,6 +9,7 @@ use penstock_engine::{LeaderEpoch, Log, Offset};
 use penstock_metadata::{self as metadata, PartitionId};
 use penstock_replication::Leader;
 
+use super::cell::StateCell;
 use super::env::ShardEnv;
 use super::state::State;
 use crate::notify::Notify;
@@ -22,7 +22,7 @@ pub struct Partition<D: Disk> {
     /// The index of its data folder in `LogDirs::present`, or why that isn't known.
     pub(super) log_dir: Result<usize, String>,
     pub(super) env: Rc<ShardEnv<D>>,
-    pub(super) state: RefCell<State<D>>,
+    pub(super) state: StateCell<D>,
     /// Wakes the partition's task.
     pub(super) notify: Rc<Notify>,
     /// Tells readers that the status, the role or the state of the disk has changed.
@@ -44,7 +44,7 @@ impl<D: Disk + Clock> Partition<D> {
             name,
             log_dir,
             env,
-            state: RefCell::new(state),
+            state: StateCell::new(state),
             notify: Rc::default(),
             opened: Event::new(),
         }

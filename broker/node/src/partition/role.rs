@@ -17,6 +17,10 @@ impl<D: Disk + Clock> Partition<D> {
         metadata: &metadata::Partition,
         config: &Result<TopicConfig, String>,
     ) {
+        // Waiting produces are answered first. `step_down` fails any that their callbacks add.
+        if metadata.leader_epoch != self.leader_epoch() {
+            self.state.borrow_mut().stop_leading(&Failure::NotLeader);
+        }
         {
             let state = &mut *self.state.borrow_mut();
             if metadata.leader_epoch != state.metadata.leader_epoch {
@@ -56,12 +60,17 @@ impl<D: Disk + Clock> Partition<D> {
         let isr = || new.isr.iter().map(|node| node.0).collect::<Vec<_>>();
         if epoch != old.leader_epoch && new.may_have_lost {
             tracing::error!(
+                partition = %self.name,
                 "unclean election: leading {name} from epoch {epoch} without proof of having every committed record, so some may be lost"
             );
         } else if epoch != old.leader_epoch {
-            tracing::info!("leading {name} from epoch {epoch}, with ISR {:?}", isr());
+            tracing::info!(
+                partition = %self.name,
+                "leading {name} from epoch {epoch}, with ISR {:?}",
+                isr()
+            );
         } else if new.isr != old.isr {
-            tracing::info!("the ISR of {name} is now {:?}", isr());
+            tracing::info!(partition = %self.name, "the ISR of {name} is now {:?}", isr());
         }
     }
 
@@ -92,6 +101,10 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Changes the log's status, and then retries the appends that waited for it to open.
     pub(super) fn set_status(&self, status: Status<D>) {
+        // Waiting produces are answered first. `step_down` fails any that their callbacks add.
+        if let Status::Offline(failure) = &status {
+            self.state.borrow_mut().stop_leading(failure);
+        }
         let previous = {
             let state = &mut *self.state.borrow_mut();
             match &status {

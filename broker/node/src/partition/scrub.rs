@@ -58,7 +58,11 @@ impl<D: Disk + Clock> Partition<D> {
                 Ok(bytes) => bytes,
                 Err(Error::Stopped) => return,
                 Err(error) => {
-                    return tracing::warn!("can't scrub partition {}: {error}", self.name);
+                    return tracing::warn!(
+                        partition = %self.name,
+                        "can't scrub partition {}: {error}",
+                        self.name
+                    );
                 }
             };
             let seconds = f64::from(bytes.max(LEAST_CHARGE_BYTES)) / bytes_per_second;

@@ -11,7 +11,7 @@ use penstock_metadata::{self as metadata, NodeId};
 use penstock_replication::{Action, Follower, Leader, Truncation};
 
 use super::refusals::Refusals;
-use super::waiting::{Acknowledge, Acks, DelayedProduces};
+use super::waiting::{Acknowledge, Acks, DelayedProduces, Outcomes};
 use crate::failure::Failure;
 use crate::notify::Notify;
 
@@ -114,6 +114,8 @@ pub(super) struct State<D: Disk> {
     pub awaiting_held: DelayedProduces,
     /// Produces with `Acks::All`.
     pub awaiting_commit: DelayedProduces,
+    /// The produces whose callbacks run when the state is no longer borrowed.
+    pub outcomes: Outcomes,
     pub refusals: Refusals,
     /// Fetches to wake, once, when the high watermark moves or the replica stops leading.
     pub watchers: Vec<Weak<Notify>>,
@@ -149,6 +151,7 @@ impl<D: Disk> State<D> {
             keeps_deletions: None,
             awaiting_held: DelayedProduces::default(),
             awaiting_commit: DelayedProduces::default(),
+            outcomes: Outcomes::new(),
             refusals: Refusals::default(),
             watchers: Vec::new(),
             last_proposal: None,
@@ -183,14 +186,42 @@ impl<D: Disk> State<D> {
         }
     }
 
+    /// Checks what must hold whenever the state isn't borrowed.
+    pub fn assert_invariants(&self) {
+        if let Some(leader) = &self.leader {
+            assert!(
+                self.log().is_some(),
+                "a replica leads only while its log is open"
+            );
+            assert!(
+                leader.epoch() == self.metadata.leader_epoch,
+                "a leader ends with its leader epoch"
+            );
+        } else {
+            assert!(
+                self.awaiting_held.is_empty() && self.awaiting_commit.is_empty(),
+                "a waiting produce fails when its leader steps down"
+            );
+            assert!(
+                self.actions.is_empty() && self.low_watermark.is_none() && !self.may_be_deposed,
+                "a leader's state goes when it steps down"
+            );
+        }
+    }
+
     pub fn step_down(&mut self, failure: &Failure) {
+        self.stop_leading(failure);
+        self.notify_watchers();
+    }
+
+    /// The first part of stepping down, which fails the produces and leaves the fetches waiting.
+    pub fn stop_leading(&mut self, failure: &Failure) {
         self.leader = None;
         self.low_watermark = None;
         self.keeps_deletions = None;
         self.actions.clear();
         self.may_be_deposed = false;
         self.fail_appends(failure);
-        self.notify_watchers();
     }
 
     pub fn notify_watchers(&mut self) {

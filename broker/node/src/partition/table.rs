@@ -63,12 +63,15 @@ impl<D: Disk + Clock> Partitions<D> {
                     topic: route.topic.id,
                     index,
                 };
-                let mut owned = self.owned.borrow_mut();
-                owned
+                // The update may answer produces, so the table isn't borrowed during it.
+                let partition = self
+                    .owned
+                    .borrow_mut()
                     .entry(id)
                     .or_insert_with(|| self.start(id, route, is_first, index >= known))
                     .partition
-                    .update(metadata, &route.config);
+                    .clone();
+                partition.update(metadata, &route.config);
             }
         }
     }

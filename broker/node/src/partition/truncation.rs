@@ -66,12 +66,14 @@ impl<D: Disk + Clock> Partition<D> {
         match pending.truncation {
             Truncation::Truncate(offset) => {
                 tracing::info!(
+                    partition = %self.name,
                     "truncating {name} from offset {end} to {offset}, where it parts from its leader's log"
                 );
                 store.truncate(name, self.id.topic, offset).await
             }
             Truncation::Reset(start, producers) => {
                 tracing::info!(
+                    partition = %self.name,
                     "starting {name} again at offset {start}: its leader's log can't follow on from offset {end}"
                 );
                 self.state.borrow_mut().high_watermark = start;

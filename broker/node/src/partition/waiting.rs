@@ -34,7 +34,26 @@ pub struct Waits {
     pub replication: Duration,
 }
 
+/// Takes the outcome of a produce. It may call the partition.
 pub type Acknowledge = Box<dyn FnOnce(Result<Stored, Failure>)>;
+
+/// A produce that has been decided, and whose callback has yet to run.
+pub(super) struct Outcome {
+    pub acknowledge: Acknowledge,
+    pub result: Result<Stored, Failure>,
+}
+
+/// In the order in which they were decided. The [cell](super::cell) delivers them.
+pub(super) type Outcomes = VecDeque<Outcome>;
+
+impl Outcome {
+    pub fn failed(acknowledge: Acknowledge, failure: Failure) -> Outcome {
+        Outcome {
+            acknowledge,
+            result: Err(failure),
+        }
+    }
+}
 
 pub(super) struct DelayedProduce {
     pub place: Appended,
@@ -93,7 +112,7 @@ impl DelayedProduces {
     }
 
     /// Notes how far the log has got, and acknowledges the batches below `end`.
-    pub fn release(&mut self, end: Offset, ends: Ends, now: Duration) {
+    pub fn release(&mut self, end: Offset, ends: Ends, now: Duration, outcomes: &mut Outcomes) {
         // These batches went to the write-ahead journal first, and have waited for no write.
         for times in self.times_within(ends.in_segments..ends.written) {
             times.written.get_or_insert(times.appended);
@@ -110,11 +129,15 @@ impl DelayedProduces {
             .queue
             .pop_front_if(|waiter| waiter.place.next_offset <= end)
         {
-            (waiter.acknowledge)(Ok(Stored {
+            let stored = Stored {
                 place: waiter.place,
                 log_start: ends.start,
                 waits: waiter.times.waits(now),
-            }));
+            };
+            outcomes.push_back(Outcome {
+                acknowledge: waiter.acknowledge,
+                result: Ok(stored),
+            });
         }
     }
 
@@ -129,20 +152,29 @@ impl DelayedProduces {
         (self.queue.range_mut(start..end)).map(|waiter| &mut waiter.times)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     pub fn sequences(&self) -> impl Iterator<Item = Sequence> {
         self.queue.iter().filter_map(|waiter| waiter.sequence)
     }
 
-    pub fn fail(&mut self, failure: &Failure) {
+    pub fn fail(&mut self, failure: &Failure, outcomes: &mut Outcomes) {
         for waiter in self.queue.drain(..) {
-            (waiter.acknowledge)(Err(failure.clone()));
+            outcomes.push_back(Outcome::failed(waiter.acknowledge, failure.clone()));
         }
     }
 
-    pub fn fail_where(&mut self, failure: &Failure, applies: impl Fn(&Appended) -> bool) {
+    pub fn fail_where(
+        &mut self,
+        failure: &Failure,
+        outcomes: &mut Outcomes,
+        applies: impl Fn(&Appended) -> bool,
+    ) {
         for waiter in std::mem::take(&mut self.queue) {
             if applies(&waiter.place) {
-                (waiter.acknowledge)(Err(failure.clone()));
+                outcomes.push_back(Outcome::failed(waiter.acknowledge, failure.clone()));
             } else {
                 self.queue.push_back(waiter);
             }
@@ -150,13 +182,13 @@ impl DelayedProduces {
     }
 
     /// Fails the waiters whose time is up, and gives the time at which to look again.
-    pub fn expire(&mut self, now: Duration) -> Option<Duration> {
+    pub fn expire(&mut self, now: Duration, outcomes: &mut Outcomes) -> Option<Duration> {
         if self.queue.is_empty() || self.deadline.is_some_and(|deadline| deadline <= now) {
             self.deadline = None;
             for _ in 0..self.queue.len() {
                 let waiter = self.queue.pop_front()?;
                 if waiter.deadline.is_some_and(|deadline| deadline <= now) {
-                    (waiter.acknowledge)(Err(Failure::TimedOut));
+                    outcomes.push_back(Outcome::failed(waiter.acknowledge, Failure::TimedOut));
                 } else {
                     self.deadline = earliest(self.deadline, waiter.deadline);
                     self.queue.push_back(waiter);

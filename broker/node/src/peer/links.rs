@@ -292,7 +292,10 @@ impl Links {
     /// Logs a refusal, unless its reason is the same as the last one.
     fn warn_once(&self, peer: NodeId, cause: &dyn Error) {
         if self.last_refusal.replace(cause.to_string()) != cause.to_string() {
-            tracing::warn!("can't connect to broker {peer}: {cause}");
+            tracing::warn!(
+                peer_node = peer.0,
+                "can't connect to broker {peer}: {cause}"
+            );
         }
     }
 }

@@ -5,6 +5,7 @@ mod damage;
 mod elections;
 mod impairment;
 mod moves;
+mod reentry;
 mod seeds;
 mod stages;
 mod streams;

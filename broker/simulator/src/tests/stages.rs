@@ -15,10 +15,13 @@ use crate::plan::{Flush, Plan};
 use crate::{ms, records};
 
 const STALL: Duration = ms(100);
-const ALL: Acks = Acks::All { timeout: LONG };
+pub(super) const ALL: Acks = Acks::All { timeout: LONG };
 
 /// Plays a story whose batches no ledger knows of, so it isn't judged.
-fn play(change: impl FnOnce(&mut Plan), story: impl AsyncFnOnce(&Rc<Cluster>) + 'static) {
+pub(super) fn play(
+    change: impl FnOnce(&mut Plan),
+    story: impl AsyncFnOnce(&Rc<Cluster>) + 'static,
+) {
     let mut plan = Plan::plain();
     change(&mut plan);
     let rng = fastrand::Rng::with_seed(1);
@@ -32,7 +35,7 @@ fn play(change: impl FnOnce(&mut Plan), story: impl AsyncFnOnce(&Rc<Cluster>) + 
     });
 }
 
-fn append(cluster: &Cluster, sequence: u16, acks: Acks) -> oneshot::Receiver<Stored> {
+pub(super) fn batch(cluster: &Cluster, sequence: u16) -> Batch {
     let mut builder = BatchBuilder::new(Compression::None);
     builder.producer(0, 0, sequence.into());
     let record = RecordId {
@@ -40,7 +43,11 @@ fn append(cluster: &Cluster, sequence: u16, acks: Acks) -> oneshot::Receiver<Sto
         number: sequence.into(),
     };
     records::push(&mut builder, record, cluster.clock.unix_ms(), 0);
-    let batch = Batch::split(&mut builder.finish()).unwrap().unwrap();
+    Batch::split(&mut builder.finish()).unwrap().unwrap()
+}
+
+fn append(cluster: &Cluster, sequence: u16, acks: Acks) -> oneshot::Receiver<Stored> {
+    let batch = batch(cluster, sequence);
     let (reply, answer) = oneshot::channel();
     let acknowledge = Box::new(|stored: Result<_, _>| drop(reply.send(stored.unwrap())));
     (cluster.replica(0, ONE).unwrap()).append(batch, acks, acknowledge);
