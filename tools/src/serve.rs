@@ -12,7 +12,7 @@ use penstock_server::Server;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
-use crate::logging::{self, Format};
+use crate::logging::{self, Format, Level};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -34,10 +34,13 @@ pub struct Options {
     /// How the log on standard error is written
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: Format,
+    /// The least severe events that are logged
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
 }
 
 pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
-    logging::start(options.log_format);
+    logging::start(options.log_format, options.log_level);
     abort_on_panic(options.log_format);
     match serve(options) {
         // Whoever reads JSON can't take a last line of plain text.
@@ -56,6 +59,7 @@ fn serve(options: &Options) -> Result<(), Box<dyn Error>> {
     for warning in config.warnings() {
         tracing::warn!("{warning}");
     }
+    tracing::debug!("the settings are valid, so the node starts");
 
     let (relayed, heard) = mpsc::channel();
     let is_serving = Arc::new(AtomicBool::new(false));

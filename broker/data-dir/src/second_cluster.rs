@@ -25,7 +25,11 @@ impl SecondClusterMark {
         };
         let path = self.folder.join(SECOND_CLUSTER);
         if let Err(error) = write_json(&path, &stored) {
-            tracing::error!("can't write {}: {error}", path.display());
+            tracing::error!(
+                path = %path.display(),
+                "can't write {}: {error}",
+                path.display()
+            );
         }
         Problem::SecondCluster(stored.first_cluster_id).at(&self.folder)
     }

@@ -79,6 +79,7 @@ impl DataDirs {
             let listed = unknown.iter().find(|(listed, _)| **listed == path);
             let cause = listed.map_or("it is not among log.dirs", |(_, cause)| cause);
             tracing::error!(
+                path = %path.display(),
                 "the data folder {} is missing ({cause}), so its replicas are offline; bring it \
                  back, or replace or unlist it and delete {} to give them up; then restart",
                 path.display(),

@@ -110,7 +110,11 @@ impl Node {
         }
         self.set_dismissed(voter, id, true).await?;
         voter.demote_all_but(kept.into_keys().collect()).await?;
-        tracing::info!("node {} is no longer a voter", id.node);
+        tracing::info!(
+            peer_node = id.node.0,
+            "node {} is no longer a voter",
+            id.node
+        );
         // A node that refuses connections has stopped, so it is forgotten, and joins again if it
         // starts. One that is merely silent may only be cut off, so it stays a learner.
         let status = self.link(&address).status().await;

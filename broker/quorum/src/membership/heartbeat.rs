@@ -106,10 +106,13 @@ impl Node {
                 (Command::Fence { node, .. }, SubmitResult::Applied { .. })
                     if !was_stopping(node) =>
                 {
-                    tracing::warn!("broker {node} is not heard from, and is fenced");
+                    tracing::warn!(
+                        peer_node = node.0,
+                        "broker {node} is not heard from, and is fenced"
+                    );
                 }
                 (Command::Unfence { node, .. }, SubmitResult::Applied { .. }) => {
-                    tracing::info!("broker {node} is heard from again");
+                    tracing::info!(peer_node = node.0, "broker {node} is heard from again");
                 }
                 _ => {}
             }

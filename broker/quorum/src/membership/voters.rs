@@ -59,7 +59,7 @@ impl Voter {
         let kept = members.voter_ids().filter(|other| !is_rival(other));
         self.change(ChangeMembers::ReplaceAllVoters(kept.chain([id]).collect()))
             .await?;
-        tracing::info!("node {} has become a voter", id.node);
+        tracing::info!(peer_node = id.node.0, "node {} has become a voter", id.node);
         Ok(())
     }
 

@@ -189,6 +189,7 @@ impl Node {
             return false;
         };
         tracing::warn!(
+            peer_node = successor.id.node.0,
             "handing the lead of the quorum to node {}, since this node's disk is {fault}",
             successor.id.node
         );

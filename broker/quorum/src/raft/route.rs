@@ -74,7 +74,7 @@ impl Node {
 
     fn set_leader(&self, leader: Leader, id: NodeId, announced: &mut Option<NodeId>) {
         if announced.replace(id) != Some(id) && !self.settings.is_lone() {
-            tracing::info!("node {id} leads the metadata quorum");
+            tracing::info!(peer_node = id.0, "node {id} leads the metadata quorum");
         }
         self.route.send_replace(Route {
             leader: Some(leader),

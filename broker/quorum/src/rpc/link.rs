@@ -123,7 +123,11 @@ impl Link {
                 let mut reported = self.reported.lock().expect("no holder panics");
                 if std::mem::replace(&mut *reported, refusal.to_string()) != *reported {
                     let text = reported.escape_debug();
-                    tracing::error!("the node at {} refuses this one: {text}", self.address);
+                    tracing::error!(
+                        peer_address = %self.address,
+                        "the node at {} refuses this one: {text}",
+                        self.address
+                    );
                 }
             }
             _ => {}
@@ -200,7 +204,11 @@ impl Link {
                 Err(_) if is_old => {}
                 Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
                     if std::mem::replace(&mut slot.refusal, cause.to_string()) != slot.refusal {
-                        tracing::warn!("can't connect to the voter at {}: {cause}", self.address);
+                        tracing::warn!(
+                            peer_address = %self.address,
+                            "can't connect to the voter at {}: {cause}",
+                            self.address
+                        );
                     }
                     return Err(cause);
                 }

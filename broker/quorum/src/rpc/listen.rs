@@ -86,7 +86,10 @@ pub(crate) async fn accept(node: Arc<Node>, listener: TcpListener) {
                 && error.kind() == io::ErrorKind::InvalidData
                 && is_time_to_warn(&connection.warned_at)
             {
-                tracing::warn!("closing the quorum connection from {peer}: {error}");
+                tracing::warn!(
+                    peer_address = %peer,
+                    "closing the quorum connection from {peer}: {error}"
+                );
             }
             if let Some(broker) = connection.broker {
                 connection.node.observe(Event::Disconnected(broker));
@@ -187,6 +190,7 @@ impl Connection {
             self.is_reported = true;
             let theirs = caller.cluster.as_deref().unwrap_or_default();
             tracing::error!(
+                peer_node = caller.node.0,
                 "node {} of cluster {theirs:.100?} calls this node of cluster {ours}, and is \
                  refused. Either its settings or folder are wrong, or this node has lost its disk \
                  and founded a second cluster",

@@ -261,6 +261,7 @@ impl Appender {
             let torn = file.metadata()?.len().saturating_sub(end);
             if torn > 0 {
                 tracing::warn!(
+                    path = %path.display(),
                     "cutting an unfinished write of {torn} bytes from {} at byte {end}",
                     path.display()
                 );

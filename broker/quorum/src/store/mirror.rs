@@ -101,7 +101,10 @@ impl Files {
         let copy = if copy_path.exists() { copy } else { &lost };
         let copy = match self.mend_one(&copy_path, copy, spare) {
             Err(error) if is_disk_full(&error) => {
-                tracing::warn!("going without a second copy until there is room: {error}");
+                tracing::warn!(
+                    path = %copy_path.display(),
+                    "going without a second copy until there is room: {error}"
+                );
                 remove(&copy_path)?;
                 None
             }
@@ -131,7 +134,10 @@ impl Files {
                 return Ok(appender);
             }
             Err(error) if path == self.path || error.kind() != io::ErrorKind::NotFound => {
-                tracing::warn!("mending a metadata file from its twin: {error}");
+                tracing::warn!(
+                    path = %path.display(),
+                    "mending a metadata file from its twin: {error}"
+                );
             }
             _ => {}
         }

@@ -121,7 +121,10 @@ impl Disk {
         match mirror::replace(&self.path, LOG_MAGIC, records, RESERVE_BYTES) {
             Ok(new) => self.appender = new,
             Err(error) if is_disk_full(&error) => {
-                tracing::warn!("keeping old metadata records for now: {error}")
+                tracing::warn!(
+                    path = %self.path.display(),
+                    "keeping old metadata records for now: {error}"
+                )
             }
             Err(error) => return Err(error),
         }

@@ -1,5 +1,6 @@
-//! The log is quiet when all is well, and can be JSON.
+//! The log is quiet when all is well, can be JSON, and has levels.
 
+use std::collections::BTreeSet;
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -70,13 +71,25 @@ fn closing_an_idle_connection_logs_nothing() {
     assert_eq!(logged_while_serving(broker), [""; 0]);
 }
 
+/// The keys that a JSON line may have beside `time`, `level` and `message`.
+const SUBJECTS: [&str; 7] = [
+    "partition",
+    "topic",
+    "group",
+    "transactional_id",
+    "peer_node",
+    "peer_address",
+    "path",
+];
+
 /// Each line's level and message.
 fn parsed(process: &Process) -> Vec<(String, String)> {
     let parse = |line| {
         let Ok(Value::Object(fields)) = serde_json::from_str(line) else {
             panic!("not a JSON object: {line}");
         };
-        assert_eq!(fields.len(), 3, "{line}");
+        let subjects = SUBJECTS.iter().filter(|name| fields.contains_key(**name));
+        assert_eq!(fields.len(), 3 + subjects.count(), "{line}");
         let field = |name| fields[name].as_str().unwrap().to_owned();
         humantime::parse_rfc3339(&field("time")).unwrap();
         (field("level"), field("message"))
@@ -103,4 +116,53 @@ fn every_line_can_be_json_and_so_can_a_failed_start() {
     assert_eq!(refused.wait().code(), Some(1));
     let [(level, message)] = parsed(&refused).try_into().unwrap();
     assert_eq!((&*level, message.lines().count()), ("ERROR", 2));
+}
+
+#[test]
+fn a_field_is_a_key_in_json_and_is_left_out_of_text() {
+    let first = tempfile::tempdir().unwrap();
+    let second = tempfile::tempdir().unwrap();
+    let missing = second.path().to_str().unwrap();
+    let both = format!("log.dirs={},{missing}", first.path().display());
+    let mut broker = Broker::start(&[both.as_str()]);
+    broker.terminate();
+
+    // These starts list only the first folder.
+    let line_in = |format: &str| {
+        let process = Process::run(&["serve", "--log-format", format], first.path(), &[]);
+        wait_until("the start", || process.log().contains("listening on"));
+        let log = process.log();
+        let line = log.lines().find(|line| line.contains("is missing"));
+        line.unwrap().to_owned()
+    };
+    let json: Value = serde_json::from_str(&line_in("json")).unwrap();
+    assert_eq!(json["path"], missing);
+    let sentence = json["message"].as_str().unwrap();
+    assert!(sentence.starts_with("the data folder "), "{sentence}");
+    assert!(sentence.ends_with("then restart"), "{sentence}");
+    let text = line_in("text");
+    assert_eq!(text.split_once(" ERROR ").unwrap().1, sentence);
+}
+
+#[test]
+fn the_level_chooses_what_is_logged() {
+    // A start on a file, in place of a folder, logs at every level before it fails.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let levels = ["ERROR", "WARN", "INFO", "DEBUG"];
+    for (option, count) in [
+        ("--log-level error", 1),
+        ("--log-level warn", 2),
+        ("--log-level info", 3),
+        ("", 3),
+        ("--log-level debug", 4),
+    ] {
+        let mut words = vec!["serve", "--log-format", "json"];
+        words.extend(option.split_whitespace());
+        let mut process = Process::run(&words, file.path(), &[ON, "log.flush.interval.ms=100"]);
+        assert_eq!(process.wait().code(), Some(1));
+        let lines = parsed(&process);
+        let logged = BTreeSet::from_iter(lines.iter().map(|(level, _)| level.as_str()));
+        let expected = BTreeSet::from_iter(levels.into_iter().take(count));
+        assert_eq!(logged, expected, "{option}: {lines:?}");
+    }
 }
