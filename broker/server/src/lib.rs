@@ -122,6 +122,7 @@ impl Server {
         if let Some(monitor) = &monitor {
             monitor.watch(MonitoredNode {
                 controller: controller.handle(),
+                backend,
                 shards: broker.as_ref().map(Broker::shards),
                 folders: folders.present.clone(),
                 missing_folders: folders.missing.clone(),

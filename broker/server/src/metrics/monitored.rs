@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use penstock_node::context::{Context, Node};
 use penstock_node::mailbox::Mailboxes;
+use penstock_node::shard::Backend;
 use penstock_quorum::ControllerHandle;
 
 /// The parts of a node that has started.
 pub(crate) struct MonitoredNode {
     pub controller: ControllerHandle,
+    /// `None` on a node that is only a controller.
+    pub backend: Option<Backend>,
     /// `None` on a node that is only a controller.
     pub shards: Option<ShardHandles>,
     pub folders: Vec<PathBuf>,

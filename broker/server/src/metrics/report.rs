@@ -10,6 +10,7 @@ use penstock_metadata::{BrokerState, Image, NodeId, Partition};
 use penstock_node::context::{Node, RequestKind};
 use penstock_node::mailbox::ShardId;
 use penstock_node::partition::FollowerLag;
+use penstock_node::shard::Backend;
 use penstock_protocol::ProduceStages;
 use penstock_quorum::{QuorumStatus, RaftStatus};
 
@@ -30,6 +31,12 @@ pub(super) fn node(page: &mut Page, condition: Condition, started: SystemTime) {
         .set(&[], condition.is_healthy().into());
     page.gauge("ready", "1 if /readyz passes.")
         .set(&[], condition.is_ready().into());
+}
+
+pub(super) fn io_backend(page: &mut Page, backend: Backend) {
+    let help = "Always 1, with the shards' I/O back end as a label.";
+    page.gauge("io_backend_info", help)
+        .set(&[("backend", &backend.to_string())], 1.0);
 }
 
 pub(super) fn disks(page: &mut Page, monitored: &MonitoredNode, spaces: &[Option<DiskSpace>]) {
@@ -235,6 +242,8 @@ pub(super) fn syncs(page: &mut Page, samples: &[&Sample]) {
         ("journal", total(|it| &it.journal_syncs)),
         ("segment", total(|it| &it.segment_syncs)),
     ];
+    page.counter("syncs_total", "Journal writes, and syncs of segment files.")
+        .set(&[], sum(samples, |it| it.syncs));
     let family = page.histogram("sync_duration_seconds", "The time that a sync took.");
     for (kind, syncs) in &kinds {
         family.set_distribution(&[("kind", kind)], &syncs.micros, &SECONDS);

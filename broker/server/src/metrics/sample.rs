@@ -16,6 +16,8 @@ pub(super) struct Sample {
     pub connections: usize,
     pub queued_bytes: usize,
     pub request_stats: RequestStats,
+    /// Journal writes, and syncs of single segment files.
+    pub syncs: u64,
     /// One for each data folder.
     pub journal_syncs: Vec<Syncs>,
     pub segment_syncs: Vec<Syncs>,
@@ -27,11 +29,13 @@ impl Sample {
     pub async fn take(context: &Context) -> Sample {
         let positions = positions(context).await;
         let stores = context.partitions.env.stores.iter();
+        let counters = stores.clone().map(Store::counters);
         Sample {
             cpu: (clock_gettime(ClockId::ThreadCPUTime).try_into()).unwrap_or_default(),
             connections: context.connections.borrow().len(),
             queued_bytes: context.budget.used_bytes(),
             request_stats: context.usage.stats(),
+            syncs: counters.map(|it| it.journal_writes + it.syncs).sum(),
             journal_syncs: stores.clone().map(Store::journal_syncs).collect(),
             segment_syncs: stores.map(Store::segment_syncs).collect(),
             replicas: context.partitions.stats(),

@@ -133,6 +133,9 @@ impl Scraper {
         )
         .await;
         report::disks(page, monitored, &spaces);
+        if let Some(backend) = monitored.backend {
+            report::io_backend(page, backend);
+        }
         let Some(quorum_status) = &quorum.latest else {
             return;
         };
