@@ -131,13 +131,13 @@ impl Target {
     ) -> Result<Outcome, Error> {
         match self {
             Target::Own(launch) => {
-                let mut cluster = Cluster::start(launch, stop)?;
-                remarks.io_backend = cluster.io_backend();
+                let mut cluster = Cluster::start_with_metrics(launch, stop)?;
                 // The topic goes with the brokers' folder.
                 let mut topic = Topic::new(&cluster.bootstrap());
-                let counters = &cluster.counters();
-                let outcome =
-                    on_topic(Pass { counters, ..pass }, &mut topic, &cluster.pids(), stop);
+                let metrics = &cluster.metrics_listeners();
+                let outcome = on_topic(Pass { metrics, ..pass }, &mut topic, &cluster.pids(), stop);
+                // A broker spaces its scrapes out, so one made earlier would delay the pass's.
+                remarks.io_backend = cluster.io_backend();
                 remarks.warnings.extend(cluster.complaints());
                 outcome.map_err(|error| cluster.explain(error))
             }

@@ -72,6 +72,8 @@ pub(crate) struct Port {
 pub(super) struct Ports {
     pub(super) clients: Vec<Port>,
     voters: Vec<Port>,
+    /// Empty unless the brokers serve metrics.
+    pub(super) metrics: Vec<Port>,
 }
 
 impl Port {
@@ -160,7 +162,7 @@ impl Launch {
         }
     }
 
-    pub(super) fn claim_ports(&self) -> Result<Ports, Error> {
+    pub(super) fn claim_ports(&self, serves_metrics: bool) -> Result<Ports, Error> {
         let claim = |index| {
             let number = if self.port == 0 { 0 } else { self.port + index };
             Port::claim(number).during(format_args!("listen on 127.0.0.1:{number}"))
@@ -168,7 +170,17 @@ impl Launch {
         let all = (0..self.brokers + self.voters()).map(claim);
         let mut clients = all.collect::<Result<Vec<_>, _>>()?;
         let voters = clients.split_off(self.brokers.into());
-        Ok(Ports { clients, voters })
+        let mut metrics = Vec::new();
+        if serves_metrics && self.kafka.is_none() {
+            for _ in 0..self.brokers {
+                metrics.push(Port::claim(0).during("claim a port for metrics")?);
+            }
+        }
+        Ok(Ports {
+            clients,
+            voters,
+            metrics,
+        })
     }
 
     /// Where node `id` keeps its data.
@@ -190,11 +202,14 @@ impl Launch {
             .map(|(id, port)| format!("{id}@{}", port.address))
             .collect();
         let folder = Launch::folder(home, id);
+        let metrics = ports.metrics.get(id - 1);
+        let metrics = metrics.map_or_else(String::new, |port| port.address.to_string());
         let own = [
             ("node.id", &*id.to_string()),
             ("process.roles", roles),
             ("listeners", &listeners),
             ("controller.quorum.voters", &voters.join(",")),
+            ("metrics.listener", &metrics),
         ];
         self.command_with(&own, &folder)
     }

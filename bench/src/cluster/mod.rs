@@ -1,21 +1,21 @@
 //! What a pass runs against: brokers that the lab may have started, and a topic that it made.
 
-mod counters;
 mod cpus;
 mod defaults;
 mod image;
 mod kafka;
 mod launch;
+mod metrics;
 mod node;
 mod running;
 mod topic;
 
-pub(crate) use counters::Counters;
 pub use cpus::Cpus;
 pub(crate) use defaults::TopicDefaults;
 pub(crate) use image::Image;
 pub use kafka::Kafka;
 pub use launch::Launch;
 pub(crate) use launch::Port;
+pub(crate) use metrics::MetricsListener;
 pub use running::Cluster;
 pub(crate) use topic::{Leader, Topic};

@@ -7,12 +7,10 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::counters::Counters;
 use crate::sys;
 
 const KEPT_LOG_LINES: usize = 20;
@@ -24,17 +22,8 @@ pub(super) type Warning = (usize, String);
 pub(super) struct Node {
     id: usize,
     child: Child,
-    start: Arc<Start>,
-    pub(super) counters: Counters,
     /// Yields the last lines of the log once the process has ended.
     log: Option<JoinHandle<VecDeque<String>>>,
-}
-
-/// What the log has told of the start.
-#[derive(Debug, Default)]
-struct Start {
-    io_backend: OnceLock<String>,
-    listening: OnceLock<()>,
 }
 
 impl Node {
@@ -49,31 +38,12 @@ impl Node {
         sys::die_with_this_thread(&mut command);
         let mut child = command.spawn()?;
         let stderr = child.stderr.take().expect("stderr is piped");
-        let start = Arc::new(Start::default());
-        let counters = Counters::of(&child);
-        let (told, counted) = (start.clone(), counters.clone());
-        let log = Some(thread::spawn(move || {
-            read(id, stderr, &told, &counted, &warnings)
-        }));
-        Ok(Node {
-            id,
-            child,
-            start,
-            counters,
-            log,
-        })
+        let log = Some(thread::spawn(move || read(id, stderr, &warnings)));
+        Ok(Node { id, child, log })
     }
 
     pub(super) fn pid(&self) -> u32 {
         self.child.id()
-    }
-
-    pub(super) fn is_listening(&self) -> bool {
-        self.start.listening.get().is_some()
-    }
-
-    pub(super) fn io_backend(&self) -> Option<String> {
-        self.start.io_backend.get().cloned()
     }
 
     /// `None` while it runs.
@@ -119,13 +89,7 @@ impl Drop for Node {
 }
 
 /// Never waits for anything but the log, or a full pipe would stall the node.
-fn read(
-    id: usize,
-    log: ChildStderr,
-    start: &Start,
-    counters: &Counters,
-    warnings: &SyncSender<Warning>,
-) -> VecDeque<String> {
+fn read(id: usize, log: ChildStderr, warnings: &SyncSender<Warning>) -> VecDeque<String> {
     let mut kept = VecDeque::new();
     for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).into_owned();
@@ -133,13 +97,6 @@ fn read(
         let (level, text) = after_time.split_once(' ').unwrap_or_default();
         if matches!(level, "WARN" | "ERROR") {
             let _ = warnings.try_send((id, text.to_owned()));
-        } else if let Some(rest) = text.strip_prefix("I/O back end: ") {
-            let name = rest.split([';', ' ']).next().unwrap_or(rest);
-            let _ = start.io_backend.set(name.to_owned());
-        } else if let Some(fields) = text.strip_prefix("counters: ") {
-            counters.hear(fields);
-        } else if text.starts_with("listening on PLAINTEXT://") {
-            let _ = start.listening.set(());
         }
         if kept.len() == KEPT_LOG_LINES {
             kept.pop_front();

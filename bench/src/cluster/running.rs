@@ -12,14 +12,16 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::counters::Counters;
 use super::launch::{Launch, Ports};
+use super::metrics::MetricsListener;
 use super::node::{Node, Warning};
-use super::topic::is_serving;
+use super::topic::{is_answering, is_serving};
 use crate::error::{During, Error};
 
 const POLL: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long one request waits for a starting broker, before signals and deaths are looked for.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Warnings beyond this many unread ones are dropped.
 const UNREAD_WARNINGS: usize = 256;
 /// Of what the brokers warn of in one pass, this much goes in a report.
@@ -43,8 +45,18 @@ pub struct Cluster {
 impl Cluster {
     /// Returns once every broker listens. Raising `stop` gives up.
     pub fn start(launch: &Launch, stop: &AtomicBool) -> Result<Cluster, Error> {
+        Cluster::spawn(launch, false, stop)
+    }
+
+    /// Also gives each broker a `metrics.listener`. Other starts go without, since its thread would
+    /// count in an idle broker's memory and CPU.
+    pub(crate) fn start_with_metrics(launch: &Launch, stop: &AtomicBool) -> Result<Cluster, Error> {
+        Cluster::spawn(launch, true, stop)
+    }
+
+    fn spawn(launch: &Launch, serves_metrics: bool, stop: &AtomicBool) -> Result<Cluster, Error> {
         launch.validate()?;
-        let ports = launch.claim_ports()?;
+        let ports = launch.claim_ports(serves_metrics)?;
         let temporary =
             (!launch.keep_data).then(|| TempDir::with_prefix_in("penstock-", &launch.dir));
         let temporary = (temporary.transpose())
@@ -117,7 +129,7 @@ impl Cluster {
     }
 
     pub(crate) fn io_backend(&self) -> Option<String> {
-        self.nodes.first()?.io_backend()
+        self.metrics_listeners().first()?.io_backend()
     }
 
     pub(crate) fn bootstrap(&self) -> String {
@@ -128,10 +140,11 @@ impl Cluster {
         self.nodes.iter().map(Node::pid).collect()
     }
 
-    pub(crate) fn counters(&self) -> Vec<Counters> {
-        self.nodes
-            .iter()
-            .map(|node| node.counters.clone())
+    /// Empty unless it was started with metrics.
+    pub(crate) fn metrics_listeners(&self) -> Vec<MetricsListener> {
+        let ports = self.ports.metrics.iter();
+        ports
+            .map(|port| MetricsListener(port.address.into()))
             .collect()
     }
 
@@ -179,24 +192,30 @@ impl Cluster {
     }
 
     fn await_listening(&mut self, stop: &AtomicBool) -> Result<(), Error> {
-        let is_ready = |cluster: &Cluster| match cluster.is_kafka {
-            true => cluster.is_serving(),
-            false => cluster.nodes.iter().all(Node::is_listening),
-        };
+        let mut is_ready = false;
         self.wait(PATIENCE, |cluster| {
-            stop.load(Ordering::Relaxed) || is_ready(cluster) || cluster.has_lost_a_node()
+            is_ready = match cluster.is_kafka {
+                true => cluster.is_serving(),
+                false => cluster.is_answering(),
+            };
+            is_ready || stop.load(Ordering::Relaxed) || cluster.has_lost_a_node()
         });
         if stop.load(Ordering::Relaxed) {
             return Err(Error::Interrupted);
         }
         let cause = match self.first_death() {
             Some(death) => death,
-            None if is_ready(self) => return Ok(()),
+            None if is_ready => return Ok(()),
             None => [vec![format!("{PATIENCE:?} have passed")], self.news()]
                 .concat()
                 .join("\n  "),
         };
         Err(Error::Broker(format!("a broker did not start: {cause}")))
+    }
+
+    fn is_answering(&self) -> bool {
+        let mut ports = self.ports.clients.iter();
+        ports.all(|port| is_answering(&port.address.to_string(), PROBE_TIMEOUT))
     }
 
     fn has_lost_a_node(&mut self) -> bool {

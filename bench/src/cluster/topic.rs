@@ -257,6 +257,14 @@ pub(super) fn is_serving(address: &str, brokers: usize) -> bool {
     ask().is_ok_and(|answer| answer.brokers.len() >= brokers)
 }
 
+/// Whether a broker answers within `timeout`. Penstock binds its port early in a start, and a
+/// request then waits until it accepts connections.
+pub(super) fn is_answering(address: &str, timeout: Duration) -> bool {
+    let connector = Connector::default().with_timeout(timeout);
+    let ask = || metadata(&mut connector.connect(address)?, None);
+    ask().is_ok()
+}
+
 pub(super) fn metadata(
     client: &mut Client,
     topic: Option<&TopicName>,

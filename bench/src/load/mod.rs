@@ -30,7 +30,7 @@ pub(crate) use self::observer::Reading;
 use self::producers::Producers;
 pub(crate) use self::schedule::Pace;
 use self::window::{SWEEP_NS, Window};
-use crate::cluster::{Counters, Topic};
+use crate::cluster::{MetricsListener, Topic};
 use crate::error::Error;
 use crate::measure::{Latencies, Moment, Split, thread_busy_ns};
 use crate::workload::{Acks, Workload};
@@ -47,7 +47,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) length: Duration,
     pub(crate) broker_pids: &'a [u32],
     /// Those of every broker, or none.
-    pub(crate) counters: &'a [Counters],
+    pub(crate) metrics: &'a [MetricsListener],
     /// Whether each produce asks the broker where its time went. Only Penstock answers.
     pub(crate) asks_for_stages: bool,
     /// What the progress line calls the pass.
@@ -88,7 +88,7 @@ impl<'a> Pass<'a> {
             }),
             length: workload.duration,
             broker_pids: &[],
-            counters: &[],
+            metrics: &[],
             asks_for_stages: false,
             label,
         }

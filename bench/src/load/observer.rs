@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Pass;
 use super::window::{SWEEP_NS, Window};
-use crate::cluster::{Counters, Topic};
+use crate::cluster::{MetricsListener, Topic};
 use crate::error::Error;
 use crate::measure::{compiler_seconds, cpu_seconds, resident_bytes, stolen_seconds};
 use crate::workload::Acks;
@@ -136,7 +136,7 @@ impl<'a> Observer<'a> {
             seconds,
             records,
             broker_resident_bytes: self.sample_memory()?,
-            syncs: Counters::total_syncs(self.pass.counters),
+            syncs: MetricsListener::total_syncs(self.pass.metrics),
             ..processes
         })
     }

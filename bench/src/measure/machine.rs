@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::process::Signal;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::error::{During, Error};
@@ -59,12 +58,6 @@ fn threads_cpu_seconds(pid: u32, name: &str) -> f64 {
         read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
     });
     ran_ns.sum::<u64>() as f64 / 1e9
-}
-
-/// Whether a process has a handler for `signal`.
-pub(crate) fn catches(pid: u32, signal: Signal) -> bool {
-    let caught = |text: &str| u64::from_str_radix(field(text, "SigCgt:")?, 16).ok();
-    from_proc(pid, "status", caught).is_ok_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
 }
 
 fn from_proc(pid: u32, file: &str, parse: fn(&str) -> Option<u64>) -> Result<u64, Error> {

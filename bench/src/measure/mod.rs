@@ -8,7 +8,7 @@ mod timeline;
 
 pub(crate) use latency::{Latencies, Percentiles};
 pub(crate) use machine::{
-    FileSystem, bytes_read_from_disk, catches, compiler_seconds, cpu_seconds, resident_bytes,
+    FileSystem, bytes_read_from_disk, compiler_seconds, cpu_seconds, resident_bytes,
     stolen_seconds, thread_busy_ns,
 };
 pub(crate) use spread::Spread;
