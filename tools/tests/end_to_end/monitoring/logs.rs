@@ -7,6 +7,7 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rustix::net::sockopt::set_socket_linger;
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::listener::{Listener, ON, wait_for_totals};
@@ -165,4 +166,15 @@ fn the_level_chooses_what_is_logged() {
         let expected = BTreeSet::from_iter(levels.into_iter().take(count));
         assert_eq!(logged, expected, "{option}: {lines:?}");
     }
+}
+
+#[test]
+fn sigusr1_logs_the_counts_of_syncs_and_the_broker_goes_on() {
+    let mut broker = Broker::start(&[]);
+    for count in 1..=2 {
+        broker.signal(Signal::USR1);
+        let logged = || broker.log().matches("counters: syncs=").count();
+        wait_until("the counters", || logged() == count);
+    }
+    broker.terminate();
 }
