@@ -132,6 +132,11 @@ fn the_cluster_keeps_its_promises_while_replicas_move_and_settings_change() {
     let many = first..first + number("PENSTOCK_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
     let seeds = number("PENSTOCK_TEST_SEED").map_or(many, |seed| seed..seed + 1);
     let trace = std::env::var_os("PENSTOCK_TEST_TRACE").map_or(Trace::Off, |_| Trace::Print);
+    // A trace has the brokers' own log lines among the simulator's.
+    let _log = matches!(trace, Trace::Print).then(|| {
+        let lines = tracing_subscriber::fmt().without_time().with_target(false);
+        tracing::subscriber::set_default(lines.with_test_writer().finish())
+    });
 
     let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds.clone() {
