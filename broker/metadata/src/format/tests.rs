@@ -1,8 +1,10 @@
 //! The golden files are the format. A line may be added to one, and never changed or removed.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+mod assertions;
 
+use serde::Serialize;
+
+use self::assertions::{assert_each_line_is_written_back, assert_has_every_variant};
 use crate::access::{AccessChange, EntityName, Traffic};
 use crate::acl::{Kind, Operation, Pattern, Permission};
 use crate::broker::BrokerState;
@@ -14,28 +16,6 @@ use crate::partition::{Absence, Change, LogIntegrity};
 const COMMANDS: &str = include_str!("golden/commands.jsonl");
 const OUTCOMES: &str = include_str!("golden/outcomes.jsonl");
 const IMAGES: &str = include_str!("golden/images.jsonl");
-
-/// A field that is renamed or dropped is missing from what is written back.
-fn assert_each_line_is_written_back<T: Serialize + DeserializeOwned>(golden: &str) {
-    for line in golden.lines() {
-        let value: T = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
-        assert_eq!(serde_json::to_string(&value).unwrap(), line);
-    }
-}
-
-/// Serde lists an enum's variants only in the error for an unknown one.
-fn assert_has_every_variant<T: DeserializeOwned>(golden: &str) {
-    let error = serde_json::from_str::<T>(r#""?""#)
-        .err()
-        .unwrap()
-        .to_string();
-    let variants = Vec::from_iter(error.split('`').skip(3).step_by(2));
-    assert!(variants.len() >= 2, "{error}");
-    for variant in variants {
-        let is_pinned = golden.contains(&format!("\"{variant}\""));
-        assert!(is_pinned, "add a line with {variant} to the golden file");
-    }
-}
 
 #[test]
 fn commands_keep_their_form() {

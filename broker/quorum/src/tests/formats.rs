@@ -1,9 +1,10 @@
 //! The golden files are the stored format and the protocol. A line may be added to one, and never
 //! changed or removed. Commands, outcomes and images have theirs in `penstock-metadata`.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+#[path = "../../../metadata/src/format/tests/assertions.rs"]
+mod assertions;
 
+use self::assertions::{assert_each_line_is_written_back, assert_has_every_variant};
 use crate::rpc::messages::{
     AdminRequest, DiskFault, RaftMessage, Refusal, Request, RequestBody, Response, ResponseBody,
     SubmitResult, VoterRefusal,
@@ -14,28 +15,6 @@ const RECORDS: &str = include_str!("../store/golden/records.jsonl");
 const SNAPSHOTS: &str = include_str!("../store/golden/snapshots.jsonl");
 const REQUESTS: &str = include_str!("../rpc/golden/requests.jsonl");
 const RESPONSES: &str = include_str!("../rpc/golden/responses.jsonl");
-
-/// A field that is renamed or dropped is missing from what is written back.
-fn assert_each_line_is_written_back<T: Serialize + DeserializeOwned>(golden: &str) {
-    for line in golden.lines() {
-        let value: T = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
-        assert_eq!(serde_json::to_string(&value).unwrap(), line);
-    }
-}
-
-/// Serde lists an enum's variants only in the error for an unknown one.
-fn assert_has_every_variant<T: DeserializeOwned>(golden: &str) {
-    let error = serde_json::from_str::<T>(r#""?""#)
-        .err()
-        .unwrap()
-        .to_string();
-    let variants = Vec::from_iter(error.split('`').skip(3).step_by(2));
-    assert!(variants.len() >= 2, "{error}");
-    for variant in variants {
-        let is_pinned = golden.contains(&format!("\"{variant}\""));
-        assert!(is_pinned, "add a line with {variant} to the golden file");
-    }
-}
 
 #[test]
 fn log_records_keep_their_form() {
