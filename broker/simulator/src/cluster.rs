@@ -34,6 +34,19 @@ pub(super) enum Trace {
     Print,
 }
 
+impl Trace {
+    /// `Print` if `PENSTOCK_TEST_TRACE` is set. The brokers' own log lines are then printed too.
+    pub fn from_environment() -> Trace {
+        if std::env::var_os("PENSTOCK_TEST_TRACE").is_none() {
+            return Trace::Off;
+        }
+        let lines = tracing_subscriber::fmt().without_time().with_target(false);
+        // This fails only if another test has set the same subscriber.
+        let _ = lines.with_test_writer().try_init();
+        Trace::Print
+    }
+}
+
 /// What a run leaves behind.
 #[derive(Default)]
 pub(super) struct Record {

@@ -45,7 +45,7 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn groups_keep_their_promises_while_brokers_and_members_fail() {
-    let trace = std::env::var_os("PENSTOCK_TEST_TRACE").map_or(Trace::Off, |_| Trace::Print);
+    let trace = Trace::from_environment();
     let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds() {
         let Ok(record) = catch_unwind(|| run(seed, trace)) else {

@@ -127,16 +127,8 @@ fn run(seed: u64, trace: Trace) -> Record {
 
 #[test]
 fn the_cluster_keeps_its_promises_while_replicas_move_and_settings_change() {
-    let number = |name: &str| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
-    let first = number("PENSTOCK_TEST_FIRST_SEED").unwrap_or(1);
-    let many = first..first + number("PENSTOCK_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let seeds = number("PENSTOCK_TEST_SEED").map_or(many, |seed| seed..seed + 1);
-    let trace = std::env::var_os("PENSTOCK_TEST_TRACE").map_or(Trace::Off, |_| Trace::Print);
-    // A trace has the brokers' own log lines among the simulator's.
-    let _log = matches!(trace, Trace::Print).then(|| {
-        let lines = tracing_subscriber::fmt().without_time().with_target(false);
-        tracing::subscriber::set_default(lines.with_test_writer().finish())
-    });
+    let seeds = crate::seeds(DEFAULT_SEEDS);
+    let trace = Trace::from_environment();
 
     let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds.clone() {

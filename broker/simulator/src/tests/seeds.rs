@@ -77,27 +77,12 @@ fn seeds() -> Range<u64> {
     crate::seeds(DEFAULT_SEEDS)
 }
 
-/// With the brokers' own log lines among the simulator's.
-fn run_aloud(seed: u64) -> Record {
-    let lines = tracing_subscriber::fmt()
-        .without_time()
-        .with_target(false)
-        .with_test_writer();
-    tracing::subscriber::with_default(lines.finish(), || run(seed, Trace::Print))
-}
-
 #[test]
 fn the_cluster_keeps_its_promises_under_random_faults() {
-    let is_traced = std::env::var_os("PENSTOCK_TEST_TRACE").is_some();
+    let trace = Trace::from_environment();
     let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     for seed in seeds() {
-        match catch_unwind(|| {
-            if is_traced {
-                run_aloud(seed)
-            } else {
-                run(seed, Trace::Off)
-            }
-        }) {
+        match catch_unwind(|| run(seed, trace)) {
             Ok(record) => record
                 .tally
                 .into_iter()

@@ -38,7 +38,7 @@ fn run(seed: u64, trace: Trace) -> Record {
 
 #[test]
 fn each_input_takes_effect_once_while_brokers_and_producers_fail() {
-    let trace = std::env::var_os("PENSTOCK_TEST_TRACE").map_or(Trace::Off, |_| Trace::Print);
+    let trace = Trace::from_environment();
     let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
     let seeds = seeds(DEFAULT_SEEDS);
     for seed in seeds.clone() {
