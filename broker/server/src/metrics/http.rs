@@ -1,4 +1,4 @@
-//! As much of HTTP/1.1 as a scraper or a probe needs: one GET or HEAD on each connection.
+//! Serves HTTP/1 to scrapers and probes, through `hyper`: one GET or HEAD on each connection.
 //!
 //! Connections are bounded in number, time and memory. At the limit the oldest goes, so that
 //! silent clients can't keep a probe out.
@@ -6,42 +6,41 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use http_body_util::Full;
+use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{sleep, timeout};
 
+use super::gated_writer::GatedWriter;
+
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
+/// How much of what follows a request's head is read and thrown away.
+const MAX_DISCARDED_BYTES: u64 = 1 << 20;
 /// The time allowed for a connection's whole life.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// How long to wait when the process is out of descriptors or memory.
 const BACK_OFF: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy)]
-pub(super) struct Status(&'static str);
-
-impl Status {
-    pub const OK: Status = Status("200 OK");
-    const BAD_REQUEST: Status = Status("400 Bad Request");
-    pub const NOT_FOUND: Status = Status("404 Not Found");
-    const BAD_METHOD: Status = Status("405 Method Not Allowed");
-    const TOO_LARGE: Status = Status("431 Request Header Fields Too Large");
-    pub const UNAVAILABLE: Status = Status("503 Service Unavailable");
-}
-
 pub(super) struct Response {
-    pub status: Status,
+    pub status: StatusCode,
     pub content_type: &'static str,
     pub body: Bytes,
 }
 
 impl Response {
-    pub fn text(status: Status, line: impl Display) -> Response {
+    pub fn text(status: StatusCode, line: impl Display) -> Response {
         Response {
             status,
             content_type: "text/plain; charset=utf-8",
@@ -50,16 +49,10 @@ impl Response {
     }
 }
 
-struct Request {
-    /// Without its query.
-    path: String,
-    wants_body: bool,
-}
-
 /// Answers each request with what `respond` gives for its path, for ever.
 pub(super) async fn serve<F: Future<Output = Response> + Send + 'static>(
     listener: TcpListener,
-    respond: impl Fn(String) -> F + Clone + Send + 'static,
+    respond: impl Fn(String) -> F + Clone + Send + Sync + 'static,
 ) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -82,68 +75,83 @@ pub(super) async fn serve<F: Future<Output = Response> + Send + 'static>(
 
 async fn exchange<F: Future<Output = Response>>(
     mut stream: TcpStream,
-    respond: impl FnOnce(String) -> F,
+    respond: impl Fn(String) -> F,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; MAX_HEAD_BYTES];
-    let mut filled = 0;
-    let request = loop {
-        match stream.read(&mut buffer[filled..]).await? {
-            0 => return Ok(()),
-            count => filled += count,
-        }
-        if let Some(request) = parse(&buffer[..filled]).transpose() {
-            break request;
-        }
-    };
-    let (response, wants_body) = match request {
-        Ok(request) => (respond(request.path).await, request.wants_body),
-        Err(refusal) => (refusal, true),
-    };
-    let head = format!(
-        "HTTP/1.1 {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
-         Cache-Control: no-store\r\nConnection: close\r\n\r\n",
-        response.status.0,
-        response.content_type,
-        response.body.len()
-    );
     stream.set_nodelay(true)?;
-    stream.write_all(head.as_bytes()).await?;
-    if wants_body {
-        stream.write_all(&response.body).await?;
-    }
-    drop(response);
-    stream.shutdown().await?;
-    // Closing with bytes unread would reset the connection, which can cost the client its answer.
-    for _ in 0..64 {
-        if stream.read(&mut buffer).await? == 0 {
-            break;
+    let (mut reader, socket) = stream.split();
+    // `hyper` refuses a request that it can't parse with an empty body, and has no hook for another.
+    // That answer is discarded, to make room for one that says why.
+    let is_open = AtomicBool::new(false);
+    let mut writer = GatedWriter {
+        socket,
+        is_open: &is_open,
+    };
+    let answered = answer_one(&mut reader, &mut writer, |path| {
+        is_open.store(true, Relaxed);
+        let response = path.map(&respond);
+        async {
+            match response {
+                Some(response) => response.await,
+                None => Response::text(StatusCode::METHOD_NOT_ALLOWED, "use GET or HEAD"),
+            }
         }
+    });
+    if let Err(cause) = answered.await
+        && cause.is_parse()
+    {
+        // `hyper` writes only in answer to a request, so a valid one stands in for the client's.
+        let stand_in = b"GET / HTTP/1.1\r\n\r\n".as_slice();
+        is_open.store(true, Relaxed);
+        let refused = answer_one(stand_in, &mut writer, |_| async { refusal(&cause) });
+        refused.await.map_err(io::Error::other)?;
     }
+    // Closing with bytes unread would reset the connection, which can cost the client its answer.
+    tokio::io::copy(
+        &mut reader.take(MAX_DISCARDED_BYTES),
+        &mut tokio::io::sink(),
+    )
+    .await?;
     Ok(())
 }
 
-/// Parses a request's head. Gives `None` if it is incomplete, and fails with the response to send.
-fn parse(head: &[u8]) -> Result<Option<Request>, Response> {
-    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut headers);
-    match request.parse(head) {
-        Ok(httparse::Status::Complete(_)) => {}
-        Ok(httparse::Status::Partial) if head.len() < MAX_HEAD_BYTES => return Ok(None),
-        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            let limits = format!("the limits are {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers");
-            return Err(Response::text(Status::TOO_LARGE, limits));
+/// Reads one request and writes its answer. `respond` gets the path of a GET or a HEAD, and `None`
+/// for any other method.
+async fn answer_one<F: Future<Output = Response>>(
+    reader: impl AsyncRead + Unpin,
+    writer: impl AsyncWrite + Unpin,
+    respond: impl Fn(Option<String>) -> F,
+) -> hyper::Result<()> {
+    let service = service_fn(|request| {
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        let response = respond(is_read.then(|| request.uri().path().to_owned()));
+        async {
+            let response = response.await;
+            hyper::Response::builder()
+                .status(response.status)
+                .header(CONTENT_TYPE, response.content_type)
+                .header(ALLOW, "GET, HEAD")
+                .header(CACHE_CONTROL, "no-store")
+                .body(Full::new(response.body))
         }
-        Err(cause) => {
-            let cause = format!("this port serves metrics over plain HTTP/1: {cause}");
-            return Err(Response::text(Status::BAD_REQUEST, cause));
-        }
+    });
+    http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
+        .max_headers(MAX_HEADERS)
+        // Otherwise each connection would hold a copy of the page that scrapes share.
+        .writev(true)
+        .serve_connection(TokioIo::new(tokio::io::join(reader, writer)), service)
+        .await
+}
+
+fn refusal(cause: &hyper::Error) -> Response {
+    if cause.is_parse_too_large() {
+        let limits = format!("the limits are {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers");
+        return Response::text(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, limits);
     }
-    let (Some(method @ ("GET" | "HEAD")), Some(target)) = (request.method, request.path) else {
-        return Err(Response::text(Status::BAD_METHOD, "use GET or HEAD"));
-    };
-    let (path, _query) = target.split_once('?').unwrap_or((target, ""));
-    Ok(Some(Request {
-        path: path.to_owned(),
-        wants_body: method == "GET",
-    }))
+    let cause = format!("this port serves metrics over plain HTTP/1: {cause}");
+    Response::text(StatusCode::BAD_REQUEST, cause)
 }

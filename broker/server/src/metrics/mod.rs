@@ -8,13 +8,14 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `http` | Connections and requests |
+//! | `http`, `gated_writer` | Connections and requests |
 //! | `monitored` | Handles to the controller and the shards |
 //! | `health` | Whether the node is alive, and ready |
 //! | `scrape`, `sample`, `lag`, `disk_space` | Gather the figures |
 //! | `report`, `page` | Name them, and write them in Prometheus's format |
 
 mod disk_space;
+mod gated_writer;
 mod health;
 mod http;
 mod lag;
@@ -28,11 +29,12 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::{io, thread};
 
+use hyper::StatusCode;
 use penstock_metadata::NodeId;
 use tokio::sync::oneshot;
 
 use self::health::Health;
-use self::http::{Response, Status};
+use self::http::Response;
 pub(crate) use self::monitored::{MonitoredNode, ShardHandles};
 use self::scrape::Scraper;
 
@@ -94,9 +96,9 @@ async fn respond(path: String, scraper: Arc<Scraper>) -> Response {
     let condition = scraper.health.condition();
     let verdict = |passes| {
         let status = if passes {
-            Status::OK
+            StatusCode::OK
         } else {
-            Status::UNAVAILABLE
+            StatusCode::SERVICE_UNAVAILABLE
         };
         Response::text(status, &condition)
     };
@@ -104,10 +106,10 @@ async fn respond(path: String, scraper: Arc<Scraper>) -> Response {
         "/healthz" => verdict(condition.is_healthy()),
         "/readyz" => verdict(condition.is_ready()),
         "/metrics" => Response {
-            status: Status::OK,
+            status: StatusCode::OK,
             content_type: page::CONTENT_TYPE,
             body: scraper.scrape().await,
         },
-        _ => Response::text(Status::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+        _ => Response::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
     }
 }

@@ -30,6 +30,7 @@ fn each_wrong_request_is_told_why() {
     let broker = Broker::start(&[ON]);
     let listener = Listener::ready(&broker);
     let long = format!("GET /healthz HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(20_000));
+    let many = format!("GET /healthz HTTP/1.1\r\n{}\r\n", "X: x\r\n".repeat(101));
     let with_body = format!(
         "POST / HTTP/1.1\r\nContent-Length: 30000\r\n\r\n{:30000}",
         ""
@@ -39,7 +40,9 @@ fn each_wrong_request_is_told_why() {
         ("GET / HTTP/1.1\r\n\r\n", 404, "try /metrics"),
         (&with_body, 405, "GET or HEAD"),
         ("\0\0\0\x0a\0\x12\0\0\0\0\0\x01\0\0", 400, "plain HTTP"),
+        ("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400, "plain HTTP"),
         (&long, 431, "limits"),
+        (&many, 431, "limits"),
     ] {
         let answer = listener.send(request.as_bytes());
         assert_eq!(answer.status, status, "{request:.30?}");
