@@ -38,7 +38,7 @@ pub(super) fn read(store: &Store) -> Result<Vec<u8>, ConfigError> {
 
 /// `wants_key` is true for a key store, which must hold a private key, and false for a trust store.
 pub(super) fn parse(store: &Store, bytes: &[u8], wants_key: bool) -> Result<Contents, ConfigError> {
-    let text = String::from_utf8_lossy(bytes);
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let name = &store.name;
     let contents = if bytes.starts_with(&JKS_MAGIC) {
         Err(format!(

@@ -5,6 +5,7 @@
 //! setting knows whether it is free text. Errors never repeat the file's text.
 
 const BAD_ESCAPE: &str = "\\u needs four hex digits; write a backslash as \\\\";
+const LONE_SURROGATE: &str = "a \\u escape is half of a surrogate pair, without the other half";
 
 /// One key and value, with the line on which it starts.
 #[derive(Debug)]
@@ -24,7 +25,8 @@ pub(super) struct BadLine {
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, BadLine> {
-    let text = decode(bytes).replace("\r\n", "\n");
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n");
     let mut lines = (1..).zip(
         text.split(['\n', '\r'])
             .map(|line| line.trim_matches(is_blank)),
@@ -40,11 +42,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Property>, BadLine> {
             joined.extend(lines.next().map(|(_, next)| next));
         }
         let bad = |cause| BadLine { line, cause };
-        if joined.contains('\0') {
-            return Err(bad("this is not a text file; save it as UTF-8"));
-        }
+        check_decoded(&joined).map_err(bad)?;
         let (key, value) = split(&joined);
-        let read = |text| unescape(text).ok_or(bad(BAD_ESCAPE));
+        let read = |text| unescape(text).map_err(bad);
         properties.push(Property {
             line,
             key: read(key)?,
@@ -66,7 +66,19 @@ pub(super) fn value(written: &str) -> Result<String, &'static str> {
             joined.push('\n');
         }
     }
-    unescape(joined.trim()).ok_or(BAD_ESCAPE)
+    unescape(joined.trim())
+}
+
+/// Refuses text in which the decoder marked bytes that it couldn't read. Comments aren't checked,
+/// so that an accent from another encoding does no harm there.
+pub(super) fn check_decoded(text: &str) -> Result<(), &'static str> {
+    if text.contains('\0') {
+        return Err("this is not a text file; save it as UTF-8");
+    }
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("this line has a character that can't be decoded; save the file as UTF-8");
+    }
+    Ok(())
 }
 
 fn is_continued(line: &str) -> bool {
@@ -75,22 +87,6 @@ fn is_continued(line: &str) -> bool {
 
 fn is_blank(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}')
-}
-
-/// UTF-16 by its mark, else UTF-8, else Java's own Latin-1.
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
-            Ok(text) => text.to_owned(),
-            Err(_) => rest.iter().copied().map(char::from).collect(),
-        },
-    }
 }
 
 /// The key ends at the first `=`, `:` or space that isn't escaped.
@@ -107,7 +103,7 @@ fn split(line: &str) -> (&str, &str) {
     (key, value.trim_matches(is_blank))
 }
 
-fn unescape(text: &str) -> Option<String> {
+fn unescape(text: &str) -> Result<String, &'static str> {
     // Escapes count in UTF-16 units: two of them can make one character.
     let mut units = Vec::with_capacity(text.len());
     let mut chars = text.chars();
@@ -119,8 +115,13 @@ fn unescape(text: &str) -> Option<String> {
                 Some('r') => '\r',
                 Some('f') => '\x0c',
                 Some('u') => {
-                    let mut digit = || Some(chars.next()?.to_digit(16)? as u16);
-                    units.push(digit()? << 12 | digit()? << 8 | digit()? << 4 | digit()?);
+                    let mut digit = || {
+                        chars
+                            .next()
+                            .and_then(|it| it.to_digit(16))
+                            .ok_or(BAD_ESCAPE)
+                    };
+                    units.push((digit()? << 12 | digit()? << 8 | digit()? << 4 | digit()?) as u16);
                     continue;
                 }
                 other => other.unwrap_or(c),
@@ -128,5 +129,5 @@ fn unescape(text: &str) -> Option<String> {
         }
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    Some(String::from_utf16_lossy(&units))
+    String::from_utf16(&units).map_err(|_| LONE_SURROGATE)
 }

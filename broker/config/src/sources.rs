@@ -40,6 +40,7 @@ pub(super) fn gather(
             set(&mut entries, entry);
         }
     }
+    variables.check_decoded()?;
     for entry in variables.entries()? {
         set(&mut entries, entry);
     }

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::properties::check_decoded;
+
 #[derive(Debug, PartialEq)]
 pub(super) struct Module {
     pub class: String,
@@ -37,8 +39,12 @@ impl JaasFile {
         let misshapen = |line| format!("line {line} is not of the form NAME {{ MODULE ...; }};");
         for found in TOKEN.captures_iter(text) {
             let token = found.get(0).map_or("", |token| token.as_str());
+            let is_blank = found.name("blank").is_some();
+            if !is_blank {
+                check_decoded(token).map_err(|cause| format!("line {line}: {cause}"))?;
+            }
             match (token, section, &words[..]) {
-                _ if found.name("blank").is_some() => {}
+                _ if is_blank => {}
                 ("{", None, [name]) => {
                     section = Some(name);
                     words.clear();

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::jaas_file::JaasFile;
-use super::variables::{Variables, read_secret, refuse_unused};
+use super::variables::{Variables, read_text, refuse_unused};
 use crate::entry::{Entry, has, scoped, supply};
 use crate::error::{ConfigError, Origin};
 use crate::foreign::Layer;
@@ -97,7 +97,7 @@ fn jaas_path(variables: &Variables) -> Option<&str> {
 }
 
 fn from_file(path: &str, listener: &str) -> Result<Vec<Entry>, ConfigError> {
-    let text = read_secret(JAAS, path.as_ref(), "KAFKA_OPTS")?.value;
+    let text = read_text(path.as_ref(), "KAFKA_OPTS")?;
     let file = JaasFile::parse(&text);
     let file = file.map_err(|cause| ConfigError::new(format!("{path}: {cause}")))?;
     let own = format!("{}.KafkaServer", listener.to_lowercase());

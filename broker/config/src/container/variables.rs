@@ -27,10 +27,21 @@ impl Variables {
             Regex::new(pattern).expect("a fixed pattern")
         });
         let is_wanted = |(name, value): &(String, String)| {
-            !(name.starts_with("KAFKA_") || name.starts_with("PENSTOCK_"))
-                || !SERVICE.is_match(&format!("{name}={value}"))
+            !may_be_setting(name) || !SERVICE.is_match(&format!("{name}={value}"))
         };
         Variables(all.into_iter().filter(is_wanted).collect())
+    }
+
+    /// Refuses a variable of Kafka's or Penstock's whose bytes weren't UTF-8.
+    pub fn check_decoded(&self) -> Result<(), ConfigError> {
+        for (name, value) in &self.0 {
+            if may_be_setting(name) && value.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(ConfigError::new(format!(
+                    "{name} has a character that can't be decoded; give it in UTF-8"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// The value of a variable that is set and not empty.
@@ -54,12 +65,26 @@ impl Variables {
     }
 }
 
-/// An entry for `key` whose value is the text of a file, to which the variable `name` led.
-pub(super) fn read_secret(key: &str, path: &Path, name: &str) -> Result<Entry, ConfigError> {
+fn may_be_setting(name: &str) -> bool {
+    name.starts_with("KAFKA_") || name.starts_with("PENSTOCK_")
+}
+
+/// The text of a file to which the variable `name` led. It may have characters that didn't decode.
+pub(super) fn read_text(path: &Path, name: &str) -> Result<String, ConfigError> {
     let bytes = read_limited(path).map_err(|cause| {
         ConfigError::new(format!("{name}: can't read {}: {cause}", path.display()))
     })?;
-    let text = properties::decode(&bytes);
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// An entry for `key` whose value is the text of a file, to which the variable `name` led.
+pub(super) fn read_secret(key: &str, path: &Path, name: &str) -> Result<Entry, ConfigError> {
+    let text = read_text(path, name)?;
+    for (number, line) in (1..).zip(text.lines()) {
+        properties::check_decoded(line).map_err(|cause| {
+            ConfigError::new(format!("{name}: {}:{number}: {cause}", path.display()))
+        })?;
+    }
     Ok(Entry {
         written: String::new(),
         ..Entry::new(key, &text, Origin::Variable(name.to_owned()))

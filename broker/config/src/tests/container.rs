@@ -223,6 +223,31 @@ fn the_jaas_file_that_java_would_read_gives_the_users() {
 }
 
 #[test]
+fn a_password_that_does_not_decode_is_refused_with_its_place() {
+    let file = file_of("");
+    let path = file.path().display();
+    let listener = "KAFKA_LISTENERS=SASL_PLAINTEXT://:9092\nKAFKA_SASL_ENABLED_MECHANISMS=PLAIN";
+    let jaas = format!("{listener}\nKAFKA_OPTS=-Djava.security.auth.login.config={path}");
+    let save_jaas = |password: &[u8]| {
+        let start = b"\r\n// caf\xe9\r\nKafkaServer { a.PlainLoginModule required user_a=\"";
+        std::fs::write(&file, [start, password, b"\"; };"].concat()).unwrap();
+    };
+    save_jaas("é".as_bytes());
+    assert_eq!(users(&started(&jaas), "SASL_PLAINTEXT"), ["a:é"]);
+    save_jaas(b"\xe9");
+    assert_stopped(&jaas, &["line 3: ", "UTF-8"]);
+
+    let bitnami = "KAFKA_CFG_LISTENERS=SASL_PLAINTEXT://:9092\nKAFKA_CLIENT_USERS=a";
+    let in_file = format!("{bitnami}\nKAFKA_CLIENT_PASSWORDS_FILE={path}");
+    for bytes in [&b"caf\xe9\n"[..], b"a\0b\0"] {
+        std::fs::write(&file, bytes).unwrap();
+        assert_stopped(&in_file, &[&format!("{path}:1: "), "UTF-8"]);
+    }
+    let in_variable = format!("{bitnami}\nKAFKA_CLIENT_PASSWORDS=caf\u{fffd}");
+    assert_stopped(&in_variable, &["KAFKA_CLIENT_PASSWORDS has", "UTF-8"]);
+}
+
+#[test]
 fn bitnamis_accounts_are_users_and_have_no_default_password() {
     let file = file_of("c\"1\n");
     let lines = format!(

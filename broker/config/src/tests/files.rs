@@ -85,8 +85,12 @@ fn a_file_means_the_same_however_it_was_saved() {
             .replace("epoll", "epoll#x")
             .replace("false", "false\t# no"),
     ];
-    let latin1 = plain.chars().map(|c| c as u8).collect();
-    let encoded = [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), latin1];
+    let latin1_comment = [b"# Z\xfcrich, caf\xe9\n", plain.as_bytes()].concat();
+    let encoded = [
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        latin1_comment,
+    ];
     for bytes in texts.map(String::into_bytes).into_iter().chain(encoded) {
         let c = load_bytes(&bytes).unwrap();
         assert_eq!(
@@ -101,6 +105,27 @@ fn a_file_means_the_same_however_it_was_saved() {
             "{}",
             bytes.escape_ascii()
         );
+    }
+}
+
+#[test]
+fn a_key_or_value_that_does_not_decode_is_refused_with_its_line() {
+    for (bytes, cause) in [
+        (
+            &b"# \xe9\r\nbroker.rack=Z\xfcrich"[..],
+            "save the file as UTF-8",
+        ),
+        (b"\nbroker.r\xe4ck=rich", "save the file as UTF-8"),
+        (
+            b"\nssl.key.password=rich\\\n  \xa3",
+            "save the file as UTF-8",
+        ),
+        (b"\xff\xfe\n\0a\0=\0\0\xd8", "save the file as UTF-8"),
+        (b"\nbroker.rack=rich\\ud83d", "half of a surrogate pair"),
+    ] {
+        let error = load_bytes(bytes).unwrap_err().to_string();
+        assert_mentions(&error, &["server.properties:2: ", cause]);
+        assert!(!error.contains("rich"), "{error}");
     }
 }
 
