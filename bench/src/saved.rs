@@ -78,13 +78,18 @@ impl File {
         };
         let name = path.display().to_string();
         let bytes = fs::read(path).during(format_args!("read {name}"))?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let (json, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Err(Error::Options(format!(
+                "{name} is not UTF-8 text: save it as that"
+            )));
+        }
         let foreign = |cause| {
             Error::Options(format!(
                 "{name} is not from `bench run`, `sweep` or `compare`: {cause}"
             ))
         };
-        let value: Value = serde_json::from_slice(json).map_err(foreign)?;
+        let value: Value = serde_json::from_str(&json).map_err(foreign)?;
         if let Some(version) = value
             .get("version")
             .filter(|version| **version != FORMAT_VERSION)
@@ -94,9 +99,9 @@ impl File {
             )));
         }
         let results = Kind::deserialize(&value).and_then(|kind| match kind {
-            Kind::Run => serde_json::from_slice(json).map(Results::Run),
-            Kind::Sweep => serde_json::from_slice(json).map(Results::Sweep),
-            Kind::Compare => serde_json::from_slice(json).map(Results::Compare),
+            Kind::Run => serde_json::from_str(&json).map(Results::Run),
+            Kind::Sweep => serde_json::from_str(&json).map(Results::Sweep),
+            Kind::Compare => serde_json::from_str(&json).map(Results::Compare),
         });
         let results = results.map_err(foreign)?;
         Ok(File { name, results })

@@ -1,6 +1,6 @@
 //! `penstock user`: the SCRAM credentials that the cluster stores.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, IsTerminal};
 
 use kafka_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
@@ -164,10 +164,21 @@ fn replace(
 fn read_password(user: &str) -> Result<String> {
     let read = match io::stdin().is_terminal() {
         true => rpassword::prompt_password(format!("New password for {user}: ")),
-        false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
+        false => read_first_line(),
     };
     match read.map_err(|cause| Error::new(cause).context("cannot read the password"))? {
         password if password.is_empty() => Err(Error::new("the password is empty")),
         password => Ok(password),
     }
+}
+
+/// The input may be a file that an editor saved with a byte-order mark.
+fn read_first_line() -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().lock().read_until(b'\n', &mut bytes)?;
+    let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
+    if is_malformed || text.contains('\0') {
+        return Err(io::Error::other("it is not UTF-8 text"));
+    }
+    Ok(text.lines().next().unwrap_or_default().to_owned())
 }

@@ -3,11 +3,12 @@
 //! It has a panel for each number of partitions, and takes its points from `tail` and `curve`. It
 //! paints its own background, so it is legible even where a page's theme is not the system's.
 
+use maud::{Markup, html};
+
 use super::defaults::{ACHIEVED, OFFERED, P99};
 use super::figures::{Comparison, Figure, Side};
 use crate::report::RATE_TOLERANCE;
-use crate::report::markup::escaped;
-use crate::report::plot::{Axis, Plot, SIZE, Scale, Series, colour};
+use crate::report::plot::{self, Axis, Plot, Scale, Series, chart, colour};
 use crate::report::table::whole;
 
 const PARTITIONS: [u32; 2] = [4, 64];
@@ -17,8 +18,8 @@ const PANELS_TOP: f64 = 64.0;
 const LINE_HEIGHT: f64 = 16.0;
 
 /// The grid's lines are the only paths.
-const STYLE: &str = "<style>@media (prefers-color-scheme: dark) { \
-    .page { fill: #0d1117 } text { fill: #d1d7e0 } path { stroke: #30363d } }</style>";
+const STYLE: &str = "@media (prefers-color-scheme: dark) { \
+    .page { fill: #0d1117 } text { fill: #d1d7e0 } path { stroke: #30363d } }";
 
 /// One broker at one offered rate.
 struct Point<'a> {
@@ -83,19 +84,23 @@ fn captions(comparison: &Comparison, points: &[Point<'_>]) -> Vec<String> {
     lines
 }
 
-fn legend(comparison: &Comparison) -> String {
+fn legend(comparison: &Comparison) -> Markup {
     let kafka = comparison.kafka_version.as_deref();
     let names = ["Penstock, which syncs before every acknowledgement".to_owned()]
         .into_iter()
         .chain(kafka.map(|version| format!("Apache Kafka {version}, which doesn't")));
-    let entry = |(index, name): (usize, String)| {
-        let (x, colour) = (MARGIN + SIZE.0 * index as f64, colour(index));
-        format!(
-            r#"<g transform="translate({x} 48)"><rect y="-6" width="22" height="4" fill="{colour}"/><text x="28">{}</text></g>"#,
-            escaped(&name)
-        )
-    };
-    names.enumerate().map(entry).collect()
+    html! {
+        @for (index, name) in names.enumerate() {
+            g transform={ "translate(" (panel_left(index)) " 48)" } {
+                rect y="-6" width="22" height="4" fill=(colour(index)) {}
+                text x="28" { (name) }
+            }
+        }
+    }
+}
+
+fn panel_left(index: usize) -> f64 {
+    MARGIN + plot::WIDTH * index as f64
 }
 
 /// `None` if no such latency was measured.
@@ -106,47 +111,38 @@ pub(super) fn latency_by_rate(comparison: &Comparison) -> Option<String> {
         return None;
     }
     let place = |point: &Point<'_>| (point.offered, point.p99_ms);
-    let axes = (
-        Axis("Offered rate, MB a second", Scale::Linear),
-        Axis("p99, ms", Scale::Logarithmic),
+    let plot = Plot::around(
+        Axis::new("Offered rate, MB a second", Scale::Linear),
+        Axis::new("p99, ms", Scale::Logarithmic),
+        points.iter().map(place),
     );
-    let plot = Plot::around(axes, points.iter().map(place));
-    let captions = captions(comparison, &points);
-    let (panel_width, panel_height) = SIZE;
-    let captions_top = PANELS_TOP + panel_height + LINE_HEIGHT;
-    let width = 2.0 * (MARGIN + panel_width);
-    let height = captions_top + LINE_HEIGHT * captions.len() as f64;
-    let mut svg = format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" font-family="sans-serif" font-size="13" fill="#1f2328" role="img">
-{STYLE}
-<rect class="page" width="100%" height="100%" rx="6" fill="#fff"/>
-<text x="{MARGIN}" y="26" font-size="16" font-weight="bold">Produce latency with default settings and 16 KiB batches</text>
-{}
-"##,
-        legend(comparison)
-    );
-    let has_points = |count: &u32| points.iter().any(|point| point.partitions == *count);
-    for (index, partitions) in PARTITIONS.into_iter().filter(has_points).enumerate() {
-        let names = SIDES.map(|side| side.to_string());
+    let names = SIDES.map(|side| side.to_string());
+    let panel = |partitions: u32| {
         let series = SIDES.iter().zip(&names).map(|(&side, name)| {
             let is_own = |point: &&Point<'_>| point.side == side && point.partitions == partitions;
             let points = points.iter().filter(is_own).map(place).collect();
             Series { name, points }
         });
-        let x = MARGIN + panel_width * index as f64;
-        svg += &format!(
-            r#"<svg x="{x}" y="{PANELS_TOP}" width="{panel_width}" height="{panel_height}">{}</svg>"#,
-            plot.draw(&format!("{partitions} partitions"), series)
-        );
-    }
-    for (index, caption) in captions.iter().enumerate() {
-        let y = captions_top + LINE_HEIGHT * index as f64;
-        svg += &format!(
-            "\n<text x=\"{MARGIN}\" y=\"{y}\" font-size=\"11\">{}</text>",
-            escaped(caption)
-        );
-    }
-    Some(svg + "\n</svg>\n")
+        plot.draw(&format!("{partitions} partitions"), series)
+    };
+    let has_points = |count: &u32| points.iter().any(|point| point.partitions == *count);
+    let captions = captions(comparison, &points);
+    let caption_y = |index: usize| PANELS_TOP + plot::HEIGHT + LINE_HEIGHT * (index + 1) as f64;
+    let content = html! {
+        style { (STYLE) }
+        (legend(comparison))
+        @for (index, partitions) in PARTITIONS.into_iter().filter(has_points).enumerate() {
+            svg x=(panel_left(index)) y=(PANELS_TOP) width=(plot::WIDTH) height=(plot::HEIGHT) {
+                (panel(partitions))
+            }
+        }
+        @for (index, caption) in captions.iter().enumerate() {
+            text x=(MARGIN) y=(caption_y(index)) font-size="11" { (caption) }
+        }
+    };
+    let title = "Produce latency with default settings and 16 KiB batches";
+    let width = 2.0 * (MARGIN + plot::WIDTH);
+    Some(chart(title, width, caption_y(captions.len()), content))
 }
 
 #[cfg(test)]

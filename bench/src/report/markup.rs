@@ -1,13 +1,13 @@
-//! Puts text into HTML, SVG, Markdown and CSV so that it stays text.
+//! Keeps text from being read as markup. In HTML and SVG, `maud` escapes all that it is given.
+
+use maud::Markup;
 
 use super::table::printable;
 
-/// For an element's content or a quoted attribute, in HTML or SVG.
-pub(crate) fn escaped(text: &str) -> String {
-    (printable(text).replace('&', "&amp;").replace('<', "&lt;"))
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-        .replace('\'', "&#39;")
+/// The contents of an HTML or SVG file. XML allows no control characters, even escaped.
+pub(crate) fn document(markup: Markup) -> String {
+    let lines = markup.0.lines().map(|line| printable(line) + "\n");
+    lines.collect()
 }
 
 pub(crate) fn markdown(text: &str) -> String {
@@ -21,31 +21,18 @@ pub(crate) fn markdown(text: &str) -> String {
     safe
 }
 
-/// A spreadsheet would run a field that starts like a formula, even a quoted one.
-pub(crate) fn csv_text(text: &str) -> String {
-    let text = printable(text);
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
-    format!("\"{guard}{}\"", text.replace('"', "\"\""))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn text_stays_text() {
+        let text = "<b a=\"'\">&\x1b";
+        let escaped = "&lt;b a=&quot;'&quot;&gt;&amp; ";
         assert_eq!(
-            escaped("<b a=\"'\">&\n"),
-            "&lt;b a=&quot;&#39;&quot;&gt;&amp; "
+            document(maud::html! { p title=(text) { (text) } }),
+            format!("<p title=\"{escaped}\">{escaped}</p>\n")
         );
         assert_eq!(markdown("a|b\n<i>"), "a\\|b \\<i\\>");
-        assert_eq!(csv_text("a=\"1\",\r\nb"), "\"a=\"\"1\"\",  b\"");
-        for formula in ["=1+1", "+1", "-1", "@SUM(A1)", " =1"] {
-            assert_eq!(csv_text(formula), format!("\"'{formula}\""));
-        }
     }
 }

@@ -1,8 +1,11 @@
-//! Line plots as inline SVG.
+//! Line plots as SVG, and the frame and colours that all charts share.
 
-use super::markup::escaped;
+use maud::{Markup, html};
 
-pub(crate) const SIZE: (f64, f64) = (405.0, 260.0);
+use super::markup::document;
+
+pub(crate) const WIDTH: f64 = 405.0;
+pub(crate) const HEIGHT: f64 = 260.0;
 const LEFT: f64 = 54.0;
 const RIGHT: f64 = 385.0;
 const TOP: f64 = 28.0;
@@ -10,6 +13,9 @@ const BOTTOM: f64 = 220.0;
 /// A line with no more points than this shows each of them.
 const MOST_DOTS: usize = 8;
 
+pub(crate) const INK: &str = "#1f2328";
+pub(crate) const FAINT_INK: &str = "#59636e";
+pub(crate) const GRID: &str = "#e1e4e8";
 /// The first seven stay apart under the common kinds of colour blindness.
 const COLOURS: [&str; 10] = [
     "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#000000", "#7f3c8d",
@@ -31,9 +37,17 @@ pub(crate) enum Scale {
     Percentile,
 }
 
-/// A title and a scale.
 #[derive(Clone, Copy)]
-pub(crate) struct Axis(pub(crate) &'static str, pub(crate) Scale);
+pub(crate) struct Axis {
+    title: &'static str,
+    scale: Scale,
+}
+
+impl Axis {
+    pub(crate) const fn new(title: &'static str, scale: Scale) -> Axis {
+        Axis { title, scale }
+    }
+}
 
 pub(crate) struct Series<'a> {
     pub(crate) name: &'a str,
@@ -82,9 +96,9 @@ impl Scale {
 
 impl Ruler {
     fn around(axis: Axis, values: impl Iterator<Item = f64>) -> Ruler {
-        let places = Vec::from_iter(values.filter_map(|value| axis.1.place(value)));
+        let places = Vec::from_iter(values.filter_map(|value| axis.scale.place(value)));
         let most = places.iter().copied().reduce(f64::max).unwrap_or(1.0);
-        let (least, step) = match axis.1 {
+        let (least, step) = match axis.scale {
             Scale::Linear => {
                 let least_step = most.max(1e-3) / 5.0;
                 let power = 10f64.powf(least_step.log10().floor());
@@ -112,7 +126,7 @@ impl Ruler {
     /// From 0 at the first tick to 1 at the last.
     fn share(&self, value: f64) -> Option<f64> {
         Some(
-            (self.axis.1.place(value)? / self.step - f64::from(self.first))
+            (self.axis.scale.place(value)? / self.step - f64::from(self.first))
                 / f64::from(self.last - self.first),
         )
     }
@@ -120,7 +134,7 @@ impl Ruler {
     fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         (self.first..=self.last).map(|tick| {
             let share = f64::from(tick - self.first) / f64::from(self.last - self.first);
-            (share, self.axis.1.label(f64::from(tick) * self.step))
+            (share, self.axis.scale.label(f64::from(tick) * self.step))
         })
     }
 }
@@ -139,63 +153,79 @@ fn up(share: f64) -> f64 {
     BOTTOM - share * (BOTTOM - TOP)
 }
 
+/// A coordinate, to a tenth of a pixel.
+pub(crate) fn pixels(coordinate: f64) -> String {
+    format!("{coordinate:.1}")
+}
+
 impl Plot {
-    pub(crate) fn around(axes: (Axis, Axis), points: impl Iterator<Item = (f64, f64)>) -> Plot {
+    pub(crate) fn around(x: Axis, y: Axis, points: impl Iterator<Item = (f64, f64)>) -> Plot {
         let (xs, ys): (Vec<_>, Vec<_>) = points.unzip();
         Plot {
-            x: Ruler::around(axes.0, xs.into_iter()),
-            y: Ruler::around(axes.1, ys.into_iter()),
+            x: Ruler::around(x, xs.into_iter()),
+            y: Ruler::around(y, ys.into_iter()),
         }
     }
 
     /// Series take their [`colour`] from their order.
-    pub(crate) fn draw<'a>(&self, title: &str, series: impl Iterator<Item = Series<'a>>) -> String {
-        let ((width, height), title) = (SIZE, escaped(title));
-        let mut svg = format!(
-            r##"<svg viewBox="0 0 {width} {height}" role="img" aria-label="{title}" font-size="11" fill="#59636e" text-anchor="middle"><text x="{LEFT}" y="16" text-anchor="start" font-size="13" font-weight="600" fill="#1f2328">{title}</text>"##
-        );
-        svg += &self.frame();
-        for (index, Series { name, mut points }) in series.enumerate() {
-            points.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let placed = |(x, y)| Some((across(self.x.share(x)?), up(self.y.share(y)?)));
-            let points = Vec::from_iter(points.into_iter().filter_map(placed));
-            let path = String::from_iter(points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")));
-            let (colour, name) = (colour(index), escaped(name));
-            svg += &format!(
-                r#"<g fill="{colour}"><title>{name}</title><polyline points="{path}" fill="none" stroke="{colour}" stroke-width="1.8" stroke-linejoin="round"/>"#
-            );
-            if points.len() <= MOST_DOTS {
-                svg.extend(
-                    points
-                        .iter()
-                        .map(|(x, y)| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="3"/>"#)),
-                );
+    pub(crate) fn draw<'a>(&self, title: &str, series: impl Iterator<Item = Series<'a>>) -> Markup {
+        html! {
+            svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title)
+                font-size="11" fill=(FAINT_INK) text-anchor="middle" {
+                text x=(LEFT) y="16" text-anchor="start" font-size="13" font-weight="600"
+                    fill=(INK) { (title) }
+                (self.frame())
+                @for (index, series) in series.enumerate() { (self.line(series, colour(index))) }
             }
-            svg += "</g>\n";
         }
-        svg + "</svg>\n"
     }
 
-    fn frame(&self) -> String {
-        let mut svg = String::new();
-        for (share, label) in self.x.ticks() {
-            let (x, y) = (across(share), BOTTOM + 15.0);
-            svg += &format!(
-                r##"<path d="M{x:.1} {TOP}V{BOTTOM}" stroke="#e1e4e8"/><text x="{x:.1}" y="{y}">{label}</text>"##
-            );
+    /// A browser shows the series' name when the pointer rests on its line.
+    fn line(&self, mut series: Series<'_>, colour: &str) -> Markup {
+        series.points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let placed = |(x, y)| Some((across(self.x.share(x)?), up(self.y.share(y)?)));
+        let points = Vec::from_iter(series.points.into_iter().filter_map(placed));
+        let path = String::from_iter(points.iter().map(|(x, y)| format!("{x:.1},{y:.1} ")));
+        html! {
+            g fill=(colour) {
+                title { (series.name) }
+                polyline points=(path) fill="none" stroke=(colour) stroke-width="1.8"
+                    stroke-linejoin="round" {}
+                @if points.len() <= MOST_DOTS {
+                    @for (x, y) in points { circle cx=(pixels(x)) cy=(pixels(y)) r="3" {} }
+                }
+            }
         }
-        for (share, label) in self.y.ticks() {
-            let (x, y) = (LEFT - 6.0, up(share));
-            svg += &format!(
-                r##"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="#e1e4e8"/><text x="{x}" y="{y:.1}" dy="4" text-anchor="end">{label}</text>"##
-            );
-        }
-        let (x, y, below) = (across(0.5), up(0.5), BOTTOM + 33.0);
-        svg + &format!(
-            r#"<text x="{x}" y="{below}">{}</text><text transform="translate(12 {y}) rotate(-90)">{}</text>"#,
-            self.x.axis.0, self.y.axis.0
-        )
     }
+
+    fn frame(&self) -> Markup {
+        html! {
+            @for (share, label) in self.x.ticks() {
+                @let x = pixels(across(share));
+                path d={ "M" (x) " " (TOP) "V" (BOTTOM) } stroke=(GRID) {}
+                text x=(x) y=(BOTTOM + 15.0) { (label) }
+            }
+            @for (share, label) in self.y.ticks() {
+                @let y = pixels(up(share));
+                path d={ "M" (LEFT) " " (y) "H" (RIGHT) } stroke=(GRID) {}
+                text x=(LEFT - 6.0) y=(y) dy="4" text-anchor="end" { (label) }
+            }
+            text x=(across(0.5)) y=(BOTTOM + 33.0) { (self.x.axis.title) }
+            text transform={ "translate(12 " (up(0.5)) ") rotate(-90)" } { (self.y.axis.title) }
+        }
+    }
+}
+
+/// An SVG file with a title. It paints its own background, whose class is `page`.
+pub(crate) fn chart(title: &str, width: f64, height: f64, content: Markup) -> String {
+    document(html! {
+        svg xmlns="http://www.w3.org/2000/svg" viewBox={ "0 0 " (width) " " (height) }
+            width=(width) font-family="sans-serif" font-size="13" fill=(INK) role="img" {
+            rect class="page" width="100%" height="100%" rx="6" fill="#fff" {}
+            text x="16" y="26" font-size="16" font-weight="bold" { (title) }
+            (content)
+        }
+    })
 }
 
 #[cfg(test)]
@@ -215,7 +245,7 @@ mod tests {
                 0.25,
             ),
         ] {
-            let ruler = Ruler::around(Axis("", scale), values.iter().copied());
+            let ruler = Ruler::around(Axis::new("", scale), values.iter().copied());
             assert_eq!(
                 Vec::from_iter(ruler.ticks().map(|tick| tick.1)).join(" "),
                 expected

@@ -3,27 +3,14 @@
 use std::time::Duration;
 
 use humantime::format_duration;
-use serde::{Deserialize, Serialize};
 
 use super::floor::Floor;
 use super::loss::Durability;
-use super::results::{ACK_P99, Row};
+use super::results::{ACK_P99, Advice, Row};
 use super::setting::Setting;
 use crate::lab::Target;
 use crate::report::quoted;
 use crate::workload::Workload;
-
-#[derive(Debug, Deserialize, Serialize)]
-pub(super) struct Advice {
-    /// Counted from 1, as in the table.
-    pub(super) row: usize,
-    pub(super) budget_ms: f64,
-    pub(super) worst_p99_ms: f64,
-    pub(super) broker_lines: Vec<String>,
-    pub(super) producer_lines: Vec<String>,
-    /// A command that measures the pasted lines.
-    pub(super) check: String,
-}
 
 /// A row that met the budget.
 struct Candidate<'a> {

@@ -5,6 +5,7 @@
 
 mod advice;
 mod csv;
+mod files;
 mod floor;
 mod histograms;
 mod loss;

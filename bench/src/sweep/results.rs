@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::advice::Advice;
 use super::loss::{Durability, Loss};
 use super::setting::{Labels, Setting};
-use super::{csv, page};
 use crate::error::Error;
 use crate::load::{CrashLoss, Outcome};
 use crate::measure::{Latencies, Moment, Spread};
-use crate::report::{Folder, Origin};
+use crate::report::Origin;
 use crate::workload::Workload;
 
 pub(super) const RATE: &str = "records_per_s";
@@ -75,6 +73,19 @@ pub(crate) struct Row {
     pub(super) timeline: Vec<Moment>,
     #[serde(skip)]
     latencies: Option<Latencies>,
+}
+
+/// The setting to use, as lines to paste.
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Advice {
+    /// Counted from 1, as in the table.
+    pub(super) row: usize,
+    pub(super) budget_ms: f64,
+    pub(super) worst_p99_ms: f64,
+    pub(super) broker_lines: Vec<String>,
+    pub(super) producer_lines: Vec<String>,
+    /// A command that measures the pasted lines.
+    pub(super) check: String,
 }
 
 fn figures(outcome: &Outcome, workload: &Workload) -> [Option<f64>; FIGURES.len()] {
@@ -236,6 +247,23 @@ impl Findings {
         Labels::among(self.rows.iter().map(|row| &row.setting))
     }
 
+    pub(super) fn method(&self) -> String {
+        let target = match (&self.bootstrap, &self.file_system) {
+            (Some(address), _) => format!("against {address}"),
+            (None, file_system) => format!(
+                "with {} and {}",
+                file_system.as_deref().unwrap_or("an unknown file system"),
+                self.io_backend
+                    .as_deref()
+                    .unwrap_or("an unknown I/O back end")
+            ),
+        };
+        format!(
+            "{}, {target}. Medians (least to most) of runs of {} s.",
+            self.origin, self.duration_s
+        )
+    }
+
     /// Fails if a run did or was interrupted, or if no setting met the latency budget.
     pub fn verify(&self) -> Result<(), Error> {
         match self.failures.as_slice() {
@@ -267,11 +295,5 @@ impl Findings {
             .for_each(|warning| self.warn(warning));
         self.recommendation = None;
         self
-    }
-
-    /// Writes the forms that the JSON can be turned into.
-    pub(crate) fn render(&self, folder: &Folder) -> Result<(), Error> {
-        folder.save("results.csv", csv::table(self))?;
-        folder.save("report.html", page::html(self))
     }
 }

@@ -138,23 +138,22 @@ impl Scenario {
     /// Reads a scenario file.
     pub fn read(path: &Path) -> Result<Scenario, Error> {
         let bytes = fs::read(path).during(format_args!("read {}", path.display()))?;
-        let text = String::from_utf8_lossy(&bytes);
-        if text.contains('\0') {
-            let path = path.display();
-            return Err(Error::Options(format!(
-                "{path} is not UTF-8 text: save it as that"
-            )));
-        }
-        Scenario::parse(&path.display().to_string(), &text)
+        Scenario::parse(&path.display().to_string(), &bytes)
     }
 
-    fn parse(name: &str, text: &str) -> Result<Scenario, Error> {
+    fn parse(name: &str, bytes: &[u8]) -> Result<Scenario, Error> {
         let mut scenario = Scenario::default();
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let text = text.replace("\r\n", "\n");
         for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
             let line = line.split('#').next().unwrap_or_default().trim();
             if line.is_empty() {
                 continue;
+            }
+            if line.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+                return Err(Error::Options(format!(
+                    "{name}:{number}: this line is not UTF-8 text: save the file as that"
+                )));
             }
             let Some((key, values)) = line.split_once(['=', ':']) else {
                 let problem = "expected `key = value, value`";
@@ -362,7 +361,10 @@ mod tests {
             "num.shards = 1, 2\nflush-messages = 1, never\nflush-ms = 10, 200\nrecord-size = 4KiB\nrepeats = 7",
             "\u{feff}# Shards\r\nRepeats: 7 # odd\r\n\r\n flush.ms=[10, 200]\r\nflush_messages\t= 1, \"Never\",\rrecord-size = 4 kib\nnum.shards=1,2\r\n",
         ] {
-            let plan = Scenario::parse("f", text).unwrap().plan(None).unwrap();
+            let plan = Scenario::parse("f", text.as_bytes())
+                .unwrap()
+                .plan(None)
+                .unwrap();
             let policies = ["1", "never flush.ms=10", "never flush.ms=200"];
             let expected =
                 [1, 2].map(|n| policies.map(|p| format!("num.shards={n} flush.messages={p}")));
@@ -371,6 +373,22 @@ mod tests {
                 (plan.repeats, plan.settings[0].record_size, plan.time_limit),
                 (7, 4096, None)
             );
+        }
+    }
+
+    #[test]
+    fn a_comment_may_be_in_any_encoding_but_a_value_must_decode() {
+        let utf16 = "\u{feff}broker.rack = é\r\n".encode_utf16();
+        let utf16 = Vec::from_iter(utf16.flat_map(u16::to_le_bytes));
+        for bytes in [&utf16[..], b"broker.rack = \xc3\xa9 # caf\xe9"] {
+            assert_eq!(
+                Scenario::parse("f", bytes).unwrap().entries[0].values,
+                ["é"]
+            );
+        }
+        for bytes in [&b"\nbroker.rack = \xe9"[..], b"\n\0a\0"] {
+            let error = Scenario::parse("f", bytes).unwrap_err().to_string();
+            assert!(error.starts_with("f:2: this line is not UTF-8"), "{error}");
         }
     }
 
@@ -405,8 +423,8 @@ mod tests {
             ("ACKS = 1", "ACKS: it was already given at f:1"),
             ("p99 = 5ms", "p99: a budget needs one rate"),
         ] {
-            let plan =
-                Scenario::parse("f", &format!("acks = all\r\n\n{line}")).and_then(|s| s.plan(None));
+            let plan = Scenario::parse("f", format!("acks = all\r\n\n{line}").as_bytes())
+                .and_then(|s| s.plan(None));
             let error = plan.err().expect(line).to_string();
             assert!(error.starts_with(&format!("f:3: {expected}")), "{error}");
         }

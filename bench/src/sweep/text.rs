@@ -5,8 +5,18 @@ use std::fmt::{self, Display, Formatter};
 use super::results::{ACK_P99, E2E_P99, Findings, LOST, RATE, Row};
 use crate::report::table::{Cells, aligned, cell, number, printable, whole};
 
-/// A table's rows, and how many of its columns, counted from the end, are text.
-pub(super) type Table = (Vec<Cells>, usize);
+pub(super) struct Table {
+    pub(super) title: &'static str,
+    pub(super) rows: Vec<Cells>,
+    /// How many of the last columns are text. The setting's is too, and the rest are numbers.
+    text_columns: usize,
+}
+
+impl Table {
+    pub(super) fn is_text(&self, column: usize) -> bool {
+        column == 1 || column + self.text_columns >= self.rows.first().map_or(0, Vec::len)
+    }
+}
 
 impl Row {
     fn median(&self, figure: &str) -> String {
@@ -46,29 +56,7 @@ impl Row {
     }
 }
 
-/// Whether a column of a table with these cells is text.
-pub(super) fn is_text(column: usize, table: &Table) -> bool {
-    column == 1 || column + table.1 >= table.0.first().map_or(0, Vec::len)
-}
-
 impl Findings {
-    pub(super) fn method(&self) -> String {
-        let target = match (&self.bootstrap, &self.file_system) {
-            (Some(address), _) => format!("against {address}"),
-            (None, file_system) => format!(
-                "with {} and {}",
-                file_system.as_deref().unwrap_or("an unknown file system"),
-                self.io_backend
-                    .as_deref()
-                    .unwrap_or("an unknown I/O back end")
-            ),
-        };
-        format!(
-            "{}, {target}. Medians (least to most) of runs of {} s.",
-            self.origin, self.duration_s
-        )
-    }
-
     pub(super) fn heading(&self) -> [String; 3] {
         [
             self.method(),
@@ -90,8 +78,18 @@ impl Findings {
             Vec::from_iter(numbered)
         };
         let has_power_cuts = self.has_power_cuts();
-        let cost_and_loss = rows(&|row| row.cost_and_loss(has_power_cuts));
-        [(rows(&Row::speed), 1), (cost_and_loss, 2)]
+        [
+            Table {
+                title: "Speed",
+                rows: rows(&Row::speed),
+                text_columns: 1,
+            },
+            Table {
+                title: "Cost and loss",
+                rows: rows(&|row| row.cost_and_loss(has_power_cuts)),
+                text_columns: 2,
+            },
+        ]
     }
 
     /// Every line is a comment or a setting, so that either part can be pasted as it is.
@@ -123,7 +121,9 @@ impl Display for Findings {
         if !self.rows.is_empty() {
             (self.heading().iter()).try_for_each(|line| writeln!(f, "{}", printable(line)))?;
             for table in self.tables() {
-                aligned(f, table.0.iter().cloned(), |column| is_text(column, &table))?;
+                aligned(f, table.rows.iter().cloned(), |column| {
+                    table.is_text(column)
+                })?;
             }
         }
         for warning in &self.warnings {

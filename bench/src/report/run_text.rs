@@ -5,10 +5,9 @@ use std::fmt::{self, Display, Formatter};
 
 use penstock_protocol::ProduceStages;
 
-use super::{Report, Row};
+use super::run::{Report, Row};
+use super::table::{Cells, aligned, cell, grid, millis, whole};
 use crate::measure::{Means, Percentiles};
-
-const NOTHING: &str = "-";
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -64,8 +63,6 @@ impl Report {
         }
     }
 }
-
-pub(crate) type Cells = Vec<(&'static str, String)>;
 
 fn speed(row: &Row, finds_top: bool) -> Cells {
     let mut cells = vec![("acks", row.acks.to_string())];
@@ -131,69 +128,4 @@ fn stages(row: &Row) -> impl Iterator<Item = Cells> {
         ]
     });
     lines.into_iter().flatten()
-}
-
-pub(crate) fn cell<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
-    value.map_or_else(|| NOTHING.to_owned(), show)
-}
-
-pub(crate) fn whole(number: f64) -> String {
-    indicatif::HumanCount(number.round() as u64).to_string()
-}
-
-pub(crate) fn millis(micros: u64) -> String {
-    let decimals = match micros {
-        0..1000 => 3,
-        1000..10_000 => 2,
-        10_000..100_000 => 1,
-        _ => 0,
-    };
-    format!("{:.decimals$}", micros as f64 / 1e3)
-}
-
-/// Three significant digits, or all of a larger number's whole ones.
-pub(crate) fn number(value: f64) -> String {
-    match value {
-        0.0 | 99.95.. => whole(value),
-        9.995.. => format!("{value:.1}"),
-        0.9995.. => format!("{value:.2}"),
-        _ => format!("{value:.3}"),
-    }
-}
-
-/// A table whose first column is text and whose others are numbers.
-pub(crate) fn grid(f: &mut Formatter<'_>, rows: impl Iterator<Item = Cells>) -> fmt::Result {
-    aligned(f, rows, |column| column == 0)
-}
-
-/// A table with the titles of its first row. Control characters can't reach the terminal.
-pub(crate) fn aligned(
-    f: &mut Formatter<'_>,
-    rows: impl Iterator<Item = Cells>,
-    is_text: impl Fn(usize) -> bool,
-) -> fmt::Result {
-    let mut lines = Vec::<Vec<String>>::new();
-    for row in rows {
-        if lines.is_empty() {
-            lines.push(row.iter().map(|(title, _)| (*title).to_owned()).collect());
-        }
-        lines.push(row.into_iter().map(|(_, text)| printable(&text)).collect());
-    }
-    writeln!(f)?;
-    for line in &lines {
-        let padded = line.iter().enumerate().map(|(column, text)| {
-            let texts = lines.iter().filter_map(|line| line.get(column));
-            let width = texts.map(|text| text.chars().count()).max().unwrap_or(0);
-            match is_text(column) {
-                true => format!("{text:<width$}"),
-                false => format!("{text:>width$}"),
-            }
-        });
-        writeln!(f, "{}", Vec::from_iter(padded).join("  ").trim_end())?;
-    }
-    Ok(())
-}
-
-pub(crate) fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
