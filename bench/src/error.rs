@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use penstock_client::ClientError;
+use penstock_client::{ClientError, ErrorKind, RequestError};
 use penstock_protocol::FrameError;
 
 /// Why the lab stopped.
@@ -28,6 +28,9 @@ pub enum Error {
     /// A request that sets up or clears away failed.
     #[error(transparent)]
     Client(#[from] ClientError),
+    /// A request to a cluster failed, without an error code.
+    #[error(transparent)]
+    Request(RequestError),
     /// A request could not be encoded, or a response decoded.
     #[error(transparent)]
     Frame(#[from] FrameError),
@@ -59,6 +62,15 @@ pub enum Error {
         /// Reads of a record beyond the first.
         duplicated: u64,
     },
+}
+
+impl From<RequestError> for Error {
+    fn from(error: RequestError) -> Error {
+        match error.kind() {
+            ErrorKind::Refused(code) => Error::Refused(code.code()),
+            _ => Error::Request(error),
+        }
+    }
 }
 
 /// Names the action that a system call was part of.

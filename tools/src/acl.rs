@@ -4,10 +4,11 @@ use clap::ValueEnum;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
+use penstock_client::{Route, Router, check, text};
 use serde::Serialize;
 
-use crate::error::{Error, Result, check};
-use crate::remote::{self, Remote, text};
+use crate::error::{Error, Result};
+use crate::remote;
 use crate::terminal::{Consent, Format, Table, count};
 
 /// Kafka's numbers.
@@ -142,19 +143,19 @@ struct Shown {
 }
 
 pub fn run(options: Options) -> Result {
-    let (remote, format) = (&mut options.remote.connect()?, options.format);
+    let (router, format) = (&mut options.remote.connect()?, options.format);
     let acls = match options.command {
-        Command::List(filter) => filter.list(remote)?,
-        Command::Allow(grant) => grant.add(remote, ALLOW)?,
-        Command::Deny(grant) => grant.add(remote, DENY)?,
+        Command::List(filter) => filter.list(router)?,
+        Command::Allow(grant) => grant.add(router, ALLOW)?,
+        Command::Deny(grant) => grant.add(router, DENY)?,
         Command::Remove { filter, consent } => {
-            let acls = filter.list(remote)?;
+            let acls = filter.list(router)?;
             if acls.is_empty() {
                 return Err(Error::new("no ACL matches"));
             }
             format.preview(table(&shown(&acls)))?;
             consent.ask(&format!("remove {}", count(acls.len(), "ACL")))?;
-            remove(remote, &acls).map_err(|cause| cause.context("cannot remove the ACLs"))?;
+            remove(router, &acls).map_err(|cause| cause.context("cannot remove the ACLs"))?;
             return format.show(&shown(&acls), |all| {
                 format!("Removed {}.", count(all.len(), "ACL"))
             });
@@ -183,7 +184,7 @@ fn principal(user: &str) -> String {
 }
 
 impl Grant {
-    fn add(&self, remote: &mut Remote, permission: i8) -> Result<Vec<AclCreation>> {
+    fn add(&self, router: &mut Router, permission: i8) -> Result<Vec<AclCreation>> {
         let mut acls = Vec::new();
         for (kind, name) in self.resources.each() {
             acls.extend(self.operations.iter().map(|operation| {
@@ -202,20 +203,19 @@ impl Grant {
                 "give --topic, --group, --transactional-id or --cluster",
             ));
         }
-        let results = remote
+        let results = router
             .change(&CreateAclsRequest::default().with_creations(acls.clone()))?
             .results;
         let added = results
             .iter()
             .try_for_each(|it| check(it.error_code, it.error_message.as_ref()));
-        added
-            .map_err(|cause| cause.context("cannot add every ACL"))
-            .map(|()| acls)
+        added.map_err(|cause| cause.context("cannot add every ACL"))?;
+        Ok(acls)
     }
 }
 
 impl Filter {
-    fn list(&self, remote: &mut Remote) -> Result<Vec<AclCreation>> {
+    fn list(&self, router: &mut Router) -> Result<Vec<AclCreation>> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
             .with_resource_name_filter(None)
@@ -224,8 +224,8 @@ impl Filter {
             .with_host_filter(None)
             .with_operation(self.operation.map_or(ANY, |operation| operation as i8))
             .with_permission_type(ANY);
-        let response = remote.retry(|remote| {
-            let response = remote.ask_any(&request)?;
+        let response = router.retry(|router| {
+            let response = router.send(Route::Any, &request)?;
             check(response.error_code, response.error_message.as_ref()).map(|()| response)
         });
         let mut found = response
@@ -252,7 +252,7 @@ impl Filter {
 }
 
 /// Removes exactly these, and so none that the user wasn't shown.
-fn remove(remote: &mut Remote, acls: &[AclCreation]) -> Result {
+fn remove(router: &mut Router, acls: &[AclCreation]) -> Result {
     for some in acls.chunks(MAX_FILTERS) {
         let filters = some.iter().cloned().map(|acl| {
             DeleteAclsFilter::default()
@@ -265,7 +265,7 @@ fn remove(remote: &mut Remote, acls: &[AclCreation]) -> Result {
                 .with_permission_type(acl.permission_type)
         });
         let response =
-            remote.change(&DeleteAclsRequest::default().with_filters(filters.collect()))?;
+            router.change(&DeleteAclsRequest::default().with_filters(filters.collect()))?;
         for result in response.filter_results {
             check(result.error_code, result.error_message.as_ref())?;
         }

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use penstock_client::{Broker, Router, Settings, Topic};
 use serde::Serialize;
 
 use crate::error::{Error, Kind, Result};
-use crate::remote::{self, Broker, Remote, Settings, Topic};
+use crate::remote;
 use crate::terminal::{Format, count};
 
 const MIN_ISR: &str = "min.insync.replicas";
@@ -83,16 +84,16 @@ struct Subject<'a> {
 }
 
 pub fn run(options: &Options) -> Result {
-    let mut remote = options.remote.connect()?;
-    let topics = remote.topics(&options.topics)?;
+    let mut router = options.remote.connect()?;
+    let topics = router.topics(&options.topics)?;
     let names = topics.iter().map(|topic| &topic.name);
-    let settings = remote.topic_settings(names, &[MIN_ISR, UNCLEAN, FLUSH_MESSAGES, FLUSH_MS])?;
-    let (is_penstock, bootstrap) = (is_penstock(&mut remote), options.remote.flag());
+    let settings = router.topic_settings(names, &[MIN_ISR, UNCLEAN, FLUSH_MESSAGES, FLUSH_MS])?;
+    let (is_penstock, bootstrap) = (is_penstock(&mut router), options.remote.flag());
     let audited = Vec::from_iter(topics.iter().map(|topic| {
         let subject = Subject {
             topic,
             settings: &settings[&topic.name],
-            brokers: &remote.brokers,
+            brokers: router.brokers(),
             is_penstock,
             bootstrap: &bootstrap,
         };
@@ -118,9 +119,9 @@ pub fn run(options: &Options) -> Result {
 }
 
 /// When in doubt it isn't, which can only add findings.
-fn is_penstock(remote: &mut Remote) -> bool {
-    let brokers = Vec::from_iter(remote.brokers.keys().copied());
-    let mut answers = (brokers.iter()).flat_map(|&id| remote.broker_settings(id, &[PENSTOCKS_OWN]));
+fn is_penstock(router: &mut Router) -> bool {
+    let brokers = Vec::from_iter(router.brokers().keys().copied());
+    let mut answers = (brokers.iter()).flat_map(|&id| router.broker_settings(id, &[PENSTOCKS_OWN]));
     (answers.next()).is_some_and(|settings| settings.0.contains_key(PENSTOCKS_OWN))
 }
 

@@ -1,14 +1,10 @@
-//! Why a subcommand failed, whether trying again may help, and the exit status that says so.
+//! Why a subcommand failed, and the exit status that says so.
 
 use std::fmt::{self, Display};
 use std::io;
 use std::process::ExitCode;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::protocol::StrBytes;
-use penstock_client::{ClientError, GroupError};
-
-use crate::terminal::tell;
+use penstock_client::{GroupError, RequestError};
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -20,14 +16,6 @@ pub struct Error {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
-    /// A broker answered with this error code.
-    Refused(ResponseError),
-    /// A broker could not be reached, or went silent.
-    Unreachable,
-    /// A broker doesn't yet show a change that was made.
-    Stale,
-    /// A broker doesn't serve the request.
-    Unsupported,
     /// A check ran to its end, and found something wrong.
     Found,
     /// A signal ended the work early.
@@ -60,77 +48,38 @@ impl Error {
         Error::of(self.kind, format!("{doing}: {self}"))
     }
 
-    pub fn is(&self, code: ResponseError) -> bool {
-        self.kind == Kind::Refused(code)
+    /// The statuses above 128 are those of a process that the signal ended.
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(match self.kind {
+            Kind::Other => 1,
+            Kind::Found => 3,
+            Kind::Interrupted => 130,
+            Kind::ClosedOutput => 141,
+        })
     }
 
-    /// Whether the same request may succeed later, or at another broker.
-    pub fn may_pass(&self) -> bool {
-        match self.kind {
-            Kind::Refused(code) => code.is_retriable(),
-            kind => matches!(kind, Kind::Unreachable | Kind::Stale),
-        }
-    }
-
-    /// Prints it. The statuses above 128 are those of a process that the signal ended.
-    pub fn report(&self) -> ExitCode {
-        let (label, status) = match self.kind {
-            Kind::ClosedOutput => return ExitCode::from(141),
-            Kind::Interrupted => ("interrupted", 130),
-            Kind::Found => ("found", 3),
-            _ => ("error", 1),
+    /// The line for standard error. A closed pipe ends the command quietly.
+    pub fn line(&self) -> Option<String> {
+        let label = match self.kind {
+            Kind::Other => "error",
+            Kind::Found => "found",
+            Kind::Interrupted => "interrupted",
+            Kind::ClosedOutput => return None,
         };
-        tell(format!("{label}: {self}"));
-        ExitCode::from(status)
+        Some(format!("{label}: {self}"))
     }
 }
 
-/// Turns one of Kafka's error codes, with the broker's words for it if any, into an error.
-pub fn check(code: i16, message: Option<&StrBytes>) -> Result {
-    let Some(code) = ResponseError::try_from_code(code) else {
-        return Ok(());
-    };
-    Err(match message.filter(|message| !message.is_empty()) {
-        Some(message) => {
-            let message = format!("{} (error {})", message.trim_end_matches('.'), code.code());
-            Error::of(Kind::Refused(code), message)
-        }
-        None => code.into(),
-    })
-}
-
-impl From<ResponseError> for Error {
-    /// `NotEnoughReplicas` reads "not enough replicas (error 19)".
-    fn from(code: ResponseError) -> Error {
-        let mut words = String::new();
-        for letter in code.to_string().chars() {
-            if letter.is_uppercase() && !words.is_empty() {
-                words.push(' ');
-            }
-            words.push(letter.to_ascii_lowercase());
-        }
-        let message = format!("{words} (error {})", code.code());
-        Error::of(Kind::Refused(code), message)
-    }
-}
-
-impl From<ClientError> for Error {
-    fn from(cause: ClientError) -> Error {
-        let kind = match cause {
-            ClientError::NoCommonVersion { .. } => Kind::Unsupported,
-            ClientError::Frame(_) | ClientError::OutOfOrder { .. } => Kind::Other,
-            ClientError::Tls(_) | ClientError::Authentication(_) => Kind::Other,
-            _ => Kind::Unreachable,
-        };
-        Error::of(kind, cause)
+impl From<RequestError> for Error {
+    fn from(cause: RequestError) -> Error {
+        Error::new(cause)
     }
 }
 
 impl From<GroupError> for Error {
     fn from(cause: GroupError) -> Error {
         match cause {
-            GroupError::Rejoin(code) | GroupError::Refused(code) => code.into(),
-            GroupError::Client(cause) => cause.into(),
+            GroupError::Rejoin(code) | GroupError::Refused(code) => RequestError::from(code).into(),
             other => Error::new(other),
         }
     }

@@ -1,6 +1,6 @@
 //! The `penstock` command.
 //!
-//! Each subcommand has a module. Those that work on a running cluster reach it through `remote`.
+//! Each subcommand has a module. Those that work on a running cluster get a `Router` from `remote`.
 
 mod acl;
 mod audit;
@@ -24,6 +24,7 @@ mod logging;
 mod position;
 mod record;
 mod remote;
+mod replicas;
 mod terminal;
 
 use std::process::ExitCode;
@@ -95,10 +96,15 @@ Examples:
 fn main() -> ExitCode {
     match run(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => match error.downcast::<Error>() {
-            Ok(error) => error.report(),
-            Err(other) => Error::new(other).report(),
-        },
+        Err(error) => {
+            let error = error
+                .downcast::<Error>()
+                .map_or_else(Error::new, |own| *own);
+            if let Some(line) = error.line() {
+                terminal::tell(line);
+            }
+            error.exit_code()
+        }
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use penstock_client::{Bounds, Isolation, PartitionId, Router};
+
 use crate::error::Result;
-use crate::remote::{Bounds, Isolation, PartitionId, Remote};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Position {
@@ -39,13 +40,13 @@ impl Position {
     /// Its offset in each partition. Only [`Position::Offset`] can lie outside the bounds.
     pub fn resolve(
         self,
-        remote: &mut Remote,
+        router: &mut Router,
         bounds: &BTreeMap<PartitionId, Bounds>,
         isolation: Isolation,
     ) -> Result<BTreeMap<PartitionId, i64>> {
         let mut by_time = BTreeMap::new();
         if let Position::Time(time) = self {
-            by_time = remote.offsets(&Vec::from_iter(bounds.keys().cloned()), time, isolation)?;
+            by_time = router.offsets(&Vec::from_iter(bounds.keys().cloned()), time, isolation)?;
         }
         let offset = |id, bounds: &Bounds| match self {
             Position::Earliest => bounds.start,

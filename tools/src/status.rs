@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeQuorumRequest};
-use penstock_client::address;
+use penstock_client::{ErrorKind, Partition, RequestError, Route, Router, address, check, text};
 use serde::Serialize;
 
-use crate::error::{Error, Kind, Result, check};
-use crate::remote::{self, BRIEFLY, Moving, Partition, Remote, text};
+use crate::error::{Error, Kind, Result};
+use crate::remote::{self, BRIEFLY};
+use crate::replicas::{self, Moving};
 use crate::terminal::{Format, Table, count, list, or_dash, size};
 
 /// A voter that the leader hasn't heard from for this long counts as silent.
@@ -119,29 +120,29 @@ pub fn run(options: &Options) -> Result {
     }
 }
 
-fn gather(remote: &mut Remote) -> Result<Status> {
+fn gather(router: &mut Router) -> Result<Status> {
     let mut problems = Vec::new();
-    let topics = remote.topics(&[])?;
+    let topics = router.topics(&[])?;
     let partitions = Vec::from_iter(topics.iter().flat_map(|topic| &topic.partitions));
-    let brokers = brokers(remote, &partitions, &mut problems);
+    let brokers = brokers(router, &partitions, &mut problems);
 
     let is_short = |one: &&&Partition| one.in_sync.len() < one.replicas.len();
     let short = BTreeSet::from_iter(partitions.iter().filter(is_short).map(|one| &one.id.topic));
-    let settings = remote
+    let settings = router
         .topic_settings(short, &["min.insync.replicas"])
         .unwrap_or_default();
 
     let mut moving = BTreeMap::new();
-    let quorum = match remote.retry_for(BRIEFLY, quorum) {
+    let quorum = match router.retry_for(BRIEFLY, quorum) {
         Ok(quorum) => {
-            moving = remote
-                .retry_for(BRIEFLY, Remote::moving)
+            moving = router
+                .retry_for(BRIEFLY, replicas::moving)
                 .unwrap_or_default();
             let silent = quorum.voters.iter().filter(|voter| voter.state == "silent");
             problems.extend(silent.map(|voter| format!("voter {} is silent", voter.id)));
             Some(quorum)
         }
-        Err(cause) if cause.kind == Kind::Unsupported => None,
+        Err(cause) if cause.kind() == ErrorKind::Unsupported => None,
         Err(cause) => {
             problems.push(format!("the quorum doesn't answer: {cause}"));
             None
@@ -164,7 +165,7 @@ fn gather(remote: &mut Remote) -> Result<Status> {
         )
     }));
     Ok(Status {
-        cluster_id: remote.cluster_id.clone(),
+        cluster_id: router.cluster_id().map(str::to_owned),
         topics: topics.len(),
         partitions: partitions.len(),
         moving_partitions: moving.len(),
@@ -177,18 +178,19 @@ fn gather(remote: &mut Remote) -> Result<Status> {
 
 /// Those that are live, those that are registered, and those that a partition names.
 fn brokers(
-    remote: &mut Remote,
+    router: &mut Router,
     partitions: &[&Partition],
     problems: &mut Vec<String>,
 ) -> Vec<Broker> {
     let mut all = BTreeMap::<i32, Broker>::new();
     let request = DescribeClusterRequest::default().with_include_fenced_brokers(true);
-    for found in remote.ask_any(&request).unwrap_or_default().brokers {
+    let registered = router.send(Route::Any, &request).unwrap_or_default();
+    for found in registered.brokers {
         let broker = all.entry(found.broker_id.0).or_default();
         broker.address = Some(address(&found.host, found.port));
         broker.rack = found.rack.map(|rack| rack.to_string());
     }
-    for (&id, live) in &remote.brokers {
+    for (&id, live) in router.brokers() {
         let broker = all.entry(id).or_default();
         (broker.address, broker.rack) = (Some(live.address.clone()), live.rack.clone());
     }
@@ -199,7 +201,7 @@ fn brokers(
             broker.leaders += usize::from(partition.leader == Some(id));
         }
     }
-    let mut disks = remote.disks();
+    let mut disks = replicas::disks(router);
     for (&id, broker) in &mut all {
         (broker.id, broker.state) = (id, "up");
         match disks.remove(&id) {
@@ -207,7 +209,7 @@ fn brokers(
                 broker.state = "down";
                 problems.push(format!("broker {id} is down"));
             }
-            Some(Err(cause)) if cause.kind == Kind::Unreachable => {
+            Some(Err(cause)) if cause.kind() == ErrorKind::Unreachable => {
                 broker.state = "unreachable";
                 problems.push(format!("broker {id} is unreachable: {cause}"));
             }
@@ -229,18 +231,21 @@ fn brokers(
     all.into_values().collect()
 }
 
-fn quorum(remote: &mut Remote) -> Result<Quorum> {
+fn quorum(router: &mut Router) -> std::result::Result<Quorum, RequestError> {
     let log = TopicData::default()
         .with_topic_name(text("__cluster_metadata"))
         .with_partitions(vec![PartitionData::default()]);
-    let response = remote.ask_any(&DescribeQuorumRequest::default().with_topics(vec![log]))?;
+    let response = router.send(
+        Route::Any,
+        &DescribeQuorumRequest::default().with_topics(vec![log]),
+    )?;
     check(response.error_code, response.error_message.as_ref())?;
     let log = response
         .topics
         .iter()
         .flat_map(|topic| &topic.partitions)
         .next();
-    let log = log.ok_or_else(|| Error::new("the answer names no log"))?;
+    let log = log.ok_or_else(|| RequestError::new(ErrorKind::Other, "the answer names no log"))?;
     check(log.error_code, log.error_message.as_ref())?;
 
     // The leader's own time is its clock's, against which the others' are measured.

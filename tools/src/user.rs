@@ -8,12 +8,13 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
 use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
+use penstock_client::{Route, Router, check, text};
 use penstock_protocol::sasl::{Mechanism, salt_from, salted_password};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::error::{Error, Result, check};
-use crate::remote::{self, Remote, text};
+use crate::error::{Error, Result};
+use crate::remote;
 use crate::terminal::{Consent, Format, Table};
 
 #[derive(clap::Args)]
@@ -80,8 +81,8 @@ fn scram(name: &str) -> std::result::Result<Mechanism, &'static str> {
 }
 
 pub fn run(options: Options) -> Result {
-    let (remote, format) = (&mut options.remote.connect()?, options.format);
-    let stored = stored(remote).map_err(|cause| cause.context("cannot list the users"))?;
+    let (router, format) = (&mut options.remote.connect()?, options.format);
+    let stored = stored(router).map_err(|cause| cause.context("cannot list the users"))?;
     match options.command {
         Command::List => format.show(&stored, |stored| {
             let mut table = Table::new(["user", "mechanism", "iterations"]);
@@ -106,7 +107,7 @@ pub fn run(options: Options) -> Result {
                     .with_salt(salt.into())
                     .with_salted_password(salted.into())
             });
-            replace(remote, &name, &stored, new.collect())?;
+            replace(router, &name, &stored, new.collect())?;
             format.show(&json!({"set": name}), |_| {
                 format!("Set the password of {name}.")
             })
@@ -116,16 +117,18 @@ pub fn run(options: Options) -> Result {
                 return Err(Error::new(format!("there is no stored user {name}")));
             }
             consent.ask(&format!("delete the user {name}"))?;
-            replace(remote, &name, &stored, Vec::new())?;
+            replace(router, &name, &stored, Vec::new())?;
             format.show(&json!({"deleted": name}), |_| format!("Deleted {name}."))
         }
     }
 }
 
-fn stored(remote: &mut Remote) -> Result<Vec<Listed>> {
-    let response = remote.retry(|remote| {
-        let response =
-            remote.ask_any(&DescribeUserScramCredentialsRequest::default().with_users(None))?;
+fn stored(router: &mut Router) -> Result<Vec<Listed>> {
+    let response = router.retry(|router| {
+        let response = router.send(
+            Route::Any,
+            &DescribeUserScramCredentialsRequest::default().with_users(None),
+        )?;
         check(response.error_code, response.error_message.as_ref()).map(|()| response)
     })?;
     let listed = response.results.iter().flat_map(|user| {
@@ -142,7 +145,7 @@ fn stored(remote: &mut Remote) -> Result<Vec<Listed>> {
 
 /// Leaves the user with only the `new` credentials, so that no old password lingers.
 fn replace(
-    remote: &mut Remote,
+    router: &mut Router,
     name: &str,
     stored: &[Listed],
     new: Vec<ScramCredentialUpsertion>,
@@ -153,11 +156,12 @@ fn replace(
         (ScramCredentialDeletion::default().with_name(text(name))).with_mechanism(old.code)
     });
     let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions.collect());
-    let results = remote.change(&request.with_upsertions(new))?.results;
+    let results = router.change(&request.with_upsertions(new))?.results;
     (results
         .iter()
         .try_for_each(|it| check(it.error_code, it.error_message.as_ref())))
-    .map_err(|cause| cause.context(format!("cannot change the user {name}")))
+    .map_err(|cause| cause.context(format!("cannot change the user {name}")))?;
+    Ok(())
 }
 
 /// Never an option, since those show in the list of processes.

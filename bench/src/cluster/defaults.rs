@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::CreateTopicsRequest;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use penstock_client::Connector;
+use penstock_client::{Connector, ErrorKind, NewTopic, Route};
 
-use super::topic::{ADMIN_TIMEOUT_MS, Topic, durability_of, metadata};
+use super::topic::{Topic, durability_of, router};
 use crate::error::Error;
 
 #[derive(Clone, Debug)]
@@ -21,32 +20,35 @@ pub(crate) struct TopicDefaults {
 
 impl TopicDefaults {
     pub(crate) fn of(bootstrap: &str, connector: &Connector) -> Result<TopicDefaults, Error> {
-        let mut topic = Topic::new(bootstrap);
-        topic.connector = connector.clone();
-        let mut client = topic.controller()?;
-        let brokers = metadata(&mut client, None)?.brokers.len();
+        let mut router = router(bootstrap, connector);
+        router.refresh_brokers()?;
         let unknown = TopicDefaults {
-            replicas: brokers.clamp(1, 3) as u16,
+            replicas: router.brokers().len().clamp(1, 3) as u16,
             are_known: false,
             durability: BTreeMap::new(),
         };
-        let Ok(version) = client.negotiate::<CreateTopicsRequest>(5..=7) else {
+        // Before version 5 the response holds no defaults.
+        let version = router.version(Route::Controller, &CreateTopicsRequest::default());
+        if !version.is_ok_and(|version| version >= 5) {
             return Ok(unknown);
+        }
+        let told = router.create_topic(&NewTopic {
+            name: &Topic::new(bootstrap).name,
+            partitions: Some(1),
+            dry_run: true,
+            ..NewTopic::default()
+        });
+        let told = match told {
+            Err(cause) if matches!(cause.kind(), ErrorKind::Refused(_)) => return Ok(unknown),
+            told => told?,
         };
-        let asked = CreatableTopic::default()
-            .with_name(topic.name)
-            .with_num_partitions(1)
-            .with_replication_factor(-1);
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![asked])
-            .with_timeout_ms(ADMIN_TIMEOUT_MS)
-            .with_validate_only(true);
-        let mut results = client.call(version, &request)?.topics.into_iter();
-        let told = results.find(|it| it.error_code == 0 && it.replication_factor > 0);
-        Ok(told.map_or(unknown, |result| TopicDefaults {
-            replicas: result.replication_factor as u16,
-            are_known: true,
-            durability: durability_of(result),
-        }))
+        Ok(match told.replicas {
+            Some(replicas @ 1..) => TopicDefaults {
+                replicas: replicas as u16,
+                are_known: true,
+                durability: durability_of(told),
+            },
+            _ => unknown,
+        })
     }
 }

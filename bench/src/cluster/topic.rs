@@ -7,22 +7,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, ListOffsetsRequest,
-    MetadataRequest, MetadataResponse, ProduceRequest, TopicName,
+use kafka_protocol::ResponseError::{RequestTimedOut, UnknownTopicOrPartition};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
+use penstock_client::{
+    Connector, CreatedTopic, ErrorKind, Isolation, LATEST, NewTopic, PartitionId, Route, Router,
+    text,
 };
-use kafka_protocol::protocol::StrBytes;
-use penstock_client::{Client, Connector};
 
-use crate::error::{Error, code_name};
+use crate::error::Error;
 use crate::workload::{KEEP_EVERYTHING, Workload};
 
-pub(super) const ADMIN_TIMEOUT_MS: i32 = 30_000;
 const DURABILITY_KEYS: [&str; 3] = ["flush.messages", "flush.ms", "min.insync.replicas"];
 
 pub(crate) struct Topic {
@@ -32,6 +26,8 @@ pub(crate) struct Topic {
     pub(crate) durability: BTreeMap<String, String>,
     pub(crate) connector: Connector,
     bootstrap: String,
+    /// Knows the leaders, once they have been found.
+    router: Router,
     owned: bool,
 }
 
@@ -41,7 +37,6 @@ pub(crate) struct Leader {
     pub(crate) partitions: Vec<i32>,
     pub(crate) produce_version: i16,
     pub(crate) fetch_version: i16,
-    client: Client,
 }
 
 impl Topic {
@@ -51,10 +46,11 @@ impl Topic {
     pub(crate) fn new(bootstrap: &str) -> Topic {
         let name = format!("{}{}", Topic::PREFIX, uuid::Uuid::new_v4().simple());
         Topic {
-            name: TopicName(StrBytes::from_string(name)),
+            name: text(&name),
             leaders: Vec::new(),
             durability: BTreeMap::new(),
             bootstrap: bootstrap.to_owned(),
+            router: router(bootstrap, &Connector::default()),
             owned: false,
             connector: Connector::default(),
         }
@@ -79,9 +75,9 @@ impl Topic {
 
     fn await_leaders(&mut self, workload: &Workload, stop: &AtomicBool) -> Result<(), Error> {
         let deadline = Instant::now() + workload.timeout;
-        let mut client = self.connector.connect(&self.bootstrap)?;
+        self.router = router(&self.bootstrap, &self.connector);
         loop {
-            match self.find_leaders(&mut client, workload.partitions) {
+            match self.find_leaders(workload.partitions) {
                 Err(Error::Broker(_)) if Instant::now() < deadline => {}
                 outcome => return outcome,
             }
@@ -93,46 +89,45 @@ impl Topic {
     }
 
     fn request_creation(&mut self, workload: &Workload) -> Result<(), Error> {
-        let topic = CreatableTopic::default()
-            .with_name(self.name.clone())
-            .with_num_partitions(workload.partitions as i32)
-            .with_replication_factor(workload.replicas as i16)
-            .with_configs(settings(workload));
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![topic])
-            .with_timeout_ms(ADMIN_TIMEOUT_MS);
-        let mut client = self.controller()?;
-        let version = client.negotiate::<CreateTopicsRequest>(2..=7)?;
-        // Set first, since a request whose answer is lost may still have made the topic.
-        self.owned = true;
-        for result in client.call(version, &request)?.topics {
-            if result.error_code != 0 {
-                self.owned = result.error_code == ResponseError::RequestTimedOut.code();
-                return Err(Error::Broker(format!(
-                    "the broker refused to create the topic: {}: {}",
-                    code_name(result.error_code),
-                    result.error_message.as_deref().unwrap_or("no reason given")
-                )));
-            }
-            self.durability = durability_of(result);
-        }
+        let batch_limit = workload.batch_bytes().max(1 << 20).to_string();
+        let created = router(&self.bootstrap, &self.connector).create_topic(&NewTopic {
+            name: &self.name,
+            partitions: Some(workload.partitions as i32),
+            replicas: Some(workload.replicas as i16),
+            settings: settings(workload, &batch_limit),
+            ..NewTopic::default()
+        });
+        // A request whose answer is lost or late may still have made the topic.
+        self.owned = created.as_ref().err().is_none_or(|cause| {
+            cause.kind() == ErrorKind::OutcomeUnknown || cause.is(RequestTimedOut)
+        });
+        let created = created.map_err(|cause| match cause.kind() {
+            ErrorKind::Refused(code) => Error::Broker(format!(
+                "the broker refused to create the topic: {code:?}: {cause}"
+            )),
+            _ => cause.into(),
+        })?;
+        self.durability = durability_of(created);
         Ok(())
     }
 
-    fn find_leaders(&mut self, client: &mut Client, partitions: u32) -> Result<(), Error> {
-        let metadata = metadata(client, Some(&self.name))?;
-        let mut led = BTreeMap::<String, Vec<i32>>::new();
+    fn find_leaders(&mut self, partitions: u32) -> Result<(), Error> {
+        let topics = self.router.metadata(Some(&[self.name.to_string()]))?;
+        let mut led = BTreeMap::<i32, Vec<i32>>::new();
         let mut found = Vec::new();
-        for partition in metadata.topics.iter().flat_map(|topic| &topic.partitions) {
-            if let Some(address) = address_of(&metadata, partition.leader_id)
-                && partition.isr_nodes.len() >= partition.replica_nodes.len()
+        for partition in topics
+            .values()
+            .flatten()
+            .flat_map(|topic| &topic.partitions)
+        {
+            if let Some(leader) = partition.leader
+                && self.router.brokers().contains_key(&leader)
+                && partition.in_sync.len() >= partition.replicas.len()
             {
-                let index = partition.partition_index;
-                led.entry(address).or_default().push(index);
-                found.push(index);
+                led.entry(leader).or_default().push(partition.id.partition);
+                found.push(partition.id.partition);
             }
         }
-        found.sort_unstable();
         if !found.iter().copied().eq(0..partitions as i32) {
             return Err(Error::Broker(format!(
                 "{} of the topic's {partitions} partitions have a leader and every replica in sync",
@@ -140,16 +135,14 @@ impl Topic {
             )));
         }
         self.leaders.clear();
-        for (address, partitions) in led {
-            let mut client = self.connector.connect(&address)?;
+        for (id, partitions) in led {
+            let route = Route::Broker(id);
             self.leaders.push(Leader {
-                // Later versions name topics by id, which older brokers don't have.
-                produce_version: client.negotiate::<ProduceRequest>(3..=11)?,
-                fetch_version: client.negotiate::<FetchRequest>(4..=12)?,
-                address,
+                produce_version: self.router.version(route, &ProduceRequest::default())?,
+                fetch_version: self.router.version(route, &FetchRequest::default())?,
+                address: self.router.brokers()[&id].address.clone(),
                 connector: self.connector.clone(),
                 partitions,
-                client,
             });
         }
         // Metadata names a leader a moment before that leader knows of the partition.
@@ -163,126 +156,65 @@ impl Topic {
 
     /// Each partition's high watermark.
     pub(crate) fn end_offsets(&mut self) -> Result<Vec<i64>, Error> {
-        const LATEST: i64 = -1;
-        let mut ends = vec![0; self.leaders.iter().map(|it| it.partitions.len()).sum()];
-        for leader in &mut self.leaders {
-            let partitions = leader.partitions.iter().map(|&index| {
-                ListOffsetsPartition::default()
-                    .with_partition_index(index)
-                    .with_timestamp(LATEST)
-            });
-            let topic = ListOffsetsTopic::default()
-                .with_name(self.name.clone())
-                .with_partitions(partitions.collect());
-            let request = ListOffsetsRequest::default()
-                .with_replica_id(BrokerId(-1))
-                .with_topics(vec![topic]);
-            let version = leader.client.negotiate::<ListOffsetsRequest>(1..=7)?;
-            let response = leader.client.call(version, &request)?;
-            for partition in response.topics.iter().flat_map(|topic| &topic.partitions) {
-                if partition.error_code != 0 {
-                    return Err(Error::Broker(format!(
-                        "the broker at {} does not serve partition {}: {}",
-                        leader.address,
-                        partition.partition_index,
-                        code_name(partition.error_code)
-                    )));
-                }
-                if let Some(end) = ends.get_mut(partition.partition_index as usize) {
-                    *end = partition.offset.max(0);
-                }
+        let count: usize = self.leaders.iter().map(|it| it.partitions.len()).sum();
+        let ids =
+            Vec::from_iter((0..count as i32).map(|index| PartitionId::new(&self.name, index)));
+        match self.router.offsets(&ids, LATEST, Isolation::Uncommitted) {
+            Ok(ends) => Ok(ends.into_values().map(|end| end.max(0)).collect()),
+            Err(cause) if matches!(cause.kind(), ErrorKind::Refused(_)) => {
+                Err(Error::Broker(cause.to_string()))
             }
+            Err(cause) => Err(cause.into()),
         }
-        Ok(ends)
     }
 
     pub(crate) fn delete(&self) -> Result<(), Error> {
         if !self.owned {
             return Ok(());
         }
-        let request = DeleteTopicsRequest::default()
-            .with_topic_names(vec![self.name.clone()])
-            .with_timeout_ms(ADMIN_TIMEOUT_MS);
-        let mut client = self.controller()?;
-        let version = client.negotiate::<DeleteTopicsRequest>(1..=5)?;
-        let gone = [0, ResponseError::UnknownTopicOrPartition.code()];
-        let results = client.call(version, &request)?.responses;
-        match results.iter().find(|r| !gone.contains(&r.error_code)) {
-            Some(refusal) => Err(Error::Broker(code_name(refusal.error_code))),
-            None => Ok(()),
-        }
-    }
-
-    /// Brokers that use ZooKeeper create and delete topics only at the controller.
-    pub(super) fn controller(&self) -> Result<Client, Error> {
-        let mut client = self.connector.connect(&self.bootstrap)?;
-        let metadata = metadata(&mut client, None)?;
-        match address_of(&metadata, metadata.controller_id) {
-            Some(address) if address != self.bootstrap => Ok(self.connector.connect(&address)?),
-            _ => Ok(client),
+        let outcomes = router(&self.bootstrap, &self.connector).delete_topics(&[&self.name])?;
+        match outcomes.into_values().next() {
+            Some(Err(cause)) if !cause.is(UnknownTopicOrPartition) => Err(cause.into()),
+            _ => Ok(()),
         }
     }
 }
 
-pub(super) fn durability_of(result: CreatableTopicResult) -> BTreeMap<String, String> {
-    (result.configs.into_iter().flatten())
-        .filter(|config| DURABILITY_KEYS.contains(&config.name.as_str()))
-        .filter_map(|config| Some((config.name.to_string(), config.value?.to_string())))
-        .collect()
+/// A client that tries each call once, since a retry would hide a fault of the brokers under test.
+pub(super) fn router(bootstrap: &str, connector: &Connector) -> Router {
+    Router::new(bootstrap, connector.clone())
+        .with_bootstrap_only()
+        .with_timeout(Duration::ZERO)
+}
+
+pub(super) fn durability_of(topic: CreatedTopic) -> BTreeMap<String, String> {
+    let mut settings = topic.settings;
+    settings.retain(|key, _| DURABILITY_KEYS.contains(&key.as_str()));
+    settings
 }
 
 /// Everything that would make two brokers do different work is set, whatever their defaults.
-fn settings(workload: &Workload) -> Vec<CreatableTopicConfig> {
-    let batch_limit = workload.batch_bytes().max(1 << 20).to_string();
+fn settings<'a>(workload: &'a Workload, batch_limit: &'a str) -> Vec<(&'a str, &'a str)> {
     let mut settings = BTreeMap::from([
         ("compression.type", "producer"),
-        ("max.message.bytes", &batch_limit),
+        ("max.message.bytes", batch_limit),
         ("message.timestamp.type", "CreateTime"),
         ("segment.bytes", "1073741824"),
     ]);
     settings.extend(KEEP_EVERYTHING);
     settings.extend((workload.topic_config.iter()).map(|(key, value)| (&**key, &**value)));
-    let text = |text: &str| StrBytes::from_string(text.to_owned());
-    let config = |(key, value)| {
-        CreatableTopicConfig::default()
-            .with_name(text(key))
-            .with_value(Some(text(value)))
-    };
-    settings.into_iter().map(config).collect()
+    settings.into_iter().collect()
 }
 
 /// Whether the broker at `address` answers, and knows of this many brokers.
 pub(super) fn is_serving(address: &str, brokers: usize) -> bool {
-    let ask = || metadata(&mut Client::connect(address)?, None);
-    ask().is_ok_and(|answer| answer.brokers.len() >= brokers)
+    let mut router = router(address, &Connector::default());
+    router.refresh_brokers().is_ok() && router.brokers().len() >= brokers
 }
 
 /// Whether a broker answers within `timeout`. Penstock binds its port early in a start, and a
 /// request then waits until it accepts connections.
 pub(super) fn is_answering(address: &str, timeout: Duration) -> bool {
     let connector = Connector::default().with_timeout(timeout);
-    let ask = || metadata(&mut connector.connect(address)?, None);
-    ask().is_ok()
-}
-
-pub(super) fn metadata(
-    client: &mut Client,
-    topic: Option<&TopicName>,
-) -> Result<MetadataResponse, Error> {
-    let topic = topic.map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
-    let request = MetadataRequest::default()
-        .with_topics(Some(topic.into_iter().collect()))
-        .with_allow_auto_topic_creation(false);
-    let version = client.negotiate::<MetadataRequest>(4..=12)?;
-    Ok(client.call(version, &request)?)
-}
-
-fn address_of(metadata: &MetadataResponse, node: BrokerId) -> Option<String> {
-    let broker = metadata.brokers.iter().find(|b| b.node_id == node)?;
-    let (host, port) = (broker.host.as_str(), broker.port);
-    Some(if host.contains(':') {
-        format!("[{host}]:{port}")
-    } else {
-        format!("{host}:{port}")
-    })
+    router(address, &connector).refresh_brokers().is_ok()
 }

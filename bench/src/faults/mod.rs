@@ -7,6 +7,7 @@
 mod loss_report;
 mod processors;
 mod proxy;
+mod records;
 mod scenarios;
 mod session;
 mod soak;

@@ -8,7 +8,8 @@ use penstock_client::{Group, Transactor};
 use penstock_engine::format::{BatchBuilder, Compression};
 
 use super::loss_report::LossReport;
-use super::session::{Place, value_of};
+use super::records::value_of;
+use super::session::Place;
 use super::test_cluster::TestCluster;
 use super::writer::{ProducerSettings, Writer};
 use crate::error::Error;

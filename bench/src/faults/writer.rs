@@ -3,15 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use penstock_check::{Acks, History, Outages, RecordId};
-use penstock_engine::format::{BatchBuilder, Compression};
 
 use super::loss_report::LossReport;
-use super::session::{Place, Session, value_of};
+use super::records::batch_of;
+use super::session::{Place, Session};
 use super::test_cluster::TestCluster;
 use crate::error::Error;
 
@@ -235,13 +234,4 @@ fn write(
         }
         thread::sleep(PACE);
     }
-}
-
-pub(super) fn batch_of(record: RecordId, producer_id: Option<i64>) -> Bytes {
-    let mut batch = BatchBuilder::new(Compression::None);
-    if let Some(id) = producer_id {
-        batch.producer(id, 0, record.number as i32);
-    }
-    let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-    batch.push(now_ms, None, Some(&value_of(record))).finish()
 }

@@ -9,8 +9,8 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use penstock_engine::format::{BatchBuilder, Compression};
 use penstock_protocol::ProduceStages;
 
-use super::Pass;
 use super::ledger::{Ledger, Stamp};
+use super::pass::Pass;
 use super::window::Window;
 use crate::cluster::Topic;
 use crate::error::code_name;

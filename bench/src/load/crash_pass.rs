@@ -8,9 +8,10 @@ use super::batches::Produced;
 use super::consumers::Consumers;
 use super::ledger::Ledger;
 use super::observer::Observer;
+use super::pass::Pass;
 use super::producers::Producers;
+use super::threads::spawn;
 use super::window::Window;
-use super::{Pass, spawn};
 use crate::cluster::Topic;
 use crate::error::Error;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Pass;
+use super::pass::Pass;
 use super::window::{SWEEP_NS, Window};
 use crate::cluster::{MetricsListener, Topic};
 use crate::error::Error;

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest};
 
-use super::Pass;
 use super::batches::{Batches, Pick, Produced, Receipt};
 use super::link::{Link, Reactor};
+use super::pass::Pass;
 use super::schedule::Schedule;
 use super::window::{SWEEP_NS, Window};
 use crate::cluster::Topic;

@@ -74,6 +74,10 @@ impl Connector {
         self
     }
 
+    pub(crate) fn io_timeout(&self) -> Duration {
+        self.io_timeout
+    }
+
     /// Connects to `HOST:PORT`.
     pub fn connect(&self, addr: &str) -> Result<Client, ClientError> {
         let mut stream = self.open(addr).map_err(|cause| ClientError::Connect {

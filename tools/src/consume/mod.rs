@@ -11,13 +11,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::RebalanceInProgress;
-use penstock_client::{Group, GroupError};
+use penstock_client::{Group, GroupError, Isolation, PartitionId, Router};
 
 use crate::error::{Error, Result};
 use crate::position::Position;
-use crate::remote::{self, Isolation, PartitionId, Remote};
+use crate::remote;
 use crate::terminal::{Format, interruption, warn};
-use print::{Field, Printer};
+use print::{Field, Layout, Printer};
 use reader::Reader;
 
 /// How often a member commits and heartbeats, and anyone looks for new partitions.
@@ -74,22 +74,37 @@ pub struct Options {
     remote: remote::Options,
 }
 
+impl Options {
+    fn layout(&self) -> Layout<'_> {
+        if self.raw {
+            Layout::Raw
+        } else if self.format.json {
+            Layout::Json
+        } else {
+            Layout::Lines(&self.show)
+        }
+    }
+}
+
 pub fn run(options: &Options) -> Result {
-    let mut remote = options.remote.connect()?;
+    let mut router = options.remote.connect()?;
     let isolation = match options.uncommitted {
         true => Isolation::Uncommitted,
         false => Isolation::Committed,
     };
-    let original = partitions(&mut remote, options)?;
+    let original = partitions(&mut router, options)?;
     let mut job = Job {
         options,
         isolation,
         known: original.clone(),
         original,
-        group: options.group.as_ref().map(|id| remote.group(id)),
-        remote,
+        group: options
+            .group
+            .as_ref()
+            .map(|id| Group::with_router(router.another(), id)),
+        router,
         reader: Reader::new(isolation),
-        printer: Printer::new(options),
+        printer: Printer::new(options.layout()),
         written: BTreeMap::new(),
         committed: BTreeMap::new(),
     };
@@ -98,9 +113,9 @@ pub fn run(options: &Options) -> Result {
     outcome.and(farewell)
 }
 
-fn partitions(remote: &mut Remote, options: &Options) -> Result<BTreeSet<PartitionId>> {
+fn partitions(router: &mut Router, options: &Options) -> Result<BTreeSet<PartitionId>> {
     let mut all = BTreeSet::new();
-    for topic in remote.topics(&options.topics)? {
+    for topic in router.topics(&options.topics)? {
         all.extend(topic.select(&options.partitions)?);
     }
     Ok(all)
@@ -109,7 +124,7 @@ fn partitions(remote: &mut Remote, options: &Options) -> Result<BTreeSet<Partiti
 struct Job<'a> {
     options: &'a Options,
     isolation: Isolation,
-    remote: Remote,
+    router: Router,
     group: Option<Group>,
     /// The partitions at the start. One that is added later is read from its beginning.
     original: BTreeSet<PartitionId>,
@@ -139,7 +154,7 @@ impl Job<'_> {
                 self.tick()?;
                 last_tick = Instant::now();
             }
-            let polled = self.reader.poll(&mut self.remote, &mut |id, record| {
+            let polled = self.reader.poll(&mut self.router, &mut |id, record| {
                 self.printer.print(id, record)?;
                 wanted -= 1;
                 Ok(wanted > 0)
@@ -160,8 +175,8 @@ impl Job<'_> {
         } else {
             Position::Latest
         });
-        let bounds = self.remote.bounds(ids, self.isolation)?;
-        for (id, asked) in from.resolve(&mut self.remote, &bounds, self.isolation)? {
+        let bounds = self.router.bounds(ids, self.isolation)?;
+        for (id, asked) in from.resolve(&mut self.router, &bounds, self.isolation)? {
             let (bounds, committed) = (bounds[&id], self.committed.get(&id).copied());
             let (start, end) = (bounds.start, bounds.end);
             let next = match committed {
@@ -207,7 +222,7 @@ impl Job<'_> {
     fn tick(&mut self) -> Result {
         let mut added = Vec::new();
         if !self.options.until_end {
-            let now = partitions(&mut self.remote, self.options)?;
+            let now = partitions(&mut self.router, self.options)?;
             added.extend(now.difference(&self.known).cloned());
             self.known.extend(now);
         }

@@ -2,14 +2,13 @@
 
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
+use penstock_client::PartitionId;
 use penstock_engine::format::Record;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::Options;
 use crate::error::{Error, Result};
 use crate::position;
 use crate::record::{Line, headers, nullable};
-use crate::remote::PartitionId;
 
 /// What can be shown before a value.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -22,18 +21,27 @@ pub enum Field {
     Headers,
 }
 
+/// How each record is written.
+#[derive(Clone, Copy)]
+pub enum Layout<'a> {
+    /// Its value's bytes, and nothing more.
+    Raw,
+    Json,
+    /// A line with these fields and its value.
+    Lines(&'a [Field]),
+}
+
 pub struct Printer<'a> {
-    options: &'a Options,
-    /// Whether a record must keep to its line, and not reach a terminal as it is.
-    escapes: bool,
+    layout: Layout<'a>,
+    is_terminal: bool,
     out: BufWriter<StdoutLock<'static>>,
 }
 
 impl Printer<'_> {
-    pub fn new(options: &Options) -> Printer<'_> {
+    pub fn new(layout: Layout<'_>) -> Printer<'_> {
         Printer {
-            options,
-            escapes: io::stdout().is_terminal() || !options.show.is_empty(),
+            layout,
+            is_terminal: io::stdout().is_terminal(),
             out: BufWriter::with_capacity(64 * 1024, io::stdout().lock()),
         }
     }
@@ -43,20 +51,21 @@ impl Printer<'_> {
     }
 
     fn write(&mut self, id: &PartitionId, record: Record) -> io::Result<()> {
-        if self.options.raw {
-            return self.out.write_all(record.value.unwrap_or_default());
-        }
-        if self.options.format.json {
-            let mut line = Line::from(record);
-            (line.topic, line.partition) = (Some(id.topic.as_str().into()), Some(id.partition));
-            serde_json::to_writer(&mut self.out, &line)?;
-        } else if self.escapes {
-            for field in &self.options.show {
-                write!(self.out, "{}\t", field.of(id, record))?;
+        match self.layout {
+            Layout::Raw => return self.out.write_all(record.value.unwrap_or_default()),
+            Layout::Json => {
+                let mut line = Line::from(record);
+                (line.topic, line.partition) = (Some(id.topic.as_str().into()), Some(id.partition));
+                serde_json::to_writer(&mut self.out, &line)?;
             }
-            self.out.write_all(nullable(record.value).as_bytes())?;
-        } else {
-            self.out.write_all(record.value.unwrap_or(b"null"))?;
+            // Escaping keeps a record to its line, and its control characters from a terminal.
+            Layout::Lines(fields) if self.is_terminal || !fields.is_empty() => {
+                for field in fields {
+                    write!(self.out, "{}\t", field.of(id, record))?;
+                }
+                self.out.write_all(nullable(record.value).as_bytes())?;
+            }
+            Layout::Lines(_) => self.out.write_all(record.value.unwrap_or(b"null"))?,
         }
         self.out.write_all(b"\n")
     }

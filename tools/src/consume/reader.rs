@@ -5,23 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError::OffsetOutOfRange;
-use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
+use penstock_client::{FetchOptions, Isolation, PartitionId, RequestError, Router};
 use penstock_engine::format::{Batch, Record, Scratch};
 
-use crate::error::{Error, Result, check};
+use crate::error::{Error, Result};
 use crate::record::MAX_DECOMPRESSED_BYTES;
-use crate::remote::{BACKOFF, Isolation, PartitionId, Remote, by_topic};
 use crate::terminal::warn;
 
 const NO_END: i64 = i64::MAX;
-const WAIT_MS: i32 = 200;
-const PARTITION_BYTES: i32 = 1 << 20;
-const RESPONSE_BYTES: i32 = 16 << 20;
+const MAX_WAIT: Duration = Duration::from_millis(200);
+const BACKOFF: Duration = Duration::from_millis(100);
 
 /// Takes a record, and says whether it wants another.
 type Sink<'a> = dyn FnMut(&PartitionId, Record) -> Result<bool> + 'a;
@@ -30,7 +27,6 @@ struct Place {
     next: i64,
     /// The offset to stop at.
     end: i64,
-    leader: Option<i32>,
     failing_since: Option<Instant>,
 }
 
@@ -58,7 +54,6 @@ impl Reader {
         let place = Place {
             next,
             end: end.unwrap_or(NO_END),
-            leader: None,
             failing_since: None,
         };
         self.places.insert(id, place);
@@ -75,103 +70,41 @@ impl Reader {
     }
 
     /// Fetches once from each leader.
-    pub fn poll(&mut self, remote: &mut Remote, sink: &mut Sink) -> Result {
-        let mut failures = self.find_leaders(remote);
-        let requests = self.requests();
-        if requests.is_empty() {
+    pub fn poll(&mut self, router: &mut Router, sink: &mut Sink) -> Result {
+        let unfinished = self.places.iter().filter(|(_, at)| at.next < at.end);
+        let mut offsets = Vec::from_iter(unfinished.map(|(id, at)| (id, at.next)));
+        if offsets.is_empty() {
             thread::sleep(BACKOFF);
+            return Ok(());
         }
+        // Each comes first in turn, since only the first is sure of room in the response.
+        self.rounds += 1;
+        let first = self.rounds % offsets.len();
+        offsets.rotate_left(first);
+        let options = FetchOptions {
+            isolation: self.isolation,
+            max_wait: if self.is_flowing {
+                Duration::ZERO
+            } else {
+                MAX_WAIT
+            },
+        };
         self.is_flowing = false;
-        for (leader, response) in remote.ask_each(&requests) {
-            match response.and_then(|all| check(all.error_code, None).map(|()| all.responses)) {
-                Err(cause) => {
-                    let led = self
-                        .places
-                        .iter()
-                        .filter(|(_, place)| place.leader == Some(leader));
-                    failures.extend(led.map(|(id, _)| (id.clone(), cause.clone())));
-                }
-                Ok(topics) => {
-                    for topic in topics {
-                        for data in topic.partitions {
-                            let id = PartitionId::new(&topic.topic, data.partition_index);
-                            if let Err(cause) = check(data.error_code, None) {
-                                failures.push((id, cause));
-                            } else if !self.take(&id, data, sink)? {
-                                return Ok(());
-                            }
-                        }
+        let mut failures = Vec::new();
+        for (id, outcome) in router.fetch(offsets, options) {
+            match outcome {
+                Ok(data) => {
+                    if !self.take(&id, data, sink)? {
+                        return Ok(());
                     }
                 }
+                Err(cause) => failures.push((id, cause)),
             }
         }
         if !failures.is_empty() && !self.is_flowing {
             thread::sleep(BACKOFF);
         }
-        (failures.into_iter()).try_for_each(|(id, cause)| self.fail(remote, &id, cause))
-    }
-
-    fn find_leaders(&mut self, remote: &mut Remote) -> Vec<(PartitionId, Error)> {
-        let is_lost = |place: &Place| place.leader.is_none() && place.next < place.end;
-        let lost = self.places.iter().filter(|(_, place)| is_lost(place));
-        let lost = Vec::from_iter(lost.map(|(id, _)| id.clone()));
-        if lost.is_empty() {
-            return Vec::new();
-        }
-        remote.turn_to_next();
-        let leaders = remote.leaders(lost.iter());
-        let mut failures = Vec::new();
-        for id in lost {
-            match leaders
-                .as_ref()
-                .map_err(Error::clone)
-                .and_then(|all| all[&id].clone())
-            {
-                Ok(leader) => drop(
-                    self.places
-                        .entry(id)
-                        .and_modify(|at| at.leader = Some(leader)),
-                ),
-                Err(cause) => failures.push((id, cause)),
-            }
-        }
-        failures
-    }
-
-    fn requests(&mut self) -> BTreeMap<i32, FetchRequest> {
-        let mut shares = BTreeMap::<i32, Vec<_>>::new();
-        for (id, place) in self
-            .places
-            .iter()
-            .filter(|(_, place)| place.next < place.end)
-        {
-            let partition = FetchPartition::default()
-                .with_partition(id.partition)
-                .with_fetch_offset(place.next)
-                .with_partition_max_bytes(PARTITION_BYTES);
-            if let Some(leader) = place.leader {
-                shares.entry(leader).or_default().push((id, partition));
-            }
-        }
-        self.rounds += 1;
-        let requests = shares.into_iter().map(|(leader, mut share)| {
-            // Each comes first in turn, since only the first is sure of room in the response.
-            let first = self.rounds % share.len();
-            share.rotate_left(first);
-            let topics = by_topic(share).map(|(name, partitions)| {
-                FetchTopic::default()
-                    .with_topic(name)
-                    .with_partitions(partitions)
-            });
-            let request = FetchRequest::default()
-                .with_max_wait_ms(if self.is_flowing { 0 } else { WAIT_MS })
-                .with_min_bytes(1)
-                .with_max_bytes(RESPONSE_BYTES)
-                .with_isolation_level(self.isolation as i8)
-                .with_topics(topics.collect());
-            (leader, request)
-        });
-        requests.collect()
+        (failures.into_iter()).try_for_each(|(id, cause)| self.fail(router, &id, cause))
     }
 
     /// Hands over one partition's records. False once the sink has had enough.
@@ -207,13 +140,12 @@ impl Reader {
         Ok(true)
     }
 
-    fn fail(&mut self, remote: &mut Remote, id: &PartitionId, cause: Error) -> Result {
+    fn fail(&mut self, router: &mut Router, id: &PartitionId, cause: RequestError) -> Result {
         let Some(place) = self.places.get_mut(id) else {
             return Ok(());
         };
-        place.leader = None;
         if cause.is(OffsetOutOfRange) {
-            let bounds = remote.bounds(std::slice::from_ref(id), self.isolation)?[id];
+            let bounds = router.bounds(std::slice::from_ref(id), self.isolation)?[id];
             let (old, new) = (place.next, bounds.nearest(place.next));
             if new != old {
                 warn(format!(
@@ -225,16 +157,16 @@ impl Reader {
                 }
                 return Ok(());
             }
-        } else if !cause.may_pass() {
-            return Err(cause.context(format!("cannot read {id}")));
+        } else if !cause.is_retriable() {
+            return Err(cause.context(format!("cannot read {id}")).into());
         }
         if place
             .failing_since
             .get_or_insert_with(Instant::now)
             .elapsed()
-            >= remote.timeout
+            >= router.timeout()
         {
-            return Err(cause.context(format!("cannot read {id}")));
+            return Err(cause.context(format!("cannot read {id}")).into());
         }
         Ok(())
     }

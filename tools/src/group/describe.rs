@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError::{GroupIdNotFound, UnsupportedVersion};
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest};
-use penstock_client::decode_assignment;
+use penstock_client::{
+    EARLIEST, ErrorKind, Group, Isolation, LATEST, PartitionId, RequestError, Route, Router, check,
+    decode_assignment, text,
+};
 use serde::Serialize;
 
-use crate::error::{Error, Kind, Result, check};
-use crate::remote::{BRIEFLY, EARLIEST, Isolation, LATEST, PartitionId, Remote, text};
+use crate::error::{Error, Result};
+use crate::remote::BRIEFLY;
 use crate::terminal::{Format, Table, count, escaped, or_dash};
 
 #[derive(Serialize)]
@@ -28,14 +31,14 @@ struct Member {
 
 impl Membership {
     /// `None` if there is no such group.
-    pub fn of(remote: &mut Remote, name: &str) -> Result<Option<Membership>> {
-        let found = remote.retry(|remote| match Membership::of_consumer_group(remote, name) {
+    pub fn of(router: &mut Router, name: &str) -> Result<Option<Membership>> {
+        let found = router.retry(|router| match Membership::of_consumer_group(router, name) {
             Err(error)
                 if error.is(GroupIdNotFound)
                     || error.is(UnsupportedVersion)
-                    || error.kind == Kind::Unsupported =>
+                    || error.kind() == ErrorKind::Unsupported =>
             {
-                Membership::of_classic_group(remote, name)
+                Membership::of_classic_group(router, name)
             }
             found => found,
         });
@@ -44,8 +47,8 @@ impl Membership {
         Ok(Some(found).filter(|found| found.state != "Dead"))
     }
 
-    pub fn of_existing(remote: &mut Remote, name: &str) -> Result<Membership> {
-        let found = Membership::of(remote, name)?;
+    pub fn of_existing(router: &mut Router, name: &str) -> Result<Membership> {
+        let found = Membership::of(router, name)?;
         found.ok_or_else(|| Error::new(format!("group {name} doesn't exist")))
     }
 
@@ -61,10 +64,13 @@ impl Membership {
         )))
     }
 
-    fn of_consumer_group(remote: &mut Remote, name: &str) -> Result<Membership> {
+    fn of_consumer_group(
+        router: &mut Router,
+        name: &str,
+    ) -> std::result::Result<Membership, RequestError> {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(name)]);
-        let group = remote
-            .ask_coordinator(name, &request)?
+        let group = router
+            .send(Route::Group(name), &request)?
             .groups
             .pop()
             .unwrap_or_default();
@@ -86,10 +92,13 @@ impl Membership {
         })
     }
 
-    fn of_classic_group(remote: &mut Remote, name: &str) -> Result<Membership> {
+    fn of_classic_group(
+        router: &mut Router,
+        name: &str,
+    ) -> std::result::Result<Membership, RequestError> {
         let request = DescribeGroupsRequest::default().with_groups(vec![text(name)]);
-        let group = remote
-            .ask_coordinator(name, &request)?
+        let group = router
+            .send(Route::Group(name), &request)?
             .groups
             .pop()
             .unwrap_or_default();
@@ -132,10 +141,12 @@ fn ids(topic: &str, indexes: &[i32]) -> impl Iterator<Item = PartitionId> {
     indexes.iter().map(|&index| PartitionId::new(topic, index))
 }
 
-pub fn committed(remote: &Remote, name: &str) -> Result<BTreeMap<PartitionId, i64>> {
-    let offsets = remote.group(name).committed().map_err(|cause| {
-        Error::from(cause).context(format!("cannot read the offsets of group {name}"))
-    })?;
+pub fn committed(router: &Router, name: &str) -> Result<BTreeMap<PartitionId, i64>> {
+    let offsets = Group::with_router(router.another(), name)
+        .committed()
+        .map_err(|cause| {
+            Error::from(cause).context(format!("cannot read the offsets of group {name}"))
+        })?;
     let offsets = offsets.into_iter().filter(|(_, offset)| *offset >= 0);
     Ok(offsets
         .map(|((topic, partition), offset)| (PartitionId { topic, partition }, offset))
@@ -163,9 +174,9 @@ struct Progress<'a> {
     member: Option<&'a str>,
 }
 
-pub fn run(remote: &mut Remote, format: Format, name: &str) -> Result {
-    let membership = Membership::of_existing(remote, name)?;
-    let committed = committed(remote, name)?;
+pub fn run(router: &mut Router, format: Format, name: &str) -> Result {
+    let membership = Membership::of_existing(router, name)?;
+    let committed = committed(router, name)?;
     let mut owners = BTreeMap::new();
     for member in &membership.members {
         owners.extend(member.partitions.iter().map(|id| (id, member.id.as_str())));
@@ -173,7 +184,7 @@ pub fn run(remote: &mut Remote, format: Format, name: &str) -> Result {
     let ids = BTreeSet::from_iter(committed.keys().chain(owners.keys().copied()));
     let ids = Vec::from_iter(ids.into_iter().cloned());
     let [starts, ends] = [EARLIEST, LATEST]
-        .map(|time| remote.offsets_within(BRIEFLY, &ids, time, Isolation::Uncommitted));
+        .map(|time| router.offsets_within(BRIEFLY, &ids, time, Isolation::Uncommitted));
     let partitions = Vec::from_iter(ids.iter().map(|id| {
         let (offset, end) = (committed.get(id).copied(), ends[id].clone().ok());
         let start = starts[id].clone().unwrap_or(0);

@@ -6,11 +6,12 @@ mod reset;
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::{DeleteGroupsRequest, ListGroupsRequest};
+use penstock_client::{Route, Router, check, text};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::error::{Error, Result, check};
-use crate::remote::{self, Remote, text};
+use crate::error::Result;
+use crate::remote;
 use crate::terminal::{Consent, Format, Table, count, or_dash};
 use describe::Membership;
 
@@ -63,12 +64,12 @@ Examples:
 }
 
 pub fn run(options: Options) -> Result {
-    let (remote, format) = (&mut options.remote.connect()?, options.format);
+    let (router, format) = (&mut options.remote.connect()?, options.format);
     match options.command {
-        Command::List => list(remote, format),
-        Command::Describe { name } => describe::run(remote, format, &name),
-        Command::Reset(reset) => reset.run(remote, format),
-        Command::Delete { names, consent } => delete(remote, format, names, consent),
+        Command::List => list(router, format),
+        Command::Describe { name } => describe::run(router, format, &name),
+        Command::Reset(reset) => reset.run(router, format),
+        Command::Delete { names, consent } => delete(router, format, names, consent),
     }
 }
 
@@ -81,15 +82,14 @@ struct Listed {
 }
 
 /// Each broker knows only the groups that it coordinates, so every one must answer.
-fn list(remote: &mut Remote, format: Format) -> Result {
-    let groups = remote.retry(|remote| {
-        remote.refresh_brokers()?;
-        let requests = remote
-            .brokers
-            .keys()
-            .map(|&id| (id, ListGroupsRequest::default()));
+fn list(router: &mut Router, format: Format) -> Result {
+    let groups = router.retry(|router| {
+        router.refresh_brokers()?;
         let mut groups = BTreeMap::new();
-        for response in remote.ask_each(&requests.collect()).into_values() {
+        for response in router
+            .send_to_all(&ListGroupsRequest::default())
+            .into_values()
+        {
             let response = response?;
             check(response.error_code, None)?;
             groups.extend(
@@ -118,23 +118,23 @@ fn list(remote: &mut Remote, format: Format) -> Result {
     })
 }
 
-fn delete(remote: &mut Remote, format: Format, mut names: Vec<String>, consent: Consent) -> Result {
+fn delete(router: &mut Router, format: Format, mut names: Vec<String>, consent: Consent) -> Result {
     names.sort();
     names.dedup();
     let mut table = Table::new(["group", "committed offsets"]);
     for name in &names {
-        Membership::of_existing(remote, name)?.require_idle(name)?;
-        table.row([name, &describe::committed(remote, name)?.len()]);
+        Membership::of_existing(router, name)?.require_idle(name)?;
+        table.row([name, &describe::committed(router, name)?.len()]);
     }
     format.preview(table)?;
     consent.ask(&format!("delete {} for good", count(names.len(), "group")))?;
     for (done, name) in names.iter().enumerate() {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![text(name)]);
-        let deleted = remote.retry(|remote| {
-            let results = remote.ask_coordinator(name, &request)?.results;
+        let deleted = router.retry(|router| {
+            let results = router.send(Route::Group(name), &request)?.results;
             (results.iter()).try_for_each(|result| check(result.error_code, None))
         });
-        deleted.map_err(|cause: Error| match done {
+        deleted.map_err(|cause| match done {
             0 => cause.context(format!("cannot delete group {name}")),
             _ => cause.context(format!(
                 "deleted {}, but not {name}",

@@ -5,14 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use penstock_client::GroupError;
+use penstock_client::{Group, GroupError, Isolation, PartitionId, Router};
 use serde::Serialize;
 use serde_json::json;
 
 use super::describe::{Membership, committed};
 use crate::error::{Error, Result};
 use crate::position::Position;
-use crate::remote::{Isolation, PartitionId, Remote};
 use crate::terminal::{Consent, Format, Table, count, or_dash, warn};
 
 #[derive(clap::Args)]
@@ -72,9 +71,9 @@ struct Change {
 }
 
 impl Options {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
         let name = &self.name;
-        match Membership::of(remote, name)?.map(|found| found.require_idle(name)) {
+        match Membership::of(router, name)?.map(|found| found.require_idle(name)) {
             None if self.topics.is_empty() => {
                 let cause = format!("group {name} doesn't exist; name a --topic to start it there");
                 return Err(Error::new(cause));
@@ -83,14 +82,15 @@ impl Options {
             Some(Err(active)) if self.dry_run => warn(active),
             Some(idle) => idle?,
         }
-        let changes = self.plan(remote)?;
+        let changes = self.plan(router)?;
         format.preview(table(&changes))?;
         if !self.dry_run {
             self.consent.ask("reset the offsets")?;
             let offsets = changes
                 .iter()
                 .map(|one| (&*one.id.topic, one.id.partition, one.to));
-            let committed = remote.group(name).commit(&Vec::from_iter(offsets));
+            let committed =
+                Group::with_router(router.another(), name).commit(&Vec::from_iter(offsets));
             committed.map_err(|cause| match cause {
                 GroupError::Rejoin(_) => Error::new(format!(
                     "group {name} has become active; stop its consumers first"
@@ -105,13 +105,13 @@ impl Options {
         })
     }
 
-    fn plan(&self, remote: &mut Remote) -> Result<Vec<Change>> {
-        let old = committed(remote, &self.name)?;
+    fn plan(&self, router: &mut Router) -> Result<Vec<Change>> {
+        let old = committed(router, &self.name)?;
         let mut ids = BTreeSet::new();
         if self.topics.is_empty() {
             ids.extend(old.keys().cloned());
         } else {
-            for topic in remote.topics(&self.topics)? {
+            for topic in router.topics(&self.topics)? {
                 ids.extend(topic.select(&self.partitions)?);
             }
         }
@@ -119,7 +119,7 @@ impl Options {
             let cause = format!("group {} has no offsets; name a --topic", self.name);
             return Err(Error::new(cause));
         }
-        let bounds = remote.bounds(&Vec::from_iter(ids), Isolation::Uncommitted)?;
+        let bounds = router.bounds(&Vec::from_iter(ids), Isolation::Uncommitted)?;
         let shifted = |id: &PartitionId| match old.get(id) {
             Some(old) => Ok((id.clone(), old.saturating_add(self.shift_by.unwrap_or(0)))),
             None => Err(Error::new(format!(
@@ -127,7 +127,7 @@ impl Options {
             ))),
         };
         let new: BTreeMap<_, _> = match self.to {
-            Some(position) => position.resolve(remote, &bounds, Isolation::Uncommitted)?,
+            Some(position) => position.resolve(router, &bounds, Isolation::Uncommitted)?,
             None => bounds.keys().map(shifted).collect::<Result<_>>()?,
         };
         Ok(Vec::from_iter(new.into_iter().map(|(id, asked)| {

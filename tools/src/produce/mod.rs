@@ -21,7 +21,7 @@ use crate::record::{Data, Header, Line};
 use crate::terminal::{Format, count, interruption, tell};
 use crate::{position, remote};
 use input::{Input, Next};
-use sender::Sender;
+use sender::{Acks, Sender};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -80,19 +80,6 @@ enum Shape {
     Whole,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Acks {
-    /// Nobody; failures go unnoticed
-    #[value(name = "0")]
-    None = 0,
-    /// The leader; a retry may store a record twice
-    #[value(name = "1")]
-    Leader = 1,
-    /// Every in-sync replica
-    #[value(alias = "-1")]
-    All = -1,
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Codec {
     None,
@@ -115,11 +102,11 @@ impl From<Codec> for Compression {
 }
 
 pub fn run(options: &Options) -> Result {
-    let mut remote = options.remote.connect()?;
-    let topic = remote.topic(&options.topic)?;
+    let mut router = options.remote.connect()?;
+    let topic = router.topic(&options.topic)?;
     topic.partition(options.partition.unwrap_or(0))?;
     let mut job = Job {
-        sender: Sender::new(remote, topic, options.acks, options.compression.into())?,
+        sender: Sender::new(router, topic, options.acks, options.compression.into())?,
         read: 0,
         sent: 0,
     };

@@ -7,19 +7,16 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError::DuplicateSequenceNumber;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use kafka_protocol::messages::InitProducerIdRequest;
+use penstock_client::{PartitionId, ProduceOptions, RequestError, Route, Router, Topic, check};
 use penstock_engine::format::{BatchBuilder, Compression};
 use serde::Serialize;
 
-use super::Acks;
 use super::partitioner::partition_of;
-use crate::error::{Error, Result, check};
+use crate::error::Result;
 use crate::position::milliseconds;
 use crate::record::{Data, Line};
-use crate::remote::{Remote, Topic, text};
 
 const BATCH_BYTES: usize = 256 * 1024;
 const ROUND_BYTES: usize = 4 * 1024 * 1024;
@@ -27,6 +24,19 @@ const ROUND_BYTES: usize = 4 * 1024 * 1024;
 const BATCH_OVERHEAD: usize = 128;
 const RECORD_OVERHEAD: usize = 36;
 const HEADER_OVERHEAD: usize = 10;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Acks {
+    /// Nobody; failures go unnoticed
+    #[value(name = "0")]
+    None = 0,
+    /// The leader; a retry may store a record twice
+    #[value(name = "1")]
+    Leader = 1,
+    /// Every in-sync replica
+    #[value(alias = "-1")]
+    All = -1,
+}
 
 /// What one partition has stored.
 #[derive(Serialize)]
@@ -42,11 +52,8 @@ struct Gathered {
     bytes: usize,
 }
 
-/// Batches by partition, each with its number of records.
-type Round = BTreeMap<i32, (Bytes, u64)>;
-
 pub struct Sender {
-    remote: Remote,
+    router: Router,
     topic: Topic,
     acks: Acks,
     compression: Compression,
@@ -62,17 +69,17 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(
-        mut remote: Remote,
+        mut router: Router,
         topic: Topic,
         acks: Acks,
         compression: Compression,
     ) -> Result<Sender> {
         // A producer may lack the right to read the topic's limit.
-        let settings = remote.topic_settings([&topic.name], &["max.message.bytes"]);
+        let settings = router.topic_settings([&topic.name], &["max.message.bytes"]);
         let limit = settings
             .ok()
             .and_then(|all| all[&topic.name].number("max.message.bytes"));
-        let producer = (acks == Acks::All).then(|| producer_id(&mut remote));
+        let producer = (acks == Acks::All).then(|| producer_id(&mut router));
         let mut sender = Sender {
             producer: producer.transpose()?,
             batch_bytes: limit.map_or(BATCH_BYTES, |limit| BATCH_BYTES.min(limit as usize)),
@@ -80,7 +87,7 @@ impl Sender {
             gathered_bytes: 0,
             sticky: RandomState::new().hash_one(0) as usize % topic.partitions.len().max(1),
             receipts: BTreeMap::new(),
-            remote,
+            router,
             topic,
             acks,
             compression,
@@ -91,9 +98,8 @@ impl Sender {
 
     /// Fails if the record names a partition that the topic lacks.
     pub fn check(&self, record: &Line) -> Result {
-        self.topic
-            .partition(record.partition.unwrap_or(0))
-            .map(drop)
+        self.topic.partition(record.partition.unwrap_or(0))?;
+        Ok(())
     }
 
     /// Whether the round must be sent before this record is added.
@@ -143,7 +149,8 @@ impl Sender {
         if self.gathered.is_empty() {
             return Ok(false);
         }
-        let mut round = Round::new();
+        let mut unsent = BTreeMap::new();
+        let mut counts = BTreeMap::new();
         for (partition, mut batch) in std::mem::take(&mut self.gathered) {
             if let Some((id, epoch)) = self.producer {
                 let sent = self
@@ -152,118 +159,59 @@ impl Sender {
                     .map_or(0, |receipt| receipt.records);
                 batch.builder.producer(id, epoch, (sent % (1 << 31)) as i32);
             }
-            round.insert(partition, (batch.builder.finish(), batch.records));
+            let id = PartitionId::new(&self.topic.name, partition);
+            unsent.insert(id, batch.builder.finish());
+            counts.insert(partition, batch.records);
         }
         self.gathered_bytes = 0;
+        let options = ProduceOptions {
+            acks: self.acks as i16,
+            timeout: self.router.broker_timeout(),
+            transactional_id: None,
+        };
         let mut is_retry = false;
-        self.remote.retry(|remote| {
+        self.router.retry(|router| {
+            // This ends the retries if the topic was deleted, and shows which partitions are led.
             if std::mem::replace(&mut is_retry, true) {
-                self.topic = remote.topic(&self.topic.name)?;
+                self.topic = router.topic(&self.topic.name)?;
             }
-            let mut failure = None::<Error>;
-            for (partition, outcome) in send(remote, &self.topic, self.acks, &round) {
-                match outcome {
-                    Ok(offset) => acknowledge(&mut round, &mut self.receipts, partition, offset),
-                    Err(cause) if failure.as_ref().is_none_or(Error::may_pass) => {
-                        let name = &self.topic.name;
-                        failure =
-                            Some(cause.context(format!("cannot write to {name}-{partition}")));
+            let mut failure = None::<RequestError>;
+            for (id, outcome) in router.produce(&unsent, options) {
+                let base_offset = match outcome {
+                    Ok(base_offset) => base_offset,
+                    Err(cause) if cause.is(DuplicateSequenceNumber) => None,
+                    Err(cause) => {
+                        if failure.as_ref().is_none_or(RequestError::is_retriable) {
+                            failure = Some(cause.context(format!("cannot write to {id}")));
+                        }
+                        continue;
                     }
-                    Err(_) => {}
-                }
+                };
+                let records = counts[&id.partition];
+                let before = self.receipts.get(&id.partition);
+                let receipt = Receipt {
+                    partition: id.partition,
+                    records: records + before.map_or(0, |before| before.records),
+                    last_offset: base_offset.map(|base| base + records as i64 - 1),
+                };
+                self.receipts.insert(id.partition, receipt);
+                unsent.remove(&id);
             }
-            match failure {
-                None if round.is_empty() => Ok(()),
-                None => Err(Error::new("the broker's answer leaves a partition out")),
-                Some(failure) => Err(failure),
-            }
+            failure.map_or(Ok(()), Err)
         })?;
         self.move_sticky();
         Ok(true)
     }
 }
 
-fn acknowledge(
-    round: &mut Round,
-    receipts: &mut BTreeMap<i32, Receipt>,
-    partition: i32,
-    base_offset: Option<i64>,
-) {
-    if let Some((_, records)) = round.remove(&partition) {
-        let receipt = Receipt {
-            partition,
-            records: records + receipts.get(&partition).map_or(0, |before| before.records),
-            last_offset: base_offset.map(|base| base + records as i64 - 1),
-        };
-        receipts.insert(partition, receipt);
-    }
-}
-
-/// Sends each batch once, and gives its base offset if the broker tells it.
-fn send(
-    remote: &mut Remote,
-    topic: &Topic,
-    acks: Acks,
-    round: &Round,
-) -> Vec<(i32, Result<Option<i64>>)> {
-    let mut outcomes = Vec::new();
-    let empty = ProduceRequest::default()
-        .with_acks(acks as i16)
-        .with_timeout_ms(remote.answer_timeout_ms())
-        .with_topic_data(vec![
-            TopicProduceData::default().with_name(text(&topic.name)),
-        ]);
-    let mut requests = BTreeMap::new();
-    for (&index, (batch, _)) in round {
-        match topic
-            .partition(index)
-            .and_then(|partition| partition.led_by())
-        {
-            Ok(leader) => {
-                let request = requests.entry(leader).or_insert_with(|| empty.clone());
-                let data = PartitionProduceData::default().with_index(index);
-                (request.topic_data[0].partition_data).push(data.with_records(Some(batch.clone())));
-            }
-            Err(cause) => outcomes.push((index, Err(cause))),
-        }
-    }
-    let to_all = |leader: i32, outcome: Result<Option<i64>>| {
-        let sent = requests[&leader].topic_data[0].partition_data.iter();
-        sent.map(move |data| (data.index, outcome.clone()))
-    };
-    if acks == Acks::None {
-        for (&leader, request) in &requests {
-            outcomes.extend(to_all(leader, remote.post(leader, request).map(|()| None)));
-        }
-        return outcomes;
-    }
-    for (leader, response) in remote.ask_each(&requests) {
-        let topics = match response {
-            Ok(response) => response.responses,
-            Err(cause) => {
-                outcomes.extend(to_all(leader, Err(cause)));
-                continue;
-            }
-        };
-        for answer in topics.iter().flat_map(|topic| &topic.partition_responses) {
-            let outcome = match check(answer.error_code, answer.error_message.as_ref()) {
-                Err(error) if error.is(DuplicateSequenceNumber) => Ok(None),
-                outcome => outcome.map(|()| Some(answer.base_offset)),
-            };
-            outcomes.push((answer.index, outcome));
-        }
-    }
-    outcomes
-}
-
-fn producer_id(remote: &mut Remote) -> Result<(i64, i16)> {
+fn producer_id(router: &mut Router) -> Result<(i64, i16)> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
-    let id = remote.retry(|remote| {
-        let response = remote.ask_any(&request)?;
+    let id = router.retry(|router| {
+        let response = router.send(Route::Any, &request)?;
         check(response.error_code, None)?;
         Ok((response.producer_id.0, response.producer_epoch))
     });
-    id.map_err(|cause| cause.context("cannot get a producer id"))
+    Ok(id.map_err(|cause| cause.context("cannot get a producer id"))?)
 }
 
 fn bytes<'a>(data: &'a Option<Data>) -> Option<&'a [u8]> {

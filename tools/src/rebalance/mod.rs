@@ -11,10 +11,12 @@ mod throttle;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytesize::ByteSize;
+use penstock_client::{Partition, Router};
 use serde_json::json;
 
 use crate::error::{Error, Result};
-use crate::remote::{self, Partition, Remote};
+use crate::remote;
+use crate::replicas;
 use crate::terminal::{Consent, Format, Table, count, list, size, tell, warn};
 use plan::{Goal, Move};
 
@@ -67,17 +69,17 @@ fn rate(text: &str) -> std::result::Result<u64, &'static str> {
 }
 
 pub fn run(options: &Options) -> Result {
-    let remote = &mut options.remote.connect()?;
-    let running = moves::running(remote)?;
+    let router = &mut options.remote.connect()?;
+    let running = moves::running(router)?;
     if options.cancel {
-        return options.cancel(remote, &running);
+        return options.cancel(router, &running);
     }
-    let goal = options.goal(remote)?;
+    let goal = options.goal(router)?;
     if !running.is_empty() {
-        return options.resume(remote, &goal, &running);
+        return options.resume(router, &goal, &running);
     }
 
-    let partitions = remote.partitions()?;
+    let partitions = router.partitions()?;
     let plan = goal.plan(&partitions)?;
     let moved = BTreeSet::from_iter(plan.iter().map(|one| &one.id));
     if let Some(stuck) = partitions
@@ -93,22 +95,22 @@ pub fn run(options: &Options) -> Result {
         |one: &&Partition| goal.spreads() && goal.covers(&one.id) && moves::is_misled(one);
     let misled = partitions.iter().filter(is_misled).count();
     if plan.is_empty() && misled == 0 {
-        if !throttle::topics(remote)?.is_empty() {
+        if !throttle::topics(router)?.is_empty() {
             warn("replication is still throttled; penstock rebalance --cancel lifts that");
         }
         return options.report(&plan, 0, "Nothing needs to move.");
     }
     options
         .format
-        .preview(preview(remote, &partitions, &plan, misled))?;
-    moves::warn_of_damage(remote, &plan, |one| &one.from);
+        .preview(preview(router, &partitions, &plan, misled))?;
+    moves::warn_of_damage(router, &plan, |one| &one.from);
     if options.dry_run {
         return options.report(&plan, 0, "Nothing was changed.");
     }
     options.consent.ask("rebalance")?;
-    options.throttle(remote, &plan)?;
-    moves::start(remote, &plan).map_err(unfinished)?;
-    options.see_through(remote, &goal, &plan, options.throttle.is_some())
+    options.throttle(router, &plan)?;
+    moves::start(router, &plan).map_err(unfinished)?;
+    options.see_through(router, &goal, &plan, options.throttle.is_some())
 }
 
 fn unfinished(cause: Error) -> Error {
@@ -118,11 +120,11 @@ fn unfinished(cause: Error) -> Error {
 }
 
 impl Options {
-    fn goal(&self, remote: &mut Remote) -> Result<Goal> {
-        remote.topics(&self.topics)?;
-        let partitions = remote.partitions()?;
+    fn goal(&self, router: &mut Router) -> Result<Goal> {
+        router.topics(&self.topics)?;
+        let partitions = router.partitions()?;
         let is_known = |id: &i32| {
-            remote.brokers.contains_key(id)
+            router.brokers().contains_key(id)
                 || partitions.iter().any(|one| one.replicas.contains(id))
         };
         if let Some(id) = self.drain.iter().find(|id| !is_known(id)) {
@@ -130,8 +132,8 @@ impl Options {
                 "no broker {id} is up or holds a replica"
             )));
         }
-        let brokers = remote
-            .brokers
+        let brokers = router
+            .brokers()
             .iter()
             .filter(|(id, _)| !self.drain.contains(id));
         Ok(Goal {
@@ -145,7 +147,7 @@ impl Options {
     }
 
     /// Sees earlier moves through, and succeeds only if they meet this run's goal too.
-    fn resume(&self, remote: &mut Remote, goal: &Goal, running: &[Move]) -> Result {
+    fn resume(&self, router: &mut Router, goal: &Goal, running: &[Move]) -> Result {
         self.format.preview(table(running))?;
         tell(format!(
             "The cluster is already moving {}.",
@@ -154,10 +156,10 @@ impl Options {
         if self.dry_run {
             return self.report(running, 0, "Nothing was changed.");
         }
-        self.throttle(remote, running)?;
-        self.see_through(remote, goal, running, true)?;
+        self.throttle(router, running)?;
+        self.see_through(router, goal, running, true)?;
         // Someone who drained a broker and came back to watch must not be told to refill it.
-        if !goal.spreads() && !goal.plan(&remote.partitions()?)?.is_empty() {
+        if !goal.spreads() && !goal.plan(&router.partitions()?)?.is_empty() {
             return Err(Error::new(
                 "those moves were not all that you ask for; run this again",
             ));
@@ -165,29 +167,29 @@ impl Options {
         Ok(())
     }
 
-    fn throttle(&self, remote: &mut Remote, plan: &[Move]) -> Result {
+    fn throttle(&self, router: &mut Router, plan: &[Move]) -> Result {
         let set = self
             .throttle
-            .map_or(Ok(()), |rate| throttle::set(remote, plan, rate));
+            .map_or(Ok(()), |rate| throttle::set(router, plan, rate));
         set.map_err(|cause| cause.context("cannot set the throttle"))
     }
 
-    fn see_through(&self, remote: &mut Remote, goal: &Goal, plan: &[Move], lifts: bool) -> Result {
-        moves::watch(remote, plan).map_err(unfinished)?;
-        if lifts && moves::running(remote)?.is_empty() {
-            throttle::lift(remote).map_err(|cause| cause.context("cannot lift the throttle"))?;
+    fn see_through(&self, router: &mut Router, goal: &Goal, plan: &[Move], lifts: bool) -> Result {
+        moves::watch(router, plan).map_err(unfinished)?;
+        if lifts && moves::running(router)?.is_empty() {
+            throttle::lift(router).map_err(|cause| cause.context("cannot lift the throttle"))?;
         }
-        moves::confirm(remote, plan)?;
+        moves::confirm(router, plan)?;
         // Copying a replica is what finds most damage.
-        moves::warn_of_damage(remote, plan, |one| &one.to);
+        moves::warn_of_damage(router, plan, |one| &one.to);
         let moved = BTreeSet::from_iter(plan.iter().map(|one| &one.id));
-        let mut misled = remote.partitions()?;
+        let mut misled = router.partitions()?;
         misled.retain(|one| moved.contains(&one.id) || (goal.spreads() && goal.covers(&one.id)));
         let misled = misled
             .into_iter()
             .filter(moves::is_misled)
             .map(|one| one.id);
-        let elected = moves::elect(remote, &Vec::from_iter(misled))?;
+        let elected = moves::elect(router, &Vec::from_iter(misled))?;
         let (moved, leaders) = (
             count(plan.len(), "partition"),
             count(elected, "preferred leader"),
@@ -199,14 +201,14 @@ impl Options {
         )
     }
 
-    fn cancel(&self, remote: &mut Remote, running: &[Move]) -> Result {
+    fn cancel(&self, router: &mut Router, running: &[Move]) -> Result {
         if !running.is_empty() {
             self.format.preview(table(running))?;
             self.consent
                 .ask("cancel these moves, and drop what they have copied")?;
-            moves::cancel(remote, running)?;
+            moves::cancel(router, running)?;
         }
-        throttle::lift(remote)?;
+        throttle::lift(router)?;
         let summary = format!("Cancelled {}.", count(running.len(), "move"));
         self.format
             .show(&json!({"cancelled": running}), |_| summary)
@@ -227,7 +229,7 @@ fn table(moves: &[Move]) -> Table<3> {
 }
 
 /// The moves, and what they mean for each broker.
-fn preview(remote: &mut Remote, partitions: &[Partition], plan: &[Move], misled: usize) -> String {
+fn preview(router: &mut Router, partitions: &[Partition], plan: &[Move], misled: usize) -> String {
     if plan.is_empty() {
         return format!(
             "The preferred replica will take over in {}.",
@@ -240,8 +242,8 @@ fn preview(remote: &mut Remote, partitions: &[Partition], plan: &[Move], misled:
         after: usize,
         bytes: u64,
     }
-    let disks = remote.disks();
-    let mut shares = BTreeMap::from_iter(remote.brokers.keys().map(|&id| (id, Share::default())));
+    let disks = replicas::disks(router);
+    let mut shares = BTreeMap::from_iter(router.brokers().keys().map(|&id| (id, Share::default())));
     let planned = BTreeMap::from_iter(plan.iter().map(|one| (&one.id, &one.to)));
     for Partition { id, replicas, .. } in partitions {
         let sizes = disks

@@ -10,18 +10,19 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, ElectLeadersRequest};
+use penstock_client::{ErrorKind, Partition, PartitionId, RequestError, Router, by_topic, check};
 
 use super::plan::Move;
-use crate::error::{Error, Kind, Result, check};
-use crate::remote::{Partition, PartitionId, Remote, by_topic};
+use crate::error::{Error, Kind, Result};
+use crate::replicas;
 use crate::terminal::{count, interruption, list, size, tell, warn};
 
 const POLL: Duration = Duration::from_millis(250);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 /// The moves that are under way.
-pub fn running(remote: &mut Remote) -> Result<Vec<Move>> {
-    let moving = remote.retry(Remote::moving)?.into_iter();
+pub fn running(router: &mut Router) -> Result<Vec<Move>> {
+    let moving = router.retry(replicas::moving)?.into_iter();
     Ok(Vec::from_iter(moving.map(|(id, moving)| Move {
         id,
         from: moving.source(),
@@ -29,18 +30,18 @@ pub fn running(remote: &mut Remote) -> Result<Vec<Move>> {
     })))
 }
 
-pub fn start(remote: &mut Remote, moves: &[Move]) -> Result {
-    reassign(remote, moves, |one| {
+pub fn start(router: &mut Router, moves: &[Move]) -> Result {
+    reassign(router, moves, |one| {
         Some(one.to.iter().copied().map(BrokerId).collect())
     })
 }
 
-pub fn cancel(remote: &mut Remote, moves: &[Move]) -> Result {
-    reassign(remote, moves, |_| None)
+pub fn cancel(router: &mut Router, moves: &[Move]) -> Result {
+    reassign(router, moves, |_| None)
 }
 
 fn reassign(
-    remote: &mut Remote,
+    router: &mut Router,
     moves: &[Move],
     target: fn(&Move) -> Option<Vec<BrokerId>>,
 ) -> Result {
@@ -56,17 +57,17 @@ fn reassign(
                 .with_partitions(partitions)
         });
         let request = AlterPartitionReassignmentsRequest::default()
-            .with_timeout_ms(remote.change_timeout_ms())
+            .with_timeout_ms(router.change_timeout_ms())
             .with_topics(topics.collect());
-        let response = remote.change(&request)?;
+        let response = router.change(&request)?;
         check(response.error_code, response.error_message.as_ref())?;
         for topic in response.responses {
             for result in topic.partitions {
                 match check(result.error_code, result.error_message.as_ref()) {
                     Err(cause) if !cause.is(NoReassignmentInProgress) => {
-                        return Err(
-                            cause.context(PartitionId::new(&topic.name, result.partition_index))
-                        );
+                        return Err(cause
+                            .context(PartitionId::new(&topic.name, result.partition_index))
+                            .into());
                     }
                     _ => {}
                 }
@@ -77,11 +78,11 @@ fn reassign(
 }
 
 /// Reports progress until none of the moves is under way.
-pub fn watch(remote: &mut Remote, moves: &[Move]) -> Result {
+pub fn watch(router: &mut Router, moves: &[Move]) -> Result {
     let interrupted = interruption()?;
     let mut reported = None::<(usize, Instant)>;
     while !interrupted.load(Relaxed) {
-        let moving = remote.retry(Remote::moving)?;
+        let moving = router.retry(replicas::moving)?;
         let left = Vec::from_iter(moves.iter().filter(|one| moving.contains_key(&one.id)));
         if left.is_empty() {
             return Ok(());
@@ -92,7 +93,7 @@ pub fn watch(remote: &mut Remote, moves: &[Move]) -> Result {
             let (done, all) = (moves.len() - left.len(), count(moves.len(), "partition"));
             tell(format!(
                 "Moved {done} of {all}{}.",
-                remaining(remote, &left)
+                remaining(router, &left)
             ));
             reported = Some((left.len(), Instant::now()));
         }
@@ -102,14 +103,14 @@ pub fn watch(remote: &mut Remote, moves: &[Move]) -> Result {
 }
 
 /// What the moves are waiting for.
-fn remaining(remote: &mut Remote, moves: &[&Move]) -> String {
-    let _ = remote.refresh_brokers();
+fn remaining(router: &mut Router, moves: &[&Move]) -> String {
+    let _ = router.refresh_brokers();
     let mut down = Vec::from_iter(moves.iter().flat_map(|one| one.added()));
-    down.retain(|id| !remote.brokers.contains_key(id));
+    down.retain(|id| !router.brokers().contains_key(id));
     if let Some(broker) = down.first() {
         return format!("; waiting for broker {broker}, which is down");
     }
-    let disks = remote.disks();
+    let disks = replicas::disks(router);
     let held = |broker: i32, id| disks.get(&broker)?.as_ref().ok()?.sizes.get(id).copied();
     let mut bytes = 0;
     for one in moves {
@@ -133,10 +134,10 @@ fn remaining(remote: &mut Remote, moves: &[&Move]) -> String {
 }
 
 /// Fails unless the replicas are where the moves were to put them.
-pub fn confirm(remote: &mut Remote, moves: &[Move]) -> Result {
+pub fn confirm(router: &mut Router, moves: &[Move]) -> Result {
     // A broker's metadata may trail the quorum's.
-    remote.retry_for(Duration::from_secs(5), |remote| {
-        let now = remote.partitions()?;
+    router.retry_for(Duration::from_secs(5), |router| {
+        let now = router.partitions()?;
         for one in moves {
             let found = now.binary_search_by(|partition| partition.id.cmp(&one.id));
             if let Some(found) = found
@@ -147,16 +148,17 @@ pub fn confirm(remote: &mut Remote, moves: &[Move]) -> Result {
                 let (id, found, wanted) = (&one.id, list(found), list(&one.to));
                 let cause =
                     format!("{id} is on {found}, not {wanted}: its move was cancelled or replaced, or ended by an unclean election");
-                return Err(Error::of(Kind::Stale, cause));
+                return Err(RequestError::new(ErrorKind::Stale, cause));
             }
         }
         Ok(())
-    })
+    })?;
+    Ok(())
 }
 
 /// Warns of each partition that has unreadable offsets on all of the brokers that `replicas` gives.
-pub fn warn_of_damage(remote: &mut Remote, moves: &[Move], replicas: impl Fn(&Move) -> &[i32]) {
-    let disks = remote.disks();
+pub fn warn_of_damage(router: &mut Router, moves: &[Move], replicas: impl Fn(&Move) -> &[i32]) {
+    let disks = replicas::disks(router);
     for one in moves {
         let unreadable = |broker: &i32| {
             let found = disks.get(broker)?.as_ref().ok()?.unreadable.get(&one.id)?;
@@ -180,7 +182,7 @@ pub fn is_misled(partition: &Partition) -> bool {
 }
 
 /// Hands the partitions to their preferred leaders, and says how many changed hands.
-pub fn elect(remote: &mut Remote, ids: &[PartitionId]) -> Result<usize> {
+pub fn elect(router: &mut Router, ids: &[PartitionId]) -> Result<usize> {
     let mut elected = 0;
     for ids in ids.chunks(1000) {
         let topics = by_topic(ids.iter().map(|id| (id, id.partition))).map(|(name, indexes)| {
@@ -190,8 +192,8 @@ pub fn elect(remote: &mut Remote, ids: &[PartitionId]) -> Result<usize> {
         });
         let request = ElectLeadersRequest::default()
             .with_topic_partitions(Some(topics.collect()))
-            .with_timeout_ms(remote.change_timeout_ms());
-        let response = remote.change(&request)?;
+            .with_timeout_ms(router.change_timeout_ms());
+        let response = router.change(&request)?;
         check(response.error_code, None)?;
         for topic in response.replica_election_results {
             for result in topic.partition_result {

@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use penstock_client::{Partition, PartitionId};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::remote::{Partition, PartitionId};
 use crate::terminal::count;
 
 #[derive(Default)]

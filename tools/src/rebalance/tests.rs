@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use penstock_client::{Partition, PartitionId};
 use rand::prelude::*;
 
 use super::plan::{Goal, Move};
-use crate::remote::{Partition, PartitionId};
 
 fn topic(name: &str, lists: impl IntoIterator<Item = Vec<i32>>) -> Vec<Partition> {
     Vec::from_iter((0..).zip(lists).map(|(index, replicas)| Partition {

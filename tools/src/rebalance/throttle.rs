@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use penstock_client::{Resource, Router};
+
 use super::plan::Move;
 use crate::error::Result;
-use crate::remote::{Remote, Resource};
 use crate::terminal::{list, tell};
 
 const RATES: [&str; 2] = [
@@ -14,7 +15,7 @@ const RATES: [&str; 2] = [
 const SENDERS: &str = "leader.replication.throttled.replicas";
 const RECEIVERS: &str = "follower.replication.throttled.replicas";
 
-pub fn set(remote: &mut Remote, moves: &[Move], bytes_per_second: u64) -> Result {
+pub fn set(router: &mut Router, moves: &[Move], bytes_per_second: u64) -> Result {
     let copied = Vec::from_iter(moves.iter().filter(|one| one.added().next().is_some()));
     for topic in copied.chunk_by(|a, b| a.id.topic == b.id.topic) {
         let (mut senders, mut receivers) = (Vec::new(), Vec::new());
@@ -25,16 +26,16 @@ pub fn set(remote: &mut Remote, moves: &[Move], bytes_per_second: u64) -> Result
         }
         let (senders, receivers) = (list(senders), list(receivers));
         let edits = [(SENDERS, Some(&*senders)), (RECEIVERS, Some(&*receivers))];
-        remote.edit_settings(Resource::Topic(&topic[0].id.topic), &edits, false)?;
+        router.edit_settings(Resource::Topic(&topic[0].id.topic), &edits, false)?;
     }
     let rate = bytes_per_second.to_string();
-    set_rates(remote, Some(&rate))
+    set_rates(router, Some(&rate))
 }
 
 /// The topics that have throttled replicas.
-pub fn topics(remote: &mut Remote) -> Result<BTreeSet<String>> {
-    let topics = remote.topics(&[])?;
-    let all = remote.topic_settings(
+pub fn topics(router: &mut Router) -> Result<BTreeSet<String>> {
+    let topics = router.topics(&[])?;
+    let all = router.topic_settings(
         topics.iter().map(|topic| &topic.name),
         &[SENDERS, RECEIVERS],
     )?;
@@ -47,15 +48,15 @@ pub fn topics(remote: &mut Remote) -> Result<BTreeSet<String>> {
 }
 
 /// Takes away the throttle, if there is one. Left in place, it would slow down a later catch-up.
-pub fn lift(remote: &mut Remote) -> Result {
-    let topics = topics(remote)?;
+pub fn lift(router: &mut Router) -> Result {
+    let topics = topics(router)?;
     if topics.is_empty() {
         return Ok(());
     }
     // The topics come last, since they are how a second try knows of the throttle.
-    set_rates(remote, None)?;
+    set_rates(router, None)?;
     for topic in &topics {
-        remote.edit_settings(
+        router.edit_settings(
             Resource::Topic(topic),
             &[(SENDERS, None), (RECEIVERS, None)],
             false,
@@ -65,9 +66,9 @@ pub fn lift(remote: &mut Remote) -> Result {
     Ok(())
 }
 
-fn set_rates(remote: &mut Remote, rate: Option<&str>) -> Result {
-    for broker in Vec::from_iter(remote.brokers.keys().copied()) {
-        remote.edit_settings(
+fn set_rates(router: &mut Router, rate: Option<&str>) -> Result {
+    for broker in Vec::from_iter(router.brokers().keys().copied()) {
+        router.edit_settings(
             Resource::Broker(broker),
             &RATES.map(|key| (key, rate)),
             false,

@@ -4,15 +4,14 @@
 
 use clap::value_parser;
 use kafka_protocol::ResponseError::TopicAlreadyExists;
+use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
+use penstock_client::{Edit, NewTopic, RequestError, Resource, Router, Topic, check, text};
 use serde_json::json;
 
 use super::show::{Extent, extents};
 use crate::cluster::setting;
-use crate::error::{Error, Result, check};
-use crate::remote::{Edit, Remote, Resource, Topic, text};
+use crate::error::{Error, Result};
 use crate::terminal::{Consent, Format, Table, count, or_dash, warn};
 
 #[derive(clap::Args)]
@@ -39,18 +38,18 @@ pub struct Create {
 }
 
 impl Create {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
         let name = &self.name;
-        let (is_new, partitions, replicas) = match self.create(remote) {
+        let (is_new, partitions, replicas) = match self.create(router) {
             Ok((partitions, replicas)) => {
-                remote.await_partitions(name, partitions);
+                router.await_partitions(name, partitions);
                 (true, partitions, replicas)
             }
             Err(error) if self.if_not_exists && error.is(TopicAlreadyExists) => {
-                let topic = remote.topic(name)?;
+                let topic = router.topic(name)?;
                 (false, topic.partitions.len(), topic.replicas())
             }
-            Err(error) => return Err(error.context(format!("cannot create topic {name}"))),
+            Err(error) => return Err(error.context(format!("cannot create topic {name}")).into()),
         };
         let outcome = json!({"name": name, "created": is_new, "partitions": partitions, "replicas": replicas});
         format.show(&outcome, |_| {
@@ -63,29 +62,19 @@ impl Create {
         })
     }
 
-    fn create(&self, remote: &mut Remote) -> Result<(usize, usize)> {
-        let configs = self.configs.iter().map(|(key, value)| {
-            CreatableTopicConfig::default()
-                .with_name(text(key))
-                .with_value(Some(text(value)))
-        });
-        let topic = CreatableTopic::default()
-            .with_name(text(&self.name))
-            .with_num_partitions(self.partitions.unwrap_or(-1))
-            .with_replication_factor(self.replicas.unwrap_or(-1))
-            .with_configs(configs.collect());
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![topic])
-            .with_timeout_ms(remote.change_timeout_ms());
-        let result = remote.change(&request)?.topics.pop().unwrap_or_default();
-        check(result.error_code, result.error_message.as_ref())?;
-        match (
-            result.num_partitions.try_into(),
-            result.replication_factor.try_into(),
-        ) {
-            (Ok(partitions), Ok(replicas)) => Ok((partitions, replicas)),
+    fn create(&self, router: &mut Router) -> std::result::Result<(usize, usize), RequestError> {
+        let settings = self.configs.iter().map(|(key, value)| (&**key, &**value));
+        let created = router.create_topic(&NewTopic {
+            name: &self.name,
+            partitions: self.partitions,
+            replicas: self.replicas,
+            settings: settings.collect(),
+            ..NewTopic::default()
+        })?;
+        match (created.partitions, created.replicas) {
+            (Some(partitions), Some(replicas)) => Ok((partitions, replicas)),
             // The broker keeps these from a user who may not read the topic's settings.
-            _ => (remote.topic(&self.name)).map(|topic| (topic.partitions.len(), topic.replicas())),
+            _ => (router.topic(&self.name)).map(|topic| (topic.partitions.len(), topic.replicas())),
         }
     }
 }
@@ -116,10 +105,10 @@ pub struct Alter {
 }
 
 impl Alter {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
         let name = &self.name;
         let failed = |cause: Error| cause.context(format!("cannot alter topic {name}"));
-        let had = remote.topic(name)?.partitions.len() as i32;
+        let had = router.topic(name)?.partitions.len() as i32;
         let set = self
             .configs
             .iter()
@@ -127,9 +116,11 @@ impl Alter {
         let edits: Vec<Edit> = set
             .chain(self.unset.iter().map(|key| (&**key, None)))
             .collect();
-        let edit = |remote: &mut Remote, dry_run| match edits.is_empty() {
+        let edit = |router: &mut Router, dry_run| match edits.is_empty() {
             true => Ok(()),
-            false => remote.edit_settings(Resource::Topic(name), &edits, dry_run),
+            false => {
+                (router.edit_settings(Resource::Topic(name), &edits, dry_run)).map_err(Error::from)
+            }
         };
 
         let mut done = Vec::new();
@@ -138,16 +129,16 @@ impl Alter {
             let cause = format!("it has {had} partitions, and they can't be taken away");
             return Err(failed(Error::new(cause)));
         } else if wanted > had {
-            edit(remote, true).map_err(failed)?;
-            self.grow(remote, wanted, true).map_err(failed)?;
+            edit(router, true).map_err(failed)?;
+            self.grow(router, wanted, true).map_err(failed)?;
             warn(format!(
                 "with {wanted} partitions instead of {had}, most keys will map to other partitions. \
                  Records stay where they are, so a key's new records may be read before its old \
                  ones. This can't be undone."
             ));
             self.consent.ask("add the partitions")?;
-            self.grow(remote, wanted, false).map_err(failed)?;
-            remote.await_partitions(name, wanted as usize);
+            self.grow(router, wanted, false).map_err(failed)?;
+            router.await_partitions(name, wanted as usize);
             done.push(format!("Topic {name} now has {wanted} partitions."));
         } else if edits.is_empty() {
             done.push(format!(
@@ -155,7 +146,7 @@ impl Alter {
                 count(had, "partition")
             ));
         }
-        edit(remote, false).map_err(|cause| match wanted > had {
+        edit(router, false).map_err(|cause| match wanted > had {
             true => cause.context("the partitions were added, but the settings weren't changed"),
             false => failed(cause),
         })?;
@@ -168,7 +159,7 @@ impl Alter {
         format.show(&outcome, |_| done.join("\n"))
     }
 
-    fn grow(&self, remote: &mut Remote, partitions: i32, dry_run: bool) -> Result {
+    fn grow(&self, router: &mut Router, partitions: i32, dry_run: bool) -> Result {
         let topic = CreatePartitionsTopic::default()
             .with_name(text(&self.name))
             .with_count(partitions)
@@ -176,10 +167,11 @@ impl Alter {
         let request = CreatePartitionsRequest::default()
             .with_topics(vec![topic])
             .with_validate_only(dry_run)
-            .with_timeout_ms(remote.change_timeout_ms());
-        let results = remote.change(&request)?.results;
-        (results.iter())
-            .try_for_each(|result| check(result.error_code, result.error_message.as_ref()))
+            .with_timeout_ms(router.change_timeout_ms());
+        for result in router.change(&request)?.results {
+            check(result.error_code, result.error_message.as_ref())?;
+        }
+        Ok(())
     }
 }
 
@@ -200,8 +192,8 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
-        let mut topics = remote.topics(if self.if_exists { &[] } else { &self.names })?;
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
+        let mut topics = router.topics(if self.if_exists { &[] } else { &self.names })?;
         topics.retain(|topic| self.names.contains(&topic.name));
         if let Some(Topic { name, .. }) = topics.iter().find(|topic| topic.is_internal) {
             let refusal = format!("topic {name} is the cluster's own, so nothing was deleted");
@@ -209,10 +201,10 @@ impl Delete {
         }
         let names = Vec::from_iter(topics.iter().map(|topic| topic.name.as_str()));
         if !topics.is_empty() {
-            format.preview(contents(remote, &topics))?;
+            format.preview(contents(router, &topics))?;
             self.consent
                 .ask(&format!("delete {} for good", count(names.len(), "topic")))?;
-            delete(remote, &names)?;
+            delete(router, &names)?;
         }
         format.show(&json!({"deleted": names}), |_| match names.is_empty() {
             true => "There is nothing to delete.".to_owned(),
@@ -221,26 +213,23 @@ impl Delete {
     }
 }
 
-fn contents(remote: &mut Remote, topics: &[Topic]) -> Table<3> {
+fn contents(router: &mut Router, topics: &[Topic]) -> Table<3> {
     let mut table = Table::new(["topic", "partitions", "records at most"]);
     for topic in topics {
         let span = |extent: &Extent| Some(extent.end_offset? - extent.start_offset?);
-        let records: Option<i64> = extents(remote, topic).iter().map(span).sum();
+        let records: Option<i64> = extents(router, topic).iter().map(span).sum();
         table.row([&topic.name, &topic.partitions.len(), &or_dash(records)]);
     }
     table
 }
 
-fn delete(remote: &mut Remote, names: &[&str]) -> Result {
-    let request = DeleteTopicsRequest::default()
-        .with_topic_names(names.iter().map(|name| text(name)).collect())
-        .with_timeout_ms(remote.change_timeout_ms());
-    let (mut deleted, mut failures) = (Vec::new(), Vec::new());
-    for result in remote.change(&request)?.responses {
-        let name = result.name.unwrap_or_default().to_string();
-        match check(result.error_code, result.error_message.as_ref()) {
+fn delete(router: &mut Router, names: &[&str]) -> Result {
+    let mut deleted = Vec::new();
+    let mut failures = Vec::new();
+    for (name, outcome) in router.delete_topics(names)? {
+        match outcome {
             Ok(()) => {
-                remote.await_partitions(&name, 0);
+                router.await_partitions(&name, 0);
                 deleted.push(name);
             }
             Err(cause) => failures.push(format!("cannot delete topic {name}: {cause}")),

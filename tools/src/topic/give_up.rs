@@ -2,10 +2,10 @@
 
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use penstock_client::{Router, check, text};
 use serde_json::json;
 
-use crate::error::{Error, Result, check};
-use crate::remote::{Remote, text};
+use crate::error::{Error, Result};
 use crate::terminal::{Consent, Format, count, list};
 
 const UNCLEAN: i8 = 1;
@@ -30,9 +30,9 @@ pub struct GiveUp {
 }
 
 impl GiveUp {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
         let name = &self.name;
-        let topic = remote.topic(name)?;
+        let topic = router.topic(name)?;
         let mut offline = Vec::new();
         for id in topic.select(&self.partitions)? {
             match topic.partition(id.partition)?.leader {
@@ -52,7 +52,7 @@ impl GiveUp {
             (self.consent).ask(&format!(
                 "give up the missing records of {partitions} for good"
             ))?;
-            elect(remote, name, &offline)?;
+            elect(router, name, &offline)?;
         }
         let outcome = json!({"name": name, "given_up": offline});
         format.show(&outcome, |_| match offline.is_empty() {
@@ -62,15 +62,15 @@ impl GiveUp {
     }
 }
 
-fn elect(remote: &mut Remote, name: &str, indexes: &[i32]) -> Result {
+fn elect(router: &mut Router, name: &str, indexes: &[i32]) -> Result {
     let asked = TopicPartitions::default()
         .with_topic(text(name))
         .with_partitions(indexes.to_vec());
     let request = ElectLeadersRequest::default()
         .with_election_type(UNCLEAN)
         .with_topic_partitions(Some(vec![asked]))
-        .with_timeout_ms(remote.change_timeout_ms());
-    let response = remote.change(&request)?;
+        .with_timeout_ms(router.change_timeout_ms());
+    let response = router.change(&request)?;
     check(response.error_code, None)?;
     let (mut elected, mut failures) = (Vec::new(), Vec::new());
     let topics = response.replica_election_results.into_iter();

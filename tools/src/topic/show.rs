@@ -1,9 +1,11 @@
 //! `penstock topic list` and `describe`.
 
+use penstock_client::{EARLIEST, Isolation, LATEST, Partition, Router, Settings, Topic};
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::remote::{BRIEFLY, EARLIEST, Isolation, LATEST, Partition, Remote, Settings, Topic};
+use crate::remote::BRIEFLY;
+use crate::replicas;
 use crate::terminal::{Format, Table, count, list, or_dash, size};
 
 #[derive(clap::Args)]
@@ -26,8 +28,8 @@ struct Listed<'a> {
 }
 
 impl List {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
-        let topics = remote.topics(&[])?;
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
+        let topics = router.topics(&[])?;
         let shown = topics
             .iter()
             .filter(|topic| self.internal || !topic.is_internal);
@@ -79,32 +81,32 @@ pub(super) struct Extent {
     bytes: Option<u64>,
 }
 
-pub(super) fn extents(remote: &mut Remote, topic: &Topic) -> Vec<Extent> {
+pub(super) fn extents(router: &mut Router, topic: &Topic) -> Vec<Extent> {
     let led = topic.partitions.iter().filter(|one| one.leader.is_some());
     let led = Vec::from_iter(led.map(|partition| partition.id.clone()));
     let [mut starts, mut ends] = [EARLIEST, LATEST]
-        .map(|time| remote.offsets_within(BRIEFLY, &led, time, Isolation::Uncommitted));
-    let disks = remote.disks();
+        .map(|time| router.offsets_within(BRIEFLY, &led, time, Isolation::Uncommitted));
+    let disks = replicas::disks(router);
     let bytes = |partition: &Partition| {
         let disk = disks.get(&partition.leader?)?.as_ref().ok()?;
         disk.sizes.get(&partition.id).copied()
     };
     Vec::from_iter(topic.partitions.iter().map(|partition| Extent {
-        start_offset: starts.remove(&partition.id).and_then(Result::ok),
-        end_offset: ends.remove(&partition.id).and_then(Result::ok),
+        start_offset: starts.remove(&partition.id).and_then(|offset| offset.ok()),
+        end_offset: ends.remove(&partition.id).and_then(|offset| offset.ok()),
         bytes: bytes(partition),
         partition: partition.clone(),
     }))
 }
 
 impl Describe {
-    pub fn run(self, remote: &mut Remote, format: Format) -> Result {
-        let topic = remote.topic(&self.name)?;
-        let settings = remote
+    pub fn run(self, router: &mut Router, format: Format) -> Result {
+        let topic = router.topic(&self.name)?;
+        let settings = router
             .topic_settings([&topic.name], &[])?
             .remove(&topic.name);
         let described = Described {
-            partitions: extents(remote, &topic),
+            partitions: extents(router, &topic),
             settings: settings.unwrap_or_default(),
             replicas: topic.replicas(),
             internal: topic.is_internal,

@@ -197,7 +197,9 @@ impl State {
                 .with_partition_index(asked.partition_index)
                 .with_offset(self.topics[&topic.name][asked.partition_index as usize].end)
         });
-        let topic = ListOffsetsTopicResponse::default().with_partitions(partitions.collect());
+        let topic = ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect());
         ListOffsetsResponse::default().with_topics(vec![topic])
     }
 

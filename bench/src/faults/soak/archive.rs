@@ -12,9 +12,9 @@ use rustix::process::Signal;
 
 use super::damage::{self, Target};
 use crate::error::Error;
+use crate::faults::records::batch_of;
 use crate::faults::session::Place;
 use crate::faults::test_cluster::TestCluster;
-use crate::faults::writer::batch_of;
 
 const PLACE: Place<'static> = ("archive", 0);
 const BATCHES: i64 = 200;

@@ -18,7 +18,8 @@ use penstock_check::{
 use penstock_client::{Group, Transactor};
 
 use crate::error::Error;
-use crate::faults::session::{Fetched, Session, value_of};
+use crate::faults::records::{Fetched, value_of};
+use crate::faults::session::Session;
 use crate::faults::test_cluster::TestCluster;
 use crate::faults::writer::Writer;
 
@@ -285,10 +286,7 @@ impl Clients {
     }
 
     fn group(&self, id: &str) -> Group {
-        let connector = Session::connector().with_timeout(PATIENCE);
-        Group::new(&self.bootstrap, id)
-            .with_connector(connector)
-            .with_patience(PATIENCE)
+        Group::new(&self.bootstrap, id).with_patience(PATIENCE)
     }
 
     fn session(&self) -> Session {

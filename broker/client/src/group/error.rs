@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 
-use crate::error::ClientError;
+use crate::router::{ErrorKind, RequestError};
 
 /// Why a call on a [`Group`](crate::Group) failed.
 #[derive(Debug, thiserror::Error)]
@@ -17,10 +17,19 @@ pub enum GroupError {
     Refused(ResponseError),
     /// No coordinator could be reached within the group's patience, or one broke the protocol.
     #[error(transparent)]
-    Client(#[from] ClientError),
+    Client(RequestError),
     /// The group's leader sent bytes that are not an assignment.
     #[error("the group's leader sent a malformed assignment")]
     MalformedAssignment,
+}
+
+impl From<RequestError> for GroupError {
+    fn from(error: RequestError) -> GroupError {
+        match error.kind() {
+            ErrorKind::Refused(code) => GroupError::Refused(code),
+            _ => GroupError::Client(error),
+        }
+    }
 }
 
 /// Turns an error code into a result.

@@ -6,7 +6,6 @@
 //! From its first join until it leaves, every commit carries a member id and a generation, so a
 //! member that the group has dropped can't overwrite its successor's offsets.
 
-mod coordinator;
 mod error;
 mod range;
 
@@ -15,27 +14,26 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
     GroupId, HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
-    MetadataRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
-    SyncGroupRequest,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, SyncGroupRequest,
 };
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::protocol::{Request, StrBytes};
 
-use self::coordinator::Coordinator;
 pub use self::error::GroupError;
 use self::error::check;
 pub use self::range::decode_assignment;
 use crate::connection::Connector;
+use crate::router::{self, Routable, Route, Router, metadata_request, milliseconds, text};
 
-fn text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
-}
+/// Twice what a coordinator allows a commit by default.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A join waits for the slowest member, and other clients allow themselves five minutes.
+const REBALANCE_TIMEOUT: Duration = Duration::from_secs(310);
 
 fn first_error(mut codes: impl Iterator<Item = i16>) -> i16 {
     codes.find(|code| *code != 0).unwrap_or(0)
@@ -48,7 +46,7 @@ fn first_error(mut codes: impl Iterator<Item = i16>) -> i16 {
 #[derive(Debug)]
 pub struct Group {
     id: GroupId,
-    coordinator: Coordinator,
+    router: Router,
     session_timeout_ms: i32,
     member_id: StrBytes,
     generation: i32,
@@ -57,9 +55,15 @@ pub struct Group {
 impl Group {
     /// Names the group `id` of the cluster at `bootstrap`, a comma-separated list of `HOST:PORT`.
     pub fn new(bootstrap: &str, id: &str) -> Group {
+        let connector = Connector::default().with_timeout(ANSWER_TIMEOUT);
+        Group::with_router(Router::new(bootstrap, connector), id)
+    }
+
+    /// Names the group `id` of the router's cluster. The router's timeout is the group's patience.
+    pub fn with_router(router: Router, id: &str) -> Group {
         Group {
-            id: GroupId(text(id)),
-            coordinator: Coordinator::new(bootstrap, text(id)),
+            id: text(id),
+            router,
             session_timeout_ms: 45_000,
             member_id: StrBytes::default(),
             generation: -1,
@@ -68,19 +72,19 @@ impl Group {
 
     /// How long the group waits for this member's next heartbeat or join. The default is 45 s.
     pub fn with_session_timeout(mut self, timeout: Duration) -> Group {
-        self.session_timeout_ms = timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        self.session_timeout_ms = milliseconds(timeout);
         self
     }
 
     /// How long a call goes on trying while there is no coordinator. The default is 60 s.
     pub fn with_patience(mut self, patience: Duration) -> Group {
-        self.coordinator.patience = patience;
+        self.router = self.router.with_timeout(patience);
         self
     }
 
     /// How the connections to brokers are opened.
     pub fn with_connector(mut self, connector: Connector) -> Group {
-        self.coordinator.connector = connector;
+        self.router = self.router.with_connector(connector);
         self
     }
 
@@ -112,7 +116,7 @@ impl Group {
             .with_rebalance_timeout_ms(self.session_timeout_ms)
             .with_protocol_type(text("consumer"))
             .with_protocols(vec![protocol]);
-        let joined = self.coordinator.call(5, &request, |r| r.error_code)?;
+        let joined = self.call(&request, |r| r.error_code)?;
         if joined.error_code == ResponseError::MemberIdRequired.code() {
             self.member_id = joined.member_id.clone();
         }
@@ -125,7 +129,7 @@ impl Group {
             .with_member_id(self.member_id.clone())
             .with_generation_id(self.generation)
             .with_assignments(self.assign(&joined)?);
-        let synced = self.coordinator.call(3, &request, |r| r.error_code)?;
+        let synced = self.call(&request, |r| r.error_code)?;
         check(synced.error_code)?;
         decode_assignment(&synced.assignment).ok_or(GroupError::MalformedAssignment)
     }
@@ -139,13 +143,8 @@ impl Group {
             return Ok(Vec::new());
         }
         let subscribers = range::subscribers(&joined.members);
-        let topics = subscribers
-            .keys()
-            .map(|name| MetadataRequestTopic::default().with_name(Some(text(name).into())));
-        let request = MetadataRequest::default()
-            .with_topics(Some(topics.collect()))
-            .with_allow_auto_topic_creation(false);
-        let found = self.coordinator.call(4, &request, |_| 0)?.topics;
+        let request = metadata_request(Some(&Vec::from_iter(subscribers.keys().cloned())));
+        let found = self.call(&request, |_| 0)?.topics;
         let sizes = found
             .iter()
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic.partitions.len())));
@@ -158,11 +157,7 @@ impl Group {
             .with_group_id(self.id.clone())
             .with_member_id(self.member_id.clone())
             .with_generation_id(self.generation);
-        check(
-            self.coordinator
-                .call(3, &request, |r| r.error_code)?
-                .error_code,
-        )
+        check(self.call(&request, |r| r.error_code)?.error_code)
     }
 
     /// Stores, for each topic and partition, the offset of the next record to read.
@@ -176,7 +171,7 @@ impl Group {
                     .with_committed_offset(offset)
             });
             OffsetCommitRequestTopic::default()
-                .with_name(text(run[0].0).into())
+                .with_name(text(run[0].0))
                 .with_partitions(partitions.collect())
         });
         let request = OffsetCommitRequest::default()
@@ -188,7 +183,7 @@ impl Group {
             let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
             first_error(partitions.map(|partition| partition.error_code))
         };
-        check(code(&self.coordinator.call(7, &request, code)?))
+        check(code(&self.call(&request, code)?))
     }
 
     /// Every offset that the group has committed, by topic and partition.
@@ -196,7 +191,7 @@ impl Group {
         let request = OffsetFetchRequest::default()
             .with_group_id(self.id.clone())
             .with_topics(None);
-        let response = self.coordinator.call(5, &request, |r| r.error_code)?;
+        let response = self.call(&request, |r| r.error_code)?;
         check(response.error_code)?;
         let mut offsets = BTreeMap::new();
         for topic in &response.topics {
@@ -215,15 +210,40 @@ impl Group {
     /// that waits for its session timeout.
     pub fn leave(mut self) -> Result<(), GroupError> {
         let request = LeaveGroupRequest::default()
-            .with_group_id(self.id)
-            .with_member_id(self.member_id);
-        match check(
-            self.coordinator
-                .call(2, &request, |r| r.error_code)?
-                .error_code,
-        ) {
+            .with_group_id(self.id.clone())
+            .with_member_id(self.member_id.clone());
+        match check(self.call(&request, |r| r.error_code)?.error_code) {
             Err(GroupError::Rejoin(_)) => Ok(()),
             outcome => outcome,
+        }
+    }
+
+    /// Sends `request` to the coordinator, until the error code that `code` reads from the response
+    /// is not a retriable one.
+    fn call<R: Routable>(
+        &mut self,
+        request: &R,
+        code: impl Fn(&R::Response) -> i16,
+    ) -> Result<R::Response, GroupError> {
+        let wait = match [JoinGroupRequest::KEY, SyncGroupRequest::KEY].contains(&R::KEY) {
+            true => REBALANCE_TIMEOUT,
+            false => ANSWER_TIMEOUT,
+        };
+        let attempt = |router: &mut Router| {
+            let response = router.send_waiting(Route::Group(&self.id), request, wait)?;
+            match router::check(code(&response), None) {
+                // A coordinator isn't the wrong broker for a partition, so the partition is wrong.
+                Err(error) if error.is(ResponseError::UnknownTopicOrPartition) => Ok(response),
+                Err(error) if error.is_retriable() => Err(error),
+                _ => Ok(response),
+            }
+        };
+        // The patience counts from the first failure, since a sound join may take longer than it.
+        match self.router.retry_for(Duration::ZERO, attempt) {
+            Err(error) if error.is_retriable() && !self.router.timeout().is_zero() => {
+                Ok(self.router.retry(attempt)?)
+            }
+            outcome => Ok(outcome?),
         }
     }
 }

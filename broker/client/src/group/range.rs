@@ -10,19 +10,16 @@ use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
-use kafka_protocol::protocol::{Encodable, StrBytes};
-use penstock_protocol::FrameError;
+use kafka_protocol::protocol::Encodable;
 
 use super::error::GroupError;
-use crate::error::ClientError;
+use crate::router::{ErrorKind, RequestError, text};
 
 /// Member ids by topic.
 type Subscribers<'a> = BTreeMap<String, BTreeSet<&'a str>>;
 
 pub(super) fn encode_subscription(topics: &[&str]) -> Result<Bytes, GroupError> {
-    let topics = topics
-        .iter()
-        .map(|&topic| StrBytes::from_string(topic.to_owned()));
+    let topics = topics.iter().map(|&topic| text(topic));
     encode(&ConsumerProtocolSubscription::default().with_topics(topics.collect()))
 }
 
@@ -61,7 +58,7 @@ pub(super) fn assign<'a>(
             let run = partitions.by_ref().take(length).collect();
             shares.entry(id).or_default().push(
                 TopicPartition::default()
-                    .with_topic(StrBytes::from_string(topic.to_owned()).into())
+                    .with_topic(text(topic))
                     .with_partitions(run),
             );
         }
@@ -97,7 +94,7 @@ fn encode(message: &impl Encodable) -> Result<Bytes, GroupError> {
     let mut bytes = 0i16.to_be_bytes().to_vec();
     message
         .encode(&mut bytes, 0)
-        .map_err(|cause| ClientError::Frame(FrameError::Encode(cause.into())))?;
+        .map_err(|cause| RequestError::new(ErrorKind::Other, cause))?;
     Ok(bytes.into())
 }
 

@@ -201,7 +201,8 @@ fn it_outlasts_a_restart_and_gives_up_when_its_patience_ends() {
             });
             let error = hasty.committed().unwrap_err();
             assert!(
-                matches!(error, GroupError::Client(ClientError::Connect { .. })),
+                matches!(&error, GroupError::Client(cause)
+                    if matches!(cause.connection_error(), Some(ClientError::Connect { .. }))),
                 "{error}"
             );
             scope.spawn(move || member.commit(&[(name, 0, 1)]).unwrap());

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::{
-    DescribeLogDirsRequest, DescribeLogDirsResponse, ListPartitionReassignmentsRequest,
+    BrokerId, DescribeLogDirsRequest, DescribeLogDirsResponse, ListPartitionReassignmentsRequest,
 };
+use penstock_client::{PartitionId, RequestError, Route, Router, check};
 use penstock_protocol::{DiskFault, Unreadable};
 
-use super::metadata::ids;
-use super::{PartitionId, Remote};
-use crate::error::{Result, check};
+type Result<T> = std::result::Result<T, RequestError>;
 
 /// One broker's data folders, taken together.
 #[derive(Default)]
@@ -75,35 +74,33 @@ impl Moving {
     }
 }
 
-impl Remote {
-    /// Asks every live broker, once.
-    pub fn disks(&mut self) -> BTreeMap<i32, Result<Disk>> {
-        let everything = DescribeLogDirsRequest::default()
-            .with_topics(None)
-            .with_unknown_tagged_field(DiskFault::TAG, Default::default());
-        let requests = self.brokers.keys().map(|&id| (id, everything.clone()));
-        let answers = self.ask_each(&requests.collect()).into_iter();
-        (answers.map(|(id, answer)| (id, answer.and_then(Disk::read)))).collect()
-    }
+/// Asks every live broker, once.
+pub fn disks(router: &mut Router) -> BTreeMap<i32, Result<Disk>> {
+    let everything = DescribeLogDirsRequest::default()
+        .with_topics(None)
+        .with_unknown_tagged_field(DiskFault::TAG, Default::default());
+    let answers = router.send_to_all(&everything).into_iter();
+    (answers.map(|(id, answer)| (id, answer.and_then(Disk::read)))).collect()
+}
 
-    /// Asks any broker, once.
-    pub fn moving(&mut self) -> Result<BTreeMap<PartitionId, Moving>> {
-        let request = ListPartitionReassignmentsRequest::default()
-            .with_topics(None)
-            .with_timeout_ms(self.answer_timeout_ms());
-        let response = self.ask_any(&request)?;
-        check(response.error_code, response.error_message.as_ref())?;
-        let mut all = BTreeMap::new();
-        for topic in response.topics {
-            for found in topic.partitions {
-                let moving = Moving {
-                    replicas: ids(&found.replicas),
-                    adding: ids(&found.adding_replicas),
-                    removing: ids(&found.removing_replicas),
-                };
-                all.insert(PartitionId::new(&topic.name, found.partition_index), moving);
-            }
+/// Asks any broker, once.
+pub fn moving(router: &mut Router) -> Result<BTreeMap<PartitionId, Moving>> {
+    let request = ListPartitionReassignmentsRequest::default()
+        .with_topics(None)
+        .with_timeout_ms(router.broker_timeout().as_millis() as i32);
+    let response = router.send(Route::Any, &request)?;
+    check(response.error_code, response.error_message.as_ref())?;
+    let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
+    let mut all = BTreeMap::new();
+    for topic in response.topics {
+        for found in topic.partitions {
+            let moving = Moving {
+                replicas: ids(&found.replicas),
+                adding: ids(&found.adding_replicas),
+                removing: ids(&found.removing_replicas),
+            };
+            all.insert(PartitionId::new(&topic.name, found.partition_index), moving);
         }
-        Ok(all)
     }
+    Ok(all)
 }
