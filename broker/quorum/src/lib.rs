@@ -33,7 +33,7 @@ pub use self::controller::Controller;
 pub use self::error::ControllerError;
 pub use self::handle::ControllerHandle;
 pub use self::membership::liveness;
-pub use self::rpc::messages::{AdminRequest, DiskFault, Member, QuorumState};
+pub use self::rpc::messages::{AdminRequest, AdminResult, DiskFault, Member, QuorumState};
 pub use self::status::{QuorumStatus, RaftStatus};
 pub use self::store::format::VoterId;
 pub use self::store::recover::{Recovery, RecoveryError};

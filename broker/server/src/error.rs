@@ -4,6 +4,7 @@ use std::io;
 
 use penstock_config::ConfigError;
 use penstock_data_dir::DataDirError;
+use penstock_node::lifecycle::StartError;
 use penstock_quorum::ControllerError;
 
 /// Why a broker didn't start, or didn't stop cleanly.
@@ -25,6 +26,8 @@ pub(crate) enum Cause {
     DataDir(#[from] DataDirError),
     #[error(transparent)]
     Controller(#[from] ControllerError),
+    #[error(transparent)]
+    Broker(#[from] StartError),
     #[error("a partition's log failed while it was being closed")]
     Unclean,
 }

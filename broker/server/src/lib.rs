@@ -4,38 +4,39 @@
 
 #![warn(missing_docs)]
 
-mod broadcast;
 mod broker;
+mod connection;
 mod doctor;
+mod env;
 mod error;
 mod file_limit;
 mod listen;
 mod metrics;
-mod publish;
-mod register;
+mod network;
+mod runtime;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use penstock_auth::Security;
 use penstock_config::Config;
 use penstock_data_dir::DataDirs;
 use penstock_metadata::NodeId;
-use penstock_node::shard::Backend;
 use penstock_quorum::Controller;
 
-use self::broker::{Broker, BrokerSetup};
+use self::broker::{BrokerSetup, ListeningBroker};
 pub use self::doctor::{Finding, Severity};
 use self::error::Cause;
 pub use self::error::ServerError;
 use self::file_limit::raise_file_limit;
 use self::listen::BoundListener;
 use self::metrics::{Monitor, MonitoredNode};
+use self::runtime::Backend;
 
 /// A running node. Dropping it without [`Server::stop`] is as safe as a crash, and no safer.
 pub struct Server {
     // Fields are dropped in this order, which is the order in which they must stop.
-    broker: Option<Broker>,
+    broker: Option<ListeningBroker>,
     controller: Controller,
     folders: DataDirs,
     monitor: Option<Monitor>,
@@ -59,7 +60,7 @@ impl Server {
 
     /// Logs how many syncs the partitions have cost so far, and how many were journal writes.
     pub fn log_counters(&self) {
-        self.broker.iter().for_each(Broker::log_counters);
+        self.broker.iter().for_each(ListeningBroker::log_counters);
     }
 
     /// Hands leadership over, answers the requests that have arrived, then syncs and closes every
@@ -88,11 +89,10 @@ impl Server {
         let reserved_bytes = config.disk_reserved_bytes;
         let folders = DataDirs::open(&config.log_dirs, NodeId(config.node_id))?;
 
-        let (images, inbox) = mpsc::channel();
-        let publish = images.clone();
+        let (publish, images) = futures_channel::mpsc::unbounded();
         let controller =
             Controller::start(&folders.first, &config, security.clone(), move |image| {
-                drop(publish.send(Some(image)))
+                drop(publish.unbounded_send(image))
             })?;
         let paths = Vec::from_iter(folders.present.iter().map(|it| it.display().to_string()));
         tracing::info!(
@@ -102,7 +102,7 @@ impl Server {
             paths.join(", ")
         );
         let start = |backend| {
-            Broker::start(
+            ListeningBroker::start(
                 BrokerSetup {
                     config,
                     security,
@@ -112,7 +112,6 @@ impl Server {
                 &folders,
                 controller.handle(),
                 images,
-                inbox,
             )
         };
         let broker = backend.map(start).transpose()?;
@@ -123,7 +122,7 @@ impl Server {
             monitor.watch(MonitoredNode {
                 controller: controller.handle(),
                 backend,
-                shards: broker.as_ref().map(Broker::shards),
+                shards: broker.as_ref().map(ListeningBroker::shards),
                 folders: folders.present.clone(),
                 missing_folders: folders.missing.clone(),
                 reserved_bytes,

@@ -20,6 +20,7 @@ use super::state::ledger::Ledger;
 use super::state::network::Network;
 use super::state::node::Node;
 use super::state::quorum::Quorum;
+use super::state::tasks::Tasks;
 
 /// In virtual time.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
@@ -66,6 +67,8 @@ pub(super) struct Cluster {
     pub is_healing: Cell<bool>,
     /// Whether the disks are about to be judged, so that no compaction may begin.
     pub is_judging: Cell<bool>,
+    /// Whether the kernel says of each device that it gets writes done.
+    pub are_devices_writing: Cell<bool>,
     pub clock: SimClock,
     executor: Weak<Executor>,
     tasks: RefCell<Vec<Task<()>>>,
@@ -93,6 +96,7 @@ impl Cluster {
             ledgers: plan.topics.iter().map(|_| RefCell::default()).collect(),
             is_healing: Cell::new(false),
             is_judging: Cell::new(false),
+            are_devices_writing: Cell::new(false),
             plan,
             clock,
             executor: Rc::downgrade(&executor),
@@ -129,7 +133,7 @@ impl Cluster {
         self.spawn(self.clone().supervise());
         self.ids().for_each(|node| self.start(node));
         self.until("every node serves", || {
-            self.ids().all(|node| self.partitions(node).is_some())
+            self.ids().all(|node| self.serving(node).is_some())
         })
         .await;
         let topics = self.plan.topics.iter().enumerate();
@@ -218,7 +222,14 @@ impl Cluster {
     /// Starts a task that belongs to no node.
     pub fn spawn(&self, work: impl Future<Output = ()> + 'static) {
         let task = self.task(work);
-        self.tasks.borrow_mut().push(task);
+        let mut tasks = self.tasks.borrow_mut();
+        tasks.retain(|task| !task.is_finished());
+        tasks.push(task);
+    }
+
+    /// An empty set of tasks, for a new process.
+    pub fn process_tasks(&self) -> Rc<Tasks> {
+        Tasks::new(self.executor.clone())
     }
 
     pub fn task(&self, work: impl Future<Output = ()> + 'static) -> Task<()> {

@@ -13,7 +13,7 @@ use penstock_metadata::{NodeId, Partition};
 
 use super::cluster::Cluster;
 use super::state::slot::{Slot, Slots};
-use super::stored::{UNCHECKED_BYTES, is_placeholder};
+use super::stored::UNCHECKED_BYTES;
 
 pub(super) fn slots_of<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Slots {
     let slots = |batch: &Batch| {
@@ -126,17 +126,12 @@ impl Cluster {
     }
 
     /// Checks a batch with a good checksum that a consumer was given.
-    pub fn judge_served(&self, topic: usize, batch: &Batch) {
+    pub fn judge_header(&self, topic: usize, batch: &Batch) {
         let (ledger, base) = (self.ledger(topic), batch.base_offset());
         let header = &batch.parts().0[..UNCHECKED_BYTES];
         assert!(
             !ledger.spoiled_headers.contains(header),
             "t{topic} served a batch with a corrupt header at offset {base}"
-        );
-        let is_gone = |slot: &Slot| ledger.copies.is_gone(slot);
-        assert!(
-            !is_placeholder(batch) || slots_of([batch]).iter().all(is_gone),
-            "t{topic} had a consumer pass over offset {base}, which has a sound copy"
         );
     }
 

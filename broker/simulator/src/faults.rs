@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use penstock_engine::disk::sim::{self, Behaviour, Operation};
-use penstock_metadata::NodeId;
+use penstock_metadata::{Command, NodeId};
 use penstock_protocol::DiskFault;
 
 use super::cluster::Cluster;
@@ -17,7 +17,7 @@ use super::{damage, ms};
 type Fault = fn(&Rc<Cluster>, Target) -> bool;
 
 /// Each with its weight.
-pub(super) const FAULTS: [(&str, usize, Fault); 24] = [
+pub(super) const FAULTS: [(&str, usize, Fault); 25] = [
     ("kill", 4, kill),
     ("kill of all", 1, kill_all),
     ("power cut", 3, power_cut),
@@ -32,12 +32,13 @@ pub(super) const FAULTS: [(&str, usize, Fault); 24] = [
         cluster.release_stranded()
     }),
     ("quorum outage", 1, quorum_outage),
+    ("needless fencing", 2, needless_fencing),
     ("slow disk", 2, slow_disk),
     ("stuck disk", 2, stuck_disk),
     ("full disk", 2, full_disk),
     ("failing disk", 2, failing_disk),
     ("wiped disk", 3, wiped_disk),
-    ("deleted folder", 2, deleted_folder),
+    ("deleted folder", 3, deleted_folder),
     ("missing data folder", 3, missing_data_folder),
     ("damaged segment", 3, damage::damaged_segment),
     ("damage to several replicas", 3, damage::damaged_replicas),
@@ -105,15 +106,25 @@ impl Cluster {
 
     fn upset_disk(self: &Rc<Self>, target: Target, upset: impl FnOnce(&mut Behaviour)) -> bool {
         self.node(target.node).drive.configure(upset);
-        // Faults are over before a probe would judge them, so its verdict is drawn, right or wrong.
+        // Most faults are over before the probe judges them. So a verdict is also drawn, right or
+        // wrong, which stands until the probe's next.
         let verdict = DiskFault::from_byte(self.rng().u8(..=3));
-        self.node(target.node).disk_verdict.set(verdict);
+        self.set_verdict(target.node, verdict);
         self.after(target.lasts, move |cluster| cluster.calm_disk(target.node));
         true
     }
 
+    /// Has a node believe this of all its disks.
+    pub fn set_verdict(&self, node: NodeId, verdict: Option<DiskFault>) {
+        if let Some(serving) = self.serving(node) {
+            for disk in &serving.log_dirs().disks {
+                disk.set_fault(verdict);
+            }
+        }
+    }
+
     pub fn calm_disk(&self, node: NodeId) {
-        self.node(node).disk_verdict.set(None);
+        self.set_verdict(node, None);
         self.node(node)
             .drive
             .configure(|disk| *disk = Behaviour::default());
@@ -217,6 +228,12 @@ fn bad_weather(cluster: &Rc<Cluster>, target: Target) -> bool {
 fn quorum_outage(cluster: &Rc<Cluster>, target: Target) -> bool {
     cluster.quorum.down_until.set(cluster.now() + target.lasts);
     true
+}
+
+/// The quorum's leader misses a sound node's heartbeats, which the node has no way to notice.
+fn needless_fencing(cluster: &Rc<Cluster>, Target { node, .. }: Target) -> bool {
+    let epoch = cluster.image().brokers[&node].epoch;
+    cluster.commit(&Command::Fence { node, epoch }).is_some()
 }
 
 fn slow_disk(cluster: &Rc<Cluster>, target: Target) -> bool {

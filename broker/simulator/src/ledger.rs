@@ -152,7 +152,7 @@ impl Cluster {
     pub fn judge_commit(&self, topic: usize, end: Place) {
         let partition = self.committed(topic);
         // A log that opened as its node was stopping can't have been sampled.
-        let is_unseen = matches!(partition.replicas[..], [only] if self.partitions(only).is_none());
+        let is_unseen = matches!(partition.replicas[..], [only] if self.serving(only).is_none());
         if partition.leader_epoch.0 != end.leader_epoch || end.offset == 0 || is_unseen {
             return;
         }

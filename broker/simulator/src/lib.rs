@@ -1,4 +1,4 @@
-//! Runs a cluster's real partitions, replication, metadata, fencing and engine from one seed.
+//! Runs a cluster of real brokers, each with several shards, from one seed.
 //!
 //! The disks, the clock, the network, the clients and the quorum's log are simulated. All that is
 //! random comes from the seed and all runs on one thread, so a seed gives the same run every time.
@@ -6,25 +6,30 @@
 //!
 //! A broken promise panics, at once if it can be seen at once.
 
-mod clients;
 mod cluster;
+mod consumer;
 mod copies;
 mod damage;
 mod faults;
 mod groups;
 mod healing;
+mod jobs;
+mod leader_cache;
 mod ledger;
 mod network;
 mod node;
 mod plan;
+mod producer;
 mod quorum;
 mod records;
+mod requests;
+mod run;
+mod session;
 mod state;
 mod stored;
 mod target;
 mod tests;
 mod transactions;
-mod upkeep;
 mod verdict;
 
 use std::ops::Range;

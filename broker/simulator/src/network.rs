@@ -10,13 +10,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use penstock_engine::disk::sim::SimFile;
 use penstock_metadata::NodeId;
-use penstock_node::coordinator::PeerMessage;
+use penstock_node::peer_message::PeerMessage;
 use penstock_replication::{Envelope, Lane, Message, Records};
 
 use super::cluster::Cluster;
 use super::ms;
 use super::plan::topic_of;
-use super::state::network::{Cut, InFlightMessage};
+use super::state::network::{Cut, InFlightMessage, Origin};
 
 /// The quorum's end of a link.
 pub(super) const QUORUM: NodeId = NodeId(0);
@@ -62,8 +62,9 @@ impl Cluster {
         })
     }
 
-    pub fn send(
+    pub fn send_envelope(
         self: &Rc<Self>,
+        origin: Origin,
         to: NodeId,
         lane: Lane,
         envelope: Envelope,
@@ -81,11 +82,10 @@ impl Cluster {
         }
         let (delay, arrives) = self.transit(from, to, lane);
         if !arrives && lane != Lane::Answers && self.chance(0.3) {
-            self.after(ms(100), move |cluster| {
-                cluster.on_node(from, move |_, partitions| partitions.link_broke(to));
-            });
+            self.after(ms(100), move |_| (origin.on_break)(to));
         }
         let in_flight = Rc::new(InFlightMessage {
+            from_shard: origin.shard,
             to,
             envelope,
             records,
@@ -98,35 +98,36 @@ impl Cluster {
         }
     }
 
-    /// A note to another node may also be overtaken, as by one on a newer connection.
-    pub fn send_note(self: &Rc<Self>, from: NodeId, to: NodeId, note: PeerMessage) {
-        self.count("notes sent", 1);
+    /// A peer message may also be overtaken, as by one on a newer connection.
+    pub fn send_peer_message(self: &Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage) {
+        self.count("peer messages sent", 1);
         if self
             .network
             .trap
             .get()
-            .is_some_and(|trap| trap(from, &note))
+            .is_some_and(|trap| trap(from, &message))
         {
             self.network.trap.set(None);
-            return drop(self.network.trapped.replace(Some(note)));
+            return drop(self.network.trapped.replace(Some(message)));
         }
-        let mut delays = vec![ms(0)];
-        if from != to {
-            let (delay, arrives) = self.transit(from, to, Lane::Live);
-            let delay = delay.max(self.straggler().unwrap_or_default());
-            delays = Vec::from_iter(arrives.then_some(delay).into_iter().chain(self.straggler()));
+        let (delay, arrives) = self.transit(from, to, Lane::Live);
+        let delay = delay.max(self.straggler().unwrap_or_default());
+        for delay in arrives.then_some(delay).into_iter().chain(self.straggler()) {
+            let message = message.clone();
+            self.after(delay, move |cluster| {
+                cluster.on_node(to, move |cluster, serving| {
+                    cluster.note(format_args!("{from}>{to} {message:?}"));
+                    let shard = cluster.rng().usize(..serving.shards().len());
+                    serving.shards()[shard].route(message);
+                })
+            });
         }
-        for delay in delays {
-            let note = note.clone();
-            let arrive = move |cluster: &Rc<Cluster>, partitions: &_| {
-                cluster.note(format_args!("{from}>{to} {note:?}"));
-                let serving = cluster.partitions(to).expect("it takes the note");
-                if let Some(coordinators) = serving.coordinators() {
-                    coordinators.receive(partitions, note);
-                }
-            };
-            self.after(delay, move |cluster| cluster.on_node(to, arrive));
-        }
+    }
+
+    /// How long a request or a response takes between a node and a producer.
+    pub fn client_delay(&self) -> Duration {
+        let is_late = self.chance(self.network.weather.get());
+        self.some_millis(if is_late { 100..=900 } else { 0..=1 })
     }
 
     /// When a second copy of a transaction's message arrives, if one does. Most come soon enough
@@ -149,8 +150,9 @@ impl Cluster {
 
     fn deliver(self: &Rc<Self>, delay: Duration, in_flight: Rc<InFlightMessage>) {
         self.after(delay, move |cluster| {
-            cluster.on_node(in_flight.to, move |cluster, partitions| {
+            cluster.on_node(in_flight.to, move |cluster, serving| {
                 let InFlightMessage {
+                    from_shard,
                     to,
                     envelope,
                     records,
@@ -167,7 +169,9 @@ impl Cluster {
                     "t{topic} {from}>{to} epoch {leader_epoch} stream {stream} {message:?}"
                 ));
                 cluster.sample(topic, *to);
-                partitions.receive(envelope, bytes_now(records));
+                // A connection goes to the shard with its sender's number.
+                let shards = serving.shards();
+                shards[from_shard.0 % shards.len()].receive(envelope.clone(), bytes_now(records));
             });
         });
     }

@@ -1,13 +1,16 @@
 //! The shape of a run: its nodes, topics and settings.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
 use penstock_config::{Config, Scrubber};
 use penstock_coordinator::group::OFFSETS_TOPIC;
 use penstock_coordinator::transaction::TRANSACTIONS_TOPIC;
+use penstock_engine::StoreConfig;
 use penstock_metadata::{Layout, NewTopic, NodeId, PartitionId};
+use penstock_node::partition::Tuning;
 use uuid::Uuid;
 
 use super::ms;
@@ -19,12 +22,14 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         "leader.imbalance.check.interval.seconds=1",
         "log.retention.check.interval.ms=400",
         "log.cleaner.backoff.ms=500",
-        "log.scrub.interval.ms=-1",
     ];
-    Config::load(None, [], &overrides.map(String::from)).expect("valid settings")
+    let mut config = Config::load(None, [], &overrides.map(String::from)).expect("valid settings");
+    config.is_lone = false;
+    config.scrubber = Some(SCRUBBER);
+    config
 });
 
-pub(super) const SCRUBBER: Scrubber = Scrubber {
+const SCRUBBER: Scrubber = Scrubber {
     interval: ms(700),
     bytes_per_second: 4 << 20,
 };
@@ -36,10 +41,12 @@ pub(super) struct Plan {
     pub topics: Vec<TopicPlan>,
     /// Every node's, but for the node id.
     pub config: Config,
-    pub push_bytes: u32,
-    pub window_bytes: usize,
-    /// Of each lane.
-    pub credit_bytes: usize,
+    pub tuning: Tuning,
+    /// Each start draws its number of shards from these.
+    pub shards: RangeInclusive<usize>,
+    /// Whether scrubs run from the start, and not only once the faults are over.
+    pub scrubs_under_faults: bool,
+    pub probes_disks: bool,
     /// Whether faults may go beyond what the settings promise to survive.
     pub is_reckless: bool,
     /// Whether the first topic is the offsets topic, and nodes coordinate groups.
@@ -85,9 +92,10 @@ impl Plan {
             folders: 1,
             topics: vec![topic],
             config: CONFIG.clone(),
-            push_bytes: 1024,
-            window_bytes: 4096,
-            credit_bytes: 8192,
+            tuning: tuning(1024, 4096, 8192),
+            shards: 2..=2,
+            scrubs_under_faults: false,
+            probes_disks: true,
             is_reckless: false,
             has_groups: false,
             has_transactions: false,
@@ -105,7 +113,6 @@ impl Plan {
         config.max_open_segments = pick(rng, [2, 64]);
         config.index_cache_bytes = pick(rng, [256, 1 << 20]);
         config.journal_bytes = pick(rng, [0, 32 << 10, 128 << 10, 128 << 10]);
-        config.scrubber = rng.bool().then_some(SCRUBBER);
         let may_be_lazy = rng.bool();
         let topics = (0..pick(rng, [1, 2, 2, 3]))
             .map(|_| TopicPlan::random(rng, nodes, may_be_lazy, is_reckless))
@@ -115,9 +122,14 @@ impl Plan {
             folders: pick(rng, [1, 1, 2, 3]),
             topics,
             config,
-            push_bytes: pick(rng, [150, 1024, 1 << 20]),
-            window_bytes: pick(rng, [400, 4096, 8 << 20]),
-            credit_bytes: pick(rng, [600, 8192, 32 << 20]),
+            tuning: tuning(
+                pick(rng, [150, 1024, 1 << 20]),
+                pick(rng, [400, 4096, 8 << 20]),
+                pick(rng, [600, 8192, 32 << 20]),
+            ),
+            shards: if rng.bool() { 2..=2 } else { 1..=3 },
+            scrubs_under_faults: rng.bool(),
+            probes_disks: true,
             is_reckless,
             has_groups: false,
             has_transactions: false,
@@ -202,6 +214,19 @@ impl TopicPlan {
             layout: Layout::Assigned(vec![(0, self.replicas.clone())]),
             configs: BTreeMap::from_iter(configs.map(|(key, value)| (key.to_owned(), value))),
         }
+    }
+}
+
+fn tuning(push_bytes: u32, window_bytes: usize, credit_bytes: usize) -> Tuning {
+    let mut store = StoreConfig::default();
+    // Simulated logs are too small to be written back in pieces of the usual size.
+    store.piece_bytes = 512.try_into().expect("not zero");
+    Tuning {
+        store,
+        push_bytes,
+        window_bytes,
+        live_credit_bytes: credit_bytes,
+        catch_up_credit_bytes: credit_bytes,
     }
 }
 

@@ -17,8 +17,10 @@ use super::ms;
 use super::network::QUORUM;
 use super::plan::partition_id;
 
+/// The longest that a node waits for a command's outcome.
+const COMMIT_TIMEOUT: Duration = ms(500);
 const SESSION_TIMEOUT: Duration = ms(800);
-pub(super) const HEARTBEAT_INTERVAL: Duration = ms(200);
+const HEARTBEAT_INTERVAL: Duration = ms(200);
 
 pub(super) fn partition_in(image: &Image, topic: usize) -> Option<&Partition> {
     image
@@ -39,8 +41,36 @@ impl Cluster {
             .clone()
     }
 
+    /// Proposes a command for a node. As the real quorum does, it gives the node an image that has
+    /// the command before it gives the outcome and that image's version.
+    pub async fn await_commit(
+        self: Rc<Self>,
+        from: NodeId,
+        command: Command,
+    ) -> Option<(Outcome, u64)> {
+        match self
+            .within(COMMIT_TIMEOUT, self.propose(from, command))
+            .await?
+        {
+            Ok((outcome, image)) => {
+                let version = image.version;
+                self.take_image(from, image);
+                Some((outcome, version))
+            }
+            Err(_) => {
+                let share = self.rng().f64();
+                self.sleep(COMMIT_TIMEOUT.mul_f64(share)).await;
+                None
+            }
+        }
+    }
+
     /// The answer is dropped if the command or its outcome is lost.
-    pub fn propose(self: &Rc<Self>, from: NodeId, command: Command) -> oneshot::Receiver<Outcome> {
+    pub fn propose(
+        self: &Rc<Self>,
+        from: NodeId,
+        command: Command,
+    ) -> oneshot::Receiver<(Outcome, Arc<Image>)> {
         let (answer, outcome) = oneshot::channel();
         if let Some(delay) = self.echo() {
             let command = command.clone();
@@ -51,7 +81,8 @@ impl Cluster {
                 if let Some(outcome) = cluster.commit(&command)
                     && let (delay, true) = cluster.transit(QUORUM, from, Lane::Answers)
                 {
-                    cluster.after(delay, move |_| drop(answer.send(outcome)));
+                    let image = cluster.image();
+                    cluster.after(delay, move |_| drop(answer.send((outcome, image))));
                 }
             });
         }
@@ -87,7 +118,22 @@ impl Cluster {
         self.after(delay + lag, move |cluster| cluster.take_image(node, image));
     }
 
-    pub fn heartbeat(self: &Rc<Self>, node: NodeId, epoch: i64, version: u64) {
+    pub async fn send_heartbeats(
+        self: Rc<Self>,
+        node: NodeId,
+        epoch: i64,
+        is_healthy: impl Fn() -> bool,
+    ) {
+        loop {
+            let process = self.node(node).process().filter(|_| is_healthy());
+            if let Some(version) = process.and_then(|process| process.image_version.get()) {
+                self.heartbeat(node, epoch, version);
+            }
+            self.sleep(HEARTBEAT_INTERVAL).await;
+        }
+    }
+
+    fn heartbeat(self: &Rc<Self>, node: NodeId, epoch: i64, version: u64) {
         if let (delay, true) = self.transit(node, QUORUM, Lane::Answers) {
             self.after(delay, move |cluster| {
                 cluster.observe(Event::Heartbeat {

@@ -9,9 +9,9 @@ use penstock_engine::format::Batch;
 use penstock_engine::{Log, Offset};
 use penstock_metadata::NodeId;
 
-use super::clients::{ACKS_ALL, Producer};
 use super::cluster::Cluster;
 use super::ms;
+use super::producer::{ACKS_ALL, Producer};
 use super::records::{Key, is_tombstone, records_in};
 use super::state::slot::Slot;
 

@@ -8,7 +8,7 @@
 use std::io;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_lock::{Semaphore, SemaphoreGuard};
 use bytes::Bytes;
@@ -17,17 +17,40 @@ use compio::buf::{IntoInner, IoBuf, IoBufMut, IoVectoredBuf, SetLen};
 use compio::driver::op::{self, BufResultExt};
 use compio::runtime::{ResumeUnwind, Runtime, spawn_blocking, submit};
 
-use super::host::{Descriptor, Host, stopping};
+use super::Clock;
+use super::host::{self, Descriptor, Host, stopping};
 
 /// compio spins when its pool's 256 threads are all busy, so stay well below that.
 const POOL_OPERATIONS: usize = 64;
 
-/// A [`Disk`](super::Disk) and [`Clock`](super::Clock) for the compio runtime of the current
+/// A [`Disk`](super::Disk) and [`Clock`] for the compio runtime of the current
 /// thread.
 #[derive(Debug)]
 pub struct CompioDisk {
     pool: Semaphore,
     has_ring: bool,
+}
+
+/// The clock of every [`CompioDisk`], for any thread to read. Only a thread that runs a compio
+/// runtime may sleep on it.
+#[derive(Clone, Copy, Debug)]
+pub struct CompioClock;
+
+impl Clock for CompioClock {
+    fn now(&self) -> Duration {
+        host::now()
+    }
+
+    fn unix_ms(&self) -> i64 {
+        host::unix_ms()
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        match Instant::now().checked_add(duration) {
+            Some(deadline) => compio::time::sleep_until(deadline).await,
+            None => std::future::pending().await,
+        }
+    }
 }
 
 /// An open file. It may be sent to other threads, for example to `sendfile` from it.

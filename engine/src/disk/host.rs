@@ -265,16 +265,25 @@ impl<H: Host> Disk for H {
     }
 }
 
+/// The time since the process first asked.
+pub(super) fn now() -> Duration {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed()
+}
+
+pub(super) fn unix_ms() -> i64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_millis() as i64)
+}
+
 impl<H: Host> Clock for H {
     fn now(&self) -> Duration {
-        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-        ORIGIN.elapsed()
+        now()
     }
 
     fn unix_ms(&self) -> i64 {
-        SystemTime::UNIX_EPOCH
-            .elapsed()
-            .map_or(0, |since| since.as_millis() as i64)
+        unix_ms()
     }
 
     async fn sleep(&self, duration: Duration) {

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::compio::{CompioDisk, CompioFile};
+pub use self::compio::{CompioClock, CompioDisk, CompioFile};
 #[cfg(feature = "glommio")]
 pub use self::glommio::{GlommioDisk, GlommioFile};
 #[cfg(feature = "tokio-uring")]

@@ -45,7 +45,7 @@ pub(super) fn handle(version: i16, request: &ApiVersionsRequest) -> ApiVersionsR
 
 /// The reply to a version that isn't served. It has the layout of version 0, which every client
 /// reads, and says which versions to try instead.
-pub(super) fn unsupported(correlation_id: i32) -> Reply {
+pub(super) fn unsupported<F>(correlation_id: i32) -> Reply<F> {
     let head = Head {
         api: ApiKey::ApiVersions,
         served: ServedApi::ApiVersions,

@@ -10,12 +10,13 @@ use penstock_metadata::acl::{Kind, Operation};
 
 use crate::connection::Connection;
 use crate::context::{Context, LocalView};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::view::{Route, View};
 
-pub(super) struct Caller<'a> {
-    pub context: &'a Context,
-    pub connection: &'a Connection,
+pub(super) struct Caller<'a, E: Env> {
+    pub context: &'a Context<E>,
+    pub connection: &'a E::Connection,
     /// The version of the request, and so of its response.
     pub version: i16,
     principal: &'a str,
@@ -23,13 +24,13 @@ pub(super) struct Caller<'a> {
     view: LocalView,
 }
 
-impl<'a> Caller<'a> {
+impl<'a, E: Env> Caller<'a, E> {
     pub fn new(
-        context: &'a Context,
-        connection: &'a Connection,
+        context: &'a Context<E>,
+        connection: &'a E::Connection,
         principal: &'a str,
         version: i16,
-    ) -> Caller<'a> {
+    ) -> Caller<'a, E> {
         Caller {
             context,
             connection,
@@ -56,7 +57,7 @@ impl<'a> Caller<'a> {
         }
         let Resource(kind, name) = resource;
         let who = self.principal;
-        let peer = self.connection.peer;
+        let peer = self.connection.peer();
         self.context.warn_rate_limited(format_args!(
             "denied {operation:?} on {kind:?} {:?} to {:?} at {peer}",
             &name[..name.floor_char_boundary(249)],
@@ -130,6 +131,6 @@ impl<'a> Caller<'a> {
     fn authorizer(&self) -> Authorizer<'_> {
         let security = &self.context.node.security;
         let access = &self.view.image.access;
-        security.authorizer(access, self.principal, self.connection.peer.ip())
+        security.authorizer(access, self.principal, self.connection.peer().ip())
     }
 }

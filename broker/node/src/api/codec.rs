@@ -27,7 +27,7 @@ pub(super) fn decode<R: Decodable>(head: &Head, mut body: Bytes) -> Result<R, Cl
         .map_err(|cause| Closing::BadRequest(format!("malformed {:?} request: {cause}", head.api)))
 }
 
-pub(super) fn encode<R: Encodable + HeaderVersion>(head: &Head, response: &R) -> Reply {
+pub(super) fn encode<R: Encodable + HeaderVersion, F>(head: &Head, response: &R) -> Reply<F> {
     let mut frame = BytesMut::with_capacity(128);
     match encode_response(&mut frame, head, response) {
         Ok(()) => Reply::Bytes(frame.freeze()),

@@ -3,11 +3,12 @@
 use penstock_metadata::{Command, Outcome};
 
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 
 /// Commits a command about `count` topics, and gives the outcome for each.
-pub(super) async fn commit_each(
-    context: &Context,
+pub(super) async fn commit_each<E: Env>(
+    context: &Context<E>,
     count: usize,
     command: Command,
 ) -> Vec<Result<(), Failure>> {
@@ -22,8 +23,8 @@ pub(super) async fn commit_each(
 }
 
 /// Commits the items that haven't failed already, as one command, and gives each one's outcome.
-pub(super) async fn commit_valid<T>(
-    context: &Context,
+pub(super) async fn commit_valid<E: Env, T>(
+    context: &Context<E>,
     items: Vec<Result<T, Failure>>,
     command: impl FnOnce(Vec<T>) -> Command,
 ) -> Vec<Result<(), Failure>> {

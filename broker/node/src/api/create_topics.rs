@@ -19,6 +19,7 @@ use super::commit::commit_each;
 use super::describe_configs::topic_settings;
 use super::duplicates::repeated;
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::view::live_config;
 
@@ -26,8 +27,8 @@ use crate::view::live_config;
 pub(super) const MAX_PARTITIONS_AT_ONCE: usize = 10_000;
 const DEFAULT: i32 = -1;
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let context = caller.context;
@@ -53,7 +54,7 @@ pub(super) async fn handle(
         } else {
             (view.image.check_new_name(&asked.name))
                 .map_err(Failure::from)
-                .and_then(|()| new_topic(config, asked))
+                .and_then(|()| new_topic(config, context.env().random_uuid(), asked))
                 .and_then(|new| Ok((view.image.plan_topic(&new, config.max_partitions)?, new)))
         };
         let result = planned.map(|(topic, new)| {
@@ -87,7 +88,10 @@ pub(super) async fn handle(
 }
 
 /// Commits new topics, and gives the outcome for each.
-pub(super) async fn create(context: &Context, topics: Vec<NewTopic>) -> Vec<Result<(), Failure>> {
+pub(super) async fn create<E: Env>(
+    context: &Context<E>,
+    topics: Vec<NewTopic>,
+) -> Vec<Result<(), Failure>> {
     let count = topics.len();
     let max_partitions = context.config().max_partitions;
     commit_each(
@@ -101,7 +105,7 @@ pub(super) async fn create(context: &Context, topics: Vec<NewTopic>) -> Vec<Resu
     .await
 }
 
-fn new_topic(config: &Config, asked: &CreatableTopic) -> Result<NewTopic, Failure> {
+fn new_topic(config: &Config, id: Uuid, asked: &CreatableTopic) -> Result<NewTopic, Failure> {
     let mut configs = BTreeMap::new();
     for setting in &asked.configs {
         let null = || {
@@ -119,7 +123,7 @@ fn new_topic(config: &Config, asked: &CreatableTopic) -> Result<NewTopic, Failur
         .topic(&configs)
         .map_err(|error| Failure::InvalidConfig(error.to_string()))?;
     Ok(NewTopic {
-        id: Uuid::new_v4(),
+        id,
         name: asked.name.to_string(),
         layout: layout(config, asked)?,
         configs,

@@ -1,7 +1,7 @@
 //! DeleteRecords. It is answered once the new log start offset is durable on the whole ISR.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -12,24 +12,26 @@ use penstock_metadata::acl::Operation;
 use penstock_metadata::is_internal;
 
 use super::caller::Caller;
-use super::scatter::{self, Partition};
+use super::scatter;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::partition::Deletion;
+use crate::partition::Partition;
 
 const HIGH_WATERMARK: i64 = -1;
 
 /// A deletion that has begun, and how long to wait for it.
 struct PendingDeletion {
     deletion: Deletion,
-    deadline: Instant,
+    deadline: Duration,
 }
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     let context = caller.context;
-    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let deadline = context.env().now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let view = context.view();
     let mut places = Vec::new();
     for topic in &request.topics {
@@ -74,12 +76,18 @@ pub(super) async fn handle(
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }
 
-async fn begin(partition: Rc<Partition>, before: Option<Offset>) -> Result<Deletion, Failure> {
+async fn begin<E: Env>(
+    partition: Rc<Partition<E>>,
+    before: Option<Offset>,
+) -> Result<Deletion, Failure> {
     partition.begin_deletion(before).await
 }
 
-async fn finish(partition: Rc<Partition>, pending: PendingDeletion) -> Result<Offset, Failure> {
+async fn finish<E: Env>(
+    partition: Rc<Partition<E>>,
+    pending: PendingDeletion,
+) -> Result<Offset, Failure> {
     let PendingDeletion { deletion, deadline } = pending;
-    let timeout = deadline.saturating_duration_since(Instant::now());
+    let timeout = deadline.saturating_sub(partition.now());
     partition.await_deletion(deletion, timeout).await
 }

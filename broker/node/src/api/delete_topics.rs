@@ -12,6 +12,7 @@ use super::caller::Caller;
 use super::codec::text;
 use super::commit::commit_each;
 use super::duplicates::repeated;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::view::View;
 
@@ -24,8 +25,8 @@ struct TopicRef {
     id: Uuid,
 }
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
     let version = caller.version;
@@ -99,7 +100,11 @@ pub(super) async fn handle(
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
-fn find<'a>(caller: &Caller<'_>, view: &'a View, asked: &TopicRef) -> Result<&'a Topic, Failure> {
+fn find<'a, E: Env>(
+    caller: &Caller<'_, E>,
+    view: &'a View,
+    asked: &TopicRef,
+) -> Result<&'a Topic, Failure> {
     let TopicRef { name, id } = asked;
     let route = match (name, id.is_nil()) {
         (Some(name), true) if caller.sees(name) => view.route(name),

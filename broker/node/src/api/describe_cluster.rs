@@ -7,14 +7,16 @@ use penstock_metadata::{BrokerState, Image};
 
 use super::caller::Caller;
 use super::codec::text;
+use crate::connection::Connection;
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
     let context = caller.context;
@@ -37,13 +39,13 @@ pub(super) async fn handle(
         .with_controller_id(controller(context, image))
         .with_brokers(brokers(
             image,
-            &caller.connection.listener,
+            caller.connection.listener(),
             request.include_fenced_brokers,
         ))
 }
 
 /// Where a client should send admin requests. Any broker passes them on to the quorum.
-pub(super) fn controller(context: &Context, image: &Image) -> BrokerId {
+pub(super) fn controller<E: Env>(context: &Context<E>, image: &Image) -> BrokerId {
     let active = image
         .brokers
         .iter()

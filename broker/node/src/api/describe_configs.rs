@@ -15,14 +15,15 @@ use penstock_metadata::{Topic, check_topic_name};
 
 use super::caller::Caller;
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::view::live_config;
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let context = caller.context;
@@ -67,8 +68,8 @@ pub(super) fn owner(kind: i8, name: &str) -> Resource<'_> {
     }
 }
 
-fn settings(
-    context: &Context,
+fn settings<E: Env>(
+    context: &Context<E>,
     config: &Config,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Failure> {

@@ -18,10 +18,11 @@ use super::{
     offset_for_leader_epoch, transactions,
 };
 use crate::connection::{Closing, MemoryPermit, Reply};
+use crate::env::Env;
 
 /// How a connection treats a request. Only `Login` and `ApiVersions` are served before a login,
 /// and only `Produce` and `Fetch` count against quotas.
-pub(super) enum Handling {
+pub(super) enum Handling<E: Env> {
     /// A step of a SASL exchange.
     Login,
     ApiVersions,
@@ -30,14 +31,15 @@ pub(super) enum Handling {
     /// Handled in order, with the connection's fetch session.
     Fetch,
     /// Handled once the replies before it are ready, and answered before the next is read.
-    InOrder(Handler),
+    InOrder(Handler<E>),
 }
 
-pub(super) type Handler = for<'a> fn(Incoming<'a>) -> LocalBoxFuture<'a, Result<Reply, Closing>>;
+pub(super) type Handler<E> =
+    for<'a> fn(Incoming<'a, E>) -> LocalBoxFuture<'a, Result<Reply<<E as Env>::File>, Closing>>;
 
 /// A request from a connection that has logged in, with its body not yet decoded.
-pub(super) struct Incoming<'a> {
-    pub caller: &'a Caller<'a>,
+pub(super) struct Incoming<'a, E: Env> {
+    pub caller: &'a Caller<'a, E>,
     pub head: &'a Head,
     pub client_id: String,
     pub body: Bytes,
@@ -53,7 +55,7 @@ macro_rules! in_order {
                 let request = decode(incoming.head, incoming.body)?;
                 $($check(&request)?;)?
                 let response = $handler(incoming.caller, request).await;
-                Ok::<Reply, Closing>(encode(incoming.head, &response))
+                Ok(encode(incoming.head, &response))
             })
         })
     };
@@ -67,7 +69,7 @@ macro_rules! for_groups {
                 let client = GroupClient::new(incoming.caller, incoming.client_id);
                 let request = decode(incoming.head, incoming.body)?;
                 let response = $handler(&client, request).await;
-                Ok::<Reply, Closing>(encode(incoming.head, &response))
+                Ok(encode(incoming.head, &response))
             })
         })
     };
@@ -87,7 +89,7 @@ macro_rules! forward {
     };
 }
 
-pub(super) fn handling(api: ServedApi) -> Handling {
+pub(super) fn handling<E: Env>(api: ServedApi) -> Handling<E> {
     match api {
         ServedApi::Produce => Handling::Produce,
         ServedApi::Fetch => Handling::Fetch,

@@ -6,18 +6,18 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use penstock_auth::Resource;
-use penstock_config::Config;
 use penstock_coordinator::group::OFFSETS_TOPIC;
 use penstock_coordinator::state_machine::partition_for;
 use penstock_coordinator::transaction::TRANSACTIONS_TOPIC;
 use penstock_metadata::acl::{Kind, Operation};
 use penstock_metadata::{Endpoint, Image, Layout, NewTopic, NodeId, PartitionId, Refusal};
-use uuid::Uuid;
 
 use super::caller::Caller;
 use super::codec::text;
 use super::create_topics;
+use crate::connection::Connection;
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 
@@ -25,8 +25,8 @@ const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const FIRST_BATCHED_VERSION: i16 = 4;
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let version = caller.version;
@@ -58,7 +58,7 @@ pub(super) async fn handle(
     let find = |key: StrBytes| {
         let found = topic.clone().and_then(|topic| {
             caller.require(Operation::Describe, Resource(kind, &key))?;
-            leader(image, topic, &key, &caller.connection.listener).ok_or(Failure::NoCoordinator)
+            leader(image, topic, &key, caller.connection.listener()).ok_or(Failure::NoCoordinator)
         });
         let entry = Coordinator::default()
             .with_key(key)
@@ -100,8 +100,8 @@ pub(super) async fn handle(
 }
 
 /// Where on this broker the coordinator of a group or a transactional id would be.
-pub(super) fn locate(
-    context: &Context,
+pub(super) fn locate<E: Env>(
+    context: &Context<E>,
     topic: &str,
     key: &str,
 ) -> Result<(ShardId, PartitionId), Failure> {
@@ -112,11 +112,11 @@ pub(super) fn locate(
 }
 
 /// Creates a coordinator's topic if it is missing.
-pub(super) async fn ensure_topic(context: &Context, name: &str) {
+pub(super) async fn ensure_topic<E: Env>(context: &Context<E>, name: &str) {
     if context.view().image.topic(name).is_some() {
         return;
     }
-    let topic = internal_topic(context.config(), name);
+    let topic = internal_topic(context, name);
     match create_topics::create(context, vec![topic]).await.remove(0) {
         Ok(()) => warn_if_few_replicas(context, name),
         Err(Failure::Refused(Refusal::TopicExists(_))) => {}
@@ -124,7 +124,7 @@ pub(super) async fn ensure_topic(context: &Context, name: &str) {
     }
 }
 
-fn warn_if_few_replicas(context: &Context, name: &str) {
+fn warn_if_few_replicas<E: Env>(context: &Context<E>, name: &str) {
     let config = context.config();
     let view = context.view();
     let (key, given) = match name {
@@ -147,7 +147,8 @@ fn warn_if_few_replicas(context: &Context, name: &str) {
     }
 }
 
-pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
+pub(super) fn internal_topic<E: Env>(context: &Context<E>, name: &str) -> NewTopic {
+    let config = context.config();
     let groups = &config.groups;
     let transactions = &config.transactions;
     let (partitions, replication_factor, segment_bytes, min_isr) = match name {
@@ -175,7 +176,7 @@ pub(super) fn internal_topic(config: &Config, name: &str) -> NewTopic {
         BTreeMap::from(configs.map(|(key, value)| (key.to_owned(), value.to_owned())));
     configs.extend(min_isr.map(|count| ("min.insync.replicas".to_owned(), count)));
     NewTopic {
-        id: Uuid::new_v4(),
+        id: context.env().random_uuid(),
         name: name.into(),
         layout: Layout::Spread {
             partitions,

@@ -9,12 +9,13 @@ use penstock_metadata::acl::Operation;
 use super::caller::Caller;
 use super::producer_ids::next_producer_id;
 use super::transactions::coordinator::act;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const FIRST_FENCED_VERSION: i16 = 4;
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
     let version = caller.version;
@@ -27,8 +28,8 @@ pub(super) async fn handle(
     }
 }
 
-async fn init(
-    caller: &Caller<'_>,
+async fn init<E: Env>(
+    caller: &Caller<'_, E>,
     version: i16,
     request: &InitProducerIdRequest,
 ) -> Result<Producer, i16> {

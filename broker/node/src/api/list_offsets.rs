@@ -14,9 +14,11 @@ use penstock_metadata::acl::Operation;
 use super::caller::Caller;
 use super::codec::check_names;
 use super::duplicates::repeated;
-use super::scatter::{self, Partition};
+use super::scatter;
 use crate::connection::Closing;
+use crate::env::Env;
 use crate::failure::Failure;
+use crate::partition::Partition;
 
 const READ_COMMITTED: i8 = 1;
 const LATEST: i64 = -1;
@@ -41,8 +43,8 @@ pub(super) fn check(request: &ListOffsetsRequest) -> Result<(), Closing> {
     check_names(request.topics.iter().map(|topic| &topic.name))
 }
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
     let version = caller.version;
@@ -115,7 +117,10 @@ pub(super) async fn handle(
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-async fn look_up(partition: Rc<Partition>, query: OffsetQuery) -> Result<Answer, Failure> {
+async fn look_up<E: Env>(
+    partition: Rc<Partition<E>>,
+    query: OffsetQuery,
+) -> Result<Answer, Failure> {
     let OffsetQuery {
         leader_epoch,
         timestamp,

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -14,12 +14,14 @@ use kafka_protocol::messages::{
     SaslHandshakeResponse,
 };
 use penstock_auth::{Exchange, ListenerSecurity, Principal, Step};
+use penstock_engine::disk::Clock;
 use penstock_protocol::Head;
 use penstock_protocol::sasl::Mechanism;
 
 use super::codec::{decode, encode};
 use crate::connection::{Closing, Connection, Reply};
 use crate::context::Context;
+use crate::env::Env;
 
 const FIRST_FRAMED_VERSION: i16 = 1;
 
@@ -28,7 +30,7 @@ pub(super) struct Login {
     /// Set by the first login. A later one must be for the same principal.
     principal: Option<Principal>,
     mechanism: Option<Mechanism>,
-    expires_at: Option<Instant>,
+    expires_at: Option<Duration>,
     exchange: Option<Box<Exchange>>,
     /// Whether the exchange's tokens come as bare frames, as after version 0 of the handshake.
     is_bare: bool,
@@ -47,9 +49,8 @@ impl Login {
     }
 
     /// The connection's principal, unless its login has expired or another is under way.
-    pub fn principal(&self) -> Option<&Principal> {
-        let is_valid =
-            self.exchange.is_none() && self.expires_at.is_none_or(|at| Instant::now() < at);
+    pub fn principal(&self, clock: &impl Clock) -> Option<&Principal> {
+        let is_valid = self.exchange.is_none() && self.expires_at.is_none_or(|at| clock.now() < at);
         self.principal.as_ref().filter(|_| is_valid)
     }
 
@@ -63,8 +64,8 @@ impl Login {
     }
 
     /// The principal for a request that needs a login. Without one, the connection is closed.
-    pub fn require_principal(&self, api: ApiKey) -> Result<Principal, Closing> {
-        self.principal().cloned().ok_or_else(|| {
+    pub fn require_principal(&self, clock: &impl Clock, api: ApiKey) -> Result<Principal, Closing> {
+        self.principal(clock).cloned().ok_or_else(|| {
             Closing::Authentication(match self.principal {
                 None => format!("{api:?} came before the login"),
                 Some(_) => format!("{api:?} came before the login was renewed"),
@@ -73,10 +74,10 @@ impl Login {
     }
 
     /// Handles SaslHandshake or SaslAuthenticate.
-    pub async fn handle(
+    pub async fn handle<E: Env>(
         &mut self,
-        context: &Context,
-        connection: &Rc<Connection>,
+        context: &Context<E>,
+        connection: &Rc<E::Connection>,
         head: &Head,
         body: Bytes,
     ) -> Result<(), Closing> {
@@ -87,8 +88,8 @@ impl Login {
             let (response, outcome) = self.authenticate(context, decode(head, body)?).await;
             (encode(head, &response), outcome)
         };
-        connection.reserve_reply().fill(reply);
-        connection.replies_sent().await;
+        connection.replies().reserve().fill(reply);
+        connection.replies().until_sent().await;
         // On a listener without SASL the reply has the error, and the connection stays open.
         outcome.or_else(|cause| {
             self.listener_security
@@ -99,16 +100,19 @@ impl Login {
     }
 
     /// Handles a SASL token that came without a request header, and answers in the same way.
-    pub async fn handle_bare(
+    pub async fn handle_bare<E: Env>(
         &mut self,
-        context: &Context,
-        connection: &Rc<Connection>,
+        context: &Context<E>,
+        connection: &Rc<E::Connection>,
         token: Bytes,
     ) -> Result<(), Closing> {
         let token = self.step(context, token).await?;
         let frame = [&(token.len() as u32).to_be_bytes(), &token[..]].concat();
-        connection.reserve_reply().fill(Reply::Bytes(frame.into()));
-        connection.replies_sent().await;
+        connection
+            .replies()
+            .reserve()
+            .fill(Reply::Bytes(frame.into()));
+        connection.replies().until_sent().await;
         Ok(())
     }
 
@@ -147,9 +151,9 @@ impl Login {
         )
     }
 
-    async fn authenticate(
+    async fn authenticate<E: Env>(
         &mut self,
-        context: &Context,
+        context: &Context<E>,
         request: SaslAuthenticateRequest,
     ) -> (SaslAuthenticateResponse, Result<(), Closing>) {
         let (code, message) = match self.exchange {
@@ -190,7 +194,11 @@ impl Login {
 
     /// Takes a token, and gives the one to send back. A token that the exchange refuses is
     /// answered after a fixed delay, so that the time doesn't reveal how far it got.
-    async fn step(&mut self, context: &Context, token: Bytes) -> Result<Vec<u8>, Closing> {
+    async fn step<E: Env>(
+        &mut self,
+        context: &Context<E>,
+        token: Bytes,
+    ) -> Result<Vec<u8>, Closing> {
         let out_of_turn = || Closing::Authentication("a token came out of turn".into());
         let exchange = self.exchange.take().ok_or_else(out_of_turn)?;
         if (self.listener_security.sasl.as_ref())
@@ -200,10 +208,9 @@ impl Login {
             return Err(Closing::Authentication(cause.into()));
         }
         let access = context.view().image.access.clone();
-        let refuse_at = Instant::now() + context.config().security.failure_delay;
+        let refuse_at = context.env().now() + context.config().security.failure_delay;
         let cause = match context
-            .blocking
-            .run(move || exchange.step(&token, &access))
+            .run_blocking(move || exchange.step(&token, &access))
             .await?
         {
             Ok((Step::More(exchange), token)) => {
@@ -219,14 +226,15 @@ impl Login {
                     .as_ref()
                     .and_then(|sasl| sasl.lifetime);
                 self.expires_at =
-                    lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+                    lifetime.and_then(|lifetime| context.env().now().checked_add(lifetime));
                 self.principal = Some(who);
                 return Ok(token);
             }
             Ok(_) => "a renewal is for another user".to_owned(),
             Err(cause) => cause,
         };
-        compio::time::sleep_until(refuse_at).await;
+        let env = context.env();
+        env.sleep(refuse_at.saturating_sub(env.now())).await;
         Err(Closing::Authentication(cause))
     }
 }

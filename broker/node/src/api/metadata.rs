@@ -19,6 +19,8 @@ use super::codec::text;
 use super::create_topics::{self, MAX_PARTITIONS_AT_ONCE};
 use super::describe_cluster;
 use super::find_coordinator::internal_topic;
+use crate::connection::Connection;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const FIRST_TOPIC_ID_VERSION: i16 = 12;
@@ -29,7 +31,10 @@ enum TopicRef {
     Id(Uuid),
 }
 
-pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> MetadataResponse {
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
+    request: MetadataRequest,
+) -> MetadataResponse {
     let version = caller.version;
     let context = caller.context;
     // Version 0 has no null list, so an empty one means all topics.
@@ -71,7 +76,7 @@ pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> Met
             topic.topic_authorized_operations = caller.operations(Resource::topic(name));
         }
     }
-    let brokers = describe_cluster::brokers(image, &caller.connection.listener, false)
+    let brokers = describe_cluster::brokers(image, caller.connection.listener(), false)
         .into_iter()
         .map(|broker| {
             let entry = MetadataResponseBroker::default().with_node_id(broker.broker_id);
@@ -92,8 +97,8 @@ pub(super) async fn handle(caller: &Caller<'_>, request: MetadataRequest) -> Met
 }
 
 /// Creates the named topics that don't exist, and gives the reason for each that it couldn't.
-async fn create_missing(
-    caller: &Caller<'_>,
+async fn create_missing<E: Env>(
+    caller: &Caller<'_, E>,
     asked: impl Iterator<Item = &TopicRef>,
 ) -> HashMap<String, Failure> {
     let context = caller.context;
@@ -120,9 +125,9 @@ async fn create_missing(
         .take((MAX_PARTITIONS_AT_ONCE / partitions as usize).max(1))
         .collect();
     let topics = names.iter().map(|name| match name.as_str() {
-        name if is_internal(name) => internal_topic(config, name),
+        name if is_internal(name) => internal_topic(context, name),
         _ => NewTopic {
-            id: Uuid::new_v4(),
+            id: context.env().random_uuid(),
             name: name.clone(),
             layout: Layout::Spread {
                 partitions,
@@ -140,8 +145,8 @@ async fn create_missing(
         .collect()
 }
 
-fn look_up(
-    caller: &Caller<'_>,
+fn look_up<E: Env>(
+    caller: &Caller<'_, E>,
     image: &Image,
     asked: TopicRef,
     version: i16,

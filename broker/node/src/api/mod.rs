@@ -29,4 +29,4 @@ mod scatter;
 mod throttle;
 mod transactions;
 
-pub(crate) use self::requests::Requests;
+pub use self::requests::Requests;

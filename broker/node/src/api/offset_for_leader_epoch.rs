@@ -12,9 +12,11 @@ use penstock_metadata::acl::Operation;
 
 use super::caller::Caller;
 use super::codec::check_names;
-use super::scatter::{self, Partition};
+use super::scatter;
 use crate::connection::Closing;
+use crate::env::Env;
 use crate::failure::Failure;
+use crate::partition::Partition;
 
 /// What is asked of one partition.
 struct EpochQuery {
@@ -28,8 +30,8 @@ pub(super) fn check(request: &OffsetForLeaderEpochRequest) -> Result<(), Closing
     check_names(request.topics.iter().map(|topic| &topic.topic))
 }
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let context = caller.context;
@@ -74,8 +76,8 @@ pub(super) async fn handle(
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }
 
-async fn look_up(
-    partition: Rc<Partition>,
+async fn look_up<E: Env>(
+    partition: Rc<Partition<E>>,
     query: EpochQuery,
 ) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
     let EpochQuery { current, asked } = query;

@@ -3,10 +3,11 @@
 use penstock_metadata::{Command, Outcome};
 
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 
 /// An unused producer id. The shard gets a new block from the quorum when its own runs out.
-pub(super) async fn next_producer_id(context: &Context) -> Result<i64, Failure> {
+pub(super) async fn next_producer_id<E: Env>(context: &Context<E>) -> Result<i64, Failure> {
     loop {
         if let Some(id) = context.producer_ids.borrow_mut().next() {
             return Ok(id);

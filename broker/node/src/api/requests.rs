@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
@@ -23,24 +23,25 @@ use super::throttle::{Throttle, ThrottleDelay};
 use super::{api_versions, produce};
 use crate::connection::{Closing, Connection, MemoryPermit, Reply};
 use crate::context::{Context, RequestKind};
+use crate::env::Env;
 
 /// The requests of one connection, and what they remember from one to the next.
-pub(crate) struct Requests {
-    context: Rc<Context>,
-    connection: Rc<Connection>,
+pub struct Requests<E: Env> {
+    context: Rc<Context<E>>,
+    connection: Rc<E::Connection>,
     login: Login,
     throttle: Throttle,
     fetch_state: FetchState,
 }
 
-impl Requests {
+impl<E: Env> Requests<E> {
     /// Without a `principal`, the connection must log in.
     pub fn new(
-        context: Rc<Context>,
-        connection: Rc<Connection>,
+        context: Rc<Context<E>>,
+        connection: Rc<E::Connection>,
         listener_security: Arc<ListenerSecurity>,
         principal: Option<Principal>,
-    ) -> Requests {
+    ) -> Requests<E> {
         Requests {
             context,
             connection,
@@ -51,7 +52,7 @@ impl Requests {
     }
 
     pub fn principal(&self) -> Option<&Principal> {
-        self.login.principal()
+        self.login.principal(self.context.env())
     }
 
     /// Handles one frame, and returns when the next may be read.
@@ -60,7 +61,7 @@ impl Requests {
         frame: Bytes,
         memory_permit: MemoryPermit,
     ) -> Result<(), Closing> {
-        let started = self.context.usage.start();
+        let started = self.context.usage.start(self.context.env());
         if self.login.expects_bare_token() {
             return Box::pin(
                 self.login
@@ -76,7 +77,8 @@ impl Requests {
                 ..
             }) => {
                 self.connection
-                    .reserve_reply()
+                    .replies()
+                    .reserve()
                     .fill(api_versions::unsupported(correlation_id));
                 return Ok(());
             }
@@ -103,7 +105,7 @@ impl Requests {
         &mut self,
         head: &Head,
         frame: Bytes,
-        started: Option<Instant>,
+        started: Option<Duration>,
     ) -> Result<(), Closing> {
         let body = frame.slice(head.body_start..);
         let step = self
@@ -112,7 +114,7 @@ impl Requests {
         let outcome = Box::pin(step).await;
         self.context
             .usage
-            .finish(RequestKind::of(head.api), started);
+            .finish(self.context.env(), RequestKind::of(head.api), started);
         outcome
     }
 
@@ -120,16 +122,17 @@ impl Requests {
         &self,
         head: &Head,
         frame: Bytes,
-        started: Option<Instant>,
+        started: Option<Duration>,
     ) -> Result<(), Closing> {
         // ApiVersions may come before the first login, but not while a login is due for renewal.
         if !self.login.is_new() {
-            self.login.require_principal(head.api)?;
+            self.login.require_principal(self.context.env(), head.api)?;
         }
         let request = decode(head, frame.slice(head.body_start..))?;
         let response = api_versions::handle(head.version, &request);
         self.connection
-            .reserve_reply()
+            .replies()
+            .reserve()
             .fill(encode(head, &response));
         self.finish(head, started).await;
         Ok(())
@@ -140,9 +143,9 @@ impl Requests {
         head: Head,
         frame: Bytes,
         memory_permit: MemoryPermit,
-        started: Option<Instant>,
+        started: Option<Duration>,
     ) -> Result<(), Closing> {
-        let principal = self.login.require_principal(head.api)?;
+        let principal = self.login.require_principal(self.context.env(), head.api)?;
         let mut throttle_delay = self
             .admit(&principal, &head, &frame, Traffic::Produce)
             .await?;
@@ -165,7 +168,7 @@ impl Requests {
         )
         .await;
         self.throttle
-            .wait(&self.context, &self.connection, &throttle_delay)
+            .wait(&self.context, &*self.connection, &throttle_delay)
             .await
     }
 
@@ -174,19 +177,19 @@ impl Requests {
         head: &Head,
         frame: Bytes,
         memory_permit: MemoryPermit,
-        started: Option<Instant>,
+        started: Option<Duration>,
     ) -> Result<(), Closing> {
-        let principal = self.login.require_principal(head.api)?;
+        let principal = self.login.require_principal(self.context.env(), head.api)?;
         let mut throttle_delay = self.admit(&principal, head, &frame, Traffic::Fetch).await?;
-        self.connection.replies_ready().await;
-        let slot = self.connection.reserve_reply();
+        self.connection.replies().until_ready().await;
+        let slot = self.connection.replies().reserve();
         let answer = self.answer_fetch(&principal, &mut throttle_delay, head, frame, memory_permit);
         let reply = Box::pin(answer).await.unwrap_or_else(Reply::Close);
         self.context.usage.fetched(&reply);
         slot.fill(reply);
         self.finish(head, started).await;
         self.throttle
-            .wait(&self.context, &self.connection, &throttle_delay)
+            .wait(&self.context, &*self.connection, &throttle_delay)
             .await
     }
 
@@ -197,10 +200,10 @@ impl Requests {
         head: &Head,
         frame: Bytes,
         memory_permit: MemoryPermit,
-    ) -> Result<Reply, Closing> {
+    ) -> Result<Reply<E::File>, Closing> {
         let body = frame.slice(head.body_start..);
         drop(frame);
-        let caller = Caller::new(&self.context, &self.connection, principal, head.version);
+        let caller = Caller::new(&self.context, &*self.connection, principal, head.version);
         let request: FetchRequest = decode(head, body)?;
         fetch::check(&request)?;
         Ok(fetch::handle(
@@ -216,19 +219,19 @@ impl Requests {
 
     async fn in_order(
         &self,
-        handler: Handler,
+        handler: Handler<E>,
         head: &Head,
         frame: Bytes,
         memory_permit: MemoryPermit,
-        started: Option<Instant>,
+        started: Option<Duration>,
     ) -> Result<(), Closing> {
-        let principal = self.login.require_principal(head.api)?;
-        self.connection.replies_ready().await;
-        let slot = self.connection.reserve_reply();
+        let principal = self.login.require_principal(self.context.env(), head.api)?;
+        self.connection.replies().until_ready().await;
+        let slot = self.connection.replies().reserve();
         let client_id = head.client_id(&frame).into_owned();
         let body = frame.slice(head.body_start..);
         drop(frame);
-        let caller = Caller::new(&self.context, &self.connection, &principal, head.version);
+        let caller = Caller::new(&self.context, &*self.connection, &principal, head.version);
         let incoming = Incoming {
             caller: &caller,
             head,
@@ -261,7 +264,7 @@ impl Requests {
         self.throttle
             .admit(
                 &self.context,
-                &self.connection,
+                &*self.connection,
                 principal,
                 &client_id,
                 traffic,
@@ -271,10 +274,10 @@ impl Requests {
 
     /// Records a request's duration, and waits until its reply has been sent. Such a reply can be
     /// large, so a connection has one at a time.
-    async fn finish(&self, head: &Head, started: Option<Instant>) {
+    async fn finish(&self, head: &Head, started: Option<Duration>) {
         self.context
             .usage
-            .finish(RequestKind::of(head.api), started);
-        self.connection.replies_sent().await;
+            .finish(self.context.env(), RequestKind::of(head.api), started);
+        self.connection.replies().until_sent().await;
     }
 }

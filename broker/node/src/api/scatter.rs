@@ -2,23 +2,22 @@
 
 use std::rc::Rc;
 
-use penstock_engine::disk::CompioDisk;
 use penstock_metadata::PartitionId;
 
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-
-pub(super) type Partition = crate::partition::Partition<CompioDisk>;
+use crate::partition::Partition;
 
 /// A partition, where it is, and what is asked of it.
 pub(super) type Query<Q> = Result<((ShardId, PartitionId), Q), Failure>;
 
 /// Gives an answer for each query, in order. A query that is a failure is its own answer.
-pub(super) async fn ask<Q, A, F>(
-    context: &Context,
+pub(super) async fn ask<E: Env, Q, A, F>(
+    context: &Context<E>,
     queries: impl Iterator<Item = Query<Q>>,
-    answer: fn(Rc<Partition>, Q) -> F,
+    answer: fn(Rc<Partition<E>>, Q) -> F,
 ) -> Vec<Result<A, Failure>>
 where
     Q: Send + 'static,

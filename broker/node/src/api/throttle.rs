@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use penstock_auth::Meter;
 use penstock_metadata::{Access, Traffic};
 
 use crate::connection::{Closing, Connection};
 use crate::context::Context;
+use crate::env::Env;
 
 /// How often a throttled connection checks whether it must still wait.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -39,10 +40,10 @@ pub(super) struct ThrottleDelay {
 impl Throttle {
     /// Finds a request's meter. One that is new to this connection may be over its quota already,
     /// and is then waited for, so that a new connection or client id doesn't evade the quota.
-    pub async fn admit(
+    pub async fn admit<E: Env>(
         &mut self,
-        context: &Context,
-        connection: &Connection,
+        context: &Context<E>,
+        connection: &E::Connection,
         principal: &str,
         client: &str,
         traffic: Traffic,
@@ -73,10 +74,10 @@ impl Throttle {
     }
 
     /// Waits out the throttle time, unless the quotas change or the broker stops.
-    pub async fn wait(
+    pub async fn wait<E: Env>(
         &self,
-        context: &Context,
-        connection: &Connection,
+        context: &Context<E>,
+        connection: &E::Connection,
         throttle_delay: &ThrottleDelay,
     ) -> Result<(), Closing> {
         let Some(MeterKey { access, .. }) = self
@@ -86,9 +87,11 @@ impl Throttle {
         else {
             return Ok(());
         };
-        let started = Instant::now();
+        let started = context.env().now();
         let is_stopping = &context.node.is_stopping;
-        while let Some(left) = throttle_delay.delay.checked_sub(started.elapsed())
+        while let Some(left) = throttle_delay
+            .delay
+            .checked_sub(context.env().now() - started)
             && Arc::ptr_eq(access, &context.view().image.access)
             && !is_stopping.load(Relaxed)
         {
@@ -103,7 +106,7 @@ impl Throttle {
 
 impl ThrottleDelay {
     /// Counts the request's bytes, and gives the throttle time for its reply.
-    pub fn record(&mut self, context: &Context, bytes: usize) -> i32 {
+    pub fn record<E: Env>(&mut self, context: &Context<E>, bytes: usize) -> i32 {
         if let Some(meter) = &self.meter {
             self.delay = meter.charge(bytes, context.node.uptime());
         }

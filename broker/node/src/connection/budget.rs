@@ -12,7 +12,7 @@ use std::rc::Rc;
 use event_listener::Event;
 
 /// A connection that the budget can close, to free the replies that its client doesn't read.
-pub(super) trait Evict {
+pub trait Evict {
     fn evict(&self);
 }
 
@@ -48,18 +48,18 @@ impl Budget {
         self.used.get()
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         self.used.get() < self.limit
     }
 
     /// Completes when a spent budget has room again, or gets its reserve back.
-    pub(super) async fn released(&self) {
+    pub async fn released(&self) {
         self.released.listen().await;
     }
 
     /// Records that a client isn't reading `bytes` of replies. While the unread replies of all
     /// clients exceed the limit, the other connection that has been stalled longest is closed.
-    pub(super) fn stall(&self, connection: Rc<dyn Evict>, bytes: usize) {
+    pub fn stall(&self, connection: Rc<dyn Evict>, bytes: usize) {
         let mut total = bytes
             + self
                 .stalled
@@ -78,7 +78,7 @@ impl Budget {
     }
 
     /// Records that a connection no longer waits for room in its socket.
-    pub(super) fn resume(&self, connection: &impl Evict) {
+    pub fn resume(&self, connection: &impl Evict) {
         let resumed = std::ptr::from_ref(connection);
         self.stalled
             .borrow_mut()
@@ -88,13 +88,13 @@ impl Budget {
 
 /// Bytes taken from a [`Budget`], which go back to it when the permit is dropped.
 pub struct MemoryPermit {
-    pub(super) budget: Rc<Budget>,
+    pub budget: Rc<Budget>,
     bytes: usize,
     has_reserve: bool,
 }
 
 impl MemoryPermit {
-    pub(super) fn empty(budget: Rc<Budget>) -> MemoryPermit {
+    pub fn empty(budget: Rc<Budget>) -> MemoryPermit {
         MemoryPermit {
             budget,
             bytes: 0,
@@ -119,19 +119,19 @@ impl MemoryPermit {
         });
     }
 
-    pub(super) fn add(&mut self, bytes: usize) {
+    pub fn add(&mut self, bytes: usize) {
         self.bytes += bytes;
         self.budget.used.update(|used| used + bytes);
     }
 
     /// Takes the budget's reserve if it is free, and says whether this permit has it.
-    pub(super) fn try_take_reserve(&mut self) -> bool {
+    pub fn try_take_reserve(&mut self) -> bool {
         self.has_reserve = self.has_reserve || !self.budget.is_reserve_taken.replace(true);
         self.has_reserve
     }
 
     /// Moves a request's bytes to a permit of their own, with the reserve if this one has it.
-    pub(super) fn split(&mut self, bytes: usize) -> MemoryPermit {
+    pub fn split(&mut self, bytes: usize) -> MemoryPermit {
         self.bytes -= bytes;
         let has_reserve = std::mem::take(&mut self.has_reserve);
         MemoryPermit {

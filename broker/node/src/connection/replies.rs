@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use super::reply::Reply;
 use crate::notify::Notify;
@@ -9,10 +10,9 @@ use crate::notify::Notify;
 /// A connection's requests aren't read while this many have replies outstanding.
 const MAX_OUTSTANDING: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Replies {
+pub struct Replies<F> {
     /// `None` for a reply that isn't ready.
-    queue: RefCell<VecDeque<Option<Reply>>>,
+    queue: RefCell<VecDeque<Option<Reply<F>>>>,
     /// The number of the request at the front of the queue.
     first: Cell<u64>,
     unready: Cell<usize>,
@@ -26,18 +26,48 @@ pub(super) struct Replies {
     receiver: Notify,
 }
 
-impl Replies {
-    /// Adds a reply that isn't ready to the queue, and gives its request's number.
-    pub fn reserve(&self) -> u64 {
+/// A request's place among the replies. Later replies aren't sent until it has been filled.
+pub struct Slot<F> {
+    replies: Rc<Replies<F>>,
+    number: u64,
+}
+
+impl<F> Slot<F> {
+    pub fn fill(self, reply: Reply<F>) {
+        self.replies.fill(self.number, reply);
+    }
+}
+
+impl<F> Default for Replies<F> {
+    fn default() -> Replies<F> {
+        Replies {
+            queue: RefCell::default(),
+            first: Cell::default(),
+            unready: Cell::default(),
+            sending: Cell::default(),
+            sealed: Cell::default(),
+            discarded: Cell::default(),
+            sender: Notify::default(),
+            receiver: Notify::default(),
+        }
+    }
+}
+
+impl<F> Replies<F> {
+    /// Takes the next place among the replies. The slot must be filled.
+    pub fn reserve(self: &Rc<Self>) -> Slot<F> {
         let mut queue = self.queue.borrow_mut();
         let number = self.first.get() + queue.len() as u64;
         queue.push_back(None);
         self.unready.update(|unready| unready + 1);
-        number
+        Slot {
+            replies: self.clone(),
+            number,
+        }
     }
 
     /// Supplies the reply to the request with this number.
-    pub fn fill(&self, number: u64, reply: Reply) {
+    fn fill(&self, number: u64, reply: Reply<F>) {
         let index = (number - self.first.get()) as usize;
         let previous = self.queue.borrow_mut()[index].replace(reply);
         assert!(previous.is_none(), "a request has one reply");
@@ -49,14 +79,17 @@ impl Replies {
         }
     }
 
+    /// How many replies the sender has yet to take.
     pub fn backlog(&self) -> usize {
         self.queue.borrow().len()
     }
 
+    /// Waits until every request so far has been handled, whether or not the client reads.
     pub async fn until_ready(&self) {
         self.receiver.until(|| self.all_ready()).await;
     }
 
+    /// Waits until every reply so far has been sent, or the connection ends.
     pub async fn until_sent(&self) {
         let is_idle = || self.queue.borrow().is_empty() && !self.sending.get();
         self.receiver.until(|| is_idle() || self.is_sealed()).await;
@@ -109,7 +142,7 @@ impl Replies {
 
     /// Moves the replies that are ready and next into `ready`, waiting for one if need be. Leaves
     /// it empty when there will be no more. The sender calls this when it has sent the last ones.
-    pub async fn next(&self, ready: &mut Vec<Reply>) {
+    pub async fn next(&self, ready: &mut Vec<Reply<F>>) {
         if self.sending.replace(false) {
             self.receiver.notify_one();
         }

@@ -8,9 +8,10 @@ use penstock_quorum::{AdminRequest, QuorumState};
 
 use super::node::STUCK_AFTER_SECONDS;
 use super::shard::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 
-impl Context {
+impl<E: Env> Context<E> {
     /// Records that every shard has the image with this version.
     pub fn mark_published(&self, version: u64) {
         self.published_version.set(version);
@@ -21,8 +22,7 @@ impl Context {
     pub async fn commit(&self, command: Command) -> Result<Outcome, Failure> {
         let (reply_handle, answer) = self.shard_sender.reply_channel();
         let mailboxes = self.shard_sender.mailboxes.clone();
-        self.node
-            .controller
+        self.env()
             .submit(command, move |done| mailboxes.answer(reply_handle, done));
         let (outcome, version) = answer.await?;
         // A block of producer ids can be used at once, whichever image the shards have.
@@ -37,7 +37,8 @@ impl Context {
     pub async fn consult(&self, request: AdminRequest) -> Result<QuorumState, Failure> {
         let (reply_handle, answer) = self.shard_sender.reply_channel();
         let mailboxes = self.shard_sender.mailboxes.clone();
-        (self.node.controller).consult(request, move |done| mailboxes.answer(reply_handle, done));
+        self.env()
+            .consult(request, move |done| mailboxes.answer(reply_handle, done));
         answer
             .await?
             .map_err(|refusal| Failure::InvalidRequest(refusal.to_string()))
@@ -48,9 +49,8 @@ impl Context {
         let version = self.consult(AdminRequest::Describe).await?.version;
         let caught_up = self.await_image(|image| image.version >= version);
         let timeout = Duration::from_secs(STUCK_AFTER_SECONDS);
-        compio::time::timeout(timeout, caught_up)
-            .await
-            .map_err(|_| Failure::TimedOut)
+        let image = self.env().timeout(timeout, caught_up).await;
+        image.ok_or(Failure::TimedOut)
     }
 
     /// Waits for an image that meets `condition`, and that every shard has.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use penstock_auth::{Meters, Security};
 use penstock_config::Config;
 use penstock_metadata::NodeId;
-use penstock_quorum::ControllerHandle;
 
-use crate::connection::ConnectionQuotas;
+use crate::env::Env;
 use crate::mailbox::ShardId;
 use crate::partition::LogDirs;
 
@@ -18,66 +17,64 @@ use crate::partition::LogDirs;
 pub const STUCK_AFTER_SECONDS: u64 = 5;
 
 /// What the shards of a node share. Producing and fetching change only the meters of quotas.
-pub struct Node {
+pub struct Node<E> {
+    pub env: Arc<E>,
     pub id: NodeId,
     /// This incarnation's broker epoch.
     pub epoch: i64,
     pub config: Config,
     pub log_dirs: Arc<LogDirs>,
-    pub controller: ControllerHandle,
     pub security: Arc<Security>,
     pub meters: Meters,
-    pub connection_quotas: Arc<ConnectionQuotas>,
     /// How many slots of the fetch session cache are taken.
-    pub fetch_session_slots: AtomicUsize,
+    pub fetch_session_slots: Arc<AtomicUsize>,
     /// Set once leadership has been handed over, so that no heartbeat reactivates the broker.
     pub is_stopping: AtomicBool,
     /// When the image that is being published came, in seconds from `started`, or `u64::MAX`.
     publishing_since: AtomicU64,
-    started: Instant,
+    started: Duration,
     /// When each shard last showed that it runs, in seconds from `started`.
     alive_at: Vec<AtomicU64>,
 }
 
-impl Node {
+impl<E: Env> Node<E> {
     pub fn new(
+        env: E,
         config: Config,
         security: Arc<Security>,
         log_dirs: LogDirs,
         epoch: i64,
-        controller: ControllerHandle,
         shards: usize,
-    ) -> Node {
+    ) -> Node<E> {
         Node {
             id: NodeId(config.node_id),
             epoch,
             config,
             log_dirs: Arc::new(log_dirs),
-            controller,
             security,
             meters: Meters::default(),
-            connection_quotas: Arc::default(),
-            fetch_session_slots: AtomicUsize::new(0),
+            fetch_session_slots: Arc::default(),
             is_stopping: AtomicBool::new(false),
             publishing_since: AtomicU64::new(u64::MAX),
-            started: Instant::now(),
+            started: env.now(),
+            env: Arc::new(env),
             alive_at: (0..shards).map(|_| AtomicU64::new(0)).collect(),
         }
     }
 
     pub fn uptime(&self) -> Duration {
-        self.started.elapsed()
+        self.env.now() - self.started
     }
 
     /// Records that a shard's event loop is still running.
     pub fn mark_alive(&self, shard: ShardId) {
-        self.alive_at[shard.0].store(self.started.elapsed().as_secs(), Relaxed);
+        self.alive_at[shard.0].store(self.uptime().as_secs(), Relaxed);
     }
 
     /// Records that an image is on its way to the shards, or has got there.
     pub fn set_publishing(&self, is_publishing: bool) {
         let since = if is_publishing {
-            self.started.elapsed().as_secs()
+            self.uptime().as_secs()
         } else {
             u64::MAX
         };
@@ -101,7 +98,7 @@ impl Node {
     }
 
     fn is_long_ago(&self, moment: &AtomicU64) -> bool {
-        let now = self.started.elapsed().as_secs();
+        let now = self.uptime().as_secs();
         now.saturating_sub(moment.load(Relaxed)) > STUCK_AFTER_SECONDS
     }
 }

@@ -5,45 +5,51 @@ use std::fmt::Arguments;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use async_lock::Semaphore;
+use bytes::Bytes;
 use event_listener::Event;
 use penstock_config::Config;
-use penstock_engine::disk::{Clock, CompioDisk};
 use penstock_engine::format::Scratch;
 use penstock_metadata::NodeId;
+use penstock_replication::Envelope;
 use rustc_hash::FxHashMap;
-use uuid::Uuid;
 
 use super::node::Node;
 use super::usage::Usage;
 use super::watermark_requests::WatermarkRequests;
-use crate::connection::{BlockingLimiter, Budget, Connection};
-use crate::coordinator::{Coordinators, PeerMessage, PeerTransport};
+use crate::connection::{Budget, Closing};
+use crate::coordinator::{Coordinators, PeerTransport};
+use crate::env::{Env, Transport};
 use crate::mailbox::{Mailboxes, ShardId, ShardSender};
 use crate::notify::Notify;
 use crate::partition::{Partitions, Refusals};
-use crate::peer::Links;
+use crate::peer_message::PeerMessage;
 use crate::view::View;
 
 /// Clients can cause log lines, so a shard writes at most this many of them a second.
 const WARNINGS_PER_SECOND: u32 = 200;
+/// The threads for heavy computing share the shard's core, so a flood of logins may use only this
+/// many of them.
+const MAX_BLOCKING_JOBS: usize = 1;
 
-/// Carries a shard's peer messages: through its mailbox to this node, and over links to others.
-struct ShardPeerTransport {
+/// Carries a shard's peer messages: through its mailbox to this node, and over its transport to
+/// others.
+struct ShardPeerTransport<E: Env> {
     me: NodeId,
     here: ShardId,
-    mailboxes: Mailboxes<Context>,
-    links: Rc<Links>,
+    mailboxes: Mailboxes<Context<E>>,
+    transport: Rc<E::Transport>,
 }
 
-impl PeerTransport for ShardPeerTransport {
-    fn send(&self, to: NodeId, note: PeerMessage) {
+impl<E: Env> PeerTransport for ShardPeerTransport<E> {
+    fn send(&self, to: NodeId, message: PeerMessage) {
         if to == self.me {
             self.mailboxes
-                .send(self.here, move |context| context.route(note));
+                .send(self.here, move |context| context.route(message));
         } else {
-            self.links.send_message(to, &note);
+            self.transport.send_message(to, message);
         }
     }
 }
@@ -58,7 +64,7 @@ pub struct WaitId {
 /// The rate-limited warnings of the current second.
 #[derive(Clone, Copy)]
 struct WarningWindow {
-    since: Instant,
+    since: Duration,
     count: u32,
 }
 
@@ -67,16 +73,13 @@ struct WarningWindow {
 pub type LocalView = Rc<Arc<View>>;
 
 /// One shard's state. Only its own thread touches it.
-pub struct Context {
-    pub node: Arc<Node>,
-    pub shard_sender: ShardSender<Context>,
-    pub partitions: Partitions<CompioDisk>,
-    pub coordinators: Coordinators<CompioDisk>,
-    pub links: Rc<Links>,
+pub struct Context<E: Env> {
+    pub node: Arc<Node<E>>,
+    pub shard_sender: ShardSender<Context<E>>,
+    pub partitions: Partitions<E>,
+    pub coordinators: Coordinators<E>,
     pub budget: Rc<Budget>,
-    pub blocking: BlockingLimiter,
     pub scratch: RefCell<Scratch>,
-    pub connections: RefCell<slab::Slab<Rc<Connection>>>,
     /// The fetches that wait for records in this shard's partitions.
     pub waits: RefCell<FxHashMap<WaitId, Rc<Notify>>>,
     /// What is left of this shard's block of producer ids.
@@ -89,17 +92,17 @@ pub struct Context {
     /// The version of the newest image that every shard has.
     pub(super) published_version: Cell<u64>,
     pub(super) published: Event,
+    blocking_jobs: Semaphore,
     last_wait: Cell<u64>,
     warnings: Cell<WarningWindow>,
 }
 
-impl Context {
+impl<E: Env> Context<E> {
     pub fn new(
-        node: Arc<Node>,
-        shard_sender: ShardSender<Context>,
-        partitions: Partitions<CompioDisk>,
-        links: Rc<Links>,
-    ) -> Context {
+        node: Arc<Node<E>>,
+        shard_sender: ShardSender<Context<E>>,
+        partitions: Partitions<E>,
+    ) -> Context<E> {
         let share = node
             .config
             .queued_max_request_bytes
@@ -108,26 +111,24 @@ impl Context {
             me: node.id,
             here: shard_sender.here,
             mailboxes: shard_sender.mailboxes.clone(),
-            links: links.clone(),
+            transport: partitions.shared.transport.clone(),
         });
         Context {
             budget: Rc::new(Budget::new(share)),
             usage: Usage::new(node.config.metrics_listener.is_some()),
             watermark_requests: WatermarkRequests::default(),
-            blocking: BlockingLimiter::default(),
+            blocking_jobs: Semaphore::new(MAX_BLOCKING_JOBS),
             scratch: RefCell::new(Scratch::with_limit(node.config.max_decompressed_bytes)),
             coordinators: Coordinators::new(
-                &partitions.env,
+                &partitions.shared,
                 shard_sender.here,
                 peer_transport,
                 &node.config,
-                Uuid::new_v4().as_u64_pair().0,
+                node.env.random_uuid().as_u64_pair().0,
             ),
             node,
             shard_sender,
             partitions,
-            links,
-            connections: RefCell::default(),
             waits: RefCell::default(),
             producer_ids: RefCell::default(),
             refusals: RefCell::default(),
@@ -136,10 +137,18 @@ impl Context {
             published: Event::new(),
             last_wait: Cell::default(),
             warnings: Cell::new(WarningWindow {
-                since: Instant::now(),
+                since: Duration::ZERO,
                 count: 0,
             }),
         }
+    }
+
+    pub fn env(&self) -> &E {
+        &self.node.env
+    }
+
+    pub fn transport(&self) -> &Rc<E::Transport> {
+        &self.partitions.shared.transport
     }
 
     pub fn config(&self) -> &Config {
@@ -154,8 +163,13 @@ impl Context {
         self.view.replace(Rc::new(view));
     }
 
-    pub fn unix_ms(&self) -> i64 {
-        self.partitions.env.disk().unix_ms()
+    /// Runs the computing of a TLS handshake or a SASL login off the shard's thread.
+    pub async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Closing> {
+        let _permit = self.blocking_jobs.acquire().await;
+        self.env().run_blocking(work).await.ok_or(Closing::Gone)
     }
 
     pub fn next_wait_id(&self) -> WaitId {
@@ -171,25 +185,40 @@ impl Context {
         &self,
         shard: ShardId,
         work: W,
-    ) -> impl Future<Output = T> + Unpin + use<T, F, W>
+    ) -> impl Future<Output = T> + Unpin + use<E, T, F, W>
     where
-        W: FnOnce(Rc<Context>) -> F + Send + 'static,
+        W: FnOnce(Rc<Context<E>>) -> F + Send + 'static,
     {
         let (reply_handle, answer) = self.shard_sender.reply_channel();
         self.shard_sender.send(shard, move |there| {
-            let there = there.clone();
             let work = work(there.clone());
-            compio::runtime::spawn(
-                async move { there.shard_sender.answer(reply_handle, work.await) },
-            )
-            .detach();
+            let replier = there.clone();
+            there
+                .env()
+                .spawn(async move { replier.shard_sender.answer(reply_handle, work.await) });
         });
         answer
     }
 
+    /// Takes a replication message that has reached this node to the shard that owns its partition.
+    /// One that comes before its partition's metadata is dropped, and its sender repeats it.
+    pub fn receive(&self, envelope: Envelope, records: Bytes) {
+        let id = envelope.partition;
+        let view = self.view();
+        match (view.route_by_id(id.topic)).and_then(|route| route.locate(id.index)) {
+            Ok((owner, _)) if owner == self.shard_sender.here => {
+                self.partitions.receive(&envelope, records)
+            }
+            Ok((owner, _)) => self.shard_sender.send(owner, move |owner| {
+                owner.partitions.receive(&envelope, records)
+            }),
+            Err(_) => {}
+        }
+    }
+
     /// Takes a peer message that has reached this node to the shard that it is for.
-    pub fn route(&self, note: PeerMessage) {
-        let shard = match &note {
+    pub fn route(&self, message: PeerMessage) {
+        let shard = match &message {
             PeerMessage::WatermarksRequest(from, partitions) => {
                 return self.answer_watermark_request(*from, partitions);
             }
@@ -206,9 +235,9 @@ impl Context {
         };
         match shard {
             Some(shard) => self.shard_sender.send(shard, move |there| {
-                there.coordinators.receive(&there.partitions, note)
+                there.coordinators.receive(&there.partitions, message)
             }),
-            None => self.coordinators.refuse(&note),
+            None => self.coordinators.refuse(&message),
         }
     }
 
@@ -218,8 +247,9 @@ impl Context {
             mut since,
             mut count,
         } = self.warnings.get();
-        if since.elapsed() >= Duration::from_secs(1) {
-            since = Instant::now();
+        let now = self.env().now();
+        if now - since >= Duration::from_secs(1) {
+            since = now;
             count = 0;
         }
         self.warnings.set(WarningWindow {

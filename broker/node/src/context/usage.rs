@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
 use penstock_engine::Histogram;
+use penstock_engine::disk::Clock;
 use penstock_protocol::ProduceStages;
 
 use crate::connection::Reply;
@@ -78,13 +79,13 @@ impl Usage {
     }
 
     /// What to pass to [`Usage::finish`] when the request's reply is ready.
-    pub fn start(&self) -> Option<Instant> {
-        self.is_enabled.then(Instant::now)
+    pub fn start(&self, clock: &impl Clock) -> Option<Duration> {
+        self.is_enabled.then(|| clock.now())
     }
 
-    pub fn finish(&self, kind: RequestKind, started: Option<Instant>) {
+    pub fn finish(&self, clock: &impl Clock, kind: RequestKind, started: Option<Duration>) {
         if let Some(started) = started.filter(|_| self.is_enabled) {
-            self.record(kind, started.elapsed().as_micros() as u64);
+            self.record(kind, (clock.now() - started).as_micros() as u64);
         }
     }
 
@@ -111,7 +112,7 @@ impl Usage {
         self.stats.borrow_mut().produce_bytes += bytes as u64;
     }
 
-    pub fn fetched(&self, reply: &Reply) {
+    pub fn fetched<F>(&self, reply: &Reply<F>) {
         if self.is_enabled {
             self.stats.borrow_mut().fetch_bytes += reply.size() as u64;
         }

@@ -12,10 +12,11 @@ use rustc_hash::FxHashMap;
 
 use super::shard::Context;
 use super::watermark_requests::{WatermarkRequests, Watermarks};
-use crate::coordinator::{Caller, PeerMessage};
+use crate::env::{Env, Transport};
 use crate::mailbox::ShardId;
+use crate::peer_message::{Caller, PeerMessage};
 
-impl Context {
+impl<E: Env> Context<E> {
     /// The high watermarks of those `partitions` that the broker `leader` leads, or none if it
     /// doesn't answer in time.
     pub async fn request_watermarks(
@@ -34,10 +35,11 @@ impl Context {
         };
         let (answer, answered) = oneshot::channel();
         open.borrow_mut().insert(from.serial, answer);
-        (self.links).send_message(leader, &PeerMessage::WatermarksRequest(from, partitions));
-        let found = compio::time::timeout(timeout, answered).await;
+        self.transport()
+            .send_message(leader, PeerMessage::WatermarksRequest(from, partitions));
+        let found = self.env().timeout(timeout, answered).await;
         open.borrow_mut().remove(&from.serial);
-        found.ok().and_then(Result::ok).unwrap_or_default()
+        found.and_then(Result::ok).unwrap_or_default()
     }
 
     pub(super) fn answer_watermark_request(&self, from: Caller, partitions: &[PartitionId]) {
@@ -56,11 +58,11 @@ impl Context {
             })
         };
         let found = join_all(by_shard.into_iter().map(ask));
-        let links = self.links.clone();
-        self.partitions.env.spawn(async move {
-            links.send_message(
+        let transport = self.transport().clone();
+        self.env().spawn(async move {
+            transport.send_message(
                 from.node,
-                &PeerMessage::WatermarksResponse(from, found.await.concat()),
+                PeerMessage::WatermarksResponse(from, found.await.concat()),
             );
         });
     }

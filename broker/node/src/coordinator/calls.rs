@@ -12,21 +12,22 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use futures_util::future::{Either, select};
 use penstock_engine::LeaderEpoch;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_metadata::{self as metadata, Image, NodeId, PartitionId};
 
-use super::message::{Call, CallRequest, CallResponse, Caller, PeerMessage};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::partition::ShardEnv;
+use crate::partition::SharedState;
+use crate::peer_message::{Call, CallRequest, CallResponse, Caller, PeerMessage};
 
 pub trait PeerTransport {
     /// Sends a message to a node, which may be this one. It neither waits nor calls back.
     fn send(&self, to: NodeId, message: PeerMessage);
 }
 
-pub(super) struct Calls<D: Disk> {
-    pub env: Rc<ShardEnv<D>>,
+pub(super) struct Calls<E: Env> {
+    pub shared: Rc<SharedState<E>>,
     shard: ShardId,
     peer_transport: Box<dyn PeerTransport>,
     last_serial: Cell<u64>,
@@ -40,14 +41,14 @@ struct PendingCall {
     sender: oneshot::Sender<CallResponse>,
 }
 
-impl<D: Disk + Clock> Calls<D> {
+impl<E: Env> Calls<E> {
     pub fn new(
-        env: Rc<ShardEnv<D>>,
+        shared: Rc<SharedState<E>>,
         shard: ShardId,
         peer_transport: Box<dyn PeerTransport>,
-    ) -> Calls<D> {
+    ) -> Calls<E> {
         Calls {
-            env,
+            shared,
             shard,
             peer_transport,
             last_serial: Cell::new(0),
@@ -61,15 +62,15 @@ impl<D: Disk + Clock> Calls<D> {
         request: CallRequest,
         timeout: Duration,
     ) -> CallResponse {
-        let leader = state_of(&self.env.image(), partition)
+        let leader = state_of(&self.shared.image(), partition)
             .and_then(|state| Some((state.leader?, state.leader_epoch)));
         let Some((leader, leader_epoch)) = leader else {
             return CallResponse::failed(Failure::NoLeader.code());
         };
         self.last_serial.update(|last| last + 1);
         let from = Caller {
-            node: self.env.node,
-            broker_epoch: self.env.broker_epoch,
+            node: self.shared.node,
+            broker_epoch: self.shared.broker_epoch,
             shard: self.shard.0,
             serial: self.last_serial.get(),
         };
@@ -87,7 +88,7 @@ impl<D: Disk + Clock> Calls<D> {
             request,
         };
         self.peer_transport.send(leader, PeerMessage::Call(call));
-        match select(receiver, pin!(self.env.disk().sleep(timeout))).await {
+        match select(receiver, pin!(self.shared.disk().sleep(timeout))).await {
             Either::Left((response, _)) => {
                 response.unwrap_or(CallResponse::failed(Failure::NotLeader.code()))
             }
@@ -105,7 +106,7 @@ impl<D: Disk + Clock> Calls<D> {
 
     /// Ends a call with its response, unless that is for another incarnation of this broker.
     pub fn receive_response(&self, to: Caller, response: CallResponse) {
-        if (to.node, to.broker_epoch) == (self.env.node, self.env.broker_epoch)
+        if (to.node, to.broker_epoch) == (self.shared.node, self.shared.broker_epoch)
             && let Some(pending) = self.pending.borrow_mut().remove(&to.serial)
         {
             let _ = pending.sender.send(response);

@@ -25,15 +25,16 @@ use penstock_coordinator::state_machine::{
     Output, OutputOf, Producer, Record, StateMachine, Token,
 };
 use penstock_engine::LeaderEpoch;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use rustc_hash::FxBuildHasher;
 use slab::Slab;
 
 use super::load::{LoadError, load};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::{Alarm, Notify};
-use crate::partition::{Acks, Partition, ShardEnv};
+use crate::partition::{Acks, Partition, SharedState};
 
 const RELOAD_AFTER: Duration = Duration::from_millis(100);
 const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
@@ -45,15 +46,15 @@ const MAX_BATCH_BYTES: usize = 16 << 20;
 pub type Respond<R> = Box<dyn FnOnce(R)>;
 
 /// Starts carrying out an effect.
-pub(super) type Dispatch<M, D> = Rc<dyn Fn(<M as StateMachine>::Effect, CoordinatorHandle<M, D>)>;
+pub(super) type Dispatch<M, E> = Rc<dyn Fn(<M as StateMachine>::Effect, CoordinatorHandle<M, E>)>;
 
 /// Leads back to the state machine that output an effect, for as long as that stays loaded.
-pub(super) struct CoordinatorHandle<M: StateMachine, D: Disk> {
-    context: Rc<CoordinatorContext<M, D>>,
+pub(super) struct CoordinatorHandle<M: StateMachine, E: Env> {
+    context: Rc<CoordinatorContext<M, E>>,
     commits: Rc<Commits>,
 }
 
-impl<M: StateMachine, D: Disk + Clock> CoordinatorHandle<M, D> {
+impl<M: StateMachine, E: Env> CoordinatorHandle<M, E> {
     pub fn is_over(&self) -> bool {
         self.commits.has_failed.get()
     }
@@ -66,11 +67,11 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorHandle<M, D> {
     }
 }
 
-pub(super) struct CoordinatorContext<M: StateMachine, D: Disk> {
+pub(super) struct CoordinatorContext<M: StateMachine, E: Env> {
     pub epoch: LeaderEpoch,
-    env: Rc<ShardEnv<D>>,
-    partition: Rc<Partition<D>>,
-    dispatch: Dispatch<M, D>,
+    shared: Rc<SharedState<E>>,
+    partition: Rc<Partition<E>>,
+    dispatch: Dispatch<M, E>,
     /// `None` while loading.
     loaded: RefCell<Option<Loaded<M>>>,
     /// A load that lasts beyond this may be waiting for followers that it can't reach.
@@ -133,16 +134,16 @@ struct Commits {
     has_failed: Cell<bool>,
 }
 
-impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
+impl<M: StateMachine, E: Env> CoordinatorContext<M, E> {
     pub fn new(
-        env: Rc<ShardEnv<D>>,
-        partition: Rc<Partition<D>>,
+        shared: Rc<SharedState<E>>,
+        partition: Rc<Partition<E>>,
         epoch: LeaderEpoch,
-        dispatch: Dispatch<M, D>,
-    ) -> CoordinatorContext<M, D> {
+        dispatch: Dispatch<M, E>,
+    ) -> CoordinatorContext<M, E> {
         CoordinatorContext {
             epoch,
-            env,
+            shared,
             partition,
             dispatch,
             loaded: RefCell::new(None),
@@ -155,7 +156,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
 
     /// Loads and serves, again after each failed write, until the context is ended.
     pub async fn run(self: Rc<Self>, settings: M::Settings, seed: u64, index: i32) {
-        let disk = self.env.disk();
+        let disk = self.shared.disk();
         let write_timeout = M::write_timeout(&settings);
         for attempt in (0u64..).take_while(|_| !self.has_ended.get()) {
             // No two loads may hand out the same member ids.
@@ -213,7 +214,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
             Some(Failure::NoCoordinator)
         } else if self.is_serving() {
             None
-        } else if self.env.disk().now() < self.load_deadline.get() {
+        } else if self.shared.disk().now() < self.load_deadline.get() {
             // Clients retry here after `CoordinatorLoading`, and look for their coordinator again
             // after `NoCoordinator`.
             Some(Failure::CoordinatorLoading)
@@ -243,7 +244,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
     }
 
     fn can_be_deposed(&self) -> bool {
-        let image = self.env.image();
+        let image = self.shared.image();
         let topic = image.topic(M::TOPIC);
         topic.is_none_or(|topic| topic.partitions.iter().any(|it| it.replicas.len() > 1))
     }
@@ -263,7 +264,7 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
         self.loaded.replace(Some(loaded));
         self.step(M::start);
 
-        let clock = self.env.disk();
+        let clock = self.shared.disk();
         let mut alarm = Alarm::default();
         poll_fn(|task| {
             self.notify.listen(task);
@@ -321,8 +322,8 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorContext<M, D> {
 
     /// Calls the state machine, writes its records, and holds its replies and effects.
     fn apply(&self, loaded: &mut Loaded<M>, act: impl FnOnce(&mut M, &mut OutputOf<'_, M>)) {
-        let clock = self.env.disk();
-        let image = self.env.image();
+        let clock = self.shared.disk();
+        let image = self.shared.image();
         let mut output = Output::new(clock.now(), clock.unix_ms(), &image);
         act(&mut loaded.coordinator, &mut output);
         // An output's own records prove leadership once they are committed, so it needs no barrier.

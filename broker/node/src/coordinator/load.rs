@@ -4,10 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use penstock_coordinator::state_machine::{StateMachine, Stored};
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_engine::format::{Batch, Marker, Record, Scratch};
 use penstock_engine::{Error, LeaderEpoch, Log, Offset, ReadLimit};
 
+use crate::env::Env;
 use crate::notify::Notify;
 use crate::partition::Partition;
 
@@ -35,11 +36,11 @@ impl From<Error> for LoadError {
 
 /// Replays the whole log once all of it is committed, including any tail that an earlier leader or
 /// a failed write left.
-pub(super) async fn load<D: Disk + Clock>(
+pub(super) async fn load<E: Env>(
     coordinator: &mut impl StateMachine,
-    partition: &Partition<D>,
+    partition: &Partition<E>,
     epoch: LeaderEpoch,
-    disk: &D,
+    disk: &E::Disk,
 ) -> Result<(), LoadError> {
     let notify = Rc::new(Notify::default());
     let log = loop {
@@ -71,11 +72,11 @@ pub(super) async fn load<D: Disk + Clock>(
 }
 
 /// Replays the batches of one read, and gives the offset after them.
-async fn replay_some<D: Disk + Clock>(
+async fn replay_some<E: Env>(
     coordinator: &mut impl StateMachine,
-    partition: &Partition<D>,
-    log: &Log<D>,
-    disk: &D,
+    partition: &Partition<E>,
+    log: &Log<E::Disk>,
+    disk: &E::Disk,
     mut next: Offset,
     end: Offset,
 ) -> Result<Offset, LoadError> {

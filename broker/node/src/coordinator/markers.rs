@@ -8,21 +8,22 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use penstock_coordinator::transaction::{Coordinator, Decision};
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_metadata::PartitionId;
 
 use super::calls::Calls;
 use super::context::CoordinatorHandle;
-use super::message::{CallRequest, CallResponse, WriteMarker};
+use crate::env::Env;
 use crate::failure::Failure;
+use crate::peer_message::{CallRequest, CallResponse, WriteMarker};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) async fn deliver<D: Disk + Clock>(
-    calls: Rc<Calls<D>>,
+pub(super) async fn deliver<E: Env>(
+    calls: Rc<Calls<E>>,
     decision: Decision,
-    handle: CoordinatorHandle<Coordinator, D>,
+    handle: CoordinatorHandle<Coordinator, E>,
     first_timeout: Duration,
 ) {
     let marker = WriteMarker {
@@ -35,7 +36,7 @@ pub(super) async fn deliver<D: Disk + Clock>(
         let mut pause = FIRST_PAUSE;
         let mut timeout = first_timeout;
         while !handle.is_over() {
-            let image = calls.env.image();
+            let image = calls.shared.image();
             let found = image.topic(topic);
             let Some(found) = found.filter(|it| (index as usize) < it.partitions.len()) else {
                 return;
@@ -56,7 +57,7 @@ pub(super) async fn deliver<D: Disk + Clock>(
                 }
                 CallResponse::Failed { .. } => {}
             }
-            calls.env.disk().sleep(pause).await;
+            calls.shared.disk().sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     };

@@ -1,19 +1,17 @@
 //! Runs the group and transaction coordinators of one shard, and its partitions' part in
-//! transactions. Like `partition`, it is generic over the disk and reaches other brokers through
-//! a trait, [`PeerTransport`], so the simulator runs it as it is.
+//! transactions.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `runtime`, `context`, `load` | A state machine for each coordinator partition led here |
 //! | `markers` | Writes a transaction's markers to all of its partitions |
 //! | `verifier` | Lets a batch or a marker into a partition only when it belongs there |
-//! | `calls`, `message` | Carry the requests of the last two between shards and brokers |
+//! | `calls` | Carries the requests of the last two between shards and brokers |
 
 mod calls;
 mod context;
 mod load;
 mod markers;
-pub mod message;
 mod runtime;
 mod verifier;
 
@@ -25,46 +23,48 @@ use penstock_coordinator::group::{self, OFFSETS_TOPIC};
 use penstock_coordinator::state_machine::{Producer, StateMachine};
 use penstock_coordinator::transaction::{self, Action, TransactionSettings};
 use penstock_engine::LeaderEpoch;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_engine::format::{Batch, Marker};
 use penstock_metadata::{Image, PartitionId};
 
 use self::calls::Calls;
 pub use self::calls::PeerTransport;
 pub use self::context::Respond;
-use self::message::{CallRequest, CallResponse, VerifyPartition, WriteMarker};
-pub use self::message::{Caller, PeerMessage};
 use self::runtime::CoordinatorRuntime;
 pub use self::verifier::ClaimedTransaction;
 use self::verifier::{MarkerVerdict, TransactionVerifier};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::partition::{Acknowledge, Acks, Partitions, Sequence, ShardEnv};
+use crate::partition::{Acknowledge, Acks, Partitions, Sequence, SharedState};
+use crate::peer_message::{
+    CallRequest, CallResponse, Caller, PeerMessage, VerifyPartition, WriteMarker,
+};
 
-pub struct Coordinators<D: Disk> {
-    pub groups: Rc<CoordinatorRuntime<group::Coordinator, D>>,
-    pub transactions: CoordinatorRuntime<transaction::Coordinator, D>,
+pub struct Coordinators<E: Env> {
+    pub groups: Rc<CoordinatorRuntime<group::Coordinator, E>>,
+    pub transactions: CoordinatorRuntime<transaction::Coordinator, E>,
     settings: TransactionSettings,
-    verifier: Rc<TransactionVerifier<D>>,
-    calls: Rc<Calls<D>>,
+    verifier: Rc<TransactionVerifier<E>>,
+    calls: Rc<Calls<E>>,
 }
 
-impl<D: Disk + Clock> Coordinators<D> {
+impl<E: Env> Coordinators<E> {
     /// `seed` makes member ids differ from those of any other cluster.
     pub fn new(
-        env: &Rc<ShardEnv<D>>,
+        shared: &Rc<SharedState<E>>,
         shard: ShardId,
         peer_transport: Box<dyn PeerTransport>,
         config: &Config,
         seed: u64,
-    ) -> Coordinators<D> {
+    ) -> Coordinators<E> {
         let settings = config.transactions.clone();
         let timeout = config.transactions.patience;
-        let calls = Rc::new(Calls::new(env.clone(), shard, peer_transport));
+        let calls = Rc::new(Calls::new(shared.clone(), shard, peer_transport));
         let marker_calls = calls.clone();
         let deliver = move |decision, handle| {
             let delivery = markers::deliver(marker_calls.clone(), decision, handle, timeout);
-            marker_calls.env.spawn(delivery);
+            marker_calls.shared.spawn(delivery);
         };
         let groups = CoordinatorRuntime::new(
             config.groups.clone(),
@@ -81,7 +81,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     }
 
     /// Follows the leaderships in `image`, which `partitions` must just have adopted.
-    pub fn update(&self, partitions: &Partitions<D>, image: &Image) {
+    pub fn update(&self, partitions: &Partitions<E>, image: &Image) {
         self.groups.update(partitions, image);
         self.transactions.update(partitions, image);
         self.calls.image_changed(image);
@@ -96,7 +96,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     /// Appends a validated batch if its producer's transaction is open on the partition.
     pub fn append(
         &self,
-        partitions: &Partitions<D>,
+        partitions: &Partitions<E>,
         id: PartitionId,
         claim: ClaimedTransaction,
         batch: Batch,
@@ -120,7 +120,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     /// Passes a group's coordinator a commit of offsets, if its transaction is open there.
     pub fn commit_offsets(
         &self,
-        partitions: &Partitions<D>,
+        partitions: &Partitions<E>,
         id: PartitionId,
         claim: ClaimedTransaction,
         request: group::ClientRequest,
@@ -147,7 +147,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     /// Aborts a transaction in one partition on an operator's word, whatever its coordinator says.
     pub fn abort(
         &self,
-        partitions: &Partitions<D>,
+        partitions: &Partitions<E>,
         id: PartitionId,
         producer: Producer,
         coordinator_epoch: i32,
@@ -165,7 +165,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     }
 
     /// Takes a call for one of this shard's partitions, or the response to one of its own calls.
-    pub fn receive(&self, partitions: &Partitions<D>, message: PeerMessage) {
+    pub fn receive(&self, partitions: &Partitions<E>, message: PeerMessage) {
         let call = match message {
             PeerMessage::Call(call) => call,
             PeerMessage::CallResponse(to, response) => {
@@ -198,7 +198,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     fn handle_verify_partition(&self, id: PartitionId, from: Caller, request: VerifyPartition) {
         // Markers find their topic by name, in this shard's image. If a topic that the image lacks
         // joined a transaction, its marker might find no topic later, and so never be sent.
-        let image = self.calls.env.image();
+        let image = self.calls.shared.image();
         let Some(topic) = image.topic_by_id(request.partition.topic) else {
             let code = Failure::UnknownTopicId.code();
             return self.calls.respond(from, CallResponse::failed(code));
@@ -235,7 +235,7 @@ impl<D: Disk + Clock> Coordinators<D> {
     /// Writes a coordinator's marker to the partition `id`, if that is still in `leader_epoch`.
     fn handle_write_marker(
         &self,
-        partitions: &Partitions<D>,
+        partitions: &Partitions<E>,
         id: PartitionId,
         leader_epoch: LeaderEpoch,
         from: Caller,
@@ -274,14 +274,14 @@ impl<D: Disk + Clock> Coordinators<D> {
     /// Responds with 0 once the marker is committed.
     fn write_marker(
         &self,
-        partitions: &Partitions<D>,
+        partitions: &Partitions<E>,
         id: PartitionId,
         producer: Producer,
         marker: Marker,
         respond: Respond<i16>,
     ) {
-        let env = &partitions.env;
-        let image = env.image();
+        let shared = &partitions.shared;
+        let image = shared.image();
         if (image.topic(OFFSETS_TOPIC)).is_some_and(|topic| topic.id == id.topic) {
             let request = group::ClientRequest {
                 client: group::Client::default(),
@@ -294,7 +294,7 @@ impl<D: Disk + Clock> Coordinators<D> {
             });
             return self.groups.submit(id, request, respond);
         }
-        let now_ms = env.disk().unix_ms();
+        let now_ms = shared.disk().unix_ms();
         let batch = Batch::from_marker(producer.id, producer.epoch, marker, now_ms);
         let timeout = self.settings.write_timeout();
         let acknowledge: Acknowledge =

@@ -5,26 +5,26 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use penstock_coordinator::state_machine::StateMachine;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Image, PartitionId};
 
 use super::context::{CoordinatorContext, Dispatch, Respond};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::partition::Partitions;
 
-pub struct CoordinatorRuntime<M: StateMachine, D: Disk> {
+pub struct CoordinatorRuntime<M: StateMachine, E: Env> {
     settings: M::Settings,
     seed: u64,
-    dispatch: Dispatch<M, D>,
-    contexts: RefCell<BTreeMap<PartitionId, Rc<CoordinatorContext<M, D>>>>,
+    dispatch: Dispatch<M, E>,
+    contexts: RefCell<BTreeMap<PartitionId, Rc<CoordinatorContext<M, E>>>>,
 }
 
-impl<M: StateMachine, D: Disk + Clock> CoordinatorRuntime<M, D> {
+impl<M: StateMachine, E: Env> CoordinatorRuntime<M, E> {
     pub(super) fn new(
         settings: M::Settings,
         seed: u64,
-        dispatch: Dispatch<M, D>,
-    ) -> CoordinatorRuntime<M, D> {
+        dispatch: Dispatch<M, E>,
+    ) -> CoordinatorRuntime<M, E> {
         CoordinatorRuntime {
             settings,
             seed,
@@ -33,14 +33,14 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorRuntime<M, D> {
         }
     }
 
-    pub(super) fn update(&self, partitions: &Partitions<D>, image: &Image) {
-        let env = &partitions.env;
+    pub(super) fn update(&self, partitions: &Partitions<E>, image: &Image) {
+        let shared = &partitions.shared;
         // A callback that submits a request meanwhile may get `NotCoordinator`, which is retriable.
         let mut previous = self.contexts.take();
         let led = image.topic(M::TOPIC).into_iter().flat_map(|topic| {
             let led = (0..)
                 .zip(&topic.partitions)
-                .filter(|(_, state)| state.leader == Some(env.node));
+                .filter(|(_, state)| state.leader == Some(shared.node));
             led.map(|(index, state)| {
                 let topic = topic.id;
                 (PartitionId { topic, index }, state.leader_epoch)
@@ -58,12 +58,12 @@ impl<M: StateMachine, D: Disk + Clock> CoordinatorRuntime<M, D> {
             let context = kept.flatten().unwrap_or_else(|| {
                 let dispatch = self.dispatch.clone();
                 let context = Rc::new(CoordinatorContext::new(
-                    env.clone(),
+                    shared.clone(),
                     partition,
                     epoch,
                     dispatch,
                 ));
-                env.spawn(
+                shared.spawn(
                     context
                         .clone()
                         .run(self.settings.clone(), self.seed, id.index),

@@ -19,16 +19,17 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use penstock_coordinator::state_machine::{Producer, partition_for};
 use penstock_coordinator::transaction::TRANSACTIONS_TOPIC;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_engine::format::Marker;
 use penstock_engine::{AppendError, ProducerError, ProducerState};
 use penstock_metadata::PartitionId;
 use rustc_hash::FxHashMap;
 
 use super::calls::Calls;
-use super::message::{CallRequest, CallResponse, VerifyPartition, WriteMarker};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::partition::Partition;
+use crate::peer_message::{CallRequest, CallResponse, VerifyPartition, WriteMarker};
 
 /// A producer's entry is forgotten when it has been idle for this long. No message is on its way
 /// for as long.
@@ -79,16 +80,16 @@ struct ProducerEntry {
     used_at: Duration,
 }
 
-pub(super) struct TransactionVerifier<D: Disk> {
-    calls: Rc<Calls<D>>,
+pub(super) struct TransactionVerifier<E: Env> {
+    calls: Rc<Calls<E>>,
     timeout: Duration,
     /// Keyed by partition and producer id.
     entries: RefCell<FxHashMap<(PartitionId, i64), ProducerEntry>>,
     swept_at: Cell<Duration>,
 }
 
-impl<D: Disk + Clock> TransactionVerifier<D> {
-    pub fn new(calls: Rc<Calls<D>>, timeout: Duration) -> TransactionVerifier<D> {
+impl<E: Env> TransactionVerifier<E> {
+    pub fn new(calls: Rc<Calls<E>>, timeout: Duration) -> TransactionVerifier<E> {
         TransactionVerifier {
             calls,
             timeout,
@@ -102,7 +103,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
     pub fn admit(
         self: &Rc<Self>,
         id: PartitionId,
-        partition: Rc<Partition<D>>,
+        partition: Rc<Partition<E>>,
         claim: ClaimedTransaction,
         sequence: Option<i32>,
         on_verified: OnVerified,
@@ -124,7 +125,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
         self.with_entry(id, producer.id, |entry| entry.queue.push(write));
         if !is_queued {
             let work = self.clone().drain_queue(id, partition, producer.id);
-            self.calls.env.spawn(work);
+            self.calls.shared.spawn(work);
         }
     }
 
@@ -132,7 +133,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
     pub fn check_marker(
         &self,
         id: PartitionId,
-        partition: &Partition<D>,
+        partition: &Partition<E>,
         marker: &WriteMarker,
         serial: u64,
     ) -> Result<MarkerVerdict, Failure> {
@@ -167,7 +168,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
     pub fn check_abort(
         &self,
         id: PartitionId,
-        partition: &Partition<D>,
+        partition: &Partition<E>,
         producer: Producer,
         coordinator_epoch: i32,
     ) -> Result<Option<Marker>, Failure> {
@@ -194,7 +195,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
         act: impl FnOnce(&mut ProducerEntry) -> T,
     ) -> T {
         let mut entries = self.entries.borrow_mut();
-        let now = self.calls.env.disk().now();
+        let now = self.calls.shared.disk().now();
         if now > self.swept_at.get() + FORGET_AFTER {
             self.swept_at.set(now);
             entries
@@ -209,7 +210,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
     async fn drain_queue(
         self: Rc<Self>,
         id: PartitionId,
-        partition: Rc<Partition<D>>,
+        partition: Rc<Partition<E>>,
         producer: i64,
     ) {
         let first = |entry: &mut ProducerEntry| Some(entry.queue.first()?.claim.clone());
@@ -243,7 +244,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
     async fn verify(
         &self,
         id: PartitionId,
-        partition: &Partition<D>,
+        partition: &Partition<E>,
         claim: &ClaimedTransaction,
     ) -> Result<(), Failure> {
         let producer = claim.producer;
@@ -285,7 +286,7 @@ impl<D: Disk + Clock> TransactionVerifier<D> {
             Code::TransactionAbortable,
             Code::InvalidRequest,
         ];
-        let image = self.calls.env.image();
+        let image = self.calls.shared.image();
         let request = CallRequest::VerifyPartition(VerifyPartition {
             transactional_id: claim.transactional_id.to_string(),
             producer: claim.producer,
@@ -330,10 +331,7 @@ impl PendingWrite {
     }
 }
 
-fn producer_state<D: Disk + Clock>(
-    partition: &Partition<D>,
-    producer: i64,
-) -> Option<ProducerState> {
+fn producer_state<E: Env>(partition: &Partition<E>, producer: i64) -> Option<ProducerState> {
     partition.open_log()?.producer(producer)
 }
 

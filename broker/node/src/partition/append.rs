@@ -1,6 +1,6 @@
 //! Takes a producer's batch into a leader's log, or says why not.
 
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Disk;
 use penstock_engine::format::Batch;
 use penstock_engine::{AppendError, Appended, ProducerError};
 
@@ -9,9 +9,10 @@ use super::replica::Partition;
 use super::state::{MAX_BACKLOG_BYTES, QueuedAppend, State, Status};
 use super::table::Partitions;
 use super::waiting::{Acknowledge, Acks, AppendTimes, DelayedProduce, Outcome};
+use crate::env::Env;
 use crate::failure::Failure;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
     /// retry is acknowledged when its original satisfies the retry's `acks`.
     pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
@@ -32,13 +33,13 @@ impl<D: Disk + Clock> Partition<D> {
     /// Makes a produce wait, for the log to open or for its `acks`, or else gives its refusal.
     fn accept(
         &self,
-        state: &mut State<D>,
+        state: &mut State<E::Disk>,
         batch: Batch,
         acks: Acks,
         acknowledge: Acknowledge,
     ) -> Option<Outcome> {
         if let Status::Opening(backlog) = &mut state.status
-            && state.metadata.leader == Some(self.env.node)
+            && state.metadata.leader == Some(self.shared.node)
             && backlog.bytes < MAX_BACKLOG_BYTES
         {
             backlog.bytes += batch.size();
@@ -60,7 +61,7 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(sequence) = sequence {
             state.refusals.note_stored(sequence);
         }
-        let now = self.env.now();
+        let now = self.shared.now();
         let (waiting, deadline) = match acks {
             Acks::Leader => (&mut state.awaiting_held, None),
             Acks::All { timeout } => {
@@ -93,17 +94,22 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Appends a batch to the log, which gives it its offsets, if this leader may take it now.
-    fn assign(&self, state: &mut State<D>, batch: Batch, acks: Acks) -> Result<Appended, Failure> {
+    fn assign(
+        &self,
+        state: &mut State<E::Disk>,
+        batch: Batch,
+        acks: Acks,
+    ) -> Result<Appended, Failure> {
         let log = state
-            .leading_log(self.env.node)
+            .leading_log(self.shared.node)
             .unwrap_or(Err(Failure::NotLeader))?
             .clone();
         let is_leaving =
-            (self.env.is_leaving.get() && state.metadata.isr.len() > 1) || state.may_be_deposed;
+            (self.shared.is_leaving.get() && state.metadata.isr.len() > 1) || state.may_be_deposed;
         let leader = state
             .leader
             .as_mut()
-            .filter(|leader| !is_leaving && !leader.is_handing_over(self.env.now()));
+            .filter(|leader| !is_leaving && !leader.is_handing_over(self.shared.now()));
         let leader = leader.ok_or(Failure::NotLeader)?;
         if acks != Acks::Leader && !leader.has_min_isr() {
             return Err(Failure::NotEnoughReplicas);
@@ -128,7 +134,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 }
 
-impl<D: Disk + Clock> Partitions<D> {
+impl<E: Env> Partitions<E> {
     /// Forgets the refused batches that were already known at the last call.
     pub fn age_refusals(&self) {
         self.for_each(|partition| partition.state.borrow_mut().refusals.age());

@@ -11,6 +11,7 @@ use penstock_engine::{LeaderEpoch, Log, Offset};
 
 use super::replica::Partition;
 use super::state::State;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::Notify;
 
@@ -21,7 +22,7 @@ pub struct Deletion {
     before: Offset,
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Moves the log's start up to `before`, or with `None` to the high watermark.
     pub async fn begin_deletion(&self, before: Option<Offset>) -> Result<Deletion, Failure> {
         let log = self.log(-1).await?;
@@ -47,7 +48,7 @@ impl<D: Disk + Clock> Partition<D> {
         timeout: Duration,
     ) -> Result<Offset, Failure> {
         let notify = Rc::new(Notify::default());
-        let mut timer = pin!(self.env.disk().sleep(timeout));
+        let mut timer = pin!(self.shared.disk().sleep(timeout));
         loop {
             let led = self.log(deletion.epoch.0).await;
             led.map_err(|_| Failure::NotLeader)?;

@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, LeaderEpoch, Log, ReadLimit};
 use penstock_metadata::LogEnd;
 use penstock_replication::{
@@ -20,15 +19,16 @@ use super::messages::StreamId;
 use super::replica::Partition;
 use super::state::State;
 use super::throttle::ThrottledStream;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::Alarm;
 
 /// The reads and checks that are under way.
 type PendingReads<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Returns when the log has been closed or has failed.
-    pub(super) async fn drive(&self, log: &Log<D>) -> Result<(), Error> {
+    pub(super) async fn drive(&self, log: &Log<E::Disk>) -> Result<(), Error> {
         // The log's ends move only while it is polled, so looking at them afterwards misses
         // nothing.
         let mut running = pin!(log.run(|| ()));
@@ -39,7 +39,7 @@ impl<D: Disk + Clock> Partition<D> {
             if let Poll::Ready(outcome) = running.as_mut().poll(task) {
                 let state = &mut *self.state.borrow_mut();
                 let ends = log.ends();
-                let now = self.env.now();
+                let now = self.shared.now();
                 state
                     .awaiting_held
                     .release(ends.held, ends, now, &mut state.outcomes);
@@ -52,7 +52,7 @@ impl<D: Disk + Clock> Partition<D> {
                     earliest(self.step(log, &mut pending_reads), self.report_synced(log));
                 let deadline = earliest(deadline, earliest(announces_at, mending));
                 let has_completed = pending_reads.poll_next_unpin(task) == Poll::Ready(Some(()));
-                if !has_completed && !alarm.has_fired(deadline, self.env.disk(), task) {
+                if !has_completed && !alarm.has_fired(deadline, self.shared.disk(), task) {
                     return Poll::Pending;
                 }
             }
@@ -63,7 +63,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Polls the leader or the follower, does what it asks, and gives the time of the next poll.
     fn step<'a>(
         &'a self,
-        log: &'a Log<D>,
+        log: &'a Log<E::Disk>,
         pending_reads: &mut PendingReads<'a>,
     ) -> Option<Duration> {
         let mut borrowed = self.state.borrow_mut();
@@ -80,14 +80,14 @@ impl<D: Disk + Clock> Partition<D> {
             return None;
         }
         let ends = log.ends();
-        let now = self.env.now();
+        let now = self.shared.now();
         state.update_cleanup_progress(log);
         self.update_leader_health(state, now);
         let Some(leader) = &mut state.leader else {
             return earliest(self.follow(state, log), state.unreadable_until);
         };
         let waiter: Rc<dyn CreditWaiter> = self.notify.clone();
-        let deadline = leader.poll(now, log, &self.env.credits, &waiter, &mut state.actions);
+        let deadline = leader.poll(now, log, &self.shared.credits, &waiter, &mut state.actions);
         let epoch = leader.epoch();
         let high_watermark = leader.high_watermark();
         let has_min_isr = leader.has_min_isr();
@@ -112,7 +112,7 @@ impl<D: Disk + Clock> Partition<D> {
                     pending_reads.push(self.push_stored(log, epoch, read).boxed_local())
                 }
                 Action::Verify(from) => {
-                    let verifying = log.verify(from, self.env.limits.push_bytes);
+                    let verifying = log.verify(from, self.shared.limits.push_bytes);
                     pending_reads.push(verifying.map(drop).boxed_local())
                 }
                 Action::Propose(change) => self.propose(state, change),
@@ -148,7 +148,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// The step of a replica that doesn't lead.
-    fn follow(&self, state: &mut State<D>, log: &Log<D>) -> Option<Duration> {
+    fn follow(&self, state: &mut State<E::Disk>, log: &Log<E::Disk>) -> Option<Duration> {
         let Some(leader) = state.metadata.leader else {
             // Only what is held counts: the rest could be lost by a replica that is then trusted.
             let offset = log.ends().held;
@@ -164,7 +164,7 @@ impl<D: Disk + Clock> Partition<D> {
             if matches!(message, Message::Ack { .. }) && self.withholds_acks(state, log) {
                 continue;
             }
-            let to = Peer::of(leader, &self.env.image.borrow());
+            let to = Peer::of(leader, &self.shared.image.borrow());
             let stream = StreamId {
                 leader_epoch: state.metadata.leader_epoch,
                 number: state.follower.stream(),
@@ -190,15 +190,15 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Does a leader's read, and pushes what it finds to the follower.
-    async fn push_stored(&self, log: &Log<D>, epoch: LeaderEpoch, read: Read) {
-        let throttles = &self.env.throttles;
+    async fn push_stored(&self, log: &Log<E::Disk>, epoch: LeaderEpoch, read: Read) {
+        let throttles = &self.shared.throttles;
         let stream = ThrottledStream {
             partition: self.id,
             follower: read.node,
         };
         let limit = ReadLimit::WholeBatches(match read.lane {
-            Lane::CatchUp => throttles.push_bytes(stream, self.env.limits.push_bytes),
-            _ => self.env.limits.push_bytes,
+            Lane::CatchUp => throttles.push_bytes(stream, self.shared.limits.push_bytes),
+            _ => self.shared.limits.push_bytes,
         });
         let found = log.read_stored(read.from, read.until, limit).await;
         let placeholder = match &found {
@@ -209,8 +209,10 @@ impl<D: Disk + Clock> Partition<D> {
         let placeholder = placeholder.inspect_err(note_error).ok().flatten();
         let slice = found.inspect_err(note_error).ok().flatten();
         if let Some(slice) = slice.as_ref().filter(|_| read.lane == Lane::CatchUp) {
-            throttles.pace(self.env.disk(), stream, slice.length).await;
-            self.env.pace().await;
+            throttles
+                .pace(self.shared.disk(), stream, slice.length)
+                .await;
+            self.shared.pace().await;
             log.prefetch(slice).await;
         }
         // The follower's log may end among batches that compaction has since replaced with one.
@@ -245,9 +247,9 @@ impl<D: Disk + Clock> Partition<D> {
         else {
             return;
         };
-        if let Some((to, push)) = leader.complete_read(&read, extent, log, self.env.now()) {
+        if let Some((to, push)) = leader.complete_read(&read, extent, log, self.shared.now()) {
             if read.lane == Lane::CatchUp {
-                self.env.charge(records.size() as u32);
+                self.shared.charge(records.size() as u32);
             }
             let stream = StreamId {
                 leader_epoch: epoch,

@@ -11,42 +11,46 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{CopyReply, Error, LeaderEpoch, Log, LogConfig, Offset};
 
 use super::folders;
 use super::lifecycle::WaitStep;
 use super::log_dirs::EarlierFolder;
 use super::replica::Partition;
+use crate::env::Env;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// An earlier log that fails this often, while the new one works, is left to the operator.
 const MAX_FAILURES: u32 = 120;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     pub(super) fn has_earlier_logs(&self) -> bool {
-        !self.env.log_dirs.earlier(self.id).is_empty()
+        !self.shared.log_dirs.earlier(self.id).is_empty()
     }
 
     /// Keeps the earlier logs open for as long as `log` is, and deletes each when it is of no more
     /// use.
-    pub(super) async fn keep_earlier_logs(&self, log: &Log<D>) {
-        let folders = self.env.log_dirs.earlier(self.id);
+    pub(super) async fn keep_earlier_logs(&self, log: &Log<E::Disk>) {
+        let folders = self.shared.log_dirs.earlier(self.id);
         join_all(folders.iter().map(|folder| self.keep_earlier(log, folder))).await;
     }
 
     /// Looks in the earlier logs for a copy of offsets that are damaged in `log`.
-    pub(super) async fn copy_from_earlier(&self, log: &Log<D>, wanted: Range<Offset>) -> CopyReply {
+    pub(super) async fn copy_from_earlier(
+        &self,
+        log: &Log<E::Disk>,
+        wanted: Range<Offset>,
+    ) -> CopyReply {
         if !self.is_in_sync() {
             return CopyReply::Unknown;
         }
         let open = self.state.borrow().earlier_logs.clone();
-        let mut refusal = match open.len() < self.env.log_dirs.earlier(self.id).len() {
+        let mut refusal = match open.len() < self.shared.log_dirs.earlier(self.id).len() {
             true => CopyReply::Unknown,
             false => CopyReply::Absent,
         };
         for earlier in open {
-            let bytes = self.env.limits.push_bytes;
+            let bytes = self.shared.limits.push_bytes;
             match log.copy_from_earlier(&earlier, wanted.clone(), bytes).await {
                 found @ CopyReply::Found(_) => return found,
                 CopyReply::Unknown => refusal = CopyReply::Unknown,
@@ -56,7 +60,7 @@ impl<D: Disk + Clock> Partition<D> {
         refusal
     }
 
-    async fn keep_earlier(&self, log: &Log<D>, folder: &EarlierFolder) {
+    async fn keep_earlier(&self, log: &Log<E::Disk>, folder: &EarlierFolder) {
         let mut failures = 0;
         while log.is_open() {
             let outcome = match failures < MAX_FAILURES {
@@ -82,8 +86,8 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Returns when `log` closes, or the earlier log is gone.
-    async fn run_earlier(&self, log: &Log<D>, folder: &EarlierFolder) -> Result<(), Error> {
-        let store = &self.env.stores[folder.log_dir];
+    async fn run_earlier(&self, log: &Log<E::Disk>, folder: &EarlierFolder) -> Result<(), Error> {
+        let store = &self.shared.stores[folder.log_dir];
         let name = &folder.name;
         let topic = self.id.topic;
         let open = || store.open(name, topic, LeaderEpoch(i32::MAX), LogConfig::default());
@@ -114,20 +118,20 @@ impl<D: Disk + Clock> Partition<D> {
         let (outcome, is_spent) = join(earlier.run(|| ()), trimming).await;
         (self.state.borrow_mut().earlier_logs).retain(|other| !Rc::ptr_eq(other, &earlier));
         match is_spent {
-            true => folders::delete_earlier(&self.env, self.id, folder).await,
+            true => folders::delete_earlier(&self.shared, self.id, folder).await,
             false => outcome,
         }
     }
 
     async fn set_earlier_aside(&self, folder: &EarlierFolder) -> Result<(), Error> {
-        folders::keep_damaged(&self.env, folder.location()).await?;
-        self.env.log_dirs.forget_earlier(self.id, folder);
+        folders::keep_damaged(&self.shared, folder.location()).await?;
+        self.shared.log_dirs.forget_earlier(self.id, folder);
         Ok(())
     }
 
     /// Deletes from `earlier` what `log` has, while both are open. Gives true if the rest can go
     /// too.
-    async fn trim_earlier(&self, log: &Log<D>, earlier: &Log<D>) -> bool {
+    async fn trim_earlier(&self, log: &Log<E::Disk>, earlier: &Log<E::Disk>) -> bool {
         let mut caught_up_at = None;
         while log.is_open() && earlier.is_open() {
             let whole_until = log.whole_until();
@@ -147,12 +151,12 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn is_in_sync(&self) -> bool {
-        self.state.borrow().metadata.isr.contains(&self.env.node)
+        self.state.borrow().metadata.isr.contains(&self.shared.node)
     }
 
-    async fn pause_while_open(&self, log: &Log<D>) {
-        let until = self.env.now() + CHECK_INTERVAL;
-        self.wait(|_| match log.is_open() && self.env.now() < until {
+    async fn pause_while_open(&self, log: &Log<E::Disk>) {
+        let until = self.shared.now() + CHECK_INTERVAL;
+        self.wait(|_| match log.is_open() && self.shared.now() < until {
             true => WaitStep::Continue(Some(until)),
             false => WaitStep::Break(()),
         })

@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{AppendError, Error};
 use penstock_protocol::DiskFault;
 use penstock_replication::{Envelope, Lane, Message, Peer, Records};
@@ -19,22 +18,23 @@ use super::messages::StreamId;
 use super::replica::Partition;
 use super::state::{State, Status};
 use super::table::Partitions;
+use crate::env::Env;
 use crate::failure::Failure;
 
 /// How long a failed read keeps a replica impaired. Nothing shows when its file is readable again.
 const UNREADABLE_FOR: Duration = Duration::from_secs(60);
 
-impl<D: Disk + Clock> Partitions<D> {
+impl<E: Env> Partitions<E> {
     /// Tells the replicas what the probes have found, and whether the node is out of touch with
     /// the quorum. Call it a few times a second.
     pub fn observe_node(&self, is_isolated: bool) {
-        let env = &self.env;
-        let health = &self.env.health;
+        let shared = &self.shared;
+        let health = &self.shared.health;
         let mut has_changed = health.is_isolated.replace(is_isolated) != is_isolated;
-        for ((store, shared), seen) in env
+        for ((store, shared), seen) in shared
             .stores
             .iter()
-            .zip(&env.log_dirs.disks)
+            .zip(&shared.log_dirs.disks)
             .zip(&health.disks)
         {
             let syncs = store.journal_syncs().micros.count() + store.segment_syncs().micros.count();
@@ -51,7 +51,7 @@ impl<D: Disk + Clock> Partitions<D> {
     }
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Whether this replica is named leader, and has cause to think that another has taken over.
     pub fn may_be_deposed(&self) -> bool {
         let state = self.state.borrow();
@@ -61,13 +61,14 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Whether more may be committed than this replica will hear of, as leader or as follower.
     pub fn may_be_outdated(&self) -> bool {
-        self.may_be_deposed() || (self.env.health.is_isolated.get() && self.is_following())
+        self.may_be_deposed() || (self.shared.health.is_isolated.get() && self.is_following())
     }
 
     /// Does a read for a client, unless the disk hangs and another replica can serve instead.
     pub async fn unless_hung<T>(&self, read: impl Future<Output = T>) -> Result<T, Failure> {
         let abandoned = async {
-            let is_needed = |state: &State<D>| state.leader.is_some() && !state.may_be_deposed;
+            let is_needed =
+                |state: &State<E::Disk>| state.leader.is_some() && !state.may_be_deposed;
             while !self.is_disk_unusable() || is_needed(&self.state.borrow()) {
                 self.opened.listen().await;
             }
@@ -83,17 +84,17 @@ impl<D: Disk + Clock> Partition<D> {
         matches!(self.disk_fault(), Some(DiskFault::Hung | DiskFault::Failed))
     }
 
-    pub(super) fn is_impaired(&self, state: &State<D>) -> bool {
+    pub(super) fn is_impaired(&self, state: &State<E::Disk>) -> bool {
         self.disk_fault().is_some() || state.unreadable_until.is_some()
     }
 
     /// Impairs the replica if the fault is the disk's.
     pub fn note_read_error(&self, error: &Error) {
         if matches!(error, Error::Io { .. }) && !error.is_shortage() {
-            self.state.borrow_mut().unreadable_until = Some(self.env.now() + UNREADABLE_FOR);
+            self.state.borrow_mut().unreadable_until = Some(self.shared.now() + UNREADABLE_FOR);
             self.notify.notify_one();
             if let Some(log_dir) = self.log_dir() {
-                self.env.log_dirs.disks[log_dir]
+                self.shared.log_dirs.disks[log_dir]
                     .is_suspect
                     .store(true, Relaxed);
             }
@@ -102,7 +103,7 @@ impl<D: Disk + Clock> Partition<D> {
 
     pub(super) fn note_append_error(&self, error: &AppendError) {
         if let (AppendError::DiskFull, Some(log_dir)) = (error, self.log_dir()) {
-            self.env.log_dirs.disks[log_dir]
+            self.shared.log_dirs.disks[log_dir]
                 .has_refused
                 .store(true, Relaxed);
         }
@@ -110,12 +111,12 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Tells the leader's state machine, before it is polled, whether this replica is impaired or
     /// isolated.
-    pub(super) fn update_leader_health(&self, state: &mut State<D>, now: Duration) {
+    pub(super) fn update_leader_health(&self, state: &mut State<E::Disk>, now: Duration) {
         state.unreadable_until.take_if(|until| *until <= now);
         let is_impaired = self.is_impaired(state);
         if let Some(leader) = &mut state.leader {
             leader.set_impaired(is_impaired);
-            leader.set_isolated(self.env.health.is_isolated.get(), now);
+            leader.set_isolated(self.shared.health.is_isolated.get(), now);
         }
     }
 
@@ -138,15 +139,16 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Answers a handshake that this replica can't take, because its log isn't open or its metadata
     /// is behind. An impaired one may stay so, and the leader would wait for it in vain.
-    pub(super) fn answer_if_impaired(&self, state: &State<D>, envelope: &Envelope) {
+    pub(super) fn answer_if_impaired(&self, state: &State<E::Disk>, envelope: &Envelope) {
         let is_handshake = matches!(
             envelope.message,
             Message::Probe { .. } | Message::Truncate { .. } | Message::Reset { .. }
         );
-        if is_handshake && envelope.to_epoch == self.env.broker_epoch && self.is_impaired(state) {
+        if is_handshake && envelope.to_epoch == self.shared.broker_epoch && self.is_impaired(state)
+        {
             let leader = Peer {
                 epoch: envelope.from_epoch,
-                ..Peer::of(envelope.from, &self.env.image.borrow())
+                ..Peer::of(envelope.from, &self.shared.image.borrow())
             };
             self.send(
                 leader,
@@ -159,6 +161,6 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn disk_fault(&self) -> Option<DiskFault> {
-        self.env.health.disks[self.log_dir()?].fault.get()
+        self.shared.health.disks[self.log_dir()?].fault.get()
     }
 }

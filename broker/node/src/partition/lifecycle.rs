@@ -32,6 +32,7 @@ use super::log_dirs::Location;
 use super::proposals::Unusable;
 use super::replica::Partition;
 use super::state::{DesiredState, State, Status};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::Alarm;
 
@@ -40,7 +41,7 @@ const REOPEN_AFTER: Duration = Duration::from_secs(1);
 /// Whether a wait is over, or else when to look again if nothing happens first.
 pub(super) type WaitStep = std::ops::ControlFlow<(), Option<Duration>>;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Serves until told to end. `existed` says that the partition is older than this process.
     /// Gives false if the log couldn't be closed cleanly.
     pub(super) async fn run(self: Rc<Self>, existed: bool) -> bool {
@@ -59,7 +60,7 @@ impl<D: Disk + Clock> Partition<D> {
         self.wait(|_| WaitStep::Continue(None)).await;
         self.set_status(Status::Offline(Failure::NotLeader));
         if let (DesiredState::Delete, Ok(location)) = (self.desired_state(), self.location()) {
-            folders::delete(&self.env, location, self.id).await;
+            folders::delete(&self.shared, location, self.id).await;
         }
         clean
     }
@@ -75,7 +76,11 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Takes the topic's latest settings. With any that can't be honoured, the last good ones stay.
-    pub(super) fn reconfigure(&self, state: &mut State<D>, config: &Result<TopicConfig, String>) {
+    pub(super) fn reconfigure(
+        &self,
+        state: &mut State<E::Disk>,
+        config: &Result<TopicConfig, String>,
+    ) {
         if config.is_ok() && state.config != *config {
             state.config = config.clone();
             if let Some(log) = state.log() {
@@ -117,7 +122,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Opens the log and runs it until it closes. If it closed for a truncation, this makes that.
     async fn serve(&self, existed: bool, is_checked: &mut bool) -> Result<(), Error> {
         let location = self.location()?;
-        let store = &self.env.stores[location.log_dir];
+        let store = &self.shared.stores[location.log_dir];
         if !*is_checked {
             Box::pin(self.check_folder(location, existed)).await?;
             if self.desired_state() != DesiredState::Serve {
@@ -135,7 +140,7 @@ impl<D: Disk + Clock> Partition<D> {
         };
         let log = Rc::new(match open().await {
             Err(Error::OtherTopic { topic_id, .. }) => {
-                Box::pin(folders::clear_away(&self.env, location, Some(topic_id))).await?;
+                Box::pin(folders::clear_away(&self.shared, location, Some(topic_id))).await?;
                 open().await?
             }
             opened => opened?,
@@ -155,16 +160,16 @@ impl<D: Disk + Clock> Partition<D> {
     async fn with_open_timeout<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         let mut alarm = Alarm::default();
         let mut resigns_at = None;
-        let mut check = |state: &mut State<D>| {
+        let mut check = |state: &mut State<E::Disk>| {
             let is_awaited = matches!(state.status, Status::Opening(_))
-                && state.metadata.leader == Some(self.env.node)
+                && state.metadata.leader == Some(self.shared.node)
                 && state.metadata.isr.len() > 1;
             if !is_awaited {
                 resigns_at = None;
                 return None;
             }
-            let now = self.env.now();
-            let timeout = self.env.limits.max_lag / 2;
+            let now = self.shared.now();
+            let timeout = self.shared.limits.max_lag / 2;
             match *resigns_at.get_or_insert(now.saturating_add(timeout)) {
                 at if now < at && !self.is_disk_unusable() => Some(at),
                 _ => Some(self.propose_with_retry(state, Change::Withdraw(LogIntegrity::Whole))),
@@ -173,7 +178,7 @@ impl<D: Disk + Clock> Partition<D> {
         poll_fn(|task| {
             self.notify.listen(task);
             let outcome = work.as_mut().poll(task);
-            let disk = self.env.disk();
+            let disk = self.shared.disk();
             while outcome.is_pending()
                 && alarm.has_fired(check(&mut self.state.borrow_mut()), disk, task)
             {}
@@ -198,10 +203,10 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn go_offline(&self, error: &Error) {
-        self.env.has_failed.set(true);
+        self.shared.has_failed.set(true);
         let is_local = matches!(error, Error::Damaged { .. } | Error::NewerFormat { .. });
         if let Some(log_dir) = self.log_dir().filter(|_| !is_local && !error.is_shortage()) {
-            self.env.log_dirs.note_failure(log_dir);
+            self.shared.log_dirs.note_failure(log_dir);
         }
         let failure = {
             let state = &mut *self.state.borrow_mut();
@@ -235,10 +240,12 @@ impl<D: Disk + Clock> Partition<D> {
             Error::Damaged { .. } => Unusable::ForGood,
             _ => Unusable::ForNow,
         };
-        let reopen_at = error.is_shortage().then(|| self.env.now() + REOPEN_AFTER);
-        let me = self.env.node;
+        let reopen_at = error
+            .is_shortage()
+            .then(|| self.shared.now() + REOPEN_AFTER);
+        let me = self.shared.node;
         let mut rebuilds = false;
-        let is_time = |state: &mut State<D>| {
+        let is_time = |state: &mut State<E::Disk>| {
             // It was the only replica when it failed, and has been given others since.
             if state.metadata.replicas.len() > 1 && !state.metadata.has_withdrawn(me, integrity) {
                 return WaitStep::Continue(Some(
@@ -247,7 +254,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             rebuilds = unusable == Unusable::ForGood
                 && state.metadata.leader.is_some_and(|leader| leader != me);
-            if rebuilds || reopen_at.is_some_and(|at| at <= self.env.now()) {
+            if rebuilds || reopen_at.is_some_and(|at| at <= self.shared.now()) {
                 return WaitStep::Break(());
             }
             WaitStep::Continue(earliest(reopen_at, self.report(state, Err(unusable))))
@@ -257,13 +264,13 @@ impl<D: Disk + Clock> Partition<D> {
             (rebuilds, self.desired_state(), self.location())
         {
             self.state.borrow_mut().high_watermark = Default::default();
-            if let Err(error) = folders::keep_damaged(&self.env, location).await {
+            if let Err(error) = folders::keep_damaged(&self.shared, location).await {
                 tracing::error!(
                     partition = %self.name,
                     "can't rebuild partition {}: {error}",
                     self.name
                 );
-                self.env.disk().sleep(REOPEN_AFTER).await;
+                self.shared.disk().sleep(REOPEN_AFTER).await;
             }
         }
     }
@@ -274,14 +281,14 @@ impl<D: Disk + Clock> Partition<D> {
         let is_suspect = {
             let metadata = &self.state.borrow().metadata;
             metadata.replicas.len() > 1
-                && metadata.has_withdrawn(self.env.node, LogIntegrity::Suspect)
+                && metadata.has_withdrawn(self.shared.node, LogIntegrity::Suspect)
         };
         let (true, DesiredState::Serve, Ok(location)) =
             (is_suspect, self.desired_state(), self.location())
         else {
             return Ok(false);
         };
-        let salvaged = self.env.stores[location.log_dir].salvage(&self.name, self.id.topic);
+        let salvaged = self.shared.stores[location.log_dir].salvage(&self.name, self.id.topic);
         salvaged.await.inspect_err(|error| {
             tracing::error!(
                 partition = %self.name,
@@ -298,10 +305,10 @@ impl<D: Disk + Clock> Partition<D> {
     /// ISR on the strength of that. So the partition epoch has to move too, which voids the
     /// proposal and the acknowledgements.
     pub(super) async fn withdraw(&self, integrity: LogIntegrity, may_have_acknowledged: bool) {
-        let me = self.env.node;
+        let me = self.shared.node;
         let failed_at = self.state.borrow().metadata.partition_epoch;
         self.state.borrow_mut().last_proposal = None;
-        let is_done = |state: &mut State<D>| {
+        let is_done = |state: &mut State<E::Disk>| {
             let has_moved = !may_have_acknowledged || state.metadata.partition_epoch > failed_at;
             if state.metadata.replicas.len() == 1
                 || (has_moved && state.metadata.has_withdrawn(me, integrity))
@@ -317,14 +324,14 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Calls `check` whenever the task is woken or the deadline from `check` comes, until it breaks
     /// or the partition ends.
-    pub(super) async fn wait(&self, mut check: impl FnMut(&mut State<D>) -> WaitStep) {
+    pub(super) async fn wait(&self, mut check: impl FnMut(&mut State<E::Disk>) -> WaitStep) {
         let mut alarm = Alarm::default();
         poll_fn(|task| {
             self.notify.listen(task);
             while self.desired_state() == DesiredState::Serve
                 && let WaitStep::Continue(deadline) = check(&mut self.state.borrow_mut())
             {
-                if !alarm.has_fired(deadline, self.env.disk(), task) {
+                if !alarm.has_fired(deadline, self.shared.disk(), task) {
                     return Poll::Pending;
                 }
             }
@@ -337,7 +344,7 @@ impl<D: Disk + Clock> Partition<D> {
         self.state.borrow().desired_state
     }
 
-    fn apply_desired_state(&self, log: &Log<D>) {
+    fn apply_desired_state(&self, log: &Log<E::Disk>) {
         match self.desired_state() {
             DesiredState::Serve => {}
             DesiredState::Close => log.close(),

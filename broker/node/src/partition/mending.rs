@@ -9,7 +9,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{CopyReply, CopyRequest, Log, Search};
 use penstock_metadata::{self as metadata, Change, NodeId};
 use penstock_replication::{
@@ -19,13 +18,14 @@ use penstock_replication::{
 use super::messages::StreamId;
 use super::replica::Partition;
 use super::state::State;
+use crate::env::Env;
 use crate::failure::Failure;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Tells an open log who its peers are, and so has it ask them again for what is damaged. This
     /// replica counts as one while it has [earlier logs](super::earlier).
-    pub(super) fn update_copy_sources(&self, state: &State<D>) {
-        let is_donor = |node: &&NodeId| **node != self.env.node || self.has_earlier_logs();
+    pub(super) fn update_copy_sources(&self, state: &State<E::Disk>) {
+        let is_donor = |node: &&NodeId| **node != self.shared.node || self.has_earlier_logs();
         if let Some(log) = state.log() {
             let donors = state.metadata.replicas.iter().filter(is_donor);
             log.mend_from(donors.map(|node| node.0).collect());
@@ -34,7 +34,11 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Gives up the batches that couldn't be copied, if `next` finishes a move to other brokers
     /// altogether. Their bytes go with the old replicas, so consumers would wait at them for ever.
-    pub(super) fn give_up_damage_if_moved(&self, state: &State<D>, next: &metadata::Partition) {
+    pub(super) fn give_up_damage_if_moved(
+        &self,
+        state: &State<E::Disk>,
+        next: &metadata::Partition,
+    ) {
         let has_left = |node: &NodeId| !next.replicas.contains(node);
         let moved =
             (state.metadata.reassignment.as_ref()).filter(|it| it.original.iter().all(has_left));
@@ -44,15 +48,15 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Does what the log's damage calls for, and gives the time at which to look again.
-    pub(super) fn handle_damage(&self, log: &Log<D>) -> Option<Duration> {
+    pub(super) fn handle_damage(&self, log: &Log<E::Disk>) -> Option<Duration> {
         let mut borrowed = self.state.borrow_mut();
         let state = &mut *borrowed;
-        let is_listed = state.metadata.mending.contains(&self.env.node);
+        let is_listed = state.metadata.mending.contains(&self.shared.node);
         if !is_listed && log.damage_after(log.ends().stored).is_none() {
             return None;
         }
         match log.take_copy_request() {
-            Some(own) if own.peer == self.env.node.0 => state.copy_requests.push(own),
+            Some(own) if own.peer == self.shared.node.0 => state.copy_requests.push(own),
             Some(request) => self.request_copy(log, &request),
             None => {}
         }
@@ -77,9 +81,9 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// Whether this replica is being added, and mustn't yet count as a copy of what it holds. If it
     /// joined the ISR now, the replica that can mend it might be removed in the same step.
-    pub(super) fn withholds_acks(&self, state: &State<D>, log: &Log<D>) -> bool {
+    pub(super) fn withholds_acks(&self, state: &State<E::Disk>, log: &Log<E::Disk>) -> bool {
         let metadata = &state.metadata;
-        let me = self.env.node;
+        let me = self.shared.node;
         metadata.reassignment.is_some()
             && !metadata.isr.contains(&me)
             && !metadata.mending.contains(&me)
@@ -89,7 +93,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Takes a message about copies, and says whether it was one.
     pub(super) fn receive_mending(
         &self,
-        state: &mut State<D>,
+        state: &mut State<E::Disk>,
         envelope: &Envelope,
         records: &Bytes,
     ) -> bool {
@@ -131,22 +135,22 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Answers `request`, whose peer is the replica that made it.
-    pub(super) async fn donate(&self, log: &Log<D>, request: CopyRequest) {
+    pub(super) async fn donate(&self, log: &Log<E::Disk>, request: CopyRequest) {
         let wanted = request.offsets.clone();
-        if request.peer == self.env.node.0 {
+        if request.peer == self.shared.node.0 {
             let reply = Box::pin(self.copy_from_earlier(log, wanted)).await;
             return log.receive_copy(&request, reply);
         }
         let may_yet_have_it = self.has_earlier_logs();
-        let reply = match log.donate(wanted, self.env.limits.push_bytes).await {
+        let reply = match log.donate(wanted, self.shared.limits.push_bytes).await {
             CopyReply::Damaged | CopyReply::Absent if may_yet_have_it => CopyReply::Unknown,
             reply => reply,
         };
         self.reply_with_copy(&request, reply);
     }
 
-    fn request_copy(&self, log: &Log<D>, request: &CopyRequest) {
-        let peer = Peer::of(NodeId(request.peer), &self.env.image.borrow());
+    fn request_copy(&self, log: &Log<E::Disk>, request: &CopyRequest) {
+        let peer = Peer::of(NodeId(request.peer), &self.shared.image.borrow());
         if !peer.is_reachable {
             return log.receive_copy(request, CopyReply::Unknown);
         }
@@ -164,7 +168,7 @@ impl<D: Disk + Clock> Partition<D> {
             CopyReply::Absent => (CopyOutcome::Absent, Vec::new()),
             CopyReply::Unknown => (CopyOutcome::Unknown, Vec::new()),
         };
-        let peer = Peer::of(NodeId(request.peer), &self.env.image.borrow());
+        let peer = Peer::of(NodeId(request.peer), &self.shared.image.borrow());
         let from = request.offsets.start;
         let until = request.offsets.end;
         let message = Message::Copy {

@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use penstock_engine::LeaderEpoch;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::LogIntegrity;
 use penstock_replication::{Envelope, Lane, Message, Peer, Records, Step};
 
 use super::replica::Partition;
 use super::state::{State, Status};
+use crate::env::Env;
+use crate::env::Transport;
 
 /// The replication stream that a message belongs to.
 #[derive(Clone, Copy)]
@@ -31,18 +32,18 @@ impl StreamId {
     }
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Takes a message from another replica. One that isn't for this incarnation in this leader
     /// epoch is dropped, as is any while the log is opening: the leader repeats what matters.
     pub fn receive(&self, envelope: &Envelope, records: Bytes) {
         let state = &mut *self.state.borrow_mut();
-        if envelope.to_epoch == self.env.broker_epoch
+        if envelope.to_epoch == self.shared.broker_epoch
             && self.receive_mending(state, envelope, &records)
         {
             return;
         }
         let is_current = envelope.leader_epoch == state.metadata.leader_epoch
-            && envelope.to_epoch == self.env.broker_epoch;
+            && envelope.to_epoch == self.shared.broker_epoch;
         let Some(log) = state.log().filter(|_| is_current).cloned() else {
             self.answer_if_impaired(state, envelope);
             if is_current && matches!(state.status, Status::Offline(_)) {
@@ -53,21 +54,24 @@ impl<D: Disk + Clock> Partition<D> {
         if let Some(leader) = &mut state.leader {
             state
                 .actions
-                .extend(leader.receive(envelope, &*log, self.env.now()));
+                .extend(leader.receive(envelope, &*log, self.shared.now()));
         } else if state.metadata.leader == Some(envelope.from) {
             // This replica may have led, and crashed before its log had forgotten what lay beyond
             // its end. It must not be emptied for that.
             if state.follower.stream() == 0
                 && !state
                     .metadata
-                    .has_withdrawn(self.env.node, LogIntegrity::Suspect)
+                    .has_withdrawn(self.shared.node, LogIntegrity::Suspect)
             {
                 log.forget_beyond_end();
             }
-            match state
-                .follower
-                .receive(envelope, records, &*log, &state.metadata, self.env.node)
-            {
+            match state.follower.receive(
+                envelope,
+                records,
+                &*log,
+                &state.metadata,
+                self.shared.node,
+            ) {
                 Step::Nothing => {}
                 Step::Append(batches) => {
                     if batches
@@ -86,9 +90,9 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Tells the leader that this replica's log is offline.
-    fn answer_offline(&self, state: &State<D>, envelope: &Envelope) {
+    fn answer_offline(&self, state: &State<E::Disk>, envelope: &Envelope) {
         if state.metadata.leader == Some(envelope.from) {
-            let leader = Peer::of(envelope.from, &self.env.image.borrow());
+            let leader = Peer::of(envelope.from, &self.shared.image.borrow());
             self.send(
                 leader,
                 Lane::Answers,
@@ -105,18 +109,18 @@ impl<D: Disk + Clock> Partition<D> {
         lane: Lane,
         stream: StreamId,
         message: Message,
-        records: Records<D::File>,
+        records: Records<E::File>,
     ) {
         let envelope = Envelope {
             partition: self.id,
             leader_epoch: stream.leader_epoch,
-            from: self.env.node,
-            from_epoch: self.env.broker_epoch,
+            from: self.shared.node,
+            from_epoch: self.shared.broker_epoch,
             to_epoch: to.epoch,
             stream: stream.number,
             message,
         };
-        self.env.transport.send(to.node, lane, envelope, records);
+        self.shared.transport.send(to.node, lane, envelope, records);
     }
 }
 

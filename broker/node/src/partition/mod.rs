@@ -1,7 +1,6 @@
 //! A replica on the shard that owns it: its log, its role, and the requests that wait for it.
 //!
-//! This is the runtime of the `replication` state machines. It is generic over the disk and reaches
-//! the network and the quorum through [`Transport`], so the simulator runs it as it is.
+//! This is the runtime of the `replication` state machines.
 //!
 //! Calls from outside change the state at once and wake the replica's task, which does all that
 //! follows from them. A produce that waits belongs to one leader epoch, and fails when that ends.
@@ -13,7 +12,6 @@ mod changes;
 mod cleanup;
 mod drive;
 mod earlier;
-mod env;
 mod folders;
 mod health;
 mod impairment;
@@ -23,26 +21,30 @@ mod mending;
 mod messages;
 mod presence;
 mod probe;
+mod proposal_queue;
 mod proposals;
 mod reads;
 mod refusals;
 mod replica;
 mod role;
 mod scrub;
+mod shared;
 mod state;
 mod stats;
 mod table;
 mod throttle;
 mod truncation;
+mod tuning;
 mod verification;
 mod waiting;
 
 pub use self::cleanup::Deletion;
-pub use self::env::{ShardEnv, Transport};
 pub use self::log_dirs::LogDirs;
-pub use self::probe::{Probe, Traffic};
+pub use self::probe::Probe;
 pub use self::refusals::{Refusals, Sequence};
 pub use self::replica::Partition;
+pub use self::shared::{ShardIo, SharedState};
 pub use self::stats::{FollowerLag, ReplicaStats};
 pub use self::table::Partitions;
+pub use self::tuning::Tuning;
 pub use self::waiting::{Acknowledge, Acks, Stored};

@@ -12,7 +12,6 @@
 
 use std::time::Duration;
 
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Contents, Error};
 use penstock_metadata::{Absence, Change, LogIntegrity};
 
@@ -22,11 +21,12 @@ use super::log_dirs::Location;
 use super::proposals::Unusable;
 use super::replica::Partition;
 use super::state::{SentProposal, State, Status};
+use crate::env::Env;
 use crate::failure::Failure;
 
 const ANNOUNCE_AGAIN: Duration = Duration::from_secs(1);
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Returns when the log may be opened, or the partition has ended. `existed` says that the
     /// replica is older than this process.
     pub(super) async fn check_folder(
@@ -37,7 +37,7 @@ impl<D: Disk + Clock> Partition<D> {
         // An error here doesn't prove that records are lost, so the replica doesn't withdraw as
         // suspect for it. Elections don't wait for a suspect replica, so withdrawing could cause a
         // loss.
-        let store = &self.env.stores[location.log_dir];
+        let store = &self.shared.stores[location.log_dir];
         let contents = store.inspect(location.name).await?;
         let is_new = !existed || self.absence() == Some(Absence::New);
         let is_suspect = match contents {
@@ -51,7 +51,7 @@ impl<D: Disk + Clock> Partition<D> {
                 may_lack_records
             }
             Contents::Unidentified { is_empty: false } if is_new => {
-                folders::clear_away(&self.env, location, None).await?;
+                folders::clear_away(&self.shared, location, None).await?;
                 true
             }
             Contents::Unidentified { .. } => true,
@@ -72,7 +72,7 @@ impl<D: Disk + Clock> Partition<D> {
     async fn stay_lost(&self) {
         self.set_status(Status::Offline(Failure::Storage));
         let mut is_logged = false;
-        self.wait(|state| match state.metadata.absence(self.env.node) {
+        self.wait(|state| match state.metadata.absence(self.shared.node) {
             None => WaitStep::Continue(Some(self.propose_with_retry(state, Change::Lost))),
             Some(Absence::New) => WaitStep::Break(()),
             Some(Absence::Lost) => {
@@ -109,9 +109,9 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// For a log that is open: tells the quorum that its folder exists, unless it knows. Gives the
     /// time at which to do so again.
-    pub(super) fn announce_folder(&self, state: &mut State<D>) -> Option<Duration> {
-        state.metadata.absence(self.env.node)?;
-        let now = self.env.now();
+    pub(super) fn announce_folder(&self, state: &mut State<E::Disk>) -> Option<Duration> {
+        state.metadata.absence(self.shared.node)?;
+        let now = self.shared.now();
         let epoch = state.metadata.partition_epoch;
         match state.announcement {
             Some(sent) if sent.partition_epoch == epoch && now < sent.retry_at => {
@@ -130,6 +130,6 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn absence(&self) -> Option<Absence> {
-        self.state.borrow().metadata.absence(self.env.node)
+        self.state.borrow().metadata.absence(self.shared.node)
     }
 }

@@ -17,6 +17,8 @@ use futures_util::future::{Either, select};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_protocol::DiskFault;
 
+use crate::env::DeviceCounters;
+
 const FILE_NAME: &str = "probe.tmp";
 const BLOCK_BYTES: usize = 4096;
 /// A wait is counted in ticks, so that the time for which this process was paused is left out.
@@ -52,20 +54,13 @@ impl DiskState {
     }
 }
 
-/// How much a device has read and written, in any unit.
-#[derive(Clone, Copy, Default)]
-pub struct Traffic {
-    pub read: u64,
-    pub written: u64,
-}
-
 pub struct Probe<'a, D> {
     pub disk: &'a D,
     pub folder: &'a Path,
     pub state: &'a DiskState,
     pub reserved_bytes: u64,
     /// Gives the device's counters, which stand still where the kernel doesn't report them.
-    pub traffic: &'a dyn Fn() -> Traffic,
+    pub counters: &'a dyn Fn() -> DeviceCounters,
 }
 
 struct Handles<F> {
@@ -159,8 +154,8 @@ impl<D: Disk + Clock> Probe<'_, D> {
             }
             // A frozen file system still reads, so only progress of the awaited kind counts.
             let progress = match is_reading.get() {
-                true => (self.traffic)().read,
-                false => (self.traffic)().written + self.state.syncs.load(Relaxed),
+                true => (self.counters)().read,
+                false => (self.counters)().written + self.state.syncs.load(Relaxed),
             };
             let has_moved = seen.replace(progress).is_some_and(|seen| seen != progress);
             idle_ticks = if has_moved { 0 } else { idle_ticks + 1 };

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use penstock_engine::Log;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Change, LogEnd, PartitionChange, Report};
 
 use super::replica::Partition;
 use super::state::{SentProposal, State};
+use crate::env::Env;
 
 const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
 
@@ -20,11 +20,11 @@ pub(super) enum Unusable {
     ForGood,
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// After a change of flush policy, tells the quorum once all that is held is synced.
-    pub(super) fn report_synced(&self, log: &Log<D>) -> Option<Duration> {
+    pub(super) fn report_synced(&self, log: &Log<E::Disk>) -> Option<Duration> {
         let state = &mut *self.state.borrow_mut();
-        let is_due = state.metadata.unsynced.contains(&self.env.node)
+        let is_due = state.metadata.unsynced.contains(&self.shared.node)
             && state.metadata.leader.is_some()
             && state.config.as_ref().is_ok_and(|config| !config.is_lazy())
             && log.is_open()
@@ -36,7 +36,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// election. Gives the time at which to report again.
     pub(super) fn report(
         &self,
-        state: &mut State<D>,
+        state: &mut State<E::Disk>,
         log: Result<LogEnd, Unusable>,
     ) -> Option<Duration> {
         let may_return = log == Err(Unusable::ForNow);
@@ -50,14 +50,18 @@ impl<D: Disk + Clock> Partition<D> {
             is_partial: (state.log().zip(log))
                 .is_some_and(|(open, end)| open.cleanup().reach > end.offset),
         };
-        let is_known = state.metadata.reports.get(&self.env.node) == Some(&report);
+        let is_known = state.metadata.reports.get(&self.shared.node) == Some(&report);
         (state.metadata.leader.is_none() && !is_known)
             .then(|| self.propose_with_retry(state, Change::Report(report)))
     }
 
     /// Proposes a change unless that was just done, and gives the time at which to try again.
-    pub(super) fn propose_with_retry(&self, state: &mut State<D>, change: Change) -> Duration {
-        let now = self.env.now();
+    pub(super) fn propose_with_retry(
+        &self,
+        state: &mut State<E::Disk>,
+        change: Change,
+    ) -> Duration {
+        let now = self.shared.now();
         let epoch = state.metadata.partition_epoch;
         match state.last_proposal {
             Some(sent) if sent.partition_epoch == epoch && now < sent.retry_at => sent.retry_at,
@@ -73,8 +77,8 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    pub(super) fn propose(&self, state: &State<D>, change: Change) {
-        self.env.transport.propose(PartitionChange {
+    pub(super) fn propose(&self, state: &State<E::Disk>, change: Change) {
+        self.shared.proposals.add(PartitionChange {
             topic: self.id.topic,
             index: self.id.index,
             partition_epoch: state.metadata.partition_epoch,

@@ -4,17 +4,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::select;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
 use super::replica::Partition;
 use super::state::Status;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::Notify;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// The leader's log once it is open, for a client that believes in `leader_epoch` (−1 for any).
-    pub async fn log(&self, leader_epoch: i32) -> Result<Rc<Log<D>>, Failure> {
+    pub async fn log(&self, leader_epoch: i32) -> Result<Rc<Log<E::Disk>>, Failure> {
         loop {
             let theirs = LeaderEpoch(leader_epoch);
             let ours = self.leader_epoch();
@@ -25,7 +26,7 @@ impl<D: Disk + Clock> Partition<D> {
                     Failure::UnknownLeaderEpoch
                 });
             }
-            if let Some(outcome) = self.state.borrow().leading_log(self.env.node) {
+            if let Some(outcome) = self.state.borrow().leading_log(self.shared.node) {
                 return outcome.cloned();
             }
             if !self.await_opening().await {
@@ -38,11 +39,13 @@ impl<D: Disk + Clock> Partition<D> {
     /// or readers have waited long enough for it.
     pub async fn await_opening(&self) -> bool {
         let timeout = match &self.state.borrow().status {
-            Status::Opening(backlog) => backlog.readers_wait_until.saturating_sub(self.env.now()),
+            Status::Opening(backlog) => {
+                backlog.readers_wait_until.saturating_sub(self.shared.now())
+            }
             _ => Duration::ZERO,
         };
         if !timeout.is_zero() {
-            let timer = Box::pin(self.env.disk().sleep(timeout));
+            let timer = Box::pin(self.shared.disk().sleep(timeout));
             select(self.opened.listen(), timer).await;
         }
         !timeout.is_zero()
@@ -51,7 +54,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// Whether this is a follower in the ISR, with its log open on a disk that reads.
     pub fn is_following(&self) -> bool {
         let state = self.state.borrow();
-        let me = self.env.node;
+        let me = self.shared.node;
         state.metadata.leader != Some(me)
             && state.metadata.isr.contains(&me)
             && state.log().is_some()
@@ -60,10 +63,11 @@ impl<D: Disk + Clock> Partition<D> {
 
     /// The log of a follower that can serve a consumer from `offset`. Only a leader may call an
     /// offset out of range, since the consumer then gives its position up.
-    pub fn followed_log(&self, leader_epoch: i32, offset: Offset) -> Option<Rc<Log<D>>> {
+    pub fn followed_log(&self, leader_epoch: i32, offset: Offset) -> Option<Rc<Log<E::Disk>>> {
         let is_current = leader_epoch == -1 || LeaderEpoch(leader_epoch) == self.leader_epoch();
-        let has_offset =
-            |log: &Rc<Log<D>>| (log.ends().start..=log.ends().log_end_offset).contains(&offset);
+        let has_offset = |log: &Rc<Log<E::Disk>>| {
+            (log.ends().start..=log.ends().log_end_offset).contains(&offset)
+        };
         self.open_log()
             .filter(|log| is_current && self.is_following() && has_offset(log))
     }

@@ -1,49 +1,50 @@
 //! The [`Partition`] type. The other files of this module each add the methods for one job.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use event_listener::Event;
 use penstock_config::TopicConfig;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{LeaderEpoch, Log, Offset};
 use penstock_metadata::{self as metadata, PartitionId};
 use penstock_replication::Leader;
 
 use super::cell::StateCell;
-use super::env::ShardEnv;
+use super::shared::SharedState;
 use super::state::State;
+use crate::env::Env;
 use crate::notify::Notify;
 
 /// This node's replica of a partition.
-pub struct Partition<D: Disk> {
+pub struct Partition<E: Env> {
     pub(super) id: PartitionId,
     /// `<topic>-<number>`, which is also the name of the folder.
     pub(super) name: String,
     /// The index of its data folder in `LogDirs::present`, or why that isn't known.
     pub(super) log_dir: Result<usize, String>,
-    pub(super) env: Rc<ShardEnv<D>>,
-    pub(super) state: StateCell<D>,
+    pub(super) shared: Rc<SharedState<E>>,
+    pub(super) state: StateCell<E::Disk>,
     /// Wakes the partition's task.
     pub(super) notify: Rc<Notify>,
     /// Tells readers that the status, the role or the state of the disk has changed.
     pub(super) opened: Event,
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     pub(super) fn new(
         id: PartitionId,
         log_dir: Result<usize, String>,
         name: String,
-        env: Rc<ShardEnv<D>>,
+        shared: Rc<SharedState<E>>,
         metadata: metadata::Partition,
         config: Result<TopicConfig, String>,
-    ) -> Partition<D> {
-        let state = State::new(metadata, config, env.now());
+    ) -> Partition<E> {
+        let state = State::new(metadata, config, shared.now());
         Partition {
             id,
             name,
             log_dir,
-            env,
+            shared,
             state: StateCell::new(state),
             notify: Rc::default(),
             opened: Event::new(),
@@ -82,7 +83,11 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// The log, if it is open, whatever this replica's role.
-    pub fn open_log(&self) -> Option<Rc<Log<D>>> {
+    pub fn open_log(&self) -> Option<Rc<Log<E::Disk>>> {
         self.state.borrow().log().cloned()
+    }
+
+    pub fn now(&self) -> Duration {
+        self.shared.now()
     }
 }

@@ -1,16 +1,16 @@
 //! Keeps a replica's role, leader or follower, in step with the metadata and with its log's status.
 
 use penstock_config::TopicConfig;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata as metadata;
 use penstock_replication::{Follower, Leader};
 
 use super::replica::Partition;
 use super::state::{State, Status, Verification};
+use crate::env::Env;
 use crate::failure::Failure;
 
-impl<D: Disk + Clock> Partition<D> {
-    /// Takes later metadata and settings. `ShardEnv` must already have the image that they are
+impl<E: Env> Partition<E> {
+    /// Takes later metadata and settings. `SharedState` must already have the image that they are
     /// from.
     pub(super) fn update(
         &self,
@@ -28,7 +28,7 @@ impl<D: Disk + Clock> Partition<D> {
                 state.follower = Follower::default();
                 self.opened.notify(usize::MAX);
             }
-            if !metadata.isr.contains(&self.env.node) {
+            if !metadata.isr.contains(&self.shared.node) {
                 state.notify_watchers();
             }
             self.report_change(&state.metadata, metadata);
@@ -43,7 +43,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             self.reconfigure(state, config);
             match &mut state.leader {
-                Some(leader) => leader.update(metadata, &self.env.image.borrow()),
+                Some(leader) => leader.update(metadata, &self.shared.image.borrow()),
                 None => self.lead_if_named(state),
             }
         }
@@ -51,10 +51,10 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     fn report_change(&self, old: &metadata::Partition, new: &metadata::Partition) {
-        if new.leader != Some(self.env.node) {
+        if new.leader != Some(self.shared.node) {
             return;
         }
-        self.env.changes.borrow_mut().count(old, new);
+        self.shared.changes.borrow_mut().count(old, new);
         let name = &self.name;
         let epoch = new.leader_epoch;
         let isr = || new.isr.iter().map(|node| node.0).collect::<Vec<_>>();
@@ -74,22 +74,22 @@ impl<D: Disk + Clock> Partition<D> {
         }
     }
 
-    fn lead_if_named(&self, state: &mut State<D>) {
-        let env = &self.env;
-        let image = self.env.image.borrow();
+    fn lead_if_named(&self, state: &mut State<E::Disk>) {
+        let shared = &self.shared;
+        let image = self.shared.image.borrow();
         // The metadata may name a later incarnation, which has taken this node id over.
         let is_current = image
             .brokers
-            .get(&env.node)
-            .is_some_and(|broker| broker.epoch == env.broker_epoch);
+            .get(&shared.node)
+            .is_some_and(|broker| broker.epoch == shared.broker_epoch);
         if let Some(log) = state
             .log()
-            .filter(|_| is_current && state.metadata.leader == Some(env.node))
+            .filter(|_| is_current && state.metadata.leader == Some(shared.node))
         {
             log.forget_beyond_end();
             let leader = Leader::new(
-                env.node,
-                env.limits.clone(),
+                shared.node,
+                shared.limits.clone(),
                 &state.metadata,
                 &image,
                 &**log,
@@ -100,7 +100,7 @@ impl<D: Disk + Clock> Partition<D> {
     }
 
     /// Changes the log's status, and then retries the appends that waited for it to open.
-    pub(super) fn set_status(&self, status: Status<D>) {
+    pub(super) fn set_status(&self, status: Status<E::Disk>) {
         // Waiting produces are answered first. `step_down` fails any that their callbacks add.
         if let Status::Offline(failure) = &status {
             self.state.borrow_mut().stop_leading(failure);

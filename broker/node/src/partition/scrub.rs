@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use penstock_config::Scrubber;
 use penstock_engine::Error;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 
 use super::replica::Partition;
 use super::table::Partitions;
+use crate::env::Env;
 
 /// How many bytes are checked without a pause.
 const STEP_BYTES: u32 = 256 << 10;
@@ -16,17 +17,17 @@ const LEAST_CHARGE_BYTES: u32 = 16 << 10;
 /// How often the replicas are looked over for those whose scrub is due.
 const CHECK_INTERVAL: Duration = Duration::from_mins(10);
 
-impl<D: Disk + Clock> Partitions<D> {
+impl<E: Env> Partitions<E> {
     /// Scrubs each replica once in every interval, for ever, at this shard's share of the rate.
     pub async fn scrub(&self, scrubber: Scrubber, shards: usize) {
         let rate = scrubber.bytes_per_second as f64 / shards as f64;
         let interval_ms = i64::try_from(scrubber.interval.as_millis()).unwrap_or(i64::MAX);
         loop {
-            self.env
+            self.shared
                 .disk()
                 .sleep(scrubber.interval.min(CHECK_INTERVAL))
                 .await;
-            let now_ms = self.env.disk().unix_ms();
+            let now_ms = self.shared.disk().unix_ms();
             let mut due = Vec::new();
             self.for_each_log(|partition, log| {
                 let progress = log.scrub_progress();
@@ -47,7 +48,7 @@ impl<D: Disk + Clock> Partitions<D> {
     }
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Scrubs the log to the end of its current pass, unless the log is closed first.
     async fn scrub(&self, bytes_per_second: f64) {
         let Some(log) = self.open_log() else {
@@ -66,7 +67,7 @@ impl<D: Disk + Clock> Partition<D> {
                 }
             };
             let seconds = f64::from(bytes.max(LEAST_CHARGE_BYTES)) / bytes_per_second;
-            (self.env.disk().sleep(Duration::from_secs_f64(seconds))).await;
+            (self.shared.disk().sleep(Duration::from_secs_f64(seconds))).await;
             if !log.scrub_progress().is_under_way() {
                 return;
             }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{DamageKind, Offset};
 use penstock_metadata::{NodeId, PartitionId};
 use penstock_protocol::Unreadable;
@@ -12,6 +11,7 @@ use super::changes::Changes;
 use super::replica::Partition;
 use super::state::Status;
 use super::table::Partitions;
+use crate::env::Env;
 
 /// How far one broker is behind on the partitions that it follows.
 #[derive(Clone, Copy, Default)]
@@ -46,7 +46,7 @@ pub struct ReplicaStats {
     pub watermarks: Vec<(PartitionId, Offset)>,
 }
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// The offsets that its log, if that is open, is known to be unable to read.
     pub fn unreadable(&self) -> Unreadable {
         let mut unreadable = Unreadable::default();
@@ -67,13 +67,13 @@ impl<D: Disk + Clock> Partition<D> {
     }
 }
 
-impl<D: Disk + Clock> Partitions<D> {
+impl<E: Env> Partitions<E> {
     pub fn stats(&self) -> ReplicaStats {
         let mut stats = ReplicaStats {
-            changes: *self.env.changes.borrow(),
+            changes: *self.shared.changes.borrow(),
             ..ReplicaStats::default()
         };
-        let now = self.env.now();
+        let now = self.shared.now();
         self.for_each(|partition| {
             let state = partition.state.borrow();
             let log = match &state.status {

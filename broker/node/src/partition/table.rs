@@ -7,42 +7,42 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_channel::oneshot;
 use penstock_engine::Log;
-use penstock_engine::disk::{Clock, Disk};
 use penstock_metadata::{Image, NodeId, PartitionId};
 use penstock_replication::Envelope;
 use rustc_hash::FxHashMap;
 
-use super::env::ShardEnv;
 use super::folders;
 use super::replica::Partition;
+use super::shared::SharedState;
 use super::state::DesiredState;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::view::{Route, View};
 
-struct OwnedPartition<D: Disk> {
-    partition: Rc<Partition<D>>,
+struct OwnedPartition<E: Env> {
+    partition: Rc<Partition<E>>,
     /// Whether its task ended cleanly.
     ended: oneshot::Receiver<bool>,
 }
 
-pub struct Partitions<D: Disk> {
-    pub env: Rc<ShardEnv<D>>,
-    owned: RefCell<FxHashMap<PartitionId, OwnedPartition<D>>>,
+pub struct Partitions<E: Env> {
+    pub shared: Rc<SharedState<E>>,
+    owned: RefCell<FxHashMap<PartitionId, OwnedPartition<E>>>,
 }
 
-impl<D: Disk + Clock> Partitions<D> {
-    pub fn new(env: ShardEnv<D>) -> Partitions<D> {
+impl<E: Env> Partitions<E> {
+    pub fn new(shared: SharedState<E>) -> Partitions<E> {
         Partitions {
-            env: Rc::new(env),
+            shared: Rc::new(shared),
             owned: RefCell::default(),
         }
     }
 
-    pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<D>>, Failure> {
+    pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<E>>, Failure> {
         match self.owned.borrow().get(&id) {
             Some(owned) => Ok(owned.partition.clone()),
-            None if self.env.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
+            None if self.shared.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
             None => Err(Failure::UnknownPartition),
         }
     }
@@ -50,8 +50,8 @@ impl<D: Disk + Clock> Partitions<D> {
     /// Takes on the replicas that `view` gives to this shard, whose logs open in the background,
     /// and tells the others what has changed since `previous`, which is empty the first time.
     pub fn adopt(&self, here: ShardId, view: &View, previous: &View) {
-        self.env.image.replace(view.image.clone());
-        self.env.throttles.plan(view, self.env.node, here);
+        self.shared.image.replace(view.image.clone());
+        self.shared.throttles.plan(view, self.shared.node, here);
         let is_first = previous.image.version == 0;
         for route in view.changed_since(previous) {
             let known = previous.route_by_id(route.topic.id);
@@ -95,7 +95,7 @@ impl<D: Disk + Clock> Partitions<D> {
     /// Refuses writes to the partitions that another replica can take over, and says whether those
     /// already accepted have all been committed.
     pub fn prepare_to_leave(&self) -> bool {
-        self.env.is_leaving.set(true);
+        self.shared.is_leaving.set(true);
         self.owned
             .borrow()
             .values()
@@ -113,7 +113,7 @@ impl<D: Disk + Clock> Partitions<D> {
     pub async fn delete_missing(&self, image: &Image) {
         let is_gone = |id: &PartitionId| {
             let partition = image.partition(*id);
-            partition.is_none_or(|partition| !partition.replicas.contains(&self.env.node))
+            partition.is_none_or(|partition| !partition.replicas.contains(&self.shared.node))
         };
         self.end(DesiredState::Delete, is_gone).await;
     }
@@ -125,23 +125,23 @@ impl<D: Disk + Clock> Partitions<D> {
 
     /// Whether no log has failed since the start.
     pub fn has_never_failed(&self) -> bool {
-        !self.env.has_failed.get()
+        !self.shared.has_failed.get()
     }
 
     /// Registers each data folder's subfolders, and clears away those that belong to no replica in
     /// `image`.
     pub async fn sweep(&self, listings: Vec<Vec<String>>, image: Arc<Image>) {
-        self.env.image.replace(image);
+        self.shared.image.replace(image);
         for (log_dir, names) in listings.into_iter().enumerate() {
-            folders::sweep(&self.env, log_dir, names).await;
+            folders::sweep(&self.shared, log_dir, names).await;
         }
     }
 
-    pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<D>)) {
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<E>)) {
         (self.owned.borrow().values()).for_each(|owned| visit(&owned.partition));
     }
 
-    pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<D>, &Log<D>)) {
+    pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<E>, &Log<E::Disk>)) {
         for OwnedPartition { partition, .. } in self.owned.borrow().values() {
             if let Some(log) = partition.open_log() {
                 visit(partition, &log);
@@ -155,9 +155,9 @@ impl<D: Disk + Clock> Partitions<D> {
         route: &Route,
         existed: bool,
         is_unseen: bool,
-    ) -> OwnedPartition<D> {
+    ) -> OwnedPartition<E> {
         let log_dir = self
-            .env
+            .shared
             .log_dirs
             .locate_or_assign(id, is_unseen && !existed);
         let metadata = route.topic.partitions[id.index as usize].clone();
@@ -165,15 +165,15 @@ impl<D: Disk + Clock> Partitions<D> {
             id,
             log_dir,
             route.folder(id.index),
-            self.env.clone(),
+            self.shared.clone(),
             metadata,
             route.config.clone(),
         ));
         let (report, ended) = oneshot::channel();
         let task = partition.clone().run(existed);
-        self.env.transport.spawn(Box::pin(async move {
+        self.shared.spawn(async move {
             let _ = report.send(task.await);
-        }));
+        });
         OwnedPartition { partition, ended }
     }
 

@@ -4,7 +4,6 @@
 //! cut that takes any waits until the quorum has this replica out of the ISR, and trusts it no
 //! more. A log that is to be copied again is kept meanwhile, as an [earlier log](super::earlier).
 
-use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{Error, Log};
 use penstock_metadata::{Change, LogIntegrity};
 use penstock_replication::Truncation;
@@ -14,18 +13,19 @@ use super::lifecycle::WaitStep;
 use super::log_dirs::Location;
 use super::replica::Partition;
 use super::state::{Backlog, DesiredState, PendingTruncation, State, Status};
+use crate::env::Env;
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     pub(super) fn close_for_truncation(
         &self,
-        state: &mut State<D>,
-        log: &Log<D>,
+        state: &mut State<E::Disk>,
+        log: &Log<E::Disk>,
         truncation: Truncation,
     ) {
         let ends = log.ends();
         let is_trusted = !state
             .metadata
-            .has_withdrawn(self.env.node, LogIntegrity::Suspect);
+            .has_withdrawn(self.shared.node, LogIntegrity::Suspect);
         let cuts_committed = match truncation {
             Truncation::Truncate(end) => end < state.high_watermark.max(log.committed()),
             // A follower hears of a commit after its leader, so any record may be committed.
@@ -39,7 +39,7 @@ impl<D: Disk + Clock> Partition<D> {
             truncation,
             cuts_committed,
         });
-        state.status = Status::Opening(Backlog::new(self.env.now()));
+        state.status = Status::Opening(Backlog::new(self.shared.now()));
         // Until the withdrawal is committed, the log must keep all that it holds.
         if cuts_committed {
             log.close();
@@ -52,7 +52,7 @@ impl<D: Disk + Clock> Partition<D> {
     pub(super) async fn apply_truncation(
         &self,
         location: Location<'_>,
-        log: &Log<D>,
+        log: &Log<E::Disk>,
     ) -> Result<(), Error> {
         let Some(pending) = self.state.borrow_mut().truncation.take() else {
             return Ok(());
@@ -62,7 +62,7 @@ impl<D: Disk + Clock> Partition<D> {
         }
         let name = &self.name;
         let end = log.ends().log_end_offset;
-        let store = &self.env.stores[location.log_dir];
+        let store = &self.shared.stores[location.log_dir];
         match pending.truncation {
             Truncation::Truncate(offset) => {
                 tracing::info!(
@@ -78,7 +78,7 @@ impl<D: Disk + Clock> Partition<D> {
                 );
                 self.state.borrow_mut().high_watermark = start;
                 if start.max(log.ends().start) < end {
-                    folders::keep_earlier(&self.env, location, self.id).await?;
+                    folders::keep_earlier(&self.shared, location, self.id).await?;
                 }
                 store.reset(name, self.id.topic, start, &producers).await
             }
@@ -89,7 +89,7 @@ impl<D: Disk + Clock> Partition<D> {
     /// that asked for it has been replaced, since this replica may then be needed whole.
     async fn withdraw_for_truncation(&self) -> bool {
         // A new leader epoch has a new `Follower`, which has had no stream.
-        let is_void = |state: &State<D>| state.follower.stream() == 0;
+        let is_void = |state: &State<E::Disk>| state.follower.stream() == 0;
         let asked_at = self.state.borrow().metadata.partition_epoch;
         self.state.borrow_mut().last_proposal = None;
         self.wait(|state| {
@@ -97,7 +97,7 @@ impl<D: Disk + Clock> Partition<D> {
             let is_out = state.metadata.partition_epoch > asked_at
                 && state
                     .metadata
-                    .has_withdrawn(self.env.node, LogIntegrity::Suspect);
+                    .has_withdrawn(self.shared.node, LogIntegrity::Suspect);
             if is_out || is_void(state) {
                 return WaitStep::Break(());
             }

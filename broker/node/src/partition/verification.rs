@@ -7,19 +7,20 @@
 use std::time::Duration;
 
 use penstock_engine::Log;
-use penstock_engine::disk::{Clock, Disk};
+use penstock_engine::disk::Clock;
 
 use super::replica::Partition;
 use super::state::{State, Verification};
+use crate::env::Env;
 
 const STEP_BYTES: u32 = 256 << 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-impl<D: Disk + Clock> Partition<D> {
+impl<E: Env> Partition<E> {
     /// Whether this replica must still be read through. The quorum lists it as mending meanwhile.
-    pub(super) fn owes_verification(&self, state: &State<D>) -> bool {
+    pub(super) fn owes_verification(&self, state: &State<E::Disk>) -> bool {
         let metadata = &state.metadata;
-        let me = &self.env.node;
+        let me = &self.shared.node;
         (metadata.reassignment.as_ref()).is_some_and(|it| it.verifiers().contains(me))
             && metadata.mending.contains(me)
             && state.verification != Verification::Done
@@ -28,9 +29,9 @@ impl<D: Disk + Clock> Partition<D> {
     /// The work of a verification, if one is due to begin.
     pub(super) fn begin_verification<'a>(
         &'a self,
-        state: &mut State<D>,
-        log: &'a Log<D>,
-    ) -> Option<impl Future<Output = ()> + use<'a, D>> {
+        state: &mut State<E::Disk>,
+        log: &'a Log<E::Disk>,
+    ) -> Option<impl Future<Output = ()> + use<'a, E>> {
         if state.verification != Verification::NotBegun || !self.owes_verification(state) {
             return None;
         }
@@ -39,7 +40,7 @@ impl<D: Disk + Clock> Partition<D> {
         Some(self.verify(log, begun))
     }
 
-    async fn verify(&self, log: &Log<D>, begun: Verification) {
+    async fn verify(&self, log: &Log<E::Disk>, begun: Verification) {
         let mut from = log.ends().start;
         let until = log.ends().written;
         while self.state.borrow().verification == begun {
@@ -49,7 +50,7 @@ impl<D: Disk + Clock> Partition<D> {
             }
             let reached = log.verify(from, STEP_BYTES).await;
             if std::mem::replace(&mut from, reached) == reached {
-                self.env.disk().sleep(RETRY_AFTER).await;
+                self.shared.disk().sleep(RETRY_AFTER).await;
             }
         }
     }

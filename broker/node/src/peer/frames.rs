@@ -12,14 +12,13 @@
 //! and then any record batches verbatim; or for transactions and consumer lag, a [`PeerMessage`].
 
 use bytes::{BufMut, Bytes, BytesMut};
-use penstock_engine::disk::CompioFile;
 use penstock_metadata::{Image, NodeId};
 use penstock_replication::{Envelope, Records};
 use serde::{Deserialize, Serialize};
 
 use super::proof::Nonce;
 use crate::connection::{Closing, Part, Reply};
-use crate::coordinator::message::PeerMessage;
+use crate::peer_message::PeerMessage;
 
 const VERSION: u16 = 2;
 const SIZE_BYTES: usize = 4;
@@ -97,19 +96,19 @@ impl Hello {
     }
 
     /// The frame, without its size.
-    pub(super) fn encode(&self, protocol: Protocol) -> Vec<u8> {
+    pub fn encode(&self, protocol: Protocol) -> Vec<u8> {
         let head = [protocol.magic(), &VERSION.to_be_bytes()].concat();
         postcard::to_extend(self, head).expect("plain data serializes")
     }
 }
 
 /// Prefixes a frame with its size.
-pub fn sized(frame: &[u8]) -> Reply {
+pub fn sized<F>(frame: &[u8]) -> Reply<F> {
     Reply::Bytes([&(frame.len() as u32).to_be_bytes(), frame].concat().into())
 }
 
 /// Frames an envelope and its records. Only the batches' headers are copied.
-pub(super) fn encode(envelope: &Envelope, records: Records<CompioFile>) -> Reply {
+pub fn encode<F>(envelope: &Envelope, records: Records<F>) -> Reply<F> {
     let mut frame = BytesMut::with_capacity(256);
     frame.put_i32(0);
     let mut frame = finish(frame, envelope, records.size());
@@ -138,7 +137,7 @@ pub fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
     Ok((envelope, frame.slice_ref(records)))
 }
 
-pub(super) fn encode_message(message: &PeerMessage) -> Reply {
+pub fn encode_message<F>(message: &PeerMessage) -> Reply<F> {
     let mut frame = BytesMut::with_capacity(128);
     frame.put_i32(0);
     Reply::Bytes(finish(frame, message, 0).freeze())
@@ -168,7 +167,7 @@ mod tests {
 
     use super::*;
 
-    fn bytes(reply: Reply) -> Bytes {
+    fn bytes(reply: Reply<()>) -> Bytes {
         let Reply::Bytes(bytes) = reply else {
             panic!("expected plain bytes")
         };

@@ -23,7 +23,7 @@ pub struct Reading {
 
 /// Reads a frame as a hello, as an envelope and as a `PeerMessage`.
 pub fn read(frame: &Bytes) -> [Option<Reading>; 3] {
-    let reading = |value, reply, records| match reply {
+    let reading = |value, reply: Reply<()>, records| match reply {
         Reply::Bytes(encoded) => Reading {
             value,
             encoded,

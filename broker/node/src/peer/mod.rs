@@ -1,4 +1,4 @@
-//! Carries replication messages and [`PeerMessage`]s between brokers.
+//! The frames in which replication messages and [`PeerMessage`]s go between brokers.
 //!
 //! Once both ends have proved that they are peers, a connection goes one way. Each shard opens its
 //! own to each peer's inter-broker listener: one for each [`Lane`], and one for `PeerMessage`s.
@@ -6,14 +6,12 @@
 //! that it doesn't own. So nodes may have different numbers of shards.
 //!
 //! [`Lane`]: penstock_replication::Lane
-//! [`PeerMessage`]: crate::coordinator::PeerMessage
+//! [`PeerMessage`]: crate::peer_message::PeerMessage
 
 mod frames;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod links;
 mod proof;
 
-pub use frames::{Hello, Protocol, decode, decode_message, sized};
-pub use links::{Links, Sent};
+pub use frames::{Hello, Protocol, decode, decode_message, encode, encode_message, sized};
 pub use proof::Handshake;

@@ -169,7 +169,7 @@ pub enum AdminRequest {
     RemoveVoter(VoterId),
 }
 
-pub(crate) type AdminResult = Result<QuorumState, VoterRefusal>;
+pub type AdminResult = Result<QuorumState, VoterRefusal>;
 
 /// The quorum as its leader sees it, having just heard from a majority.
 #[derive(Clone, Debug, Serialize, Deserialize)]

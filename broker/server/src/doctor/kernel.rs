@@ -2,8 +2,8 @@
 
 use std::{fs, io};
 
+use crate::runtime::{Backend, RingShortage};
 use penstock_config::{Config, IoBackend};
-use penstock_node::shard::{Backend, RingShortage};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 

@@ -7,9 +7,9 @@ mod finding;
 mod folders;
 mod kernel;
 
+use crate::runtime::Cores;
 use penstock_auth::Security;
 use penstock_config::Config;
-use penstock_node::shard::Cores;
 
 pub use self::finding::{Finding, Severity};
 use crate::file_limit::raise_file_limit;

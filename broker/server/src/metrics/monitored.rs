@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use penstock_node::context::{Context, Node};
+use crate::env::{Context, Node};
+use crate::runtime::Backend;
 use penstock_node::mailbox::Mailboxes;
-use penstock_node::shard::Backend;
 use penstock_quorum::ControllerHandle;
 
 /// The parts of a node that has started.

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crate::env::Node;
+use crate::runtime::Backend;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use penstock_engine::{Histogram, Syncs};
 use penstock_metadata::{BrokerState, Image, NodeId, Partition};
-use penstock_node::context::{Node, RequestKind};
+use penstock_node::context::RequestKind;
 use penstock_node::mailbox::ShardId;
 use penstock_node::partition::FollowerLag;
-use penstock_node::shard::Backend;
 use penstock_protocol::ProduceStages;
 use penstock_quorum::{QuorumStatus, RaftStatus};
 

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crate::env::Context;
 use penstock_coordinator::group::{Coordinator, Positions};
 use penstock_engine::{Store, Syncs};
-use penstock_node::context::{Context, RequestStats};
+use penstock_node::context::RequestStats;
 use penstock_node::partition::ReplicaStats;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -28,11 +29,11 @@ pub(super) struct Sample {
 impl Sample {
     pub async fn take(context: &Context) -> Sample {
         let positions = positions(context).await;
-        let stores = context.partitions.env.stores.iter();
+        let stores = context.partitions.shared.stores.iter();
         let counters = stores.clone().map(Store::counters);
         Sample {
             cpu: (clock_gettime(ClockId::ThreadCPUTime).try_into()).unwrap_or_default(),
-            connections: context.connections.borrow().len(),
+            connections: context.transport().accepted.borrow().len(),
             queued_bytes: context.budget.used_bytes(),
             request_stats: context.usage.stats(),
             syncs: counters.map(|it| it.journal_writes + it.syncs).sum(),

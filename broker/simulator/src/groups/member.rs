@@ -16,14 +16,15 @@ use kafka_protocol::messages::offset_fetch_request::{
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use penstock_check::{Commit, CommitOutcome, Ownership};
-use penstock_coordinator::group::{Client, ClientRequest, Request, Response};
+use penstock_coordinator::group::{Request, Response};
 use penstock_metadata::NodeId;
 use penstock_replication::Lane;
 
+use super::exchange::exchange;
 use super::group::{Group, HEARTBEAT, OFFSETS, PARTITIONS, Protocol, SESSION, TOPIC};
 use crate::cluster::Cluster;
 use crate::ms;
-use crate::plan::partition_id;
+use crate::node::Serving;
 use crate::quorum::partition_in;
 
 pub(super) const REQUEST_TIMEOUT: Duration = ms(400);
@@ -326,7 +327,7 @@ impl Member {
     fn send(&self, node: NodeId, request: (i16, Request)) -> oneshot::Receiver<Answer> {
         let ((reply, answer), address) = (oneshot::channel(), self.address());
         let (sent, last_handled) = (self.cluster.now(), self.last_handled.clone());
-        let submit = move |cluster: &Rc<Cluster>| {
+        let submit = move |cluster: &Rc<Cluster>, serving: &Serving| {
             // Of the requests that a member has given up on, only commits overtake its later ones.
             if sent < last_handled.get() && !matches!(request.1, Request::Commit(_)) {
                 return;
@@ -334,10 +335,13 @@ impl Member {
             last_handled.update(|last| last.max(sent));
             let epoch = cluster.replica(OFFSETS, node).map(|it| it.leader_epoch());
             let is_from_leader = epoch == Some(cluster.committed(OFFSETS).leader_epoch);
-            let network = Rc::downgrade(cluster);
-            let respond = Box::new(move |response| {
-                let cluster = network.upgrade().expect("the run isn't over");
-                if let (delay, true) = cluster.transit(node, address, Lane::Answers) {
+            let (version, request) = request;
+            let response = exchange(&serving.accept(cluster), version, request);
+            let cluster = cluster.clone();
+            cluster.clone().spawn(async move {
+                if let Some(response) = response.await
+                    && let (delay, true) = cluster.transit(node, address, Lane::Answers)
+                {
                     let answer = Answer {
                         response,
                         sent,
@@ -346,21 +350,10 @@ impl Member {
                     cluster.after(delay, |_| drop(reply.send(answer)));
                 }
             });
-            let serving = cluster.partitions(node).expect("it handles the request");
-            let coordinators = serving.coordinators().expect("the plan has groups");
-            let (client, (version, request)) = (Client::default(), request);
-            let asked = ClientRequest {
-                client,
-                version,
-                request,
-            };
-            coordinators
-                .groups
-                .submit(partition_id(OFFSETS), asked, respond);
         };
         match self.cluster.transit(address, node, Lane::Live) {
             (delay, true) => self.cluster.after(delay, move |cluster| {
-                cluster.on_node(node, |cluster, _| submit(cluster));
+                cluster.on_node(node, submit);
             }),
             (_, false) => self.cluster.after(REQUEST_TIMEOUT, |_| drop(submit)),
         }

@@ -8,6 +8,7 @@
 
 mod classic;
 mod consumer;
+mod exchange;
 mod group;
 mod member;
 mod tests;

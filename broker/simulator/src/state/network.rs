@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use penstock_engine::disk::sim::SimFile;
 use penstock_metadata::NodeId;
-use penstock_node::coordinator::PeerMessage;
+use penstock_node::mailbox::ShardId;
+use penstock_node::peer_message::PeerMessage;
 use penstock_replication::{Envelope, Lane, Records};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +17,16 @@ pub(crate) struct Cut {
     pub drops: bool,
 }
 
+/// The shard that sends a replication message.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub shard: ShardId,
+    /// Tells it that its connection to a peer has broken.
+    pub on_break: Rc<dyn Fn(NodeId)>,
+}
+
 pub(crate) struct InFlightMessage {
+    pub from_shard: ShardId,
     pub to: NodeId,
     pub envelope: Envelope,
     pub records: Records<SimFile>,
@@ -32,7 +42,7 @@ pub(crate) struct Network {
     pub cuts: RefCell<BTreeMap<(NodeId, NodeId), Cut>>,
     /// Record bytes sent to each node.
     pub pushed: RefCell<BTreeMap<NodeId, usize>>,
-    /// The next note that this picks, by its sender, is put in `trapped` and not delivered.
+    /// The next peer message that this picks, by its sender, is put in `trapped` and not delivered.
     pub trap: Cell<Option<Trap>>,
     pub trapped: RefCell<Option<PeerMessage>>,
     /// Whether all that followers tell of their cleaning is lost.

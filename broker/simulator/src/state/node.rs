@@ -3,15 +3,14 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Waker;
 
-use penstock_engine::disk::sim::{Drive, SimClock, SimDisk, Task};
+use futures_channel::mpsc::UnboundedSender;
+use penstock_engine::disk::sim::{Drive, SimClock};
 use penstock_metadata::{Image, NodeId};
-use penstock_node::coordinator::Coordinators;
-use penstock_node::notify::Notify;
-use penstock_node::partition::Partitions;
-use penstock_node::view::View;
-use penstock_protocol::DiskFault;
+use penstock_node::lifecycle::Broker;
+
+use crate::state::env::{Context, SimEnv};
+use crate::state::tasks::Tasks;
 
 pub(crate) struct Node {
     pub drive: Drive,
@@ -19,8 +18,6 @@ pub(crate) struct Node {
     pub starts: Cell<u64>,
     /// Whether the disk has been told to give errors.
     pub has_failing_disk: Cell<bool>,
-    /// What its probe is to say of the disk.
-    pub disk_verdict: Cell<Option<DiskFault>>,
     /// The place of a further data folder that a start doesn't find.
     pub missing_folder: Cell<Option<usize>>,
     /// What the data folder says.
@@ -31,25 +28,30 @@ pub(crate) struct Node {
     pub process: RefCell<Option<Rc<Process>>>,
 }
 
-#[derive(Default)]
 pub(crate) struct Process {
-    /// The latest that has reached it.
-    pub image: RefCell<Arc<Image>>,
-    pub image_changed: Notify,
-    pub view: RefCell<View>,
-    pub partitions: OnceCell<Partitions<SimDisk>>,
-    pub coordinators: OnceCell<Coordinators<SimDisk>>,
-    pub is_stopping: Cell<bool>,
+    pub tasks: Rc<Tasks>,
+    pub images: UnboundedSender<Arc<Image>>,
+    /// Of the latest image that has reached it.
+    pub image_version: Cell<Option<u64>>,
+    /// Set once it has started.
+    pub shards: OnceCell<Vec<Rc<Context>>>,
+    /// Set once it has started, and taken when it begins to stop.
+    pub broker: RefCell<Option<Broker<SimEnv>>>,
+    /// Whether it has closed its connections.
     pub is_closing: Cell<bool>,
-    pub tasks: RefCell<Vec<Task<()>>>,
-    /// `Some` while it is paused.
-    pub held_up: RefCell<Option<HeldUp>>,
 }
 
-#[derive(Default)]
-pub(crate) struct HeldUp {
-    pub tasks: Vec<Waker>,
-    pub arrivals: Vec<Box<dyn FnOnce()>>,
+impl Process {
+    pub fn new(tasks: Rc<Tasks>, images: UnboundedSender<Arc<Image>>) -> Process {
+        Process {
+            tasks,
+            images,
+            image_version: Cell::default(),
+            shards: OnceCell::new(),
+            broker: RefCell::default(),
+            is_closing: Cell::default(),
+        }
+    }
 }
 
 impl Node {
@@ -58,7 +60,6 @@ impl Node {
             drive: Drive::new(clock, seed),
             starts: Cell::new(0),
             has_failing_disk: Cell::new(false),
-            disk_verdict: Cell::new(None),
             missing_folder: Cell::new(None),
             directory_id: Cell::new((id.0 as u128) << 32),
             clean_epoch: Cell::new(None),
@@ -82,12 +83,12 @@ impl Node {
 
     /// The metadata that it would give a client.
     pub fn image(&self) -> Option<Arc<Image>> {
-        Some(self.process()?.view.borrow().image.clone())
+        Some(self.process()?.shards.get()?[0].view().image.clone())
     }
 
     pub fn forget_process(&self) {
         if let Some(process) = self.process.take() {
-            drop((process.tasks.take(), process.held_up.take()));
+            process.tasks.kill();
         }
     }
 

@@ -7,11 +7,11 @@ use penstock_engine::{LeaderEpoch, Offset};
 use penstock_replication::{Envelope, Message};
 
 use super::{ONE, THREE, TWO, play};
-use crate::clients::Producer;
 use crate::cluster::Cluster;
 use crate::damage::Corruption;
 use crate::ms;
 use crate::network::QUORUM;
+use crate::producer::Producer;
 
 const ORDERS: [Message; 3] = [
     Message::Reset { start: Offset(0) },
@@ -38,8 +38,8 @@ async fn order_cut(cluster: &Rc<Cluster>, message: Message) {
         message,
     };
     cluster.cut((TWO, QUORUM), ms(250), true);
-    cluster.on_node(TWO, move |_, partitions| {
-        partitions.receive(&envelope, Bytes::new())
+    cluster.on_node(TWO, move |_, serving| {
+        serving.shards()[0].receive(envelope, Bytes::new())
     });
 }
 

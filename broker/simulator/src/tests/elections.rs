@@ -6,10 +6,10 @@ use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_metadata::{Change, Command, LogIntegrity, NodeId, PartitionChange};
 
 use super::{ONE, THREE, TWO, play};
-use crate::clients::Producer;
 use crate::cluster::Cluster;
 use crate::ms;
 use crate::plan::{Flush, Plan, partition_id};
+use crate::producer::Producer;
 
 impl Cluster {
     /// As if the leader had asked for it.

@@ -1,14 +1,11 @@
 //! Replicas whose disks are full, failing, hung or only slow, and leaders that are cut off.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use penstock_engine::disk::sim::Behaviour;
 use penstock_engine::{Error, Offset};
 use penstock_metadata::NodeId;
 use penstock_node::failure::Failure;
-use penstock_node::partition::{Probe, Traffic};
 use penstock_protocol::DiskFault;
 
 use super::{LONG, ONE, THREE, TWO, play};
@@ -34,33 +31,6 @@ impl Cluster {
         self.until("its segments are written", is_written).await;
     }
 
-    /// Has every node probe its disk, until it stops. While the result is set, the kernel says of
-    /// each device that it gets writes done.
-    async fn probe_disks(self: &Rc<Self>) -> Rc<Cell<bool>> {
-        let is_moving = Rc::new(Cell::new(false));
-        for node in self.ids() {
-            let (cluster, serving) = (self.clone(), self.partitions(node).unwrap());
-            let is_moving = is_moving.clone();
-            let work = async move {
-                let traffic = || Traffic {
-                    read: 0,
-                    written: u64::from(is_moving.get()) * cluster.now().as_secs(),
-                };
-                let probe = Probe {
-                    disk: serving.env.disk(),
-                    folder: &serving.env.log_dirs.present[0],
-                    state: &serving.env.log_dirs.disks[0],
-                    reserved_bytes: cluster.plan.config.disk_reserved_bytes,
-                    traffic: &traffic,
-                };
-                probe.run().await;
-            };
-            self.spawn_on(node, Box::pin(work));
-        }
-        self.sleep(ms(100)).await;
-        is_moving
-    }
-
     fn impair(&self, node: NodeId, fault: DiskFault) {
         let has_errors = fault == DiskFault::Failed;
         self.node(node).has_failing_disk.set(has_errors);
@@ -76,7 +46,7 @@ impl Cluster {
     }
 
     fn fault_of(&self, node: NodeId) -> Option<DiskFault> {
-        self.partitions(node).unwrap().env.log_dirs.disks[0].fault()
+        self.serving(node).unwrap().log_dirs().disks[0].fault()
     }
 }
 
@@ -85,7 +55,6 @@ fn writes_resume_without_a_leader_or_follower_whose_disk_is_full_failing_or_hung
     for (node, rest) in [(ONE, [TWO, THREE]), (THREE, [ONE, TWO])] {
         for fault in FAULTS {
             play(patient, async move |cluster, producer| {
-                cluster.probe_disks().await;
                 producer.write(3).await;
                 let began = cluster.now();
                 cluster.impair(node, fault);
@@ -106,7 +75,6 @@ fn writes_resume_without_a_leader_or_follower_whose_disk_is_full_failing_or_hung
 fn an_idle_replica_stays_aside_for_as_long_as_its_fault_lasts_and_then_returns() {
     for fault in FAULTS {
         play(patient, async move |cluster, producer| {
-            cluster.probe_disks().await;
             producer.write(3).await;
             cluster.until_written(ONE).await;
             cluster.impair(ONE, fault);
@@ -125,7 +93,7 @@ fn an_idle_replica_stays_aside_for_as_long_as_its_fault_lasts_and_then_returns()
 #[test]
 fn a_disk_that_is_slow_but_gets_work_done_moves_nothing() {
     play(patient, async |cluster, producer| {
-        cluster.probe_disks().await.set(true);
+        cluster.are_devices_writing.set(true);
         (cluster.node(ONE).drive).configure(|disk| disk.sync_delay = ms(5000)..=ms(5000));
         for _ in 0..3 {
             producer.write(1).await;
@@ -139,7 +107,6 @@ fn a_disk_that_is_slow_but_gets_work_done_moves_nothing() {
 fn where_too_few_replicas_are_sound_the_impaired_ones_stay_and_serve_reads() {
     for full in [&[ONE, TWO][..], &[ONE, TWO, THREE]] {
         play(patient, async move |cluster, producer| {
-            cluster.probe_disks().await;
             producer.write(3).await;
             (full.iter()).for_each(|node| cluster.impair(*node, DiskFault::Full));
             cluster.sleep(RESUMES_WITHIN).await;
@@ -159,7 +126,6 @@ fn where_too_few_replicas_are_sound_the_impaired_ones_stay_and_serve_reads() {
 fn the_last_replica_in_sync_serves_on_whatever_its_disk_does() {
     for fault in FAULTS {
         play(patient, async move |cluster, producer| {
-            cluster.probe_disks().await;
             producer.write(3).await;
             cluster.take_down(TWO).await;
             cluster.take_down(THREE).await;
@@ -177,7 +143,6 @@ fn the_last_replica_in_sync_serves_on_whatever_its_disk_does() {
 #[test]
 fn a_read_that_hangs_is_given_up_once_another_replica_can_serve() {
     play(patient, async |cluster, _| {
-        cluster.probe_disks().await;
         cluster.impair(ONE, DiskFault::Hung);
         let replica = cluster.replica(0, ONE).unwrap();
         let read = replica.unless_hung(std::future::pending::<()>());
@@ -234,11 +199,12 @@ fn a_follower_knows_that_it_may_be_outdated_while_it_is_isolated() {
 
 #[test]
 fn a_follower_that_has_stepped_aside_is_sent_no_records_until_it_is_needed() {
-    play(patient, async |cluster, producer| {
-        cluster
-            .node(THREE)
-            .disk_verdict
-            .set(Some(DiskFault::Failed));
+    let unprobed = |plan: &mut Plan| {
+        patient(plan);
+        plan.probes_disks = false;
+    };
+    play(unprobed, async |cluster, producer| {
+        cluster.set_verdict(THREE, Some(DiskFault::Failed));
         cluster.until_isr(&[ONE, TWO]).await;
         cluster.sleep(ms(100)).await;
         producer.write(10).await;

@@ -17,10 +17,10 @@ use fastrand::Rng;
 use penstock_engine::Ends;
 use penstock_metadata::NodeId;
 
-use super::clients::{ACKS_ALL, Producer};
 use super::cluster::{Cluster, Trace};
 use super::network::QUORUM;
 use super::plan::Plan;
+use super::producer::{ACKS_ALL, Producer};
 
 const ONE: NodeId = NodeId(1);
 const TWO: NodeId = NodeId(2);

@@ -9,10 +9,10 @@ use futures_util::future::{join, join_all};
 use penstock_metadata::{Alteration, Command, Order, Outcome, Resource};
 use penstock_node::partition::Acks;
 
-use crate::clients::{ACKS_ALL, Producer};
 use crate::cluster::{Cluster, Record, Trace};
 use crate::ms;
 use crate::plan::{Flush, Plan, partition_id, pick};
+use crate::producer::{ACKS_ALL, Producer};
 
 const DEFAULT_SEEDS: u64 = 100;
 const RATES: [&str; 2] = [

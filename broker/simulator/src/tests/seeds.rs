@@ -9,16 +9,16 @@ use fastrand::Rng;
 use futures_util::future::{join, join_all};
 use penstock_node::partition::Acks;
 
-use crate::clients::{ACKS_ALL, Producer};
 use crate::cluster::{Cluster, Record, Trace};
 use crate::faults::FAULTS;
 use crate::ms;
 use crate::plan::Plan;
+use crate::producer::{ACKS_ALL, Producer};
 
 const DEFAULT_SEEDS: u64 = 300;
 
 /// What must happen, besides each kind of fault, for the runs to have tested anything.
-const EVENTS: [&str; 27] = [
+const EVENTS: [&str; 28] = [
     "ISR members gained",
     "batches retried",
     "bytes pushed from files",
@@ -43,6 +43,7 @@ const EVENTS: [&str; 27] = [
     "resets asked",
     "runs that end with damage",
     "sequences given up",
+    "starts with several shards",
     "tails with damage",
     "tombstones compacted away",
     "truncations asked",

@@ -5,13 +5,21 @@ use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_node::partition::Acks;
 
 use super::{LONG, ONE, THREE, TWO, play};
-use crate::clients::{ACKS_ALL, Producer};
 use crate::damage::Corruption;
 use crate::ms;
 use crate::plan::Plan;
+use crate::producer::{ACKS_ALL, Producer};
 
 /// A push may pass a limit by its own size.
 const LARGEST_PUSH: usize = 1024 + 400;
+
+/// Has several topics on one shard, where they share its credit.
+fn share_credit(plan: &mut Plan, topics: usize, credit_bytes: usize) {
+    plan.topics = vec![plan.topics[0].clone(); topics];
+    plan.shards = 1..=1;
+    plan.tuning.live_credit_bytes = credit_bytes;
+    plan.tuning.catch_up_credit_bytes = credit_bytes;
+}
 
 #[test]
 fn idle_followers_stay_in_sync_and_are_sent_nothing() {
@@ -94,9 +102,7 @@ fn a_leader_whose_log_never_opens_resigns() {
 
 #[test]
 fn a_follower_that_takes_nothing_is_sent_no_more_than_its_credit() {
-    let plan = |plan: &mut Plan| {
-        (plan.topics, plan.credit_bytes) = (vec![plan.topics[0].clone(); 4], 5000)
-    };
+    let plan = |plan: &mut Plan| share_credit(plan, 4, 5000);
     for is_disk in [true, false] {
         play(plan, async move |cluster, _| {
             if is_disk {
@@ -120,8 +126,7 @@ fn a_follower_that_takes_nothing_is_sent_no_more_than_its_credit() {
 
 #[test]
 fn an_offline_replica_keeps_no_credit_from_other_partitions() {
-    let plan =
-        |plan: &mut Plan| (plan.topics, plan.credit_bytes) = (vec![plan.topics[0].clone(); 2], 1);
+    let plan = |plan: &mut Plan| share_credit(plan, 2, 1);
     play(plan, async |cluster, producer| {
         cluster.node(THREE).has_failing_disk.set(true);
         cluster
@@ -139,14 +144,16 @@ fn an_offline_replica_keeps_no_credit_from_other_partitions() {
 fn a_throttled_stream_that_keeps_restarting_runs_up_no_debt() {
     let plan = |plan: &mut Plan| {
         plan.config.replica_catch_up_rate = Some(2000);
-        (plan.push_bytes, plan.window_bytes) = (1 << 20, 1 << 20);
+        (plan.tuning.push_bytes, plan.tuning.window_bytes) = (1 << 20, 1 << 20);
     };
     play(plan, async |cluster, producer| {
         cluster.take_down(THREE).await;
         producer.write(40).await;
         cluster.start(THREE);
         for _ in 0..200 {
-            cluster.on_node(ONE, |_, partitions| partitions.link_broke(THREE));
+            cluster.on_node(ONE, |_, serving| {
+                serving.shards()[0].partitions.link_broke(THREE)
+            });
             cluster.sleep(ms(20)).await;
         }
         cluster.sleep(ms(15_000)).await;

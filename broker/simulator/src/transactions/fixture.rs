@@ -35,7 +35,6 @@ pub(super) const STREAMS: [InputStream; 2] = [
 pub(super) struct Fixture {
     pub cluster: Rc<Cluster>,
     pub history: RefCell<TransactionHistory>,
-    pub last_producer_id: Cell<i64>,
     /// By stream: how many commits were acknowledged.
     pub commits: RefCell<BTreeMap<u32, usize>>,
     pub is_over: Cell<bool>,
@@ -43,13 +42,11 @@ pub(super) struct Fixture {
 
 impl Fixture {
     pub fn new(cluster: &Rc<Cluster>) -> Rc<Fixture> {
-        let (history, last_producer_id, commits, is_over) = Default::default();
         Rc::new(Fixture {
             cluster: cluster.clone(),
-            history,
-            last_producer_id,
-            commits,
-            is_over,
+            history: RefCell::default(),
+            commits: RefCell::default(),
+            is_over: Cell::default(),
         })
     }
 }

@@ -6,18 +6,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use kafka_protocol::ResponseError as Code;
-use penstock_engine::disk::sim::SimDisk;
-use penstock_metadata::{NodeId, PartitionId};
-use penstock_node::coordinator::{Coordinators, Respond};
-use penstock_node::partition::Partitions;
+use kafka_protocol::protocol;
+use penstock_metadata::NodeId;
 use penstock_replication::Lane;
 
 use super::fixture::STATES;
 use crate::cluster::Cluster;
 use crate::ms;
-use crate::plan::partition_id;
+use crate::node::Serving;
 use crate::quorum::partition_in;
+use crate::session::Session;
 
 const REQUEST_TIMEOUT: Duration = ms(400);
 
@@ -31,32 +32,35 @@ const REFUSALS: [Code; 6] = [
     Code::TransactionAbortable,
 ];
 
-type Serve<T> =
-    dyn Fn(&Coordinators<SimDisk>, &Partitions<SimDisk>, PartitionId, Respond<Result<T, i16>>);
+/// Has a request arrive. Its outcome is a value or an error code, or `None` if the process ends.
+type Ask<T> = dyn Fn(&Session) -> LocalBoxFuture<'static, Option<Result<T, i16>>>;
 
 /// A request for the leader of a topic.
 pub(super) struct Request<T> {
     topic: usize,
-    serve: Box<Serve<T>>,
+    ask: Box<Ask<T>>,
     /// Cleared when the client has moved on.
     is_awaited: Cell<bool>,
     may_be_late: bool,
 }
 
 impl<T: 'static> Request<T> {
-    pub fn new(
+    pub fn new<R: protocol::Request + 'static>(
         topic: usize,
         may_be_late: bool,
-        serve: impl Fn(
-            &Coordinators<SimDisk>,
-            &Partitions<SimDisk>,
-            PartitionId,
-            Respond<Result<T, i16>>,
-        ) + 'static,
+        version: i16,
+        request: R,
+        read: impl Fn(R::Response) -> Result<T, i16> + Copy + 'static,
     ) -> Rc<Request<T>> {
+        let ask = move |session: &Session| {
+            let response = session.ask(version, &request);
+            response
+                .map(move |response| response.map(read))
+                .boxed_local()
+        };
         Rc::new(Request {
             topic,
-            serve: Box::new(serve),
+            ask: Box::new(ask),
             is_awaited: Cell::new(true),
             may_be_late,
         })
@@ -132,7 +136,7 @@ impl Link {
         reply: oneshot::Sender<Result<T, i16>>,
     ) {
         let address = self.address;
-        let arrive = move |cluster: &Rc<Cluster>, partitions: &Partitions<SimDisk>| {
+        let arrive = move |cluster: &Rc<Cluster>, serving: &Serving| {
             if !request.is_awaited.get() {
                 if !request.may_be_late {
                     return;
@@ -143,21 +147,15 @@ impl Link {
                 };
                 cluster.count(what, 1);
             }
-            let network = Rc::downgrade(cluster);
-            let respond = Box::new(move |outcome| {
-                let cluster = network.upgrade().expect("the run isn't over");
-                if let (delay, true) = cluster.transit(node, address, Lane::Answers) {
+            let outcome = (request.ask)(&serving.accept(cluster));
+            let cluster = cluster.clone();
+            cluster.clone().spawn(async move {
+                if let Some(outcome) = outcome.await
+                    && let (delay, true) = cluster.transit(node, address, Lane::Answers)
+                {
                     cluster.after(delay, |_| drop(reply.send(outcome)));
                 }
             });
-            let serving = cluster.partitions(node).expect("it handles the request");
-            let coordinators = serving.coordinators().expect("the plan has groups");
-            (request.serve)(
-                coordinators,
-                partitions,
-                partition_id(request.topic),
-                respond,
-            );
         };
         self.cluster
             .after(delay, move |cluster| cluster.on_node(node, arrive));

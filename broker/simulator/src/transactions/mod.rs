@@ -10,6 +10,7 @@ mod link;
 mod processor;
 mod races;
 mod reader;
+mod requests;
 mod tests;
 
 use std::collections::BTreeMap;

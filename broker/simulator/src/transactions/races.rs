@@ -5,7 +5,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use futures_util::future::join;
 use penstock_metadata::NodeId;
-use penstock_node::coordinator::PeerMessage;
+use penstock_node::peer_message::PeerMessage;
 
 use super::fixture::{Fixture, STATES, STREAMS};
 use super::processor::Processor;
@@ -43,14 +43,19 @@ fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static)
 }
 
 fn trap_marker(cluster: &Cluster) {
-    let trap =
-        |from, note: &PeerMessage| from == COORDINATOR && matches!(note, PeerMessage::Call(_));
+    let trap = |from, message: &PeerMessage| {
+        from == COORDINATOR && matches!(message, PeerMessage::Call(_))
+    };
     cluster.network.trap.set(Some(trap));
 }
 
 async fn release(cluster: &Rc<Cluster>) {
-    let note = cluster.network.trapped.take().expect("a note was trapped");
-    cluster.send_note(COORDINATOR, LEADER, note);
+    let message = cluster
+        .network
+        .trapped
+        .take()
+        .expect("a message was trapped");
+    cluster.send_peer_message(COORDINATOR, LEADER, message);
     cluster.sleep(ms(20)).await;
 }
 
@@ -71,8 +76,8 @@ async fn depose(cluster: &Rc<Cluster>, processor: &Processor) {
 fn a_verification_that_a_marker_overtakes_admits_nothing() {
     tell(0, async |cluster, mut processor| {
         let transaction = processor.begin_on_one().await.unwrap();
-        let trap = |from, note: &PeerMessage| {
-            from == COORDINATOR && matches!(note, PeerMessage::CallResponse(..))
+        let trap = |from, message: &PeerMessage| {
+            from == COORDINATOR && matches!(message, PeerMessage::CallResponse(..))
         };
         cluster.network.trap.set(Some(trap));
         processor.leave_batch(transaction, ms(0));
@@ -89,8 +94,8 @@ fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
         let aborted = processor.begin_on_one().await.unwrap();
         processor.abort().await.unwrap();
         cluster.sleep(ms(20)).await;
-        let trap = |from, note: &PeerMessage| {
-            from == COORDINATOR && matches!(note, PeerMessage::CallResponse(..))
+        let trap = |from, message: &PeerMessage| {
+            from == COORDINATOR && matches!(message, PeerMessage::CallResponse(..))
         };
         cluster.network.trap.set(Some(trap));
         processor.leave_batch(aborted, ms(0));

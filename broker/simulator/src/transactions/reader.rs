@@ -3,13 +3,20 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use bytes::Bytes;
+use kafka_protocol::messages::fetch_response::AbortedTransaction;
 use penstock_check::Output;
 use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::format::{Batch, Scratch};
-use penstock_engine::{Log, Offset, ReadLimit};
+use penstock_engine::{LeaderEpoch, Log, Offset, ReadLimit};
 
 use super::fixture::Fixture;
 use crate::cluster::Cluster;
+use crate::requests::{self, FETCH_VERSION};
+
+const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
+const MAX_BYTES: u32 = 500;
+const READ_COMMITTED: i8 = 1;
 
 pub(super) fn encode(output: Output) -> Vec<u8> {
     let fields = [output.transaction as u32, output.partition, output.number];
@@ -33,25 +40,32 @@ pub(super) async fn follow(fixture: Rc<Fixture>, topic: usize) {
         cluster.sleep(cluster.some_millis(1..=30)).await;
         let replicas = &cluster.plan.topics[topic].replicas;
         let node = replicas[cluster.rng().usize(..replicas.len())];
-        let Some(partition) = cluster.replica(topic, node) else {
-            continue;
-        };
         if cluster.chance(0.01) {
             position.set(Offset(0));
         }
-        let (fixture, position) = (fixture.clone(), position.clone());
-        let read = async move {
-            if let Ok(log) = partition.log(-1).await
-                && let Some((outputs, next)) =
-                    fetch(&log, position.get(), partition.high_watermark()).await
-            {
+        let fixture = fixture.clone();
+        let position = position.clone();
+        cluster.on_node(node, move |cluster, serving| {
+            let from = position.get();
+            let request =
+                requests::fetch(cluster.plan.name(topic), ANY_EPOCH, from, MAX_BYTES as i32)
+                    .with_isolation_level(READ_COMMITTED);
+            let response = serving.accept(cluster).ask(FETCH_VERSION, &request);
+            cluster.spawn(async move {
+                let Some(mut response) = response.await else {
+                    return;
+                };
+                let data = response.responses.remove(0).partitions.remove(0);
+                let aborted = data.aborted_transactions.unwrap_or_default();
+                let (outputs, next) = visible(data.records.unwrap_or_default(), aborted, from);
                 fixture.cluster.count("outputs read", outputs.len());
                 let mut history = fixture.history.borrow_mut();
                 outputs.into_iter().for_each(|output| history.read(output));
-                position.set(next);
-            }
-        };
-        cluster.spawn_on(node, Box::pin(read));
+                if next > from {
+                    position.set(next);
+                }
+            });
+        });
     }
 }
 
@@ -66,7 +80,7 @@ pub(super) async fn read_every_replica(cluster: &Cluster, topic: usize) -> Vec<O
         );
         let (mut all, mut position) = (Vec::new(), Offset(0));
         while position < end {
-            let (outputs, next) = fetch(&log, position, end).await.expect("it is stable");
+            let (outputs, next) = read(&log, position, end).await.expect("it is stable");
             assert!(next > position, "t{topic} is damaged on node {node}");
             all.extend(outputs);
             position = next;
@@ -80,25 +94,37 @@ pub(super) async fn read_every_replica(cluster: &Cluster, topic: usize) -> Vec<O
     agreed.unwrap_or_default()
 }
 
-/// Gives the offset to go on from too.
-async fn fetch(
+/// Reads a replica's log directly, as a follower can't be asked to.
+async fn read(
     log: &Log<SimDisk>,
-    mut position: Offset,
+    position: Offset,
     high_watermark: Offset,
 ) -> Option<(Vec<Output>, Offset)> {
-    let (end, limit) = (
-        log.last_stable(high_watermark),
-        ReadLimit::AtLeastOneBatch(500),
-    );
-    let (slice, mut aborted) = log.read_committed(position, end, limit).await.ok()??;
-    let mut bytes = slice.file.pages(slice.position, slice.length).into();
+    let end = log.last_stable(high_watermark);
+    let limit = ReadLimit::AtLeastOneBatch(MAX_BYTES);
+    let (slice, aborted) = log.read_committed(position, end, limit).await.ok()??;
+    let aborted = aborted.iter().map(|it| {
+        AbortedTransaction::default()
+            .with_producer_id(it.producer_id.into())
+            .with_first_offset(it.first_offset.0)
+    });
+    let bytes = slice.file.pages(slice.position, slice.length);
+    Some(visible(bytes.into(), aborted.collect(), position))
+}
+
+/// The outputs in these batches that weren't aborted, and the offset to go on from.
+fn visible(
+    mut bytes: Bytes,
+    mut aborted: Vec<AbortedTransaction>,
+    mut position: Offset,
+) -> (Vec<Output>, Offset) {
     let (mut outputs, mut aborting) = (Vec::new(), BTreeSet::new());
     while let Ok(Some(batch)) = Batch::split(&mut bytes)
         && batch.base_offset() == position
     {
         position = batch.next_offset();
-        let begun = aborted.extract_if(.., |one| one.first_offset < position);
-        aborting.extend(begun.map(|one| one.producer_id));
+        let begun = aborted.extract_if(.., |one| one.first_offset < position.0);
+        aborting.extend(begun.map(|one| one.producer_id.0));
         let (producer_id, _) = batch.producer().expect("all is transactional");
         match batch.marker() {
             Some(marker) if !marker.commit => drop(aborting.remove(&producer_id)),
@@ -110,5 +136,5 @@ async fn fetch(
             _ => {}
         }
     }
-    Some((outputs, position))
+    (outputs, position)
 }

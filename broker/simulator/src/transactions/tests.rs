@@ -78,7 +78,7 @@ fn cut_commit(stream: usize, victims: &'static [i32], step: u64) -> Option<bool>
         let mut processor = Processor::new(&fixture, STREAMS[stream]);
         processor.start(None).await.unwrap();
         let transaction = processor.write().await.unwrap();
-        let sent = || cluster.counted("messages sent") + cluster.counted("notes sent");
+        let sent = || cluster.counted("messages sent") + cluster.counted("peer messages sent");
         let (goal, deadline) = (sent() + step, cluster.now() + ms(20));
         processor.commit_and_die(transaction);
         while sent() < goal {

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use local_waker::LocalWaker;
+use send_wrapper::SendWrapper;
 
 use super::drive::State;
 use super::file::Inode;
@@ -34,9 +35,9 @@ pub struct SimDisk {
     life: u64,
 }
 
-/// An open file of a [`SimDisk`].
+/// An open file of a [`SimDisk`]. It is `Send`, as a real file is, but panics on another thread.
 #[derive(Clone)]
-pub struct SimFile(Rc<Shared<Inode>>);
+pub struct SimFile(SendWrapper<Rc<Shared<Inode>>>);
 
 impl SimFile {
     /// What a socket that refers to these bytes would send now. Those that were cut off are zeros.
@@ -144,7 +145,7 @@ impl State {
         self.handles.retain(|handle| handle.strong_count() > 0);
         self.handles.push(Rc::downgrade(&file));
         self.counts.most_open_files = self.counts.most_open_files.max(self.handles.len());
-        SimFile(file)
+        SimFile(SendWrapper::new(file))
     }
 
     fn add(&mut self, path: &Path, node: Node) -> io::Result<()> {

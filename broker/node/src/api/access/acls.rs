@@ -22,6 +22,7 @@ use penstock_metadata::{AccessChange, Image};
 use super::changes::{Planned, check_name, commit, invalid};
 use crate::api::caller::Caller;
 use crate::api::codec::{error_fields, text};
+use crate::env::Env;
 use crate::failure::Failure;
 
 /// Matches anything, as a filter's resource type, pattern type, operation or permission.
@@ -32,8 +33,8 @@ const MATCH: i8 = 2;
 const MAX_FILTERS: usize = 1000;
 const UNKNOWN_CODE: &str = "The filter has an unknown type or operation.";
 
-pub(in crate::api) async fn create(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn create<E: Env>(
+    caller: &Caller<'_, E>,
     request: CreateAclsRequest,
 ) -> CreateAclsResponse {
     let ready = prepare(caller, Operation::Alter).await;
@@ -50,8 +51,8 @@ pub(in crate::api) async fn create(
     CreateAclsResponse::default().with_results(results.collect())
 }
 
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeAclsRequest,
 ) -> DescribeAclsResponse {
     let filter = DeleteAclsFilter::default()
@@ -87,8 +88,8 @@ pub(in crate::api) async fn describe(
         .with_resources(resources.collect())
 }
 
-pub(in crate::api) async fn delete(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn delete<E: Env>(
+    caller: &Caller<'_, E>,
     request: DeleteAclsRequest,
 ) -> DeleteAclsResponse {
     let mut ready = prepare(caller, Operation::Alter).await;
@@ -121,7 +122,10 @@ pub(in crate::api) async fn delete(
     DeleteAclsResponse::default().with_filter_results(results.collect())
 }
 
-async fn prepare(caller: &Caller<'_>, operation: Operation) -> Result<Arc<Image>, Failure> {
+async fn prepare<E: Env>(
+    caller: &Caller<'_, E>,
+    operation: Operation,
+) -> Result<Arc<Image>, Failure> {
     match caller.context.config().security.has_acls {
         true => caller.catch_up_for(operation).await,
         false => Err(Failure::NoAuthorizer),

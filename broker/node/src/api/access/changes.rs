@@ -3,13 +3,17 @@
 use penstock_metadata::{AccessChange, Command};
 
 use crate::api::caller::Caller;
+use crate::env::Env;
 use crate::failure::Failure;
 
 /// The changes that one item of a request comes to.
 pub(super) type Planned = Result<Vec<AccessChange>, Failure>;
 
 /// Commits the items that haven't failed, as one command. If that fails, so do they.
-pub(super) async fn commit(caller: &Caller<'_>, mut items: Vec<Planned>) -> Vec<Planned> {
+pub(super) async fn commit<E: Env>(
+    caller: &Caller<'_, E>,
+    mut items: Vec<Planned>,
+) -> Vec<Planned> {
     let changes = Vec::from_iter(items.iter().flatten().flatten().cloned());
     if !changes.is_empty()
         && let Err(failure) = caller.context.commit(Command::ChangeAccess(changes)).await

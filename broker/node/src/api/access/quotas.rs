@@ -15,6 +15,7 @@ use super::changes::{Planned, check_name, commit, invalid};
 use crate::api::caller::Caller;
 use crate::api::codec::{error_fields, text};
 use crate::api::duplicates::repeated;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const USER: &str = "user";
@@ -30,8 +31,8 @@ const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
     let ready = caller.catch_up_for(Operation::DescribeConfigs).await;
@@ -62,8 +63,8 @@ pub(in crate::api) async fn describe(
         .with_entries(entries)
 }
 
-pub(in crate::api) async fn alter(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn alter<E: Env>(
+    caller: &Caller<'_, E>,
     mut request: AlterClientQuotasRequest,
 ) -> AlterClientQuotasResponse {
     let ready = caller.catch_up_for(Operation::AlterConfigs).await;

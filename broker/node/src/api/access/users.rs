@@ -19,6 +19,7 @@ use super::changes::{Planned, check_name, commit};
 use crate::api::caller::Caller;
 use crate::api::codec::{error_fields, text};
 use crate::api::duplicates::repeated;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const NOT_FOUND: Failure =
@@ -36,8 +37,8 @@ struct CredentialChange<'a> {
     new: Option<&'a ScramCredentialUpsertion>,
 }
 
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
     let ready = caller.catch_up_for(Operation::Describe).await;
@@ -76,8 +77,8 @@ pub(in crate::api) async fn describe(
 }
 
 /// All of one user's changes are made, or none.
-pub(in crate::api) async fn alter(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn alter<E: Env>(
+    caller: &Caller<'_, E>,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
     let ready = caller.catch_up_for(Operation::Alter).await;
@@ -122,8 +123,8 @@ pub(in crate::api) async fn alter(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-fn plan(
-    caller: &Caller<'_>,
+fn plan<E: Env>(
+    caller: &Caller<'_, E>,
     access: &Access,
     user: &str,
     asked: &[CredentialChange<'_>],

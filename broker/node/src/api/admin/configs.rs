@@ -17,6 +17,7 @@ use crate::api::codec::error_fields;
 use crate::api::commit::commit_valid;
 use crate::api::describe_configs::{BROKER, TOPIC, owner};
 use crate::api::duplicates::repeated;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::view::live_config;
 
@@ -46,8 +47,8 @@ struct KeyEdit<'a> {
     value: Option<&'a StrBytes>,
 }
 
-pub(in crate::api) async fn replace(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn replace<E: Env>(
+    caller: &Caller<'_, E>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| ResourceEdits {
@@ -76,8 +77,8 @@ pub(in crate::api) async fn replace(
     AlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-pub(in crate::api) async fn edit(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn edit<E: Env>(
+    caller: &Caller<'_, E>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| ResourceEdits {
@@ -106,8 +107,8 @@ pub(in crate::api) async fn edit(
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-async fn alter(
-    caller: &Caller<'_>,
+async fn alter<E: Env>(
+    caller: &Caller<'_, E>,
     asked: Vec<ResourceEdits<'_>>,
     validate_only: bool,
 ) -> Vec<Result<(), Failure>> {

@@ -1,7 +1,7 @@
 //! ElectLeaders. In a preferred election the current leader transfers the partition to the
 //! preferred one, and the reply waits for that.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
@@ -14,6 +14,7 @@ use crate::api::caller::Caller;
 use crate::api::codec::{error_fields, text};
 use crate::api::commit::commit_valid;
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const PREFERRED: i8 = 0;
@@ -22,14 +23,14 @@ const UNCLEAN: i8 = 1;
 const MIN_TIMEOUT_MS: i32 = 5_000;
 const MAX_TIMEOUT_MS: i32 = 60_000;
 
-pub(in crate::api) async fn handle(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
     let version = caller.version;
     let context = caller.context;
     let timeout = request.timeout_ms.clamp(MIN_TIMEOUT_MS, MAX_TIMEOUT_MS);
-    let deadline = Instant::now() + Duration::from_millis(timeout as u64);
+    let deadline = context.env().now() + Duration::from_millis(timeout as u64);
     let caught_up = caller.catch_up_for(Operation::Alter).await;
     let ready = match request.election_type {
         PREFERRED => caught_up.map(|it| (it, Order::ElectPreferred)),
@@ -100,14 +101,16 @@ fn electable(image: &Image, order: &Order) -> Vec<TopicPartitions> {
     topics.collect()
 }
 
-async fn await_transfer(
-    context: &Context,
+async fn await_transfer<E: Env>(
+    context: &Context<E>,
     id: PartitionId,
-    deadline: Instant,
+    deadline: Duration,
 ) -> Result<(), Failure> {
     let is_over = |image: &Image| image.partition(id).is_none_or(|it| it.successor.is_none());
-    let image = compio::time::timeout_at(deadline, context.await_image(is_over)).await;
-    let image = image.map_err(|_| Failure::TimedOut)?;
+    let env = context.env();
+    let time_left = deadline.saturating_sub(env.now());
+    let image = env.timeout(time_left, context.await_image(is_over)).await;
+    let image = image.ok_or(Failure::TimedOut)?;
     match image.partition(id) {
         Some(partition) if partition.leader == Some(partition.replicas[0]) => Ok(()),
         Some(_) => Err(Refusal::NoPreferredLeader.into()),

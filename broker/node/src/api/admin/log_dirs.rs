@@ -15,11 +15,13 @@ use penstock_protocol::{DiskFault, Unreadable};
 
 use crate::api::caller::Caller;
 use crate::api::codec::text;
-use crate::api::scatter::{self, Partition};
+use crate::api::scatter;
+use crate::env::Env;
 use crate::failure::Failure;
+use crate::partition::Partition;
 
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
     let context = caller.context;
@@ -79,7 +81,9 @@ pub(in crate::api) async fn describe(
         let fault = disk.fault();
         let mut result = match fault {
             Some(DiskFault::Failed | DiskFault::Hung) => failed(folder),
-            _ => room(folder).await.with_topics(topics.collect()),
+            _ => room(context.env(), folder)
+                .await
+                .with_topics(topics.collect()),
         };
         if let Some(fault) = fault.filter(|_| names_faults) {
             let field = Bytes::from(vec![fault.to_byte()]);
@@ -91,18 +95,15 @@ pub(in crate::api) async fn describe(
     DescribeLogDirsResponse::default().with_results(results)
 }
 
-async fn room(folder: &Path) -> DescribeLogDirsResult {
-    let path = folder.to_owned();
-    let Ok(Ok(disk)) = compio::runtime::spawn_blocking(move || rustix::fs::statvfs(path)).await
-    else {
+async fn room(env: &impl Env, folder: &Path) -> DescribeLogDirsResult {
+    let Ok(space) = env.disk_space(folder).await else {
         return failed(folder);
     };
-    let bytes =
-        |blocks: u64| i64::try_from(blocks.saturating_mul(disk.f_frsize)).unwrap_or(i64::MAX);
+    let bytes = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
     DescribeLogDirsResult::default()
         .with_log_dir(text(&folder.to_string_lossy()))
-        .with_total_bytes(bytes(disk.f_blocks))
-        .with_usable_bytes(bytes(disk.f_bavail))
+        .with_total_bytes(bytes(space.total_bytes))
+        .with_usable_bytes(bytes(space.usable_bytes))
 }
 
 fn failed(folder: &Path) -> DescribeLogDirsResult {
@@ -118,7 +119,7 @@ struct Replica {
     unreadable: Unreadable,
 }
 
-async fn describe_replica(partition: Rc<Partition>, (): ()) -> Result<Replica, Failure> {
+async fn describe_replica<E: Env>(partition: Rc<Partition<E>>, (): ()) -> Result<Replica, Failure> {
     // A replica that was created a moment ago is expected in the list.
     while partition.await_opening().await {}
     let (log_dir, log) = (partition.log_dir().zip(partition.open_log())).ok_or(Failure::Storage)?;

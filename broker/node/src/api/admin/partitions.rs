@@ -15,10 +15,11 @@ use crate::api::codec::error_fields;
 use crate::api::commit::commit_valid;
 use crate::api::create_topics::MAX_PARTITIONS_AT_ONCE;
 use crate::api::duplicates::repeated;
+use crate::env::Env;
 use crate::failure::Failure;
 
-pub(in crate::api) async fn create(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn create<E: Env>(
+    caller: &Caller<'_, E>,
     mut request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let context = caller.context;

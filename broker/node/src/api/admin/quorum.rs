@@ -18,14 +18,15 @@ use uuid::Uuid;
 use crate::api::caller::Caller;
 use crate::api::codec::{error_fields, text};
 use crate::api::commit::commit_valid;
+use crate::env::Env;
 use crate::failure::Failure;
 
 /// The name under which Kafka describes the quorum's log, as its partition 0.
 const METADATA_TOPIC: &str = "__cluster_metadata";
 const FIRST_DIRECTORY_VERSION: i16 = 2;
 
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
     let version = caller.version;
@@ -50,7 +51,7 @@ pub(in crate::api) async fn describe(
     };
 
     let has_directories = version >= FIRST_DIRECTORY_VERSION;
-    let now_ms = context.unix_ms();
+    let now_ms = context.env().unix_ms();
     let replica = |member: &Member| {
         let heard_ms = member.silence.map(|ago| now_ms - ago.as_millis() as i64);
         let caught_up_ms = heard_ms.filter(|_| member.version >= Some(state.version));
@@ -113,8 +114,8 @@ fn unknown(request: DescribeQuorumRequest) -> DescribeQuorumResponse {
 }
 
 /// The request's listeners aren't needed: a controller says where it is when it joins.
-pub(in crate::api) async fn add_voter(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn add_voter<E: Env>(
+    caller: &Caller<'_, E>,
     request: AddRaftVoterRequest,
 ) -> AddRaftVoterResponse {
     let context = caller.context;
@@ -137,8 +138,8 @@ pub(in crate::api) async fn add_voter(
         .with_error_message(message)
 }
 
-pub(in crate::api) async fn remove_voter(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn remove_voter<E: Env>(
+    caller: &Caller<'_, E>,
     request: RemoveRaftVoterRequest,
 ) -> RemoveRaftVoterResponse {
     let context = caller.context;
@@ -163,8 +164,8 @@ pub(in crate::api) async fn remove_voter(
         .with_error_message(message)
 }
 
-pub(in crate::api) async fn unregister_broker(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn unregister_broker<E: Env>(
+    caller: &Caller<'_, E>,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
     let context = caller.context;
@@ -178,8 +179,8 @@ pub(in crate::api) async fn unregister_broker(
 }
 
 /// Checks a request to add or remove a voter, and gives the quorum's state.
-async fn quorum_of(
-    caller: &Caller<'_>,
+async fn quorum_of<E: Env>(
+    caller: &Caller<'_, E>,
     cluster_id: Option<StrBytes>,
     voter: NodeId,
     directory_id: Uuid,

@@ -18,10 +18,11 @@ use super::lookup::{nodes, partition_id, topic};
 use crate::api::caller::Caller;
 use crate::api::codec::{error_fields, text};
 use crate::api::commit::commit_valid;
+use crate::env::Env;
 use crate::failure::Failure;
 
-pub(in crate::api) async fn alter(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn alter<E: Env>(
+    caller: &Caller<'_, E>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let context = caller.context;
@@ -72,8 +73,8 @@ pub(in crate::api) async fn alter(
         .with_responses(topics.collect())
 }
 
-pub(in crate::api) async fn list(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn list<E: Env>(
+    caller: &Caller<'_, E>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     let caught_up = caller.catch_up_for(Operation::Describe).await;

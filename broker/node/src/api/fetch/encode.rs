@@ -17,19 +17,19 @@ const FIRST_SESSION_VERSION: i16 = 7;
 const FIRST_PREFERRED_REPLICA_VERSION: i16 = 11;
 
 /// The reply to a fetch that failed as a whole.
-pub(super) fn failure(head: &Head, failure: &Failure) -> Reply {
+pub(super) fn failure<F: Clone>(head: &Head, failure: &Failure) -> Reply<F> {
     let mut writer = Writer::begin(head, 0, failure.code(), 0);
     writer.length(0);
     writer.finish()
 }
 
-pub(super) fn response(
+pub(super) fn response<F: Clone>(
     head: &Head,
     throttle_ms: i32,
     fetch: &FetchContext,
-    outcomes: &[Outcome],
+    outcomes: &[Outcome<F>],
     committed: bool,
-) -> Reply {
+) -> Reply<F> {
     let all = fetch.entries.iter().zip(outcomes);
     let news: Vec<_> = all
         .filter(|((_, entry), outcome)| entry.must_be_sent(outcome))
@@ -50,16 +50,16 @@ pub(super) fn response(
     writer.finish()
 }
 
-struct Writer<'a> {
+struct Writer<'a, F> {
     head: &'a Head,
     bytes: BytesMut,
     /// Records, each with the length that `bytes` had where they belong.
-    records: Vec<(usize, Part)>,
+    records: Vec<(usize, Part<F>)>,
     record_bytes: usize,
 }
 
-impl<'a> Writer<'a> {
-    fn begin(head: &'a Head, throttle_ms: i32, error: i16, session_id: i32) -> Writer<'a> {
+impl<'a, F: Clone> Writer<'a, F> {
+    fn begin(head: &'a Head, throttle_ms: i32, error: i16, session_id: i32) -> Writer<'a, F> {
         let bytes = BytesMut::with_capacity(256);
         let mut writer = Writer {
             head,
@@ -92,7 +92,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn partition(&mut self, index: i32, outcome: &Outcome, committed: bool) {
+    fn partition(&mut self, index: i32, outcome: &Outcome<F>, committed: bool) {
         let version = self.head.version;
         let (error, [high_watermark, last_stable, log_start]) = match outcome {
             Ok(found) => (0, found.ends().map(|offset| offset.0)),
@@ -167,7 +167,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn finish(mut self) -> Reply {
+    fn finish(mut self) -> Reply<F> {
         self.no_tags();
         let Ok(size) = i32::try_from(self.bytes.len() - 4 + self.record_bytes) else {
             return Reply::Close(Closing::BadRequest("a Fetch reply would pass 2 GiB".into()));

@@ -9,7 +9,7 @@ mod read;
 mod session;
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::{Either, select, select_all};
 use kafka_protocol::messages::FetchRequest;
@@ -27,6 +27,7 @@ use super::codec::check_names;
 use super::throttle::ThrottleDelay;
 use crate::connection::{Closing, Connection, MemoryPermit, Reply};
 use crate::context::Context;
+use crate::env::Env;
 use crate::mailbox::ShardId;
 
 /// A waiting fetch keeps this much of the budget for each partition, unless a session covers them.
@@ -46,14 +47,14 @@ pub(super) fn check(request: &FetchRequest) -> Result<(), Closing> {
     check_names(fetched.chain(forgotten.map(|topic| &topic.topic)))
 }
 
-pub(super) async fn handle(
-    caller: &Caller<'_>,
+pub(super) async fn handle<E: Env>(
+    caller: &Caller<'_, E>,
     throttle_delay: &mut ThrottleDelay,
     state: &mut FetchState,
     head: &Head,
     request: FetchRequest,
     mut memory_permit: MemoryPermit,
-) -> Reply {
+) -> Reply<E::File> {
     let FetchState { session, redirects } = state;
     let context = caller.context;
     let connection = caller.connection;
@@ -91,7 +92,7 @@ pub(super) async fn handle(
     drop(rack);
     reads.read().await;
     reads.record_redirects(redirects);
-    let deadline = Instant::now() + max_wait;
+    let deadline = context.env().now() + max_wait;
     while !reads.is_enough(min_bytes) && reads.wait(connection, deadline).await {}
 
     let outcomes = reads.fit(&fetch.entries).await;
@@ -115,21 +116,21 @@ struct ShardReads {
 }
 
 /// The reads of one fetch, by the order of its entries.
-struct FetchReads<'a> {
-    context: &'a Context,
+struct FetchReads<'a, E: Env> {
+    context: &'a Context<E>,
     max_bytes: u32,
     owners: Vec<ShardReads>,
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<Outcome<E::File>>,
 }
 
-impl<'a> FetchReads<'a> {
+impl<'a, E: Env> FetchReads<'a, E> {
     fn new(
-        caller: &Caller<'a>,
+        caller: &Caller<'a, E>,
         entries: &Entries,
         max_bytes: u32,
         committed: bool,
         source: impl Fn(&Image, PartitionId, Offset) -> Source,
-    ) -> FetchReads<'a> {
+    ) -> FetchReads<'a, E> {
         let context = caller.context;
         let view = context.view();
         let shards = context.shard_sender.mailboxes.shards();
@@ -210,11 +211,12 @@ impl<'a> FetchReads<'a> {
     }
 
     /// Waits for a new read from any owner. Gives false if the time is up or the client has gone.
-    async fn wait(&mut self, connection: &Connection, deadline: Instant) -> bool {
-        if Instant::now() >= deadline {
+    async fn wait(&mut self, connection: &E::Connection, deadline: Duration) -> bool {
+        let context = self.context;
+        let time_left = deadline.saturating_sub(context.env().now());
+        if time_left.is_zero() {
             return false;
         }
-        let context = self.context;
         let max_bytes = self.max_bytes;
         let wait = self.context.next_wait_id();
         let ask = |reads: &ShardReads| {
@@ -230,7 +232,7 @@ impl<'a> FetchReads<'a> {
             })
         };
         let news = select_all(self.owners.iter().map(ask));
-        let time_up = pin!(compio::time::sleep_until(deadline));
+        let time_up = pin!(context.env().sleep(time_left));
         let hung_up = pin!(connection.hung_up());
         let first = match select(news, select(time_up, hung_up)).await {
             Either::Left(((outcomes, owner, _), _)) => Some((owner, outcomes)),
@@ -253,11 +255,12 @@ impl<'a> FetchReads<'a> {
 
     /// Applies the limits over all owners, in the entries' order. Only the first records of a
     /// reply may exceed one, so that a consumer always gets past a large batch.
-    async fn fit(mut self, entries: &Entries) -> Vec<Outcome> {
+    async fn fit(mut self, entries: &Entries) -> Vec<Outcome<E::File>> {
         let mut total = 0u32;
         let mut has_reread = false;
         for (entry_index, entry) in entries.values().enumerate() {
-            let length = |outcome: &Outcome| outcome.as_ref().map_or(0, PartitionData::length);
+            let length =
+                |outcome: &Outcome<E::File>| outcome.as_ref().map_or(0, PartitionData::length);
             let room = entry
                 .position
                 .max_bytes
@@ -277,7 +280,7 @@ impl<'a> FetchReads<'a> {
         self.outcomes
     }
 
-    async fn reread(&self, entry_index: usize, max_bytes: u32) -> Outcome {
+    async fn reread(&self, entry_index: usize, max_bytes: u32) -> Outcome<E::File> {
         let mut owners = self.owners.iter();
         let owned = owners.find_map(|reads| {
             let at = reads.entry_indexes.binary_search(&entry_index).ok()?;
@@ -292,7 +295,7 @@ impl<'a> FetchReads<'a> {
             .await
     }
 
-    fn merge(&mut self, owner: usize, outcomes: Vec<Outcome>) {
+    fn merge(&mut self, owner: usize, outcomes: Vec<Outcome<E::File>>) {
         for (entry_index, outcome) in self.owners[owner].entry_indexes.iter().zip(outcomes) {
             self.outcomes[*entry_index] = outcome;
         }

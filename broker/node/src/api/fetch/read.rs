@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
-use penstock_engine::disk::CompioFile;
 use penstock_engine::{Aborted, Fetch, Offset, ReadLimit, Records};
 use penstock_metadata::{NodeId, PartitionId};
 
 use super::racks::Source;
 use crate::context::{Context, WaitId};
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::Notify;
 
-pub(super) type Outcome = Result<PartitionData, Failure>;
+pub(super) type Outcome<F> = Result<PartitionData<F>, Failure>;
 
 /// Where a consumer is in a partition.
 #[derive(Clone, Copy)]
@@ -32,12 +32,11 @@ pub(super) struct PartitionRead {
 }
 
 /// What a fetch read from one partition.
-#[derive(Default)]
-pub(super) struct PartitionData {
+pub(super) struct PartitionData<F> {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub log_start: Offset,
-    pub records: Option<Records<CompioFile>>,
+    pub records: Option<Records<F>>,
     /// The aborted transactions among the records, if only committed ones were wanted.
     pub aborted: Vec<Aborted>,
     /// Whether records that the consumer may see were left out.
@@ -46,7 +45,21 @@ pub(super) struct PartitionData {
     pub redirect: Option<NodeId>,
 }
 
-impl PartitionData {
+impl<F> Default for PartitionData<F> {
+    fn default() -> PartitionData<F> {
+        PartitionData {
+            high_watermark: Offset::default(),
+            last_stable: Offset::default(),
+            log_start: Offset::default(),
+            records: None,
+            aborted: Vec::new(),
+            more: false,
+            redirect: None,
+        }
+    }
+}
+
+impl<F> PartitionData<F> {
     pub fn ends(&self) -> [Offset; 3] {
         [self.high_watermark, self.last_stable, self.log_start]
     }
@@ -57,11 +70,11 @@ impl PartitionData {
 }
 
 /// Reads the partitions in turn, until `max_bytes` are found.
-pub(super) async fn now(
-    owner: Rc<Context>,
+pub(super) async fn now<E: Env>(
+    owner: Rc<Context<E>>,
     wants: Vec<PartitionRead>,
     max_bytes: u32,
-) -> Vec<Outcome> {
+) -> Vec<Outcome<E::File>> {
     let mut outcomes = Vec::with_capacity(wants.len());
     let mut total = 0;
     for want in wants {
@@ -81,13 +94,13 @@ pub(super) async fn now(
 /// Reads once a partition's high watermark isn't what was `seen`. Gives nothing if cancelled.
 ///
 /// The wait is registered before this returns, so a message that cancels it can't come too early.
-pub(super) fn on_change(
-    owner: Rc<Context>,
+pub(super) fn on_change<E: Env>(
+    owner: Rc<Context<E>>,
     wait: WaitId,
     wants: Vec<PartitionRead>,
     seen: &[Offset],
     max_bytes: u32,
-) -> impl Future<Output = Vec<Outcome>> + use<> {
+) -> impl Future<Output = Vec<Outcome<E::File>>> + use<E> {
     let notify = Rc::new(Notify::default());
     for (want, seen) in wants.iter().zip(seen) {
         match owner.partitions.get(want.id) {
@@ -110,14 +123,18 @@ pub(super) fn on_change(
     }
 }
 
-pub(super) fn cancel(owner: &Context, wait: WaitId) {
+pub(super) fn cancel<E: Env>(owner: &Context<E>, wait: WaitId) {
     if let Some(notify) = owner.waits.borrow_mut().remove(&wait) {
         notify.notify_one();
     }
 }
 
 /// Reads one partition.
-pub(super) async fn one(owner: &Context, want: PartitionRead, limit: ReadLimit) -> Outcome {
+pub(super) async fn one<E: Env>(
+    owner: &Context<E>,
+    want: PartitionRead,
+    limit: ReadLimit,
+) -> Outcome<E::File> {
     let PartitionRead {
         id,
         position,

@@ -5,6 +5,7 @@
 //! as it does when Kafka evicts one.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
@@ -14,6 +15,7 @@ use uuid::Uuid;
 
 use super::read::{Outcome, Position};
 use crate::context::Node;
+use crate::env::Env;
 use crate::failure::Failure;
 
 pub(super) const FIRST_TOPIC_ID_VERSION: i16 = 13;
@@ -48,7 +50,9 @@ pub(super) struct Session {
 
 /// A session's identity, and the slots of the node's session cache that it takes until dropped.
 struct Lease {
-    node: Arc<Node>,
+    /// How many slots the node's sessions take, and the most that they may.
+    taken: Arc<AtomicUsize>,
+    limit: usize,
     slots: usize,
     id: i32,
     next_epoch: i32,
@@ -59,15 +63,8 @@ impl Lease {
     /// Takes the slots that `entries` need, and says whether the session may go on.
     fn reserve_slots(&mut self, entries: &Entries) -> bool {
         let more = (entries.len() / PARTITIONS_PER_SLOT + 1).saturating_sub(self.slots);
-        let limit = self.node.config.fetch_session_slots;
-        let take = |taken: usize| Some(taken + more).filter(|taken| *taken <= limit);
-        if more > 0
-            && self
-                .node
-                .fetch_session_slots
-                .fetch_update(Relaxed, Relaxed, take)
-                .is_err()
-        {
+        let take = |taken: usize| Some(taken + more).filter(|taken| *taken <= self.limit);
+        if more > 0 && self.taken.fetch_update(Relaxed, Relaxed, take).is_err() {
             return false;
         }
         self.slots += more;
@@ -77,7 +74,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.node.fetch_session_slots.fetch_sub(self.slots, Relaxed);
+        self.taken.fetch_sub(self.slots, Relaxed);
     }
 }
 
@@ -88,9 +85,9 @@ pub(super) struct FetchContext {
 }
 
 /// Works out which partitions a request is about. Takes `session` if the request uses or ends it.
-pub(super) fn begin(
+pub(super) fn begin<E: Env>(
     session: &mut Option<Session>,
-    node: &Arc<Node>,
+    node: &Node<E>,
     version: i16,
     request: FetchRequest,
 ) -> Result<FetchContext, Failure> {
@@ -102,9 +99,10 @@ pub(super) fn begin(
         let mut entries = Entries::new();
         add(&mut entries, &request, uses_ids);
         let lease = (wanted && !entries.is_empty()).then(|| {
-            let id = (Uuid::new_v4().as_fields().0 as i32 & i32::MAX).max(1);
+            let id = (node.env.random_uuid().as_fields().0 as i32 & i32::MAX).max(1);
             Lease {
-                node: node.clone(),
+                taken: node.fetch_session_slots.clone(),
+                limit: node.config.fetch_session_slots,
                 slots: 0,
                 id,
                 next_epoch: 1,
@@ -161,7 +159,7 @@ impl FetchContext {
 
     /// Remembers what the reply says, and sends the partitions that had records to the back, so
     /// that a reply's size limit starves none.
-    pub fn record_reply(&mut self, outcomes: &[Outcome]) {
+    pub fn record_reply<F>(&mut self, outcomes: &[Outcome<F>]) {
         if !self.has_session() {
             return;
         }
@@ -183,7 +181,7 @@ impl FetchContext {
 
 impl Entry {
     /// Whether the reply must mention this partition.
-    pub fn must_be_sent(&self, outcome: &Outcome) -> bool {
+    pub fn must_be_sent<F>(&self, outcome: &Outcome<F>) -> bool {
         !outcome.as_ref().is_ok_and(|found| {
             found.records.is_none()
                 && found.redirect.is_none()

@@ -11,10 +11,11 @@ use penstock_coordinator::group::{Request, Response};
 use penstock_metadata::acl::Operation;
 
 use super::client::{GroupClient, unexpected_response};
+use crate::env::Env;
 use crate::failure::Failure;
 
-pub(in crate::api) async fn describe(
-    client: &GroupClient<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    client: &GroupClient<'_, E>,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
     let responses = client
@@ -33,8 +34,8 @@ pub(in crate::api) async fn describe(
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-pub(in crate::api) async fn describe_consumers(
-    client: &GroupClient<'_>,
+pub(in crate::api) async fn describe_consumers<E: Env>(
+    client: &GroupClient<'_, E>,
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let responses = client
@@ -53,8 +54,8 @@ pub(in crate::api) async fn describe_consumers(
     ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
 }
 
-pub(in crate::api) async fn delete(
-    client: &GroupClient<'_>,
+pub(in crate::api) async fn delete<E: Env>(
+    client: &GroupClient<'_, E>,
     request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {
     let responses = client
@@ -68,8 +69,8 @@ pub(in crate::api) async fn delete(
 }
 
 /// The groups of every coordinator on this broker.
-pub(in crate::api) async fn list(
-    client: &GroupClient<'_>,
+pub(in crate::api) async fn list<E: Env>(
+    client: &GroupClient<'_, E>,
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
     let mut all = ListGroupsResponse::default();

@@ -9,14 +9,15 @@ use penstock_coordinator::group::{Request, Response, failed_topics};
 use penstock_metadata::acl::{Kind, Operation};
 
 use crate::api::caller::Caller;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const DENIED: Failure = Failure::Denied(Kind::Topic);
 
 /// Refuses a request as a whole, or takes the topics that the caller may not use out of it, and
 /// gives the answer for those.
-pub(in crate::api) fn request(
-    caller: &Caller<'_>,
+pub(in crate::api) fn request<E: Env>(
+    caller: &Caller<'_, E>,
     version: i16,
     request: &mut Request,
 ) -> Result<Option<Response>, Failure> {
@@ -86,8 +87,8 @@ pub(in crate::api) fn request(
 }
 
 /// Takes out what the caller may not see, and puts in the answer for what was `withheld`.
-pub(in crate::api) fn response(
-    caller: &Caller<'_>,
+pub(in crate::api) fn response<E: Env>(
+    caller: &Caller<'_, E>,
     mut response: Response,
     withheld: Option<Response>,
 ) -> Response {

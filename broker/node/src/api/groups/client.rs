@@ -7,26 +7,28 @@ use penstock_metadata::PartitionId;
 use super::authorize;
 use crate::api::caller::Caller;
 use crate::api::find_coordinator::locate;
+use crate::connection::Connection;
+use crate::env::Env;
 use crate::mailbox::ShardId;
 
 /// Sends one caller's requests to group coordinators.
-pub(in crate::api) struct GroupClient<'a> {
-    pub caller: &'a Caller<'a>,
+pub(in crate::api) struct GroupClient<'a, E: Env> {
+    pub caller: &'a Caller<'a, E>,
     /// The client's id and host, as the coordinator records them.
     identity: Client,
 }
 
-impl<'a> GroupClient<'a> {
-    pub fn new(caller: &'a Caller<'a>, client_id: String) -> GroupClient<'a> {
+impl<'a, E: Env> GroupClient<'a, E> {
+    pub fn new(caller: &'a Caller<'a, E>, client_id: String) -> GroupClient<'a, E> {
         let identity = Client {
             id: client_id,
-            host: format!("/{}", caller.connection.peer.ip().to_canonical()),
+            host: format!("/{}", caller.connection.peer().ip().to_canonical()),
         };
         GroupClient { caller, identity }
     }
 }
 
-impl GroupClient<'_> {
+impl<E: Env> GroupClient<'_, E> {
     /// Sends a request to its group's coordinator at once, and gives a future of the response.
     pub(super) fn ask(&self, mut request: Request) -> impl Future<Output = Response> {
         let mut withheld = None;
@@ -54,7 +56,7 @@ impl GroupClient<'_> {
         shard: ShardId,
         id: PartitionId,
         request: Request,
-    ) -> impl Future<Output = Response> + Unpin + use<> {
+    ) -> impl Future<Output = Response> + Unpin + use<E> {
         let (reply_handle, response) = self.caller.context.shard_sender.reply_channel();
         let asked = ClientRequest {
             client: self.identity.clone(),

@@ -9,15 +9,17 @@ use penstock_protocol::Head;
 
 use super::client::{GroupClient, unexpected_response};
 use crate::api::codec::encode;
+use crate::connection::Connection;
 use crate::connection::{Closing, MemoryPermit, Reply};
+use crate::env::Env;
 use crate::failure::Failure;
 
-pub(in crate::api) async fn handle(
-    client: &GroupClient<'_>,
+pub(in crate::api) async fn handle<E: Env>(
+    client: &GroupClient<'_, E>,
     head: &Head,
     request: Request,
     memory_permit: &MemoryPermit,
-) -> Result<Reply, Closing> {
+) -> Result<Reply<E::File>, Closing> {
     // JoinGroup and SyncGroup wait for other members. One that exceeded the memory budget gets a
     // retriable error at once instead, so that it releases its buffer.
     let response = if !matches!(request, Request::Join(_) | Request::Sync(_)) {

@@ -12,12 +12,13 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use penstock_coordinator::group::{Request, Response};
 
 use super::client::{GroupClient, unexpected_response};
+use crate::env::Env;
 
 const FIRST_GROUP_ERROR_VERSION: i16 = 2;
 const FIRST_BATCHED_VERSION: i16 = 8;
 
-pub(in crate::api) async fn handle(
-    client: &GroupClient<'_>,
+pub(in crate::api) async fn handle<E: Env>(
+    client: &GroupClient<'_, E>,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
     if client.caller.version < FIRST_BATCHED_VERSION {
@@ -45,7 +46,10 @@ fn kind(request: &OffsetFetchRequest) -> fn(OffsetFetchRequestGroup) -> Request 
     }
 }
 
-async fn one_group(client: &GroupClient<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+async fn one_group<E: Env>(
+    client: &GroupClient<'_, E>,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
     let fetch = kind(&request);
     let widen = |topic: &OffsetFetchRequestTopic| {
         OffsetFetchRequestTopics::default()

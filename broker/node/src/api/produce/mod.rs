@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
@@ -31,6 +31,7 @@ use super::transactions::coordinator::refusal_code;
 use crate::connection::{Closing, Connection, MemoryPermit, Reply, Slot};
 use crate::context::{Context, RequestKind};
 use crate::coordinator::ClaimedTransaction;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ReplyHandle;
 use crate::partition::{Acknowledge, Acks, Sequence, Stored};
@@ -48,7 +49,7 @@ pub(super) struct Arrival {
     /// The throttle time for the reply.
     pub throttle_ms: i32,
     /// When the request was taken up, if requests are being timed.
-    pub started: Option<Instant>,
+    pub started: Option<Duration>,
 }
 
 /// Where a batch's result goes in the response.
@@ -59,9 +60,9 @@ struct ResponseIndex {
 }
 
 /// Starts the appends. The reply follows when the last of them is held.
-pub(super) async fn handle(
-    context: &Rc<Context>,
-    connection: &Rc<Connection>,
+pub(super) async fn handle<E: Env>(
+    context: &Rc<Context<E>>,
+    connection: &Rc<E::Connection>,
     principal: &str,
     arrival: Arrival,
     request: ProduceRequest,
@@ -72,14 +73,14 @@ pub(super) async fn handle(
         throttle_ms,
         started,
     } = arrival;
-    let caller = Caller::new(context, connection, principal, head.version);
+    let caller = Caller::new(context, &**connection, principal, head.version);
     let asks_for_stages = (request.unknown_tagged_fields).contains_key(&ProduceStages::TAG);
     let pending = Rc::new(Pending {
         context: context.clone(),
         connection: connection.clone(),
-        slot: Some(connection.reserve_reply()),
+        slot: Some(connection.replies().reserve()),
         head,
-        started: started.or_else(|| asks_for_stages.then(Instant::now)),
+        started: started.or_else(|| asks_for_stages.then(|| context.env().now())),
         asks_for_stages,
         last_timing: Cell::default(),
         has_failure: Cell::default(),
@@ -102,7 +103,7 @@ pub(super) async fn handle(
                 partition: partition_at,
             };
             let records = data.records.unwrap_or_default();
-            let since = Instant::now();
+            let since = context.env().now();
             let sent = Sequence::peek(&records);
             if let Err(failure) = route
                 .clone()
@@ -114,14 +115,14 @@ pub(super) async fn handle(
                 }
                 pending.fail(at, &failure);
             }
-            connection.yield_after(since.elapsed()).await;
+            connection.yield_after(context.env().now() - since).await;
         }
     }
 }
 
 /// Validates one partition's batch, and sends it to the shard that owns the partition.
-fn start_append(
-    pending: &Rc<Pending>,
+fn start_append<E: Env>(
+    pending: &Rc<Pending<E>>,
     at: ResponseIndex,
     route: &Route,
     index: i32,
@@ -194,14 +195,15 @@ struct Answer {
 }
 
 /// The callback by which a partition's shard sends a batch's outcome to the connection's shard.
-fn acknowledge_to(
-    owner: &Rc<Context>,
+fn acknowledge_to<E: Env>(
+    owner: &Rc<Context<E>>,
     reply_handle: ReplyHandle<Answer>,
     is_timed: bool,
 ) -> Acknowledge {
     let owner = owner.clone();
     Box::new(move |outcome| {
-        let timing = (outcome.as_ref().ok().filter(|_| is_timed)).map(BatchTiming::ending_now);
+        let timing = (outcome.as_ref().ok().filter(|_| is_timed))
+            .map(|stored| BatchTiming::ending_at(owner.env().now(), stored));
         owner
             .shard_sender
             .answer(reply_handle, Answer { outcome, timing });
@@ -228,13 +230,13 @@ fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<
 }
 
 /// Checks a batch's records, and gives it as the topic stores it.
-fn validate(
+fn validate<E: Env>(
     mut batch: Batch,
     config: &TopicConfig,
-    pending: &Pending,
+    pending: &Pending<E>,
     at: ResponseIndex,
 ) -> Result<Batch, Failure> {
-    let rules = rules(config, pending.context.unix_ms());
+    let rules = rules(config, pending.context.env().unix_ms());
     let scratch = &mut *pending.context.scratch.borrow_mut();
     let needs_keys = config.compaction.is_some();
     let validated = match needs_keys {
@@ -268,12 +270,12 @@ fn rules(config: &TopicConfig, now_ms: i64) -> Rules {
 
 /// A request whose appends are under way. Each append has a reference to it, and the reply is
 /// made when the last reference is dropped.
-struct Pending {
-    context: Rc<Context>,
-    connection: Rc<Connection>,
-    slot: Option<Slot>,
+struct Pending<E: Env> {
+    context: Rc<Context<E>>,
+    connection: Rc<E::Connection>,
+    slot: Option<Slot<E::File>>,
     head: Head,
-    started: Option<Instant>,
+    started: Option<Duration>,
     asks_for_stages: bool,
     last_timing: Cell<Option<BatchTiming>>,
     has_failure: Cell<bool>,
@@ -285,7 +287,7 @@ struct Pending {
     _memory_permit: MemoryPermit,
 }
 
-impl Pending {
+impl<E: Env> Pending<E> {
     fn claim(&self, batch: &Batch) -> Result<ClaimedTransaction, Failure> {
         let nameless = BatchError::Invalid("a transactional batch needs a producer id");
         let (id, epoch) = batch.producer().ok_or(nameless)?;
@@ -338,7 +340,7 @@ impl Pending {
         if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
             return;
         }
-        let peer = self.connection.peer;
+        let peer = self.connection.peer();
         let name = topic.name.as_str();
         let index = entry.index;
         self.context.warn_rate_limited(format_args!(
@@ -349,10 +351,10 @@ impl Pending {
     /// `None` unless the request is timed, and all its batches were stored.
     fn stages(&self) -> Option<ProduceStages> {
         let timing = self.last_timing.get().filter(|_| !self.has_failure.get())?;
-        Some(timing.stages(self.started?, Instant::now()))
+        Some(timing.stages(self.started?, self.context.env().now()))
     }
 
-    fn reply(&self) -> Reply {
+    fn reply(&self) -> Reply<E::File> {
         let response = self.response.borrow();
         if self.acks != 0 {
             return encode(&self.head, &*response);
@@ -371,7 +373,7 @@ impl Pending {
     }
 }
 
-impl Drop for Pending {
+impl<E: Env> Drop for Pending<E> {
     fn drop(&mut self) {
         let Some(slot) = self.slot.take() else { return };
         let stages = self.stages();
@@ -383,7 +385,10 @@ impl Drop for Pending {
         slot.fill(self.reply());
         match stages {
             Some(stages) => self.context.usage.finish_in_stages(kind, stages),
-            None => self.context.usage.finish(kind, self.started),
+            None => self
+                .context
+                .usage
+                .finish(self.context.env(), kind, self.started),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The batches of one request pass through the stages side by side, so the request takes the split
 //! of the batch that was answered last, which is the one that its reply waited for.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use penstock_protocol::ProduceStages;
 
@@ -16,21 +16,21 @@ pub(super) struct BatchTiming {
     sync: Duration,
     replication: Duration,
     /// When the partition gave its answer.
-    answered: Instant,
+    answered: Duration,
 }
 
 impl BatchTiming {
-    pub(super) fn ending_now(stored: &Stored) -> BatchTiming {
+    pub(super) fn ending_at(now: Duration, stored: &Stored) -> BatchTiming {
         BatchTiming {
             write: stored.waits.write,
             sync: stored.waits.sync,
             replication: stored.waits.replication,
-            answered: Instant::now(),
+            answered: now,
         }
     }
 
     /// The stages' ends are rounded, and not their lengths, so that those add up to the whole.
-    pub(super) fn stages(self, started: Instant, ready: Instant) -> ProduceStages {
+    pub(super) fn stages(self, started: Duration, ready: Duration) -> ProduceStages {
         let replicated = self.answered - started;
         let synced = replicated.saturating_sub(self.replication);
         let written = synced.saturating_sub(self.sync);
@@ -51,7 +51,7 @@ mod tests {
 
     #[test]
     fn the_stages_add_up_to_the_whole_whatever_is_rounded_away() {
-        let started = Instant::now();
+        let started = Duration::from_secs(7);
         let ns = Duration::from_nanos;
         let timing = BatchTiming {
             write: ns(20_900),

@@ -13,10 +13,11 @@ use penstock_metadata::acl::Operation;
 
 use super::coordinator::{ask, ask_at, unexpected_response};
 use crate::api::caller::Caller;
+use crate::env::Env;
 use crate::failure::Failure;
 
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let context = caller.context;
@@ -39,8 +40,8 @@ pub(in crate::api) async fn describe(
 }
 
 /// The ids of every coordinator on this broker.
-pub(in crate::api) async fn list(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn list<E: Env>(
+    caller: &Caller<'_, E>,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
     let context = caller.context;

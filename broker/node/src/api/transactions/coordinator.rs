@@ -7,12 +7,13 @@ use penstock_metadata::PartitionId;
 
 use crate::api::find_coordinator::locate;
 use crate::context::Context;
+use crate::env::Env;
 use crate::mailbox::ShardId;
 
 /// Has the coordinator carry out an action. Gives the id and epoch with which the producer
 /// continues, or an error code that the request's version knows.
-pub(in crate::api) async fn act(
-    context: &Context,
+pub(in crate::api) async fn act<E: Env>(
+    context: &Context<E>,
     id: &str,
     action: Action,
     knows_fenced: bool,
@@ -36,15 +37,15 @@ pub(in crate::api) fn refusal_code(code: i16, knows_abortable: bool) -> i16 {
     }
 }
 
-pub(super) async fn ask(context: &Context, id: &str, request: Request) -> Response {
+pub(super) async fn ask<E: Env>(context: &Context<E>, id: &str, request: Request) -> Response {
     match locate(context, TRANSACTIONS_TOPIC, id) {
         Ok((shard, partition)) => ask_at(context, shard, partition, request).await,
         Err(failure) => Response::Failed(failure.code()),
     }
 }
 
-pub(super) async fn ask_at(
-    context: &Context,
+pub(super) async fn ask_at<E: Env>(
+    context: &Context<E>,
     shard: ShardId,
     id: PartitionId,
     request: Request,

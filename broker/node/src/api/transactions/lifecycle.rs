@@ -19,6 +19,7 @@ use super::coordinator::act;
 use crate::api::caller::Caller;
 use crate::api::find_coordinator::ensure_topic;
 use crate::api::producer_ids::next_producer_id;
+use crate::env::Env;
 use crate::failure::Failure;
 use crate::view::Route;
 
@@ -27,8 +28,8 @@ const FIRST_FENCED_VERSION: i16 = 2;
 /// The first version of EndTxn that bumps the producer's epoch.
 const FIRST_BUMPING_VERSION: i16 = 5;
 
-pub(in crate::api) async fn add_partitions(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn add_partitions<E: Env>(
+    caller: &Caller<'_, E>,
     request: AddPartitionsToTxnRequest,
 ) -> AddPartitionsToTxnResponse {
     let version = caller.version;
@@ -87,8 +88,8 @@ pub(in crate::api) async fn add_partitions(
     AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect())
 }
 
-pub(in crate::api) async fn add_offsets(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn add_offsets<E: Env>(
+    caller: &Caller<'_, E>,
     request: AddOffsetsToTxnRequest,
 ) -> AddOffsetsToTxnResponse {
     let version = caller.version;
@@ -116,7 +117,10 @@ pub(in crate::api) async fn add_offsets(
     AddOffsetsToTxnResponse::default().with_error_code(outcome.await.err().unwrap_or(0))
 }
 
-pub(in crate::api) async fn end(caller: &Caller<'_>, request: EndTxnRequest) -> EndTxnResponse {
+pub(in crate::api) async fn end<E: Env>(
+    caller: &Caller<'_, E>,
+    request: EndTxnRequest,
+) -> EndTxnResponse {
     let version = caller.version;
     let context = caller.context;
     let bumps = version >= FIRST_BUMPING_VERSION;

@@ -21,13 +21,14 @@ use crate::api::caller::Caller;
 use crate::api::find_coordinator::locate;
 use crate::api::groups::authorize;
 use crate::coordinator::ClaimedTransaction;
+use crate::env::Env;
 use crate::failure::Failure;
 
 const FIRST_ABORTABLE_VERSION: i16 = 4;
 const FIRST_ADDING_VERSION: i16 = 5;
 
-pub(in crate::api) async fn commit(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn commit<E: Env>(
+    caller: &Caller<'_, E>,
     request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
     let version = caller.version;

@@ -21,13 +21,15 @@ use penstock_metadata::acl::Operation;
 use penstock_metadata::check_topic_name;
 
 use crate::api::caller::Caller;
-use crate::api::scatter::{self, Partition};
+use crate::api::scatter;
 use crate::context::Context;
+use crate::env::Env;
 use crate::failure::Failure;
+use crate::partition::Partition;
 
 /// Any replica answers. A partition that is named twice is answered once.
-pub(in crate::api) async fn describe(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn describe<E: Env>(
+    caller: &Caller<'_, E>,
     mut request: DescribeProducersRequest,
 ) -> DescribeProducersResponse {
     let context = caller.context;
@@ -71,7 +73,10 @@ pub(in crate::api) async fn describe(
     DescribeProducersResponse::default().with_topics(topics.collect())
 }
 
-async fn producers_of(partition: Rc<Partition>, (): ()) -> Result<Vec<ProducerState>, Failure> {
+async fn producers_of<E: Env>(
+    partition: Rc<Partition<E>>,
+    (): (),
+) -> Result<Vec<ProducerState>, Failure> {
     let log = match partition.open_log() {
         Some(log) => log,
         None => partition.log(-1).await?,
@@ -88,8 +93,8 @@ async fn producers_of(partition: Rc<Partition>, (): ()) -> Result<Vec<ProducerSt
     Ok(states.collect())
 }
 
-pub(in crate::api) async fn abort(
-    caller: &Caller<'_>,
+pub(in crate::api) async fn abort<E: Env>(
+    caller: &Caller<'_, E>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
     let context = caller.context;
@@ -118,8 +123,8 @@ pub(in crate::api) async fn abort(
     response
 }
 
-async fn abort_in(
-    context: &Context,
+async fn abort_in<E: Env>(
+    context: &Context<E>,
     marker: &WritableTxnMarker,
     topic: &str,
     index: i32,

@@ -16,9 +16,9 @@ use penstock_engine::disk::{CompioDisk, CompioFile, Disk};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg, sockopt};
 
-use super::closing::Closing;
-use super::reply::{Part, Reply};
-use super::state::Connection;
+use super::state::TcpConnection;
+use penstock_node::connection::Closing;
+use penstock_node::connection::{Part, Reply};
 
 /// How much is probed and sent before other tasks get a turn. A produce needs several turns, so
 /// this sets what a consumer with a backlog adds to its latency.
@@ -30,7 +30,7 @@ const MAX_BUFFERS: usize = 1024;
 /// A stalled reply with less than this in memory isn't counted against the budget.
 const UNCOUNTED_BYTES: usize = 64 << 10;
 
-impl Connection {
+impl TcpConnection {
     /// Sends replies as they become ready, until the connection ends.
     pub async fn send_replies(self: &Rc<Self>, disk: &CompioDisk) {
         let mut ready = Vec::new();
@@ -52,7 +52,7 @@ impl Connection {
     /// Sends replies in order. Consecutive bytes gather in `buffers`, and go in one call.
     async fn send(
         self: &Rc<Self>,
-        ready: &mut Vec<Reply>,
+        ready: &mut Vec<Reply<CompioFile>>,
         buffers: &mut Vec<Bytes>,
         disk: &CompioDisk,
     ) -> Result<(), Closing> {
@@ -74,7 +74,7 @@ impl Connection {
 
     async fn send_parts(
         self: &Rc<Self>,
-        parts: Vec<Part>,
+        parts: Vec<Part<CompioFile>>,
         buffers: &mut Vec<Bytes>,
         disk: &CompioDisk,
     ) -> Result<(), Closing> {

@@ -87,7 +87,7 @@ impl Backend {
     }
 
     /// A runtime for the current thread, which is pinned to `core` if there is one.
-    pub(super) fn runtime(self, core: Option<usize>) -> io::Result<Runtime> {
+    pub fn runtime(self, core: Option<usize>) -> io::Result<Runtime> {
         if let Some(core) = core {
             let mut only = CpuSet::new();
             only.set(core);

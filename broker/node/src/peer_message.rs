@@ -76,7 +76,7 @@ pub enum CallResponse {
 }
 
 impl CallResponse {
-    pub(super) fn failed(code: i16) -> CallResponse {
+    pub(crate) fn failed(code: i16) -> CallResponse {
         CallResponse::Failed { code }
     }
 }

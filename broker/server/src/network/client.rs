@@ -10,11 +10,12 @@ use bytes::Bytes;
 use compio::runtime::{JoinHandle, spawn};
 use penstock_auth::ListenerSecurity;
 
-use crate::api::Requests;
-use crate::connection::{Closing, Connection, ConnectionPermit, MemoryPermit, Receiver, Session};
-use crate::context::Context;
-use crate::mailbox::ShardId;
-use crate::peer::{self, Handshake, Hello, Protocol};
+use crate::connection::{ConnectionPermit, Receiver, Session, TcpConnection};
+use crate::env::{Context, ServerEnv};
+use penstock_node::api::Requests;
+use penstock_node::connection::{Closing, MemoryPermit};
+use penstock_node::mailbox::ShardId;
+use penstock_node::peer::{self, Handshake, Hello, Protocol};
 
 /// How long a connection beyond the limits has to prove that it is a peer's.
 const UNPROVEN_GRACE: Duration = Duration::from_secs(5);
@@ -47,13 +48,17 @@ pub(super) fn start(context: &Rc<Context>, incoming: Incoming) {
         listener,
         origin,
     } = incoming;
-    let connection = Rc::new(Connection::new(
+    let connection = Rc::new(TcpConnection::new(
         stream,
         peer,
         listener,
         context.budget.clone(),
     ));
-    let key = context.connections.borrow_mut().insert(connection.clone());
+    let key = context
+        .transport()
+        .accepted
+        .borrow_mut()
+        .insert(connection.clone());
     let context = context.clone();
     let serve = async move {
         match serve(&context, &connection, origin).await {
@@ -62,16 +67,16 @@ pub(super) fn start(context: &Rc<Context>, incoming: Incoming) {
                 context.warn_rate_limited(format_args!("closing connection from {peer}: {cause}"))
             }
         }
-        context.connections.borrow_mut().remove(key);
+        context.transport().accepted.borrow_mut().remove(key);
     };
     spawn(serve).detach();
 }
 
 /// Receiving, sending and the deadlines are a task each, so that none is polled for another's sake.
-async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, origin: Origin) -> Closing {
+async fn serve(context: &Rc<Context>, connection: &Rc<TcpConnection>, origin: Origin) -> Closing {
     let sending = connection.clone();
-    let env = context.partitions.env.clone();
-    let sender = spawn(async move { sending.send_replies(env.disk()).await });
+    let shared = context.partitions.shared.clone();
+    let sender = spawn(async move { sending.send_replies(shared.disk()).await });
     let mut watchdog = spawn_watchdog(context, connection, context.config().connections_max_idle);
     // A client counts against the connection quotas until its last reply has been sent.
     let mut connection_permit = None;
@@ -91,10 +96,10 @@ async fn serve(context: &Rc<Context>, connection: &Rc<Connection>, origin: Origi
 /// Does the TLS handshake and the login that the listener asks for, within their deadline.
 async fn authenticate(
     context: &Rc<Context>,
-    connection: &Rc<Connection>,
+    connection: &Rc<TcpConnection>,
     listener_security: &Arc<ListenerSecurity>,
     receiver: &mut Receiver<'_>,
-) -> Result<Requests, Closing> {
+) -> Result<Requests<ServerEnv>, Closing> {
     let to_abort = connection.clone();
     let limit = context.config().security.login_timeout;
     let _deadline =
@@ -111,11 +116,10 @@ async fn authenticate(
         .then(penstock_auth::anonymous);
     if let Some(tls) = &listener_security.tls {
         let shared = listener_security.clone();
-        let config = context
-            .blocking
-            .run(move || shared.tls.as_ref().map(penstock_auth::Tls::server));
+        let config =
+            context.run_blocking(move || shared.tls.as_ref().map(penstock_auth::Tls::server));
         let config = config.await?.ok_or(Closing::Gone)?;
-        let session = connection.accept_tls(config, &context.blocking).await?;
+        let session = connection.accept_tls(config, context).await?;
         if let Some(principal) = &mut principal {
             let named = tls.principal(session.peer_certificates());
             *principal = named.map_err(Closing::Authentication)?;
@@ -146,7 +150,7 @@ async fn authenticate(
 
 fn spawn_watchdog(
     context: &Context,
-    connection: &Rc<Connection>,
+    connection: &Rc<TcpConnection>,
     max_idle: Duration,
 ) -> JoinHandle<()> {
     let watched = connection.clone();
@@ -157,7 +161,7 @@ fn spawn_watchdog(
 /// Who is on a new connection.
 enum Caller {
     /// A client, with its first request.
-    Client(Box<Requests>, Bytes, MemoryPermit),
+    Client(Box<Requests<ServerEnv>>, Bytes, MemoryPermit),
     Peer(Hello, Protocol),
 }
 
@@ -165,7 +169,7 @@ enum Caller {
 /// that it knows the cluster's secret.
 async fn identify(
     context: &Rc<Context>,
-    connection: &Rc<Connection>,
+    connection: &Rc<TcpConnection>,
     receiver: &mut Receiver<'_>,
 ) -> Result<Caller, Closing> {
     let security = &context.node.security;
@@ -191,16 +195,16 @@ async fn identify(
 
     let handshake = Handshake::new(&image, &frame);
     let challenge = handshake.challenge();
-    connection.reserve_reply().fill(peer::sized(&challenge));
+    connection.replies.reserve().fill(peer::sized(&challenge));
     handshake.verify(&challenge, &receiver.next().await?.0)?;
-    connection.replies_sent().await;
+    connection.replies.until_sent().await;
     Ok(Caller::Peer(hello, protocol))
 }
 
 /// Reads and handles frames until the connection ends. A client's permit is left in `kept_permit`.
 async fn receive(
     context: &Rc<Context>,
-    connection: &Rc<Connection>,
+    connection: &Rc<TcpConnection>,
     origin: Origin,
     kept_permit: &mut Option<ConnectionPermit>,
     watchdog: &mut JoinHandle<()>,
@@ -266,7 +270,7 @@ async fn receive(
 /// messages are for that shard.
 fn move_to_matching_shard(
     context: &Context,
-    connection: &Connection,
+    connection: &TcpConnection,
     hello: &Hello,
     protocol: Protocol,
     unread: &[u8],
@@ -305,20 +309,6 @@ async fn receive_from_peer(
     }
     loop {
         let (envelope, records) = peer::decode(&receiver.next().await?.0)?;
-        let id = envelope.partition;
-        let view = context.view();
-        // A message that comes before its partition's metadata is dropped. Its sender repeats it.
-        match view
-            .route_by_id(id.topic)
-            .and_then(|route| route.locate(id.index))
-        {
-            Ok((owner, _)) if owner == context.shard_sender.here => {
-                context.partitions.receive(&envelope, records)
-            }
-            Ok((owner, _)) => context.shard_sender.send(owner, move |owner| {
-                owner.partitions.receive(&envelope, records)
-            }),
-            Err(_) => {}
-        }
+        context.receive(envelope, records);
     }
 }

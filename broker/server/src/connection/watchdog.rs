@@ -5,10 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::closing::Closing;
-use super::state::Connection;
+use super::state::TcpConnection;
+use penstock_node::connection::Closing;
 
-impl Connection {
+impl TcpConnection {
     /// Closes the connection when one of its deadlines passes, and only then completes.
     pub async fn enforce_deadlines(&self, max_idle: Duration, receive_timeout: Duration) {
         loop {

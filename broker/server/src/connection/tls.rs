@@ -9,17 +9,19 @@ use bytes::BytesMut;
 use compio::driver::op::{Interest, PollOnce};
 use rustls::{ServerConfig, ServerConnection};
 
-use super::blocking::BlockingLimiter;
-use super::closing::Closing;
 use super::session::Session;
-use super::state::Connection;
+use super::state::TcpConnection;
+use penstock_node::connection::Closing;
+use penstock_node::connection::Connection;
+use penstock_node::context::Context;
+use penstock_node::env::Env;
 
-impl Connection {
+impl TcpConnection {
     /// Does a server's handshake, before anything else is read or sent.
     pub async fn accept_tls(
         &self,
         config: Arc<ServerConfig>,
-        blocking: &BlockingLimiter,
+        context: &Context<impl Env>,
     ) -> Result<Box<Session>, Closing> {
         let refused = |cause: rustls::Error| Closing::Tls(cause.to_string());
         let mut tls = ServerConnection::new(config).map_err(refused)?;
@@ -33,7 +35,9 @@ impl Connection {
                 Ok(1..) if matches!(interest, Interest::Writable) => {}
                 Ok(1..) => {
                     let outcome;
-                    (outcome, tls) = blocking.run(|| (tls.process_new_packets(), tls)).await?;
+                    (outcome, tls) = context
+                        .run_blocking(|| (tls.process_new_packets(), tls))
+                        .await?;
                     if let Err(cause) = outcome {
                         // The alert tells the client why.
                         let _ = tls.write_tls(&mut socket);

@@ -21,11 +21,11 @@ use penstock_metadata::{BrokerState, Endpoint, Image, NodeId};
 use penstock_replication::{Envelope, Lane, Records};
 use rustc_hash::FxHashMap;
 
-use super::frames::{self, Hello, Protocol};
-use super::proof::Handshake;
-use crate::connection::{Budget, Closing, Connection, Receiver, Reply, Session};
-use crate::coordinator::message::PeerMessage;
-use crate::mailbox::ShardId;
+use crate::connection::{Receiver, Session, TcpConnection};
+use penstock_node::connection::{Budget, Closing, Reply};
+use penstock_node::mailbox::ShardId;
+use penstock_node::peer::{self, Handshake, Hello, Protocol};
+use penstock_node::peer_message::PeerMessage;
 
 /// The time allowed for connecting, and for each step of the TLS handshake and the login.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,8 +49,8 @@ pub struct Sent {
 
 enum Link {
     /// With the frames that wait for the connection.
-    Connecting(Vec<Reply>),
-    Up(Rc<Connection>),
+    Connecting(Vec<Reply<CompioFile>>),
+    Up(Rc<TcpConnection>),
     /// Frames are dropped until `RECONNECT_AFTER` has passed.
     Down,
 }
@@ -140,7 +140,7 @@ impl Links {
             broker_epoch: envelope.to_epoch,
             lane: Some(lane),
         };
-        if self.enqueue(key, || frames::encode(envelope, records)) {
+        if self.enqueue(key, || peer::encode(envelope, records)) {
             self.sent.set(sent);
         }
     }
@@ -153,12 +153,12 @@ impl Links {
                 broker_epoch,
                 lane: None,
             };
-            self.enqueue(key, || frames::encode_message(message));
+            self.enqueue(key, || peer::encode_message(message));
         }
     }
 
     /// Queues a frame, opening the connection if need be. Gives false if the frame was dropped.
-    fn enqueue(self: &Rc<Self>, key: LinkKey, frame: impl FnOnce() -> Reply) -> bool {
+    fn enqueue(self: &Rc<Self>, key: LinkKey, frame: impl FnOnce() -> Reply<CompioFile>) -> bool {
         let mut links = self.links.borrow_mut();
         let link = links.entry(key).or_insert_with(|| {
             spawn(self.clone().run_link(key)).detach();
@@ -168,11 +168,11 @@ impl Links {
             Link::Down => return false,
             Link::Connecting(queue) if queue.len() >= MAX_QUEUED_MESSAGES => return false,
             Link::Connecting(queue) => queue.push(frame()),
-            Link::Up(connection) if connection.backlog() >= MAX_QUEUED_MESSAGES => {
+            Link::Up(connection) if connection.replies.backlog() >= MAX_QUEUED_MESSAGES => {
                 connection.abort(Closing::Gone);
                 return false;
             }
-            Link::Up(connection) => connection.reserve_reply().fill(frame()),
+            Link::Up(connection) => connection.replies.reserve().fill(frame()),
         }
         true
     }
@@ -229,7 +229,7 @@ impl Links {
 
     /// Authenticates a new connection as a peer's, and sends frames on it until it ends.
     async fn send_until_closed(&self, key: LinkKey, opened: Opened) {
-        let connection = Rc::new(Connection::new(
+        let connection = Rc::new(TcpConnection::new(
             opened.socket,
             opened.address,
             String::new(),
@@ -257,7 +257,7 @@ impl Links {
     async fn prove(
         &self,
         key: LinkKey,
-        connection: &Rc<Connection>,
+        connection: &Rc<TcpConnection>,
         receiver: &mut Receiver<'_>,
     ) -> Result<(), Closing> {
         let image = self.image.borrow().clone();
@@ -272,20 +272,20 @@ impl Links {
             .lane
             .map_or(Protocol::Transactions, |_| Protocol::Replication);
         let hello = hello.encode(protocol);
-        connection.reserve_reply().fill(frames::sized(&hello));
+        connection.replies.reserve().fill(peer::sized(&hello));
         let (challenge, _) = receiver.next().await?;
         let answer = Handshake::new(&image, &hello).answer(&challenge)?;
-        connection.reserve_reply().fill(frames::sized(&answer));
+        connection.replies.reserve().fill(peer::sized(&answer));
         Ok(())
     }
 
     /// Sends what has waited for the connection, and has later frames go straight to it.
-    fn flush(&self, key: LinkKey, connection: &Rc<Connection>) {
+    fn flush(&self, key: LinkKey, connection: &Rc<TcpConnection>) {
         let up = Link::Up(connection.clone());
         if let Some(Link::Connecting(queue)) = self.links.borrow_mut().insert(key, up) {
             queue
                 .into_iter()
-                .for_each(|frame| connection.reserve_reply().fill(frame));
+                .for_each(|frame| connection.replies.reserve().fill(frame));
         }
     }
 

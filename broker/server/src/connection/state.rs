@@ -6,15 +6,16 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use penstock_engine::disk::CompioFile;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::budget::{Budget, Evict};
-use super::closing::Closing;
-use super::replies::Replies;
 use super::session::Session;
+use penstock_node::connection::Closing;
+use penstock_node::connection::Replies;
+use penstock_node::connection::{Budget, Connection, Evict};
 
 /// A TCP connection to a client or a peer. It belongs to one shard.
-pub struct Connection {
+pub struct TcpConnection {
     pub(super) socket: Rc<TcpStream>,
     pub peer: SocketAddr,
     /// The name of the listener that accepted it.
@@ -22,7 +23,7 @@ pub struct Connection {
     /// Present on a TLS connection, once its handshake is over.
     pub(super) session: RefCell<Option<Box<Session>>>,
     pub(super) budget: Rc<Budget>,
-    pub(super) replies: Replies,
+    pub replies: Rc<Replies<CompioFile>>,
     /// The size in memory of the replies that are being sent.
     pub(super) sending_bytes: Cell<usize>,
     /// The first cause that was given for closing.
@@ -40,20 +41,20 @@ pub struct Connection {
     pub(super) bytes_since_yield: Cell<u64>,
 }
 
-impl Connection {
+impl TcpConnection {
     pub fn new(
         socket: TcpStream,
         peer: SocketAddr,
         listener: String,
         budget: Rc<Budget>,
-    ) -> Connection {
-        Connection {
+    ) -> TcpConnection {
+        TcpConnection {
             socket: Rc::new(socket),
             peer,
             listener,
             session: RefCell::default(),
             budget,
-            replies: Replies::default(),
+            replies: Rc::default(),
             sending_bytes: Cell::default(),
             closing: RefCell::default(),
             active_at: Cell::new(Instant::now()),
@@ -95,10 +96,22 @@ impl Connection {
     pub fn take_cause(&self) -> Closing {
         self.closing.take().unwrap_or(Closing::Gone)
     }
+}
 
-    /// Completes soon after the socket can bring no more requests. A request that waits long, such
-    /// as a fetch, uses this to stop early.
-    pub async fn hung_up(&self) {
+impl Connection<CompioFile> for TcpConnection {
+    fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    fn listener(&self) -> &str {
+        &self.listener
+    }
+
+    fn replies(&self) -> &Rc<Replies<CompioFile>> {
+        &self.replies
+    }
+
+    async fn hung_up(&self) {
         const CHECK_EVERY: Duration = Duration::from_millis(500);
         loop {
             compio::time::sleep(CHECK_EVERY).await;
@@ -108,24 +121,19 @@ impl Connection {
         }
     }
 
-    /// Waits for `time`, during which the client doesn't count as idle. The caller reads no
-    /// requests meanwhile.
-    pub async fn pause_reading(&self, time: Duration) {
+    async fn pause_reading(&self, time: Duration) {
         self.is_paused.set(true);
         compio::time::sleep(time).await;
         self.active_at.set(Instant::now());
         self.is_paused.set(false);
     }
 
-    /// Whether the socket has been shut down for reading, by either end. It never waits.
-    pub fn is_hung_up(&self) -> bool {
+    fn is_hung_up(&self) -> bool {
         let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
         poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
-    /// Counts `work` as time spent computing, and yields to the shard's I/O and other tasks once
-    /// 2 ms have added up.
-    pub async fn yield_after(&self, work: Duration) {
+    async fn yield_after(&self, work: Duration) {
         const TIME_SLICE: Duration = Duration::from_millis(2);
         self.busy_time.update(|busy_time| busy_time + work);
         if self.busy_time.get() > TIME_SLICE {
@@ -136,8 +144,15 @@ impl Connection {
     }
 }
 
-impl Evict for Connection {
+impl Evict for TcpConnection {
     fn evict(&self) {
         self.abort(Closing::Unread);
     }
+}
+
+/// Sets a socket up as a [`TcpConnection`] needs it.
+pub fn prepare(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    socket.set_nodelay(true)?;
+    Ok(rustix::net::sockopt::set_socket_keepalive(socket, true)?)
 }

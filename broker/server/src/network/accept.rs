@@ -9,8 +9,8 @@ use compio::driver::op::{Interest, PollOnce};
 
 use super::client::{self, Incoming, Origin};
 use crate::connection::prepare;
-use crate::context::Context;
-use crate::mailbox::ShardId;
+use crate::env::Context;
+use penstock_node::mailbox::ShardId;
 
 /// How long to wait when the process is out of descriptors or memory.
 const BACK_OFF: Duration = Duration::from_millis(100);
@@ -50,7 +50,7 @@ fn admit(
     peer: SocketAddr,
     round_robin: &mut impl Iterator<Item = ShardId>,
 ) {
-    let quotas = &context.node.connection_quotas;
+    let quotas = &context.env().connection_quotas;
     let permit = quotas.admit(peer.ip(), context.config()).or_else(|limit| {
         let may_be_peer = name == context.config().inter_broker_listener
             && context.view().image.brokers.len() > 1;

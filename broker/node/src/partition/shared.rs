@@ -1,33 +1,40 @@
 //! What the partitions of one shard share, including their way to the network and the quorum.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::join_all;
 use penstock_config::Config;
 use penstock_engine::Store;
-use penstock_engine::disk::{Clock, Disk};
-use penstock_metadata::{Image, NodeId, PartitionChange};
-use penstock_replication::{Credits, Envelope, Lane, Limits, Records};
+use penstock_engine::disk::Clock;
+use penstock_metadata::{Image, NodeId};
+use penstock_replication::{Credits, Limits};
 
 use super::changes::Changes;
 use super::health::NodeHealth;
 use super::log_dirs::LogDirs;
+use super::proposal_queue::ProposalQueue;
 use super::throttle::Throttles;
+use super::tuning::Tuning;
+use crate::env::Env;
 
-/// The network, the quorum and the executor. None of these calls waits, or calls back.
-pub trait Transport<F> {
-    /// Messages on one lane to one node arrive in order, or are lost.
-    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<F>);
-    /// Passes a request to the quorum. It may be lost.
-    fn propose(&self, change: PartitionChange);
-    fn spawn(&self, task: LocalBoxFuture<'static, ()>);
+/// A shard's ways to its disks and its peers.
+pub struct ShardIo<E: Env> {
+    pub env: Arc<E>,
+    pub transport: Rc<E::Transport>,
+    /// One for each folder that `log_dirs` has present.
+    pub stores: Vec<Store<E::Disk>>,
+    pub log_dirs: Arc<LogDirs>,
 }
 
-pub struct ShardEnv<D: Disk> {
+pub struct SharedState<E: Env> {
+    env: Arc<E>,
+    pub transport: Rc<E::Transport>,
+    pub proposals: ProposalQueue,
     /// One for each folder that `log_dirs` has present.
-    pub stores: Vec<Store<D>>,
+    pub stores: Vec<Store<E::Disk>>,
     pub log_dirs: Arc<LogDirs>,
     pub node: NodeId,
     pub broker_epoch: i64,
@@ -37,7 +44,6 @@ pub struct ShardEnv<D: Disk> {
     pub catch_up_rate: Option<u64>,
     pub(super) health: NodeHealth,
     pub(super) throttles: Throttles,
-    pub(super) transport: Box<dyn Transport<D::File>>,
     pub(super) image: RefCell<Arc<Image>>,
     /// Until when catch-up traffic must wait, to pay for the bytes that were sent so far.
     paced_until: Cell<Duration>,
@@ -50,35 +56,36 @@ pub struct ShardEnv<D: Disk> {
     pub(super) changes: RefCell<Changes>,
 }
 
-impl<D: Disk + Clock> ShardEnv<D> {
+impl<E: Env> SharedState<E> {
     pub fn new(
-        stores: Vec<Store<D>>,
-        log_dirs: Arc<LogDirs>,
-        transport: Box<dyn Transport<D::File>>,
+        io: ShardIo<E>,
         config: &Config,
+        tuning: &Tuning,
         shards: usize,
         broker_epoch: i64,
-    ) -> ShardEnv<D> {
+    ) -> SharedState<E> {
         let catch_up_rate = config
             .replica_catch_up_rate
             .map(|rate| (rate / shards as u64).max(1));
-        ShardEnv {
-            health: NodeHealth::new(stores.len()),
-            stores,
-            log_dirs,
+        SharedState {
+            health: NodeHealth::new(io.stores.len()),
+            env: io.env,
+            transport: io.transport,
+            proposals: ProposalQueue::default(),
+            stores: io.stores,
+            log_dirs: io.log_dirs,
             node: NodeId(config.node_id),
             broker_epoch,
             limits: Limits {
                 max_lag: config.replica_lag_time_max,
                 rebalance_after: config.auto_leader_rebalance,
                 zero_copy_min_bytes: config.replica_zero_copy_min_bytes,
-                push_bytes: 1 << 20,
-                window_bytes: 8 << 20,
+                push_bytes: tuning.push_bytes,
+                window_bytes: tuning.window_bytes,
             },
-            credits: Credits::new(32 << 20, 4 << 20),
+            credits: Credits::new(tuning.live_credit_bytes, tuning.catch_up_credit_bytes),
             catch_up_rate,
             throttles: Throttles::default(),
-            transport,
             image: RefCell::default(),
             paced_until: Cell::default(),
             has_failed: Cell::default(),
@@ -89,7 +96,7 @@ impl<D: Disk + Clock> ShardEnv<D> {
     }
 
     /// A disk that serves as the clock, and for reading files that are open.
-    pub fn disk(&self) -> &D {
+    pub fn disk(&self) -> &E::Disk {
         self.stores[0].disk()
     }
 
@@ -104,7 +111,7 @@ impl<D: Disk + Clock> ShardEnv<D> {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.transport.spawn(Box::pin(task));
+        self.env.spawn(task);
     }
 
     pub(super) fn now(&self) -> Duration {

@@ -15,9 +15,9 @@ use futures_util::future::select;
 use rustix::io::Errno;
 use rustix::net::recv;
 
-use super::budget::{Budget, MemoryPermit};
-use super::closing::Closing;
-use super::state::Connection;
+use super::state::TcpConnection;
+use penstock_node::connection::Closing;
+use penstock_node::connection::{Budget, Connection, MemoryPermit};
 
 const PREFIX_BYTES: usize = 4;
 /// The size of the shared buffer, and so of the largest request that counts as small.
@@ -32,7 +32,7 @@ const READ_BYTES: usize = 512 << 10;
 
 /// The reading half of a connection.
 pub struct Receiver<'a> {
-    connection: &'a Connection,
+    connection: &'a TcpConnection,
     buffer: BytesMut,
     /// Covers the bytes in `buffer`.
     permit: MemoryPermit,
@@ -43,7 +43,7 @@ pub struct Receiver<'a> {
 }
 
 impl<'a> Receiver<'a> {
-    pub fn new(connection: &'a Connection, max_request_bytes: usize, timeout: Duration) -> Self {
+    pub fn new(connection: &'a TcpConnection, max_request_bytes: usize, timeout: Duration) -> Self {
         let buffer = BytesMut::new();
         let permit = MemoryPermit::empty(connection.budget.clone());
         Receiver {
@@ -155,7 +155,7 @@ impl<'a> Receiver<'a> {
 
     /// Waits until the budget, or one of its two exceptions, allows another read.
     async fn wait_for_budget(&mut self, size: Option<usize>) {
-        let Connection {
+        let TcpConnection {
             replies, is_paused, ..
         } = self.connection;
         let is_small = size.is_none_or(|size| size <= SHARED_BYTES);
