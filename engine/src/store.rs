@@ -246,6 +246,15 @@ impl<D: Disk + Clock> Store<D> {
             .await
     }
 
+    /// Gives a log that isn't open the journal entries that [`Store::new`] failed to replay, as on
+    /// a full disk. [`Store::open`] does this too. Until then the log's segments may be short of
+    /// records that aren't lost, which [`Store::inspect`] can't tell from a loss.
+    pub async fn finish_replay(&self, name: &str) -> Result<(), Error> {
+        let folder = self.volume.root.join(name);
+        let _permit = self.volume.recoveries.acquire().await;
+        Box::pin(self.volume.replay_outcome.finish(self.disk(), &folder)).await
+    }
+
     /// What a subfolder holds, which need not exist. Nothing is written.
     pub async fn inspect(&self, name: &str) -> Result<Contents, Error> {
         identity::inspect(self.disk(), &self.volume.root.join(name)).await
@@ -267,6 +276,12 @@ impl<D: Disk + Clock> Store<D> {
         disk.rename(&from, &root.join(to))
             .await
             .at("rename", &from)?;
+        self.sync_names().await
+    }
+
+    /// Makes it durable which subfolders there are, as after a [purge](Store::purge).
+    pub async fn sync_names(&self) -> Result<(), Error> {
+        let Volume { disk, root, .. } = &*self.volume;
         disk.sync_folder(root).await.synced(root)
     }
 

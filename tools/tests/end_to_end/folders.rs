@@ -87,6 +87,8 @@ fn a_replica_can_be_moved_between_folders_but_not_be_in_both() {
     broker.terminate();
     fs::rename(a.join(name(in_a)), b.join(name(in_a))).unwrap();
     fs::create_dir(a.join(name(in_b))).unwrap();
+    let checkpoint = format!("{}/checkpoint", name(in_b));
+    fs::copy(b.join(&checkpoint), a.join(&checkpoint)).unwrap();
 
     broker.restart(&[]);
     assert_eq!(write(&broker, &topic, in_a), Ok(1));

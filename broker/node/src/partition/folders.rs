@@ -7,11 +7,12 @@
 //! Deleting starts with a rename to `*.deleted`, which frees the name at once, and lets the next
 //! start finish what a crash interrupts.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::rc::Rc;
 
-use penstock_engine::Error;
 use penstock_engine::disk::Clock;
+use penstock_engine::{Contents, Error};
 use penstock_metadata::PartitionId;
 use uuid::Uuid;
 
@@ -24,61 +25,132 @@ const STRAY: &str = ".stray";
 const DAMAGED: &str = ".damaged";
 const EARLIER: &str = ".earlier";
 
-/// Registers, deletes or sets aside each folder that was in a data folder at the start.
-pub(super) async fn sweep<E: Env>(shared: &Rc<SharedState<E>>, log_dir: usize, names: Vec<String>) {
-    for name in names {
-        if name_before(&name, DELETED).is_some() {
-            purge(shared, log_dir, name);
-            continue;
-        }
-        let location = Location {
-            log_dir,
-            name: &name,
-        };
-        let examined = match name_before(&name, EARLIER) {
-            Some(original) => examine_earlier(shared, location, original).await,
-            None => examine(shared, location).await,
-        };
-        if let Err(error) = examined {
-            tracing::error!(
-                path = %shared.log_dirs.present[log_dir].display(),
-                "can't clear away the folder {name}: {error}"
-            );
-        }
-    }
+/// A folder that has a partition's name, and doesn't show whose it is. A failed deletion of an
+/// earlier topic of that name may have left it.
+struct Unproven<'a> {
+    id: PartitionId,
+    location: Location<'a>,
+    doubt: Doubt,
 }
 
-async fn examine<E: Env>(shared: &Rc<SharedState<E>>, location: Location<'_>) -> Result<(), Error> {
+/// Why a folder doesn't show whose it is, with the likeliest to be the replica's first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    Unreadable,
+    Unidentified,
+    Empty,
+}
+
+/// Registers, deletes or sets aside each folder that was in the data folders at the start.
+pub(super) async fn sweep<E: Env>(shared: &Rc<SharedState<E>>, listings: &[Vec<String>]) {
+    let mut unproven = Vec::new();
+    for (log_dir, names) in listings.iter().enumerate() {
+        for name in names {
+            if name_before(name, DELETED).is_some() {
+                purge(shared, log_dir, name.clone());
+                continue;
+            }
+            let location = Location { log_dir, name };
+            let examined = match name_before(name, EARLIER) {
+                Some(original) => examine_earlier(shared, location, original).await,
+                None => examine(shared, location, &mut unproven).await,
+            };
+            if let Err(error) = examined {
+                log_failure(shared, location, &error);
+            }
+        }
+    }
+    place_unproven(shared, unproven).await;
+}
+
+/// Deals with a folder whose contents settle what it is, and otherwise adds it to `unproven`.
+async fn examine<'a, E: Env>(
+    shared: &Rc<SharedState<E>>,
+    location: Location<'a>,
+    unproven: &mut Vec<Unproven<'a>>,
+) -> Result<(), Error> {
     let Some((topic, index)) = topic_and_index(location.name) else {
         return Ok(());
     };
     let image = shared.image();
-    let stored_id = shared.stores[location.log_dir].topic_id(location.name);
+    let store = &shared.stores[location.log_dir];
     let known = image
         .topic(topic)
         .and_then(|topic| Some((topic.id, topic.partitions.get(index as usize)?)));
-    match known {
-        Some((topic, partition)) if partition.replicas.contains(&shared.node) => {
-            // An earlier topic of this name must not hide a replica that is in another folder.
-            if !shared.log_dirs.is_single()
-                && let Ok(Some(other)) = stored_id.await
-                && other != topic
-            {
-                return clear_away(shared, location, Some(other)).await;
-            }
-            shared
-                .log_dirs
-                .found(PartitionId { topic, index }, location.log_dir);
-            Ok(())
-        }
-        _ => match (stored_id.await?, known) {
-            (Some(id), Some((topic, it))) if id == topic && it.former.contains(&shared.node) => {
-                delete(shared, location, PartitionId { topic, index }).await;
-                Ok(())
-            }
-            (other, _) => clear_away(shared, location, other).await,
-        },
+    let Some((topic, partition)) = known else {
+        return clear_away(shared, location, store.topic_id(location.name).await?).await;
+    };
+    let id = PartitionId { topic, index };
+    let is_assigned = partition.replicas.contains(&shared.node);
+    if is_assigned && shared.log_dirs.is_single() {
+        shared.log_dirs.found(id, location.log_dir);
+        return Ok(());
     }
+    let doubt = match store.inspect(location.name).await {
+        Ok(Contents::Log { topic_id, .. }) if topic_id == topic => {
+            shared.log_dirs.found(id, location.log_dir);
+            if !is_assigned && partition.former.contains(&shared.node) {
+                delete(shared, location, id).await;
+            } else if !is_assigned {
+                clear_away(shared, location, Some(topic)).await?;
+                shared.log_dirs.forget(id, location.log_dir);
+            }
+            return Ok(());
+        }
+        Ok(Contents::Log { topic_id, .. }) => {
+            return clear_away(shared, location, Some(topic_id)).await;
+        }
+        Ok(_) if !is_assigned => return clear_away(shared, location, None).await,
+        Ok(Contents::Unidentified { is_empty: false }) => Doubt::Unidentified,
+        Ok(Contents::Unidentified { is_empty: true } | Contents::Nothing) => Doubt::Empty,
+        Err(error) => {
+            tracing::error!(
+                path = %shared.log_dirs.present[location.log_dir].display(),
+                "can't tell whose the folder {} is: {error}",
+                location.name
+            );
+            Doubt::Unreadable
+        }
+    };
+    unproven.push(Unproven {
+        id,
+        location,
+        doubt,
+    });
+    Ok(())
+}
+
+/// Takes each folder for its partition's, unless another has a better claim, or may have in a data
+/// folder that is missing.
+async fn place_unproven<E: Env>(shared: &Rc<SharedState<E>>, mut folders: Vec<Unproven<'_>>) {
+    let log_dirs = &shared.log_dirs;
+    let ids = folders.iter().map(|folder| folder.id);
+    let proven: HashSet<_> = ids.filter(|id| log_dirs.is_placed(*id)).collect();
+    folders.sort_by_key(|folder| folder.doubt);
+    for folder in folders {
+        let is_placed = log_dirs.is_placed(folder.id);
+        let is_stray = match folder.doubt {
+            // The folder may hold a newer log than the one that could be read.
+            Doubt::Unreadable => false,
+            Doubt::Unidentified => proven.contains(&folder.id),
+            Doubt::Empty => is_placed,
+        };
+        if is_stray {
+            if let Err(error) = clear_away(shared, folder.location, None).await {
+                log_failure(shared, folder.location, &error);
+            }
+        } else if is_placed || log_dirs.missing.is_empty() {
+            log_dirs.found(folder.id, folder.location.log_dir);
+        }
+    }
+}
+
+fn log_failure<E: Env>(shared: &SharedState<E>, location: Location<'_>, error: &Error) {
+    tracing::error!(
+        path = %shared.log_dirs.present[location.log_dir].display(),
+        "can't clear away the folder {}: {error}",
+        location.name
+    );
 }
 
 /// The `original` name may have been shortened, so only the folder's contents tell its topic.
@@ -199,17 +271,23 @@ pub(super) async fn delete<E: Env>(
     {
         return tracing::error!(partition = %name, "can't delete partition {name}: {error}");
     }
-    shared.log_dirs.deleted(id);
+    shared.log_dirs.forget(id, location.log_dir);
 }
 
+/// Frees a name durably, so that no power cut brings the folder back beside a successor.
 async fn remove<E: Env>(shared: &Rc<SharedState<E>>, location: Location<'_>) -> Result<(), Error> {
     let store = &shared.stores[location.log_dir];
     match rename(shared, location, DELETED).await {
         Ok(renamed) => purge(shared, location.log_dir, renamed),
-        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {}
+        // An earlier attempt may have renamed it, and failed to sync that.
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => {
+            store.sync_names().await?;
+        }
         // On a full disk a rename can fail for want of a block, which deleting in place doesn't
         // need.
-        Err(error) if error.is_shortage() && store.purge(location.name).await.is_ok() => {}
+        Err(error) if error.is_shortage() && store.purge(location.name).await.is_ok() => {
+            store.sync_names().await?;
+        }
         Err(error) => return Err(error),
     }
     Ok(())

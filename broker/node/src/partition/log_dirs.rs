@@ -3,6 +3,9 @@
 //! That is not stored: each start finds it by listing the folders. So while a folder is missing, a
 //! replica that isn't found may be in it, and is not begun again elsewhere. Shards consult this
 //! only when a replica starts, fails, is mended or is deleted.
+//!
+//! A removed replica keeps its place until its folder is durably gone. Were it assigned again and
+//! begun elsewhere, the next start would find two logs, and nothing to tell which is current.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -87,7 +90,11 @@ impl LogDirs {
         self.present.len() + self.missing.len() == 1
     }
 
-    /// Notes a replica that the start has come across.
+    pub(super) fn is_placed(&self, id: PartitionId) -> bool {
+        self.placements().replicas.contains_key(&id)
+    }
+
+    /// Notes a folder that the start has come across, and that is or may be this partition's.
     pub(super) fn found(&self, id: PartitionId, folder: usize) {
         self.placements().add(id, folder);
     }
@@ -124,10 +131,15 @@ impl LogDirs {
         self.disks[folder].is_suspect.store(true, Relaxed);
     }
 
-    pub(super) fn deleted(&self, id: PartitionId) {
-        let mut placements = self.placements();
-        for folder in placements.replicas.remove(&id).unwrap_or_default() {
-            placements.loads[folder].replicas -= 1;
+    /// Notes that the partition's folder in this data folder is durably gone.
+    pub(super) fn forget(&self, id: PartitionId, folder: usize) {
+        let placements = &mut *self.placements();
+        if let Entry::Occupied(mut folders) = placements.replicas.entry(id) {
+            let forgotten = folders.get_mut().extract_if(.., |other| *other == folder);
+            placements.loads[folder].replicas -= forgotten.count();
+            if folders.get().is_empty() {
+                folders.remove();
+            }
         }
     }
 

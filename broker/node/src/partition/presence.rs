@@ -9,6 +9,9 @@
 //!
 //! A lost replica stays offline until another one leads, its folder is back at a later start, or an
 //! operator gives it up. One that may lack records withdraws as suspect before it opens.
+//!
+//! A replica that was assigned while this process ran finds its topic's id only if the deletion of
+//! its predecessor failed. It starts empty, and keeps that log as an [earlier one](super::earlier).
 
 use std::time::Duration;
 
@@ -38,15 +41,34 @@ impl<E: Env> Partition<E> {
         // suspect for it. Elections don't wait for a suspect replica, so withdrawing could cause a
         // loss.
         let store = &self.shared.stores[location.log_dir];
-        let contents = store.inspect(location.name).await?;
+        let mut contents = store.inspect(location.name).await?;
+        let doubtful = Contents::Log {
+            topic_id: self.id.topic,
+            may_lack_records: true,
+        };
+        if existed && contents == doubtful {
+            // The records that the segments lack may be in a journal whose replay failed.
+            store.finish_replay(location.name).await?;
+            contents = store.inspect(location.name).await?;
+        }
         let is_new = !existed || self.absence() == Some(Absence::New);
         let is_suspect = match contents {
+            Contents::Log { topic_id, .. } if topic_id == self.id.topic && !existed => {
+                folders::keep_earlier(&self.shared, location, self.id).await?;
+                true
+            }
             Contents::Log {
                 topic_id,
                 may_lack_records,
             } if topic_id == self.id.topic => {
                 if may_lack_records && self.state.borrow().metadata.replicas.len() == 1 {
                     store.keep_journaled(location.name, topic_id).await?;
+                } else if may_lack_records {
+                    tracing::warn!(
+                        partition = %self.name,
+                        "{} may lack synced records, and isn't trusted until it has caught up",
+                        self.name
+                    );
                 }
                 may_lack_records
             }

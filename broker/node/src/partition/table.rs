@@ -132,9 +132,7 @@ impl<E: Env> Partitions<E> {
     /// `image`.
     pub async fn sweep(&self, listings: Vec<Vec<String>>, image: Arc<Image>) {
         self.shared.image.replace(image);
-        for (log_dir, names) in listings.into_iter().enumerate() {
-            folders::sweep(&self.shared, log_dir, names).await;
-        }
+        folders::sweep(&self.shared, &listings).await;
     }
 
     pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<E>)) {

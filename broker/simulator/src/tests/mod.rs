@@ -3,6 +3,7 @@
 mod cuts;
 mod damage;
 mod elections;
+mod folders;
 mod impairment;
 mod moves;
 mod reentry;
