@@ -34,6 +34,7 @@ use self::metrics::{Monitor, MonitoredNode};
 use self::runtime::Backend;
 
 /// A running node. Dropping it without [`Server::stop`] is as safe as a crash, and no safer.
+/// It stays on the thread that started it.
 pub struct Server {
     // Fields are dropped in this order, which is the order in which they must stop.
     broker: Option<ListeningBroker>,

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use penstock_check::Place;
+use penstock_check::{Place, RecordId};
 use penstock_engine::disk::sim::SimDisk;
 use penstock_engine::format::Batch;
 use penstock_engine::{LeaderEpoch, Log, Offset};
@@ -19,7 +19,7 @@ use super::leader_cache::LeaderCache;
 use super::ms;
 use super::node::Serving;
 use super::plan::pick;
-use super::records::records_in;
+use super::records::{Key, is_tombstone, records_in};
 use super::requests::{self, FETCH_VERSION};
 use super::state::slot::Slot;
 
@@ -89,6 +89,8 @@ impl Cluster {
         };
         let was_excused = is_excused(self);
         let strikes = self.ledger(topic).strikes;
+        self.ledger(topic).fetches += 1;
+        let number = self.ledger(topic).fetches;
         let cluster = self.clone();
         async move {
             let data = response.await?.responses.remove(0).partitions.remove(0);
@@ -102,7 +104,16 @@ impl Cluster {
                 }
                 Some(_) => return None,
             }
-            cluster.judge_ends(fetch, &data, was_excused || is_excused(&cluster));
+            // A fetch takes its high watermark before it reads, so a later one may show a higher first.
+            let is_overtaken = cluster.ledger(topic).fetches > number;
+            if !was_excused && !is_excused(&cluster) {
+                cluster.judge_high_watermark(fetch, &data, is_overtaken);
+            }
+            assert!(
+                data.log_start_offset <= data.high_watermark,
+                "t{topic} starts after its high watermark, {}",
+                data.high_watermark
+            );
             // A real disk that goes bad doesn't change the pages that were read from it a moment ago.
             if cluster.ledger(topic).strikes != strikes {
                 return Some(from);
@@ -111,20 +122,15 @@ impl Cluster {
         }
     }
 
-    fn judge_ends(&self, fetch: Fetch, data: &PartitionData, may_be_outdated: bool) {
-        let topic = fetch.topic;
+    fn judge_high_watermark(&self, fetch: Fetch, data: &PartitionData, is_overtaken: bool) {
         let end = Place {
             leader_epoch: fetch.epoch.0,
             offset: data.high_watermark,
         };
-        assert!(
-            data.log_start_offset <= data.high_watermark,
-            "t{topic} starts after its high watermark, {end}"
-        );
-        if !may_be_outdated {
-            self.ledger(topic).history.shown(end);
-            self.judge_commit(topic, end);
+        if !is_overtaken {
+            self.ledger(fetch.topic).history.shown(end);
         }
+        self.judge_commit(fetch.topic, end);
     }
 
     /// Notes the records that were served, and gives the offset after them.
@@ -154,16 +160,21 @@ impl Cluster {
         next
     }
 
-    /// Checks that a consumer passed over no offset that has a sound copy, unless compaction may
-    /// have removed its record.
+    /// Checks that a consumer passed over only what faults have taken, and what compaction may remove.
     fn judge_gap(&self, topic: usize, log: &Log<SimDisk>, gap: Range<Offset>) {
+        let ledger = self.ledger(topic);
         for offset in (gap.start.0..gap.end.0).map(Offset) {
             let epoch = log.epoch_at(offset).unwrap_or_default();
-            let is_damaged =
-                || (log.damage().iter()).any(|it| (it.from..it.until).contains(&offset));
+            let slot = Slot { offset, epoch };
+            let is_superseded = |record: RecordId| {
+                let mut later = ledger.archive.range(slot..);
+                later.any(|(at, it)| at.offset > offset && Key::of(*it) == Key::of(record))
+            };
+            let is_compactable = self.plan.topics[topic].is_compacted
+                && (ledger.archive.get(&slot))
+                    .is_some_and(|it| is_tombstone(*it) || is_superseded(*it));
             assert!(
-                (self.plan.topics[topic].is_compacted && !is_damaged())
-                    || self.ledger(topic).copies.is_gone(&Slot { offset, epoch }),
+                is_compactable || ledger.copies.is_gone(&slot),
                 "t{topic} had a consumer pass over offset {offset}, which has a sound copy"
             );
         }

@@ -22,10 +22,13 @@ impl Cluster {
 
     /// Notes the records that a shard's compactions may remove.
     pub async fn permit_compaction(self: Rc<Self>, node: NodeId, shard: ShardId) {
-        self.hold_back_if_judging().await;
-        let Some(serving) = self.serving(node) else {
-            return pending().await;
+        let serving = loop {
+            match self.serving(node) {
+                Some(serving) => break serving,
+                None => self.sleep(ms(100)).await,
+            }
         };
+        self.hold_back_if_judging().await;
         let partitions = &serving.shards()[shard.0].partitions;
         for topic in self.topics() {
             if self.plan.topics[topic].is_compacted && partitions.get(partition_id(topic)).is_ok() {

@@ -26,6 +26,18 @@ use super::session::Session;
 
 const MAX_IN_FLIGHT: usize = 5;
 const REQUEST_TIMEOUT: Duration = ms(400);
+/// The errors that a valid batch may get, and after which it is sent again. The last two come to a
+/// batch behind one that failed.
+const RETRIED: [Code; 8] = [
+    Code::KafkaStorageError,
+    Code::NotEnoughReplicas,
+    Code::NotEnoughReplicasAfterAppend,
+    Code::NotLeaderOrFollower,
+    Code::RequestTimedOut,
+    Code::UnknownTopicOrPartition,
+    Code::InvalidProducerEpoch,
+    Code::OutOfOrderSequenceNumber,
+];
 pub(super) const ACKS_ALL: Acks = Acks::All { timeout: ms(300) };
 
 #[derive(Debug)]
@@ -189,6 +201,10 @@ impl Producer {
                     base_offset: partition.base_offset,
                     error: Code::try_from_code(partition.error_code),
                 };
+                assert!(
+                    answer.error.is_none_or(|code| RETRIED.contains(&code)),
+                    "t{topic} refused a valid batch: {answer:?}"
+                );
                 cluster.sample(topic, node);
                 if answer.error.is_none() && acks != Acks::Leader {
                     let end = Place {

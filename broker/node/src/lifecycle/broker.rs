@@ -1,6 +1,5 @@
 //! A broker from its registration to its last sync.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use penstock_metadata::{Command, Image};
 use penstock_quorum::ControllerError;
 
 use super::broadcast::on_every_shard;
+use super::error::StartError;
 use super::publish::{Publisher, RunningPublisher};
 use super::register::{Identity, Images, Registered, commit, register};
 use super::shard;
@@ -36,16 +36,6 @@ pub struct Setup {
     pub shards: usize,
     pub tuning: Tuning,
     pub images: Images,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Controller(#[from] ControllerError),
-    #[error("can't start a shard: {0}")]
-    Shard(io::Error),
-    #[error("can't take stock of the data folders: {0}")]
-    Folders(io::Error),
 }
 
 /// How a stop left the logs, from best to worst.
@@ -94,11 +84,11 @@ impl<E: Env> Broker<E> {
         }
         let image = await_formation(&*node.env, image, &mut images).await;
         let publisher = Publisher::new(node.clone(), mailboxes.clone());
-        let publisher = publisher.start(image, images).await;
+        let publisher = publisher.start(image, images).await?;
         Ok(Broker {
             node,
             mailboxes,
-            publisher: Some(publisher.map_err(StartError::Folders)?),
+            publisher: Some(publisher),
             _shards: shards,
         })
     }

@@ -10,6 +10,7 @@
 
 mod broadcast;
 mod broker;
+mod error;
 mod health;
 mod publish;
 mod register;
@@ -17,5 +18,6 @@ mod shard;
 mod upkeep;
 
 pub use self::broadcast::on_every_shard;
-pub use self::broker::{Broker, Setup, StartError, Stopped};
+pub use self::broker::{Broker, Setup, Stopped};
+pub use self::error::StartError;
 pub use self::register::Identity;

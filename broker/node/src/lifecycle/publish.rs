@@ -16,6 +16,7 @@ use futures_util::future::{Either, select};
 use penstock_metadata::Image;
 
 use super::broadcast::{on_every_shard, on_shard};
+use super::error::StartError;
 use super::register::{Images, newest};
 use crate::context::{Context, Node};
 use crate::env::{Env, ThreadRole, Transport};
@@ -58,29 +59,40 @@ impl<E: Env> Publisher<E> {
     pub async fn start(
         mut self,
         first: Arc<Image>,
-        mut images: Images,
-    ) -> io::Result<RunningPublisher<E>> {
-        self.sweep(first.clone()).await?;
-        self.publish(first).await;
+        images: Images,
+    ) -> Result<RunningPublisher<E>, StartError> {
+        self.sweep(first.clone())
+            .await
+            .map_err(StartError::Folders)?;
         let env = self.node.env.clone();
-        let (stop, mut must_stop) = oneshot::channel();
+        let (report, started) = oneshot::channel();
+        let (stop, must_stop) = oneshot::channel();
         let (running, stopped) = oneshot::channel::<()>();
+        // The thread needs file descriptors, so it starts before the partitions open their files.
         let thread = env.start_thread(ThreadRole::Publisher, async move || {
-            while let Either::Left((Some(image), _)) = select(images.next(), &mut must_stop).await {
-                // Each image is a whole snapshot, so only the newest of a backlog is published.
-                self.publish(newest(image, &mut images)).await;
-                // Images that keep coming must not put a stop off for ever.
-                if must_stop.try_recv().is_err() {
-                    images.close();
-                }
-            }
+            self.publish(first).await;
+            let _ = report.send(());
+            self.run(images, must_stop).await;
             drop(running);
-        })?;
+        });
+        let thread = thread.map_err(StartError::Publisher)?;
+        let _ = started.await;
         Ok(RunningPublisher {
             stop,
             stopped,
             _thread: thread,
         })
+    }
+
+    async fn run(&mut self, mut images: Images, mut must_stop: oneshot::Receiver<()>) {
+        while let Either::Left((Some(image), _)) = select(images.next(), &mut must_stop).await {
+            // Each image is a whole snapshot, so only the newest of a backlog is published.
+            self.publish(newest(image, &mut images)).await;
+            // Images that keep coming must not put a stop off for ever.
+            if must_stop.try_recv().is_err() {
+                images.close();
+            }
+        }
     }
 
     /// Has the first shard clear away the folders that belong to no replica in `image`.

@@ -40,7 +40,7 @@ mod waiting;
 
 pub use self::cleanup::Deletion;
 pub use self::log_dirs::LogDirs;
-pub use self::probe::Probe;
+pub use self::probe::{PROBE_FILE_NAME, Probe};
 pub use self::refusals::{Refusals, Sequence};
 pub use self::replica::Partition;
 pub use self::shared::{ShardIo, SharedState};

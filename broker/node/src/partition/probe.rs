@@ -19,7 +19,7 @@ use penstock_protocol::DiskFault;
 
 use crate::env::DeviceCounters;
 
-const FILE_NAME: &str = "probe.tmp";
+pub const PROBE_FILE_NAME: &str = "probe.tmp";
 const BLOCK_BYTES: usize = 4096;
 /// A wait is counted in ticks, so that the time for which this process was paused is left out.
 const TICK: Duration = Duration::from_millis(250);
@@ -135,7 +135,7 @@ impl<D: Disk + Clock> Probe<'_, D> {
     }
 
     async fn open(&self) -> io::Result<Handles<D::File>> {
-        let path = self.folder.join(FILE_NAME);
+        let path = self.folder.join(PROBE_FILE_NAME);
         let reader = self.disk.create(&path).await?;
         let writer = self.disk.open_synced(&path).await;
         self.disk.remove(&path).await?;

@@ -16,6 +16,8 @@ use crate::state::slot::Slot;
 pub(crate) struct Ledger {
     pub history: History,
     pub copies: Copies,
+    /// How many fetches have reached a broker.
+    pub fetches: usize,
     /// How often a segment has been damaged.
     pub strikes: usize,
     /// The records that have been seen on a disk, which compaction or damage may since have taken.

@@ -8,6 +8,7 @@ use futures_channel::mpsc::UnboundedSender;
 use penstock_engine::disk::sim::{Drive, SimClock};
 use penstock_metadata::{Image, NodeId};
 use penstock_node::lifecycle::Broker;
+use penstock_node::partition::PROBE_FILE_NAME;
 
 use crate::state::env::{Context, SimEnv};
 use crate::state::tasks::Tasks;
@@ -56,8 +57,11 @@ impl Process {
 
 impl Node {
     pub fn new(id: NodeId, clock: &SimClock, seed: u64) -> Node {
+        let drive = Drive::new(clock, seed);
+        // A probe's failed sync takes no record, so it must excuse no loss.
+        drive.set_scratch_name(PROBE_FILE_NAME);
         Node {
-            drive: Drive::new(clock, seed),
+            drive,
             starts: Cell::new(0),
             has_failing_disk: Cell::new(false),
             missing_folder: Cell::new(None),

@@ -126,6 +126,7 @@ pub(super) struct State {
     pub handles: Vec<Weak<Shared<Inode>>>,
     /// The tasks whose operations have completed. They are woken once the state is unborrowed.
     pub to_wake: Vec<Waker>,
+    pub scratch_name: Option<&'static str>,
     /// When the device can start another request.
     queued_until: Duration,
     in_flight: BTreeMap<u64, Effect>,
@@ -217,6 +218,7 @@ impl Drive {
             moment: 0,
             handles: Vec::new(),
             to_wake: Vec::new(),
+            scratch_name: None,
             queued_until: Duration::ZERO,
             in_flight: BTreeMap::new(),
             overdue: Vec::new(),
@@ -255,6 +257,12 @@ impl Drive {
     pub fn fail_next(&self, operation: Operation, fault: Fault) {
         let faults = &mut self.state.borrow_mut().faults;
         faults.push((Target::Next(operation), fault));
+    }
+
+    /// Files that are created with this name hold nothing of worth. Their syncs take time and may
+    /// fail by chance, but aren't counted, and a fault that is planned for a sync spares them.
+    pub fn set_scratch_name(&self, name: &'static str) {
+        self.state.borrow_mut().scratch_name = Some(name);
     }
 
     /// Calls off the faults that haven't struck yet.

@@ -36,6 +36,8 @@ pub(super) struct Inode {
     pub was_ever_synced: bool,
     /// A byte in a bad sector. A power cut forgets it.
     pub unreadable: Option<usize>,
+    /// See [`Drive::set_scratch_name`](super::Drive::set_scratch_name).
+    pub is_scratch: bool,
 }
 
 impl Inode {
@@ -48,6 +50,7 @@ impl Inode {
             dirty: 0..0,
             was_ever_synced: true,
             unreadable: None,
+            is_scratch: false,
         }
     }
 

@@ -192,7 +192,8 @@ impl Disk for SimDisk {
                 inode.borrow_mut().truncate(state.moment, 0);
                 return Ok(state.open(inode));
             }
-            let inode = Shared::default();
+            let inode = Shared::<Inode>::default();
+            inode.borrow_mut().is_scratch = state.scratch_name.is_some_and(|it| path.ends_with(it));
             state.add(&path, Node::File(inode.clone()))?;
             Ok(state.open(inode))
         };
@@ -259,6 +260,9 @@ impl Disk for SimDisk {
     }
 
     async fn sync(&self, file: &SimFile) -> io::Result<()> {
+        if file.0.borrow().is_scratch {
+            return self.submit(Operation::SyncFolder, |_| Ok(())).await;
+        }
         let submitted = self.next_moment();
         let sync = move |inode: &mut Inode| inode.sync(submitted);
         self.send_dirty(Operation::Sync, file, usize::MAX, sync)
