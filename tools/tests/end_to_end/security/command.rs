@@ -47,7 +47,7 @@ fn a_stored_user_logs_in_by_its_own_mechanisms_and_latest_password() {
 
     cli.feed(
         &format!("user set bo --mechanism SCRAM-SHA-512 --iterations 5000 {root}"),
-        "second",
+        "\u{feff}second\r\n",
     )
     .ok();
     let listed = json!([{"name": "bo", "mechanism": "SCRAM-SHA-512", "iterations": 5000}]);
