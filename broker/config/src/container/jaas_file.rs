@@ -26,7 +26,7 @@ impl JaasFile {
     pub fn parse(text: &str) -> Result<JaasFile, String> {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = concat!(
-                r#"(?s)(?<blank>\s+|//[^\n]*|/\*.*?\*/)"#,
+                r#"(?s)(?<blank>\s+|//[^\r\n]*|/\*.*?\*/)"#,
                 r#"|"(?:\\.|[^\\"])*"|'(?:\\.|[^\\'])*'|[^\s"'{};=/]+|."#
             );
             Regex::new(pattern).expect("a fixed pattern")
@@ -98,6 +98,14 @@ mod tests {
         ] {
             let error = JaasFile::parse(text).unwrap_err();
             assert!(error.starts_with("line 1 ") && !error.contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn a_comment_ends_at_any_line_end() {
+        for end in ["\n", "\r\n", "\r"] {
+            let file = JaasFile::parse(&format!("// a{end}A {{ M; }};")).unwrap();
+            assert!(file.section("A").is_some(), "{end:?}");
         }
     }
 
