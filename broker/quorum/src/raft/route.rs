@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use openraft::RaftTypeConfig;
 use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
 use penstock_metadata::NodeId;
 use tokio::time::{sleep, timeout};
 
@@ -54,7 +56,16 @@ impl Node {
         let mut changes = voter.raft.server_metrics();
         let mut min_leader_term = voter.min_leader_term.subscribe();
         loop {
-            drop(changes.borrow_and_update());
+            let seen = without_contact_time(&changes.borrow_and_update());
+            let has_changed = async {
+                // This fails once Raft has stopped, and the node then goes on following.
+                while changes.changed().await.is_ok() {
+                    if without_contact_time(&changes.borrow_and_update()) != seen {
+                        return true;
+                    }
+                }
+                false
+            };
             let leads = voter.is_leader();
             let follow = async {
                 if leads {
@@ -64,8 +75,7 @@ impl Node {
                 self.follow(&mut announced).await
             };
             tokio::select! {
-                // This fails once Raft has stopped, and the node then goes on following.
-                Ok(()) = changes.changed() => {}
+                true = has_changed => {}
                 _ = min_leader_term.changed() => {}
                 () = follow => {}
             }
@@ -156,4 +166,12 @@ impl Node {
             (Err(_), _) => None,
         }
     }
+}
+
+/// Every heartbeat changes the time of the last contact. A new search for each would leave this
+/// node without a leader for a moment, in which its shards could take it to be isolated.
+fn without_contact_time<C: RaftTypeConfig>(metrics: &RaftServerMetrics<C>) -> RaftServerMetrics<C> {
+    let mut metrics = metrics.clone();
+    metrics.last_leader_contact = None;
+    metrics
 }

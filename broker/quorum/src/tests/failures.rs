@@ -173,3 +173,19 @@ fn a_command_whose_answer_is_lost_is_not_sent_again() {
     };
     assert!(BTreeSet::from([0, 1000]).contains(&next.start), "{next:?}");
 }
+
+#[test]
+fn the_leaders_heartbeats_leave_a_followers_route_alone() {
+    let cluster = Cluster::running(&[]);
+    eventually("three heartbeats pass without a search", || {
+        let follower = &cluster.nodes[&cluster.roles()[1]];
+        let route = follower.visit(|node| node.route.subscribe());
+        let last_contact =
+            || follower.visit(|node| node.voter.as_ref().unwrap().metrics().last_leader_contact);
+        for _ in 0..3 {
+            let before = last_contact();
+            eventually("a heartbeat", || last_contact() != before);
+        }
+        !route.has_changed().unwrap()
+    });
+}

@@ -88,7 +88,8 @@ fn a_leader_names_a_follower_in_sync_which_shows_only_what_is_committed() {
     let pending = follower.client.send(FETCH, &waiting(1)).unwrap();
     cluster.resume(3);
     let woken = follower.client.receive(pending).unwrap();
-    assert_eq!(batches(&woken.responses[0].partitions[0]).len(), 1);
+    let woken = &woken.responses[0].partitions[0];
+    assert_eq!((woken.error_code, batches(woken).len()), (0, 1));
 
     cluster.terminate(2);
     cluster.wait_for(&topic, "a smaller ISR", |all| all[0].isr == [1, 3]);
