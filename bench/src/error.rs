@@ -73,6 +73,25 @@ impl From<RequestError> for Error {
     }
 }
 
+impl From<penstock_harness::Error> for Error {
+    fn from(error: penstock_harness::Error) -> Error {
+        use penstock_harness::Error as Harness;
+        match error {
+            Harness::Options(text) => Error::Options(text),
+            Harness::Interrupted => Error::Interrupted,
+            Harness::Io { action, cause } => Error::Io { action, cause },
+            Harness::Broker(text) => Error::Broker(text),
+            Harness::NeedsRoot(cause) => Error::NeedsRoot(cause),
+        }
+    }
+}
+
+impl penstock_harness::Failure for Error {
+    fn is_interruption(&self) -> bool {
+        matches!(self, Error::Interrupted)
+    }
+}
+
 /// Names the action that a system call was part of.
 pub(crate) trait During<T> {
     fn during(self, action: impl std::fmt::Display) -> Result<T, Error>;

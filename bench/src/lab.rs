@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use penstock_client::Connector;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::cluster::{Cluster, Launch, Topic, TopicDefaults};
+use crate::cluster::{Cluster, Launch, MetricsListener, Topic, TopicDefaults};
 use crate::error::Error;
 use crate::load::{Outcome, Pace, Pass};
 use crate::measure::{FileSystem, cpu_seconds};
@@ -134,10 +134,11 @@ impl Target {
                 let mut cluster = Cluster::start_with_metrics(launch, stop)?;
                 // The topic goes with the brokers' folder.
                 let mut topic = Topic::new(&cluster.bootstrap());
-                let metrics = &cluster.metrics_listeners();
+                let addresses = cluster.metrics_addresses().into_iter();
+                let metrics = &Vec::from_iter(addresses.map(MetricsListener));
                 let outcome = on_topic(Pass { metrics, ..pass }, &mut topic, &cluster.pids(), stop);
                 // A broker spaces its scrapes out, so one made earlier would delay the pass's.
-                remarks.io_backend = cluster.io_backend();
+                remarks.io_backend = metrics.first().and_then(MetricsListener::io_backend);
                 remarks.warnings.extend(cluster.complaints());
                 outcome.map_err(|error| cluster.explain(error))
             }

@@ -3,13 +3,9 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 /// Reads into the spare capacity of `buffer`, which saves zeroing every byte that is consumed.
 pub(crate) fn read_into(source: impl AsFd, buffer: &mut BytesMut) -> io::Result<usize> {
@@ -18,29 +14,6 @@ pub(crate) fn read_into(source: impl AsFd, buffer: &mut BytesMut) -> io::Result<
     // SAFETY: the kernel has just initialised the first `count` bytes of the spare capacity.
     unsafe { buffer.set_len(buffer.len() + count) };
     Ok(count)
-}
-
-/// Has the kernel kill the child when the thread that spawns it ends, even by SIGKILL.
-pub(crate) fn die_with_this_thread(command: &mut Command) {
-    let parent = getpid();
-    let arrange = move || {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        // A parent that died before the line above sends no signal.
-        if getppid() != Some(parent) {
-            return Err(rustix::io::Errno::SRCH.into());
-        }
-        Ok(())
-    };
-    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates
-    // nor takes a lock.
-    unsafe { command.pre_exec(arrange) };
-}
-
-/// Confines the child, and every thread that it starts, to `cpus`.
-pub(crate) fn confine(command: &mut Command, cpus: CpuSet) {
-    // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor
-    // takes a lock.
-    unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &cpus)?)) };
 }
 
 /// Reads a process's CPU clock, which is far finer than the ticks in `/proc`.

@@ -4,8 +4,6 @@
 mod compare;
 #[path = "bench/mock.rs"]
 mod mock;
-#[path = "bench/root.rs"]
-mod root;
 #[path = "bench/several.rs"]
 mod several;
 #[path = "bench/sweep.rs"]
@@ -14,10 +12,11 @@ mod sweep;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use mock::{Fault, Mock};
+use penstock_harness::testing::{Run, eventually, is_running, stat};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -28,8 +27,7 @@ const ENDLESS: &str = "--acks 1 --rate 50 --duration 10m";
 
 /// The lab, running in a folder of its own.
 struct Bench {
-    child: Child,
-    home: TempDir,
+    run: Run,
 }
 
 struct Finished {
@@ -53,19 +51,11 @@ impl Bench {
 
     /// Any subcommand. Its results are found if they are saved in `..`.
     fn command(words: &str) -> Bench {
-        let home = tempfile::tempdir().unwrap();
-        let file = |name| fs::File::create(home.path().join(name)).unwrap();
-        fs::create_dir(home.path().join("cwd")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
         command.arg("bench").args(words.split_whitespace());
         command.env_remove("KAFKA_HOME");
-        command.current_dir(home.path().join("cwd"));
-        let child = command
-            .stdout(file("stdout"))
-            .stderr(file("stderr"))
-            .spawn()
-            .unwrap();
-        Bench { child, home }
+        let run = Run::start(&mut command);
+        Bench { run }
     }
 
     fn against(mock: &Mock, options: &str) -> Bench {
@@ -73,19 +63,19 @@ impl Bench {
     }
 
     fn output(&self, name: &str) -> String {
-        fs::read_to_string(self.home.path().join(name)).unwrap_or_default()
+        self.run.output(name)
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.run.signal(signal);
     }
 
     /// The process ids of the brokers that it started, once they are under load.
     fn brokers(&self) -> Vec<i32> {
-        wait_for("the load", || {
+        eventually("the load", || {
             self.output("stderr").contains("measuring").then_some(())
         });
-        let lab = self.child.id().to_string();
+        let lab = self.run.id().to_string();
         let entries = fs::read_dir("/proc").unwrap().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         pids.filter(|&pid| stat(pid).is_some_and(|fields| fields[1] == lab))
@@ -93,11 +83,9 @@ impl Bench {
     }
 
     fn finish(mut self) -> Finished {
-        let status = wait_for("the lab to end", || self.child.try_wait().unwrap());
+        let status = self.run.wait();
         let (stdout, stderr) = (self.output("stdout"), self.output("stderr"));
-        println!("{stdout}{stderr}");
-        let litter = fs::read_dir(self.home.path().join("cwd")).unwrap();
-        let entries = fs::read_dir(self.home.path()).unwrap().flatten();
+        let entries = fs::read_dir(self.run.home()).unwrap().flatten();
         let names = entries.map(|entry| entry.file_name().into_string().unwrap());
         Finished {
             saved: names
@@ -107,15 +95,8 @@ impl Bench {
             stdout,
             stderr,
             json: serde_json::from_str(&self.output("results.json")).unwrap_or_default(),
-            litter: litter.map(|entry| entry.unwrap().path()).collect(),
+            litter: self.run.litter(),
         }
-    }
-}
-
-impl Drop for Bench {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 
@@ -144,33 +125,6 @@ impl Finished {
             self.stderr
         );
     }
-}
-
-fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    loop {
-        if let Some(found) = found() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// A process's state, its parent and so on.
-fn stat(pid: i32) -> Option<Vec<String>> {
-    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    Some(
-        text.rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .map(str::to_owned)
-            .collect(),
-    )
-}
-
-fn is_running(pid: i32) -> bool {
-    stat(pid).is_some_and(|fields| fields[0] != "Z")
 }
 
 #[track_caller]
@@ -297,7 +251,7 @@ fn own_broker_does_not_outlive_a_killed_lab() {
     let broker = bench.brokers()[0];
     assert!(is_running(broker));
     bench.signal(Signal::KILL);
-    wait_for("the broker to end", || (!is_running(broker)).then_some(()));
+    eventually("the broker to end", || (!is_running(broker)).then_some(()));
 }
 
 #[test]
@@ -349,7 +303,7 @@ fn records_reach_their_leaders_and_only_the_labs_topics_are_deleted() {
 fn ctrl_c_deletes_the_topic() {
     let mock = Mock::start(Fault::None);
     let bench = Bench::against(&mock, ENDLESS);
-    wait_for("a record", || (mock.state().records > 0).then_some(()));
+    eventually("a record", || (mock.state().records > 0).then_some(()));
     bench.signal(Signal::INT);
     bench.finish().assert_failed_with("interrupted");
     assert_deleted_exactly_its_topics(&mock, 1);

@@ -1,37 +1,24 @@
 //! `penstock faults`: every unsafe form does its harm, and no safe form does any.
 
-#[path = "bench/root.rs"]
-mod root;
-
-use std::fs;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
 
+use penstock_harness::testing::{Run, is_root_required, skip_for_lack_of_root};
 use serde_json::Value;
 
-/// The results, or `None` if the run is skipped. Clusters take turns, so that none starves.
+/// The results, or `None` if the run is skipped.
 fn run(line: &str) -> Option<Value> {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let home = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-    command
-        .arg("faults")
-        .args(line.split(' '))
-        .args(["--json", "harm.json"]);
-    let output = command.current_dir(&home).output().unwrap();
-    let said = String::from_utf8_lossy(&output.stderr);
-    if root::is_missed(line, &said) {
+    command.arg("faults").args(line.split(' '));
+    let mut run = Run::start(command.args(["--json", "../harm.json"]));
+    let status = run.wait();
+    let said = run.output("stderr");
+    if said.contains("error: a power cut needs root") {
+        skip_for_lack_of_root(&said);
         return None;
     }
-    assert!(output.status.success(), "{said}");
-    assert_eq!(
-        fs::read_dir(&home).unwrap().count(),
-        1,
-        "it left files behind"
-    );
-    let results: Value =
-        serde_json::from_slice(&fs::read(home.path().join("harm.json")).unwrap()).unwrap();
+    assert!(status.success());
+    assert!(run.litter().is_empty(), "it left files behind");
+    let results: Value = serde_json::from_str(&run.output("harm.json")).unwrap();
     for when in ["acknowledged_before", "acknowledged_after"] {
         assert!(results[when].as_u64() > Some(0), "{results:#}");
     }
@@ -75,7 +62,7 @@ fn a_short_soak_is_clean() {
     assert_eq!(results["violations"], serde_json::json!([]));
     let steps = results["steps"].to_string();
     assert!(steps.contains(" of ["), "there was no fault: {steps}");
-    assert!(!root::is_required() || !steps.contains("leaving out"));
+    assert!(!is_root_required() || !steps.contains("leaving out"));
 }
 
 #[test]

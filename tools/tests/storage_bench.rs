@@ -1,15 +1,13 @@
 //! `penstock bench disk` and `penstock bench engine`.
 
-use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::thread;
-use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use penstock_harness::testing::{Run, eventually};
+use rustix::process::Signal;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 /// Bounded by bytes, so that its counts are exact: 1 MiB holds 103 batches of 10,151 bytes.
 const BY_BYTES: &str = "--record-size 1000 --batch-records 10 --max-disk 1MiB --duration 1h";
@@ -20,8 +18,7 @@ const ENDLESS: &str =
 
 /// The command, running in a folder of its own.
 struct Bench {
-    child: Child,
-    home: TempDir,
+    run: Run,
 }
 
 struct Finished {
@@ -33,36 +30,29 @@ struct Finished {
 
 impl Bench {
     fn start(arguments: &str) -> Bench {
-        let home = tempfile::tempdir().unwrap();
-        let file = |name| File::create(home.path().join(name)).unwrap();
-        fs::create_dir(home.path().join("cwd")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
         command.arg("bench").args(arguments.split_whitespace());
         if !arguments.contains("--json") {
             command.args(["--json", "../json"]);
         }
-        command.current_dir(home.path().join("cwd"));
-        command.stdout(file("stdout")).stderr(file("stderr"));
-        let child = command.spawn().unwrap();
-        Bench { child, home }
+        let run = Run::start(&mut command);
+        Bench { run }
     }
 
     /// The temporary file or folder that it is writing.
     fn scratch(&self) -> Option<PathBuf> {
-        let mut entries = fs::read_dir(self.home.path().join("cwd")).unwrap();
-        Some(entries.next()?.unwrap().path())
+        self.run.litter().into_iter().next()
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.run.signal(signal);
     }
 
     /// However it ends, it must leave nothing behind.
     fn finish(mut self) -> Finished {
-        let status = wait_for("the command to end", || self.child.try_wait().unwrap());
-        let output = |name| fs::read_to_string(self.home.path().join(name)).unwrap_or_default();
+        let status = self.run.wait();
+        let output = |name| self.run.output(name);
         let (stdout, stderr) = (output("stdout"), output("stderr"));
-        println!("{stdout}{stderr}");
         assert_eq!(self.scratch(), None);
         Finished {
             success: status.success(),
@@ -70,13 +60,6 @@ impl Bench {
             stderr,
             json: serde_json::from_str(&output("json")).unwrap_or_default(),
         }
-    }
-}
-
-impl Drop for Bench {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 
@@ -95,17 +78,6 @@ fn succeed(arguments: &str) -> Finished {
     let finished = Bench::start(arguments).finish();
     assert!(finished.success);
     finished
-}
-
-fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    loop {
-        if let Some(found) = found() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "waited in vain for {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 fn number(value: &Value) -> f64 {
@@ -244,14 +216,14 @@ fn an_interrupt_ends_either_command_and_leaves_nothing() {
             .scratch()
             .map(|at| at.join(format!("bench-0/{:020}.log", 0)))
     };
-    wait_for("appends", || {
+    eventually("appends", || {
         segment()?.metadata().ok().filter(|it| it.len() > 0)
     });
     engine.signal(Signal::INT);
     engine.finish().assert_failed("interrupted");
 
     let disk = Bench::start("disk --duration 1h");
-    wait_for("a file", || disk.scratch());
+    eventually("a file", || disk.scratch());
     disk.signal(Signal::TERM);
     disk.finish().assert_failed("interrupted");
 }

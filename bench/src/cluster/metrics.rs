@@ -9,7 +9,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The address of one broker's `metrics.listener`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct MetricsListener(pub(super) SocketAddr);
+pub(crate) struct MetricsListener(pub(crate) SocketAddr);
 
 impl MetricsListener {
     /// The syncs of all these brokers so far. `None` unless there are some, and each answers.
@@ -26,7 +26,7 @@ impl MetricsListener {
     }
 
     /// `io_uring` or `epoll`. `None` if the broker doesn't answer.
-    pub(super) fn io_backend(&self) -> Option<String> {
+    pub(crate) fn io_backend(&self) -> Option<String> {
         io_backend_in(&read_response(self.request()?)?)
     }
 

@@ -205,16 +205,3 @@ fn settings<'a>(workload: &'a Workload, batch_limit: &'a str) -> Vec<(&'a str, &
     settings.extend((workload.topic_config.iter()).map(|(key, value)| (&**key, &**value)));
     settings.into_iter().collect()
 }
-
-/// Whether the broker at `address` answers, and knows of this many brokers.
-pub(super) fn is_serving(address: &str, brokers: usize) -> bool {
-    let mut router = router(address, &Connector::default());
-    router.refresh_brokers().is_ok() && router.brokers().len() >= brokers
-}
-
-/// Whether a broker answers within `timeout`. Penstock binds its port early in a start, and a
-/// request then waits until it accepts connections.
-pub(super) fn is_answering(address: &str, timeout: Duration) -> bool {
-    let connector = Connector::default().with_timeout(timeout);
-    router(address, &connector).refresh_brokers().is_ok()
-}

@@ -294,7 +294,7 @@ impl<'a> Runner<'a> {
             (Side::Penstock, Some(shards)) => set(("num.shards", &shards.to_string())),
             (Side::Penstock, None) => {}
         }
-        Cluster::start(&launch, self.stop)
+        Ok(Cluster::start(&launch, self.stop)?)
     }
 
     fn await_deletion(&self, home: &Path) -> Result<(), Error> {

@@ -6,7 +6,6 @@
 
 mod loss_report;
 mod processors;
-mod proxy;
 mod records;
 mod scenarios;
 mod session;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use penstock_harness::Line;
 use rustix::process::Signal;
 
 use super::loss_report::LossReport;
 use super::processors;
-use super::proxy::Line;
 use super::test_cluster::{Shape, TestCluster};
 use super::writer::{ProducerSettings, Writer};
 use crate::error::Error;

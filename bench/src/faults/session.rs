@@ -70,16 +70,6 @@ impl Session {
         self.router.bootstrap()
     }
 
-    pub fn brokers(&mut self) -> Result<Vec<usize>, Error> {
-        self.next_broker().refresh_brokers()?;
-        Ok(self
-            .router
-            .brokers()
-            .keys()
-            .map(|id| *id as usize)
-            .collect())
-    }
-
     /// Those of one topic or of all, as the next broker in turn knows them.
     pub fn partitions(&mut self, topic: Option<&str>) -> Result<Vec<Replicas>, Error> {
         let names = topic.map(|name| vec![name.to_owned()]);

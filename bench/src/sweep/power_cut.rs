@@ -34,7 +34,7 @@ impl Disks {
         let mount = |id| {
             let root = Launch::folder(home.path(), id);
             fs::create_dir(&root).during(format_args!("make {}", root.display()))?;
-            Image::mount(&root, IMAGE_BYTES)
+            Image::mount(&root, IMAGE_BYTES).map_err(Error::from)
         };
         let images = (1..=launch.brokers.into()).map(mount);
         Ok(Disks {

@@ -1,9 +1,10 @@
 //! `penstock bench compare`, on Penstock alone. `.ci/run` also runs it beside Apache Kafka.
 
+use penstock_harness::testing::eventually;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{Bench, Finished, wait_for};
+use crate::{Bench, Finished};
 
 const BRIEF: &str = "--penstock-only --duration 500ms --warmup 0s --max-disk 32MiB --out ..";
 
@@ -86,7 +87,7 @@ fn a_workload_that_fails_does_not_stop_the_next() {
 #[test]
 fn ctrl_c_keeps_the_runs_that_finished() {
     let bench = Bench::command(&format!("compare footprint wide --repeats 1000 {BRIEF}"));
-    wait_for("a saved run", || {
+    eventually("a saved run", || {
         bench
             .output("results.md")
             .contains("footprint |")

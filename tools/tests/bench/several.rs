@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use penstock_harness::testing::is_running;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Bench, ENDLESS, HUNDRED, is_running};
+use crate::{Bench, ENDLESS, HUNDRED};
 
 #[test]
 fn three_brokers_give_latency_per_ack_level_with_three_replicas() {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use penstock_bench::{Cluster, Launch};
+use penstock_harness::testing::{eventually, is_running, skip_for_lack_of_root, stat};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::{Value, json};
 
 use crate::mock::{Fault, Mock};
-use crate::{Bench, Finished, assert_deleted_exactly_its_topics, is_running, root, stat, wait_for};
+use crate::{Bench, Finished, assert_deleted_exactly_its_topics};
 
 /// One hundred records a run, each in a request of its own.
 const BRIEF: &str = "--rate 200 --duration 500ms --warmup 0s --batch-records 1";
@@ -86,8 +87,8 @@ fn a_power_cut_counts_what_each_policy_really_loses() {
         "--power-cut {lists} --rate 200 --duration 2s --warmup 0s"
     ))
     .finish();
-    if root::is_missed("a sweep with power cuts", &run.stderr) {
-        return;
+    if run.stderr.contains("error: a power cut needs root") {
+        return skip_for_lack_of_root(&run.stderr);
     }
     assert!(run.success && run.litter.is_empty(), "{}", run.stderr);
     let [synced, lazy] = [0, 1].map(|row| &rows(&run)[row]["runs"][0]);
@@ -122,7 +123,7 @@ fn the_power_of_a_running_broker_is_never_cut() {
 #[test]
 fn ctrl_c_keeps_the_runs_that_finished() {
     let bench = start(&format!("{BRIEF} --repeats 1000"));
-    wait_for("a saved run", || {
+    eventually("a saved run", || {
         bench
             .output("results.json")
             .contains("ack_p99_ms")
@@ -159,7 +160,7 @@ fn a_frozen_broker_shows_in_the_percentiles_of_every_record_that_was_due_meanwhi
         let id = thread.file_name().to_str().unwrap().parse().unwrap();
         stat(id).is_none_or(|fields| fields[0] == "T")
     };
-    wait_for("the freeze", || {
+    eventually("the freeze", || {
         fs::read_dir(format!("/proc/{broker}/task"))
             .unwrap()
             .flatten()
@@ -288,7 +289,7 @@ fn brokers_and_load_keep_to_their_cpus() {
     let bench = start(&format!(
         "--rate 50 --duration 10m --broker-cpus {first} --load-cpus {last}"
     ));
-    for (pid, cpu) in [(bench.brokers()[0], first), (bench.child.id() as i32, last)] {
+    for (pid, cpu) in [(bench.brokers()[0], first), (bench.run.id() as i32, last)] {
         let set = sched_getaffinity(Pid::from_raw(pid)).unwrap();
         assert!(set.is_set(cpu) && set.count() == 1);
     }

@@ -1,47 +1,24 @@
 //! Runs `penstock serve` as a child on a temporary folder and a free port, and keeps its log.
 //!
-//! The child never outlives its [`Broker`]. Its log is printed when a test fails.
+//! The child outlives neither its [`Broker`] nor the thread that started it. Its log is printed
+//! when a test fails. The log also tells when it serves, since a request would count in the
+//! connections, metrics and logins that tests look at.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::process::ExitStatus;
+use std::thread;
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+pub use penstock_harness::testing::{PATIENCE, eventually, wait_until};
+use penstock_harness::{Node, Port, penstock_command};
+use rustix::process::Signal;
 use tempfile::TempDir;
-
-/// How long any condition may take. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 const LISTENING: &str = "listening on PLAINTEXT://127.0.0.1:";
 
-/// Polls until `attempt` gives a value.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(value) = attempt() {
-            return value;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Polls until `condition` holds.
-#[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    eventually(what, || condition().then_some(()));
-}
-
 /// One run of the binary.
 pub struct Process {
-    child: Child,
-    log: Arc<Mutex<String>>,
-    log_reader: JoinHandle<()>,
+    node: Node,
 }
 
 impl Process {
@@ -60,60 +37,33 @@ impl Process {
             "io.backend=io_uring",
             "num.shards=2",
         ];
-        let by_key = defaults
-            .iter()
-            .chain(settings)
-            .map(|setting| (setting.split('=').next(), setting));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-        let (output, pipe) = std::io::pipe().unwrap();
-        command.args(words).stdin(Stdio::null());
-        command.stdout(pipe.try_clone().unwrap()).stderr(pipe);
-        for setting in by_key.collect::<BTreeMap<_, _>>().values() {
-            if setting.contains('=') {
-                command.args(["--override", setting]);
-            }
-        }
+        let all = defaults.iter().chain(settings);
+        let by_key = BTreeMap::from_iter(all.map(|setting| (setting.split('=').next(), setting)));
+        let overrides = by_key.values().filter_map(|it| it.split_once('='));
+        let program = Path::new(env!("CARGO_BIN_EXE_penstock"));
+        let mut command = penstock_command(program, words, overrides);
         for (name, _) in std::env::vars_os() {
-            if ["PENSTOCK_", "KAFKA_"]
-                .iter()
-                .any(|it| name.to_string_lossy().starts_with(it))
-            {
+            if name.to_string_lossy().starts_with("PENSTOCK_") {
                 command.env_remove(name);
             }
         }
-        let child = command.spawn().unwrap();
-        let output = BufReader::new(output);
-        let log = Arc::new(Mutex::new(String::new()));
-        let sink = Arc::clone(&log);
-        let log_reader = thread::spawn(move || {
-            for line in output.split(b'\n').map_while(Result::ok) {
-                let mut log = sink.lock().unwrap();
-                log.push_str(&String::from_utf8_lossy(&line));
-                log.push('\n');
-            }
-        });
-        Process {
-            child,
-            log,
-            log_reader,
-        }
+        let node = Node::spawn(command, usize::MAX, |_| {}).unwrap();
+        Process { node }
     }
 
     pub fn log(&self) -> String {
-        self.log.lock().unwrap().clone()
+        self.node.log()
     }
 
     /// Waits for the process to end and for the last of its log.
     pub fn wait(&mut self) -> ExitStatus {
-        let status = eventually("the broker to exit", || self.child.try_wait().unwrap());
-        wait_until("the end of the log", || self.log_reader.is_finished());
-        status
+        eventually("the broker to exit", || self.node.exit_status())
     }
 
-    fn wait_for_port(&mut self) -> u16 {
+    pub fn wait_for_port(&self) -> u16 {
         eventually("the broker to listen", || {
             assert!(
-                !self.log_reader.is_finished(),
+                !self.node.is_log_complete(),
                 "the broker exited at start-up"
             );
             let log = self.log();
@@ -128,9 +78,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both fail only when the child has already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
         if thread::panicking() {
             eprintln!("---- the broker's log ----\n{}", self.log());
         }
@@ -143,7 +90,8 @@ pub struct Broker {
     earlier_runs: Vec<Process>,
     process: Process,
     folder: TempDir,
-    port: u16,
+    /// Reserved, so that no other test takes it while this broker is down.
+    port: Port,
     settings: Vec<String>,
 }
 
@@ -158,21 +106,20 @@ impl Broker {
     }
 
     pub fn start_on(folder: TempDir, settings: &[&str]) -> Broker {
-        let mut process = Process::spawn(folder.path(), settings);
-        let port = process.wait_for_port();
-        let settings = settings.iter().map(|setting| setting.to_string()).collect();
-        Broker {
-            earlier_runs: Vec::new(),
-            process,
-            folder,
-            port,
-            settings,
-        }
+        let port = Port::free().unwrap();
+        let mut all = vec![format!("listeners=PLAINTEXT://{}", port.address())];
+        all.extend(settings.iter().map(|setting| setting.to_string()));
+        let broker = Broker::spawn_on(folder, port, all);
+        assert_eq!(broker.process.wait_for_port(), broker.port.number());
+        broker
     }
 
     /// Starts a node whose settings name `port`, and doesn't wait for it.
-    pub fn spawn(port: u16, settings: Vec<String>) -> Broker {
-        let folder = TempDir::new().unwrap();
+    pub fn spawn(port: Port, settings: Vec<String>) -> Broker {
+        Broker::spawn_on(TempDir::new().unwrap(), port, settings)
+    }
+
+    fn spawn_on(folder: TempDir, port: Port, settings: Vec<String>) -> Broker {
         let borrowed = Vec::from_iter(settings.iter().map(String::as_str));
         Broker {
             earlier_runs: Vec::new(),
@@ -185,10 +132,8 @@ impl Broker {
 
     /// Starts a stopped broker again on its folder and port, with these settings changed.
     pub fn restart(&mut self, changes: &[&str]) {
-        self.settings
-            .push(format!("listeners=PLAINTEXT://{}", self.address()));
         self.respawn(changes);
-        assert_eq!(self.process.wait_for_port(), self.port);
+        assert_eq!(self.process.wait_for_port(), self.port.number());
     }
 
     /// Starts a stopped node again with these settings changed, and doesn't wait for it.
@@ -208,7 +153,7 @@ impl Broker {
     /// Waits until the node serves, as a broker or as a controller only.
     pub fn wait_until_started(&self) {
         wait_until("the node to start", || {
-            assert!(!self.process.log_reader.is_finished(), "the node exited");
+            assert!(!self.process.node.is_log_complete(), "the node exited");
             let log = self.log();
             log.contains(LISTENING) || log.contains("serving as a controller only")
         });
@@ -226,17 +171,15 @@ impl Broker {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+        assert!(
+            self.process.node.process.signal(signal),
+            "the node has ended"
+        );
     }
 
     /// Returns once every thread has stopped. SIGCONT resumes them.
     pub fn pause(&self) {
-        self.signal(Signal::STOP);
-        waitpid(
-            Some(Pid::from_child(&self.process.child)),
-            WaitOptions::UNTRACED,
-        )
-        .unwrap();
+        assert!(self.process.node.process.pause(), "the node has ended");
     }
 
     pub fn wait_for_exit(&mut self) -> ExitStatus {
@@ -248,12 +191,12 @@ impl Broker {
     }
 
     pub fn kill(&mut self) {
-        self.process.child.kill().unwrap();
+        self.process.node.process.kill();
         self.process.wait();
     }
 
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        self.port.address().to_string()
     }
 
     pub fn folder(&self) -> &Path {
@@ -280,7 +223,7 @@ impl Broker {
     }
 
     pub fn proc_folder(&self) -> PathBuf {
-        format!("/proc/{}", self.process.child.id()).into()
+        format!("/proc/{}", self.process.node.process.id()).into()
     }
 
     /// The most memory that the process has had resident.

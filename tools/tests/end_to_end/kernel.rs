@@ -99,23 +99,23 @@ fn auto_takes_io_uring_where_it_can() {
 
 #[test]
 fn auto_says_once_that_io_uring_is_blocked_and_serves_on_epoll() {
-    let mut broker = on_own_thread(|| {
+    on_own_thread(|| {
         block_io_uring();
-        Broker::start(&["io.backend=auto"])
+        let mut broker = Broker::start(&["io.backend=auto"]);
+        let mut driver = Driver::connect(&broker.address());
+        let (topic, batch) = (driver.create(2, &[]), Batch::sized(100_000));
+        for partition in 0..2 {
+            assert_eq!(driver.produce(&topic, partition, &batch), Ok(0));
+            assert!(driver.read_all(&topic, partition) == [batch.clone().stored_at(0)]);
+        }
+        broker.terminate();
+        assert_eq!(broker.count_in_log(&["io_uring"]), 1);
+        assert_eq!(
+            broker.count_in_log(&["WARN", "io_uring", "not permitted", "epoll"]),
+            1
+        );
+        assert_eq!(broker.count_in_log(&["I/O back end: epoll"]), 1);
     });
-    let mut driver = Driver::connect(&broker.address());
-    let (topic, batch) = (driver.create(2, &[]), Batch::sized(100_000));
-    for partition in 0..2 {
-        assert_eq!(driver.produce(&topic, partition, &batch), Ok(0));
-        assert!(driver.read_all(&topic, partition) == [batch.clone().stored_at(0)]);
-    }
-    broker.terminate();
-    assert_eq!(broker.count_in_log(&["io_uring"]), 1);
-    assert_eq!(
-        broker.count_in_log(&["WARN", "io_uring", "not permitted", "epoll"]),
-        1
-    );
-    assert_eq!(broker.count_in_log(&["I/O back end: epoll"]), 1);
 }
 
 #[test]

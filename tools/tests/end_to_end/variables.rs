@@ -1,23 +1,16 @@
 //! Nodes that are configured as a compose file configures Kafka's images.
 
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 
+use penstock_harness::Port;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::broker::{Broker, Process, eventually};
-use crate::cluster::nodes::claim;
 
 struct Container {
-    child: Child,
+    _process: penstock_harness::Process,
     _data: TempDir,
-}
-
-impl Drop for Container {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
 }
 
 fn penstock() -> Command {
@@ -40,10 +33,8 @@ fn status(address: &str) -> Option<Value> {
 
 #[test]
 fn the_variables_of_kafkas_images_make_one_cluster_with_acls() {
-    let claims = [(); 6].map(|()| claim(0).unwrap());
-    let addresses = claims
-        .each_ref()
-        .map(|(port, _)| format!("127.0.0.1:{port}"));
+    let ports = [(); 6].map(|()| Port::free().unwrap());
+    let addresses = ports.each_ref().map(|port| port.address().to_string());
     let (clients, voters) = addresses.split_at(3);
     let listed = Vec::from_iter((0..3).map(|id| format!("{id}@{}", voters[id]))).join(",");
     let _containers = [0, 1, 2].map(|id| {
@@ -66,8 +57,9 @@ fn the_variables_of_kafkas_images_make_one_cluster_with_acls() {
         command
             .env("CLUSTER_ID", "from-compose")
             .env("KAFKA_PORT", "tcp://127.0.0.1:1");
+        command.arg("serve").stderr(Stdio::null());
         Container {
-            child: command.arg("serve").stderr(Stdio::null()).spawn().unwrap(),
+            _process: penstock_harness::Process::spawn(&mut command).unwrap(),
             _data: data,
         }
     });

@@ -4,13 +4,13 @@ use std::fs;
 use std::time::Duration;
 
 use fastrand::Rng;
+use penstock_harness::Line;
 use rustix::process::Signal;
 
 use super::archive::Archive;
 use super::clients::ORDERS;
 use super::{damage, table};
 use crate::error::{During, Error};
-use crate::faults::proxy::Line;
 use crate::faults::test_cluster::TestCluster;
 use crate::faults::writer::Writer;
 

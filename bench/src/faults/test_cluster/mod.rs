@@ -6,22 +6,30 @@
 
 mod waits;
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use penstock_client::Connector;
+use penstock_harness::{
+    Image, Launch, Line, Listener, Placement, Port, Proxy, Wait, known_brokers,
+};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::proxy::{Line, Proxy};
 use super::session::Session;
-use crate::cluster::{Image, Launch, Port};
 use crate::error::{During, Error};
-use crate::sys;
+
+const WAIT: Wait = Wait {
+    patience: Duration::from_secs(120),
+    interval: Duration::from_millis(25),
+};
+
+/// How long one request waits for a starting broker, before signals and deaths are looked for.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 const IMAGE_BYTES: u64 = 1 << 30;
 
@@ -49,7 +57,8 @@ pub(super) struct Shape {
 }
 
 pub(super) struct Node {
-    child: Option<Child>,
+    /// `None` while it is meant to be down. It ends before its image is unmounted.
+    run: Option<penstock_harness::Node>,
     pub image: Option<Image>,
     pub clients: Proxy,
     pub peers: Proxy,
@@ -137,8 +146,8 @@ impl<'a> TestCluster<'a> {
     }
 
     pub fn signal(&mut self, id: usize, signal: Signal) {
-        if let Some(child) = &self.nodes[id - 1].child {
-            let _ = kill_process(Pid::from_child(child), signal);
+        if let Some(run) = &self.node(id).run {
+            run.process.signal(signal);
         }
     }
 
@@ -146,18 +155,16 @@ impl<'a> TestCluster<'a> {
     pub fn end(&mut self, ids: &[usize], signal: Signal) -> Result<(), Error> {
         self.check()?;
         ids.iter().for_each(|&id| self.signal(id, signal));
-        let mut ending =
-            Vec::from_iter(ids.iter().filter_map(|id| self.nodes[id - 1].child.take()));
+        let mut ending = Vec::from_iter(ids.iter().filter_map(|id| self.nodes[id - 1].run.take()));
         let mut failure = None;
         let ended = self.until("the nodes to end", |_| {
-            ending.retain_mut(|child| {
-                let status = child.try_wait().ok().flatten();
+            ending.retain_mut(|run| {
+                let status = run.exit_status();
                 failure = failure.or(status.filter(|status| !status.success()));
                 status.is_none()
             });
             ending.is_empty()
         });
-        ending.iter_mut().for_each(kill);
         // A JVM exits with the signal's number even after a clean stop.
         match failure.filter(|_| signal == Signal::TERM && !self.is_kafka()) {
             Some(status) => Err(Error::Broker(format!(
@@ -170,16 +177,16 @@ impl<'a> TestCluster<'a> {
     /// Returns once each of these that is a broker serves.
     pub fn restart(&mut self, ids: &[usize]) -> Result<(), Error> {
         for &id in ids {
-            self.nodes[id - 1].child = Some(self.spawn(id)?);
+            self.nodes[id - 1].run = Some(self.spawn(id)?);
         }
         let brokers = Vec::from_iter(ids.iter().filter(|id| **id <= self.shape.brokers));
+        let connector = Connector::default().with_timeout(PROBE_TIMEOUT);
         self.until("the brokers to start", |cluster| {
-            let ask = |id: usize| {
-                Session::new(vec![cluster.node(id).clients.address.to_string()]).brokers()
-            };
-            brokers
-                .iter()
-                .all(|id| ask(**id).is_ok_and(|known| brokers.iter().all(|id| known.contains(id))))
+            brokers.iter().all(|id| {
+                let address = cluster.node(**id).clients.address.to_string();
+                let known = known_brokers(&connector, &address);
+                known.is_ok_and(|known| brokers.iter().all(|id| known.contains(id)))
+            })
         })
     }
 
@@ -190,7 +197,8 @@ impl<'a> TestCluster<'a> {
 
     pub fn cut_power(&mut self, ids: &[usize]) -> Result<(), Error> {
         self.end(ids, Signal::KILL)?;
-        Image::cut_power(ids.iter().filter_map(|id| self.node(*id).image.as_ref()))
+        let images = ids.iter().filter_map(|id| self.node(*id).image.as_ref());
+        Ok(Image::cut_power(images)?)
     }
 
     pub fn set_peers(&self, line: Line) {
@@ -201,17 +209,35 @@ impl<'a> TestCluster<'a> {
         self.nodes.iter().for_each(|node| node.clients.set(line));
     }
 
-    /// Creates a topic with these replicas for each partition, and waits until all are in sync.
-    pub fn create(
+    pub fn pause(&mut self, time: Duration) -> Result<(), Error> {
+        let began = Instant::now();
+        self.until("time to pass", |_| began.elapsed() >= time)
+    }
+
+    pub fn until(
         &mut self,
-        topic: &str,
-        replicas: &[&[i32]],
-        configs: &[(&str, &str)],
+        what: &str,
+        mut holds: impl FnMut(&mut TestCluster<'a>) -> bool,
     ) -> Result<(), Error> {
-        self.get("the topic to be made", |cluster| {
-            cluster.session.create(topic, replicas, configs)
-        })?;
-        self.until_in_sync()
+        self.get(what, |cluster| {
+            holds(cluster).then_some(()).ok_or("it didn't happen")
+        })
+    }
+
+    /// Repeats `attempt` until it succeeds, a node dies by itself, or the run is stopped.
+    pub fn get<T, E: Display>(
+        &mut self,
+        what: &str,
+        mut attempt: impl FnMut(&mut TestCluster<'a>) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let outcome = WAIT.retry(|| match self.check() {
+            Ok(()) => attempt(self).map(Ok),
+            Err(fatal) => Ok(Err(fatal)),
+        });
+        outcome.map_err(|cause| {
+            let patience = WAIT.patience;
+            Error::Broker(format!("waited {patience:?} in vain for: {what}: {cause}"))
+        })?
     }
 
     /// Adds the end of each node's log to an error.
@@ -248,8 +274,8 @@ impl<'a> TestCluster<'a> {
             return Err(Error::Interrupted);
         }
         for (id, node) in (1..).zip(&mut self.nodes) {
-            if let Some(status) = node.child.as_mut().and_then(|it| it.try_wait().ok()?) {
-                node.child = None;
+            if let Some(status) = node.run.as_mut().and_then(|run| run.exit_status()) {
+                node.run = None;
                 return Err(Error::Broker(format!(
                     "node {id} ended by itself, with {status}"
                 )));
@@ -258,72 +284,52 @@ impl<'a> TestCluster<'a> {
         Ok(())
     }
 
-    fn spawn(&self, id: usize) -> Result<Child, Error> {
-        let (node, is_broker) = (self.node(id), id <= self.shape.brokers);
-        let votes = |id: &usize| self.shape.is_combined || *id > self.shape.brokers;
-        let voters = self.all().into_iter().filter(votes);
-        let voter_address = |id| match self.is_kafka() {
-            true => self.node(id).ports[2].address.into(),
-            false => self.node(id).quorum.address,
+    fn spawn(&self, id: usize) -> Result<penstock_harness::Node, Error> {
+        let settings = self.placement(id).settings();
+        let command = self.launch.node_command(&settings, &self.node(id).data())?;
+        // A soak's logs can be long, so they go to a file and none is kept in memory.
+        let log = File::options().create(true).append(true).open(self.log(id));
+        let mut log = log.during("open a log")?;
+        let on_line = move |line: &str| drop(writeln!(log, "{line}"));
+        Ok(penstock_harness::Node::spawn(command, 0, on_line)?)
+    }
+
+    fn placement(&self, id: usize) -> Placement {
+        let node = self.node(id);
+        let is_broker = id <= self.shape.brokers;
+        let votes = |id: usize| self.shape.is_combined || id > self.shape.brokers;
+        let proxied = |port: &Port, proxy: &Proxy| Listener {
+            bound: port.address(),
+            advertised: proxy.address,
         };
-        let voters = Vec::from_iter(voters.map(|id| format!("{id}@{}", voter_address(id))));
-        let [clients, peers, quorum] = node.ports.each_ref().map(|port| port.address);
-        let (mut roles, mut listeners, mut advertised) = (Vec::new(), Vec::new(), Vec::new());
-        if is_broker {
-            roles.push("broker");
-            listeners.push(format!("PLAINTEXT://{clients},PEERS://{peers}"));
-            advertised.push(format!("PLAINTEXT://{}", node.clients.address));
-            advertised.push(format!("PEERS://{}", node.peers.address));
+        let quorum_listener = |node: &Node| match self.is_kafka() {
+            true => Listener::on(&node.ports[2]),
+            false => proxied(&node.ports[2], &node.quorum),
+        };
+        let voters = self.all().into_iter().filter(|id| votes(*id));
+        let voters = voters.map(|id| (id, quorum_listener(self.node(id)).advertised));
+        Placement {
+            id,
+            clients: is_broker.then(|| proxied(&node.ports[0], &node.clients)),
+            peers: is_broker.then(|| proxied(&node.ports[1], &node.peers)),
+            quorum: votes(id).then(|| quorum_listener(node)),
+            is_controller: votes(id),
+            voters: voters.collect(),
         }
-        if votes(&id) {
-            roles.push("controller");
-            listeners.push(format!("CONTROLLER://{quorum}"));
-            advertised.push(format!("CONTROLLER://{}", voter_address(id)));
-        }
-        let own = [
-            ("node.id", &*id.to_string()),
-            ("process.roles", &roles.join(",")),
-            ("listeners", &listeners.join(",")),
-            ("advertised.listeners", &advertised.join(",")),
-            (
-                "listener.security.protocol.map",
-                "PLAINTEXT:PLAINTEXT,PEERS:PLAINTEXT,CONTROLLER:PLAINTEXT",
-            ),
-            ("inter.broker.listener.name", "PEERS"),
-            ("controller.quorum.voters", &voters.join(",")),
-        ];
-        let mut command = self.launch.command_with(&own, &node.data())?;
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(self.log(id))
-            .during("open a log")?;
-        // In a group of its own the node misses Ctrl-C, so that the lab can stop things in order.
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(log)
-            .process_group(0);
-        sys::die_with_this_thread(&mut command);
-        command.spawn().during(format_args!("start node {id}"))
     }
 }
 
 impl Node {
     fn new(root: PathBuf, shape: Shape) -> Result<Node, Error> {
         fs::create_dir(&root).during(format_args!("make {}", root.display()))?;
-        let claim = || Port::claim(0).during("find a free port");
-        let ports = [claim()?, claim()?, claim()?];
-        let proxy = |port: &Port| Proxy::to(port.address.into()).during("start a proxy");
+        let ports = [Port::free()?, Port::free()?, Port::free()?];
+        let image = shape.has_images.then(|| Image::mount(&root, IMAGE_BYTES));
         Ok(Node {
-            child: None,
-            image: shape
-                .has_images
-                .then(|| Image::mount(&root, IMAGE_BYTES))
-                .transpose()?,
-            clients: proxy(&ports[0])?,
-            peers: proxy(&ports[1])?,
-            quorum: proxy(&ports[2])?,
+            run: None,
+            image: image.transpose()?,
+            clients: Proxy::to(ports[0].address())?,
+            peers: Proxy::to(ports[1].address())?,
+            quorum: Proxy::to(ports[2].address())?,
             ports,
             root,
         })
@@ -332,15 +338,4 @@ impl Node {
     pub fn data(&self) -> PathBuf {
         self.root.join("data")
     }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.child.iter_mut().for_each(kill);
-    }
-}
-
-fn kill(child: &mut Child) {
-    let _ = child.kill();
-    let _ = child.wait();
 }

@@ -1,17 +1,28 @@
-//! How the lab waits for its cluster: on a condition, and never for ever.
+//! The waits for a [`TestCluster`]'s topics to be made, led and in sync.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::TestCluster;
 use crate::error::Error;
 use crate::faults::session::Replicas;
 
-const PATIENCE: Duration = Duration::from_secs(120);
 /// After this long, Kafka is taken to have no leader that it will elect by itself.
 const OPERATOR_AFTER: Duration = Duration::from_secs(20);
 
-impl<'a> TestCluster<'a> {
+impl TestCluster<'_> {
+    /// Creates a topic with these replicas for each partition, and waits until all are in sync.
+    pub fn create(
+        &mut self,
+        topic: &str,
+        replicas: &[&[i32]],
+        configs: &[(&str, &str)],
+    ) -> Result<(), Error> {
+        self.get("the topic to be made", |cluster| {
+            cluster.session.create(topic, replicas, configs)
+        })?;
+        self.until_in_sync()
+    }
+
     /// Every broker is asked, since any one may be behind in its metadata.
     pub fn until_in_sync(&mut self) -> Result<(), Error> {
         self.get("every replica to be in sync", |cluster| {
@@ -61,41 +72,5 @@ impl<'a> TestCluster<'a> {
         })?;
         self.tell(what);
         Ok(())
-    }
-
-    pub fn pause(&mut self, time: Duration) -> Result<(), Error> {
-        let began = Instant::now();
-        self.until("time to pass", |_| began.elapsed() >= time)
-    }
-
-    pub fn until(
-        &mut self,
-        what: &str,
-        mut holds: impl FnMut(&mut TestCluster<'a>) -> bool,
-    ) -> Result<(), Error> {
-        self.get(what, |cluster| {
-            holds(cluster).then_some(()).ok_or("it didn't happen")
-        })
-    }
-
-    /// Repeats `attempt` until it succeeds, a node dies by itself, or the run is stopped.
-    pub fn get<T, E: std::fmt::Display>(
-        &mut self,
-        what: &str,
-        mut attempt: impl FnMut(&mut TestCluster<'a>) -> Result<T, E>,
-    ) -> Result<T, Error> {
-        let began = Instant::now();
-        loop {
-            self.check()?;
-            match attempt(self) {
-                Ok(found) => return Ok(found),
-                Err(cause) if began.elapsed() > PATIENCE => {
-                    return Err(Error::Broker(format!(
-                        "waited {PATIENCE:?} in vain for: {what}: {cause}"
-                    )));
-                }
-                Err(_) => thread::sleep(Duration::from_millis(25)),
-            }
-        }
     }
 }

@@ -1,9 +1,8 @@
 //! Several controllers in this process, joined over loopback.
 
-use std::net::TcpListener;
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::{fs, thread};
 
+use penstock_harness::Port;
 use penstock_metadata::BrokerState;
 use tempfile::{TempDir, tempdir};
 
@@ -11,21 +10,10 @@ use super::*;
 use crate::rpc::messages::VoterStatus;
 use crate::store::format::VoterId;
 
-/// Below the range that the kernel hands out, so that it stays free while its node is down.
-pub(super) fn free_port() -> u16 {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
-    let first = 10_000 + (std::process::id() % 100) as u16 * 200;
-    let ports = std::iter::repeat_with(|| first + TAKEN.fetch_add(1, Ordering::Relaxed));
-    ports
-        .take(1000)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap()
-}
-
 /// Nodes 1 to 3 vote, and any other is only a broker.
 pub(super) struct Cluster {
     pub nodes: BTreeMap<i32, Node>,
-    pub ports: [u16; 3],
+    ports: [Port; 3],
     /// Settings for every node, over the usual ones.
     pub extra: Vec<String>,
     root: TempDir,
@@ -35,7 +23,7 @@ impl Cluster {
     pub fn new(extra: &[&str]) -> Cluster {
         Cluster {
             nodes: BTreeMap::new(),
-            ports: [(); 3].map(|()| free_port()),
+            ports: [(); 3].map(|()| Port::free().unwrap()),
             extra: extra.iter().map(ToString::to_string).collect(),
             root: tempdir().unwrap(),
         }
@@ -54,7 +42,7 @@ impl Cluster {
     }
 
     pub fn address(&self, id: i32) -> String {
-        format!("127.0.0.1:{}", self.ports[id as usize - 1])
+        self.ports[id as usize - 1].address().to_string()
     }
 
     pub fn folder(&self, id: i32) -> std::path::PathBuf {

@@ -1,39 +1,30 @@
 //! `penstock cluster`.
 
-use std::fs::{self, File};
 use std::net::TcpListener;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use kafka_protocol::messages::MetadataRequest;
+use penstock_harness::Port;
+use penstock_harness::testing;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::nodes::{claim, take_turn};
 use crate::batch::Batch;
 use crate::broker::{eventually, wait_until};
 use crate::driver::{Driver, LATEST, Topic};
 
 /// The command, running in a folder of its own.
-struct Run {
-    child: Child,
-    home: TempDir,
-}
+struct Run(testing::Run);
 
 impl Run {
     fn start(options: &str) -> Run {
-        let home = TempDir::new().unwrap();
-        let file = |name| File::create(home.path().join(name)).unwrap();
-        fs::create_dir(home.path().join("cwd")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
         command.arg("cluster").args(options.split_whitespace());
-        command.current_dir(home.path().join("cwd"));
-        command.stdout(file("stdout")).stderr(file("stderr"));
-        let child = command.spawn().unwrap();
-        Run { child, home }
+        Run(testing::Run::start(&mut command))
     }
 
     fn output(&self, name: &str) -> String {
-        fs::read_to_string(self.home.path().join(name)).unwrap()
+        self.0.output(name)
     }
 
     fn addresses(&self) -> Vec<String> {
@@ -66,29 +57,21 @@ impl Run {
     }
 
     fn stop(&mut self, signal: Signal) -> Option<i32> {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.0.signal(signal);
         self.exit_code()
     }
 
     fn exit_code(&mut self) -> Option<i32> {
-        eventually("the command to end", || self.child.try_wait().unwrap()).code()
+        self.0.wait().code()
     }
 
     fn litter(&self) -> usize {
-        fs::read_dir(self.home.path().join("cwd")).unwrap().count()
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-        println!("{}", self.output("stderr"));
+        self.0.litter().len()
     }
 }
 
 fn is_running(pid: &Pid) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    testing::is_running(pid.as_raw_pid())
 }
 
 /// A connection to whichever of the brokers serves partition 0.
@@ -112,7 +95,6 @@ fn store(addresses: &[String], batch: &Batch) -> (Topic, i16) {
 
 #[test]
 fn it_serves_reports_a_dead_node_and_leaves_nothing_after_ctrl_c() {
-    let _turn = take_turn();
     let mut run = Run::start("--brokers 3 --override log.flush.interval.ms=77");
     let (addresses, nodes) = (run.addresses(), run.nodes());
     let batch = Batch::of(&["v"]);
@@ -137,7 +119,6 @@ fn it_serves_reports_a_dead_node_and_leaves_nothing_after_ctrl_c() {
 
 #[test]
 fn a_folder_keeps_the_data_for_a_start_on_other_ports() {
-    let _turn = take_turn();
     let dir = TempDir::new().unwrap();
     let options = format!("--dir {}", dir.path().display());
     let mut first = Run::start(&options);
@@ -149,11 +130,8 @@ fn a_folder_keeps_the_data_for_a_start_on_other_ports() {
     assert_eq!(smaller.exit_code(), Some(1));
     smaller.wait_for_stderr("holds a cluster of 3");
 
-    let (port, _claims) = eventually("six free ports in a row", || {
-        let (port, first) = claim(0)?;
-        let rest = (1..6).map(|next| claim(port.checked_add(next)?));
-        Some((port, (first, rest.collect::<Option<Vec<_>>>()?)))
-    });
+    let ports = Port::free_range(6).unwrap();
+    let port = ports[0].number();
     let second = Run::start(&format!("{options} --port {port}"));
     let addresses = second.addresses();
     assert_eq!(
@@ -166,7 +144,6 @@ fn a_folder_keeps_the_data_for_a_start_on_other_ports() {
 
 #[test]
 fn nodes_die_with_the_command_and_the_command_with_its_last_node() {
-    let _turn = take_turn();
     let mut run = Run::start("--brokers 2");
     let nodes = run.nodes();
     let known = Driver::connect(&run.addresses()[1]).call(12, &MetadataRequest::default());

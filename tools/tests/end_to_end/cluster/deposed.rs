@@ -1,45 +1,15 @@
 //! A broker that is cut off from the quorum, and from nothing else, is replaced without hearing so.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
+use std::net::TcpListener;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, HeartbeatRequest};
+use penstock_harness::{Line, Proxy};
 
 use super::nodes::{Cluster, Role};
 use crate::batch::Batch;
 use crate::broker::{eventually, wait_until};
 use crate::driver::{FETCH, code, text};
-
-/// Passes connections on to `target`, and drops their bytes once the result is set.
-fn relay(listener: TcpListener, target: String) -> Arc<AtomicBool> {
-    let cut = Arc::new(AtomicBool::new(false));
-    let is_cut = cut.clone();
-    thread::spawn(move || {
-        for near in listener.incoming().flatten() {
-            let Ok(far) = TcpStream::connect(&target) else {
-                return;
-            };
-            pump(&near, &far, is_cut.clone());
-            pump(&far, &near, is_cut.clone());
-        }
-    });
-    cut
-}
-
-fn pump(from: &TcpStream, to: &TcpStream, is_cut: Arc<AtomicBool>) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-    thread::spawn(move || {
-        let mut buffer = [0; 4096];
-        while let Ok(length @ 1..) = from.read(&mut buffer)
-            && (is_cut.load(Relaxed) || to.write_all(&buffer[..length]).is_ok())
-        {}
-        let _ = to.shutdown(Shutdown::Both);
-    });
-}
 
 #[test]
 fn a_deposed_broker_sends_group_members_producers_and_consumers_away() {
@@ -47,7 +17,7 @@ fn a_deposed_broker_sends_group_members_producers_and_consumers_away() {
     let voters = format!("controller.quorum.voters=1@{}", front.local_addr().unwrap());
     let settings = ["offsets.topic.num.partitions=2", &voters];
     let mut cluster = Cluster::of(&[(Role::Both, &settings)]);
-    let is_cut = relay(front, cluster.voter_address(1));
+    let proxy = Proxy::on(front, cluster.voter_address(1).parse().unwrap()).unwrap();
     let victim = cluster.join(&settings);
     let topic = cluster.create(&[&[victim, 1]], &[]);
     let (mut old, mut other) = (cluster.driver(victim), cluster.driver(1));
@@ -67,7 +37,7 @@ fn a_deposed_broker_sends_group_members_producers_and_consumers_away() {
         old.call(3, &heartbeat).error_code == ResponseError::UnknownMemberId.code()
     });
 
-    is_cut.store(true, Relaxed);
+    proxy.set(Line::Stalled);
     wait_until("another coordinator", || coordinator(&group) == 1);
     wait_until("the old coordinator to stop", || {
         old.call(3, &heartbeat).error_code == ResponseError::NotCoordinator.code()

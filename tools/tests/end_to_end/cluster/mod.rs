@@ -1,5 +1,4 @@
-//! Clusters of real processes. One runs at a time, so that they don't starve one another into
-//! fencing.
+//! Clusters of real processes. Several run at once, each on ports that it has reserved.
 
 pub mod nodes;
 pub mod writer;

@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Index;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
-use kafka_protocol::messages::{BrokerId, MetadataRequest};
 use penstock_client::Connector;
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use penstock_harness::{Listener, Placement, Port, known_brokers};
 use rustix::process::Signal;
 
 use crate::batch::Batch;
@@ -20,24 +17,6 @@ use crate::broker::{Broker, eventually, wait_until};
 use crate::driver::{Driver, LATEST, Topic};
 
 pub const ALL: [i32; 3] = [1, 2, 3];
-
-/// Waits until no other test has a cluster.
-pub fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A socket that is bound but doesn't listen keeps its port from everyone who asks for a free
-/// one, even while the node is down, and still lets the node bind it. 0 asks for a free one.
-pub fn claim(port: u16) -> Option<(u16, OwnedFd)> {
-    let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
-    let socket = net::socket_with(family, kind, SocketFlags::CLOEXEC, None).unwrap();
-    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)).ok()?;
-    // Only now, so that another claim on this port fails.
-    net::sockopt::set_socket_reuseaddr(&socket, true).unwrap();
-    let address = SocketAddrV4::try_from(net::getsockname(&socket).unwrap());
-    Some((address.unwrap().port(), socket))
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -77,10 +56,8 @@ pub struct Cluster {
     brokers: BTreeSet<i32>,
     /// Neither stopped nor paused.
     running: BTreeSet<i32>,
-    voter_ports: BTreeMap<i32, u16>,
-    claims: Vec<OwnedFd>,
+    voter_ports: BTreeMap<i32, Port>,
     connector: Connector,
-    _turn: MutexGuard<'static, ()>,
 }
 
 impl Index<i32> for Cluster {
@@ -105,16 +82,13 @@ impl Cluster {
     pub fn secured(connector: Connector, nodes: &[(Role, &[&str])]) -> Cluster {
         let mut cluster = Cluster {
             connector,
-            _turn: take_turn(),
             nodes: BTreeMap::new(),
             brokers: BTreeSet::new(),
             running: BTreeSet::new(),
             voter_ports: BTreeMap::new(),
-            claims: Vec::new(),
         };
         for (id, _) in (1..).zip(nodes).filter(|(_, node)| node.0 != Role::Broker) {
-            let port = cluster.claim_port();
-            cluster.voter_ports.insert(id, port);
+            cluster.voter_ports.insert(id, Port::free().unwrap());
         }
         for (role, settings) in nodes {
             cluster.spawn(*role, settings);
@@ -130,7 +104,7 @@ impl Cluster {
 
     pub fn join_as(&mut self, role: Role, settings: &[&str]) -> i32 {
         if role != Role::Broker {
-            let port = self.claim_port();
+            let port = Port::free().unwrap();
             self.voter_ports.insert(self.nodes.len() as i32 + 1, port);
         }
         let id = self.spawn(role, settings);
@@ -138,35 +112,25 @@ impl Cluster {
         id
     }
 
-    fn claim_port(&mut self) -> u16 {
-        let (port, socket) = claim(0).unwrap();
-        self.claims.push(socket);
-        port
-    }
-
     fn spawn(&mut self, role: Role, settings: &[&str]) -> i32 {
-        let (id, port) = (self.nodes.len() as i32 + 1, self.claim_port());
-        let (mut roles, mut listeners) = (Vec::new(), Vec::new());
+        let id = self.nodes.len() as i32 + 1;
+        let port = Port::free().unwrap();
         if role != Role::Controller {
-            roles.push("broker");
-            listeners.push(format!("PLAINTEXT://127.0.0.1:{port}"));
             self.brokers.insert(id);
         }
-        if role != Role::Broker {
-            roles.push("controller");
-        }
-        if matches!(role, Role::Both | Role::Controller) {
-            listeners.push(format!("CONTROLLER://{}", self.voter_address(id)));
-        }
-        let voters = self.voter_ports.keys();
-        let voters = Vec::from_iter(voters.map(|&id| format!("{id}@{}", self.voter_address(id))));
-        let mut all = vec![
-            format!("node.id={id}"),
-            format!("process.roles={}", roles.join(",")),
-            format!("listeners={}", listeners.join(",")),
-            format!("controller.quorum.voters={}", voters.join(",")),
-            "auto.leader.rebalance.enable=false".to_owned(),
-        ];
+        let has_quorum_listener = matches!(role, Role::Both | Role::Controller);
+        let voters = self.voter_ports.iter();
+        let placement = Placement {
+            id: id as usize,
+            clients: (role != Role::Controller).then(|| Listener::on(&port)),
+            peers: None,
+            quorum: has_quorum_listener.then(|| Listener::on(&self.voter_ports[&id])),
+            is_controller: role != Role::Broker,
+            voters: BTreeMap::from_iter(voters.map(|(id, port)| (*id as usize, port.address()))),
+        };
+        let own = placement.settings().into_iter();
+        let mut all = Vec::from_iter(own.map(|(key, value)| format!("{key}={value}")));
+        all.push("auto.leader.rebalance.enable=false".to_owned());
         all.extend(settings.iter().map(|setting| setting.to_string()));
         self.nodes.insert(id, Broker::spawn(port, all));
         self.running.insert(id);
@@ -177,11 +141,8 @@ impl Cluster {
         (self.running.iter()).for_each(|&id| self[id].wait_until_started());
         for id in self.serving() {
             wait_until("the brokers to know of one another", || {
-                let known = self
-                    .driver(id)
-                    .call(12, &MetadataRequest::default())
-                    .brokers;
-                (self.serving()).all(|id| known.iter().any(|broker| broker.node_id == id))
+                let known = known_brokers(&self.connector, &self[id].address()).unwrap();
+                self.serving().all(|id| known.contains(&(id as usize)))
             });
         }
     }
@@ -240,7 +201,7 @@ impl Cluster {
     }
 
     pub fn voter_address(&self, id: i32) -> String {
-        format!("127.0.0.1:{}", self.voter_ports[&id])
+        self.voter_ports[&id].address().to_string()
     }
 
     pub fn bootstrap(&self) -> String {

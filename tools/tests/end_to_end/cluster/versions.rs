@@ -3,7 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use super::nodes::{Cluster, Role, claim};
+use penstock_harness::Port;
+
+use super::nodes::{Cluster, Role};
 use crate::batch::Batch;
 use crate::broker::{Broker, PATIENCE, eventually};
 use crate::socket::{Socket, resized};
@@ -45,11 +47,12 @@ fn a_caller_from_a_later_release_is_refused_on_every_kind_of_connection() {
 fn a_node_does_not_join_a_voter_from_a_later_release_and_says_why_once() {
     let voter = TcpListener::bind("127.0.0.1:0").unwrap();
     voter.set_nonblocking(true).unwrap();
-    let (address, (port, _claim)) = (voter.local_addr().unwrap(), claim(0).unwrap());
+    let address = voter.local_addr().unwrap();
+    let port = Port::free().unwrap();
     let settings = [
         "node.id=2".to_owned(),
         "process.roles=broker".to_owned(),
-        format!("listeners=PLAINTEXT://127.0.0.1:{port}"),
+        format!("listeners=PLAINTEXT://{}", port.address()),
         format!("controller.quorum.voters=1@{address}"),
     ];
     let mut node = Broker::spawn(port, settings.to_vec());

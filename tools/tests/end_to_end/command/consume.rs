@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use penstock_harness::Process;
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
@@ -136,7 +137,7 @@ fn a_closed_pipe_ends_it_quietly_and_commits_nothing_unwritten() {
         fixture.topic.name.as_str(),
     );
     let head = |line: &str| {
-        let mut child = cli.command(line).spawn().unwrap();
+        let mut child = Process::spawn(&mut cli.command(line)).unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         let outcome = Running::new(child).finish();
         assert_eq!((outcome.status, &*outcome.stderr), (Some(141), ""));

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use penstock_engine::offline::Journal;
+use penstock_harness::Process;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -42,7 +43,7 @@ fn run(wrapper: &str, words: &str, folder: &Path, settings: &[&str]) -> Outcome 
         command.args(["--override", setting]);
     }
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    Running::new(command.spawn().unwrap()).finish()
+    Running::new(Process::spawn(&mut command).unwrap()).finish()
 }
 
 struct Report(Vec<Value>);

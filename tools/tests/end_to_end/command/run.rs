@@ -1,11 +1,12 @@
 //! Runs the command as a child, with pipes to all three of its streams.
 
 use std::io::{Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use rustix::process::{Pid, Signal, kill_process};
+use penstock_harness::Process;
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::broker::{eventually, wait_until};
@@ -37,7 +38,7 @@ impl Cli {
     }
 
     pub fn start(&self, line: &str) -> Running {
-        Running::new(self.command(line).spawn().unwrap())
+        Running::new(Process::spawn(&mut self.command(line)).unwrap())
     }
 
     pub fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Outcome {
@@ -87,14 +88,14 @@ impl Collected {
 
 /// The child never outlives this.
 pub struct Running {
-    child: Child,
+    child: Process,
     stdout: Collected,
     stderr: Collected,
 }
 
 impl Running {
     /// A stream that was taken from the child is left to its taker.
-    pub fn new(mut child: Child) -> Running {
+    pub fn new(mut child: Process) -> Running {
         Running {
             stdout: child.stdout.take().map(Collected::new).unwrap_or_default(),
             stderr: child.stderr.take().map(Collected::new).unwrap_or_default(),
@@ -121,7 +122,7 @@ impl Running {
 
     /// Presses Ctrl-C, with the input still open.
     pub fn interrupt(self) -> Outcome {
-        kill_process(Pid::from_child(&self.child), Signal::INT).unwrap();
+        assert!(self.child.signal(Signal::INT));
         self.wait()
     }
 
@@ -132,7 +133,7 @@ impl Running {
     }
 
     fn wait(mut self) -> Outcome {
-        let status = eventually("the command to end", || self.child.try_wait().unwrap());
+        let status = eventually("the command to end", || self.child.status());
         Outcome {
             status: status.code(),
             stdout: self.stdout.all(),
@@ -143,9 +144,6 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Both fail only when the child has already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
         if thread::panicking() {
             eprintln!("---- the command said ----\n{}", self.stderr.text());
         }

@@ -1,8 +1,9 @@
 //! Help, completions, and what happens before any cluster is reached.
 
+use penstock_harness::Port;
+
 use super::run::Cli;
 use crate::broker::Broker;
-use crate::cluster::nodes::claim;
 
 #[test]
 fn every_subcommand_has_examples_that_name_real_options() {
@@ -46,8 +47,8 @@ fn completions_know_the_subcommands_and_their_options() {
 
 #[test]
 fn bad_options_are_refused_with_what_is_allowed() {
-    let (port, _claim) = claim(0).unwrap();
-    let cli = Cli::at(&format!("127.0.0.1:{port}"));
+    let port = Port::free().unwrap();
+    let cli = Cli::at(&port.address().to_string());
     cli.run("consume t --from yesterday").says(2, "'2h ago'");
     cli.run("status --timeout 0s").says(2, "from 1s to 24h");
     cli.run("topic alter t").says(2, "--partitions");
@@ -61,8 +62,8 @@ fn bad_options_are_refused_with_what_is_allowed() {
 
 #[test]
 fn one_bootstrap_broker_that_answers_is_enough_and_none_is_an_error() {
-    let (port, _claim) = claim(0).unwrap();
-    let dead = format!("127.0.0.1:{port}");
+    let port = Port::free().unwrap();
+    let dead = port.address().to_string();
     Cli::at(&dead)
         .run("topic list")
         .fails(&format!("cannot connect to {dead}"));

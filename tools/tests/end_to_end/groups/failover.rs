@@ -4,13 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader};
-use std::process::{self, Child, Command, Stdio};
+use std::process::{self, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use kafka_protocol::messages::FindCoordinatorRequest;
 use penstock_client::Group;
+use penstock_harness::Process;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -90,20 +91,20 @@ struct Reports {
     commits_by_member: BTreeMap<u32, usize>,
 }
 
-struct Member(Child);
+struct Member(Process);
 
 impl Member {
     fn spawn(cluster: &Cluster, topic: &Topic, reports: &Arc<Mutex<Reports>>) -> Member {
-        let mut child = Command::new(std::env::current_exe().unwrap())
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command
             .args(["--exact", "--nocapture", thread::current().name().unwrap()])
             .env(
                 AS_MEMBER,
                 format!("{} {}", cluster.bootstrap(), topic.name.0),
             )
             .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+            .stdout(Stdio::piped());
+        let mut child = Process::spawn(&mut command).unwrap();
         let (output, id, reports) = (
             child.stdout.take().unwrap(),
             child.id(),
@@ -131,14 +132,6 @@ impl Member {
             }
         });
         Member(child)
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        // Both fail only when the child has already gone.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }
 

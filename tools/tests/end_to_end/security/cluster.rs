@@ -18,6 +18,8 @@ fn fail_over(mut cluster: Cluster) {
     let mut offset = 0;
     for id in ALL {
         cluster.kill(&[id]);
+        // Until the quorum has a leader again, the partition's own may doubt that it leads.
+        cluster.wait_for(&topic, "a smaller ISR", |all| !all[0].isr.contains(&id));
         // Small batches are pushed from memory, and large ones from their files.
         for bytes in [100, 300_000] {
             let stored = cluster

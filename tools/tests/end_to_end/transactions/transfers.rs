@@ -7,13 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{self, Child, Command, Stdio};
+use std::process::{self, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
 
+use penstock_harness::Process;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
@@ -159,7 +160,7 @@ fn process_orders(
 }
 
 struct Processor {
-    child: Child,
+    child: Process,
     is_hanging: Arc<AtomicBool>,
 }
 
@@ -167,13 +168,13 @@ impl Processor {
     fn spawn(cluster: &Cluster, bank: &Bank, id: &'static str) -> Processor {
         let (orders, ledger) = (&bank.orders.name.0, &bank.ledger.name.0);
         let words = format!("{} {orders} {ledger} {id}", cluster.bootstrap());
-        let mut child = Command::new(env::current_exe().unwrap())
+        let mut command = Command::new(env::current_exe().unwrap());
+        command
             .args(["--exact", "--nocapture", thread::current().name().unwrap()])
             .env(AS_PROCESSOR, words)
             .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+            .stdout(Stdio::piped());
+        let mut child = Process::spawn(&mut command).unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         let is_hanging = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_hanging);
@@ -196,15 +197,7 @@ impl Processor {
     }
 
     fn kill(mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "a processor failed");
-    }
-}
-
-impl Drop for Processor {
-    fn drop(&mut self) {
-        // Both fail only when the child has already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        assert_eq!(self.child.status(), None, "a processor failed");
     }
 }
 

@@ -2,22 +2,22 @@
 //!
 //! Whatever their configuration names, they bind only 127.0.0.1 and reach only one another.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::OwnedFd;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, io};
+use std::{env, fs};
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-
-use super::{Cpus, Kafka};
+use crate::cpus::Cpus;
 use crate::error::{During, Error};
+use crate::kafka::Kafka;
+use crate::placement::{Listener, Placement};
+use crate::port::Port;
 use crate::sys;
 
 const MAX_BROKERS: u16 = 32;
 const FOLDER_PREFIX: &str = "node-";
 
-/// [`Launch::command`] sets these, or a key that outranks them.
+/// [`Launch::node_command`] sets these, or a key that outranks them.
 const RESERVED_KEYS: [&str; 14] = [
     "node.id",
     "broker.id",
@@ -56,37 +56,16 @@ pub struct Launch {
     /// The only CPUs that the brokers may run on.
     pub cpus: Option<Cpus>,
     /// Starts this in place of `program`, and without `config`.
-    pub(crate) kafka: Option<Kafka>,
-}
-
-/// A port that the kernel gives to no one who asks for a free one. It is bound but not listened
-/// on, which lets a node that names it bind it too.
-#[derive(Debug)]
-pub(crate) struct Port {
-    pub(crate) address: SocketAddrV4,
-    _claim: OwnedFd,
+    pub kafka: Option<Kafka>,
 }
 
 /// In order of node id, from 1.
 #[derive(Debug)]
-pub(super) struct Ports {
-    pub(super) clients: Vec<Port>,
+pub(crate) struct Ports {
+    pub(crate) clients: Vec<Port>,
     voters: Vec<Port>,
     /// Empty unless the brokers serve metrics.
-    pub(super) metrics: Vec<Port>,
-}
-
-impl Port {
-    pub(crate) fn claim(number: u16) -> io::Result<Port> {
-        let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
-        let socket = net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
-        net::sockopt::set_socket_reuseaddr(&socket, true)?;
-        net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, number))?;
-        Ok(Port {
-            address: net::getsockname(&socket)?.try_into()?,
-            _claim: socket,
-        })
-    }
+    pub(crate) metrics: Vec<Port>,
 }
 
 impl Launch {
@@ -105,12 +84,14 @@ impl Launch {
         }
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// Refuses what could not start, or would reach outside loopback and `dir`.
+    pub fn validate(&self) -> Result<(), Error> {
         let refuse = |text| Err(Error::Options(text));
         if !(1..=MAX_BROKERS).contains(&self.brokers) {
             return refuse(format!("--brokers must be from 1 to {MAX_BROKERS}"));
         }
-        let (port, ports) = (self.port, self.brokers + self.voters());
+        let port = self.port;
+        let ports = self.brokers + self.voters();
         if port.checked_add(ports - 1).is_none() {
             return refuse(format!("--port {port} leaves no room for {ports} ports"));
         }
@@ -162,10 +143,10 @@ impl Launch {
         }
     }
 
-    pub(super) fn claim_ports(&self, serves_metrics: bool) -> Result<Ports, Error> {
-        let claim = |index| {
-            let number = if self.port == 0 { 0 } else { self.port + index };
-            Port::claim(number).during(format_args!("listen on 127.0.0.1:{number}"))
+    pub(crate) fn claim_ports(&self, serves_metrics: bool) -> Result<Ports, Error> {
+        let claim = |index| match self.port {
+            0 => Port::free(),
+            first => Port::chosen(first + index),
         };
         let all = (0..self.brokers + self.voters()).map(claim);
         let mut clients = all.collect::<Result<Vec<_>, _>>()?;
@@ -173,7 +154,7 @@ impl Launch {
         let mut metrics = Vec::new();
         if serves_metrics && self.kafka.is_none() {
             for _ in 0..self.brokers {
-                metrics.push(Port::claim(0).during("claim a port for metrics")?);
+                metrics.push(Port::free()?);
             }
         }
         Ok(Ports {
@@ -184,40 +165,32 @@ impl Launch {
     }
 
     /// Where node `id` keeps its data.
-    pub(crate) fn folder(home: &Path, id: usize) -> PathBuf {
+    pub fn folder(home: &Path, id: usize) -> PathBuf {
         home.join(format!("{FOLDER_PREFIX}{id}"))
     }
 
     /// Runs node `id`, with its folder inside `home`.
-    pub(super) fn command(&self, id: usize, ports: &Ports, home: &Path) -> Result<Command, Error> {
-        let mut listeners = format!("PLAINTEXT://{}", ports.clients[id - 1].address);
-        let mut roles = "broker,controller";
-        match ports.voters.get(id - 1) {
-            Some(port) => listeners += &format!(",CONTROLLER://{}", port.address),
-            None if self.brokers > 1 => roles = "broker",
-            None => {}
+    pub(crate) fn command(&self, id: usize, ports: &Ports, home: &Path) -> Result<Command, Error> {
+        let quorum = ports.voters.get(id - 1).map(Listener::on);
+        let placement = Placement {
+            id,
+            clients: Some(Listener::on(&ports.clients[id - 1])),
+            peers: None,
+            quorum,
+            is_controller: quorum.is_some() || self.brokers == 1,
+            voters: (1..).zip(ports.voters.iter().map(Port::address)).collect(),
+        };
+        let mut own = placement.settings();
+        if let Some(port) = ports.metrics.get(id - 1) {
+            own.insert("metrics.listener", port.address().to_string());
         }
-        let voters = (1..).zip(&ports.voters);
-        let voters: Vec<_> = voters
-            .map(|(id, port)| format!("{id}@{}", port.address))
-            .collect();
-        let folder = Launch::folder(home, id);
-        let metrics = ports.metrics.get(id - 1);
-        let metrics = metrics.map_or_else(String::new, |port| port.address.to_string());
-        let own = [
-            ("node.id", &*id.to_string()),
-            ("process.roles", roles),
-            ("listeners", &listeners),
-            ("controller.quorum.voters", &voters.join(",")),
-            ("metrics.listener", &metrics),
-        ];
-        self.command_with(&own, &folder)
+        self.node_command(&own, &Launch::folder(home, id))
     }
 
-    /// Runs a node on `folder`, with `own` settings that say which it is and where it listens.
-    pub(crate) fn command_with(
+    /// Runs a node on `folder`, with `own` settings such as those of a [`Placement`].
+    pub fn node_command(
         &self,
-        own: &[(&str, &str)],
+        own: &BTreeMap<&str, String>,
         folder: &Path,
     ) -> Result<Command, Error> {
         let fixed = [
@@ -234,7 +207,8 @@ impl Launch {
             ("log.dirs", &folder.display().to_string()),
         ];
         let chosen = self.overrides.iter().map(|(key, value)| (&**key, &**value));
-        let settings = chosen.chain(fixed).chain(own.iter().copied());
+        let own = own.iter().map(|(key, value)| (*key, &**value));
+        let settings = chosen.chain(fixed).chain(own);
         let mut command = match &self.kafka {
             Some(kafka) => kafka.command(settings, folder)?,
             None => self.serve(settings),
@@ -246,22 +220,32 @@ impl Launch {
     }
 
     fn serve<'a>(&self, settings: impl Iterator<Item = (&'a str, &'a str)>) -> Command {
-        let mut command = Command::new(&self.program);
-        command.arg("serve");
-        // Such variables describe another node, or a client of one.
-        let names = std::env::vars_os().map(|(name, _)| name);
-        for name in names {
-            let text = name.to_string_lossy();
-            if text.starts_with("KAFKA_") || text.starts_with("PENSTOCK_IMAGE_") {
-                command.env_remove(&name);
-            }
-        }
+        let mut command = penstock_command(&self.program, &["serve"], settings);
         if let Some(config) = &self.config {
             command.arg("--config").arg(config);
         }
-        for (key, value) in settings {
-            command.arg("--override").arg(format!("{key}={value}"));
-        }
         command
     }
+}
+
+/// Runs a subcommand of `program` that takes a node's settings, as `serve` does.
+///
+/// It inherits no variable of a container image, since those describe another node or its client.
+pub fn penstock_command<'a>(
+    program: &Path,
+    words: &[&str],
+    settings: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Command {
+    let mut command = Command::new(program);
+    command.args(words);
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("KAFKA_") || text.starts_with("PENSTOCK_IMAGE_") {
+            command.env_remove(&name);
+        }
+    }
+    for (key, value) in settings {
+        command.arg("--override").arg(format!("{key}={value}"));
+    }
+    command
 }

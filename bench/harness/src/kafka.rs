@@ -1,4 +1,4 @@
-//! Apache Kafka as a node of a [`Launch`](super::Launch): finding it, formatting its folder, and
+//! Apache Kafka as a node of a [`Launch`](crate::Launch): finding it, formatting its folder, and
 //! the command that runs it.
 
 use std::collections::BTreeMap;
@@ -42,7 +42,8 @@ const CLUSTER_ID: &str = "cGVuc3RvY2stYmVuY2gtMA";
 pub struct Kafka {
     java: PathBuf,
     jars: PathBuf,
-    pub(crate) version: String,
+    /// Its release, such as `4.4.0`.
+    pub version: String,
 }
 
 impl Kafka {
@@ -73,7 +74,7 @@ impl Kafka {
     }
 
     /// Writes a node's settings beside its `folder`, and formats that if it is new.
-    pub(super) fn command<'a>(
+    pub(crate) fn command<'a>(
         &self,
         settings: impl Iterator<Item = (&'a str, &'a str)>,
         folder: &Path,

@@ -21,7 +21,7 @@ impl Cpus {
         sched_setaffinity(None, &self.0).during("move the load to its CPUs")
     }
 
-    pub(super) fn set(&self) -> CpuSet {
+    pub(crate) fn set(&self) -> CpuSet {
         *self.0
     }
 }
