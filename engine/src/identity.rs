@@ -112,7 +112,7 @@ impl Identity {
 pub(crate) async fn inspect<D: Disk>(disk: &D, folder: &Path) -> Result<Contents, Error> {
     let identity = Identity::load(disk, folder).await?;
     if let Some(summary) = checkpoint::load(disk, folder).await? {
-        let has_lost_end = match hint::load(disk, folder, &summary).await {
+        let has_lost_end = match hint::load_or_warn(disk, folder, &summary).await {
             Some(hinted) => is_short(disk, folder, hinted.active()).await?,
             None => false,
         };

@@ -33,6 +33,7 @@ mod checkpoint;
 mod checksum;
 mod cleanup;
 mod config;
+mod counters;
 pub mod disk;
 mod epochs;
 mod error;
@@ -58,6 +59,7 @@ mod volume;
 
 pub use cleanup::Cleanup;
 pub use config::{Compaction, FlushPolicy, LogConfig, StoreConfig};
+pub use counters::{Counters, Syncs};
 pub use error::Error;
 pub use histogram::Histogram;
 pub use identity::Contents;
@@ -68,5 +70,5 @@ pub use log::{
 };
 pub use producers::{Appended, ProducerError, ProducerState};
 pub use segment::{Damage, DamageKind, Search};
-pub use store::{Counters, SharedFolder, Store, Syncs};
+pub use store::{SharedFolder, Store};
 pub use transactions::Aborted;

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join;
 use uuid::Uuid;
 
+use crate::counters::{Counters, Syncs};
 use crate::disk::{Clock, Disk};
 use crate::error::{At, Error};
 use crate::identity::{self, Contents, Identity};
@@ -19,7 +19,7 @@ use crate::scheduler::DiskSchedule;
 use crate::side_file::SideFile;
 use crate::snapshot::ProducerSnapshot;
 use crate::volume::Volume;
-use crate::{Histogram, LeaderEpoch, LogConfig, Offset, StoreConfig};
+use crate::{LeaderEpoch, LogConfig, Offset, StoreConfig};
 
 /// Opens logs in the subfolders of one data folder.
 ///
@@ -37,35 +37,6 @@ pub struct SharedFolder {
     pub(crate) config: StoreConfig,
     pub(crate) replay_outcome: Arc<ReplayOutcome>,
     pub(crate) schedule: Arc<DiskSchedule>,
-}
-
-/// What a store has done to make records durable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Syncs of segments.
-    pub syncs: u64,
-    /// Durable writes to the journal.
-    pub journal_writes: u64,
-    /// Batches that went to the journal ahead of their segment.
-    pub buffered_batches: u64,
-}
-
-/// The syncs of one kind that have succeeded.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Syncs {
-    /// How long each took.
-    pub micros: Histogram,
-    /// How much each wrote out.
-    pub bytes: Histogram,
-}
-
-impl Syncs {
-    pub(crate) fn record(&mut self, took: Duration, bytes: u64) {
-        self.micros.record(took.as_micros() as u64);
-        self.bytes.record(bytes);
-    }
 }
 
 impl<D: Disk + Clock> Store<D> {

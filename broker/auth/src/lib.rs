@@ -7,6 +7,7 @@
 //! Nothing here touches a socket. Handshakes and password hashing take milliseconds, so callers
 //! run [`Tls::server`] and [`Exchange::step`] off their own threads.
 
+mod any_name;
 mod authorizer;
 mod client;
 mod listener;

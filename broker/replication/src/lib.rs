@@ -12,6 +12,7 @@
 mod action;
 mod credit;
 mod deadline;
+mod flow;
 mod follower;
 mod lag;
 mod leader;

@@ -9,7 +9,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Summary;
+use super::summary::Summary;
 use crate::disk::{Disk, files};
 use crate::error::Error;
 use crate::side_file::SideFile;
@@ -22,25 +22,8 @@ pub(crate) fn paths(folder: &Path) -> [PathBuf; 2] {
 }
 
 /// The newest hint, if it goes further than `checkpoint`. Hints from before a truncation have
-/// another incarnation, and are ignored. An I/O error is logged, and counts as no hint.
+/// another incarnation, and are ignored.
 pub(crate) async fn load<D: Disk>(
-    disk: &D,
-    folder: &Path,
-    checkpoint: &Summary,
-) -> Option<Summary> {
-    let loaded = try_load(disk, folder, checkpoint).await;
-    let loaded = loaded.inspect_err(|error| {
-        tracing::warn!(
-            path = %folder.display(),
-            "going on without a hint: {error}"
-        )
-    });
-    loaded.ok().flatten()
-}
-
-/// Like [`load`], but returns I/O errors. It is for callers that would truncate records for lack of
-/// a hint.
-pub(crate) async fn try_load<D: Disk>(
     disk: &D,
     folder: &Path,
     checkpoint: &Summary,
@@ -52,6 +35,23 @@ pub(crate) async fn try_load<D: Disk>(
     }
     hints.retain(|it| it.incarnation == checkpoint.incarnation && it.end() > checkpoint.end());
     Ok(hints.into_iter().max_by_key(Summary::end))
+}
+
+/// Like [`load`], but an I/O error is logged, and counts as no hint. It is not for callers that
+/// would truncate records for lack of a hint.
+pub(crate) async fn load_or_warn<D: Disk>(
+    disk: &D,
+    folder: &Path,
+    checkpoint: &Summary,
+) -> Option<Summary> {
+    let loaded = load(disk, folder, checkpoint).await;
+    let loaded = loaded.inspect_err(|error| {
+        tracing::warn!(
+            path = %folder.display(),
+            "going on without a hint: {error}"
+        )
+    });
+    loaded.ok().flatten()
 }
 
 /// Reads a hint file. One in a bad sector counts as missing, so that it can't keep its log closed.

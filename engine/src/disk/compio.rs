@@ -18,7 +18,8 @@ use compio::driver::op::{self, BufResultExt};
 use compio::runtime::{ResumeUnwind, Runtime, spawn_blocking, submit};
 
 use super::Clock;
-use super::host::{self, Descriptor, Host, stopping};
+use super::descriptor::Descriptor;
+use super::host::{self, Host, stopping};
 
 /// compio spins when its pool's 256 threads are all busy, so stay well below that.
 const POOL_OPERATIONS: usize = 64;

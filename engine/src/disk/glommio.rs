@@ -16,7 +16,8 @@ use glommio::GlommioError;
 use glommio::io::{BufferedFile, DmaFile, OpenOptions};
 use rustix::fs::{OFlags, fcntl_getfl};
 
-use super::host::{Descriptor, Host, stopping};
+use super::descriptor::Descriptor;
+use super::host::{Host, stopping};
 use super::uncancelled::uncancelled;
 
 /// A [`Disk`](super::Disk) and [`Clock`](super::Clock) for the glommio executor of the current

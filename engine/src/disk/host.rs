@@ -7,16 +7,17 @@ use std::fs::{self, File};
 use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, mpsc};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise, ftruncate, statvfs};
 use rustix::io::{ReadWriteFlags, pread, preadv2};
 
+use super::descriptor::Descriptor;
 use super::{Clock, Disk, files};
 
 /// What a runtime supplies to become a [`Disk`] and a [`Clock`]. No other crate can name it.
@@ -50,41 +51,6 @@ pub trait Host: 'static {
     ) -> io::Result<T>;
 
     async fn sleep_until(&self, deadline: Instant);
-}
-
-/// An open file that threads can share.
-#[derive(Clone, Debug)]
-pub struct Descriptor(Arc<ClosedElsewhere>);
-
-impl Descriptor {
-    fn new(file: File) -> Descriptor {
-        Descriptor(Arc::new(ClosedElsewhere(Some(file))))
-    }
-}
-
-impl AsFd for Descriptor {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.0.as_ref().expect("open until dropped").as_fd()
-    }
-}
-
-/// The last close of a deleted segment frees all its blocks, which can take most of a second, so
-/// files are closed on a thread of their own.
-#[derive(Debug)]
-struct ClosedElsewhere(Option<File>);
-
-impl Drop for ClosedElsewhere {
-    fn drop(&mut self) {
-        static CLOSER: LazyLock<mpsc::Sender<Option<File>>> = LazyLock::new(|| {
-            let (sender, files) = mpsc::channel();
-            // Without the thread, sending fails and the file closes in place.
-            let _ = std::thread::Builder::new()
-                .name("closer".into())
-                .spawn(move || files.into_iter().for_each(drop));
-            sender
-        });
-        let _ = CLOSER.send(self.0.take());
-    }
 }
 
 /// The error of an operation whose task the runtime has dropped.

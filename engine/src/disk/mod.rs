@@ -6,6 +6,7 @@
 //! from the disk and still show in reads until the cache is dropped.
 
 mod compio;
+mod descriptor;
 pub(crate) mod files;
 #[cfg(feature = "glommio")]
 mod glommio;

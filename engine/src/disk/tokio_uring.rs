@@ -12,7 +12,8 @@ use bytes::Bytes;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_uring::fs::File;
 
-use super::host::{Descriptor, Host, stopping};
+use super::descriptor::Descriptor;
+use super::host::{Host, stopping};
 use super::uncancelled::uncancelled;
 
 /// A [`Disk`](super::Disk) and [`Clock`](super::Clock) for the tokio-uring runtime of the current

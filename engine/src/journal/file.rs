@@ -7,8 +7,9 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use super::cursor::{Listing, PendingFlush};
 use super::format::{self, BLOCK_BYTES, FOLDER, Label};
-use super::{Listing, PendingFlush, Submission, WriteGroup};
+use super::{Submission, WriteGroup};
 use crate::disk::{Disk, files};
 use crate::error::{At, Error};
 use crate::volume::Volume;

@@ -106,7 +106,7 @@ pub(super) async fn find_gap<D: Disk>(
     let Some(summary) = checkpoint::load(disk, folder).await? else {
         return Ok(None);
     };
-    let hinted = hint::load(disk, folder, &summary).await;
+    let hinted = hint::load_or_warn(disk, folder, &summary).await;
     let known = hinted.unwrap_or(summary);
     let mut at = known.end();
     let mut epoch = known.epochs.latest();

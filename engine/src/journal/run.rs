@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use futures_util::future::join;
 
+use super::cursor::PendingFlush;
 use super::file::JournalFile;
-use super::{Journal, PendingFlush, WriteGroup};
+use super::{Journal, WriteGroup};
 use crate::disk::{Clock, Disk, files};
 use crate::volume::Volume;
 

@@ -7,7 +7,8 @@ use crate::disk::{Clock, Disk};
 
 impl<D: Disk + Clock> Log<D> {
     /// Brings a slice that is about to be sent into the page cache, paced so that commits aren't
-    /// delayed. [`Log::read`] does this itself.
+    /// delayed. [`Log::read`] does this itself. [`Log::read_stored`] doesn't, since its caller may
+    /// first have to wait for a throttle.
     pub async fn prefetch(&self, slice: &Slice<D::File>) {
         if self.needs_turns(slice) {
             Box::pin(self.read_in_turns(slice)).await;

@@ -19,6 +19,7 @@
 //! destructors of files and batches run only while no `RefCell` is borrowed.
 
 mod age;
+mod checkpoint;
 mod cleaning;
 mod cold;
 mod compact;
@@ -32,7 +33,9 @@ mod lookup;
 mod mend;
 mod producers;
 mod read;
+mod retention;
 mod scrub;
+mod segment_files;
 mod state;
 mod swap;
 mod sync;
@@ -42,7 +45,6 @@ mod write;
 mod write_behind;
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::io::ErrorKind;
 use std::mem::take;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -52,12 +54,11 @@ use futures_util::future::{join3, join5};
 use tokio::sync::Notify;
 
 use crate::disk::{Clock, Disk};
-use crate::error::{At, Error};
+use crate::error::Error;
 use crate::format::Batch;
 use crate::journal::JournalCursor;
 use crate::producers::{Appended, ProducerError};
 use crate::recovery::Recovered;
-use crate::segment::{self, CacheKey, Segment};
 use crate::volume::{StoppedLog, Volume};
 use crate::{LeaderEpoch, LogConfig, Offset};
 
@@ -444,71 +445,6 @@ impl<D: Disk + Clock> Log<D> {
                 state.failure = Some(error);
             }
         });
-    }
-
-    fn cache_key(&self, base: Offset) -> CacheKey {
-        CacheKey {
-            serial: self.serial,
-            base,
-        }
-    }
-
-    fn path(&self, base: Offset) -> PathBuf {
-        segment::log_path(&self.folder, base)
-    }
-
-    /// A segment's file, from the cache if it is there.
-    async fn file(&self, base: Offset) -> Result<D::File, Error> {
-        if let Some(file) = self.volume.caches.borrow_mut().file(self.cache_key(base)) {
-            return Ok(file);
-        }
-        if let Some(swapped) = &self.state.borrow().swapped_file
-            && swapped.base == base
-        {
-            return Ok(swapped.file.clone());
-        }
-        let path = self.path(base);
-        let segment = self.written_segment(base)?;
-        let opened = self.volume.disk.open(&path).await;
-        self.check_unchanged(&segment)?;
-        if opened
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        {
-            let position = 0;
-            let cause = "the file is missing".to_owned();
-            return Err(Error::Damaged {
-                path,
-                position,
-                cause,
-            });
-        }
-        let file = opened.at("open", &path)?;
-        self.volume.cache_file(self.cache_key(base), file.clone());
-        Ok(file)
-    }
-
-    /// Fails if retention has deleted the segment at `base`, or the log has stopped. Either can
-    /// happen while a file is being opened, and a stopped log's folder may have passed to another
-    /// log.
-    fn check_still_there(&self, base: Offset) -> Result<(), Error> {
-        if self.is_stopped() {
-            Err(Error::Stopped)
-        } else if base < self.state.borrow().summary.start() {
-            Err(Error::OutOfRange)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Like `check_still_there`, but also fails if a swap has replaced the segment. That too is
-    /// [`Error::OutOfRange`], upon which a reader starts again.
-    fn check_unchanged(&self, segment: &Segment) -> Result<(), Error> {
-        self.check_still_there(segment.base)?;
-        let now = self.state.borrow().summary.segment_at(segment.base);
-        now.filter(|now| now.rewrite == segment.rewrite)
-            .map(drop)
-            .ok_or(Error::OutOfRange)
     }
 }
 

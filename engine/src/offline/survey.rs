@@ -119,7 +119,7 @@ impl Survey {
         let mut stored = checkpoint::load(DISK, folder).await?;
         // Until the journals are replayed, the segments may rightly lack what a hint describes.
         if let Some(summary) = stored.as_ref().filter(|it| it.compaction.swap.is_none())
-            && let Some(hinted) = hint::load(DISK, folder, summary).await
+            && let Some(hinted) = hint::load_or_warn(DISK, folder, summary).await
             && journals::numbers(&folder.join(".."))?.is_empty()
         {
             stored = Some(hinted);

@@ -68,7 +68,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         }
         // The journal's entries may follow on from records that are gone.
         let incarnation = Uuid::new_v4();
-        if let Some(hinted) = hint::try_load(&self.volume.disk, self.folder, &summary).await? {
+        if let Some(hinted) = hint::load(&self.volume.disk, self.folder, &summary).await? {
             let hinted = Summary {
                 incarnation,
                 ..hinted

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use bytes::Bytes;
-
+use super::cut_file::CutFile;
 use super::{Recovery, Sizes};
 use crate::Offset;
 use crate::checkpoint::{Summary, hint};
@@ -14,13 +13,9 @@ use crate::format::{Batch, HEADER_BYTES};
 use crate::segment::{
     CUT_EXTENSION, Index, Inspection, Point, Scan, Segment, index_path, log_path,
 };
-use crate::space::Space;
 
-const WRITE_BYTES: usize = 1 << 20;
 /// A longer stretch without a sound batch isn't read into memory in case it is a single one.
 const LARGEST_BATCH_BYTES: u64 = 128 << 20;
-/// How long the sound batches of a torn tail are kept for an operator.
-const CUT_KEPT_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 
 /// What became of the bytes beyond the checkpoint.
 pub(super) enum Tail {
@@ -39,7 +34,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
         sizes: &Sizes,
     ) -> Result<Tail, Error> {
         let checkpointed = summary.end();
-        let hinted = hint::try_load(&self.volume.disk, self.folder, summary).await;
+        let hinted = hint::load(&self.volume.disk, self.folder, summary).await;
         let replayed = if has_tail(sizes, checkpointed) {
             self.replay(summary, index, sizes).await
         } else {
@@ -228,12 +223,6 @@ impl<D: Disk + Clock> Recovery<'_, D> {
     }
 }
 
-/// Whether a file of a torn tail's batches, whose name ends in `<time>.cut`, is old enough to go.
-pub(super) fn has_cut_expired(extension: &str, now_ms: i64) -> bool {
-    let cut_ms = extension.split('.').next().and_then(|it| it.parse().ok());
-    cut_ms.is_some_and(|cut_ms| now_ms.saturating_sub(cut_ms) > CUT_KEPT_MS)
-}
-
 /// Whether the segments have any bytes or files beyond `checkpointed`.
 pub(super) fn has_tail(sizes: &Sizes, checkpointed: Point) -> bool {
     sizes.last_key_value() != Some((&checkpointed.segment, &checkpointed.position.into()))
@@ -248,48 +237,5 @@ async fn take_sound<D: Disk>(scan: &mut Scan<'_, D>) -> Result<Option<Batch>, Er
     match batch {
         Err(Error::Damaged { .. }) => Ok(None),
         batch => Ok(batch?.inspect(|it| scan.pass(&it.header))),
-    }
-}
-
-/// A file of batches, which is made when there is a first one to write.
-struct CutFile<'a, D: Disk> {
-    disk: &'a D,
-    space: &'a Space,
-    path: &'a Path,
-    file: Option<D::File>,
-    written_bytes: u64,
-    unwritten: Vec<u8>,
-}
-
-impl<D: Disk> CutFile<'_, D> {
-    async fn push(&mut self, batch: &Batch) -> Result<(), Error> {
-        let (header, records) = batch.parts();
-        self.unwritten.extend_from_slice(header);
-        self.unwritten.extend_from_slice(records);
-        if self.unwritten.len() >= WRITE_BYTES {
-            self.write_out().await?;
-        }
-        Ok(())
-    }
-
-    async fn write_out(&mut self) -> Result<(), Error> {
-        let bytes = Bytes::from(std::mem::take(&mut self.unwritten));
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        let file = match self.file.take() {
-            Some(file) => file,
-            None => self.disk.create(self.path).await.at("create", self.path)?,
-        };
-        let file = self.file.insert(file);
-        let position = self.written_bytes;
-        let size = bytes.len();
-        if !self.space.take(size, false) {
-            return Err(std::io::ErrorKind::StorageFull.into()).at("write", self.path);
-        }
-        self.written_bytes += size as u64;
-        let written = files::write_all(self.disk, file, position, vec![bytes]).await;
-        self.space.clear_unwritten(size);
-        written.at("write", self.path)
     }
 }

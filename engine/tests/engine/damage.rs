@@ -1,5 +1,6 @@
-//! What recovery reads, what it cuts, what it refuses to cut, and what it rebuilds.
+//! What recovery reads, what it cuts, and what it refuses to cut.
 
+mod side_files;
 mod tail;
 
 use std::ops::Range;
@@ -7,15 +8,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use penstock_engine::disk::Clock;
-use penstock_engine::disk::sim::{Fault, Operation};
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
 use penstock_engine::{Error, FlushPolicy, LogConfig, Offset, ReadLimit};
 
 use crate::batches::patched;
 use crate::fixture::*;
 use crate::scrubbing::scrub;
-
-const INDEX: &str = "/events-0/00000000000000000000.idx";
 
 /// The last byte of a batch's base offset, length, leader epoch, magic and checksum, the first of
 /// its length, and a byte of its record.
@@ -73,17 +71,6 @@ fn refused(fixture: &Fixture, log: &Running) -> Vec<i64> {
     (log.ends().start.0..log.ends().held.0)
         .filter(is_refused)
         .collect()
-}
-
-/// Checks that reads from many offsets start at the right batch, in a log of equal batches.
-fn assert_indexed(fixture: &Fixture, log: &Running, per_segment: i64, size: u64) {
-    for offset in (0..log.ends().held.0).step_by(7) {
-        let slice = fixture.wait(log.read(Offset(offset), END, ReadLimit::AtLeastOneBatch(1)));
-        assert_eq!(
-            slice.unwrap().unwrap().position,
-            (offset % per_segment) as u64 * size
-        );
-    }
 }
 
 #[test]
@@ -392,60 +379,6 @@ fn without_a_checkpoint_only_an_incomplete_last_batch_is_cut() {
             bytes.truncate(950);
         });
         assert_eq!(fixture.open(&always()).ends().held, Offset(4));
-    });
-}
-
-#[test]
-fn side_files_that_are_damaged_or_missing_are_rebuilt() {
-    let corruptions: [fn(&Fixture, &str); 4] = [
-        |fixture, path| fixture.drive.delete(path),
-        |fixture, path| fixture.edit(path, Vec::clear),
-        |fixture, path| fixture.edit(path, |bytes| bytes.truncate(40)),
-        |fixture, path| fixture.edit(path, |bytes| *bytes.iter_mut().nth_back(6).unwrap() ^= 2),
-    ];
-    let config = config(FlushPolicy::ALWAYS, 100_000);
-    for path in [CHECKPOINT, INDEX, "/events-0/00000000000000000050.idx"] {
-        for (number, corruption) in corruptions.iter().enumerate() {
-            each_fixture(1, |fixture| {
-                let _case = Case(format!("harm {number} to {path}"));
-                write(&fixture, &config, 90, 2000);
-                let intact = fixture.drive.contents(path);
-                corruption(&fixture, path);
-                let log = fixture.open(&config);
-                assert_eq!(
-                    (log.ends().held, log.epoch_at(Offset(89))),
-                    (Offset(90), Some(EPOCH))
-                );
-                assert_indexed(&fixture, &log, 50, 2000);
-                fixture.close(log);
-
-                assert!(path == CHECKPOINT || fixture.drive.contents(path) == intact);
-                assert!(fixture.bytes_read(|| fixture.open(&config)).1 < 1000);
-            });
-        }
-    }
-}
-
-#[test]
-fn an_index_that_cannot_be_read_is_rebuilt() {
-    each_fixture(1, |fixture| {
-        let config = config(FlushPolicy::ALWAYS, 100_000);
-        write(&fixture, &config, 60, 2000);
-        let log = fixture.open(&config);
-        fixture.drive.fail_next(Operation::Read, Fault::Io);
-        assert_indexed(&fixture, &log, 50, 2000);
-    });
-}
-
-#[test]
-fn an_index_that_is_ahead_of_its_segment_is_not_trusted() {
-    each_fixture(1, |fixture| {
-        write(&fixture, &always(), 100, 3000);
-        let ahead = fixture.drive.contents(INDEX).unwrap();
-        fixture.truncate(0);
-        write(&fixture, &always(), 100, 1700);
-        fixture.drive.overwrite(INDEX, ahead);
-        assert_indexed(&fixture, &fixture.open(&always()), 100, 1700);
     });
 }
 

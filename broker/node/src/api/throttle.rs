@@ -91,7 +91,7 @@ impl Throttle {
         let is_stopping = &context.node.is_stopping;
         while let Some(left) = throttle_delay
             .delay
-            .checked_sub(context.env().now() - started)
+            .checked_sub(context.env().now().saturating_sub(started))
             && Arc::ptr_eq(access, &context.view().image.access)
             && !is_stopping.load(Relaxed)
         {

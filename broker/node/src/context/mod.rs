@@ -2,8 +2,10 @@
 
 mod metadata;
 mod node;
+mod routing;
 mod shard;
 mod usage;
+mod warnings;
 mod watermark_requests;
 mod watermarks;
 

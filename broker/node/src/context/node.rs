@@ -63,7 +63,7 @@ impl<E: Env> Node<E> {
     }
 
     pub fn uptime(&self) -> Duration {
-        self.env.now() - self.started
+        self.env.now().saturating_sub(self.started)
     }
 
     /// Records that a shard's event loop is still running.

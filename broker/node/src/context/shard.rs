@@ -1,23 +1,21 @@
-//! The state of one shard, and how it reaches the other shards and brokers.
+//! The state of one shard.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Arguments;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_lock::Semaphore;
-use bytes::Bytes;
 use event_listener::Event;
 use penstock_config::Config;
 use penstock_engine::format::Scratch;
 use penstock_metadata::NodeId;
-use penstock_replication::Envelope;
 use rustc_hash::FxHashMap;
 
 use super::node::Node;
 use super::usage::Usage;
+use super::warnings::WarningLimiter;
 use super::watermark_requests::WatermarkRequests;
 use crate::connection::{Budget, Closing};
 use crate::coordinator::{Coordinators, PeerTransport};
@@ -28,8 +26,6 @@ use crate::partition::{Partitions, Refusals};
 use crate::peer_message::PeerMessage;
 use crate::view::View;
 
-/// Clients can cause log lines, so a shard writes at most this many of them a second.
-const WARNINGS_PER_SECOND: u32 = 200;
 /// The threads for heavy computing share the shard's core, so a flood of logins may use only this
 /// many of them.
 const MAX_BLOCKING_JOBS: usize = 1;
@@ -61,13 +57,6 @@ pub struct WaitId {
     serial: u64,
 }
 
-/// The rate-limited warnings of the current second.
-#[derive(Clone, Copy)]
-struct WarningWindow {
-    since: Duration,
-    count: u32,
-}
-
 /// A shard's handle to the view. The `Rc` lets a request clone it without touching the `Arc`'s
 /// counter, which cores share.
 pub type LocalView = Rc<Arc<View>>;
@@ -94,7 +83,7 @@ pub struct Context<E: Env> {
     pub(super) published: Event,
     blocking_jobs: Semaphore,
     last_wait: Cell<u64>,
-    warnings: Cell<WarningWindow>,
+    warnings: WarningLimiter,
 }
 
 impl<E: Env> Context<E> {
@@ -136,10 +125,7 @@ impl<E: Env> Context<E> {
             published_version: Cell::default(),
             published: Event::new(),
             last_wait: Cell::default(),
-            warnings: Cell::new(WarningWindow {
-                since: Duration::ZERO,
-                count: 0,
-            }),
+            warnings: WarningLimiter::default(),
         }
     }
 
@@ -200,66 +186,8 @@ impl<E: Env> Context<E> {
         answer
     }
 
-    /// Takes a replication message that has reached this node to the shard that owns its partition.
-    /// One that comes before its partition's metadata is dropped, and its sender repeats it.
-    pub fn receive(&self, envelope: Envelope, records: Bytes) {
-        let id = envelope.partition;
-        let view = self.view();
-        match (view.route_by_id(id.topic)).and_then(|route| route.locate(id.index)) {
-            Ok((owner, _)) if owner == self.shard_sender.here => {
-                self.partitions.receive(&envelope, records)
-            }
-            Ok((owner, _)) => self.shard_sender.send(owner, move |owner| {
-                owner.partitions.receive(&envelope, records)
-            }),
-            Err(_) => {}
-        }
-    }
-
-    /// Takes a peer message that has reached this node to the shard that it is for.
-    pub fn route(&self, message: PeerMessage) {
-        let shard = match &message {
-            PeerMessage::WatermarksRequest(from, partitions) => {
-                return self.answer_watermark_request(*from, partitions);
-            }
-            PeerMessage::WatermarksResponse(to, found) => {
-                return self.receive_watermarks(*to, found.clone());
-            }
-            PeerMessage::CallResponse(to, _) => self.shard_sender.mailboxes.shards().nth(to.shard),
-            PeerMessage::Call(call) => {
-                let id = call.partition;
-                let view = self.view();
-                let place = (view.route_by_id(id.topic)).and_then(|route| route.locate(id.index));
-                place.ok().map(|(owner, _)| owner)
-            }
-        };
-        match shard {
-            Some(shard) => self.shard_sender.send(shard, move |there| {
-                there.coordinators.receive(&there.partitions, message)
-            }),
-            None => self.coordinators.refuse(&message),
-        }
-    }
-
     /// Logs a warning that clients can cause at will, unless there have been too many this second.
     pub fn warn_rate_limited(&self, warning: Arguments<'_>) {
-        let WarningWindow {
-            mut since,
-            mut count,
-        } = self.warnings.get();
-        let now = self.env().now();
-        if now - since >= Duration::from_secs(1) {
-            since = now;
-            count = 0;
-        }
-        self.warnings.set(WarningWindow {
-            since,
-            count: count.saturating_add(1),
-        });
-        if count < WARNINGS_PER_SECOND {
-            tracing::warn!("{warning}");
-        } else if count == WARNINGS_PER_SECOND {
-            tracing::warn!("too many bad requests: logging no more of them for a second");
-        }
+        self.warnings.warn(self.env().now(), warning);
     }
 }

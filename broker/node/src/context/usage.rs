@@ -85,7 +85,7 @@ impl Usage {
 
     pub fn finish(&self, clock: &impl Clock, kind: RequestKind, started: Option<Duration>) {
         if let Some(started) = started.filter(|_| self.is_enabled) {
-            self.record(kind, (clock.now() - started).as_micros() as u64);
+            self.record(kind, clock.now().saturating_sub(started).as_micros() as u64);
         }
     }
 

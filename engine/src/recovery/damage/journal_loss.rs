@@ -27,7 +27,7 @@ impl<D: Disk + Clock> Recovery<'_, D> {
             self.finish_named_swap(&mut summary, &swap).await?;
         }
         // A hint knows what the missing batches did to producers and transactions.
-        if let Some(hinted) = hint::load(disk, self.folder, &summary).await {
+        if let Some(hinted) = hint::load_or_warn(disk, self.folder, &summary).await {
             self.cover_hinted(hinted, checkpointed).await?;
             return Box::pin(self.keep_until(ends)).await;
         }

@@ -1,7 +1,9 @@
 //! A group's offsets. `committed` has one offset and its record, `pending` has those of open
-//! transactions, `store` has all of a group's, and `requests` commits, fetches and deletes them.
+//! transactions, and `store` has all of a group's. `commit`, `fetch` and `delete` serve requests.
 
+mod commit;
 pub(super) mod committed;
+mod delete;
+mod fetch;
 mod pending;
-mod requests;
 pub(super) mod store;

@@ -1,47 +1,37 @@
-//! Produce. Batches are validated on the connection's shard, and appended on their partitions'.
+//! Produce. Sends each batch from the connection's shard to its partition's, once it is validated.
 
 mod bad_records;
+mod pending;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod validate;
 
 use std::cell::{Cell, RefCell};
 use std::hash::BuildHasher;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use penstock_config::TopicConfig;
-use penstock_coordinator::state_machine::Producer;
 use penstock_coordinator::transaction::MAX_ID_BYTES;
-use penstock_engine::format::{Batch, BatchError, Compression, Rules};
 use penstock_metadata::acl::Operation;
 use penstock_metadata::is_internal;
 use penstock_protocol::{Head, ProduceStages};
 use rustc_hash::FxBuildHasher;
 
 use self::bad_records::BadRecords;
+use self::pending::{Pending, ResponseIndex};
 use self::timing::BatchTiming;
+use self::validate::{only_batch, validate};
 use super::caller::Caller;
-use super::codec::encode;
-use super::transactions::coordinator::refusal_code;
-use crate::connection::{Closing, Connection, MemoryPermit, Reply, Slot};
-use crate::context::{Context, RequestKind};
-use crate::coordinator::ClaimedTransaction;
+use crate::connection::{Connection, MemoryPermit};
+use crate::context::Context;
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ReplyHandle;
 use crate::partition::{Acknowledge, Acks, Sequence, Stored};
 use crate::view::Route;
-
-const FIRST_ZSTD_VERSION: i16 = 7;
-/// The first version that knows TRANSACTION_ABORTABLE.
-const FIRST_ABORTABLE_VERSION: i16 = 11;
-/// The first version in which a produce adds its partition to the transaction.
-const FIRST_ADDING_VERSION: i16 = 12;
 
 /// What the connection knew about a produce before it was handled.
 pub(super) struct Arrival {
@@ -50,13 +40,6 @@ pub(super) struct Arrival {
     pub throttle_ms: i32,
     /// When the request was taken up, if requests are being timed.
     pub started: Option<Duration>,
-}
-
-/// Where a batch's result goes in the response.
-#[derive(Clone, Copy)]
-struct ResponseIndex {
-    topic: usize,
-    partition: usize,
 }
 
 /// Starts the appends. The reply follows when the last of them is held.
@@ -115,7 +98,9 @@ pub(super) async fn handle<E: Env>(
                 }
                 pending.fail(at, &failure);
             }
-            connection.yield_after(context.env().now() - since).await;
+            connection
+                .yield_after(context.env().now().saturating_sub(since))
+                .await;
         }
     }
 }
@@ -208,187 +193,4 @@ fn acknowledge_to<E: Env>(
             .shard_sender
             .answer(reply_handle, Answer { outcome, timing });
     })
-}
-
-/// The one batch that a request has for a partition.
-fn only_batch(mut records: Bytes, version: i16, config: &TopicConfig) -> Result<Batch, Failure> {
-    let not_one = BatchError::Invalid("a partition's records must be exactly one whole batch");
-    if records.len() > config.max_message_bytes {
-        return Err(Failure::BatchTooLarge {
-            size: records.len(),
-            limit: config.max_message_bytes,
-        });
-    }
-    let batch = Batch::split(&mut records)?
-        .filter(|_| records.is_empty())
-        .ok_or(not_one)?;
-    if batch.compression()? == Compression::Zstd && version < FIRST_ZSTD_VERSION {
-        Err(Failure::ZstdTooEarly)
-    } else {
-        Ok(batch)
-    }
-}
-
-/// Checks a batch's records, and gives it as the topic stores it.
-fn validate<E: Env>(
-    mut batch: Batch,
-    config: &TopicConfig,
-    pending: &Pending<E>,
-    at: ResponseIndex,
-) -> Result<Batch, Failure> {
-    let rules = rules(config, pending.context.env().unix_ms());
-    let scratch = &mut *pending.context.scratch.borrow_mut();
-    let needs_keys = config.compaction.is_some();
-    let validated = match needs_keys {
-        true => batch.validate_keyed(&rules, scratch),
-        false => batch.validate(&rules, scratch),
-    };
-    if let Err(BatchError::Timestamp { .. } | BatchError::NullKey { .. }) = validated {
-        let topic = &mut pending.response.borrow_mut().responses[at.topic];
-        topic.partition_responses[at.partition].record_errors =
-            (pending.bad_records).name(&batch, &rules, needs_keys, scratch);
-    }
-    validated?;
-    if let Some(compression) = config.compression {
-        batch = batch.recompressed(compression, scratch)?;
-    }
-    let size = batch.size();
-    let limit = config.max_message_bytes;
-    if size > limit {
-        return Err(Failure::BatchTooLarge { size, limit });
-    }
-    Ok(batch)
-}
-
-fn rules(config: &TopicConfig, now_ms: i64) -> Rules {
-    if config.log_append_time {
-        return Rules::LogAppendTime(now_ms);
-    }
-    let earliest = now_ms.saturating_sub(config.timestamp_before_max_ms);
-    Rules::CreateTime(earliest..=now_ms.saturating_add(config.timestamp_after_max_ms))
-}
-
-/// A request whose appends are under way. Each append has a reference to it, and the reply is
-/// made when the last reference is dropped.
-struct Pending<E: Env> {
-    context: Rc<Context<E>>,
-    connection: Rc<E::Connection>,
-    slot: Option<Slot<E::File>>,
-    head: Head,
-    started: Option<Duration>,
-    asks_for_stages: bool,
-    last_timing: Cell<Option<BatchTiming>>,
-    has_failure: Cell<bool>,
-    acks: i16,
-    transactional_id: Option<Arc<str>>,
-    timeout: Duration,
-    response: RefCell<ProduceResponse>,
-    bad_records: BadRecords,
-    _memory_permit: MemoryPermit,
-}
-
-impl<E: Env> Pending<E> {
-    fn claim(&self, batch: &Batch) -> Result<ClaimedTransaction, Failure> {
-        let nameless = BatchError::Invalid("a transactional batch needs a producer id");
-        let (id, epoch) = batch.producer().ok_or(nameless)?;
-        Ok(ClaimedTransaction {
-            transactional_id: (self.transactional_id.clone()).ok_or(Failure::Transactional)?,
-            producer: Producer { id, epoch },
-            adds: self.head.version >= FIRST_ADDING_VERSION,
-        })
-    }
-
-    fn add_topic(&self, topic: &kafka_protocol::messages::produce_request::TopicProduceData) {
-        let blank = |index| {
-            PartitionProduceResponse::default()
-                .with_index(index)
-                .with_base_offset(-1)
-        };
-        let partitions = topic
-            .partition_data
-            .iter()
-            .map(|data| blank(data.index))
-            .collect();
-        let topic = TopicProduceResponse::default().with_name(topic.name.clone());
-        self.response
-            .borrow_mut()
-            .responses
-            .push(topic.with_partition_responses(partitions));
-    }
-
-    fn succeed(&self, at: ResponseIndex, stored: &Stored, stamped: bool) {
-        let entry =
-            &mut self.response.borrow_mut().responses[at.topic].partition_responses[at.partition];
-        entry.base_offset = stored.place.base_offset.0;
-        entry.log_start_offset = stored.log_start.0;
-        entry.log_append_time_ms = if stamped {
-            stored.place.max_timestamp
-        } else {
-            -1
-        };
-    }
-
-    fn fail(&self, at: ResponseIndex, failure: &Failure) {
-        let topic = &mut self.response.borrow_mut().responses[at.topic];
-        let entry = &mut topic.partition_responses[at.partition];
-        entry.error_code =
-            refusal_code(failure.code(), self.head.version >= FIRST_ABORTABLE_VERSION);
-        entry.error_message = failure.message();
-        self.has_failure.set(true);
-        self.context.usage.refused(entry.error_code);
-        // A denial has been logged already.
-        if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
-            return;
-        }
-        let peer = self.connection.peer();
-        let name = topic.name.as_str();
-        let index = entry.index;
-        self.context.warn_rate_limited(format_args!(
-            "refused a batch from {peer} for {name:.249?} partition {index}: {failure}"
-        ));
-    }
-
-    /// `None` unless the request is timed, and all its batches were stored.
-    fn stages(&self) -> Option<ProduceStages> {
-        let timing = self.last_timing.get().filter(|_| !self.has_failure.get())?;
-        Some(timing.stages(self.started?, self.context.env().now()))
-    }
-
-    fn reply(&self) -> Reply<E::File> {
-        let response = self.response.borrow();
-        if self.acks != 0 {
-            return encode(&self.head, &*response);
-        }
-        // Closing is the only way to tell a producer with acks=0 of a failure.
-        let mut partitions = response
-            .responses
-            .iter()
-            .flat_map(|topic| &topic.partition_responses);
-        match partitions.find_map(|partition| partition.error_message.as_ref()) {
-            Some(cause) => Reply::Close(Closing::BadRequest(format!(
-                "a produce with acks=0 failed: {cause}"
-            ))),
-            None => Reply::None,
-        }
-    }
-}
-
-impl<E: Env> Drop for Pending<E> {
-    fn drop(&mut self) {
-        let Some(slot) = self.slot.take() else { return };
-        let stages = self.stages();
-        let kind = RequestKind::produce(self.acks);
-        if let Some(stages) = stages.filter(|_| self.asks_for_stages) {
-            let fields = &mut self.response.get_mut().unknown_tagged_fields;
-            fields.insert(ProduceStages::TAG, stages.to_field());
-        }
-        slot.fill(self.reply());
-        match stages {
-            Some(stages) => self.context.usage.finish_in_stages(kind, stages),
-            None => self
-                .context
-                .usage
-                .finish(self.context.env(), kind, self.started),
-        }
-    }
 }

@@ -31,17 +31,16 @@ impl BatchTiming {
 
     /// The stages' ends are rounded, and not their lengths, so that those add up to the whole.
     pub(super) fn stages(self, started: Duration, ready: Duration) -> ProduceStages {
-        let replicated = self.answered - started;
+        let replicated = self.answered.saturating_sub(started);
         let synced = replicated.saturating_sub(self.replication);
         let written = synced.saturating_sub(self.sync);
         let appended = written.saturating_sub(self.write);
+        let replied = ready.saturating_sub(started);
         let mut passed = 0;
-        ProduceStages(
-            [appended, written, synced, replicated, ready - started].map(|end| {
-                let end = end.as_micros() as u64;
-                end.saturating_sub(std::mem::replace(&mut passed, end))
-            }),
-        )
+        ProduceStages([appended, written, synced, replicated, replied].map(|end| {
+            let end = end.as_micros() as u64;
+            end.saturating_sub(std::mem::replace(&mut passed, end))
+        }))
     }
 }
 
