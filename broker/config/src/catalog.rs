@@ -59,6 +59,9 @@ settings! {
     AUTO_JOIN("controller.quorum.auto.join.enable", Bool).default("true"):
         "Whether a controller that finds the quorum by its bootstrap servers becomes a voter by \
          itself. If not, it observes until it is added.";
+    MAX_FEATURE_LEVEL("feature.level.max", Short(1)):
+        "The highest feature level that this node offers, which holds the whole cluster back. \
+         Unset, it is the newest that this release has.";
     HEARTBEAT("broker.heartbeat.interval.ms", int(10)).default("250"):
         "How often a broker tells the quorum that it is alive.";
     SESSION("broker.session.timeout.ms", int(100)).default("2000"):

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::address::{Address, is_localhost, is_wildcard, split_host_port};
 use super::catalog::{
-    AUTO_JOIN, CLUSTER_ID, HEARTBEAT, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION, VOTERS,
+    AUTO_JOIN, CLUSTER_ID, HEARTBEAT, MAX_FEATURE_LEVEL, NODE_ID, QUORUM_BOOTSTRAP, ROLES, SESSION,
+    VOTERS,
 };
 use super::error::{ConfigError, quote};
 use super::listeners::{Listener, Listeners};
@@ -48,6 +49,8 @@ pub struct QuorumConfig {
     pub founding: Founding,
     /// `cluster.id`.
     pub cluster_id: Option<String>,
+    /// `feature.level.max`.
+    pub max_feature_level: Option<u16>,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
 }
@@ -144,6 +147,7 @@ pub(super) fn resolve(
         seeds,
         founding,
         cluster_id: cluster_id(values)?,
+        max_feature_level: values.given_number(MAX_FEATURE_LEVEL).map(|max| max as u16),
         heartbeat_interval,
         session_timeout,
     })

@@ -30,6 +30,9 @@ impl Image {
         if is_taken || old.map(|old| old.epoch) != new.previous_epoch {
             return Outcome::NotRegistered;
         }
+        if self.is_left_behind(new.directory_id) {
+            return Outcome::NotRegistered;
+        }
         let integrity = match old {
             Some(old) if old.directory_id != new.directory_id => LogIntegrity::Suspect,
             Some(old) if new.clean_epoch == Some(old.epoch) => LogIntegrity::Whole,
@@ -48,7 +51,11 @@ impl Image {
             min_insync_replicas: new.min_insync_replicas,
             flush: new.flush.clone(),
         };
-        self.brokers.insert(new.node, broker);
+        if let Some(old) = self.brokers.insert(new.node, broker)
+            && old.directory_id != new.directory_id
+        {
+            self.offers.remove(&old.directory_id);
+        }
         self.revise_all(|image, topic, partition| {
             image.set_min_isr(&topic.configs, partition);
             partition.withdraw(new.node, integrity);
@@ -77,7 +84,9 @@ impl Image {
             return Err(Refusal::BrokerInUse(node, reason));
         }
         drop(held);
-        self.brokers.remove(&node);
+        if let Some(old) = self.brokers.remove(&node) {
+            self.offers.remove(&old.directory_id);
+        }
         self.broker_configs.remove(&node);
         self.founders.remove(&node);
         self.revise_all(|image, topic, partition| image.set_min_isr(&topic.configs, partition));

@@ -1,6 +1,6 @@
 //! The changes that can be asked of the metadata, and their answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use uuid::Uuid;
@@ -9,6 +9,7 @@ use crate::access::AccessChange;
 use crate::broker::Endpoint;
 use crate::configs::{Alteration, Configs};
 use crate::ids::{NodeId, PartitionId};
+use crate::level::{FeatureLevel, LevelRange};
 use crate::partition::Change;
 
 /// A change to the metadata. It carries every random or configured value that applying it needs.
@@ -65,6 +66,17 @@ pub enum Command {
         is_dismissed: bool,
     },
     ChangeAccess(Vec<AccessChange>),
+    /// Notes the feature levels that the node with this directory can follow.
+    OfferLevels {
+        directory_id: Uuid,
+        levels: LevelRange,
+    },
+    /// Has no effect unless every broker, and each of the controllers, has offered `level`.
+    RaiseLevel {
+        level: FeatureLevel,
+        /// Their directory ids. The image doesn't hold Raft's members.
+        controllers: BTreeSet<Uuid>,
+    },
 }
 
 /// An election or a reassignment that an operator asks for on one partition.
@@ -149,7 +161,8 @@ pub enum Outcome {
     Registered {
         broker_epoch: i64,
     },
-    /// Another process has the node id, or has registered since `previous_epoch`.
+    /// Another process has the node id, or has registered since `previous_epoch`; or the broker
+    /// can't follow the cluster's feature level.
     NotRegistered,
     /// The command has no result other than its effect on the image.
     Applied,

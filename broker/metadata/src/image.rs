@@ -14,6 +14,7 @@ use crate::broker::{Broker, BrokerState};
 use crate::command::{Addition, Command, NewTopic, Outcome, Refusal};
 use crate::configs::Configs;
 use crate::ids::{NodeId, PartitionId};
+use crate::level::{FeatureLevel, LevelRange};
 use crate::partition::Partition;
 use crate::topic::Topic;
 
@@ -28,6 +29,10 @@ pub struct Image {
     /// The cluster's unique id, whose first part may come from `cluster.id`. Empty until the
     /// cluster has formed.
     pub cluster_id: String,
+    /// What the cluster may write. It never falls.
+    pub level: FeatureLevel,
+    /// The levels that each node last offered, by its directory id.
+    pub offers: BTreeMap<Uuid, LevelRange>,
     /// The voters that formed the cluster.
     pub founders: BTreeSet<NodeId>,
     /// The founders that aren't brokers.
@@ -163,6 +168,11 @@ impl Image {
                 self.dismissed.remove(directory_id);
                 self.dismissed.extend(is_dismissed.then_some(directory_id));
             }
+            Command::OfferLevels {
+                directory_id,
+                levels,
+            } => drop(self.offers.insert(*directory_id, *levels)),
+            Command::RaiseLevel { level, controllers } => self.raise_level(*level, controllers),
         }
         Outcome::Applied
     }

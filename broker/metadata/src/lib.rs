@@ -5,7 +5,7 @@
 //! every node and every replay arrives at the same image.
 //!
 //! Commands and images are stored, in the forms that `format/` declares. Changing what a command
-//! does changes what old logs mean.
+//! does changes what old logs mean, so a new rule applies only from a new [`FeatureLevel`].
 
 // The state, and the commands that change it.
 mod access;
@@ -15,6 +15,7 @@ mod command;
 mod configs;
 mod ids;
 mod image;
+mod level;
 mod partition;
 mod topic;
 
@@ -26,6 +27,8 @@ mod election;
 mod flush;
 mod orders;
 mod plan;
+mod required_level;
+mod upgrade;
 
 mod format;
 #[cfg(any(test, feature = "testing"))]
@@ -41,6 +44,7 @@ pub use command::{
 pub use configs::{Alteration, Configs, Resource};
 pub use ids::{NodeId, PartitionId};
 pub use image::Image;
+pub use level::{FeatureLevel, LevelRange};
 pub use partition::{Absence, Change, LogEnd, LogIntegrity, Partition, Reassignment, Report};
 pub use plan::check_topic_name;
 pub use topic::{MAX_NAME_LENGTH, Topic, is_internal};

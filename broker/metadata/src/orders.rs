@@ -15,6 +15,7 @@ use crate::broker::{Brokers, is_active, is_after_first_release};
 use crate::command::{Order, Refusal};
 use crate::ids::{NodeId, PartitionId};
 use crate::image::Image;
+use crate::level::FeatureLevel;
 use crate::partition::{Partition, Reassignment};
 use crate::topic::{DEFAULT_REPLICAS, Topic};
 
@@ -55,7 +56,7 @@ impl Image {
                     return Err(Refusal::Resized { from, to });
                 }
                 topic.grows &= to >= from;
-                new.reassign(target.clone(), &self.brokers);
+                new.reassign(target.clone(), self);
             }
         }
         self.set_min_isr(&topic.configs, &mut new);
@@ -88,7 +89,7 @@ impl Image {
                     let first = rotation % target.len();
                     target.rotate_left(first);
                     rotation += 1;
-                    partition.reassign(target, &image.brokers);
+                    partition.reassign(target, image);
                     image.set_min_isr(&topic.configs, partition);
                 }
             });
@@ -144,7 +145,7 @@ impl Partition {
 
     /// Starts a reassignment, or changes the target of the one under way. No replica is removed
     /// yet.
-    fn reassign(&mut self, target: Vec<NodeId>, brokers: &Brokers) {
+    fn reassign(&mut self, target: Vec<NodeId>, image: &Image) {
         let under_way = self.reassignment.take();
         let original = under_way.map_or(self.replicas.clone(), |earlier| earlier.original);
         let leaving = self.replicas.iter().filter(|node| !target.contains(node));
@@ -156,7 +157,9 @@ impl Partition {
             target,
             min_isr: self.min_isr,
         });
-        let verifies = |node: &&NodeId| is_after_first_release(brokers, **node);
+        let verifies = |node: &&NodeId| {
+            image.level >= FeatureLevel::MENDING && is_after_first_release(&image.brokers, **node)
+        };
         let verifiers = Vec::from_iter(reassignment.verifiers().iter().filter(verifies));
         if !verifiers.is_empty() {
             self.mending.extend(verifiers);

@@ -5,9 +5,10 @@ use std::io;
 use std::path::PathBuf;
 
 use penstock_data_dir::DataDirError;
+use penstock_metadata::{FeatureLevel, LevelRange};
 
 /// Why the controller didn't start, or didn't take a command. A submission fails only with one of
-/// the first four, and only after `Unavailable` can it still take effect.
+/// the first five, and only after `Unavailable` can it still take effect.
 #[derive(Debug, thiserror::Error)]
 pub enum ControllerError {
     #[error("the disk that holds the metadata is full; delete topics or free some space")]
@@ -18,6 +19,16 @@ pub enum ControllerError {
     Unavailable,
     #[error("the change is too large for the metadata log; make it in parts")]
     TooLarge,
+    #[error("the change needs feature level {0}, which the cluster has yet to reach")]
+    NeedsLevel(FeatureLevel),
+    #[error(
+        "the cluster is at feature level {level}, and this node offers levels {offered}; run a \
+         release that has level {level}, with no lower feature.level.max"
+    )]
+    Level {
+        level: FeatureLevel,
+        offered: LevelRange,
+    },
     #[error("can't listen on {listener}: {source}")]
     Listen { listener: String, source: io::Error },
     #[error("cannot be part of the metadata quorum: {0}")]
@@ -30,6 +41,15 @@ pub enum ControllerError {
     Io(#[from] io::Error),
     #[error("the metadata quorum failed: {0}")]
     Quorum(Box<dyn Error + Send + Sync>),
+}
+
+/// Fails if a node that offers these levels could misread metadata of `level`. A level below the
+/// range proves nothing, since the metadata may only be behind.
+pub(crate) fn check_level(level: FeatureLevel, offered: LevelRange) -> Result<(), ControllerError> {
+    if level > offered.max {
+        return Err(ControllerError::Level { level, offered });
+    }
+    Ok(())
 }
 
 /// Wraps an error of `openraft`.

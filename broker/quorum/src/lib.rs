@@ -10,7 +10,8 @@
 //!
 //! - `store/` has the log and the snapshot, and `rpc/` the connections between nodes.
 //! - `raft/` runs `openraft` on those two, and carries commands to the leader and entries back.
-//! - `membership/` founds and joins a cluster, changes its voters, and fences its brokers.
+//! - `membership/` founds and joins a cluster, changes its voters and its feature level, and
+//!   fences its brokers.
 //!
 //! The thread's tasks share one `Node`, to which each file adds the methods for its own job.
 

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use penstock_auth::Security;
 use penstock_config::Address;
-use penstock_metadata::{Image, NodeId};
+use penstock_metadata::{FeatureLevel, Image, LevelRange, NodeId};
 use tokio::sync::watch;
 
 use crate::rpc::messages::ClusterIdentity;
 use crate::store::format::generation;
+use crate::store::open::StoredLevel;
 
-/// Clones share the images, `wants_cluster` and `earlier_cluster`.
+/// Clones share the images, `wants_cluster`, `earlier_cluster` and `refused_at`.
 #[derive(Clone)]
 pub(crate) struct LocalState {
     pub node: NodeId,
@@ -25,6 +26,11 @@ pub(crate) struct LocalState {
     pub wants_cluster: Arc<AtomicBool>,
     /// The cluster in whose place this node's was [founded](crate::membership::second_cluster).
     pub earlier_cluster: watch::Sender<Option<String>>,
+    /// The feature levels that this node offers.
+    pub levels: LevelRange,
+    pub stored_level: StoredLevel,
+    /// The cluster's level, once another node has refused this one for not offering it.
+    pub refused_at: watch::Sender<Option<FeatureLevel>>,
 }
 
 impl LocalState {
@@ -37,7 +43,15 @@ impl LocalState {
         let image = self.image();
         let applied = || Some(image.cluster_id.clone()).filter(|id| !id.is_empty());
         let cluster = self.folder_cluster.clone().or_else(applied);
+        // After a start, a leader sends entries of its log before it has applied them.
+        let level = if image.version < self.stored_level.version {
+            self.stored_level.level
+        } else {
+            image.level
+        };
         ClusterIdentity {
+            level,
+            offered: self.levels,
             node: self.node,
             wants_cluster: cluster.is_none() && self.wants_cluster.load(Ordering::Relaxed),
             cluster,

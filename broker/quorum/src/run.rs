@@ -7,12 +7,12 @@ use std::sync::mpsc::Sender;
 use penstock_auth::Security;
 use penstock_config::{Address, QuorumConfig};
 use penstock_data_dir::SecondClusterMark;
-use penstock_metadata::Image;
+use penstock_metadata::{Image, LevelRange};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-use crate::error::{ControllerError, raft_error};
+use crate::error::{ControllerError, check_level, raft_error};
 use crate::handle::Message;
 use crate::local_state::LocalState;
 use crate::node::Node;
@@ -48,12 +48,18 @@ pub(crate) async fn run(
         Err(error) => return drop(started.send(Err(error))),
     };
     let image = node.local.image();
+    if let Err(error) = check_level(image.level, node.local.levels) {
+        return drop(started.send(Err(error)));
+    }
     on_image(image.clone());
     node.published.send_replace(image.version);
     tokio::spawn(publish(node.clone(), on_image));
     if let Some(voter) = node.voter.clone().filter(|_| !node.settings.is_lone()) {
         tokio::spawn(node.clone().watch_disk(voter));
         tokio::spawn(node.clone().pull(node.pulled.clone()));
+    }
+    if let Some(voter) = node.voter.clone() {
+        tokio::spawn(node.clone().track_level(voter));
     }
     let _ = started.send(Ok(image));
     let finish = async {
@@ -66,6 +72,7 @@ pub(crate) async fn run(
         () = finish => {}
         error = lasting_failure(&node) => exit(error),
         error = node.find_second_cluster(&mark) => exit(error),
+        error = node.find_unsupported_level() => exit(error),
     }
     if let Some(voter) = &node.voter
         && !voter.has_retired()
@@ -77,7 +84,12 @@ pub(crate) async fn run(
 
 async fn start(startup: Startup) -> Result<Arc<Node>, ControllerError> {
     let settings = startup.settings;
-    let Storage { id, log, machine } = startup.storage;
+    let Storage {
+        id,
+        log,
+        machine,
+        level,
+    } = startup.storage;
     let images = machine.image.clone();
     let listener = startup.listener.map(TcpListener::from_std).transpose()?;
     let address = own_address(&settings, id.node.0, listener.as_ref())?;
@@ -89,6 +101,9 @@ async fn start(startup: Startup) -> Result<Arc<Node>, ControllerError> {
         folder_cluster: startup.folder_cluster,
         images: images.subscribe(),
         security: startup.security,
+        levels: LevelRange::up_to(settings.max_feature_level),
+        stored_level: level,
+        refused_at: watch::Sender::new(None),
     };
     let voter = match settings.votes {
         true => Some(Voter::start(id, &settings, local.clone(), log.clone(), machine).await?),
@@ -124,6 +139,7 @@ async fn start(startup: Startup) -> Result<Arc<Node>, ControllerError> {
         joined = node.join() => joined?,
         error = failure(&node) => return Err(error),
         error = node.find_second_cluster(&startup.mark) => return Err(error),
+        error = node.find_unsupported_level() => return Err(error),
     }
     if node.voter.is_none() && node.local.folder_cluster.is_none() {
         let cluster = node.local.image().cluster_id.clone();
@@ -166,6 +182,9 @@ async fn publish(node: Arc<Node>, on_image: impl Fn(Arc<Image>)) {
             exit(ControllerError::Refused(
                 "it was rebuilt while this node ran; start this node again".to_owned(),
             ));
+        }
+        if let Err(error) = check_level(image.level, node.local.levels) {
+            exit(error);
         }
         let version = image.version;
         on_image(image);

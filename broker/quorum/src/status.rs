@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use openraft::Instant;
-use penstock_metadata::Image;
+use penstock_metadata::{Image, LevelRange};
 
 use crate::node::{Leader, Node};
 use crate::raft::voter::LEASE;
@@ -11,6 +11,8 @@ use crate::rpc::messages::DiskFault;
 
 pub struct QuorumStatus {
     pub image: Arc<Image>,
+    /// The feature levels that this node offers.
+    pub levels: LevelRange,
     /// Whether a node, maybe this one, has lately said that it leads with a majority behind it.
     pub has_leader: bool,
     pub leads: bool,
@@ -45,6 +47,7 @@ impl Node {
         });
         QuorumStatus {
             image: self.newest_image(),
+            levels: self.local.levels,
             has_leader: leads || route.is_current && matches!(route.leader, Some(Leader::There(_))),
             leads,
             raft: raft.map(|now| RaftStatus {

@@ -1,6 +1,6 @@
 //! Commands, which are stored in the quorum's log, and their outcomes, which are only sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use crate::command::{
 };
 use crate::configs::{Alteration, Configs, Resource};
 use crate::ids::{NodeId, PartitionId};
+use crate::level::{FeatureLevel, LevelRange};
 use crate::partition::{Change, LogIntegrity, Report};
 
 serialize_by_form! {
@@ -71,6 +72,14 @@ enum CommandForm {
         is_dismissed: bool,
     },
     ChangeAccess(Vec<AccessChange>),
+    OfferLevels {
+        directory_id: Uuid,
+        levels: LevelRange,
+    },
+    RaiseLevel {
+        level: FeatureLevel,
+        controllers: BTreeSet<Uuid>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

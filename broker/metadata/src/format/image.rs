@@ -12,6 +12,7 @@ use crate::broker::{Broker, BrokerState, Endpoint};
 use crate::configs::Configs;
 use crate::ids::{NodeId, PartitionId};
 use crate::image::Image;
+use crate::level::{FeatureLevel, LevelRange};
 use crate::partition::{Absence, LogEnd, LogIntegrity, Partition, Reassignment, Report};
 use crate::topic::Topic;
 
@@ -28,6 +29,8 @@ serialize_by_form! {
     LogEnd => LogEndForm,
     Reassignment => ReassignmentForm,
     Absence => AbsenceForm,
+    FeatureLevel => FeatureLevelForm,
+    LevelRange => LevelRangeForm,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,11 +158,27 @@ enum AbsenceForm {
     Lost,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FeatureLevel")]
+struct FeatureLevelForm(u16);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "LevelRange")]
+struct LevelRangeForm {
+    min: FeatureLevel,
+    max: FeatureLevel,
+}
+
 /// An image as a snapshot holds it: without what can be derived.
 #[derive(Serialize, Deserialize)]
 struct ImageForm {
     version: u64,
     cluster_id: String,
+    /// `None` is the first level.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    level: Option<FeatureLevel>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    offers: BTreeMap<Uuid, LevelRange>,
     founders: BTreeSet<NodeId>,
     controllers: BTreeSet<NodeId>,
     brokers: BTreeMap<NodeId, Broker>,
@@ -182,6 +201,8 @@ impl Serialize for Image {
         let form = ImageForm {
             version: self.version,
             cluster_id: self.cluster_id.clone(),
+            level: Some(self.level).filter(|level| *level != FeatureLevel::FIRST),
+            offers: self.offers.clone(),
             founders: self.founders.clone(),
             controllers: self.controllers.clone(),
             brokers: self.brokers.clone(),
@@ -214,6 +235,8 @@ impl ImageForm {
         }
         image.version = self.version;
         image.cluster_id = self.cluster_id;
+        image.level = self.level.unwrap_or(FeatureLevel::FIRST);
+        image.offers = self.offers;
         image.founders = self.founders;
         image.controllers = self.controllers;
         image.brokers = self.brokers;

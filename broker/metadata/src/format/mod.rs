@@ -5,7 +5,8 @@
 //! users' data depends on them:
 //!
 //! - To rename a field or a variant, give it `#[serde(rename = "<the stored name>")]` in its form.
-//! - A new field needs `#[serde(default)]`, since earlier releases didn't store it.
+//! - A new field needs `#[serde(default)]`, since earlier releases didn't store it. It also needs a
+//!   feature level, and must be left out of the JSON below that: see `required_level.rs`.
 //! - Ids and log ends also travel between brokers in postcard's encoding, where order counts.
 //!
 //! The files in `golden/` have every field and variant, and the tests fail if one reads

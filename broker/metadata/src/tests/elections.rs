@@ -14,7 +14,12 @@ pub(super) struct Cluster(pub Image);
 
 impl Cluster {
     pub fn new() -> Cluster {
+        Cluster::at(FeatureLevel::NEWEST)
+    }
+
+    pub fn at(level: FeatureLevel) -> Cluster {
         let mut cluster = Cluster(Image::default());
+        cluster.0.level = level;
         (1..=3).for_each(|node| drop(cluster.register(node, |_| {})));
         let layout = Layout::Assigned(vec![(0, nodes(&[1, 2, 3]))]);
         let topics = vec![NewTopic {

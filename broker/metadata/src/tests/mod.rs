@@ -4,4 +4,5 @@ mod absence;
 mod admin;
 mod elections;
 mod flush;
+mod levels;
 mod topics;

@@ -13,7 +13,9 @@ use super::founding::VoterProbe;
 use crate::error::{ControllerError, raft_error};
 use crate::node::{Node, QUORUM_TIMEOUT, RETRY_PAUSE};
 use crate::rpc::link::StatusError;
-use crate::rpc::messages::{JoinRequest, Refusal, RequestBody, ResponseBody, VoterStatus};
+use crate::rpc::messages::{
+    JoinRequest, LevelOffer, Refusal, RequestBody, ResponseBody, VoterStatus,
+};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_REPORT: Duration = Duration::from_secs(2);
@@ -59,7 +61,11 @@ impl Node {
                 address: self.address.clone(),
                 asks_to_vote: self.settings.asks_to_vote,
             });
-            let body = RequestBody::Join(controller);
+            let offer = LevelOffer {
+                directory_id: self.id.directory,
+                levels: self.local.levels,
+            };
+            let body = RequestBody::Join { offer, controller };
             let answer = tokio::select! {
                 answer = self.call_leader(&leader, body, 2 * QUORUM_TIMEOUT) => answer,
                 () = self.leader_replaced(&leader) => continue,
@@ -72,6 +78,11 @@ impl Node {
                 }
                 Ok(ResponseBody::Refused(taken @ Refusal::IdTaken(_))) => {
                     return Err(ControllerError::Refused(taken.to_string()));
+                }
+                Ok(ResponseBody::Refused(Refusal::Level { level, offered }))
+                    if offered == self.local.levels =>
+                {
+                    return Err(ControllerError::Level { level, offered });
                 }
                 Ok(ResponseBody::Refused(refusal)) => {
                     drop(last_refusal.send_replace(Some(refusal)))

@@ -5,6 +5,7 @@ pub(crate) mod cluster_id;
 mod founding;
 pub(crate) mod heartbeat;
 mod join;
+mod levels;
 pub mod liveness;
 mod second_cluster;
 mod voters;

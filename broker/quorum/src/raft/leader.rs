@@ -4,6 +4,8 @@
 //! A command enters the log only when room for it is allocated, so a full disk refuses commands
 //! and never fails a write. As the reserve runs down, topic creation is refused first and
 //! registration last, which leaves room to start and to delete.
+//!
+//! A command that needs more than the cluster's feature level never enters the log.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -11,7 +13,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use openraft::errors::ClientWriteError;
 use openraft::{RaftLogReader, ReadPolicy};
-use penstock_metadata::{AccessChange, Command, SecretBytes};
+use penstock_metadata::{AccessChange, Command, FeatureLevel, SecretBytes};
 use tokio::time::timeout;
 
 use super::voter::Voter;
@@ -43,12 +45,23 @@ impl Drop for PendingBytes<'_> {
 impl Voter {
     /// Proposes each command once, in order. Without a majority this may never return.
     pub(crate) async fn commit(&self, commands: Vec<Command>) -> Vec<SubmitResult> {
+        let required = commands.iter().map(Command::required_level).max();
+        // A new leader may not yet have applied the entry that raised the level.
+        if required > Some(self.level())
+            && (self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await).is_err()
+        {
+            return vec![SubmitResult::NotLogged; commands.len()];
+        }
         let mut results = vec![SubmitResult::DiskFull; commands.len()];
         let mut proposals = Vec::new();
         let mut positions = Vec::new();
         let total = &self.pending_bytes;
         let mut pending = PendingBytes { total, bytes: 0 };
         for (position, command) in commands.into_iter().enumerate() {
+            if command.required_level() > self.level() {
+                results[position] = SubmitResult::NeedsLevel(command.required_level());
+                continue;
+            }
             let bytes = json_bytes(&command) + RECORD_OVERHEAD_BYTES;
             let wanted = total.load(Ordering::Relaxed) + bytes + room_to_leave(&command);
             if self.log.make_room(wanted).await.unwrap_or(true) {
@@ -86,6 +99,10 @@ impl Voter {
             }
         }
         results
+    }
+
+    fn level(&self) -> FeatureLevel {
+        self.images.borrow().level
     }
 
     /// Confirms with a majority that this node leads, and returns a version that includes all

@@ -44,6 +44,7 @@ impl Node {
                     Ok((outcome, *version.expect("the node has the sender")))
                 }
                 Ok(SubmitResult::DiskFull) => Err(ControllerError::DiskFull),
+                Ok(SubmitResult::NeedsLevel(level)) => Err(ControllerError::NeedsLevel(level)),
                 _ => Err(ControllerError::Unavailable),
             }
         });

@@ -12,6 +12,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use openraft::{Config, Instant, Raft, RaftMetrics, SnapshotPolicy};
 use penstock_config::{Address, QuorumConfig};
+use penstock_metadata::Image;
 use tokio::sync::watch;
 
 use super::network::{Network, SNAPSHOT_TIMEOUT};
@@ -35,6 +36,8 @@ pub(crate) struct Voter {
     pub id: VoterId,
     pub raft: Raft<Quorum, StateMachine>,
     pub log: Log,
+    /// What Raft has applied.
+    pub images: watch::Receiver<Arc<Image>>,
     /// The addresses in the settings, which override those in the log.
     listed: BTreeMap<i32, Address>,
     /// The room in the log that is set aside for commands on their way to it.
@@ -76,6 +79,7 @@ impl Voter {
         };
         let config = Arc::new(config.validate().map_err(raft_error)?);
         let listed = settings.voters.clone();
+        let images = local.images.clone();
         let network = Network {
             local,
             listed: listed.clone(),
@@ -85,6 +89,7 @@ impl Voter {
             id,
             raft: raft.await.map_err(raft_error)?,
             log,
+            images,
             listed,
             pending_bytes: AtomicU64::new(0),
             membership_lock: Default::default(),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::link::CallError;
-use super::messages::{JoinRequest, Refusal, RequestBody, ResponseBody, SubmitResult};
+use super::messages::{JoinRequest, LevelOffer, Refusal, RequestBody, ResponseBody, SubmitResult};
 use crate::membership::liveness::Event;
 use crate::node::{LastHeartbeat, Leader, Node};
 use crate::raft::voter::Voter;
@@ -37,8 +37,9 @@ impl Node {
                 voter.receive(message, bytes).await.unwrap_or(not_leader)
             }
             _ if !voter.is_leader() => not_leader,
-            RequestBody::Join(controller) => {
-                match self.with_timeout(self.handle_join(voter, controller)).await {
+            RequestBody::Join { offer, controller } => {
+                let joining = self.handle_join(voter, offer, controller);
+                match self.with_timeout(joining).await {
                     Some(Ok(version)) => ResponseBody::Joined(version),
                     Some(Err(refusal)) => ResponseBody::Refused(refusal),
                     None => not_leader,
@@ -85,19 +86,23 @@ impl Node {
         }
     }
 
-    /// Admits the caller if it is a controller, and returns the version that it must catch up to.
+    /// Records the caller's feature levels, admits it if it is a controller, and returns the
+    /// version that it must catch up to.
     async fn handle_join(
         &self,
         voter: &Voter,
+        offer: LevelOffer,
         controller: Option<JoinRequest>,
     ) -> Result<u64, Refusal> {
         voter
             .read_barrier(&self.local, self.settings.cluster_id.as_deref())
             .await?;
+        self.record_offer(voter, offer).await?;
         if let Some(joining) = controller {
             let _one_at_a_time = voter.membership_lock.lock().await;
             voter.admit(self, joining).await?;
         }
+        self.raise_level_if_due(voter).await;
         Ok(self.local.image().version)
     }
 }

@@ -23,7 +23,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::wire::{self, invalid};
+use super::wire::{self, Codec, invalid};
 use crate::local_state::LocalState;
 
 const MAX_TOKEN_BYTES: u32 = 4096;
@@ -38,11 +38,17 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(crate) type Stream = Box<dyn Duplex>;
 
+/// A connection that has been through the handshake.
+pub(crate) struct Opened {
+    pub stream: Stream,
+    pub codec: Codec,
+}
+
 /// The calling side of the handshake.
 pub(crate) async fn connect(
     address: Address,
     listener_security: Arc<ListenerSecurity>,
-) -> io::Result<Stream> {
+) -> io::Result<Opened> {
     let Address { host, port } = address;
     let socket = TcpStream::connect((&*host, port)).await?;
     wire::prepare(&socket)?;
@@ -54,7 +60,7 @@ pub(crate) async fn connect(
             Box::new(TlsConnector::from(config).connect(name, socket).await?)
         }
     };
-    wire::greet(&mut stream).await?;
+    let codec = wire::greet(&mut stream, wire::VERSIONS).await?;
     if let Some(login) = listener_security
         .sasl
         .as_ref()
@@ -62,7 +68,7 @@ pub(crate) async fn connect(
     {
         log_in(&mut stream, login).await?;
     }
-    Ok(stream)
+    Ok(Opened { stream, codec })
 }
 
 /// The listening side of the handshake. It fails unless the caller is a member of the cluster.
@@ -70,7 +76,7 @@ pub(crate) async fn accept(
     socket: TcpStream,
     from: IpAddr,
     local: &LocalState,
-) -> io::Result<Stream> {
+) -> io::Result<Opened> {
     let listener_security = local.security.for_quorum();
     let mut who = penstock_auth::anonymous();
     wire::prepare(&socket)?;
@@ -87,7 +93,7 @@ pub(crate) async fn accept(
         }
         _ => Box::new(socket),
     };
-    wire::greet(&mut stream).await?;
+    let codec = wire::greet(&mut stream, wire::VERSIONS).await?;
     if listener_security.sasl.is_some() {
         who = accept_login(&mut stream, local).await?;
     }
@@ -96,7 +102,7 @@ pub(crate) async fn accept(
         .security
         .check_member(listener_security, &access, &who, from))
     .map_err(invalid)?;
-    Ok(stream)
+    Ok(Opened { stream, codec })
 }
 
 /// Calls `get` off this thread, since it may read the TLS files again. `None` without TLS.

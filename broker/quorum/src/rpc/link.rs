@@ -15,11 +15,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::handshake::{self, Stream};
+use super::handshake::{self, Opened, Stream};
 use super::messages::{
     RaftMessage, Refusal, Request, RequestBody, Response, ResponseBody, VoterStatus,
 };
-use super::wire;
+use super::wire::{self, Codec};
 use crate::local_state::LocalState;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -63,7 +63,7 @@ pub(crate) struct Link {
 struct ConnectionSlot {
     open: Option<Connection>,
     /// A task of its own, since a login can take longer than any one call waits.
-    opening: Option<JoinHandle<io::Result<Stream>>>,
+    opening: Option<JoinHandle<io::Result<Opened>>>,
     /// The last reason for which the peer refused a connection.
     refusal: String,
 }
@@ -75,6 +75,7 @@ type Calls = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<ResponseBody>>>>>;
 struct Connection {
     frames: mpsc::Sender<Vec<u8>>,
     calls: Calls,
+    codec: Codec,
 }
 
 impl Link {
@@ -119,6 +120,9 @@ impl Link {
             {
                 (self.local.earlier_cluster).send_replace(Some(first.clone()));
             }
+            Refusal::Level { level, .. } if *level > self.local.levels.max => {
+                self.local.refused_at.send_replace(Some(*level));
+            }
             Refusal::SecondCluster { .. } | Refusal::OtherCluster(_) => {
                 let mut reported = self.reported.lock().expect("no holder panics");
                 if std::mem::replace(&mut *reported, refusal.to_string()) != *reported {
@@ -143,11 +147,15 @@ impl Link {
     }
 
     async fn exchange(&self, body: RequestBody) -> Result<ResponseBody, CallError> {
-        let Connection { frames, calls } = self.connect().await?;
+        let Connection {
+            frames,
+            calls,
+            codec,
+        } = self.connect().await?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let is_large = matches!(body, RequestBody::Raft(_, RaftMessage::Snapshot(..)));
         let sender = self.local.identity();
-        let frame = wire::encode(Request { id, sender, body }, is_large).await?;
+        let frame = codec.encode(Request { id, sender, body }, is_large).await?;
         let ended = || io::Error::from(io::ErrorKind::ConnectionAborted);
         let (reply, answer) = oneshot::channel();
         {
@@ -169,24 +177,26 @@ impl Link {
         {
             return Ok(open.clone());
         }
-        let (reader, writer) = tokio::io::split(self.open(&mut current).await?);
+        let Opened { stream, codec } = self.open(&mut current).await?;
+        let (reader, writer) = tokio::io::split(stream);
         let (frames, queue) = mpsc::channel(QUEUED_FRAMES);
         let calls = Calls::new(Mutex::new(Some(HashMap::new())));
         let connection = Connection {
             frames,
             calls: calls.clone(),
+            codec,
         };
         tokio::spawn(async move {
             tokio::select! {
                 _ = wire::write_frames(writer, queue) => {}
-                _ = read_answers(reader, &calls) => {}
+                _ = read_answers(reader, codec, &calls) => {}
             }
             *calls.lock().expect("no holder panics") = None;
         });
         Ok(current.open.insert(connection).clone())
     }
 
-    async fn open(&self, slot: &mut ConnectionSlot) -> io::Result<Stream> {
+    async fn open(&self, slot: &mut ConnectionSlot) -> io::Result<Opened> {
         loop {
             let is_old = slot.opening.as_ref().is_some_and(JoinHandle::is_finished);
             let opening = slot.opening.get_or_insert_with(|| {
@@ -218,11 +228,11 @@ impl Link {
     }
 }
 
-async fn read_answers(reader: ReadHalf<Stream>, calls: &Calls) -> io::Result<()> {
+async fn read_answers(reader: ReadHalf<Stream>, codec: Codec, calls: &Calls) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
     loop {
         let length = wire::read_length(&mut reader).await?;
-        let Response { id, body } = wire::read_message(&mut reader, length).await?;
+        let Response { id, body } = codec.read_message(&mut reader, length).await?;
         let mut calls = calls.lock().expect("no holder panics");
         if let Some(reply) = calls.as_mut().and_then(|calls| calls.remove(&id)) {
             let _ = reply.send(body);

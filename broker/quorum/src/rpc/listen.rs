@@ -18,11 +18,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::handshake::{self, Stream};
+use super::handshake::{self, Opened, Stream};
 use super::messages::{
     ClusterIdentity, RaftMessage, Refusal, Request, RequestBody, Response, ResponseBody,
 };
-use super::wire;
+use super::wire::{self, Codec};
 use crate::membership::liveness::Event;
 use crate::node::Node;
 
@@ -135,19 +135,21 @@ impl Connection {
             )));
         }
         let opening = handshake::accept(socket, peer.ip(), local);
-        let stream = timeout(local.security.settings.login_timeout, opening).await??;
+        let Opened { stream, codec } =
+            timeout(local.security.settings.login_timeout, opening).await??;
         drop(in_handshake);
         let (reader, writer) = tokio::io::split(stream);
         let (frames, queue) = mpsc::channel(REQUESTS_PER_CONNECTION);
         tokio::select! {
             ended = wire::write_frames(writer, queue) => ended,
-            ended = self.read_requests(reader, frames) => ended,
+            ended = self.read_requests(reader, codec, frames) => ended,
         }
     }
 
     async fn read_requests(
         &mut self,
         reader: ReadHalf<Stream>,
+        codec: Codec,
         frames: mpsc::Sender<Vec<u8>>,
     ) -> io::Result<()> {
         let mut reader = BufReader::new(reader);
@@ -155,7 +157,7 @@ impl Connection {
             let length = wire::read_length(&mut reader).await?;
             let charge = length.saturating_sub(wire::LARGE_FRAME_BYTES);
             let memory = self.budget.clone().acquire_many_owned(charge).await;
-            let read = timeout(RECEIVE_TIMEOUT, wire::read_message(&mut reader, length));
+            let read = timeout(RECEIVE_TIMEOUT, codec.read_message(&mut reader, length));
             let request: Request = read.await??;
             check_raft_message(&request.body)?;
             self.node.note_caller(&request.sender);
@@ -176,7 +178,7 @@ impl Connection {
                 drop(memory);
                 let id = request.id;
                 let is_large = matches!(body, ResponseBody::Image(_));
-                match wire::encode(Response { id, body }, is_large).await {
+                match codec.encode(Response { id, body }, is_large).await {
                     Ok(frame) => drop(slot.send(frame)),
                     Err(error) => tracing::error!("can't answer another node: {error}"),
                 }
@@ -231,7 +233,8 @@ fn check_raft_message(body: &RequestBody) -> io::Result<()> {
     is_sound.then_some(()).ok_or_else(unsound)
 }
 
-/// Refuses a request from another cluster or generation, or one that is meant for another voter.
+/// Refuses a request from another cluster or generation, or one that is meant for another voter;
+/// and any request if one of the two nodes can't follow the other's feature level.
 fn refusal_for(node: &Node, request: &Request) -> Option<Refusal> {
     let Request { sender, body, .. } = request;
     let own = node.local.identity();
@@ -240,17 +243,28 @@ fn refusal_for(node: &Node, request: &Request) -> Option<Refusal> {
         let second = second.clone();
         return Some(Refusal::SecondCluster { first, second });
     }
-    if let (Some(ours), Some(theirs)) = (own.cluster, &sender.cluster)
-        && ours != *theirs
+    if let (Some(ours), Some(theirs)) = (&own.cluster, &sender.cluster)
+        && ours != theirs
     {
-        return Some(Refusal::OtherCluster(ours));
+        return Some(Refusal::OtherCluster(ours.clone()));
     }
     // Voters that a recovery left behind may neither lead the new quorum nor serve its nodes.
-    match body {
+    let misdirected = match body {
         RequestBody::Raft(to, _) if *to != node.id => Some(Refusal::OtherVoter(node.id)),
         RequestBody::Raft(..) => {
             (sender.generation < own.generation).then_some(Refusal::OtherGeneration)
         }
         _ => (sender.generation > own.generation).then_some(Refusal::OtherGeneration),
-    }
+    };
+    misdirected
+        .or_else(|| level_refusal(&own, sender))
+        .or_else(|| level_refusal(sender, &own))
+}
+
+/// Only a level above the follower's range is refused. One below it may only be out of date.
+fn level_refusal(ahead: &ClusterIdentity, follower: &ClusterIdentity) -> Option<Refusal> {
+    (ahead.level > follower.offered.max).then_some(Refusal::Level {
+        level: ahead.level,
+        offered: follower.offered,
+    })
 }

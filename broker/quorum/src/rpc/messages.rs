@@ -1,8 +1,8 @@
 //! Every message that nodes exchange on the controller listener.
 //!
 //! The names of the fields and variants here are the JSON on the wire, and the files in `golden/`
-//! pin them. A node of one release must understand a node of another with the same
-//! `PROTOCOL_VERSION`.
+//! pin them. A node of one release must understand a node of another at the version
+//! that their [greetings](super::wire) settle on.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use penstock_config::Address;
-use penstock_metadata::{Command, Image, NodeId, Outcome};
+use penstock_metadata::{Command, FeatureLevel, Image, LevelRange, NodeId, Outcome};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -45,6 +45,9 @@ pub(crate) struct ClusterIdentity {
     pub address: Option<Address>,
     /// Whether it has no metadata, and every node that it knows of has said the same.
     pub wants_cluster: bool,
+    /// The feature level of the node's metadata.
+    pub level: FeatureLevel,
+    pub offered: LevelRange,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +58,10 @@ pub(crate) enum RequestBody {
     /// A message of `openraft`, and the voter that it is meant for.
     Raft(VoterId, RaftMessage),
     /// Asks how far the log is committed. A controller also asks to be a member.
-    Join(Option<JoinRequest>),
+    Join {
+        offer: LevelOffer,
+        controller: Option<JoinRequest>,
+    },
     Admin(AdminRequest),
     /// Waits a while for what is committed after this image version. `None` asks for the image.
     Fetch(Option<u64>),
@@ -65,6 +71,13 @@ pub(crate) enum RequestBody {
         epoch: i64,
         version: u64,
     },
+}
+
+/// The feature levels that the node with this directory can follow.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LevelOffer {
+    pub directory_id: Uuid,
+    pub levels: LevelRange,
 }
 
 /// A controller that asks to be a member of the quorum.
@@ -132,6 +145,8 @@ pub(crate) enum SubmitResult {
     /// It isn't in any log, so it can be sent again.
     NotLogged,
     DiskFull,
+    /// It wasn't logged, since the cluster is below this level.
+    NeedsLevel(FeatureLevel),
     /// It may or may not be committed, so it must not be sent again.
     Unknown,
 }
@@ -158,6 +173,11 @@ pub(crate) enum Refusal {
     CatchingUp,
     #[error("its disk is full")]
     DiskFull,
+    #[error("the cluster is at feature level {level}, and one of the two nodes offers {offered}")]
+    Level {
+        level: FeatureLevel,
+        offered: LevelRange,
+    },
 }
 
 /// What an operator asks of the quorum itself.

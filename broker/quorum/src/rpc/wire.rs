@@ -1,10 +1,13 @@
 //! The framing of the controller listener's protocol. Integers are big-endian.
 //!
 //! ```text
-//! greeting   "PNSTKQRM" | protocol version: u32      each way, once
+//! greeting   "PNSTKQRM" | min: u32 | max: u32        each way, once
 //! login      where the listener asks for one          see `handshake`
 //! frame*     length: u32 | JSON                      a `Request`, or a `Response` with its id
 //! ```
+//!
+//! A greeting has the versions of the protocol that its sender speaks, and both ends use the highest
+//! that they share. The greeting itself is the same in every version.
 //!
 //! Responses come in any order. A frame's memory grows only as its bytes arrive, and large frames
 //! are encoded and decoded off the controller's thread, which must keep time for elections.
@@ -12,6 +15,7 @@
 use std::io;
 use std::time::Duration;
 
+use penstock_protocol::{VERSION_WITHOUT_RANGE, VersionRange};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockRef, TcpKeepalive};
@@ -21,7 +25,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 pub(crate) const MAGIC: &[u8; 8] = b"PNSTKQRM";
-pub(crate) const PROTOCOL_VERSION: u32 = 2;
+pub(crate) const VERSIONS: VersionRange = VersionRange { min: 2, max: 2 };
 pub(crate) const MAX_FRAME_BYTES: u32 = 256 << 20;
 pub(crate) const LARGE_FRAME_BYTES: u32 = 256 << 10;
 /// How long sent bytes may go unacknowledged. It bounds what queues for a peer that hangs, and
@@ -36,10 +40,17 @@ pub(crate) fn prepare(stream: &TcpStream) -> io::Result<()> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(DEAD_PEER_TIMEOUT))
 }
 
-/// Exchanges greetings, and fails unless the peer speaks the same version of the protocol.
-pub(crate) async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
-    let greeting = [&MAGIC[..], &PROTOCOL_VERSION.to_be_bytes()].concat();
-    stream.write_all(&greeting).await?;
+pub(crate) fn greeting(versions: VersionRange) -> Vec<u8> {
+    let range = [versions.min, versions.max].map(u32::to_be_bytes);
+    [&MAGIC[..], range.as_flattened()].concat()
+}
+
+/// Exchanges greetings, and settles on the highest version that both ends speak.
+pub(crate) async fn greet(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    ours: VersionRange,
+) -> io::Result<Codec> {
+    stream.write_all(&greeting(ours)).await?;
     stream.flush().await?;
     let mut magic = [0; MAGIC.len()];
     stream.read_exact(&mut magic).await?;
@@ -48,29 +59,67 @@ pub(crate) async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) ->
             "it doesn't speak the protocol of Penstock's quorum",
         ));
     }
-    match stream.read_u32().await? {
-        PROTOCOL_VERSION => Ok(()),
-        other => Err(invalid(format!(
-            "it speaks version {other} of the quorum's protocol, not {PROTOCOL_VERSION}"
-        ))),
+    let min = stream.read_u32().await?;
+    let max = match min {
+        VERSION_WITHOUT_RANGE => min,
+        _ => stream.read_u32().await?,
+    };
+    match ours.settle(VersionRange { min, max }, "quorum") {
+        Ok(version) => Ok(Codec { version }),
+        Err(cause) => Err(invalid(cause.to_string())),
     }
 }
 
-pub(crate) async fn encode(
-    message: impl Serialize + Send + 'static,
-    is_large: bool,
-) -> io::Result<Vec<u8>> {
-    let encode = move || {
-        let mut frame = vec![0; 4];
-        serde_json::to_writer(&mut frame, &message)?;
-        let length = check_length(frame.len() - 4)?;
-        frame[..4].copy_from_slice(&length.to_be_bytes());
-        Ok(frame)
-    };
-    if is_large {
-        spawn_blocking(encode).await?
-    } else {
-        encode()
+/// Encodes and decodes the messages of one connection, at the version that its ends settled on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Codec {
+    pub version: u32,
+}
+
+impl Codec {
+    pub(crate) async fn encode(
+        self,
+        message: impl Serialize + Send + 'static,
+        is_large: bool,
+    ) -> io::Result<Vec<u8>> {
+        let encode = move || {
+            let mut frame = vec![0; 4];
+            serde_json::to_writer(&mut frame, &message)?;
+            let length = check_length(frame.len() - 4)?;
+            frame[..4].copy_from_slice(&length.to_be_bytes());
+            Ok(frame)
+        };
+        if is_large {
+            spawn_blocking(encode).await?
+        } else {
+            encode()
+        }
+    }
+
+    pub(crate) async fn read_message<T: DeserializeOwned + Send + 'static>(
+        self,
+        stream: &mut (impl AsyncRead + Unpin),
+        length: u32,
+    ) -> io::Result<T> {
+        let mut json = Vec::new();
+        if stream.take(length.into()).read_to_end(&mut json).await? < length as usize {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let decode = move || {
+            serde_json::from_slice(&json).map_err(|error| {
+                // The error's own text would repeat the peer's bytes.
+                invalid(format!(
+                    "a message of version {} is malformed at byte {}",
+                    self.version,
+                    error.column()
+                ))
+            })
+        };
+        if length >= LARGE_FRAME_BYTES {
+            spawn_blocking(decode).await?
+        } else {
+            decode()
+        }
     }
 }
 
@@ -87,27 +136,6 @@ fn check_length(length: usize) -> io::Result<u32> {
 
 pub(crate) async fn read_length(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<u32> {
     check_length(stream.read_u32().await? as usize)
-}
-
-pub(crate) async fn read_message<T: DeserializeOwned + Send + 'static>(
-    stream: &mut (impl AsyncRead + Unpin),
-    length: u32,
-) -> io::Result<T> {
-    let mut json = Vec::new();
-    if stream.take(length.into()).read_to_end(&mut json).await? < length as usize {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    let decode = move || {
-        serde_json::from_slice(&json).map_err(|error| {
-            // The error's own text would repeat the peer's bytes.
-            invalid(format!("a message is malformed at byte {}", error.column()))
-        })
-    };
-    if length >= LARGE_FRAME_BYTES {
-        spawn_blocking(decode).await?
-    } else {
-        decode()
-    }
 }
 
 /// Writes each frame whole, whatever becomes of the task that queued it.

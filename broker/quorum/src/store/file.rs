@@ -50,7 +50,12 @@ impl Frames {
             let length = rest.get_u32() as usize;
             let _crc = rest.get_u32();
             let value = serde_json::from_slice(&rest[..length]);
-            values.push(value.map_err(|error| damaged(path, position, &error.to_string()))?);
+            values.push(value.map_err(|error| {
+                let why = format!(
+                    "{error}. Its checksum is right, so a later release may have written it"
+                );
+                damaged(path, position, &why)
+            })?);
             rest.advance(length);
         }
         Ok(values)

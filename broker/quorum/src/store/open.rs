@@ -6,28 +6,40 @@ use std::collections::BTreeSet;
 use openraft::EntryPayload;
 use penstock_config::QuorumConfig;
 use penstock_data_dir::DataDir;
+use penstock_metadata::{Command, FeatureLevel, Image, LevelRange};
 
 use super::format::{Entry, Proposal, VoterId};
 use super::log::{Log, StoredLog};
-use super::state_machine::StateMachine;
-use crate::error::ControllerError;
+use super::state_machine::{StateMachine, advance};
+use crate::error::{ControllerError, check_level};
 
 pub(crate) struct Storage {
     pub id: VoterId,
     pub log: Log,
     pub machine: StateMachine,
+    pub level: StoredLevel,
+}
+
+/// The feature level of the files at a start, were all of their entries committed.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredLevel {
+    pub level: FeatureLevel,
+    /// The version of an image that has this level.
+    pub version: u64,
 }
 
 impl Storage {
     /// Checks the files, mends them and opens them. If a check fails, no file has been changed.
     pub(crate) fn open(dir: &DataDir, settings: &QuorumConfig) -> Result<Storage, ControllerError> {
         let mut stored = StoredFiles::read_for(dir, settings)?;
+        let level = stored.level();
         let log = stored.log.open()?;
         stored.machine.mend()?;
         Ok(Storage {
             id: stored.id,
             log,
             machine: stored.machine,
+            level,
         })
     }
 }
@@ -62,7 +74,36 @@ impl StoredFiles {
         stored
             .check_role(dir, settings)
             .map_err(|reason| mismatch(dir, reason))?;
+        stored.check_level(settings)?;
         Ok(stored)
+    }
+
+    /// Fails if the files have a feature level above those of a node with these settings.
+    pub(crate) fn check_level(&self, settings: &QuorumConfig) -> Result<(), ControllerError> {
+        let offered = LevelRange::up_to(settings.max_feature_level);
+        check_level(self.level().level, offered)
+    }
+
+    /// A `RaiseLevel` may have had no effect, so the log is applied up to the last one.
+    fn level(&self) -> StoredLevel {
+        let raises = |entry: &&Entry| {
+            matches!(
+                entry.payload,
+                EntryPayload::Normal(Proposal::Command(Command::RaiseLevel { .. }))
+            )
+        };
+        let last = self.after_snapshot().rfind(raises).map(|it| it.log_id);
+        let mut image = Image::clone(&self.machine.image.borrow());
+        for entry in self
+            .after_snapshot()
+            .take_while(|it| Some(it.log_id) <= last)
+        {
+            advance(&mut image, entry);
+        }
+        StoredLevel {
+            level: image.level,
+            version: image.version,
+        }
     }
 
     fn after_snapshot(&self) -> impl DoubleEndedIterator<Item = &Entry> {

@@ -68,11 +68,13 @@ impl Recovery {
             return Err(no_metadata());
         }
         let dir = DataDir::open(&config.log_dirs[0], NodeId(config.node_id))?;
+        let stored = StoredFiles::read(&dir)?;
+        stored.check_level(&config.quorum)?;
         let StoredFiles {
             id,
             log,
             mut machine,
-        } = StoredFiles::read(&dir)?;
+        } = stored;
         // Uncommitted entries are applied too. The lost voters may have committed them, and they
         // are valid even if not.
         for entry in &log.state.entries {

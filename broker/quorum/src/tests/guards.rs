@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use openraft::raft::{AppendEntriesRequest, VoteRequest};
+use penstock_metadata::{FeatureLevel, LevelRange};
+use penstock_protocol::VersionRange;
 
 use super::cluster::*;
 use super::*;
@@ -24,13 +26,13 @@ fn listening() -> Cluster {
     cluster
 }
 
-fn greeting(version: u32) -> Vec<u8> {
-    [&wire::MAGIC[..], &version.to_be_bytes()].concat()
+fn greeting(min: u32, max: u32) -> Vec<u8> {
+    wire::greeting(VersionRange { min, max })
 }
 
 fn framed(json: &[u8]) -> Vec<u8> {
     let length = (json.len() as u32).to_be_bytes();
-    [&greeting(wire::PROTOCOL_VERSION), &length[..], json].concat()
+    [&wire::greeting(wire::VERSIONS), &length[..], json].concat()
 }
 
 fn request(cluster: Option<&str>, body: RequestBody) -> Vec<u8> {
@@ -44,6 +46,8 @@ fn request_from(node: i32, cluster: Option<&str>, body: RequestBody) -> Vec<u8> 
         cluster: cluster.map(str::to_owned),
         generation: 0,
         address: None,
+        level: FeatureLevel::FIRST,
+        offered: LevelRange::up_to(None),
     };
     framed(
         &serde_json::to_vec(&Request {
@@ -60,7 +64,7 @@ fn send(cluster: &Cluster, bytes: &[u8]) -> Option<ResponseBody> {
     let mut stream = TcpStream::connect(cluster.address(1)).unwrap();
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     stream.write_all(bytes).unwrap();
-    let mut head = [0; 16];
+    let mut head = [0; 20];
     if let Err(error) = stream.read_exact(&mut head) {
         assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock);
         return None;
@@ -89,8 +93,8 @@ fn bad_bytes_cost_only_their_connection() {
     });
     for bytes in [
         b"GET / HTTP/1.1\r\n\r\n".to_vec(),
-        greeting(wire::PROTOCOL_VERSION + 1),
-        [greeting(wire::PROTOCOL_VERSION), vec![0xff; 4]].concat(),
+        greeting(wire::VERSIONS.max + 1, wire::VERSIONS.max + 2),
+        [wire::greeting(wire::VERSIONS), vec![0xff; 4]].concat(),
         framed(b""),
         framed(b"{\"id\":1}"),
         framed(&[b'['; 10_000]),
@@ -100,6 +104,28 @@ fn bad_bytes_cost_only_their_connection() {
         let status = send(&cluster, &request(None, RequestBody::Status));
         assert!(matches!(status, Some(ResponseBody::Status(status)) if status.leads));
     }
+}
+
+#[test]
+fn greetings_settle_on_the_highest_common_version_or_name_both_ranges() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    let runtime = runtime.unwrap();
+    let meet = |theirs: &[u8]| {
+        let mut stream = tokio::io::join(theirs, Vec::new());
+        let ours = VersionRange { min: 3, max: 5 };
+        let settled = runtime.block_on(wire::greet(&mut stream, ours));
+        assert_eq!(stream.writer(), b"PNSTKQRM\0\0\0\x03\0\0\0\x05");
+        settled.map(|it| it.version).map_err(|it| it.to_string())
+    };
+    assert_eq!(meet(&greeting(2, 4)), Ok(4));
+    assert_eq!(meet(&greeting(4, 9)), Ok(5));
+    let refusal = |theirs| {
+        Err(format!(
+            "it speaks {theirs} of the quorum protocol, and this node versions 3 to 5"
+        ))
+    };
+    assert_eq!(meet(&greeting(6, 7)), refusal("versions 6 to 7"));
+    assert_eq!(meet(b"PNSTKQRM\0\0\0\x01"), refusal("version 1"));
 }
 
 #[test]

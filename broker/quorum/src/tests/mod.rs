@@ -6,6 +6,7 @@ mod files;
 mod formats;
 mod founding;
 mod guards;
+mod levels;
 mod liveness;
 mod membership;
 mod running;

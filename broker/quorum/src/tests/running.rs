@@ -145,7 +145,9 @@ fn a_first_start_resumes_after_a_crash_at_any_record() {
         let unsynced = files::with_header_of(&files::empty_log(), &log[..end]);
         fs::write(folder.path().join("quorum/log"), unsynced).unwrap();
         let resumed = Node::start(folder.path()).image().cluster_id.clone();
-        assert_eq!(resumed == cluster_id, end == log.len());
+        let was_formed = String::from_utf8_lossy(&log[..end]).contains("FormCluster");
+        assert!(was_formed || end < log.len());
+        assert_eq!(resumed == cluster_id, was_formed);
         let dir = DataDir::open(folder.path(), NODE).unwrap();
         assert_eq!(dir.cluster_id(), Some(&*resumed));
         let Some(length) = log[end..].first_chunk() else {

@@ -235,6 +235,7 @@ mod tests {
         let judge = |image: &Image, has_leader, broker| {
             let quorum_status = QuorumStatus {
                 image: Arc::new(image.clone()),
+                levels: Default::default(),
                 has_leader,
                 leads: false,
                 raft: None,

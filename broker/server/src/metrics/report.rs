@@ -97,6 +97,12 @@ pub(super) fn quorum(page: &mut Page, quorum_status: &QuorumStatus) {
         "The last entry of the quorum's log that is applied here.",
     )
     .set(&[], image.version as f64);
+    page.gauge("feature_level", "The cluster's feature level.")
+        .set(&[], image.level.0.into());
+    let help = "The lowest and the highest feature level that this node offers.";
+    let family = page.gauge("feature_level_offered", help);
+    family.set(&[("bound", "min")], quorum_status.levels.min.0.into());
+    family.set(&[("bound", "max")], quorum_status.levels.max.0.into());
     let family = page.gauge("brokers", "The cluster's registered brokers.");
     for (state, broker_state) in [
         ("active", BrokerState::Active),

@@ -13,6 +13,7 @@ mod faults;
 mod guarantees;
 mod healing;
 mod held_back;
+mod levels;
 mod membership;
 mod peers;
 mod quorum_disk;
