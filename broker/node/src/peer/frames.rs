@@ -1,12 +1,12 @@
-//! The bytes of the two protocols between brokers, both at version 2.
+//! The bytes of the two protocols between brokers, at each [version](super::protocol).
 //!
 //! Like Kafka's requests, frames have a four-byte size before them. The first is the hello:
 //!
 //! | Bytes | Field |
 //! |---|---|
 //! | 6 | `FF FF` where a request has its API key, then `PSRP` for replication or `PSTX` for transactions |
-//! | 2 | protocol version, big-endian |
-//! | … | [`Hello`], in postcard's encoding |
+//! | 4 | the caller's range of versions |
+//! | … | [`Hello`], in postcard's encoding. A later version may only add to its end. |
 //!
 //! The [proofs](super::proof) follow. Every later frame is an [`Envelope`] in postcard's encoding,
 //! and then any record batches verbatim; or for transactions and consumer lag, a [`PeerMessage`].
@@ -17,34 +17,11 @@ use penstock_replication::{Envelope, Records};
 use serde::{Deserialize, Serialize};
 
 use super::proof::Nonce;
+use super::protocol::{Protocol, ProtocolKind, RANGE_BYTES, own_range};
 use crate::connection::{Closing, Part, Reply};
 use crate::peer_message::PeerMessage;
 
-const VERSION: u16 = 2;
 const SIZE_BYTES: usize = 4;
-
-/// What a connection between brokers carries, as its hello says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Replication,
-    Transactions,
-}
-
-impl Protocol {
-    fn name(self) -> &'static str {
-        match self {
-            Protocol::Replication => "replication",
-            Protocol::Transactions => "transaction",
-        }
-    }
-
-    fn magic(self) -> &'static [u8] {
-        match self {
-            Protocol::Replication => b"\xff\xffPSRP",
-            Protocol::Transactions => b"\xff\xffPSTX",
-        }
-    }
-}
 
 /// The first frame from the broker that opened the connection.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,19 +37,11 @@ pub struct Hello {
 impl Hello {
     /// `None` if the frame is no hello, and so may be a client's request.
     pub fn decode(frame: &[u8]) -> Option<Result<(Hello, Protocol), Closing>> {
-        let (protocol, rest) = [Protocol::Replication, Protocol::Transactions]
-            .into_iter()
-            .find_map(|protocol| Some((protocol, frame.strip_prefix(protocol.magic())?)))?;
-        let (version, rest) = rest.split_first_chunk()?;
-        Some(match u16::from_be_bytes(*version) {
-            VERSION => postcard::from_bytes(rest)
-                .map(|hello| (hello, protocol))
-                .map_err(malformed),
-            other => Err(Closing::BadRequest(format!(
-                "a peer speaks {} protocol {other}, and this node {VERSION}",
-                protocol.name()
-            ))),
-        })
+        let (kind, rest) = ProtocolKind::split(frame)?;
+        Some(Protocol::settle(kind, rest).and_then(|protocol| {
+            let hello = postcard::from_bytes(&rest[RANGE_BYTES..]);
+            Ok((hello.map_err(|cause| protocol.malformed(cause))?, protocol))
+        }))
     }
 
     /// Refuses a connection that isn't from another broker of this cluster to `me`.
@@ -96,8 +65,8 @@ impl Hello {
     }
 
     /// The frame, without its size.
-    pub fn encode(&self, protocol: Protocol) -> Vec<u8> {
-        let head = [protocol.magic(), &VERSION.to_be_bytes()].concat();
+    pub fn encode(&self, kind: ProtocolKind) -> Vec<u8> {
+        let head = [kind.magic(), &own_range()].concat();
         postcard::to_extend(self, head).expect("plain data serializes")
     }
 }
@@ -107,8 +76,41 @@ pub fn sized<F>(frame: &[u8]) -> Reply<F> {
     Reply::Bytes([&(frame.len() as u32).to_be_bytes(), frame].concat().into())
 }
 
+/// A message that waits for its connection, since the version decides its bytes.
+pub enum Outgoing<F> {
+    Envelope(Envelope, Records<F>),
+    Message(PeerMessage),
+}
+
+impl Protocol {
+    pub fn encode<F>(self, outgoing: Outgoing<F>) -> Reply<F> {
+        match outgoing {
+            Outgoing::Envelope(envelope, records) => encode(&envelope, records),
+            Outgoing::Message(message) => encode_message(&message),
+        }
+    }
+
+    /// Splits a frame into its envelope and its records.
+    pub fn decode(self, frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
+        let taken = postcard::take_from_bytes(frame);
+        let (envelope, records) = taken.map_err(|cause| self.malformed(cause))?;
+        Ok((envelope, frame.slice_ref(records)))
+    }
+
+    pub fn decode_message(self, frame: &[u8]) -> Result<PeerMessage, Closing> {
+        postcard::from_bytes(frame).map_err(|cause| self.malformed(cause))
+    }
+
+    fn malformed(self, cause: postcard::Error) -> Closing {
+        let version = self.version;
+        Closing::BadRequest(format!(
+            "malformed replication frame of version {version}: {cause}"
+        ))
+    }
+}
+
 /// Frames an envelope and its records. Only the batches' headers are copied.
-pub fn encode<F>(envelope: &Envelope, records: Records<F>) -> Reply<F> {
+fn encode<F>(envelope: &Envelope, records: Records<F>) -> Reply<F> {
     let mut frame = BytesMut::with_capacity(256);
     frame.put_i32(0);
     let mut frame = finish(frame, envelope, records.size());
@@ -131,20 +133,10 @@ pub fn encode<F>(envelope: &Envelope, records: Records<F>) -> Reply<F> {
     }
 }
 
-/// Splits a frame into its envelope and its records.
-pub fn decode(frame: &Bytes) -> Result<(Envelope, Bytes), Closing> {
-    let (envelope, records) = postcard::take_from_bytes(frame).map_err(malformed)?;
-    Ok((envelope, frame.slice_ref(records)))
-}
-
-pub fn encode_message<F>(message: &PeerMessage) -> Reply<F> {
+fn encode_message<F>(message: &PeerMessage) -> Reply<F> {
     let mut frame = BytesMut::with_capacity(128);
     frame.put_i32(0);
     Reply::Bytes(finish(frame, message, 0).freeze())
-}
-
-pub fn decode_message(frame: &[u8]) -> Result<PeerMessage, Closing> {
-    postcard::from_bytes(frame).map_err(malformed)
 }
 
 /// Adds `value` to a frame that `more` bytes will follow, and sets its size.
@@ -153,10 +145,6 @@ fn finish(frame: BytesMut, value: &impl Serialize, more: usize) -> BytesMut {
     let size = (frame.len() - SIZE_BYTES + more) as u32;
     frame[..SIZE_BYTES].copy_from_slice(&size.to_be_bytes());
     frame
-}
-
-fn malformed(cause: postcard::Error) -> Closing {
-    Closing::BadRequest(format!("malformed replication frame: {cause}"))
 }
 
 #[cfg(test)]
@@ -183,12 +171,14 @@ mod tests {
             shard: 3,
             nonce: [7; 32],
         };
-        let frame = bytes(sized(&hello.encode(Protocol::Replication)));
-        let head = b"\0\0\0\x2d\xff\xffPSRP\0\x02\x01c\x02\x04\x03";
+        let kind = ProtocolKind::Replication;
+        let protocol = Protocol { kind, version: 2 };
+        let frame = bytes(sized(&hello.encode(kind)));
+        let head = b"\0\0\0\x2f\xff\xffPSRP\0\x02\0\x02\x01c\x02\x04\x03";
         assert_eq!(frame, [&head[..], &[7; 32]].concat());
         assert_eq!(
             Hello::decode(&frame[4..]).unwrap().unwrap(),
-            (hello, Protocol::Replication)
+            (hello, protocol)
         );
 
         let envelope = Envelope {
@@ -203,17 +193,23 @@ mod tests {
             stream: 6,
             message: Message::Ack { held: Offset(7) },
         };
-        let frame = bytes(encode(&envelope, Records::Memory(Vec::new())));
+        let outgoing = Outgoing::Envelope(envelope.clone(), Records::Memory(Vec::new()));
+        let frame = bytes(protocol.encode(outgoing));
         assert_eq!(
             &frame[..],
             b"\0\0\0\x19\x100123456789abcdef\x02\x04\x06\x08\x0a\x06\x05\x0e"
         );
-        assert_eq!(decode(&frame.slice(4..)).unwrap(), (envelope, Bytes::new()));
+        assert_eq!(
+            protocol.decode(&frame.slice(4..)).unwrap(),
+            (envelope, Bytes::new())
+        );
     }
 
     #[test]
     fn a_later_protocol_is_refused_by_number() {
-        let refusal = Hello::decode(b"\xff\xffPSRP\0\x03").unwrap().unwrap_err();
-        assert!(refusal.to_string().contains("protocol 3"), "{refusal}");
+        let refusal = Hello::decode(b"\xff\xffPSRP\0\x03\0\x04")
+            .unwrap()
+            .unwrap_err();
+        assert!(refusal.to_string().contains("versions 3 to 4"), "{refusal}");
     }
 }

@@ -7,8 +7,14 @@ use penstock_engine::{Log, Offset};
 use penstock_metadata::{NodeId, Partition};
 use penstock_replication::{Records, Step, Truncation};
 
-use super::frames::{self, Hello};
+use super::frames::{self, Hello, Outgoing};
+use super::protocol::{Protocol, ProtocolKind};
 use crate::connection::Reply;
+
+const PROTOCOL: Protocol = Protocol {
+    kind: ProtocolKind::Replication,
+    version: 2,
+};
 
 /// What one decoder made of a frame.
 #[derive(Debug, PartialEq, Eq)]
@@ -35,16 +41,22 @@ pub fn read(frame: &Bytes) -> [Option<Reading>; 3] {
         (Hello::decode(frame).and_then(Result::ok)).map(|it| {
             reading(
                 format!("{it:?}"),
-                frames::sized(&it.0.encode(it.1)),
+                frames::sized(&it.0.encode(it.1.kind)),
                 Bytes::new(),
             )
         }),
-        frames::decode(frame).ok().map(|(it, records)| {
-            let reply = frames::encode(&it, Records::Memory(Vec::new()));
+        PROTOCOL.decode(frame).ok().map(|(it, records)| {
+            let reply =
+                PROTOCOL.encode(Outgoing::Envelope(it.clone(), Records::Memory(Vec::new())));
             reading(format!("{it:?}"), reply, records)
         }),
-        (frames::decode_message(frame).ok())
-            .map(|it| reading(format!("{it:?}"), frames::encode_message(&it), Bytes::new())),
+        (PROTOCOL.decode_message(frame).ok()).map(|it| {
+            reading(
+                format!("{it:?}"),
+                PROTOCOL.encode(Outgoing::Message(it)),
+                Bytes::new(),
+            )
+        }),
     ]
 }
 
@@ -73,7 +85,7 @@ impl Default for Follower {
 impl Follower {
     /// Passes a frame to the follower, and gives the change that it asks for.
     pub fn receive<D: Disk + Clock>(&mut self, frame: &Bytes, log: &Log<D>) -> Option<Order> {
-        let (envelope, records) = frames::decode(frame).ok()?;
+        let (envelope, records) = PROTOCOL.decode(frame).ok()?;
         match self.0.receive(&envelope, records, log, &self.1, NodeId(2)) {
             Step::Nothing => None,
             Step::Append(batches) => Some(Order::Append(batches)),

@@ -12,6 +12,8 @@ mod frames;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod proof;
+mod protocol;
 
-pub use frames::{Hello, Protocol, decode, decode_message, encode, encode_message, sized};
+pub use frames::{Hello, Outgoing, sized};
 pub use proof::Handshake;
+pub use protocol::{Protocol, ProtocolKind};

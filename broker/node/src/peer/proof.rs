@@ -1,23 +1,27 @@
 //! How two brokers show each other that they know the cluster's secret, without sending it.
 //!
 //! ```text
-//! caller    the hello, which has a nonce of its own
-//! listener  a nonce | its proof
+//! caller    the hello, which has its versions and a nonce of its own
+//! listener  its versions | a nonce | its proof
 //! caller    its proof
 //! ```
 //!
-//! A proof is the HMAC-SHA-256, under the secret, of its maker's side, the listener's nonce and the
-//! hello's frame. So it is good for one connection, one pair of nodes and one direction.
+//! A proof is the HMAC-SHA-256, under the secret, of its maker's side, the listener's versions and
+//! nonce, and the hello's frame. So it is good for one connection, one pair of nodes and one
+//! direction, and nobody between the two can lower their version.
 
 use std::sync::Arc;
 
 use penstock_metadata::Image;
 use ring::hmac::{self, HMAC_SHA256, Key};
 
+use super::protocol::{RANGE_BYTES, own_range};
 use crate::connection::Closing;
 
 pub(super) type Nonce = [u8; 32];
 
+/// The listener's versions and nonce, which a challenge has before its proof.
+const HEAD_BYTES: usize = RANGE_BYTES + size_of::<Nonce>();
 const CALLER: &[u8] = b"penstock caller\0";
 const LISTENER: &[u8] = b"penstock listener\0";
 
@@ -38,29 +42,30 @@ impl Handshake {
         }
     }
 
-    fn signed(&self, side: &[u8], nonce: &[u8]) -> Vec<u8> {
-        [side, nonce, &self.hello].concat()
+    fn signed(&self, side: &[u8], head: &[u8]) -> Vec<u8> {
+        [side, head, &self.hello].concat()
     }
 
     /// On the listener: a fresh challenge, which carries the listener's own proof.
     pub fn challenge(&self) -> Vec<u8> {
         let nonce: Nonce = rand::random();
-        let proof = hmac::sign(&self.key, &self.signed(LISTENER, &nonce));
-        [&nonce, proof.as_ref()].concat()
+        let head = [&own_range()[..], &nonce].concat();
+        let proof = hmac::sign(&self.key, &self.signed(LISTENER, &head));
+        [&head[..], proof.as_ref()].concat()
     }
 
     /// On the caller: checks the listener's proof, and gives the caller's.
     pub fn answer(&self, challenge: &[u8]) -> Result<Vec<u8>, Closing> {
-        let parts = challenge.split_at_checked(size_of::<Nonce>());
-        let (nonce, proof) = parts.ok_or_else(unproven)?;
-        hmac::verify(&self.key, &self.signed(LISTENER, nonce), proof).map_err(|_| unproven())?;
-        let proof = hmac::sign(&self.key, &self.signed(CALLER, nonce));
+        let parts = challenge.split_at_checked(HEAD_BYTES);
+        let (head, proof) = parts.ok_or_else(unproven)?;
+        hmac::verify(&self.key, &self.signed(LISTENER, head), proof).map_err(|_| unproven())?;
+        let proof = hmac::sign(&self.key, &self.signed(CALLER, head));
         Ok(proof.as_ref().to_vec())
     }
 
     /// On the listener: checks the answer to its own `challenge`.
     pub fn verify(&self, challenge: &[u8], answer: &[u8]) -> Result<(), Closing> {
-        let signed = self.signed(CALLER, &challenge[..size_of::<Nonce>()]);
+        let signed = self.signed(CALLER, &challenge[..HEAD_BYTES]);
         hmac::verify(&self.key, &signed, answer).map_err(|_| unproven())
     }
 }
@@ -94,7 +99,7 @@ mod tests {
             other.verify(&challenge, &answer).unwrap_err();
         }
         ours.verify(&ours.challenge(), &answer).unwrap_err();
-        let listeners_own = &challenge[size_of::<Nonce>()..];
+        let listeners_own = &challenge[HEAD_BYTES..];
         ours.verify(&challenge, listeners_own).unwrap_err();
     }
 

@@ -15,7 +15,7 @@ use crate::env::{Context, ServerEnv};
 use penstock_node::api::Requests;
 use penstock_node::connection::{Closing, MemoryPermit};
 use penstock_node::mailbox::ShardId;
-use penstock_node::peer::{self, Handshake, Hello, Protocol};
+use penstock_node::peer::{self, Handshake, Hello, Protocol, ProtocolKind};
 
 /// How long a connection beyond the limits has to prove that it is a peer's.
 const UNPROVEN_GRACE: Duration = Duration::from_secs(5);
@@ -190,6 +190,10 @@ async fn identify(
         connection.peer.ip(),
     ))
     .map_err(Closing::Authentication)?;
+    if let Some(refusal) = Protocol::refusal(&frame) {
+        connection.replies.reserve().fill(peer::sized(&refusal));
+        connection.replies_sent().await;
+    }
     let (hello, protocol) = hello?;
     hello.check(context.node.id, &image)?;
 
@@ -302,13 +306,13 @@ async fn receive_from_peer(
     receiver: &mut Receiver<'_>,
     protocol: Protocol,
 ) -> Result<Infallible, Closing> {
-    if protocol == Protocol::Transactions {
+    if protocol.kind == ProtocolKind::Transactions {
         loop {
-            context.route(peer::decode_message(&receiver.next().await?.0)?);
+            context.route(protocol.decode_message(&receiver.next().await?.0)?);
         }
     }
     loop {
-        let (envelope, records) = peer::decode(&receiver.next().await?.0)?;
+        let (envelope, records) = protocol.decode(&receiver.next().await?.0)?;
         context.receive(envelope, records);
     }
 }

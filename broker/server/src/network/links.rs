@@ -22,9 +22,9 @@ use penstock_replication::{Envelope, Lane, Records};
 use rustc_hash::FxHashMap;
 
 use crate::connection::{Receiver, Session, TcpConnection};
-use penstock_node::connection::{Budget, Closing, Reply};
+use penstock_node::connection::{Budget, Closing};
 use penstock_node::mailbox::ShardId;
-use penstock_node::peer::{self, Handshake, Hello, Protocol};
+use penstock_node::peer::{self, Handshake, Hello, Outgoing, Protocol, ProtocolKind};
 use penstock_node::peer_message::PeerMessage;
 
 /// The time allowed for connecting, and for each step of the TLS handshake and the login.
@@ -49,8 +49,8 @@ pub struct Sent {
 
 enum Link {
     /// With the frames that wait for the connection.
-    Connecting(Vec<Reply<CompioFile>>),
-    Up(Rc<TcpConnection>),
+    Connecting(Vec<Outgoing<CompioFile>>),
+    Up(Rc<TcpConnection>, Protocol),
     /// Frames are dropped until `RECONNECT_AFTER` has passed.
     Down,
 }
@@ -117,7 +117,7 @@ impl Links {
     pub fn update(&self, image: Arc<Image>) {
         self.image.replace(image);
         for (key, link) in self.links.borrow().iter() {
-            if let (Link::Up(connection), None) = (link, self.endpoint(*key)) {
+            if let (Link::Up(connection, _), None) = (link, self.endpoint(*key)) {
                 connection.abort(Closing::Gone);
             }
         }
@@ -140,7 +140,7 @@ impl Links {
             broker_epoch: envelope.to_epoch,
             lane: Some(lane),
         };
-        if self.enqueue(key, || peer::encode(envelope, records)) {
+        if self.enqueue(key, Outgoing::Envelope(envelope.clone(), records)) {
             self.sent.set(sent);
         }
     }
@@ -153,12 +153,12 @@ impl Links {
                 broker_epoch,
                 lane: None,
             };
-            self.enqueue(key, || peer::encode_message(message));
+            self.enqueue(key, Outgoing::Message(message.clone()));
         }
     }
 
     /// Queues a frame, opening the connection if need be. Gives false if the frame was dropped.
-    fn enqueue(self: &Rc<Self>, key: LinkKey, frame: impl FnOnce() -> Reply<CompioFile>) -> bool {
+    fn enqueue(self: &Rc<Self>, key: LinkKey, frame: Outgoing<CompioFile>) -> bool {
         let mut links = self.links.borrow_mut();
         let link = links.entry(key).or_insert_with(|| {
             spawn(self.clone().run_link(key)).detach();
@@ -167,12 +167,14 @@ impl Links {
         match link {
             Link::Down => return false,
             Link::Connecting(queue) if queue.len() >= MAX_QUEUED_MESSAGES => return false,
-            Link::Connecting(queue) => queue.push(frame()),
-            Link::Up(connection) if connection.replies.backlog() >= MAX_QUEUED_MESSAGES => {
+            Link::Connecting(queue) => queue.push(frame),
+            Link::Up(connection, _) if connection.replies.backlog() >= MAX_QUEUED_MESSAGES => {
                 connection.abort(Closing::Gone);
                 return false;
             }
-            Link::Up(connection) => connection.replies.reserve().fill(frame()),
+            Link::Up(connection, protocol) => {
+                connection.replies.reserve().fill(protocol.encode(frame))
+            }
         }
         true
     }
@@ -240,12 +242,14 @@ impl Links {
             let mut receiver = Receiver::new(&connection, MAX_CHALLENGE_BYTES, Duration::MAX);
             let proving = self.prove(key, &connection, &mut receiver);
             match compio::time::timeout(PROOF_TIMEOUT, proving).await {
-                Ok(Ok(())) if self.endpoint(key).is_some() => {
-                    self.flush(key, &connection);
+                Ok(Ok(protocol)) if self.endpoint(key).is_some() => {
+                    self.flush(key, &connection, protocol);
                     // The peer sends no more, so a read ends only when the connection does.
                     let _ = receiver.next().await;
                 }
-                Ok(Err(cause @ Closing::Authentication(_))) => self.warn_once(key.peer, &cause),
+                Ok(Err(cause @ (Closing::Authentication(_) | Closing::BadRequest(_)))) => {
+                    self.warn_once(key.peer, &cause)
+                }
                 _ => {}
             }
             connection.abort(Closing::Gone);
@@ -259,7 +263,7 @@ impl Links {
         key: LinkKey,
         connection: &Rc<TcpConnection>,
         receiver: &mut Receiver<'_>,
-    ) -> Result<(), Closing> {
+    ) -> Result<Protocol, Closing> {
         let image = self.image.borrow().clone();
         let hello = Hello {
             cluster_id: image.cluster_id.clone(),
@@ -268,24 +272,25 @@ impl Links {
             to: key.peer,
             nonce: rand::random(),
         };
-        let protocol = key
+        let kind = key
             .lane
-            .map_or(Protocol::Transactions, |_| Protocol::Replication);
-        let hello = hello.encode(protocol);
+            .map_or(ProtocolKind::Transactions, |_| ProtocolKind::Replication);
+        let hello = hello.encode(kind);
         connection.replies.reserve().fill(peer::sized(&hello));
         let (challenge, _) = receiver.next().await?;
+        let protocol = Protocol::settle(kind, &challenge)?;
         let answer = Handshake::new(&image, &hello).answer(&challenge)?;
         connection.replies.reserve().fill(peer::sized(&answer));
-        Ok(())
+        Ok(protocol)
     }
 
     /// Sends what has waited for the connection, and has later frames go straight to it.
-    fn flush(&self, key: LinkKey, connection: &Rc<TcpConnection>) {
-        let up = Link::Up(connection.clone());
+    fn flush(&self, key: LinkKey, connection: &Rc<TcpConnection>, protocol: Protocol) {
+        let up = Link::Up(connection.clone(), protocol);
         if let Some(Link::Connecting(queue)) = self.links.borrow_mut().insert(key, up) {
             queue
                 .into_iter()
-                .for_each(|frame| connection.replies.reserve().fill(frame));
+                .for_each(|frame| connection.replies.reserve().fill(protocol.encode(frame)));
         }
     }
 

@@ -54,7 +54,8 @@ fn seeds() -> Vec<Vec<u8>> {
         envelope(2, &[1, 2, 18], &[]),
     );
     let call = [&[0], PARTITION, &[6, 2, 8, 0, 1]].concat();
-    let hello = |magic: &[u8]| [b"\xff\xff", magic, b"\0\x02\x01c\x02\x04\x03", &[7; 32]].concat();
+    let fields = b"\0\x02\0\x02\x01c\x02\x04\x03";
+    let hello = |magic: &[u8]| [b"\xff\xff", magic, fields, &[7; 32]].concat();
     let mut seeds = vec![
         input_of(&[&probe, &push(1, 0), &truncate, &push(2, 4)]),
         input_of(&[&reset, &push(1, 7), &undo]),

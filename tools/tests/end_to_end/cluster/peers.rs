@@ -54,8 +54,8 @@ fn the_zero_copy_size_decides_which_way_live_batches_go() {
 }
 
 /// The first frame of a protocol between brokers. Small ids take one byte, doubled.
-fn hello(magic: &[u8; 4], version: u8, cluster_id: &str, from: u8, to: u8) -> Vec<u8> {
-    let head = [0, version, cluster_id.len() as u8];
+fn hello(magic: &[u8; 4], cluster_id: &str, from: u8, to: u8) -> Vec<u8> {
+    let head = [0, 2, 0, 2, cluster_id.len() as u8];
     let parts = [
         &b"\0\0\0\0\xff\xff"[..],
         magic,
@@ -80,13 +80,12 @@ fn a_bad_hello_costs_only_that_connection() {
     let before = cluster.wait_until_in_sync(&topic);
     let ours = cluster_id(&cluster);
     let cases = [
-        (hello(b"PSRP", 2, "elsewhere", 1, 2), "in another cluster"),
-        (hello(b"PSRP", 2, &ours, 1, 3), "took this node for node 3"),
-        (hello(b"PSRP", 2, &ours, 9, 2), "not a known peer"),
+        (hello(b"PSRP", "elsewhere", 1, 2), "in another cluster"),
+        (hello(b"PSRP", &ours, 1, 3), "took this node for node 3"),
+        (hello(b"PSRP", &ours, 9, 2), "not a known peer"),
         (b"PNSTKQRM\0\0\0\x02".to_vec(), "socket.request.max.bytes"),
-        (hello(b"PSRP", 1, &ours, 1, 2), "replication protocol 1"),
         (
-            resized(b"\0\0\0\0\xff\xffPSRP\0\x02\xff".to_vec()),
+            resized(b"\0\0\0\0\xff\xffPSRP\0\x02\0\x02\xff".to_vec()),
             "malformed replication frame",
         ),
     ];
@@ -108,11 +107,11 @@ fn a_caller_that_does_not_know_the_secret_is_no_peer() {
     let mut challenges = BTreeSet::new();
     for magic in [b"PSRP", b"PSTX"] {
         // Nothing, a guess, and the listener's own proof.
-        for answer in [0..0, 4..36, 36..68] {
+        for answer in [0..0, 8..40, 40..72] {
             let mut caller = TcpStream::connect(cluster[2].address()).unwrap();
             caller.set_read_timeout(Some(PATIENCE)).unwrap();
-            caller.write_all(&hello(magic, 2, &ours, 1, 2)).unwrap();
-            let mut challenge = [0; 68];
+            caller.write_all(&hello(magic, &ours, 1, 2)).unwrap();
+            let mut challenge = [0; 72];
             caller.read_exact(&mut challenge).unwrap();
             let answer = resized([&[0; 4], &challenge[answer]].concat());
             caller.write_all(&answer).unwrap();
