@@ -76,7 +76,7 @@ impl<E: Env> Partition<E> {
             || (is_listed && log.has_search(Search::Pending))
             || self.owes_verification(state);
         let change = Change::Mending(is_mending);
-        let is_allowed = change.required_level() <= self.env.image.borrow().level;
+        let is_allowed = change.required_level() <= self.shared.image.borrow().level;
         (is_mending != is_listed && is_allowed).then(|| self.propose_with_retry(state, change))
     }
 

@@ -192,7 +192,7 @@ async fn identify(
     .map_err(Closing::Authentication)?;
     if let Some(refusal) = Protocol::refusal(&frame) {
         connection.replies.reserve().fill(peer::sized(&refusal));
-        connection.replies_sent().await;
+        connection.replies.until_sent().await;
     }
     let (hello, protocol) = hello?;
     hello.check(context.node.id, &image)?;
