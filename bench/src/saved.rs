@@ -169,8 +169,8 @@ impl Saved {
         }
     }
 
-    /// Writes a sweep's page and CSV, with the rows of both files, or a comparison's Markdown and
-    /// chart, in which the second file's workloads replace the first's.
+    /// Writes a sweep's page and CSV, with the rows of both files, or a comparison's JSON, Markdown
+    /// and charts, in which the second file's workloads replace the first's.
     pub fn render(self, out: &Path) -> Result<(), Error> {
         let File { name, results } = self.first;
         match (results, self.second.map(|file| (file.results, file.name))) {
@@ -178,10 +178,10 @@ impl Saved {
                 .join(*second, [&name, &other])
                 .render(&Folder::open(out)?),
             (Results::Compare(first), Some((Results::Compare(second), _))) => {
-                first.updated(second).render(&Folder::open(out)?)
+                first.updated(second).save(&Folder::open(out)?)
             }
             (Results::Sweep(only), _) => only.render(&Folder::open(out)?),
-            (Results::Compare(only), _) => only.render(&Folder::open(out)?),
+            (Results::Compare(only), _) => only.save(&Folder::open(out)?),
             (Results::Run(_), _) => Err(Error::Options(
                 "--out takes the results of `bench sweep` or `bench compare`".to_owned(),
             )),

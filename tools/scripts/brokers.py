@@ -1,13 +1,10 @@
-"""Starts Penstock or Apache Kafka on 127.0.0.1 for the scripts that measure them side by side."""
+"""What the scripts that start brokers on 127.0.0.1 share: paths, free ports and a probe."""
 
-import argparse
 import errno
 import os
 import random
 import socket
 import struct
-import tempfile
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -16,7 +13,7 @@ KAFKA = ROOT / "tools/scripts/kafka.sh"
 
 
 class Failure(Exception):
-    """A run that gives no figure."""
+    """A check that failed, or could not be made."""
 
 
 def free_port() -> int:
@@ -51,26 +48,3 @@ def is_serving(port: int) -> bool:
     except OSError:
         return False
     return len(reply) == 12 and struct.unpack(">iii", reply)[2] > 0
-
-
-def serve_command(broker: str, penstock: Path, folder: Path, port: int) -> list[str]:
-    if broker == "kafka":
-        # Kafka otherwise keeps a deleted topic's files for a minute, and they fill the disk.
-        settings = ["log.segment.delete.delay.ms=100", "log.initial.task.delay.ms=100"]
-        return [str(KAFKA), "serve", str(folder), str(port), *settings]
-    settings = [f"listeners=PLAINTEXT://127.0.0.1:{port}", f"log.dirs={folder}/data"]
-    return [str(penstock), "serve", *(word for s in settings for word in ("--override", s))]
-
-
-def scratch(options: argparse.Namespace) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="penstock-compare-", dir=options.dir)
-
-
-def cpu_seconds(pid: int) -> float:
-    """Reads the process's CPU clock, which is finer than the ticks in /proc."""
-    scheduler_clock = 2
-    return time.clock_gettime(~pid << 3 | scheduler_clock)
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

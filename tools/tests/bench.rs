@@ -8,6 +8,8 @@ mod mock;
 mod several;
 #[path = "bench/sweep.rs"]
 mod sweep;
+#[path = "bench/workloads.rs"]
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -3,8 +3,9 @@
 //! If their parent is killed outright, the kernel kills them too, and only the folder is left.
 
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
@@ -97,7 +98,8 @@ pub struct Cluster {
     ports: Ports,
     home: PathBuf,
     spawned: Instant,
-    is_kafka: bool,
+    launch: Launch,
+    warnings_sender: SyncSender<Warning>,
     _temporary: Option<TempDir>,
 }
 
@@ -136,7 +138,8 @@ impl Cluster {
             ports,
             home: home.to_owned(),
             spawned,
-            is_kafka: launch.kafka.is_some(),
+            launch: launch.clone(),
+            warnings_sender: sender,
             _temporary: temporary,
         };
         cluster.await_listening(stop)?;
@@ -170,11 +173,7 @@ impl Cluster {
             member.node.process.terminate();
         }
         WAIT.until(|| hurry.load(Ordering::Relaxed) || !self.is_running());
-        // A JVM that has run its shutdown hooks still exits with the signal's number.
-        let clean = match self.is_kafka {
-            true => 128 + Signal::TERM.as_raw(),
-            false => 0,
-        };
+        let clean = self.clean_exit_code();
         self.members.retain_mut(|member| {
             let process = &mut member.node.process;
             process.kill();
@@ -213,7 +212,7 @@ impl Cluster {
 
     /// Whether every broker answers a request for metadata, and names all the others.
     pub fn is_serving(&self) -> bool {
-        self.each_names(self.members.len(), &Connector::default())
+        self.each_names(self.members.len(), &self.connector())
     }
 
     /// Sends every node a signal.
@@ -221,6 +220,36 @@ impl Cluster {
         for member in &self.members {
             member.node.process.signal(signal);
         }
+    }
+
+    /// Sends node `id` a signal.
+    pub fn signal_node(&mut self, id: usize, signal: Signal) {
+        self.members[id - 1].node.process.signal(signal);
+    }
+
+    /// Waits for node `id` to end, and starts it again. Fails unless it was killed or stopped cleanly.
+    pub fn restart_node(&mut self, id: usize, stop: &AtomicBool) -> Result<(), Error> {
+        let clean = self.clean_exit_code();
+        let member = &mut self.members[id - 1];
+        WAIT.until(|| stop.load(Ordering::Relaxed) || !member.is_running());
+        if stop.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        let is_expected = |status: ExitStatus| {
+            status.code() == Some(clean) || status.signal() == Some(Signal::KILL.as_raw())
+        };
+        if !member.node.process.status().is_some_and(is_expected) {
+            let cause = (member.report_death()).unwrap_or_else(|| format!("node {id} didn't end"));
+            return Err(Error::Broker(format!("the stop was not clean: {cause}")));
+        }
+        let command = self.launch.command(id, &self.ports, &self.home)?;
+        *member = Member::spawn(id, command, self.warnings_sender.clone())?;
+        self.await_listening(stop)
+    }
+
+    /// How clients reach the brokers.
+    pub fn connector(&self) -> Connector {
+        self.launch.tls.clone().unwrap_or_default()
     }
 
     /// The first warnings and errors since the last call, for a report.
@@ -242,10 +271,10 @@ impl Cluster {
     }
 
     fn await_listening(&mut self, stop: &AtomicBool) -> Result<(), Error> {
-        let impatient = Connector::default().with_timeout(PROBE_TIMEOUT);
+        let impatient = self.connector().with_timeout(PROBE_TIMEOUT);
         let mut is_ready = false;
         WAIT.until(|| {
-            is_ready = match self.is_kafka {
+            is_ready = match self.launch.kafka.is_some() {
                 true => self.is_serving(),
                 false => self.each_names(0, &impatient),
             };
@@ -273,6 +302,14 @@ impl Cluster {
             let known = known_brokers(connector, &port.address().to_string());
             known.is_ok_and(|known| known.len() >= brokers)
         })
+    }
+
+    /// A JVM that has run its shutdown hooks still exits with the signal's number.
+    fn clean_exit_code(&self) -> i32 {
+        match self.launch.kafka {
+            Some(_) => 128 + Signal::TERM.as_raw(),
+            None => 0,
+        }
     }
 
     fn has_lost_a_node(&mut self) -> bool {

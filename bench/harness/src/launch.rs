@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use penstock_client::Connector;
+
 use crate::cpus::Cpus;
 use crate::error::{During, Error};
 use crate::kafka::Kafka;
@@ -57,6 +59,8 @@ pub struct Launch {
     pub cpus: Option<Cpus>,
     /// Starts this in place of `program`, and without `config`.
     pub kafka: Option<Kafka>,
+    /// Has the clients' listener use TLS, and says how to connect. `overrides` name the certificate.
+    pub tls: Option<Connector>,
 }
 
 /// In order of node id, from 1.
@@ -81,6 +85,7 @@ impl Launch {
             overrides: Vec::new(),
             cpus: None,
             kafka: None,
+            tls: None,
         }
     }
 
@@ -183,6 +188,10 @@ impl Launch {
         let mut own = placement.settings();
         if let Some(port) = ports.metrics.get(id - 1) {
             own.insert("metrics.listener", port.address().to_string());
+        }
+        if self.tls.is_some() {
+            let protocols = "PLAINTEXT:SSL,CONTROLLER:PLAINTEXT";
+            own.insert("listener.security.protocol.map", protocols.to_owned());
         }
         self.node_command(&own, &Launch::folder(home, id))
     }

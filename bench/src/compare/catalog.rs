@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::runner::Runner;
-use super::{Compare, backlog, defaults, idle, loads, replicated, slow_disk, transactions};
+use super::runner::{REPLICAS, Runner};
+use super::{
+    Compare, backlog, defaults, failover, groups, idle, loads, replicated, slow_disk, steady,
+    transactions,
+};
 use crate::error::Error;
 
 /// About how long Kafka takes to be formatted and to start, and then each JVM to become warm.
@@ -18,8 +21,8 @@ pub(super) enum Peer {
     Lone,
     Replicated,
     /// It has settings that no other workload may run under.
-    Transactional,
-    /// The workload measures starts, so it keeps no JVM.
+    Dedicated,
+    /// The workload measures starts or timeouts, so it keeps no frozen JVM.
     Cold,
 }
 
@@ -41,6 +44,10 @@ pub(super) struct Trial {
     pub(super) run: fn(&mut Runner<'_>, Shape) -> Result<(), Error>,
     /// How many times a run's length each repeat takes on one broker, with its reading back.
     lengths: f64,
+    /// A run's length.
+    length: fn(&Compare) -> Duration,
+    /// Whether it runs when no workload is named.
+    is_default: bool,
 }
 
 /// One shape of one workload.
@@ -53,7 +60,7 @@ pub(super) struct Job {
 const ONLY: &[Shape] = &[Shape::named("")];
 
 /// In the order of running and of reporting.
-pub(super) static TRIALS: [Trial; 15] = [
+pub(super) static TRIALS: [Trial; 20] = [
     Trial::lone("tail", defaults::TAIL, defaults::tail, 1.15),
     Trial::lone("sustained", defaults::SUSTAINED, defaults::sustained, 1.5),
     Trial::lone("curve", defaults::CURVE, defaults::curve, 1.25),
@@ -63,7 +70,7 @@ pub(super) static TRIALS: [Trial; 15] = [
     Trial::lone("keyed-synced", ONLY, loads::keyed_synced, 1.2),
     Trial::lone("backlog", ONLY, backlog::backlog, 3.4),
     Trial::lone("scaling", ONLY, loads::scaling, 1.8),
-    Trial::lone("slow-disk", slow_disk::SHAPES, slow_disk::slow_disk, 1.2),
+    Trial::lone("slow-disk", slow_disk::SHAPES, slow_disk::slow_disk, 1.2).only_by_name(),
     Trial::lone("promise", replicated::PROMISE, replicated::promise, 2.4).on(Peer::Replicated),
     Trial::lone(
         "replicated",
@@ -72,16 +79,31 @@ pub(super) static TRIALS: [Trial; 15] = [
         2.3,
     )
     .on(Peer::Replicated),
-    Trial::lone("transactions", ONLY, transactions::transactions, 2.2).on(Peer::Transactional),
-    Trial::lone("footprint", ONLY, idle::footprint, 2.0).on(Peer::Cold),
-    Trial::lone("wide", ONLY, idle::wide, 8.0).on(Peer::Cold),
+    Trial::lone("transactions", ONLY, transactions::transactions, 2.2).on(Peer::Dedicated),
+    Trial::lone("bulk-tls", ONLY, loads::bulk_tls, 1.2).on(Peer::Dedicated),
+    Trial::lone("groups", groups::PROTOCOLS, groups::groups, 1.3).on(Peer::Dedicated),
+    Trial::lone(
+        "groups-synced",
+        groups::PROTOCOLS,
+        groups::groups_synced,
+        1.3,
+    )
+    .on(Peer::Dedicated),
+    Trial::lone("failover", failover::FAULTS, failover::failover, 1.0)
+        .cold(|_| failover::ROUND)
+        .only_by_name(),
+    Trial::lone("steady", ONLY, steady::steady, 1.1)
+        .cold(Compare::load_duration)
+        .only_by_name(),
+    Trial::lone("footprint", ONLY, idle::footprint, 2.0).cold(Compare::idle_duration),
+    Trial::lone("wide", ONLY, idle::wide, 8.0).cold(Compare::idle_duration),
 ];
 
 impl Peer {
     pub(super) fn jvms(self) -> u32 {
         match self {
-            Peer::Lone | Peer::Transactional => 1,
-            Peer::Replicated => replicated::REPLICAS.into(),
+            Peer::Lone | Peer::Dedicated => 1,
+            Peer::Replicated => REPLICAS.into(),
             Peer::Cold => 0,
         }
     }
@@ -126,12 +148,28 @@ impl Trial {
             peer: Peer::Lone,
             run,
             lengths,
+            length: |plan| plan.load_duration() + plan.warmup,
+            is_default: true,
         }
     }
 
     const fn on(mut self, peer: Peer) -> Trial {
         self.peer = peer;
         self
+    }
+
+    const fn cold(mut self, length: fn(&Compare) -> Duration) -> Trial {
+        self.length = length;
+        self.on(Peer::Cold)
+    }
+
+    const fn only_by_name(mut self) -> Trial {
+        self.is_default = false;
+        self
+    }
+
+    pub(super) fn shares_kafka_with(&self, other: &Trial) -> bool {
+        self.peer == other.peer && (self.peer != Peer::Dedicated || self.name == other.name)
     }
 }
 
@@ -178,13 +216,13 @@ pub(super) fn check(choice: &str) -> Result<(), Error> {
     )))
 }
 
-/// The shapes that `choices` name, each once. With no choice, all that suit any disk.
+/// The shapes that `choices` name, each once. With no choice, the default ones.
 pub(super) fn chosen(choices: &[String]) -> Result<Vec<Job>, Error> {
     choices.iter().try_for_each(|choice| check(choice))?;
     let mut jobs = Vec::<Job>::new();
     for job in all() {
         let is_chosen = match choices {
-            [] => job.trial.name != "slow-disk",
+            [] => job.trial.is_default,
             _ => choices.iter().any(|choice| job.is_chosen_by(choice)),
         };
         // The chart takes such a point from the runs of `tail`.
@@ -199,13 +237,10 @@ pub(super) fn chosen(choices: &[String]) -> Result<Vec<Job>, Error> {
 /// About how long `jobs` take on `brokers` kinds of broker, if no run has to be repeated.
 pub(super) fn estimate(plan: &Compare, jobs: &[Job], brokers: u32) -> Duration {
     let runs = jobs.iter().map(|job| {
-        let length = match job.trial.peer {
-            Peer::Cold => plan.idle_duration(),
-            _ => plan.load_duration() + plan.warmup,
-        };
+        let length = (job.trial.length)(plan);
         (length.mul_f64(job.trial.lengths) + TURNAROUND) * plan.repeats * brokers
     });
-    let peers = jobs.chunk_by(|a, b| a.trial.peer == b.trial.peer);
+    let peers = jobs.chunk_by(|a, b| a.trial.shares_kafka_with(b.trial));
     let warming = peers
         .filter(|_| brokers > 1)
         .map(|jobs| (JVM_START + JVM_WARMING.min(plan.jvm_warmup)) * jobs[0].trial.peer.jvms());
@@ -243,7 +278,10 @@ mod tests {
         for job in all() {
             assert!(labels(&job.label()).split(' ').any(|it| it == job.label()));
         }
-        assert!(labels("").contains("sustained") && !labels("").contains("slow-disk"));
+        assert!(labels("").contains("sustained") && labels("").contains("groups"));
+        for only_by_name in ["slow-disk", "failover", "steady"] {
+            assert!(!labels("").contains(only_by_name));
+        }
     }
 
     #[test]
@@ -277,5 +315,7 @@ mod tests {
         assert!(alone > plan.load_duration() * 8 * 5);
         assert_eq!(time("tail sustained", 2), alone * 2 + jvm);
         assert_eq!(time("promise", 2), time("promise", 1) * 2 + jvm * 3);
+        let dedicated = "groups groups-synced";
+        assert_eq!(time(dedicated, 2), time(dedicated, 1) * 2 + jvm * 2);
     }
 }

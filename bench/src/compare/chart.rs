@@ -40,7 +40,7 @@ impl Bar<'_> {
             Target::RatioAtMost(bound) | Target::RatioOrDurableWrites { ratio: bound, .. } => {
                 (ratio.recip(), bound.recip())
             }
-            Target::AtLeast(_) | Target::AtMost(_) => return None,
+            Target::AtLeast(_) | Target::AtMost(_) | Target::AlwaysAtMost(_) => return None,
         };
         Some(Bar {
             figure,

@@ -12,6 +12,7 @@ use super::{Compare, chart, curve};
 use crate::error::Error;
 use crate::load::Outcome;
 use crate::measure::{Latencies, Spread};
+use crate::report::table::number;
 use crate::report::{FORMAT_VERSION, Folder, Origin};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -107,6 +108,7 @@ impl Figure {
     pub(super) fn medians(&self) -> Medians {
         Medians {
             penstock: self.penstock.map(|runs| runs.median),
+            penstock_max: self.penstock.map(|runs| runs.max),
             kafka: self.kafka.map(|runs| runs.median),
             disk: self.disk,
         }
@@ -114,6 +116,16 @@ impl Figure {
 
     pub(crate) fn label(&self) -> String {
         catalog::label(&self.workload, &self.shape)
+    }
+
+    fn broken_limit(&self) -> Option<String> {
+        let Some(Target::AlwaysAtMost(limit)) = self.target else {
+            return None;
+        };
+        let label = self.label();
+        let worst = number(self.penstock?.max);
+        let text = format!("{label}: {} reached {worst}, over {limit}", self.name);
+        (self.met == Some(false)).then_some(text)
     }
 
     fn is(&self, job: Job, name: &str) -> bool {
@@ -185,11 +197,14 @@ impl Comparison {
         }
     }
 
-    /// Fails if a workload failed or was interrupted. A missed target is a result, not a failure.
+    /// Fails if a workload failed or was interrupted, or a run broke a limit that all must keep.
+    /// Any other missed target is a result, not a failure.
     pub fn verify(&self) -> Result<(), Error> {
-        match self.failures.as_slice() {
-            [] => Ok(()),
-            failures => Err(Error::Broker(failures.join("\n"))),
+        let mut failures = self.failures.clone();
+        failures.extend(self.figures.iter().filter_map(Figure::broken_limit));
+        match failures.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Broker(failures.join("\n"))),
         }
     }
 
@@ -221,13 +236,9 @@ impl Comparison {
         self
     }
 
-    pub(super) fn save(&self, folder: &Folder) -> Result<(), Error> {
+    /// Writes the JSON, and the forms that it can be turned into.
+    pub(crate) fn save(&self, folder: &Folder) -> Result<(), Error> {
         folder.save_json(self)?;
-        self.render(folder)
-    }
-
-    /// Writes the forms that the JSON can be turned into.
-    pub(crate) fn render(&self, folder: &Folder) -> Result<(), Error> {
         folder.save("results.md", self.markdown())?;
         if let Some(chart) = curve::latency_by_rate(self) {
             folder.save("latency.svg", chart)?;
@@ -276,6 +287,25 @@ pub(super) mod tests {
         assert_eq!(
             Vec::from_iter(merged.figures.iter().map(row)),
             ["sustained/16k-4p [2.0]", "sustained/16k-64p [1.0]"]
+        );
+    }
+
+    #[test]
+    fn one_run_of_penstock_over_a_limit_fails_the_comparison_and_a_missed_median_does_not() {
+        let mut results = comparison("small", 0, 0.0);
+        let job = catalog::chosen(&["failover/kill".to_owned()]).unwrap()[0];
+        let mut add = |side, pause| {
+            let limited = ("pause s", pause, Some(Target::AlwaysAtMost(3.0)));
+            let missed = ("other", 1.0, Some(Target::AtMost(0.0)));
+            results.add(job, side, &[limited, missed], &Basis::default());
+            results.verify().map_err(|error| error.to_string())
+        };
+        assert_eq!(add(Side::Penstock, 1.0), Ok(()));
+        assert_eq!(add(Side::Penstock, 3.0), Ok(()));
+        assert_eq!(add(Side::Kafka, 9.0), Ok(()));
+        assert_eq!(
+            add(Side::Penstock, 3.1).unwrap_err(),
+            "failover/kill: pause s reached 3.10, over 3"
         );
     }
 

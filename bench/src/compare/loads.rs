@@ -1,6 +1,9 @@
 //! The workloads that are one load on one broker, with the same flush policy on both brokers.
 
+use std::sync::Arc;
+
 use super::catalog::Shape;
+use super::certificate::Certificate;
 use super::figures::{Sample, Side, megabytes, mib};
 use super::runner::{Load, Runner};
 use super::target::Target;
@@ -37,10 +40,23 @@ fn bulk_load(runner: &Runner<'_>) -> Load {
 
 pub(super) fn bulk(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
     let load = bulk_load(runner);
-    let target = Some(Target::RatioAtLeast(2.0));
-    runner.warm(&load)?;
+    cost_of_bytes(runner, &load, Some(Target::RatioAtLeast(2.0)))
+}
+
+pub(super) fn bulk_tls(runner: &mut Runner<'_>, _: Shape) -> Result<(), Error> {
+    let mut load = bulk_load(runner);
+    load.certificate = Some(Arc::new(Certificate::generate()?));
+    cost_of_bytes(runner, &load, None)
+}
+
+fn cost_of_bytes(
+    runner: &mut Runner<'_>,
+    load: &Load,
+    target: Option<Target>,
+) -> Result<(), Error> {
+    runner.warm(load)?;
     runner.rounds(|runner, side, _| {
-        let reading = runner.pass(side, &load)?.reading;
+        let reading = runner.pass(side, load)?.reading;
         Ok(vec![
             (
                 "MB per CPU-second",

@@ -6,17 +6,22 @@
 
 mod backlog;
 mod catalog;
+mod certificate;
 mod chart;
+mod cluster_view;
 mod conditions;
 mod curve;
 mod defaults;
+mod failover;
 mod figures;
+mod groups;
 mod idle;
 mod loads;
 mod replicated;
 mod rounds;
 mod runner;
 mod slow_disk;
+mod steady;
 mod target;
 mod testbed;
 mod text;
@@ -40,7 +45,8 @@ use crate::workload::within;
 #[non_exhaustive]
 pub struct Compare {
     /// Each is a workload's name, alone or with a slash and parts of the names of its shapes. None
-    /// means all but `slow-disk`, which needs a volume of its own.
+    /// means all but `slow-disk`, which needs a volume of its own, and `failover` and `steady`,
+    /// whose missed targets fail the comparison.
     pub workloads: Vec<String>,
     /// How Penstock is started. Kafka gets the same folder and CPUs.
     pub penstock: Launch,

@@ -5,12 +5,9 @@
 
 use super::catalog::Shape;
 use super::figures::{latency_ms, megabytes};
-use super::runner::{Load, Runner};
+use super::runner::{Load, REPLICAS, Runner};
 use super::target::Target;
 use crate::error::Error;
-use crate::workload::Acks;
-
-pub(super) const REPLICAS: u16 = 3;
 
 pub(super) const PROMISE: &[Shape] = &[
     Shape::top("1k", 1, 16),
@@ -23,12 +20,10 @@ const TOP: &str = "top records a second";
 const ACHIEVED: &str = "records a second in those runs";
 
 fn load_of(runner: &Runner<'_>, shape: Shape) -> Load {
-    let mut load = runner.load(32, shape.batch_records);
+    let mut load = runner.load(32, shape.batch_records).replicated();
     load.workload.partitions = shape.partitions;
-    load.workload.replicas = REPLICAS;
-    load.acks = Acks::All;
     load.burst = shape.batch_records.into();
-    load.with("min.insync.replicas", 2)
+    load
 }
 
 /// Alone, Penstock is offered half of its own top rate.

@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use rustix::process::Signal;
 
 use super::Compare;
 use super::catalog::Job;
+use super::certificate::Certificate;
 use super::conditions::{Basis, Disk, WARM_PERCENT};
 use super::figures::{Comparison, Sample, Side};
 use super::rounds::Allowance;
@@ -28,12 +30,16 @@ use crate::report::{Folder, Origin};
 use crate::workload::{Acks, Workload};
 
 pub(super) const RECORD_BYTES: usize = 1024;
+/// Of a replicated load, which has as many brokers.
+pub(super) const REPLICAS: u16 = 3;
 
-/// What lets a Kafka that is kept be frozen without an election or a fencing, and frees the disk
-/// of a deleted topic at once.
-const KEPT_KAFKA: [(&str, &str); 4] = [
+/// What lets a Kafka that is kept be frozen without an election or a fencing.
+const KEPT_KAFKA: [(&str, &str); 2] = [
     ("broker.session.timeout.ms", "3600000"),
     ("controller.quorum.fetch.timeout.ms", "3600000"),
+];
+/// What has Kafka free the disk of a deleted topic at once.
+pub(super) const PROMPT_DELETION: [(&str, &str); 2] = [
     ("log.initial.task.delay.ms", "100"),
     ("log.segment.delete.delay.ms", "100"),
 ];
@@ -55,6 +61,10 @@ pub(super) struct Load {
     pub(super) burst: u64,
     /// Penstock's shards, where the workload decides them.
     pub(super) shards: Option<u32>,
+    /// With this, brokers are reached over TLS.
+    pub(super) certificate: Option<Arc<Certificate>>,
+    /// For either broker that is started for this load. The user's overrides win.
+    pub(super) settings: &'static [(&'static str, &'static str)],
     /// For a Kafka that is started for this load.
     pub(super) kafka_settings: &'static [(&'static str, &'static str)],
 }
@@ -89,6 +99,13 @@ impl Load {
 
     pub(super) fn synced(self) -> Load {
         self.with("flush.messages", 1)
+    }
+
+    /// With `acks=all`, on three brokers of which two must be in sync.
+    pub(super) fn replicated(mut self) -> Load {
+        self.workload.replicas = REPLICAS;
+        self.acks = Acks::All;
+        self.with("min.insync.replicas", 2)
     }
 
     /// An unsynced load under the flush policy that is the default of `side`.
@@ -142,7 +159,8 @@ impl<'a> Runner<'a> {
     /// Measures one shape, and says whether to go on to the next.
     pub(super) fn perform(&mut self, job: Job) -> Result<bool, Error> {
         let peer = job.trial.peer;
-        self.frozen_kafka.take_if(|_| peer != self.job.trial.peer);
+        self.frozen_kafka
+            .take_if(|_| !job.trial.shares_kafka_with(self.job.trial));
         self.job = job;
         self.allowance = Allowance {
             retries: self.plan.retries,
@@ -189,6 +207,8 @@ impl<'a> Runner<'a> {
             acks: Acks::Leader,
             burst: 1,
             shards: None,
+            certificate: None,
+            settings: &[],
             kafka_settings: &[],
         }
         .with("flush.messages", i64::MAX)
@@ -203,6 +223,20 @@ impl<'a> Runner<'a> {
             launch.overrides = self.plan.kafka_overrides.clone();
         }
         launch
+    }
+
+    /// Starts brokers that are not kept, with the user's settings over `settings`.
+    pub(super) fn start_cluster(
+        &self,
+        side: Side,
+        brokers: u16,
+        settings: &[(&str, &str)],
+    ) -> Result<Cluster, Error> {
+        sync_file_system(&self.plan.penstock.dir)?;
+        let mut launch = self.launch(side);
+        launch.brokers = brokers;
+        launch.overrides.splice(..0, owned(settings));
+        Ok(Cluster::start(&launch, self.stop)?)
     }
 
     /// Starts Kafka if none is kept, and gives it the requests of `load` at the top rate until its
@@ -288,11 +322,19 @@ impl<'a> Runner<'a> {
             |(key, value): (&str, &str)| launch.overrides.push((key.into(), value.into()));
         set(PROMPT_RETENTION);
         match (side, load.shards) {
-            (Side::Kafka, _) => {
-                (KEPT_KAFKA.iter().chain(load.kafka_settings).copied()).for_each(set)
-            }
+            (Side::Kafka, _) => (KEPT_KAFKA
+                .iter()
+                .chain(&PROMPT_DELETION)
+                .chain(load.kafka_settings)
+                .copied())
+            .for_each(set),
             (Side::Penstock, Some(shards)) => set(("num.shards", &shards.to_string())),
             (Side::Penstock, None) => {}
+        }
+        launch.overrides.splice(..0, owned(load.settings));
+        if let Some(certificate) = &load.certificate {
+            launch.overrides.splice(..0, certificate.broker_settings());
+            launch.tls = Some(certificate.connector.clone());
         }
         Ok(Cluster::start(&launch, self.stop)?)
     }
@@ -330,6 +372,13 @@ impl<'a> Runner<'a> {
     pub(super) fn save(&self) -> Result<(), Error> {
         self.results.save(&self.folder)
     }
+}
+
+fn owned(settings: &[(&str, &str)]) -> Vec<(String, String)> {
+    let owned = settings
+        .iter()
+        .map(|&(key, value)| (key.into(), value.into()));
+    owned.collect()
 }
 
 /// The files of every partition under `home` whose topic's name starts with `prefix`.

@@ -6,7 +6,7 @@ use super::conditions::Disk;
 use super::runner::RECORD_BYTES;
 use crate::report::table::number;
 
-/// A bound on Penstock's median, or on its ratio to Kafka's.
+/// A bound on Penstock's median, on its ratio to Kafka's, or on its worst run.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Target {
@@ -14,6 +14,8 @@ pub(super) enum Target {
     RatioAtMost(f64),
     AtLeast(f64),
     AtMost(f64),
+    /// A limit that every run must keep. Missing it fails the comparison.
+    AlwaysAtMost(f64),
     /// For records a second. A broker that syncs cannot outrun the disk, as one that doesn't can.
     RatioOrDiskRate {
         ratio: f64,
@@ -26,10 +28,12 @@ pub(super) enum Target {
     },
 }
 
-/// The medians that a target is judged on.
+/// What a target is judged on.
 #[derive(Clone, Copy)]
 pub(super) struct Medians {
     pub(super) penstock: Option<f64>,
+    /// The greatest of Penstock's runs.
+    pub(super) penstock_max: Option<f64>,
     pub(super) kafka: Option<f64>,
     pub(super) disk: Option<Disk>,
 }
@@ -50,6 +54,7 @@ impl Target {
             Target::RatioAtMost(bound) => Some(medians.ratio()? <= bound),
             Target::AtLeast(bound) => Some(ours >= bound),
             Target::AtMost(bound) => Some(ours <= bound),
+            Target::AlwaysAtMost(bound) => Some(medians.penstock_max? <= bound),
             Target::RatioOrDiskRate { ratio, .. } => {
                 Some(ours >= by_disk? || medians.ratio()? >= ratio)
             }
@@ -82,6 +87,7 @@ impl Target {
             Target::RatioAtMost(bound) => format!("≤ {}×", rounded(bound)),
             Target::AtLeast(bound) => format!("≥ {bound}"),
             Target::AtMost(bound) => format!("≤ {bound}"),
+            Target::AlwaysAtMost(bound) => format!("always ≤ {bound}"),
             Target::RatioOrDiskRate {
                 ratio,
                 percent_of_disk,
@@ -104,6 +110,7 @@ mod tests {
     fn medians(penstock: f64, kafka: Option<f64>) -> Medians {
         Medians {
             penstock: Some(penstock),
+            penstock_max: Some(penstock),
             kafka,
             disk: Some(DISK),
         }

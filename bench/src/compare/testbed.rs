@@ -43,6 +43,7 @@ impl Testbed<'_> {
     /// The caller adds it to `topics` when it is done with it.
     pub(super) fn create(&self, load: &Load) -> Result<Topic, Error> {
         let mut topic = Topic::new(&self.cluster.bootstrap());
+        topic.connector = self.cluster.connector();
         topic.create(&load.workload, self.stop)?;
         self.rest().map(|()| topic)
     }

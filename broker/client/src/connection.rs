@@ -151,7 +151,7 @@ pub struct Client {
     /// When to log in again: halfway through the lifetime of the SASL session.
     renew_at: Option<Instant>,
     received: BytesMut,
-    /// Responses to pipelined requests that were read while a renewed login waited for its own.
+    /// Responses that were read before `receive` asked, as while a renewed login waited for its own.
     early: VecDeque<Bytes>,
     last_correlation_id: i32,
     advertised: Option<Vec<ApiVersion>>,
@@ -210,6 +210,16 @@ impl Client {
             });
         }
         Ok(decode_response::<R>(frame, pending.version)?.1)
+    }
+
+    /// Waits until the next response has arrived, and leaves it for [`Client::receive`]. After
+    /// [`ClientError::TimedOut`] the connection is still sound, and this may be called again.
+    pub fn await_response(&mut self) -> Result<(), ClientError> {
+        if self.early.is_empty() {
+            let frame = self.read_frame()?;
+            self.early.push_back(frame);
+        }
+        Ok(())
     }
 
     /// The highest of the `wanted` versions of `R` that the broker advertises.

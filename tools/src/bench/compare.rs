@@ -16,7 +16,8 @@ use crate::cluster::{setting, stop_flag};
 #[derive(Args)]
 #[command(after_help = after_help())]
 pub struct Options {
-    /// Workloads to run, or some of their shapes as WORKLOAD/SHAPE [default: all but slow-disk]
+    /// Workloads to run, or some of their shapes as WORKLOAD/SHAPE [default: all but slow-disk,
+    /// failover and steady]
     #[arg(value_name = "WORKLOAD", value_delimiter = ',', value_parser = workload)]
     workloads: Vec<String>,
     /// An Apache Kafka 4 installation, or a folder of its jars [default: $KAFKA_HOME]

@@ -19,8 +19,8 @@ pub struct Options {
     /// Results of the same kind, to set beside A
     #[arg(value_name = "B")]
     second: Option<PathBuf>,
-    /// Write sweeps here as one page and CSV, or comparisons as Markdown and a chart, with B's
-    /// workloads in place of A's
+    /// Write sweeps here as one page and CSV, or comparisons as JSON, Markdown and charts, with
+    /// B's workloads in place of A's
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }

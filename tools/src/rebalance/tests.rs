@@ -10,6 +10,7 @@ use super::plan::{Goal, Move};
 fn topic(name: &str, lists: impl IntoIterator<Item = Vec<i32>>) -> Vec<Partition> {
     Vec::from_iter((0..).zip(lists).map(|(index, replicas)| Partition {
         id: PartitionId::new(name, index),
+        leader_epoch: 0,
         leader: Some(replicas[0]),
         in_sync: replicas.clone(),
         replicas,

@@ -47,6 +47,8 @@ fn only_the_named_workloads_run_and_a_ratio_needs_kafka() {
             .map(|text| table.matches(text).count()),
         [1, 3, 1]
     );
+    assert_eq!(figure(&report, "bulk", "MB per CPU-second")["ratio"], 1.25);
+    assert!(figure(&report, "footprint", "resident MiB")["met"].is_boolean());
     assert!(chart.contains("Kafka &lt;4&gt;") && chart.contains("1.25×</tspan>, missed †"));
 }
 

@@ -52,6 +52,9 @@ pub struct Partition {
     pub id: PartitionId,
     /// None while it is offline.
     pub leader: Option<i32>,
+    /// Each change of leader raises it. -1 if the broker is too old to say.
+    #[serde(skip)]
+    pub leader_epoch: i32,
     /// The preferred leader is the first.
     pub replicas: Vec<i32>,
     /// The in-sync replicas.
@@ -82,6 +85,7 @@ impl Topic {
         let mut partitions = Vec::from_iter(found.partitions.iter().map(|found| Partition {
             id: PartitionId::new(name, found.partition_index),
             leader: Some(found.leader_id.0).filter(|leader| *leader >= 0),
+            leader_epoch: found.leader_epoch,
             replicas: ids(&found.replica_nodes),
             in_sync: ids(&found.isr_nodes),
         }));
