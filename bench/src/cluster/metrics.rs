@@ -1,11 +1,10 @@
 //! What the lab reads from a Penstock broker's `/metrics`.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
-use std::time::Duration;
+use std::net::SocketAddr;
+use std::thread;
 
 /// A broker gives a silent shard two seconds, and then answers without it.
-const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT_S: u64 = 3;
 
 /// The address of one broker's `metrics.listener`.
 #[derive(Clone, Copy, Debug)]
@@ -18,31 +17,23 @@ impl MetricsListener {
             return None;
         }
         // All are asked before any is waited for, so that they count at the same moment.
-        let requests = Vec::from_iter(brokers.iter().map(MetricsListener::request));
-        let counts = requests
-            .into_iter()
-            .map(|request| syncs_in(&read_response(request?)?));
-        counts.sum()
+        thread::scope(|scope| {
+            let scrapes = Vec::from_iter(brokers.iter().map(|it| scope.spawn(|| it.scrape())));
+            let counts = scrapes.into_iter().map(|it| syncs_in(&it.join().ok()??));
+            counts.sum()
+        })
     }
 
     /// `io_uring` or `epoll`. `None` if the broker doesn't answer.
     pub(crate) fn io_backend(&self) -> Option<String> {
-        io_backend_in(&read_response(self.request()?)?)
+        io_backend_in(&self.scrape()?)
     }
 
-    fn request(&self) -> Option<TcpStream> {
-        let mut stream = TcpStream::connect_timeout(&self.0, TIMEOUT).ok()?;
-        stream.set_read_timeout(Some(TIMEOUT)).ok()?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").ok()?;
-        Some(stream)
+    fn scrape(&self) -> Option<String> {
+        let request = minreq::get(format!("http://{}/metrics", self.0));
+        let response = request.with_timeout(TIMEOUT_S).send().ok()?;
+        Some(response.as_str().ok()?.to_owned())
     }
-}
-
-/// The head is left on, since none of its lines starts like a metric.
-fn read_response(mut stream: TcpStream) -> Option<String> {
-    let mut response = String::new();
-    stream.read_to_string(&mut response).ok()?;
-    Some(response)
 }
 
 fn syncs_in(page: &str) -> Option<u64> {
