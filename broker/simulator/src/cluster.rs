@@ -1,4 +1,4 @@
-//! One run's world, with its time, its chance and its trace.
+//! `Cluster`, which holds all the state of one run, with its clock, random numbers and trace.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -22,12 +22,12 @@ use super::state::node::Node;
 use super::state::quorum::Quorum;
 use super::state::tasks::Tasks;
 
-/// In virtual time.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+/// How long, in virtual time, a run waits for a condition before it fails.
+pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(60);
 /// Ends a run that spins without time passing.
 const MAX_STEPS: u64 = 5_000_000;
 
-/// What becomes of the lines that tell a run's story.
+/// What is done with a run's trace lines.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trace {
     Off,
@@ -48,11 +48,11 @@ impl Trace {
     }
 }
 
-/// What a run leaves behind.
+/// The result of a run that passed.
 #[derive(Default)]
-pub(super) struct Record {
-    /// How often each kind of thing happened.
-    pub tally: BTreeMap<&'static str, u64>,
+pub(super) struct RunReport {
+    /// How often each event happened, by its name.
+    pub counts: BTreeMap<&'static str, u64>,
     pub trace: Vec<String>,
 }
 
@@ -65,16 +65,16 @@ pub(super) struct Cluster {
     pub ledgers: Vec<RefCell<Ledger>>,
     /// Whether the faults are over.
     pub is_healing: Cell<bool>,
-    /// Whether the disks are about to be judged, so that no compaction may begin.
-    pub is_judging: Cell<bool>,
-    /// Whether the kernel says of each device that it gets writes done.
+    /// Whether the disks are about to be checked, so that no compaction or scrub may begin.
+    pub is_final_check: Cell<bool>,
+    /// Whether the devices' counters show writes completing, as those of a slow disk do.
     pub are_devices_writing: Cell<bool>,
     pub clock: SimClock,
     executor: Weak<Executor>,
     tasks: RefCell<Vec<Task<()>>>,
     rng: RefCell<Rng>,
     trace: Trace,
-    record: RefCell<Record>,
+    report: RefCell<RunReport>,
 }
 
 impl Cluster {
@@ -84,7 +84,7 @@ impl Cluster {
         mut rng: Rng,
         trace: Trace,
         script: impl AsyncFnOnce(&Rc<Cluster>) + 'static,
-    ) -> Record {
+    ) -> RunReport {
         let executor = Rc::new(Executor::default());
         let clock = executor.clock().clone();
         let cluster = Rc::new(Cluster {
@@ -95,7 +95,7 @@ impl Cluster {
             quorum: Quorum::default(),
             ledgers: plan.topics.iter().map(|_| RefCell::default()).collect(),
             is_healing: Cell::new(false),
-            is_judging: Cell::new(false),
+            is_final_check: Cell::new(false),
             are_devices_writing: Cell::new(false),
             plan,
             clock,
@@ -103,11 +103,11 @@ impl Cluster {
             tasks: RefCell::default(),
             rng: RefCell::new(rng),
             trace,
-            record: RefCell::default(),
+            report: RefCell::default(),
         });
         let played = cluster.clone();
-        let story = executor.spawn(async move {
-            played.form().await;
+        let main_task = executor.spawn(async move {
+            played.bootstrap().await;
             script(&played).await;
         });
         let mut steps = 0..MAX_STEPS;
@@ -117,20 +117,20 @@ impl Cluster {
                 "the run spins:\n{}",
                 cluster.describe()
             );
-            story.is_finished()
+            main_task.is_finished()
         });
 
-        // Tasks and timers refer to the cluster, which refers to them.
+        // Tasks and timers hold the cluster, and it holds them. Break the cycle, or it would leak.
         cluster.nodes.iter().for_each(Node::forget_process);
         drop(cluster.tasks.take());
         drop(executor);
-        cluster.record.take()
+        cluster.report.take()
     }
 
-    async fn form(self: &Rc<Self>) {
-        self.note(format_args!("{:?}", self.plan.topics));
+    async fn bootstrap(self: &Rc<Self>) {
+        self.trace(format_args!("{:?}", self.plan.topics));
         self.make_data_folders().await;
-        self.spawn(self.clone().supervise());
+        self.spawn(self.clone().watch_liveness());
         self.ids().for_each(|node| self.start(node));
         self.until("every node serves", || {
             self.ids().all(|node| self.serving(node).is_some())
@@ -144,7 +144,7 @@ impl Cluster {
             topics,
             max_partitions: usize::MAX,
         });
-        self.until("the new topics are in sync", || self.is_whole())
+        self.until("the new topics are in sync", || self.is_in_sync())
             .await;
     }
 
@@ -194,6 +194,7 @@ impl Cluster {
         self.clock.sleep(duration).await;
     }
 
+    /// Returns `None` if `work` takes longer than `limit`.
     pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
         match select(pin!(work), pin!(self.sleep(limit))).await {
             Either::Left((output, _)) => Some(output),
@@ -201,11 +202,13 @@ impl Cluster {
         }
     }
 
+    /// Polls `condition` until it holds. Panics, naming `what`, after [`WAIT_LIMIT`].
     pub async fn until(&self, what: &str, mut condition: impl FnMut() -> bool) {
-        let (since, mut pause) = (self.now(), ms(2));
+        let since = self.now();
+        let mut pause = ms(2);
         while !condition() {
             assert!(
-                self.now() < since + PATIENCE,
+                self.now() < since + WAIT_LIMIT,
                 "still waiting until {what}:\n{}",
                 self.describe()
             );
@@ -232,6 +235,7 @@ impl Cluster {
         Tasks::new(self.executor.clone())
     }
 
+    /// Starts a task that the caller owns.
     pub fn task(&self, work: impl Future<Output = ()> + 'static) -> Task<()> {
         self.executor
             .upgrade()
@@ -240,18 +244,18 @@ impl Cluster {
     }
 
     pub fn count(&self, what: &'static str, amount: usize) {
-        *self.record.borrow_mut().tally.entry(what).or_default() += amount as u64;
+        *self.report.borrow_mut().counts.entry(what).or_default() += amount as u64;
     }
 
     pub fn counted(&self, what: &str) -> u64 {
-        self.record.borrow().tally.get(what).copied().unwrap_or(0)
+        self.report.borrow().counts.get(what).copied().unwrap_or(0)
     }
 
-    pub fn note(&self, line: fmt::Arguments<'_>) {
+    pub fn trace(&self, line: fmt::Arguments<'_>) {
         let line = || format!("{:9.6} {line}", self.now().as_secs_f64());
         match self.trace {
             Trace::Off => {}
-            Trace::Keep => self.record.borrow_mut().trace.push(line()),
+            Trace::Keep => self.report.borrow_mut().trace.push(line()),
             Trace::Print => eprintln!("{}", line()),
         }
     }

@@ -65,7 +65,8 @@ impl Cluster {
         }
     }
 
-    /// Has a fetch arrive, judges its response as that is sent, and gives the offset to go on from.
+    /// Hands a fetch to a broker, and checks the response at the moment when it is sent. Returns
+    /// the offset to fetch next.
     fn fetch(
         self: &Rc<Self>,
         serving: &Serving,
@@ -88,7 +89,7 @@ impl Cluster {
             replica.is_none_or(|it| it.is_unsettled() && !it.has_min_isr())
         };
         let was_excused = is_excused(self);
-        let strikes = self.ledger(topic).strikes;
+        let damage_count = self.ledger(topic).damage_count;
         self.ledger(topic).fetches += 1;
         let number = self.ledger(topic).fetches;
         let cluster = self.clone();
@@ -104,25 +105,27 @@ impl Cluster {
                 }
                 Some(_) => return None,
             }
-            // A fetch takes its high watermark before it reads, so a later one may show a higher first.
+            // A fetch takes its high watermark before it reads the log. So a later fetch may have
+            // shown a higher one already, which isn't the high watermark going back.
             let is_overtaken = cluster.ledger(topic).fetches > number;
             if !was_excused && !is_excused(&cluster) {
-                cluster.judge_high_watermark(fetch, &data, is_overtaken);
+                cluster.check_high_watermark(fetch, &data, is_overtaken);
             }
             assert!(
                 data.log_start_offset <= data.high_watermark,
                 "t{topic} starts after its high watermark, {}",
                 data.high_watermark
             );
-            // A real disk that goes bad doesn't change the pages that were read from it a moment ago.
-            if cluster.ledger(topic).strikes != strikes {
+            // Damage during the fetch changes the simulated pages that the response refers to. A
+            // real disk that goes bad doesn't change pages that were just read, so fetch again.
+            if cluster.ledger(topic).damage_count != damage_count {
                 return Some(from);
             }
-            Some(cluster.judge_batches(fetch, &log, data.records.unwrap_or_default()))
+            Some(cluster.check_batches(fetch, &log, data.records.unwrap_or_default()))
         }
     }
 
-    fn judge_high_watermark(&self, fetch: Fetch, data: &PartitionData, is_overtaken: bool) {
+    fn check_high_watermark(&self, fetch: Fetch, data: &PartitionData, is_overtaken: bool) {
         let end = Place {
             leader_epoch: fetch.epoch.0,
             offset: data.high_watermark,
@@ -130,11 +133,12 @@ impl Cluster {
         if !is_overtaken {
             self.ledger(fetch.topic).history.shown(end);
         }
-        self.judge_commit(fetch.topic, end);
+        self.check_commit(fetch.topic, end);
     }
 
-    /// Notes the records that were served, and gives the offset after them.
-    fn judge_batches(&self, fetch: Fetch, log: &Log<SimDisk>, mut bytes: Bytes) -> Offset {
+    /// Checks the batches that were served, adds their records to the history, and returns the
+    /// offset after them.
+    fn check_batches(&self, fetch: Fetch, log: &Log<SimDisk>, mut bytes: Bytes) -> Offset {
         let topic = fetch.topic;
         let mut next = fetch.from;
         while !bytes.is_empty() {
@@ -142,9 +146,9 @@ impl Cluster {
             let Some(batch) = batch.filter(|batch| batch.next_offset() > next) else {
                 panic!("t{topic} served a corrupt batch at offset {next}");
             };
-            self.judge_header(topic, &batch);
+            self.check_header(topic, &batch);
             for (offset, record) in records_in(&batch) {
-                self.judge_gap(topic, log, next..offset);
+                self.check_gap(topic, log, next..offset);
                 next = next.max(offset + 1);
                 self.count("records read", 1);
                 let place = Place {
@@ -153,15 +157,15 @@ impl Cluster {
                 };
                 self.ledger(topic).history.read(record, place);
             }
-            self.judge_gap(topic, log, next..batch.next_offset());
+            self.check_gap(topic, log, next..batch.next_offset());
             next = batch.next_offset();
         }
-        self.note(format_args!("t{topic} read {}..{next}", fetch.from));
+        self.trace(format_args!("t{topic} read {}..{next}", fetch.from));
         next
     }
 
-    /// Checks that a consumer passed over only what faults have taken, and what compaction may remove.
-    fn judge_gap(&self, topic: usize, log: &Log<SimDisk>, gap: Range<Offset>) {
+    /// Checks that a consumer skipped only what faults have taken or compaction may remove.
+    fn check_gap(&self, topic: usize, log: &Log<SimDisk>, gap: Range<Offset>) {
         let ledger = self.ledger(topic);
         for offset in (gap.start.0..gap.end.0).map(Offset) {
             let epoch = log.epoch_at(offset).unwrap_or_default();

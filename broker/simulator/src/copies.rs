@@ -1,8 +1,8 @@
-//! Counts the sound copies of what damage has struck, to tell what a fault took for good.
+//! Counts the sound copies of damaged records, to tell which ones faults have taken for good.
 //!
-//! A slot is *doomed* only at the moment when a fault takes its last sound copy. Whatever else
-//! becomes of a copy is the broker's doing, and excuses nothing. Every slot that isn't doomed must
-//! end up sound on every replica.
+//! A slot becomes *unrecoverable* only at the moment when a fault takes its last sound copy. If the
+//! broker itself discards that copy, the loss isn't excused. Every other slot must end up sound on
+//! every replica.
 
 use std::rc::Rc;
 
@@ -28,8 +28,13 @@ impl Cluster {
     /// The slots of which a replica has a sound copy.
     pub fn copies(&self, topic: usize, node: NodeId) -> Slots {
         self.sample(topic, node);
-        let promised = self.ledger(topic).copies.promised.get(&node).cloned();
-        promised
+        let expected_on_open = self
+            .ledger(topic)
+            .copies
+            .expected_on_open
+            .get(&node)
+            .cloned();
+        expected_on_open
             .unwrap_or_else(|| &self.slots_in_segments(topic, node) | &self.unwritten(topic, node))
     }
 
@@ -43,94 +48,109 @@ impl Cluster {
         offsets.filter_map(slot).collect()
     }
 
-    /// The slots of which a replica has a sound copy in an earlier log. Those that damage has struck
-    /// on this replica don't count, since the earlier log may be deleted once they were copied again.
+    /// The slots of which a replica has a sound copy in an earlier log. Those that were ever
+    /// damaged on this replica don't count, since the earlier log may be deleted once they were
+    /// copied again.
     pub fn earlier_copies(&self, topic: usize, node: NodeId) -> Slots {
         let mut slots = slots_of(&self.earlier_batches(topic, node));
-        if let Some(struck) = self.ledger(topic).copies.struck.get(&node) {
-            slots.retain(|slot| !struck.contains(slot));
+        if let Some(damaged) = self.ledger(topic).copies.damaged.get(&node) {
+            slots.retain(|slot| !damaged.contains(slot));
         }
         slots
     }
 
-    /// Notes that damage is taking these slots from a replica's segments or journal.
-    pub fn strike(&self, topic: usize, node: NodeId, taken: &Slots) {
+    /// Records that damage is taking these slots from a replica's segments or journal.
+    pub fn record_damage(&self, topic: usize, node: NodeId, taken: &Slots) {
         {
             let copies = &mut self.ledger(topic).copies;
-            copies.struck.entry(node).or_default().extend(taken);
-            if let Some(promised) = copies.promised.get_mut(&node) {
-                promised.retain(|slot| !taken.contains(slot));
+            copies.damaged.entry(node).or_default().extend(taken);
+            if let Some(expected_on_open) = copies.expected_on_open.get_mut(&node) {
+                expected_on_open.retain(|slot| !taken.contains(slot));
             }
         }
-        self.doom_last_copies(topic, node, taken.clone());
+        self.mark_unrecoverable(topic, node, taken.clone());
     }
 
-    /// Notes that a replica whose log is closed may come back without its slots from `from` on.
+    /// Records that a replica whose log is closed may come back without its slots from `from` on.
     pub fn lose_copies(&self, topic: usize, node: NodeId, from: Offset) {
         let mut taken = self.copies(topic, node);
         let kept = taken.extract_if(.., |slot| slot.offset < from).collect();
-        self.ledger(topic).copies.promised.insert(node, kept);
-        self.doom_last_copies(topic, node, taken);
+        self.ledger(topic)
+            .copies
+            .expected_on_open
+            .insert(node, kept);
+        self.mark_unrecoverable(topic, node, taken);
     }
 
-    /// For a replica whose log is closed: damage beyond its checkpoint and its hints can look like a
-    /// write that a crash tore, so recovery may cut the log there.
+    /// Allows a closed log to lose its tail from the first damaged slot beyond its checkpoint and
+    /// hints. Recovery can mistake damage there for a torn write, and truncate the log.
     pub fn expose_tail(&self, topic: usize, node: NodeId) {
-        let struck = self.ledger(topic).copies.struck.get(&node).cloned();
+        let damaged = self.ledger(topic).copies.damaged.get(&node).cloned();
         let log = self.ledger(topic).logs.get(&node).cloned();
-        let (Some(struck), Some(log), Some(_)) = (struck, log, self.folder(topic, node)) else {
+        let (Some(damaged), Some(log), Some(_)) = (damaged, log, self.folder(topic, node)) else {
             return;
         };
-        let (sound, ends) = (self.slots_in_segments(topic, node), log.ends());
-        let unmistakable = self.ledger(topic).copies.unmistakable.get(&node).cloned();
-        let hintless = self.ledger(topic).copies.hintless.get(&node).cloned();
-        let known_durable = match hintless.is_some_and(|it| Rc::ptr_eq(&it, &log)) {
+        let sound = self.slots_in_segments(topic, node);
+        let ends = log.ends();
+        let clearly_not_torn = self
+            .ledger(topic)
+            .copies
+            .clearly_not_torn
+            .get(&node)
+            .cloned();
+        let lost_hints = self.ledger(topic).copies.lost_hints.get(&node).cloned();
+        let known_durable = match lost_hints.is_some_and(|it| Rc::ptr_eq(&it, &log)) {
             true => ends.checkpointed,
             false => ends.hinted,
         };
         let is_exposed = |slot: &&Slot| {
             (known_durable..ends.written).contains(&slot.offset)
-                && unmistakable.as_ref().is_none_or(|it| !it.contains(slot))
+                && clearly_not_torn
+                    .as_ref()
+                    .is_none_or(|it| !it.contains(slot))
                 && log.epoch_at(slot.offset) == Some(slot.epoch)
         };
-        if let Some(first) = struck.difference(&sound).find(is_exposed) {
+        if let Some(first) = damaged.difference(&sound).find(is_exposed) {
             self.count("tails with damage", 1);
             self.lose_tail(topic, node, first.offset);
         }
     }
 
-    /// Notes that a fault may have taken the hints of a replica whose log is closed.
+    /// Records that a fault may have taken the hints of a replica whose log is closed.
     pub fn lose_hints(&self, topic: usize, node: NodeId) {
         let log = self.ledger(topic).logs.get(&node).cloned();
-        (self.ledger(topic).copies.hintless).extend(log.map(|log| (node, log)));
+        (self.ledger(topic).copies.lost_hints).extend(log.map(|log| (node, log)));
         self.expose_tail(topic, node);
     }
 
-    /// A replica that is removed takes its copies with it. That may doom a slot only if a fault took
-    /// it from a replica that stays during the reassignment, when it may have been read already, and
-    /// the quorum hasn't heard of that.
-    pub fn judge_removals(&self, topic: usize, old: &Partition, new: &Partition) {
+    /// Decides which slots may be lost with the replicas that a change removes.
+    ///
+    /// A last copy may go only if, during the reassignment, a fault took the slot from a replica
+    /// that stays, and the quorum hasn't heard of that. The replica may have verified the slot just
+    /// before the fault, so the broker couldn't know.
+    pub fn excuse_removals(&self, topic: usize, old: &Partition, new: &Partition) {
         if old.reassignment.is_none() {
-            self.ledger(topic).copies.taken_lately.clear();
+            self.ledger(topic).copies.taken_during_move.clear();
         }
         let removed = old.replicas.iter().filter(|it| !new.replicas.contains(it));
-        for node in removed.filter(|_| self.ledger(topic).copies.is_struck()) {
+        for node in removed.filter(|_| self.ledger(topic).copies.has_damage()) {
             let own = &self.copies(topic, *node) | &self.earlier_copies(topic, *node);
             let last = self.last_copies(topic, *node, own);
             let copies = &mut self.ledger(topic).copies;
             let unheard = new.replicas.iter().filter(|it| !new.mending.contains(it));
-            let unheard = unheard.filter_map(|it| copies.taken_lately.get(it));
+            let unheard = unheard.filter_map(|it| copies.taken_during_move.get(it));
             let excused = unheard.flat_map(|taken| taken.intersection(&last));
-            copies.doomed.extend(excused);
+            copies.unrecoverable.extend(excused);
         }
     }
 
-    /// Checks a batch with a good checksum that a consumer was given.
-    pub fn judge_header(&self, topic: usize, batch: &Batch) {
-        let (ledger, base) = (self.ledger(topic), batch.base_offset());
+    /// Checks that a batch which a consumer was given has no damage outside its checksum.
+    pub fn check_header(&self, topic: usize, batch: &Batch) {
+        let ledger = self.ledger(topic);
+        let base = batch.base_offset();
         let header = &batch.parts().0[..UNCHECKED_BYTES];
         assert!(
-            !ledger.spoiled_headers.contains(header),
+            !ledger.corrupt_headers.contains(header),
             "t{topic} served a batch with a corrupt header at offset {base}"
         );
     }
@@ -139,7 +159,7 @@ impl Cluster {
     pub fn is_gone(&self, topic: usize, record: RecordId) -> bool {
         let ledger = self.ledger(topic);
         let mut archive = ledger.archive.iter();
-        ledger.copies.is_struck()
+        ledger.copies.has_damage()
             && archive.any(|(slot, it)| *it == record && ledger.copies.is_gone(slot))
     }
 
@@ -147,27 +167,29 @@ impl Cluster {
         slots_of(&self.sound_batches(topic, node))
     }
 
-    pub fn doom_last_copies(&self, topic: usize, node: NodeId, taken: Slots) {
+    /// Records that a fault took `taken` from a replica, and marks the slots that had no other
+    /// copy.
+    pub fn mark_unrecoverable(&self, topic: usize, node: NodeId, taken: Slots) {
         if !self.committed(topic).replicas.contains(&node) {
             return;
         }
         (self
             .ledger(topic)
             .copies
-            .taken_lately
+            .taken_during_move
             .entry(node)
             .or_default())
         .extend(&taken);
         let last = self.last_copies(topic, node, taken);
         if !last.is_empty() {
-            self.note(format_args!("t{topic} has no sound copy of {last:?}"));
-            self.ledger(topic).copies.doomed.extend(last);
+            self.trace(format_args!("t{topic} has no sound copy of {last:?}"));
+            self.ledger(topic).copies.unrecoverable.extend(last);
         }
     }
 
-    /// Those of a node's `slots` that damage has struck anywhere, and no other replica has.
+    /// Those of a node's `slots` that were damaged on some replica, and that no other replica has.
     fn last_copies(&self, topic: usize, node: NodeId, mut slots: Slots) -> Slots {
-        slots.retain(|slot| self.ledger(topic).copies.has_struck(slot));
+        slots.retain(|slot| self.ledger(topic).copies.was_damaged(slot));
         for other in self.committed(topic).replicas {
             if other != node && !slots.is_empty() {
                 slots = &(&slots - &self.copies(topic, other)) - &self.earlier_copies(topic, other);

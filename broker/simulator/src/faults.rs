@@ -11,72 +11,90 @@ use super::cluster::Cluster;
 use super::network::QUORUM;
 use super::plan::{Flush, pick};
 use super::target::{Target, kill};
-use super::{damage, ms};
+use super::{damage_faults, ms};
 
-/// Gives false if it can't strike.
-type Fault = fn(&Rc<Cluster>, Target) -> bool;
+/// Injects a fault. Returns false if the fault doesn't apply to the target, and so isn't counted.
+type Inject = fn(&Rc<Cluster>, Target) -> bool;
 
-/// Each with its weight.
-pub(super) const FAULTS: [(&str, usize, Fault); 25] = [
-    ("kill", 4, kill),
-    ("kill of all", 1, kill_all),
-    ("power cut", 3, power_cut),
-    ("power cut of all", 2, power_cut_all),
-    ("clean stop", 2, clean_stop),
-    ("pause", 3, pause),
-    ("one-way cut", 4, one_way_cut),
-    ("cut from the quorum", 4, cut_from_quorum),
-    ("isolation", 2, isolation),
-    ("bad weather", 2, bad_weather),
-    ("stranded messages", 3, |cluster, _| {
-        cluster.release_stranded()
+pub(super) struct Fault {
+    /// The name under which it is traced and counted.
+    pub name: &'static str,
+    /// How often it is drawn, relative to the others.
+    weight: usize,
+    inject: Inject,
+}
+
+const fn fault(name: &'static str, weight: usize, inject: Inject) -> Fault {
+    Fault {
+        name,
+        weight,
+        inject,
+    }
+}
+
+pub(super) const FAULTS: [Fault; 25] = [
+    fault("kill", 4, kill),
+    fault("kill of all", 1, kill_all),
+    fault("power cut", 3, power_cut),
+    fault("power cut of all", 2, power_cut_all),
+    fault("clean stop", 2, clean_stop),
+    fault("pause", 3, pause),
+    fault("one-way cut", 4, one_way_cut),
+    fault("cut from the quorum", 4, cut_from_quorum),
+    fault("isolation", 2, isolation),
+    fault("bad weather", 2, unreliable_network),
+    fault("stranded messages", 3, |cluster, _| {
+        cluster.deliver_stale_duplicates()
     }),
-    ("quorum outage", 1, quorum_outage),
-    ("needless fencing", 2, needless_fencing),
-    ("slow disk", 2, slow_disk),
-    ("stuck disk", 2, stuck_disk),
-    ("full disk", 2, full_disk),
-    ("failing disk", 2, failing_disk),
-    ("wiped disk", 3, wiped_disk),
-    ("deleted folder", 3, deleted_folder),
-    ("missing data folder", 3, missing_data_folder),
-    ("damaged segment", 3, damage::damaged_segment),
-    ("damage to several replicas", 3, damage::damaged_replicas),
-    ("removed segment", 2, damage::removed_segment),
-    ("lost side file", 2, damage::lost_side_file),
-    ("damaged journal", 2, damage::damaged_journal),
+    fault("quorum outage", 1, quorum_outage),
+    fault("needless fencing", 2, needless_fencing),
+    fault("slow disk", 2, slow_disk),
+    fault("stuck disk", 2, stuck_disk),
+    fault("full disk", 2, full_disk),
+    fault("failing disk", 2, failing_disk),
+    fault("wiped disk", 3, wiped_disk),
+    fault("deleted folder", 3, deleted_folder),
+    fault("missing data folder", 3, missing_data_folder),
+    fault("damaged segment", 3, damage_faults::damaged_segment),
+    fault(
+        "damage to several replicas",
+        3,
+        damage_faults::damaged_replicas,
+    ),
+    fault("removed segment", 2, damage_faults::removed_segment),
+    fault("lost side file", 2, damage_faults::lost_side_file),
+    fault("damaged journal", 2, damage_faults::damaged_journal),
 ];
 
 impl Cluster {
-    /// Each run leaves some kinds of fault out, so that the others meet more often.
-    pub async fn inflict_faults(self: &Rc<Self>, duration: Duration) {
+    /// Injects random faults for `duration`. Each run leaves some kinds out, so that the others
+    /// overlap more often.
+    pub async fn inject_faults(self: &Rc<Self>, duration: Duration) {
         let kinds = FAULTS.iter().filter(|_| self.chance(0.6));
-        let mut deck: Vec<_> = kinds
-            .flat_map(|fault| std::iter::repeat_n(fault, fault.1))
+        let mut weighted: Vec<_> = kinds
+            .flat_map(|fault| std::iter::repeat_n(fault, fault.weight))
             .collect();
-        deck.push(&FAULTS[0]);
-        let weather = pick(&mut self.rng(), [0.0, 0.0, 0.005, 0.02]);
-        self.network.weather.set(weather);
+        weighted.push(&FAULTS[0]);
+        let fault_chance = pick(&mut self.rng(), [0.0, 0.0, 0.005, 0.02]);
+        self.network.fault_chance.set(fault_chance);
         self.quorum
             .image_lag
             .set(pick(&mut self.rng(), [2, 30, 400]));
-        let (end, pace) = (
-            self.now() + duration,
-            pick(&mut self.rng(), [400, 800, 1600]),
-        );
+        let end = self.now() + duration;
+        let pace = pick(&mut self.rng(), [400, 800, 1600]);
         while self.now() < end {
             self.sleep(self.some_millis(0..=pace)).await;
-            let (name, _, strike) = deck[self.rng().usize(..deck.len())];
+            let Fault { name, inject, .. } = *weighted[self.rng().usize(..weighted.len())];
             let target = self.target();
-            if strike(self, target) {
-                self.note(format_args!("FAULT {name}: {target:?}"));
+            if inject(self, target) {
+                self.trace(format_args!("FAULT {name}: {target:?}"));
                 self.count(name, 1);
             }
         }
         self.sleep(self.some_millis(0..=500)).await;
     }
 
-    /// Leaders are struck most.
+    /// Picks a random replica, favouring the leader.
     fn target(&self) -> Target {
         let topic = self.rng().usize(self.topics());
         let partition = self.committed(topic);
@@ -90,10 +108,13 @@ impl Cluster {
         }
     }
 
+    /// Whether this run allows a fault to take what `nodes` have of `topics`.
     pub fn may_lose(&self, topics: impl IntoIterator<Item = usize>, nodes: &[NodeId]) -> bool {
-        self.plan.is_reckless || topics.into_iter().all(|topic| self.can_spare(topic, nodes))
+        self.plan.may_exceed_guarantees
+            || topics.into_iter().all(|topic| self.can_spare(topic, nodes))
     }
 
+    /// Whether this run allows a fault to take what `nodes` haven't synced.
     fn may_lose_cache(&self, nodes: &[NodeId]) -> bool {
         let is_lazy = |topic: &usize| self.plan.topics[*topic].flush != Flush::Always;
         self.may_lose(self.topics().filter(is_lazy), nodes)
@@ -104,17 +125,23 @@ impl Cluster {
         true
     }
 
-    fn upset_disk(self: &Rc<Self>, target: Target, upset: impl FnOnce(&mut Behaviour)) -> bool {
-        self.node(target.node).drive.configure(upset);
-        // Most faults are over before the probe judges them. So a verdict is also drawn, right or
-        // wrong, which stands until the probe's next.
+    fn inject_disk_fault(
+        self: &Rc<Self>,
+        target: Target,
+        change: impl FnOnce(&mut Behaviour),
+    ) -> bool {
+        self.node(target.node).drive.configure(change);
+        // Most disk faults end before the broker's probe notices them. So the probe's verdict is
+        // also drawn at random, right or wrong, and stands until the real probe's next one.
         let verdict = DiskFault::from_byte(self.rng().u8(..=3));
         self.set_verdict(target.node, verdict);
-        self.after(target.lasts, move |cluster| cluster.calm_disk(target.node));
+        self.after(target.lasts, move |cluster| {
+            cluster.clear_disk_faults(target.node)
+        });
         true
     }
 
-    /// Has a node believe this of all its disks.
+    /// Sets what a node believes to be wrong with each of its disks.
     pub fn set_verdict(&self, node: NodeId, verdict: Option<DiskFault>) {
         if let Some(serving) = self.serving(node) {
             for disk in &serving.log_dirs().disks {
@@ -123,7 +150,7 @@ impl Cluster {
         }
     }
 
-    pub fn calm_disk(&self, node: NodeId) {
+    pub fn clear_disk_faults(&self, node: NodeId) {
         self.set_verdict(node, None);
         self.node(node)
             .drive
@@ -197,30 +224,30 @@ fn pause(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
 fn one_way_cut(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) -> bool {
     let replicas = cluster.committed(topic).replicas;
     let other = replicas[cluster.rng().usize(..replicas.len())];
-    let link = pick(&mut cluster.rng(), [(node, other), (other, node)]);
-    cluster.cut(link, lasts, cluster.chance(0.5));
+    let (from, to) = pick(&mut cluster.rng(), [(node, other), (other, node)]);
+    cluster.cut(from, to, lasts, cluster.chance(0.5));
     other != node
 }
 
 fn cut_from_quorum(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
-    let link = pick(&mut cluster.rng(), [(node, QUORUM), (QUORUM, node)]);
-    cluster.cut(link, lasts, cluster.chance(0.5));
+    let (from, to) = pick(&mut cluster.rng(), [(node, QUORUM), (QUORUM, node)]);
+    cluster.cut(from, to, lasts, cluster.chance(0.5));
     true
 }
 
 fn isolation(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
     let drops = cluster.chance(0.5);
     for other in cluster.ids().chain([QUORUM]) {
-        cluster.cut((node, other), lasts, drops);
-        cluster.cut((other, node), lasts, drops);
+        cluster.cut(node, other, lasts, drops);
+        cluster.cut(other, node, lasts, drops);
     }
     true
 }
 
-fn bad_weather(cluster: &Rc<Cluster>, target: Target) -> bool {
-    let usual = cluster.network.weather.replace(0.15).min(0.02);
+fn unreliable_network(cluster: &Rc<Cluster>, target: Target) -> bool {
+    let usual = cluster.network.fault_chance.replace(0.15).min(0.02);
     cluster.after(target.lasts, move |cluster| {
-        cluster.network.weather.update(|now| now.min(usual))
+        cluster.network.fault_chance.update(|now| now.min(usual))
     });
     true
 }
@@ -237,18 +264,19 @@ fn needless_fencing(cluster: &Rc<Cluster>, Target { node, .. }: Target) -> bool 
 }
 
 fn slow_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
-    cluster.upset_disk(target, |disk| {
-        (disk.delay, disk.sync_delay) = (ms(0)..=ms(30), ms(20)..=ms(400))
+    cluster.inject_disk_fault(target, |disk| {
+        disk.delay = ms(0)..=ms(30);
+        disk.sync_delay = ms(20)..=ms(400);
     })
 }
 
 fn stuck_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
-    cluster.upset_disk(target, |disk| disk.stuck = true)
+    cluster.inject_disk_fault(target, |disk| disk.stuck = true)
 }
 
 fn full_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
     let capacity = cluster.node(target.node).drive.used_bytes() + cluster.rng().u64(..1500);
-    cluster.upset_disk(target, |disk| disk.capacity_bytes = capacity)
+    cluster.inject_disk_fault(target, |disk| disk.capacity_bytes = capacity)
 }
 
 /// A log that has had an I/O error stays offline until its node is restarted.
@@ -271,7 +299,7 @@ fn failing_disk(cluster: &Rc<Cluster>, target: Target) -> bool {
                 );
             }
         });
-        cluster.upset_disk(target, |disk| disk.error_chance = odds)
+        cluster.inject_disk_fault(target, |disk| disk.error_chance = odds)
     }
 }
 
@@ -289,9 +317,10 @@ fn deleted_folder(cluster: &Rc<Cluster>, Target { topic, node, lasts }: Target) 
     }
 }
 
-/// The node starts without one of its further data folders, and later with it again.
+/// The node starts without one of its secondary data folders, and later with it again.
 fn missing_data_folder(cluster: &Rc<Cluster>, target: Target) -> bool {
-    let (node, lasts) = (target.node, ms(10));
+    let node = target.node;
+    let lasts = ms(10);
     let restart = move |cluster: &Rc<Cluster>| kill(cluster, Target { lasts, ..target });
     cluster.plan.folders > 1 && {
         let missing = cluster.rng().usize(1..cluster.plan.folders);

@@ -1,7 +1,7 @@
-//! Ends the faults, and waits for the cluster to mend itself.
+//! Ends the faults, and waits for the cluster to repair itself.
 //!
-//! An operator does only what the design leaves to one: starts nodes, restarts those whose disks
-//! gave errors or were missing, and gives up a lost replica when no other has anything.
+//! The simulator does only what the design leaves to an operator. It starts nodes, restarts those
+//! whose disks gave errors or were missing, and gives up a lost replica when no other has anything.
 
 use std::fmt::Write;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::rc::Rc;
 use penstock_engine::Offset;
 use penstock_metadata::{Absence, BrokerState, Command, NodeId, Order};
 
-use super::cluster::{Cluster, PATIENCE};
+use super::cluster::{Cluster, WAIT_LIMIT};
 use super::ms;
 use super::plan::partition_id;
 use super::quorum::partition_in;
@@ -17,14 +17,14 @@ use super::state::slot::Slot;
 
 impl Cluster {
     pub async fn heal(self: &Rc<Self>) {
-        self.note(format_args!("healing"));
+        self.trace(format_args!("healing"));
         self.is_healing.set(true);
-        self.network.weather.set(0.0);
-        self.network.mend();
+        self.network.fault_chance.set(0.0);
+        self.network.clear_cuts();
         self.quorum.down_until.set(self.now());
         self.quorum.image_lag.set(0);
         for node in self.ids() {
-            self.calm_disk(node);
+            self.clear_disk_faults(node);
             self.node(node).drive.forget_faults();
             self.resume(node);
             self.publish(node);
@@ -34,35 +34,37 @@ impl Cluster {
             }
         }
         self.settle().await;
-        if self.release_stranded() {
+        if self.deliver_stale_duplicates() {
             self.sleep(ms(50)).await;
         }
         self.settle().await;
-        self.await_mending().await;
+        self.await_repair().await;
     }
 
-    /// Waits until every replica has all that can be had, and knows what it lacks.
-    pub async fn await_mending(self: &Rc<Self>) {
-        let deadline = self.now() + PATIENCE;
-        while let Some(fault) = self.topics().find_map(|topic| self.unmended(topic)) {
+    /// Waits until every replica has each record that still has a sound copy, and reports the
+    /// others as damaged.
+    pub async fn await_repair(self: &Rc<Self>) {
+        let deadline = self.now() + WAIT_LIMIT;
+        while let Some(fault) = self.topics().find_map(|topic| self.repair_problem(topic)) {
             assert!(self.now() < deadline, "{fault}:\n{}", self.describe());
             self.sleep(ms(400)).await;
             self.settle().await;
         }
     }
 
+    /// Starts the nodes that are down, and waits until the cluster is in sync.
     pub async fn settle(self: &Rc<Self>) {
         self.until("the cluster is whole", || {
             self.topics().for_each(|topic| self.give_up_lost(topic));
             self.ids().for_each(|node| self.start(node));
-            self.is_whole()
+            self.is_in_sync()
         })
         .await;
     }
 
-    /// Whether each preferred replica leads a full ISR, and every replica holds and has committed
-    /// the same.
-    pub fn is_whole(&self) -> bool {
+    /// Whether each preferred replica leads a full ISR, and every replica holds exactly what its
+    /// leader has committed.
+    pub fn is_in_sync(&self) -> bool {
         let image = self.image();
         self.topics().all(|topic| {
             let partition = partition_in(&image, topic).expect("the topic exists");
@@ -74,7 +76,7 @@ impl Cluster {
                 let is_current = replica.leader_epoch() == partition.leader_epoch;
                 let is_changing =
                     replica.open_log()?.is_compacting() || ends.in_segments < ends.held;
-                let is_busy = self.is_judging.get() && is_changing;
+                let is_busy = self.is_final_check.get() && is_changing;
                 (is_current && !is_busy && ends.held == ends.log_end_offset)
                     .then_some((ends.held, replica.high_watermark()))
             };
@@ -92,8 +94,10 @@ impl Cluster {
         })
     }
 
+    /// The state of every partition and replica, for a failure's message.
     pub fn describe(&self) -> String {
-        let (mut text, image) = (String::new(), self.image());
+        let mut text = String::new();
+        let image = self.image();
         for (topic, partition) in self
             .topics()
             .filter_map(|topic| Some((topic, partition_in(&image, topic)?)))
@@ -118,9 +122,10 @@ impl Cluster {
         text
     }
 
-    /// What is still wrong with a whole topic's replicas, if anything.
-    pub fn unmended(&self, topic: usize) -> Option<String> {
-        if !self.ledger(topic).copies.is_struck() {
+    /// Describes the first offset that a replica has yet to repair, or misreports. The cluster must
+    /// be in sync.
+    pub fn repair_problem(&self, topic: usize) -> Option<String> {
+        if !self.ledger(topic).copies.has_damage() {
             return None;
         }
         let replicas = self.committed(topic).replicas;
@@ -128,7 +133,8 @@ impl Cluster {
         let ledger = self.ledger(topic);
         for (node, own) in replicas.iter().zip(&sound) {
             let log = &ledger.logs[node];
-            let (ends, known) = (log.ends(), log.damage());
+            let ends = log.ends();
+            let known = log.damage();
             for offset in (ends.start.0..ends.written.0).map(Offset) {
                 let epoch = log.epoch_at(offset).unwrap_or_default();
                 let slot = Slot { offset, epoch };
@@ -155,7 +161,8 @@ impl Cluster {
         None
     }
 
-    /// Orders an election if every replica is up, and has said that it is empty or its folder gone.
+    /// Orders an unclean election if a replica has lost its folder, and every replica is up and has
+    /// reported that it is empty or lost.
     fn give_up_lost(self: &Rc<Self>, topic: usize) {
         let image = self.image();
         let partition = partition_in(&image, topic).expect("the topic exists");

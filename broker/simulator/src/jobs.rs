@@ -11,16 +11,18 @@ use super::ms;
 use super::plan::partition_id;
 
 impl Cluster {
-    /// In a run without scrubs they begin when the faults end, since only reading finds damage.
+    /// Completes when a scrub may start. In a run without scrubs under faults, that is once the
+    /// faults are over and if there was damage, since only reading finds it.
     pub async fn permit_scrubs(self: Rc<Self>) {
-        let is_struck = || self.topics().any(|it| self.ledger(it).copies.is_struck());
-        while !(self.plan.scrubs_under_faults || self.is_healing.get() && is_struck()) {
+        let has_damage = || self.topics().any(|it| self.ledger(it).copies.has_damage());
+        while !(self.plan.scrubs_under_faults || self.is_healing.get() && has_damage()) {
             self.sleep(ms(500)).await;
         }
-        self.hold_back_if_judging().await;
+        self.block_during_final_check().await;
     }
 
-    /// Notes the records that a shard's compactions may remove.
+    /// Completes when a shard may compact. It first archives the records that compaction may
+    /// remove.
     pub async fn permit_compaction(self: Rc<Self>, node: NodeId, shard: ShardId) {
         let serving = loop {
             match self.serving(node) {
@@ -28,7 +30,7 @@ impl Cluster {
                 None => self.sleep(ms(100)).await,
             }
         };
-        self.hold_back_if_judging().await;
+        self.block_during_final_check().await;
         let partitions = &serving.shards()[shard.0].partitions;
         for topic in self.topics() {
             if self.plan.topics[topic].is_compacted && partitions.get(partition_id(topic)).is_ok() {
@@ -37,8 +39,8 @@ impl Cluster {
         }
     }
 
-    async fn hold_back_if_judging(&self) {
-        if self.is_judging.get() {
+    async fn block_during_final_check(&self) {
+        if self.is_final_check.get() {
             pending().await
         }
     }

@@ -6,7 +6,8 @@ use penstock_metadata::NodeId;
 use super::cluster::Cluster;
 use super::quorum::partition_in;
 
-/// A client's idea of who leads. It changes only after an error, and never to an older epoch.
+/// The leader that a client last found. It changes only after an error, and never to an older
+/// epoch.
 #[derive(Clone, Default)]
 pub(super) struct LeaderCache {
     leader: Option<NodeId>,

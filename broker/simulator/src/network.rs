@@ -1,8 +1,8 @@
 //! The links between nodes, and between each node and the quorum.
 //!
 //! A lane keeps its order, as a connection does. A link is cut one way at a time, and then either
-//! holds its messages back or drops them. In bad weather single messages are lost, hold their lane
-//! up, or come a second time: within seconds, or after being stranded for any number of epochs.
+//! holds its messages back or drops them. Single messages are also lost, delayed along with the
+//! rest of their lane, or delivered a second time: within seconds, or any number of epochs later.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,45 +18,67 @@ use super::ms;
 use super::plan::topic_of;
 use super::state::network::{Cut, InFlightMessage, Origin};
 
-/// The quorum's end of a link.
+/// The quorum's address on the network.
 pub(super) const QUORUM: NodeId = NodeId(0);
 
+/// What the network does with one message.
+pub(super) struct Transit {
+    /// How long the message takes, or would have taken had it not been lost.
+    pub delay: Duration,
+    pub arrives: bool,
+}
+
+impl Transit {
+    /// The delay, unless the message is lost.
+    pub fn arrival(self) -> Option<Duration> {
+        self.arrives.then_some(self.delay)
+    }
+}
+
 impl Cluster {
-    pub fn cut(&self, link: (NodeId, NodeId), lasts: Duration, drops: bool) {
+    pub fn cut(&self, from: NodeId, to: NodeId, lasts: Duration, drops: bool) {
         let until = self.now() + lasts;
         self.network
             .cuts
             .borrow_mut()
-            .insert(link, Cut { until, drops });
+            .insert((from, to), Cut { until, drops });
     }
 
-    pub fn is_cut(&self, link: (NodeId, NodeId)) -> bool {
+    pub fn is_cut(&self, from: NodeId, to: NodeId) -> bool {
         let cuts = self.network.cuts.borrow();
-        cuts.get(&link).is_some_and(|cut| self.now() < cut.until)
+        cuts.get(&(from, to))
+            .is_some_and(|cut| self.now() < cut.until)
     }
 
-    /// How long a message sent now takes, and whether it arrives.
-    pub fn transit(&self, from: NodeId, to: NodeId, lane: Lane) -> (Duration, bool) {
-        let (now, weather) = (self.now(), self.network.weather.get());
+    /// Draws the delay of a message that is sent now, and whether it arrives.
+    pub fn transit(&self, from: NodeId, to: NodeId, lane: Lane) -> Transit {
+        let now = self.now();
+        let fault_chance = self.network.fault_chance.get();
         let cut = self.network.cuts.borrow().get(&(from, to)).copied();
         let cut = cut.filter(|cut| now < cut.until);
         let mut arrival = cut.map_or(now, |cut| cut.until) + self.some_millis(0..=2);
-        if cut.is_some_and(|cut| cut.drops) || self.chance(weather) {
+        if cut.is_some_and(|cut| cut.drops) || self.chance(fault_chance) {
             self.count("messages lost", 1);
-            return (arrival - now, false);
-        } else if self.chance(weather) {
+            return Transit {
+                delay: arrival - now,
+                arrives: false,
+            };
+        } else if self.chance(fault_chance) {
             self.count("messages delayed", 1);
             arrival += self.some_millis(10..=400);
         }
         let mut last_arrivals = self.network.last_arrivals.borrow_mut();
         let last = last_arrivals.entry((from, to, lane)).or_default();
         *last = arrival.max(*last);
-        (*last - now, true)
+        Transit {
+            delay: *last - now,
+            arrives: true,
+        }
     }
 
-    /// When a second copy of a message arrives, if one does.
-    pub fn echo(&self) -> Option<Duration> {
-        self.chance(self.network.weather.get()).then(|| {
+    /// Draws whether a message is duplicated, and if so the duplicate's delay.
+    pub fn duplicate_delay(&self) -> Option<Duration> {
+        self.chance(self.network.fault_chance.get()).then(|| {
             self.count("messages repeated", 1);
             self.some_millis(1..=2500)
         })
@@ -70,7 +92,8 @@ impl Cluster {
         envelope: Envelope,
         records: Records<SimFile>,
     ) {
-        let (from, size) = (envelope.from, records.size());
+        let from = envelope.from;
+        let size = records.size();
         *self.network.pushed.borrow_mut().entry(to).or_default() += size;
         self.count("messages sent", 1);
         match (&records, envelope.message) {
@@ -80,7 +103,7 @@ impl Cluster {
             (Records::Memory(_), _) => self.count("bytes pushed from memory", size),
             (Records::Stored(_), _) => self.count("bytes pushed from files", size),
         }
-        let (delay, arrives) = self.transit(from, to, lane);
+        let Transit { delay, arrives } = self.transit(from, to, lane);
         if !arrives && lane != Lane::Answers && self.chance(0.3) {
             self.after(ms(100), move |_| (origin.on_break)(to));
         }
@@ -90,15 +113,20 @@ impl Cluster {
             envelope,
             records,
         });
-        for delay in arrives.then_some(delay).into_iter().chain(self.echo()) {
+        for delay in arrives
+            .then_some(delay)
+            .into_iter()
+            .chain(self.duplicate_delay())
+        {
             self.deliver(delay, in_flight.clone());
         }
-        if self.chance(self.network.weather.get() * 5.0) {
-            self.network.stranded.borrow_mut().push(in_flight);
+        if self.chance(self.network.fault_chance.get() * 5.0) {
+            self.network.stale_duplicates.borrow_mut().push(in_flight);
         }
     }
 
-    /// A peer message may also be overtaken, as by one on a newer connection.
+    /// Sends a message that isn't replication. Later ones may overtake it, as if they were sent on
+    /// a newer connection.
     pub fn send_peer_message(self: &Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage) {
         self.count("peer messages sent", 1);
         if self
@@ -110,13 +138,17 @@ impl Cluster {
             self.network.trap.set(None);
             return drop(self.network.trapped.replace(Some(message)));
         }
-        let (delay, arrives) = self.transit(from, to, Lane::Live);
-        let delay = delay.max(self.straggler().unwrap_or_default());
-        for delay in arrives.then_some(delay).into_iter().chain(self.straggler()) {
+        let Transit { delay, arrives } = self.transit(from, to, Lane::Live);
+        let delay = delay.max(self.frequent_duplicate_delay().unwrap_or_default());
+        for delay in arrives
+            .then_some(delay)
+            .into_iter()
+            .chain(self.frequent_duplicate_delay())
+        {
             let message = message.clone();
             self.after(delay, move |cluster| {
                 cluster.on_node(to, move |cluster, serving| {
-                    cluster.note(format_args!("{from}>{to} {message:?}"));
+                    cluster.trace(format_args!("{from}>{to} {message:?}"));
                     let shard = cluster.rng().usize(..serving.shards().len());
                     serving.shards()[shard].route(message);
                 })
@@ -126,26 +158,27 @@ impl Cluster {
 
     /// How long a request or a response takes between a node and a producer.
     pub fn client_delay(&self) -> Duration {
-        let is_late = self.chance(self.network.weather.get());
+        let is_late = self.chance(self.network.fault_chance.get());
         self.some_millis(if is_late { 100..=900 } else { 0..=1 })
     }
 
-    /// When a second copy of a transaction's message arrives, if one does. Most come soon enough
-    /// to meet the producer's next transaction.
-    pub fn straggler(&self) -> Option<Duration> {
+    /// Like [`Cluster::duplicate_delay`], but adds frequent short delays, so that a transaction's
+    /// duplicate meets the producer's next transaction.
+    pub fn frequent_duplicate_delay(&self) -> Option<Duration> {
         let is_soon = !self.is_healing.get() && self.chance(0.05);
         is_soon
             .then(|| self.some_millis(1..=60))
-            .or_else(|| self.echo())
+            .or_else(|| self.duplicate_delay())
     }
 
-    /// Delivers the copies that were stranded, however many epochs ago. Says whether there were any.
-    pub fn release_stranded(self: &Rc<Self>) -> bool {
-        let stranded = self.network.stranded.take();
-        for in_flight in &stranded {
+    /// Delivers the duplicates that were kept, however many epochs ago. Returns whether there were
+    /// any.
+    pub fn deliver_stale_duplicates(self: &Rc<Self>) -> bool {
+        let stale_duplicates = self.network.stale_duplicates.take();
+        for in_flight in &stale_duplicates {
             self.deliver(self.some_millis(0..=50), in_flight.clone());
         }
-        !stranded.is_empty()
+        !stale_duplicates.is_empty()
     }
 
     fn deliver(self: &Rc<Self>, delay: Duration, in_flight: Rc<InFlightMessage>) {
@@ -165,11 +198,11 @@ impl Cluster {
                     message,
                     ..
                 } = envelope;
-                cluster.note(format_args!(
+                cluster.trace(format_args!(
                     "t{topic} {from}>{to} epoch {leader_epoch} stream {stream} {message:?}"
                 ));
                 cluster.sample(topic, *to);
-                // A connection goes to the shard with its sender's number.
+                // The receiving shard has the sending shard's number, modulo the number of shards.
                 let shards = serving.shards();
                 shards[from_shard.0 % shards.len()].receive(envelope.clone(), bytes_now(records));
             });
@@ -177,7 +210,8 @@ impl Cluster {
     }
 }
 
-/// A socket refers to a file's pages, so the receiver gets what they hold when it reads.
+/// Reads the records on arrival. With `sendfile` a socket refers to a file's pages, so the receiver
+/// gets what they hold when it reads.
 fn bytes_now(records: &Records<SimFile>) -> Bytes {
     let mut bytes = Vec::new();
     match records {

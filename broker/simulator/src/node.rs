@@ -52,7 +52,8 @@ impl Cluster {
         shards.find_map(|shard| shard.partitions.get(partition_id(topic)).ok())
     }
 
-    /// Has a node handle something that has arrived, as soon as it isn't paused.
+    /// Runs `handle` on a node now, or when it resumes if it is paused. Does nothing if the node
+    /// isn't serving.
     pub fn on_node(
         self: &Rc<Self>,
         node: NodeId,
@@ -61,9 +62,9 @@ impl Cluster {
         let Some(serving) = self.serving(node) else {
             return;
         };
-        if let Some(held_up) = &mut *serving.0.tasks.held_up.borrow_mut() {
+        if let Some(paused) = &mut *serving.0.tasks.paused.borrow_mut() {
             let cluster = self.clone();
-            return held_up
+            return paused
                 .arrivals
                 .push(Box::new(move || cluster.on_node(node, handle)));
         }
@@ -74,13 +75,13 @@ impl Cluster {
         if let Some(process) = self.node(node).process()
             && process.image_version.get() < Some(image.version)
         {
-            self.note(format_args!("node {node} has image {}", image.version));
+            self.trace(format_args!("node {node} has image {}", image.version));
             process.image_version.set(Some(image.version));
             let _ = process.images.unbounded_send(image);
         }
     }
 
-    /// Does nothing to a node that is running.
+    /// Starts a broker on a node, unless one is running.
     pub fn start(self: &Rc<Self>, id: NodeId) {
         let node = self.node(id);
         if node.is_running() {
@@ -100,7 +101,7 @@ impl Cluster {
             drive: node.drive.clone(),
         });
         let setup = self.setup(id, images);
-        self.note(format_args!("node {id} starts {} shards", setup.shards));
+        self.trace(format_args!("node {id} starts {} shards", setup.shards));
         self.count("starts with several shards", usize::from(setup.shards > 1));
         process.tasks.clone().spawn(async move {
             let broker = Broker::start(env, setup)
@@ -125,7 +126,7 @@ impl Cluster {
         let mut present = Vec::from_iter(self.plan.data_folders().into_iter().map(PathBuf::from));
         let missing = Vec::from_iter(node.missing_folder.get().map(|place| present.remove(place)));
         let mut tuning = self.plan.tuning.clone();
-        // Simulated logs are never busy enough to write behind.
+        // Simulated logs are never busy enough to write behind, so half the starts force it.
         if self.rng().bool() {
             tuning.store.write_behind_rate = 0;
         }
@@ -164,17 +165,17 @@ impl Cluster {
 
     pub fn pause(&self, id: NodeId) {
         if let Some(process) = self.node(id).process() {
-            process.tasks.held_up.borrow_mut().get_or_insert_default();
+            process.tasks.paused.borrow_mut().get_or_insert_default();
         }
     }
 
     pub fn resume(self: &Rc<Self>, id: NodeId) {
         let process = self.node(id).process();
-        let Some(held_up) = process.and_then(|process| process.tasks.held_up.take()) else {
+        let Some(paused) = process.and_then(|process| process.tasks.paused.take()) else {
             return;
         };
-        held_up.tasks.into_iter().for_each(Waker::wake);
-        let arrive = || held_up.arrivals.into_iter().for_each(|arrival| arrival());
+        paused.tasks.into_iter().for_each(Waker::wake);
+        let arrive = || paused.arrivals.into_iter().for_each(|arrival| arrival());
         if self.chance(0.5) {
             arrive();
         } else {
@@ -182,7 +183,8 @@ impl Cluster {
         }
     }
 
-    /// As SIGTERM does. The process ends by itself, unless its disk is stuck.
+    /// Stops a broker cleanly, as SIGTERM does. The process ends by itself, unless its disk is
+    /// stuck.
     pub fn stop(self: &Rc<Self>, id: NodeId) {
         let Some(Serving(process)) = self.serving(id) else {
             return;
@@ -200,7 +202,7 @@ impl Cluster {
         });
     }
 
-    /// Takes a moment, after which nothing more reaches a node that is stopping.
+    /// Closes a stopping node's connections after a short delay. Nothing reaches it afterwards.
     pub async fn close_connections(self: Rc<Self>, id: NodeId) {
         self.sleep(self.some_millis(0..=20)).await;
         self.topics().for_each(|topic| self.sample(topic, id));
@@ -215,7 +217,7 @@ impl Cluster {
     }
 
     fn end_process(&self, id: NodeId) {
-        self.note(format_args!("node {id} is down"));
+        self.trace(format_args!("node {id} is down"));
         let node = self.node(id);
         self.topics().for_each(|topic| self.sample(topic, id));
         node.forget_process();

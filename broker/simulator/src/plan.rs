@@ -15,7 +15,8 @@ use uuid::Uuid;
 
 use super::ms;
 
-/// Times are short, so that a few seconds see many elections.
+/// The settings that every plan starts from. Times are short, so that a few seconds see many
+/// elections.
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let overrides = [
         "replica.lag.time.max.ms=1200",
@@ -39,7 +40,7 @@ pub(super) struct Plan {
     /// How many data folders each node has.
     pub folders: usize,
     pub topics: Vec<TopicPlan>,
-    /// Every node's, but for the node id.
+    /// Every node's settings, apart from the node id.
     pub config: Config,
     pub tuning: Tuning,
     /// Each start draws its number of shards from these.
@@ -48,10 +49,10 @@ pub(super) struct Plan {
     pub scrubs_under_faults: bool,
     pub probes_disks: bool,
     /// Whether faults may go beyond what the settings promise to survive.
-    pub is_reckless: bool,
+    pub may_exceed_guarantees: bool,
     /// Whether the first topic is the offsets topic, and nodes coordinate groups.
     pub has_groups: bool,
-    /// Whether the second is the transactions topic.
+    /// Whether the second topic is the transactions topic.
     pub has_transactions: bool,
 }
 
@@ -63,7 +64,7 @@ pub(super) enum Flush {
     Never,
 }
 
-/// A topic of one partition, which is known by its place in [`Plan::topics`].
+/// A topic of one partition. The simulator names a topic by its index in [`Plan::topics`].
 #[derive(Clone, Debug)]
 pub(super) struct TopicPlan {
     pub replicas: Vec<NodeId>,
@@ -96,14 +97,15 @@ impl Plan {
             shards: 2..=2,
             scrubs_under_faults: false,
             probes_disks: true,
-            is_reckless: false,
+            may_exceed_guarantees: false,
             has_groups: false,
             has_transactions: false,
         }
     }
 
     pub fn random(rng: &mut Rng) -> Plan {
-        let (nodes, is_reckless) = (pick(rng, [3, 3, 4, 5]), rng.u8(..4) == 0);
+        let nodes = pick(rng, [3, 3, 4, 5]);
+        let may_exceed_guarantees = rng.u8(..4) == 0;
         let mut config = CONFIG.clone();
         config.replica_zero_copy_min_bytes = pick(rng, [0, 200, 200, 1 << 16]);
         config.replica_catch_up_rate = pick(rng, [None, None, Some(20_000)]);
@@ -115,7 +117,7 @@ impl Plan {
         config.journal_bytes = pick(rng, [0, 32 << 10, 128 << 10, 128 << 10]);
         let may_be_lazy = rng.bool();
         let topics = (0..pick(rng, [1, 2, 2, 3]))
-            .map(|_| TopicPlan::random(rng, nodes, may_be_lazy, is_reckless))
+            .map(|_| TopicPlan::random(rng, nodes, may_be_lazy, may_exceed_guarantees))
             .collect();
         Plan {
             nodes,
@@ -130,7 +132,7 @@ impl Plan {
             shards: if rng.bool() { 2..=2 } else { 1..=3 },
             scrubs_under_faults: rng.bool(),
             probes_disks: true,
-            is_reckless,
+            may_exceed_guarantees,
             has_groups: false,
             has_transactions: false,
         }
@@ -144,7 +146,7 @@ impl Plan {
         }
     }
 
-    /// Each ends in a slash.
+    /// The paths of a node's data folders, each ending in a slash.
     pub fn data_folders(&self) -> Vec<String> {
         match self.folders {
             1 => vec!["/".into()],
@@ -154,7 +156,12 @@ impl Plan {
 }
 
 impl TopicPlan {
-    fn random(rng: &mut Rng, nodes: i32, may_be_lazy: bool, is_reckless: bool) -> TopicPlan {
+    fn random(
+        rng: &mut Rng,
+        nodes: i32,
+        may_be_lazy: bool,
+        may_exceed_guarantees: bool,
+    ) -> TopicPlan {
         let mut replicas: Vec<_> = (1..=nodes).map(NodeId).collect();
         rng.shuffle(&mut replicas);
         replicas.truncate(pick(rng, [1, 2, 2, 3, 3, 3, 3, 3, 3, 3, 4, 5]));
@@ -175,7 +182,7 @@ impl TopicPlan {
             segment_bytes: pick(rng, [1024, 3000, 1 << 20]),
             retention_bytes: pick(rng, [None, None, None, Some(0), Some(2000)]),
             is_compacted: rng.u8(..4) == 0,
-            allows_unclean: is_reckless && rng.u8(..3) == 0,
+            allows_unclean: may_exceed_guarantees && rng.u8(..3) == 0,
         }
     }
 

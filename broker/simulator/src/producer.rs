@@ -42,7 +42,7 @@ pub(super) const ACKS_ALL: Acks = Acks::All { timeout: ms(300) };
 
 #[derive(Debug)]
 struct Answer {
-    /// Of the replica that answered.
+    /// The leader epoch of the replica that answered.
     leader_epoch: i32,
     base_offset: i64,
     error: Option<Code>,
@@ -54,8 +54,8 @@ struct InFlight {
     numbers: Range<u64>,
 }
 
-/// When a leader has lost its sequence or its batch, it gives up what is in flight, and goes on in
-/// a new producer epoch.
+/// An idempotent producer. If a leader has lost its sequence or its batch, it gives up what is in
+/// flight, and goes on in a new producer epoch.
 #[derive(Clone)]
 pub(super) struct Producer {
     cluster: Rc<Cluster>,
@@ -65,6 +65,7 @@ pub(super) struct Producer {
     cached_leader: LeaderCache,
     epoch: i16,
     sequence: i32,
+    /// How many records it has made, which is the next one's number.
     numbered: u64,
     /// The leader epoch of the last acknowledgement in this producer epoch.
     acknowledged_in: Option<i32>,
@@ -114,9 +115,11 @@ impl Producer {
         }
     }
 
-    /// Sends all that is in flight and up to `fresh` new batches, whose number it gives.
+    /// Resends what is in flight, adds up to `fresh` new batches, and waits for the answers.
+    /// Returns how many it added.
     pub async fn round(&mut self, fresh: usize) -> usize {
-        // A leader that knows nothing of a producer takes any sequence, so the first goes alone.
+        // A leader that doesn't know a producer accepts any sequence, so the first batch goes
+        // alone.
         let window = if self.acknowledged_in.is_some() {
             MAX_IN_FLIGHT
         } else {
@@ -129,7 +132,8 @@ impl Producer {
             return fresh;
         };
 
-        let (cluster, mut delay) = (self.cluster.clone(), Duration::ZERO);
+        let cluster = self.cluster.clone();
+        let mut delay = Duration::ZERO;
         let mut requests = Vec::new();
         // Each round has a new connection, so an earlier round's requests can overtake it.
         let connection = Rc::default();
@@ -138,13 +142,14 @@ impl Producer {
             let answer = self.request(leader, Rc::clone(&connection), in_flight, delay);
             requests.push((answer, in_flight.numbers.clone()));
         }
-        let (deadline, mut is_oldest) = (cluster.now() + REQUEST_TIMEOUT, true);
+        let deadline = cluster.now() + REQUEST_TIMEOUT;
+        let mut is_oldest = true;
         for (answer, numbers) in requests {
             let answer = cluster
                 .within(deadline.saturating_sub(cluster.now()), answer)
                 .await;
             let answer = answer.and_then(Result::ok);
-            cluster.note(format_args!(
+            cluster.trace(format_args!(
                 "t{} producer {} {numbers:?} at {leader}: {answer:?}",
                 self.topic, self.id
             ));
@@ -167,12 +172,14 @@ impl Producer {
             self.cluster.ledger(self.topic).history.sent(record);
             records::push(&mut builder, record, self.cluster.clock.unix_ms(), padding);
         }
-        (self.numbered, self.sequence) = (numbers.end, self.sequence + count as i32);
+        self.numbered = numbers.end;
+        self.sequence += count as i32;
         let batch = builder.finish();
         self.in_flight.push_back(InFlight { batch, numbers });
     }
 
-    /// Sends a batch, which arrives after `delay`. An acknowledgement is judged as it is sent.
+    /// Sends a batch, which arrives after `delay`. An acknowledgement is checked at the moment when
+    /// the broker sends it.
     fn request(
         &self,
         node: NodeId,
@@ -211,7 +218,7 @@ impl Producer {
                         leader_epoch: answer.leader_epoch,
                         offset: answer.base_offset + count as i64,
                     };
-                    cluster.judge_commit(topic, end);
+                    cluster.check_commit(topic, end);
                 }
                 cluster.after(cluster.client_delay(), |_| drop(reply.send(answer)));
             });
@@ -224,31 +231,33 @@ impl Producer {
     fn give_up(&mut self) {
         self.cluster.count("sequences given up", 1);
         self.in_flight.clear();
-        (self.epoch, self.sequence, self.acknowledged_in) = (self.epoch + 1, 0, None);
+        self.epoch += 1;
+        self.sequence = 0;
+        self.acknowledged_in = None;
     }
 
-    /// Says whether the batch was acknowledged.
+    /// Handles a batch's answer, or its timeout. Returns whether the batch was acknowledged.
     fn take(&mut self, answer: Option<Answer>, numbers: Range<u64>, is_oldest: bool) -> bool {
-        let (topic, producer) = (self.topic, self.id);
+        let topic = self.topic;
+        let producer = self.id;
         match answer {
             Some(Answer {
                 leader_epoch,
                 base_offset,
                 error: None,
             }) => {
+                // With one replica, `acks=1` is held to the same promise as `acks=all`.
                 let is_alone = self.cluster.replica_nodes(topic).len() == 1;
                 let acks = match self.acks {
                     Acks::Leader if !is_alone => penstock_check::Acks::Leader,
                     _ => penstock_check::Acks::All,
                 };
                 for (offset, number) in (base_offset..).zip(numbers) {
-                    let (record, place) = (
-                        RecordId { producer, number },
-                        Place {
-                            leader_epoch,
-                            offset,
-                        },
-                    );
+                    let record = RecordId { producer, number };
+                    let place = Place {
+                        leader_epoch,
+                        offset,
+                    };
                     self.cluster
                         .ledger(topic)
                         .history
@@ -265,6 +274,8 @@ impl Producer {
                 error: Some(error @ (Code::OutOfOrderSequenceNumber | Code::InvalidProducerEpoch)),
                 ..
             }) if is_oldest => {
+                // A leader may lack the sequence only if records could be lost, or if it is older
+                // than the leader that last acknowledged.
                 let is_excused = self.acks == Acks::Leader
                     || self.cluster.ledger(topic).has_allowance
                     || Some(leader_epoch) < self.acknowledged_in;

@@ -1,4 +1,4 @@
-//! The quorum, as a committed log that the real [`Image`] applies and the real [`Liveness`] watches.
+//! The quorum, as a committed log with the real [`Image`] and [`Liveness`].
 //!
 //! Proposals are delayed, lost and repeated on their way, and each node learns of each image in its
 //! own time. During an outage nothing is committed, and afterwards there is a new leader.
@@ -65,21 +65,21 @@ impl Cluster {
         }
     }
 
-    /// The answer is dropped if the command or its outcome is lost.
+    /// Sends a command to the quorum. The channel closes if the command or its outcome is lost.
     pub fn propose(
         self: &Rc<Self>,
         from: NodeId,
         command: Command,
     ) -> oneshot::Receiver<(Outcome, Arc<Image>)> {
         let (answer, outcome) = oneshot::channel();
-        if let Some(delay) = self.echo() {
+        if let Some(delay) = self.duplicate_delay() {
             let command = command.clone();
             self.after(delay, move |cluster| drop(cluster.commit(&command)));
         }
-        if let (delay, true) = self.transit(from, QUORUM, Lane::Live) {
+        if let Some(delay) = self.transit(from, QUORUM, Lane::Live).arrival() {
             self.after(delay + self.some_millis(0..=10), move |cluster| {
                 if let Some(outcome) = cluster.commit(&command)
-                    && let (delay, true) = cluster.transit(QUORUM, from, Lane::Answers)
+                    && let Some(delay) = cluster.transit(QUORUM, from, Lane::Answers).arrival()
                 {
                     let image = cluster.image();
                     cluster.after(delay, move |_| drop(answer.send((outcome, image))));
@@ -89,6 +89,8 @@ impl Cluster {
         outcome
     }
 
+    /// Applies a command at once, checks what it changed, and publishes the image. Returns `None`
+    /// during an outage.
     pub fn commit(self: &Rc<Self>, command: &Command) -> Option<Outcome> {
         if self.is_quorum_down() {
             return None;
@@ -98,22 +100,23 @@ impl Cluster {
         let outcome = image.apply(before.version + 1, command);
         let image = Arc::new(image);
         self.quorum.image.replace(image.clone());
-        self.note(format_args!("commit {} {command:?}", image.version));
+        self.trace(format_args!("commit {} {command:?}", image.version));
         for topic in self.topics() {
             if let Some((old, new)) = partition_in(&before, topic).zip(partition_in(&image, topic))
                 && old.partition_epoch != new.partition_epoch
             {
-                self.note(format_args!("t{topic} is {new:?}"));
-                self.judge_change(topic, old, new);
+                self.trace(format_args!("t{topic} is {new:?}"));
+                self.check_change(topic, old, new);
             }
         }
         self.ids().for_each(|node| self.publish(node));
         Some(outcome)
     }
 
-    /// A node may skip images, but it gets the latest in the end.
+    /// Sends a node the latest image. It is never lost, but a newer one may overtake it.
     pub fn publish(self: &Rc<Self>, node: NodeId) {
-        let (image, (delay, _)) = (self.image(), self.transit(QUORUM, node, Lane::Live));
+        let image = self.image();
+        let delay = self.transit(QUORUM, node, Lane::Live).delay;
         let lag = self.some_millis(0..=self.quorum.image_lag.get());
         self.after(delay + lag, move |cluster| cluster.take_image(node, image));
     }
@@ -134,7 +137,7 @@ impl Cluster {
     }
 
     fn heartbeat(self: &Rc<Self>, node: NodeId, epoch: i64, version: u64) {
-        if let (delay, true) = self.transit(node, QUORUM, Lane::Answers) {
+        if let Some(delay) = self.transit(node, QUORUM, Lane::Answers).arrival() {
             self.after(delay, move |cluster| {
                 cluster.observe(Event::Heartbeat {
                     node,
@@ -145,7 +148,7 @@ impl Cluster {
         }
     }
 
-    pub async fn supervise(self: Rc<Self>) {
+    pub async fn watch_liveness(self: Rc<Self>) {
         loop {
             let deadline = self.step_liveness(Event::Timer);
             self.sleep(deadline - self.now()).await;
@@ -157,7 +160,8 @@ impl Cluster {
     }
 
     fn step_liveness(self: &Rc<Self>, event: Event) -> Duration {
-        let (now, image) = (self.now(), self.image());
+        let now = self.now();
+        let image = self.image();
         let mut liveness = self.quorum.liveness.borrow_mut();
         if self.is_quorum_down() {
             *liveness = None;

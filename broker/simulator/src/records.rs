@@ -1,5 +1,5 @@
-//! The records that simulated producers send. Each names itself in a header, so that a tombstone
-//! can be told from any other too.
+//! The records that simulated producers send. Each has its id in a header, so that even a tombstone
+//! can be identified.
 
 use penstock_check::RecordId;
 use penstock_engine::Offset;
@@ -15,8 +15,8 @@ pub(super) struct Key {
 }
 
 impl Key {
-    /// Of eight records in a row, five overwrite one another's keys, one has a key that no other
-    /// has, one has a key that is deleted twenty later, and one is such a tombstone.
+    /// Of eight records in a row, five overwrite one another's keys, one has a unique key, one has
+    /// a key that is deleted twenty records later, and one is such a tombstone.
     pub fn of(record: RecordId) -> Key {
         let number = match record.number % 8 {
             2 | 3 => record.number + 100,

@@ -7,9 +7,9 @@ use kafka_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
 use penstock_engine::{LeaderEpoch, Offset};
 use penstock_node::partition::Acks;
 
-/// The last that names topics.
+/// The last version of Fetch that identifies topics by name.
 pub(super) const FETCH_VERSION: i16 = 12;
-/// The first in which a produce adds its partition to its transaction.
+/// The first version of Produce that adds its partition to the transaction.
 pub(super) const PRODUCE_VERSION: i16 = 12;
 
 pub(super) fn produce(topic: String, acks: Acks, batch: Bytes) -> ProduceRequest {

@@ -55,7 +55,7 @@ impl Run for Cluster {
     }
 
     fn has_leader(&self, node: NodeId) -> bool {
-        !(self.is_cut((node, QUORUM)) || self.is_cut((QUORUM, node)) || self.is_quorum_down())
+        !(self.is_cut(node, QUORUM) || self.is_cut(QUORUM, node) || self.is_quorum_down())
     }
 
     fn permit(

@@ -25,7 +25,8 @@ const SIZE_BYTES: usize = 4;
 /// Who waits for each reply, in the order of the requests.
 type Waiting = Rc<RefCell<VecDeque<oneshot::Sender<Bytes>>>>;
 
-/// Dropping it ends the requests. Those that have arrived are still answered.
+/// A client's connection to a shard. When it is dropped, requests that have arrived are still
+/// answered.
 pub(super) struct Session(mpsc::UnboundedSender<Arrival>);
 
 enum Arrival {
@@ -45,7 +46,7 @@ impl Session {
         Session(arrivals)
     }
 
-    /// Has a request arrive now. Its response is `None` if the process ends first.
+    /// Hands a request to the broker now. The response is `None` if the process ends first.
     pub fn ask<R: Request>(
         &self,
         version: i16,
@@ -96,7 +97,8 @@ async fn receive(
     replies.seal();
 }
 
-/// Messages between shards keep their order, so this reaches the replica right behind the batch.
+/// Reads a replica's leader epoch. Messages between shards keep their order, so the query reaches
+/// the replica right behind the batch.
 fn query_epoch(context: &Context, id: PartitionId, reply: oneshot::Sender<LeaderEpoch>) {
     let view = context.view();
     if let Ok((owner, _)) = (view.route_by_id(id.topic)).and_then(|route| route.locate(id.index)) {
@@ -124,7 +126,8 @@ async fn send(replies: Rc<Replies<SimFile>>, waiting: Waiting) {
     }
 }
 
-/// A socket refers to a file's pages, so the client gets what they hold when they are sent.
+/// Reads a reply's bytes. With `sendfile` a socket refers to a file's pages, so the client gets
+/// what they hold when they are sent.
 fn bytes_now(reply: Reply<SimFile>) -> Bytes {
     let bytes_of = |part| match part {
         Part::<SimFile>::Bytes(bytes) => bytes.to_vec(),

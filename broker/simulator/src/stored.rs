@@ -11,7 +11,7 @@ use super::cluster::Cluster;
 use super::records::records_in;
 use super::state::slot::Slot;
 
-/// A batch's header up to the end of its checksum, which covers only what follows.
+/// The size of a batch's header up to the end of its checksum, which covers only what follows.
 pub(super) const UNCHECKED_BYTES: usize = 21;
 
 pub(super) struct SegmentFile {
@@ -20,7 +20,7 @@ pub(super) struct SegmentFile {
 }
 
 /// A batch that is as it was written, and where it is in its file.
-pub(super) struct Sound {
+pub(super) struct SoundBatch {
     pub position: usize,
     pub batch: Batch,
 }
@@ -67,12 +67,12 @@ impl Cluster {
         names.into_iter().filter_map(segment).collect()
     }
 
-    /// Every sound batch in a replica's segments, whatever lies between them, but no placeholder.
+    /// Every sound batch in a replica's segments, skipping damaged bytes and placeholders.
     pub fn sound_batches(&self, topic: usize, node: NodeId) -> Vec<Batch> {
         self.sound_batches_of(topic, node, &self.segments(topic, node))
     }
 
-    /// The same for its earlier logs.
+    /// Every sound batch in a replica's earlier logs.
     pub fn earlier_batches(&self, topic: usize, node: NodeId) -> Vec<Batch> {
         let folders = self.earlier_folders(topic, node);
         let segments = folders.iter().flat_map(|it| self.segments_in(node, it));
@@ -80,14 +80,15 @@ impl Cluster {
     }
 
     fn sound_batches_of(&self, topic: usize, node: NodeId, segments: &[SegmentFile]) -> Vec<Batch> {
-        let (drive, ledger) = (&self.node(node).drive, self.ledger(topic));
+        let drive = &self.node(node).drive;
+        let ledger = self.ledger(topic);
         let files = segments.iter().filter_map(|it| drive.contents(&it.path));
-        let sound = files.flat_map(|bytes| sound_in(bytes.into(), &ledger.spoiled_headers));
+        let sound = files.flat_map(|bytes| sound_in(bytes.into(), &ledger.corrupt_headers));
         let batches = sound.map(|sound| sound.batch);
         batches.filter(|batch| !is_placeholder(batch)).collect()
     }
 
-    /// Notes which record is in each slot of these batches, before anything can remove them.
+    /// Records which record is in each slot of these batches, before anything can remove them.
     pub fn archive(&self, topic: usize, batches: &[Batch]) {
         let archive = &mut self.ledger(topic).archive;
         for batch in batches {
@@ -108,15 +109,17 @@ pub(super) fn is_placeholder(batch: &Batch) -> bool {
     batch.is_control() && batch.producer().is_none()
 }
 
-/// The batches in a file that have a good checksum, rising offsets and none of the `spoiled` headers.
-pub(super) fn sound_in(bytes: Bytes, spoiled: &BTreeSet<Vec<u8>>) -> Vec<Sound> {
-    let (mut position, mut found) = (0, Vec::<Sound>::new());
+/// The batches in a file that have a good checksum, rising offsets and no `spoiled` header.
+pub(super) fn sound_in(bytes: Bytes, spoiled: &BTreeSet<Vec<u8>>) -> Vec<SoundBatch> {
+    let mut position = 0;
+    let mut found = Vec::<SoundBatch>::new();
     while position + UNCHECKED_BYTES < bytes.len() {
         let batch = match spoiled.contains(&bytes[position..][..UNCHECKED_BYTES]) {
             true => None,
             false => Batch::split(&mut bytes.slice(position..)).ok().flatten(),
         };
-        // A torn write can change a base offset alone.
+        // The checksum doesn't cover the base offset, which a torn write can change. So a batch
+        // must also follow on from the one before.
         let follows = |batch: &Batch| match found.last() {
             // A truncation can leave a placeholder that claims more offsets than it now stands for.
             Some(last) if is_placeholder(&last.batch) => {
@@ -131,7 +134,7 @@ pub(super) fn sound_in(bytes: Bytes, spoiled: &BTreeSet<Vec<u8>>) -> Vec<Sound> 
         match batch.filter(follows) {
             Some(batch) => {
                 let size = batch.size();
-                found.push(Sound { position, batch });
+                found.push(SoundBatch { position, batch });
                 position += size;
             }
             None => position += 1,

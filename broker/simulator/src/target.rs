@@ -1,4 +1,4 @@
-//! What a fault strikes.
+//! The target of a fault, and the kill that many faults begin with.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use penstock_metadata::NodeId;
 
 use crate::cluster::Cluster;
 
-/// A node, or a topic's replica there, and for about how long.
+/// The node, or the topic's replica there, that a fault hits, and about how long the fault lasts.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Target {
     pub topic: usize,
@@ -15,6 +15,7 @@ pub(super) struct Target {
     pub lasts: Duration,
 }
 
+/// Kills the node, and starts it again when the fault ends.
 pub(super) fn kill(cluster: &Rc<Cluster>, Target { node, lasts, .. }: Target) -> bool {
     cluster.kill(node);
     cluster.start_after(lasts, node)

@@ -1,4 +1,4 @@
-//! Judges what a healed cluster has on its disks, and by that what its clients were told.
+//! The final check: what a healed cluster has on its disks, against what its clients were told.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -18,41 +18,43 @@ use super::state::slot::Slot;
 const LAST_PRODUCER: u32 = 1000;
 
 /// The record at each offset of a topic, whether or not a replica still has it.
-type Truth = BTreeMap<Offset, RecordId>;
+type ExpectedRecords = BTreeMap<Offset, RecordId>;
 
 struct Replica {
     node: NodeId,
     log: Rc<Log<SimDisk>>,
-    /// From its first segment on, which on a follower may begin before its log start.
+    /// The sound batches from the first segment on, which on a follower may begin before the log
+    /// start offset.
     batches: Vec<Batch>,
 }
 
 impl Cluster {
     /// Checks that each topic takes a write, that its replicas agree, and its clients' history.
-    pub async fn judge(self: &Rc<Self>) {
+    pub async fn check_outcome(self: &Rc<Self>) {
         for topic in self.topics() {
             Producer::new(self, topic, LAST_PRODUCER, ACKS_ALL)
                 .write(1)
                 .await;
         }
         self.settle().await;
-        self.await_mending().await;
+        self.await_repair().await;
         let has_earlier =
             |topic| (self.ids()).any(|node| !self.earlier_folders(topic, node).is_empty());
         let is_tidy = || !self.topics().any(has_earlier);
         self.until("earlier logs are deleted", is_tidy).await;
-        self.is_judging.set(true);
+        self.is_final_check.set(true);
         self.settle().await;
-        self.judge_memory_of_damage().await;
+        self.check_damage_survives_restart().await;
         for topic in self.topics() {
-            self.judge_topic(topic);
+            self.check_topic(topic);
         }
         let has_allowance = self.topics().any(|topic| self.ledger(topic).has_allowance);
         self.count("runs that may lose nothing", usize::from(!has_allowance));
     }
 
-    /// Checks that replicas know what they lack after a crash too, when no scrub runs.
-    async fn judge_memory_of_damage(self: &Rc<Self>) {
+    /// Checks that replicas still report their damage after a crash, with no scrub to find it
+    /// again.
+    async fn check_damage_survives_restart(self: &Rc<Self>) {
         let has_damage = |topic| {
             let ledger = self.ledger(topic);
             ledger.logs.values().any(|log| !log.damage().is_empty())
@@ -63,32 +65,34 @@ impl Cluster {
             self.ids().for_each(|node| self.kill(node));
             self.sleep(ms(100)).await;
             self.settle().await;
-            if let Some(fault) = self.topics().find_map(|topic| self.unmended(topic)) {
+            if let Some(fault) = self.topics().find_map(|topic| self.repair_problem(topic)) {
                 panic!("after a restart, {fault}:\n{}", self.describe());
             }
         }
     }
 
-    fn judge_topic(&self, topic: usize) {
-        let (plan, partition) = (&self.plan.topics[topic], self.committed(topic));
+    fn check_topic(&self, topic: usize) {
+        let plan = &self.plan.topics[topic];
+        let partition = self.committed(topic);
         let replicas = partition.replicas.iter();
         let replicas: Vec<_> = replicas.map(|node| self.inspect(topic, *node)).collect();
         let leader = self.replica(topic, partition.replicas[0]);
         let end = leader.expect("it leads").high_watermark();
         let longest = replicas.iter().min_by_key(|it| it.log.ends().stored);
         let longest = &longest.expect("there is a replica").log;
-        let truth = self.truth(topic, longest, end);
+        let expected_records = self.expected_records(topic, longest, end);
 
         let mut agreed = BTreeMap::new();
         for replica in &replicas {
-            let (node, ends) = (replica.node, replica.log.ends());
+            let node = replica.node;
+            let ends = replica.log.ends();
             assert!(
                 ends.start == Offset(0) || plan.retention_bytes.is_some(),
                 "node {node} lacks the start of t{topic}"
             );
             self.count("replicas cut by retention", (ends.stored.0 > 0).into());
-            self.judge_coverage(topic, replica, end);
-            self.judge_records(topic, replica, &truth);
+            self.check_coverage(topic, replica, end);
+            self.check_records(topic, replica, &expected_records);
             for batch in &replica.batches {
                 let base = batch.base_offset();
                 let is_same = Some(batch.leader_epoch()) == longest.epoch_at(base)
@@ -106,7 +110,11 @@ impl Cluster {
             leader_epoch: partition.leader_epoch.0,
             offset: end.0,
         });
-        let records = Vec::from_iter(truth.iter().map(|(offset, record)| (offset.0, *record)));
+        let records = Vec::from_iter(
+            expected_records
+                .iter()
+                .map(|(offset, record)| (offset.0, *record)),
+        );
         let verdict = ledger.history.check(longest.ends().stored.0, &records);
         if let Some(first) = verdict.violations.first() {
             panic!(
@@ -127,7 +135,7 @@ impl Cluster {
         Replica { node, log, batches }
     }
 
-    fn truth(&self, topic: usize, log: &Log<SimDisk>, end: Offset) -> Truth {
+    fn expected_records(&self, topic: usize, log: &Log<SimDisk>, end: Offset) -> ExpectedRecords {
         let ledger = self.ledger(topic);
         let record_at = |offset| {
             let epoch = log.epoch_at(offset)?;
@@ -143,8 +151,9 @@ impl Cluster {
 
     /// Checks that a replica's batches follow one another from its start to `end`, but for the
     /// ranges that it reports as damaged.
-    fn judge_coverage(&self, topic: usize, replica: &Replica, end: Offset) {
-        let (node, start) = (replica.node, replica.log.ends().start);
+    fn check_coverage(&self, topic: usize, replica: &Replica, end: Offset) {
+        let node = replica.node;
+        let start = replica.log.ends().start;
         let sound = (replica.batches.iter()).map(|it| it.base_offset()..it.next_offset());
         let damaged = replica.log.damage().into_iter().map(|it| it.from..it.until);
         let mut spans = Vec::from_iter(sound.chain(damaged).filter(|span| span.end > start));
@@ -159,13 +168,15 @@ impl Cluster {
         }
     }
 
-    /// Checks that a replica lacks only what is doomed, and what compaction may remove.
-    fn judge_records(&self, topic: usize, replica: &Replica, truth: &Truth) {
-        let (node, damage) = (replica.node, replica.log.damage());
-        let stored = Truth::from_iter(replica.batches.iter().flat_map(records_in));
-        let last_offsets = BTreeMap::from_iter(truth.iter().map(|(at, it)| (Key::of(*it), *at)));
+    /// Checks that a replica lacks only what is unrecoverable, and what compaction may remove.
+    fn check_records(&self, topic: usize, replica: &Replica, expected_records: &ExpectedRecords) {
+        let node = replica.node;
+        let damage = replica.log.damage();
+        let stored = ExpectedRecords::from_iter(replica.batches.iter().flat_map(records_in));
+        let last_offsets =
+            BTreeMap::from_iter(expected_records.iter().map(|(at, it)| (Key::of(*it), *at)));
         let keys = BTreeSet::from_iter(stored.values().map(|record| Key::of(*record)));
-        for (offset, record) in truth.range(replica.log.ends().start..) {
+        for (offset, record) in expected_records.range(replica.log.ends().start..) {
             if let Some(found) = stored.get(offset) {
                 assert_eq!(
                     found, record,

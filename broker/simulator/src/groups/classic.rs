@@ -28,7 +28,7 @@ impl Member {
             .with_member_id(self.id.clone())
             .with_generation_id(self.generation);
         if let Some(answer) = self
-            .ask((4, Request::Heartbeat(request)), REQUEST_TIMEOUT)
+            .ask(4, Request::Heartbeat(request), REQUEST_TIMEOUT)
             .await
             && let Response::Heartbeat(response) = &answer.response
         {
@@ -56,7 +56,7 @@ impl Member {
             .with_protocol_type(joined.protocol_type.clone())
             .with_protocol_name(joined.protocol_name.clone())
             .with_assignments(self.assign(&joined));
-        let answer = self.ask((5, Request::Sync(request)), SESSION).await?;
+        let answer = self.ask(5, Request::Sync(request), SESSION).await?;
         match answer.response {
             Response::Sync(response) if self.error(response.error_code).is_none() => {
                 self.generation = joined.generation_id;
@@ -69,7 +69,8 @@ impl Member {
     async fn join(&mut self) -> Option<JoinGroupResponse> {
         loop {
             let protocol = JoinGroupRequestProtocol::default().with_name("turns".into());
-            // A rebalance waits for a member at least as long as its session does.
+            // The rebalance timeout equals the session's, so no member is dropped while it owns
+            // partitions.
             let request = JoinGroupRequest::default()
                 .with_group_id(self.group_id())
                 .with_member_id(self.id.clone())
@@ -78,7 +79,7 @@ impl Member {
                 .with_protocol_type("simulated".into())
                 .with_protocols(vec![protocol]);
             let answer = self
-                .ask((9, Request::Join(request)), SESSION + REQUEST_TIMEOUT)
+                .ask(9, Request::Join(request), SESSION + REQUEST_TIMEOUT)
                 .await?;
             let Response::Join(response) = answer.response else {
                 panic!("a join got {:?}", answer.response);
@@ -92,9 +93,11 @@ impl Member {
         }
     }
 
-    /// Deals the partitions out from a random start. Only the leader is told of any members.
+    /// Assigns the partitions round-robin from a random start. Only the group's leader is told the
+    /// members, so the others assign nothing.
     fn assign(&self, joined: &JoinGroupResponse) -> Vec<SyncGroupRequestAssignment> {
-        let (count, start) = (joined.members.len(), self.cluster.rng().usize(..60));
+        let count = joined.members.len();
+        let start = self.cluster.rng().usize(..60);
         let shares = joined.members.iter().enumerate().map(|(place, member)| {
             let is_its = |index: &i32| (*index as usize + start) % count == place;
             let share = PARTITIONS

@@ -26,7 +26,7 @@ impl Member {
             .with_subscribed_topic_names(Some(vec![topic_name()]))
             .with_topic_partitions(Some(owned));
         if let Some(answer) = self
-            .ask((1, Request::ConsumerHeartbeat(request)), REQUEST_TIMEOUT)
+            .ask(1, Request::ConsumerHeartbeat(request), REQUEST_TIMEOUT)
             .await
             && let Response::ConsumerHeartbeat(response) = &answer.response
         {

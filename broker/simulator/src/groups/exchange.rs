@@ -1,4 +1,4 @@
-//! Sends any of a member's requests to a broker, as Kafka's protocol has it.
+//! Turns a member's request into its Kafka request, and hands that to a broker.
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;

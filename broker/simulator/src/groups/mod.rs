@@ -10,7 +10,9 @@ mod classic;
 mod consumer;
 mod exchange;
 mod group;
+mod link;
 mod member;
+mod offsets;
 mod tests;
 
 use std::collections::BTreeMap;
@@ -27,13 +29,15 @@ use super::cluster::Cluster;
 use super::ms;
 use super::plan::{Flush, Plan, pick};
 
-/// The offsets topic alone, as safe as a broker makes it.
+/// A random plan whose only topic is the offsets topic, with three replicas that sync everything.
 fn plan(rng: &mut Rng) -> Plan {
     let mut plan = Plan::random(rng);
-    (plan.has_groups, plan.is_reckless) = (true, false);
+    plan.has_groups = true;
+    plan.may_exceed_guarantees = false;
     plan.topics = Plan::plain().topics;
     let offsets = &mut plan.topics[OFFSETS];
-    (offsets.flush, offsets.segment_bytes) = (Flush::Always, pick(rng, [4096, 1 << 20]));
+    offsets.flush = Flush::Always;
+    offsets.segment_bytes = pick(rng, [4096, 1 << 20]);
     let settings = &mut plan.config.groups;
     settings.commit_timeout = ms(pick(rng, [300, 1500]));
     settings.classic_min_session = SESSION;
@@ -58,7 +62,7 @@ async fn play(cluster: &Rc<Cluster>) {
     }
     cluster.spawn(count_moves(cluster.clone()));
     cluster.sleep(ms(300)).await;
-    cluster.inflict_faults(ms(4000)).await;
+    cluster.inject_faults(ms(4000)).await;
     cluster.heal().await;
 
     let healed = cluster.now();
@@ -78,8 +82,8 @@ async fn play(cluster: &Rc<Cluster>) {
     cluster.ids().for_each(|node| cluster.kill(node));
     cluster.settle().await;
     for group in &groups {
-        Member::new(cluster, group, 300).fetch_at_last().await;
-        judge(cluster, group);
+        Member::new(cluster, group, 300).fetch_final_offsets().await;
+        check_outcome(cluster, group);
     }
 }
 
@@ -109,14 +113,15 @@ fn create_topic(cluster: &Rc<Cluster>) {
     });
 }
 
-fn judge(cluster: &Cluster, group: &Group) {
-    // The ledger tells when damage has gone beyond what the settings promise to survive.
+fn check_outcome(cluster: &Cluster, group: &Group) {
+    // If an election was allowed to lose records, commits may rightly be missing.
     if cluster.ledger(OFFSETS).has_allowance {
         return;
     }
     let violations = group.history.borrow().check();
     if let Some((partition, first)) = violations.first() {
-        let (id, count) = (group.id, violations.len());
+        let id = group.id;
+        let count = violations.len();
         panic!("group {id}, partition {partition}: {first} (the first of {count})");
     }
     cluster.count("groups judged", 1);

@@ -37,6 +37,6 @@ impl Connection<SimFile> for SimConnection {
         unreachable!("no simulated client has a quota")
     }
 
-    /// Computing takes no simulated time.
+    /// Never yields, because computing takes no simulated time.
     async fn yield_after(&self, _: Duration) {}
 }

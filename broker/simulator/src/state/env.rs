@@ -38,7 +38,8 @@ pub(crate) trait Run {
     fn send_message(self: Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage);
     /// Completes when a stopping node has closed its connections.
     fn drain(self: Rc<Self>, node: NodeId) -> LocalBoxFuture<'static, ()>;
-    /// Gives the outcome and the version of its image, unless the quorum doesn't answer in time.
+    /// Proposes a command. Returns its outcome and the version of an image that includes it, or
+    /// `None` if the quorum doesn't answer in time.
     fn submit(
         self: Rc<Self>,
         from: NodeId,
@@ -70,7 +71,7 @@ pub(crate) struct Parts {
     pub drive: Drive,
 }
 
-/// It is `Send`, as an `Env` must be, but panics on another thread.
+/// One process's environment. It is `Send`, as an `Env` must be, but panics on another thread.
 pub(crate) struct SimEnv(SendWrapper<Parts>);
 
 impl SimEnv {

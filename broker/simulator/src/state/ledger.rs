@@ -11,7 +11,7 @@ use penstock_metadata::NodeId;
 use crate::state::copies::Copies;
 use crate::state::slot::Slot;
 
-/// Of one topic.
+/// What the checks know about one topic.
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub history: History,
@@ -19,21 +19,23 @@ pub(crate) struct Ledger {
     /// How many fetches have reached a broker.
     pub fetches: usize,
     /// How often a segment has been damaged.
-    pub strikes: usize,
+    pub damage_count: usize,
     /// The records that have been seen on a disk, which compaction or damage may since have taken.
     pub archive: BTreeMap<Slot, RecordId>,
-    /// The beginnings of batches that were damaged where the checksum doesn't show it.
-    pub spoiled_headers: BTreeSet<Vec<u8>>,
-    /// Whether an operator reassigns it, so that any node may have had a replica.
+    /// The first `UNCHECKED_BYTES` of batches that were damaged where the checksum doesn't show it.
+    pub corrupt_headers: BTreeSet<Vec<u8>>,
+    /// Whether an operator reassigns the topic, so that any node may have had a replica.
     pub is_moved: bool,
     /// Whether the change that is being committed is an operator's order to start empty.
     pub is_being_given_up: bool,
     /// Whether any election has been allowed to lose records.
     pub has_allowance: bool,
-    /// The offset from which the latest election was.
+    /// The offset from which the latest election was allowed to lose records.
     pub last_allowance: Option<Offset>,
-    /// The log that each replica was last seen to have open. It still tells its ends once closed.
+    /// The log that each replica was last seen to have open. Its `ends()` can still be read after
+    /// it has closed.
     pub logs: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
+    /// The replicas that a fault may have taken records from, until they are back in the ISR.
     pub possible_losses: BTreeMap<NodeId, PossibleLoss>,
 }
 

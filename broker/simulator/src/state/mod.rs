@@ -1,4 +1,4 @@
-//! The parts of a `Cluster`. The modules of the same names beside this one act on them.
+//! The data that a `Cluster` holds. The modules beside this one add the methods that act on it.
 
 pub(crate) mod connection;
 pub(crate) mod copies;

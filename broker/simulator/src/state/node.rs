@@ -15,15 +15,17 @@ use crate::state::tasks::Tasks;
 
 pub(crate) struct Node {
     pub drive: Drive,
-    /// How many processes it has had, which is also the latest one's incarnation.
+    /// How many processes the node has started, which is also the latest one's incarnation.
     pub starts: Cell<u64>,
     /// Whether the disk has been told to give errors.
     pub has_failing_disk: Cell<bool>,
-    /// The place of a further data folder that a start doesn't find.
+    /// The index of a secondary data folder that is missing when the node starts.
     pub missing_folder: Cell<Option<usize>>,
-    /// What the data folder says.
+    /// The data folder's identity. It changes when the disk is wiped.
     pub directory_id: Cell<u128>,
+    /// The broker epoch of the last clean stop, as the data folder would record it.
     pub clean_epoch: Cell<Option<i64>>,
+    /// How many syncs had failed when the last process ended.
     pub failed_syncs_seen: Cell<u64>,
     pub has_power: Cell<bool>,
     pub process: RefCell<Option<Rc<Process>>>,
@@ -32,13 +34,13 @@ pub(crate) struct Node {
 pub(crate) struct Process {
     pub tasks: Rc<Tasks>,
     pub images: UnboundedSender<Arc<Image>>,
-    /// Of the latest image that has reached it.
+    /// The version of the latest metadata image that has reached the process.
     pub image_version: Cell<Option<u64>>,
-    /// Set once it has started.
+    /// Set once the broker has started.
     pub shards: OnceCell<Vec<Rc<Context>>>,
-    /// Set once it has started, and taken when it begins to stop.
+    /// Set once the broker has started, and taken when it begins to stop.
     pub broker: RefCell<Option<Broker<SimEnv>>>,
-    /// Whether it has closed its connections.
+    /// Whether the broker has closed its connections.
     pub is_closing: Cell<bool>,
 }
 
@@ -85,7 +87,7 @@ impl Node {
         self.has_power.get() && !self.is_running()
     }
 
-    /// The metadata that it would give a client.
+    /// The metadata that the node would give a client.
     pub fn image(&self) -> Option<Arc<Image>> {
         Some(self.process()?.shards.get()?[0].view().image.clone())
     }
@@ -96,7 +98,7 @@ impl Node {
         }
     }
 
-    /// Gives it a disk with nothing on it. It must not be running.
+    /// Replaces the node's disk with an empty one. The node must not be running.
     pub fn empty_disk(&self, data_folders: &[String]) {
         for root in data_folders {
             for name in self.drive.names(root) {

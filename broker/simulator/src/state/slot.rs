@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use penstock_engine::{LeaderEpoch, Offset};
 
-/// Names one record for ever, since a leader gives each offset out once.
+/// An offset and the leader epoch that wrote it. The pair identifies one record for ever, since a
+/// leader assigns each offset only once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot {
     pub offset: Offset,

@@ -12,11 +12,12 @@ pub(crate) struct Tasks {
     running: RefCell<Vec<Task<()>>>,
     is_killed: Cell<bool>,
     /// `Some` while the process is paused.
-    pub held_up: RefCell<Option<HeldUp>>,
+    pub paused: RefCell<Option<Paused>>,
 }
 
+/// What waits for a paused process to resume.
 #[derive(Default)]
-pub(crate) struct HeldUp {
+pub(crate) struct Paused {
     pub tasks: Vec<Waker>,
     pub arrivals: Vec<Box<dyn FnOnce()>>,
 }
@@ -27,7 +28,7 @@ impl Tasks {
             executor,
             running: RefCell::default(),
             is_killed: Cell::new(false),
-            held_up: RefCell::default(),
+            paused: RefCell::default(),
         })
     }
 
@@ -38,8 +39,8 @@ impl Tasks {
         let tasks = self.clone();
         let mut work = Box::pin(work);
         let task = executor.spawn(poll_fn(move |task| {
-            if let Some(held_up) = &mut *tasks.held_up.borrow_mut() {
-                held_up.tasks.push(task.waker().clone());
+            if let Some(paused) = &mut *tasks.paused.borrow_mut() {
+                paused.tasks.push(task.waker().clone());
                 return Poll::Pending;
             }
             work.as_mut().poll(task)
@@ -54,6 +55,6 @@ impl Tasks {
     pub fn kill(&self) {
         self.is_killed.set(true);
         drop(self.running.take());
-        drop(self.held_up.take());
+        drop(self.paused.take());
     }
 }

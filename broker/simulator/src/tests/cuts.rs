@@ -24,7 +24,7 @@ const ORDERS: [Message; 3] = [
     },
 ];
 
-/// Gives node two an order in its leader's name, while it can't reach the quorum for a moment.
+/// Sends node 2 a message forged as its leader's, while it can't reach the quorum for a moment.
 async fn order_cut(cluster: &Rc<Cluster>, message: Message) {
     cluster.sleep(ms(500)).await;
     let image = cluster.image();
@@ -37,14 +37,14 @@ async fn order_cut(cluster: &Rc<Cluster>, message: Message) {
         stream: 1000,
         message,
     };
-    cluster.cut((TWO, QUORUM), ms(250), true);
+    cluster.cut(TWO, QUORUM, ms(250), true);
     cluster.on_node(TWO, move |_, serving| {
         serving.shards()[0].receive(envelope, Bytes::new())
     });
 }
 
-/// Plays `story` after each of the orders, with where node two's log ended before it.
-fn play_cuts(story: impl AsyncFn(&Rc<Cluster>, &mut Producer, Offset) + Copy + 'static) {
+/// Plays `scenario` after each of the `ORDERS`, and passes it node 2's log end from before that.
+fn play_cuts(scenario: impl AsyncFn(&Rc<Cluster>, &mut Producer, Offset) + Copy + 'static) {
     for message in ORDERS {
         play(
             |_| {},
@@ -52,7 +52,7 @@ fn play_cuts(story: impl AsyncFn(&Rc<Cluster>, &mut Producer, Offset) + Copy + '
                 producer.write(5).await;
                 let whole = cluster.ends(TWO).unwrap().held;
                 order_cut(cluster, message).await;
-                story(cluster, producer, whole).await;
+                scenario(cluster, producer, whole).await;
             },
         );
     }
@@ -64,7 +64,7 @@ fn a_follower_leaves_the_isr_before_it_cuts_committed_records() {
         let is_cut = || cluster.ends(TWO).is_some_and(|ends| ends.held != whole);
         cluster.until("the log is cut", is_cut).await;
         assert_eq!(cluster.committed(0).isr, [ONE, THREE]);
-        // Only a new leader's streams can follow on from the one that was made up.
+        // The forged stream number is ahead of the leader's, so replication needs a new leader.
         cluster.take_down(ONE).await;
     });
 }
@@ -98,7 +98,7 @@ fn a_follower_that_is_copied_afresh_keeps_the_last_copy_of_a_batch_through_a_pow
                 cluster.until("the log is emptied", is_empty).await;
                 cluster.cut_power(TWO);
                 cluster.take_down(TWO).await;
-                assert!(cluster.ledger(0).copies.doomed.is_empty());
+                assert!(cluster.ledger(0).copies.unrecoverable.is_empty());
             },
         );
     }

@@ -19,7 +19,7 @@ fn replicas_that_have_each_lost_another_segment_mend_one_another() {
                 let base = cluster.segments(0, node)[place].base;
                 assert!(cluster.damage(0, node, base, Corruption::Removed));
             }
-            assert!(cluster.ledger(0).copies.doomed.is_empty());
+            assert!(cluster.ledger(0).copies.unrecoverable.is_empty());
         },
     );
 }
@@ -32,11 +32,12 @@ fn replicas_are_removed_only_once_those_that_stay_have_been_read_through() {
             producer.write(40).await;
             cluster.settle().await;
             assert!(cluster.damage(0, ONE, Offset(2), Corruption::InvertedByte));
-            let (target, may_resize) = (vec![ONE], true);
+            let target = vec![ONE];
+            let may_resize = true;
             assert!(cluster.order(0, Order::Reassign { target, may_resize }));
             let is_alone = || cluster.committed(0).replicas == [ONE];
             cluster.until("the others are removed", is_alone).await;
-            assert!(cluster.ledger(0).copies.doomed.is_empty());
+            assert!(cluster.ledger(0).copies.unrecoverable.is_empty());
         },
     );
 }
@@ -61,7 +62,7 @@ fn a_log_is_not_given_up_because_its_disk_fails_while_it_is_salvaged() {
             cluster.start(ONE);
             cluster.sleep(ms(3000)).await;
             assert_eq!(cluster.ends(ONE), None);
-            assert!(cluster.ledger(0).copies.doomed.is_empty());
+            assert!(cluster.ledger(0).copies.unrecoverable.is_empty());
         },
     );
 }

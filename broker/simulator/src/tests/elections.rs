@@ -12,9 +12,10 @@ use crate::plan::{Flush, Plan, partition_id};
 use crate::producer::Producer;
 
 impl Cluster {
-    /// As if the leader had asked for it.
+    /// Commits a handover of leadership, as if the leader `node` had asked for it.
     pub(super) fn hand_over(self: &Rc<Self>, node: NodeId, to: NodeId) {
-        let (topic, partition_epoch) = (partition_id(0).topic, self.committed(0).partition_epoch);
+        let topic = partition_id(0).topic;
+        let partition_epoch = self.committed(0).partition_epoch;
         let changes = vec![PartitionChange {
             topic,
             index: 0,
@@ -171,7 +172,7 @@ fn the_winner_of_an_election_without_proof_is_not_the_only_one_waited_for() {
             cluster.start(ONE);
             cluster.start(TWO);
 
-            cluster.cut((ONE, TWO), super::LONG, true);
+            cluster.cut(ONE, TWO, super::LONG, true);
             assert_eq!(cluster.election().await, (ONE, true));
             assert_eq!(
                 cluster.committed(0).eligible,
@@ -192,7 +193,7 @@ fn a_stopping_leader_hands_over_with_every_acks_1_record() {
     play(
         |_| {},
         async |cluster, _| {
-            cluster.cut((ONE, TWO), ms(100), false);
+            cluster.cut(ONE, TWO, ms(100), false);
             Producer::new(cluster, 0, 1, penstock_node::partition::Acks::Leader)
                 .write(3)
                 .await;

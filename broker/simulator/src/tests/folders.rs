@@ -40,7 +40,7 @@ async fn move_to(cluster: &Rc<Cluster>, topic: usize, replicas: &[NodeId]) {
     cluster.until("the replicas have changed", is_moved).await;
 }
 
-/// Leaves the third node one replica, in its second data folder, and gives that topic. A replica
+/// Leaves the third node one replica, in its second data folder, and returns that topic. A replica
 /// that the node places anew would go to the first.
 async fn keep_only_second_folder(cluster: &Rc<Cluster>, batches: usize) -> usize {
     let topic = usize::from(cluster.data_folder(0, THREE).unwrap() == "/d0/");
@@ -92,7 +92,7 @@ fn a_removed_replica_that_a_start_fails_to_delete_is_not_begun_again_elsewhere()
 
 #[test]
 fn a_power_cut_does_not_bring_back_a_replica_that_was_deleted_on_a_full_disk() {
-    // A power cut keeps an unsynced deletion half the time, so the story is varied.
+    // A power cut keeps an unsynced deletion half the time, so several runs are needed.
     for batches in 1..=8 {
         play(two_topics_in_two_folders, async move |cluster, _| {
             let topic = keep_only_second_folder(cluster, batches).await;
@@ -117,7 +117,7 @@ fn a_log_whose_deletion_failed_is_kept_aside_while_its_successor_starts_empty() 
             cluster.sleep(ms(1000)).await;
             assert!(!cluster.segments(0, THREE).is_empty());
 
-            cluster.cut((ONE, THREE), ms(3000), true);
+            cluster.cut(ONE, THREE, ms(3000), true);
             move_to(cluster, 0, &[ONE, TWO, THREE]).await;
             let is_open = || cluster.ends(THREE).is_some();
             cluster.until("the replica is open", is_open).await;
@@ -231,7 +231,7 @@ fn records_that_a_full_disk_keeps_in_the_journal_are_not_taken_for_lost() {
             cluster.start(ONE);
             cluster.sleep(ms(3000)).await;
             assert_eq!(cluster.ends(ONE), None);
-            cluster.calm_disk(ONE);
+            cluster.clear_disk_faults(ONE);
             let leads = || cluster.leader() == Some(ONE);
             cluster.until("the last in sync leads again", leads).await;
             assert!(!cluster.committed(0).may_have_lost);

@@ -17,8 +17,9 @@ use crate::plan::Plan;
 const RESUMES_WITHIN: Duration = Duration::from_secs(6);
 const FAULTS: [DiskFault; 3] = [DiskFault::Full, DiskFault::Failed, DiskFault::Hung];
 
-/// With the default limit on lag, only stepping aside can end a pause in time.
-fn patient(plan: &mut Plan) {
+/// Restores the default limit on lag, so that writes resume in time only if the impaired replica
+/// steps aside by itself.
+fn default_lag_limit(plan: &mut Plan) {
     plan.config.replica_lag_time_max = Duration::from_secs(30);
     plan.config.disk_reserved_bytes = 1 << 20;
 }
@@ -54,7 +55,7 @@ impl Cluster {
 fn writes_resume_without_a_leader_or_follower_whose_disk_is_full_failing_or_hung() {
     for (node, rest) in [(ONE, [TWO, THREE]), (THREE, [ONE, TWO])] {
         for fault in FAULTS {
-            play(patient, async move |cluster, producer| {
+            play(default_lag_limit, async move |cluster, producer| {
                 producer.write(3).await;
                 let began = cluster.now();
                 cluster.impair(node, fault);
@@ -74,7 +75,7 @@ fn writes_resume_without_a_leader_or_follower_whose_disk_is_full_failing_or_hung
 #[test]
 fn an_idle_replica_stays_aside_for_as_long_as_its_fault_lasts_and_then_returns() {
     for fault in FAULTS {
-        play(patient, async move |cluster, producer| {
+        play(default_lag_limit, async move |cluster, producer| {
             producer.write(3).await;
             cluster.until_written(ONE).await;
             cluster.impair(ONE, fault);
@@ -92,7 +93,7 @@ fn an_idle_replica_stays_aside_for_as_long_as_its_fault_lasts_and_then_returns()
 
 #[test]
 fn a_disk_that_is_slow_but_gets_work_done_moves_nothing() {
-    play(patient, async |cluster, producer| {
+    play(default_lag_limit, async |cluster, producer| {
         cluster.are_devices_writing.set(true);
         (cluster.node(ONE).drive).configure(|disk| disk.sync_delay = ms(5000)..=ms(5000));
         for _ in 0..3 {
@@ -106,7 +107,7 @@ fn a_disk_that_is_slow_but_gets_work_done_moves_nothing() {
 #[test]
 fn where_too_few_replicas_are_sound_the_impaired_ones_stay_and_serve_reads() {
     for full in [&[ONE, TWO][..], &[ONE, TWO, THREE]] {
-        play(patient, async move |cluster, producer| {
+        play(default_lag_limit, async move |cluster, producer| {
             producer.write(3).await;
             (full.iter()).for_each(|node| cluster.impair(*node, DiskFault::Full));
             cluster.sleep(RESUMES_WITHIN).await;
@@ -125,7 +126,7 @@ fn where_too_few_replicas_are_sound_the_impaired_ones_stay_and_serve_reads() {
 #[test]
 fn the_last_replica_in_sync_serves_on_whatever_its_disk_does() {
     for fault in FAULTS {
-        play(patient, async move |cluster, producer| {
+        play(default_lag_limit, async move |cluster, producer| {
             producer.write(3).await;
             cluster.take_down(TWO).await;
             cluster.take_down(THREE).await;
@@ -142,7 +143,7 @@ fn the_last_replica_in_sync_serves_on_whatever_its_disk_does() {
 
 #[test]
 fn a_read_that_hangs_is_given_up_once_another_replica_can_serve() {
-    play(patient, async |cluster, _| {
+    play(default_lag_limit, async |cluster, _| {
         cluster.impair(ONE, DiskFault::Hung);
         let replica = cluster.replica(0, ONE).unwrap();
         let read = replica.unless_hung(std::future::pending::<()>());
@@ -153,7 +154,7 @@ fn a_read_that_hangs_is_given_up_once_another_replica_can_serve() {
 
 #[test]
 fn a_leader_that_fails_to_read_one_file_hands_over_though_its_disk_is_sound() {
-    play(patient, async |cluster, producer| {
+    play(default_lag_limit, async |cluster, producer| {
         producer.write(3).await;
         cluster.replica(0, ONE).unwrap().read_failure(Error::Io {
             action: "read",
@@ -169,16 +170,16 @@ fn a_leader_that_fails_to_read_one_file_hands_over_though_its_disk_is_sound() {
 
 #[test]
 fn an_isolated_leader_serves_while_its_isr_answers_and_stops_once_it_is_replaced() {
-    play(patient, async |cluster, producer| {
+    play(default_lag_limit, async |cluster, producer| {
         let old = cluster.replica(0, ONE).unwrap();
-        cluster.blind(ONE);
+        cluster.withhold_metadata(ONE);
         for _ in 0..100 {
             cluster.sleep(ms(100)).await;
             assert!(!old.may_be_deposed());
         }
         producer.write(3).await;
 
-        cluster.cut((ONE, QUORUM), LONG, true);
+        cluster.cut(ONE, QUORUM, LONG, true);
         let is_replaced = || cluster.leader() == Some(TWO);
         cluster.until("node 2 leads", is_replaced).await;
         cluster.sleep(ms(2000)).await;
@@ -188,10 +189,10 @@ fn an_isolated_leader_serves_while_its_isr_answers_and_stops_once_it_is_replaced
 
 #[test]
 fn a_follower_knows_that_it_may_be_outdated_while_it_is_isolated() {
-    play(patient, async |cluster, _| {
+    play(default_lag_limit, async |cluster, _| {
         let follower = cluster.replica(0, THREE).unwrap();
         assert!(!follower.may_be_outdated());
-        cluster.blind(THREE);
+        cluster.withhold_metadata(THREE);
         cluster.sleep(ms(500)).await;
         assert!(follower.may_be_outdated());
     });
@@ -200,7 +201,7 @@ fn a_follower_knows_that_it_may_be_outdated_while_it_is_isolated() {
 #[test]
 fn a_follower_that_has_stepped_aside_is_sent_no_records_until_it_is_needed() {
     let unprobed = |plan: &mut Plan| {
-        patient(plan);
+        default_lag_limit(plan);
         plan.probes_disks = false;
     };
     play(unprobed, async |cluster, producer| {

@@ -1,4 +1,4 @@
-//! Seeded runs, and stories that pin what chance would seldom show.
+//! Seeded runs, and directed tests of what random faults would seldom reach.
 
 mod cuts;
 mod damage;
@@ -26,13 +26,13 @@ use super::producer::{ACKS_ALL, Producer};
 const ONE: NodeId = NodeId(1);
 const TWO: NodeId = NodeId(2);
 const THREE: NodeId = NodeId(3);
-/// Longer than any story.
+/// Longer than any scenario.
 const LONG: Duration = Duration::from_secs(1000);
 
-/// Plays a story with a producer for the first topic, then heals the cluster and judges it.
+/// Plays a scenario with a producer for the first topic, then heals the cluster and checks it.
 fn play(
     change: impl FnOnce(&mut Plan),
-    story: impl AsyncFnOnce(&Rc<Cluster>, &mut Producer) + 'static,
+    scenario: impl AsyncFnOnce(&Rc<Cluster>, &mut Producer) + 'static,
 ) {
     let mut plan = Plan::plain();
     change(&mut plan);
@@ -41,9 +41,9 @@ fn play(
         Rng::with_seed(1),
         Trace::Off,
         async |cluster: &Rc<Cluster>| {
-            story(cluster, &mut Producer::new(cluster, 0, 0, ACKS_ALL)).await;
+            scenario(cluster, &mut Producer::new(cluster, 0, 0, ACKS_ALL)).await;
             cluster.heal().await;
-            cluster.judge().await;
+            cluster.check_outcome().await;
         },
     );
 }
@@ -70,9 +70,9 @@ impl Cluster {
             .unwrap_or(0)
     }
 
-    /// The node is heard, but learns of no more changes.
-    fn blind(&self, node: NodeId) {
-        self.cut((QUORUM, node), LONG, true);
+    /// Cuts the link from the quorum to a node, whose heartbeats still arrive.
+    fn withhold_metadata(&self, node: NodeId) {
+        self.cut(QUORUM, node, LONG, true);
     }
 
     async fn until_isr(&self, isr: &[NodeId]) {

@@ -1,7 +1,5 @@
-//! Runs in which an operator moves replicas and changes settings, while the usual faults strike.
+//! Runs in which an operator moves replicas and changes settings, under the usual faults.
 
-use std::collections::BTreeMap;
-use std::panic::catch_unwind;
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -9,10 +7,11 @@ use futures_util::future::{join, join_all};
 use penstock_metadata::{Alteration, Command, Order, Outcome, Resource};
 use penstock_node::partition::Acks;
 
-use crate::cluster::{Cluster, Record, Trace};
+use crate::cluster::{Cluster, RunReport, Trace};
 use crate::ms;
 use crate::plan::{Flush, Plan, partition_id, pick};
 use crate::producer::{ACKS_ALL, Producer};
+use crate::seed_runner::run_seeds;
 
 const DEFAULT_SEEDS: u64 = 100;
 const RATES: [&str; 2] = [
@@ -54,7 +53,8 @@ impl Cluster {
         }
     }
 
-    /// Never to fewer replicas than the minimum, which the ledger takes to be fixed.
+    /// Orders a random reassignment. It keeps at least `min.insync.replicas` replicas, since the
+    /// ledger assumes that the minimum never changes.
     fn reassign(self: &Rc<Self>, topic: usize) -> bool {
         let mut target = Vec::from_iter(self.ids());
         self.rng().shuffle(&mut target);
@@ -64,7 +64,8 @@ impl Cluster {
         self.order(topic, Order::Reassign { target, may_resize })
     }
 
-    /// Between syncing everything and nothing, for a topic that the ledger knows may be lazy.
+    /// Switches a topic between syncing everything and nothing. It leaves alone a topic that the
+    /// ledger expects to sync.
     fn change_policy(self: &Rc<Self>, topic: usize) -> bool {
         let messages = pick(&mut self.rng(), ["1", "9223372036854775807"]);
         let resource = Resource::Topic(partition_id(topic).topic);
@@ -73,7 +74,7 @@ impl Cluster {
     }
 
     pub(super) fn order(self: &Rc<Self>, topic: usize, order: Order) -> bool {
-        self.is_obeyed(Command::OrderPartitions(vec![(partition_id(topic), order)]))
+        self.is_accepted(Command::OrderPartitions(vec![(partition_id(topic), order)]))
     }
 
     fn alter(self: &Rc<Self>, resource: Resource, key: &str, value: Option<&str>) -> bool {
@@ -81,19 +82,19 @@ impl Cluster {
         let mut new = old.clone();
         new.remove(key);
         new.extend(value.map(|value| (key.to_owned(), value.to_owned())));
-        self.is_obeyed(Command::AlterConfigs(vec![Alteration {
+        self.is_accepted(Command::AlterConfigs(vec![Alteration {
             resource,
             old,
             new,
         }]))
     }
 
-    fn is_obeyed(self: &Rc<Self>, command: Command) -> bool {
+    fn is_accepted(self: &Rc<Self>, command: Command) -> bool {
         self.commit(&command) == Some(Outcome::Topics(vec![Ok(())]))
     }
 }
 
-fn run(seed: u64, trace: Trace) -> Record {
+fn run(seed: u64, trace: Trace) -> RunReport {
     let mut rng = Rng::with_seed(seed);
     let mut plan = Plan::random(&mut rng);
     for topic in &mut plan.topics {
@@ -112,9 +113,9 @@ fn run(seed: u64, trace: Trace) -> Record {
             }
         }
         cluster.spawn(cluster.clone().operate());
-        cluster.inflict_faults(ms(4000)).await;
+        cluster.inject_faults(ms(4000)).await;
         join(cluster.heal(), join_all(clients)).await;
-        cluster.judge().await;
+        cluster.check_outcome().await;
         let has_leftovers = |topic| {
             let replicas = cluster.committed(topic).replicas;
             (cluster.ids())
@@ -127,26 +128,9 @@ fn run(seed: u64, trace: Trace) -> Record {
 
 #[test]
 fn the_cluster_keeps_its_promises_while_replicas_move_and_settings_change() {
-    let seeds = crate::seeds(DEFAULT_SEEDS);
-    let trace = Trace::from_environment();
-
-    let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
-    for seed in seeds.clone() {
-        match catch_unwind(|| run(seed, trace)) {
-            Ok(record) => (record.tally.into_iter())
-                .for_each(|(what, count)| *totals.entry(what).or_default() += count),
-            Err(_) => {
-                eprintln!("failed with PENSTOCK_TEST_SEED={seed}");
-                failed.push(seed);
-            }
-        }
-    }
-    assert!(
-        failed.is_empty(),
-        "replay these with PENSTOCK_TEST_SEED: {failed:?}"
-    );
-    let runs = seeds.end - seeds.start;
+    let totals = run_seeds(DEFAULT_SEEDS, run);
+    let runs = totals.runs;
     for what in EVENTS.into_iter().filter(|_| runs >= DEFAULT_SEEDS) {
-        assert!(totals.get(what) >= Some(&(runs / 4)), "too few: {what}");
+        assert!(totals.of(what) >= runs / 4, "too few: {what}");
     }
 }

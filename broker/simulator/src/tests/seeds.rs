@@ -1,19 +1,17 @@
 //! Runs under random faults.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::panic::catch_unwind;
 use std::rc::Rc;
 
 use fastrand::Rng;
 use futures_util::future::{join, join_all};
 use penstock_node::partition::Acks;
 
-use crate::cluster::{Cluster, Record, Trace};
+use crate::cluster::{Cluster, RunReport, Trace};
 use crate::faults::FAULTS;
 use crate::ms;
 use crate::plan::Plan;
 use crate::producer::{ACKS_ALL, Producer};
+use crate::seed_runner::run_seeds;
 
 const DEFAULT_SEEDS: u64 = 300;
 
@@ -49,7 +47,7 @@ const EVENTS: [&str; 28] = [
     "truncations asked",
 ];
 
-fn run(seed: u64, trace: Trace) -> Record {
+fn run(seed: u64, trace: Trace) -> RunReport {
     let mut rng = Rng::with_seed(seed);
     Cluster::run(
         Plan::random(&mut rng),
@@ -67,45 +65,26 @@ fn run(seed: u64, trace: Trace) -> Record {
                 };
                 producers.push(cluster.task(Producer::new(cluster, topic, 1, acks).run()));
             }
-            cluster.inflict_faults(ms(4000)).await;
+            cluster.inject_faults(ms(4000)).await;
             join(cluster.heal(), join_all(producers)).await;
-            cluster.judge().await;
+            cluster.check_outcome().await;
         },
     )
 }
 
-fn seeds() -> Range<u64> {
-    crate::seeds(DEFAULT_SEEDS)
-}
-
 #[test]
 fn the_cluster_keeps_its_promises_under_random_faults() {
-    let trace = Trace::from_environment();
-    let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
-    for seed in seeds() {
-        match catch_unwind(|| run(seed, trace)) {
-            Ok(record) => record
-                .tally
-                .into_iter()
-                .for_each(|(what, count)| *totals.entry(what).or_default() += count),
-            Err(_) => {
-                eprintln!("failed with PENSTOCK_TEST_SEED={seed}");
-                failed.push(seed);
-            }
-        }
-    }
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    eprintln!("seeds {:?}: {totals:#?}", seeds());
-
-    let (runs, total) = (seeds().end - seeds().start, |what| {
-        totals.get(what).copied().unwrap_or(0)
-    });
+    let totals = run_seeds(DEFAULT_SEEDS, run);
+    let runs = totals.runs;
     if runs >= DEFAULT_SEEDS {
-        for what in FAULTS.iter().map(|fault| fault.0).chain(EVENTS) {
-            assert!(total(what) >= runs / 50, "too few: {what}");
+        for what in FAULTS.iter().map(|fault| fault.name).chain(EVENTS) {
+            assert!(totals.of(what) >= runs / 50, "too few: {what}");
         }
-        assert!(total("records acknowledged") >= runs * 100 && total("records read") >= runs * 100);
-        assert!(total("runs that may lose nothing") >= runs * 3 / 4);
+        assert!(
+            totals.of("records acknowledged") >= runs * 100
+                && totals.of("records read") >= runs * 100
+        );
+        assert!(totals.of("runs that may lose nothing") >= runs * 3 / 4);
     }
 }
 

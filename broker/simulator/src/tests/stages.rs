@@ -1,4 +1,4 @@
-//! The time that a batch waits is put down to the stage that holds it up.
+//! A batch's wait is attributed to the stage that delays it: the write, the sync or replication.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,10 +17,10 @@ use crate::{ms, records};
 const STALL: Duration = ms(100);
 pub(super) const ALL: Acks = Acks::All { timeout: LONG };
 
-/// Plays a story whose batches no ledger knows of, so it isn't judged.
+/// Plays a scenario without the final check, since its batches bypass the ledger.
 pub(super) fn play(
     change: impl FnOnce(&mut Plan),
-    story: impl AsyncFnOnce(&Rc<Cluster>) + 'static,
+    scenario: impl AsyncFnOnce(&Rc<Cluster>) + 'static,
 ) {
     let mut plan = Plan::plain();
     change(&mut plan);
@@ -31,7 +31,7 @@ pub(super) fn play(
             (cluster.node(node).drive).configure(|disk| disk.short_chance = 0.0);
         }
         assert_eq!(stalls(append(cluster, 0, ALL)).await, [0; 3]);
-        story(cluster).await;
+        scenario(cluster).await;
     });
 }
 

@@ -57,11 +57,12 @@ fn a_leader_whose_writes_are_stuck_resigns_and_evicts_nobody() {
 #[test]
 fn a_leader_whose_reads_are_stuck_resigns_and_evicts_nobody() {
     let plan = |plan: &mut Plan| {
-        (plan.config.max_open_segments, plan.config.index_cache_bytes) = (1, 0);
+        plan.config.max_open_segments = 1;
+        plan.config.index_cache_bytes = 0;
         plan.config.replica_lag_time_max = ms(6000);
     };
     play(plan, async |cluster, _| {
-        cluster.cut((ONE, THREE), ms(900), true);
+        cluster.cut(ONE, THREE, ms(900), true);
         Producer::new(cluster, 0, 1, Acks::Leader).write(60).await;
         cluster.sleep(ms(100)).await;
         cluster.stick_disk(ONE);
@@ -82,7 +83,7 @@ fn a_leader_whose_log_never_opens_resigns() {
         async |cluster, producer| {
             producer.write(3).await;
             // Only node 3 gets a batch, and is stuck cutting it off when its turn comes.
-            cluster.cut((ONE, TWO), LONG, true);
+            cluster.cut(ONE, TWO, LONG, true);
             Producer::new(cluster, 0, 1, Acks::Leader).write(1).await;
             cluster.sleep(ms(50)).await;
             cluster.stick_disk(THREE);
@@ -90,7 +91,7 @@ fn a_leader_whose_log_never_opens_resigns() {
             cluster
                 .until("node 3 truncates", || cluster.ends(THREE).is_none())
                 .await;
-            cluster.network.mend();
+            cluster.network.clear_cuts();
             cluster.hand_over(TWO, THREE);
             assert_eq!(cluster.leader(), Some(THREE));
             cluster
@@ -108,7 +109,7 @@ fn a_follower_that_takes_nothing_is_sent_no_more_than_its_credit() {
             if is_disk {
                 cluster.stick_disk(THREE);
             } else {
-                cluster.cut((ONE, THREE), ms(15_000), false);
+                cluster.cut(ONE, THREE, ms(15_000), false);
             }
             for topic in cluster.topics() {
                 Producer::new(cluster, topic, 1, ACKS_ALL).write(60).await;
@@ -144,7 +145,8 @@ fn an_offline_replica_keeps_no_credit_from_other_partitions() {
 fn a_throttled_stream_that_keeps_restarting_runs_up_no_debt() {
     let plan = |plan: &mut Plan| {
         plan.config.replica_catch_up_rate = Some(2000);
-        (plan.tuning.push_bytes, plan.tuning.window_bytes) = (1 << 20, 1 << 20);
+        plan.tuning.push_bytes = 1 << 20;
+        plan.tuning.window_bytes = 1 << 20;
     };
     play(plan, async |cluster, producer| {
         cluster.take_down(THREE).await;
@@ -266,15 +268,15 @@ fn the_high_watermark_waits_for_a_follower_that_may_have_joined() {
     play(
         |_| {},
         async |cluster, producer| {
-            cluster.cut((ONE, THREE), LONG, true);
+            cluster.cut(ONE, THREE, LONG, true);
             producer.write(3).await;
             assert_eq!(cluster.committed(0).isr, [ONE, TWO]);
-            cluster.network.mend();
-            cluster.blind(ONE);
+            cluster.network.clear_cuts();
+            cluster.withhold_metadata(ONE);
             cluster.until_isr(&[ONE, TWO, THREE]).await;
 
             let committed = cluster.replica(0, ONE).unwrap().high_watermark();
-            cluster.cut((ONE, THREE), LONG, true);
+            cluster.cut(ONE, THREE, LONG, true);
             producer.round(3).await;
             assert!(cluster.ends(TWO).unwrap().held > committed);
             assert_eq!(cluster.replica(0, ONE).unwrap().high_watermark(), committed);
@@ -310,9 +312,9 @@ fn a_follower_that_gets_bad_bytes_has_the_leader_mended_while_it_leads() {
             assert!(cluster.damage(0, ONE, Offset(0), Corruption::InvertedByte));
             cluster.start(THREE);
             cluster.settle().await;
-            cluster.await_mending().await;
+            cluster.await_repair().await;
             assert_eq!(cluster.committed(0).leader_epoch.0, 0);
-            assert!(cluster.ledger(0).copies.doomed.is_empty());
+            assert!(cluster.ledger(0).copies.unrecoverable.is_empty());
         },
     );
 }

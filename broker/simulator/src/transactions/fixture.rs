@@ -8,7 +8,7 @@ use penstock_check::TransactionHistory;
 
 use crate::cluster::Cluster;
 
-/// The topics' places in the plan.
+/// The topics' indexes in the plan.
 pub(super) const OFFSETS: usize = 0;
 pub(super) const STATES: usize = 1;
 pub(super) const OUTPUTS: [usize; 2] = [2, 3];

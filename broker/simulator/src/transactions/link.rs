@@ -1,5 +1,5 @@
-//! A client's way to the brokers. It finds leaders from stale metadata, and a request may be lost,
-//! or arrive again after later ones.
+//! How a client reaches the brokers. It finds leaders from stale metadata, and a request may be
+//! lost, or arrive again after later ones.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -22,7 +22,7 @@ use crate::session::Session;
 
 const REQUEST_TIMEOUT: Duration = ms(400);
 
-/// Those that a producer can't mend by asking again.
+/// The errors that a retry can't fix.
 const REFUSALS: [Code; 6] = [
     Code::InvalidProducerEpoch,
     Code::InvalidProducerIdMapping,
@@ -32,7 +32,8 @@ const REFUSALS: [Code; 6] = [
     Code::TransactionAbortable,
 ];
 
-/// Has a request arrive. Its outcome is a value or an error code, or `None` if the process ends.
+/// Hands a request to a broker. The outcome is a value or an error code, or `None` if the process
+/// ends.
 type Ask<T> = dyn Fn(&Session) -> LocalBoxFuture<'static, Option<Result<T, i16>>>;
 
 /// A request for the leader of a topic.
@@ -41,6 +42,7 @@ pub(super) struct Request<T> {
     ask: Box<Ask<T>>,
     /// Cleared when the client has moved on.
     is_awaited: Cell<bool>,
+    /// Whether a copy may still be delivered after the client has moved on.
     may_be_late: bool,
 }
 
@@ -71,13 +73,13 @@ impl<T: 'static> Request<T> {
 pub(super) struct Link {
     pub cluster: Rc<Cluster>,
     pub address: NodeId,
-    /// The node to ask, whoever leads.
+    /// If set, requests go to this node, whichever node leads.
     pub pinned: Option<NodeId>,
 }
 
 impl Link {
     /// Asks until the request succeeds or is refused.
-    pub async fn insist<T: 'static>(&self, request: Rc<Request<T>>) -> Result<T, Code> {
+    pub async fn send_with_retries<T: 'static>(&self, request: Rc<Request<T>>) -> Result<T, Code> {
         let cluster = &self.cluster;
         let deadline = cluster.now() + ms(60_000);
         let outcome = loop {
@@ -87,7 +89,7 @@ impl Link {
                 Some(Ok(Err(code))) => Code::try_from_code(code),
                 _ => None,
             };
-            cluster.note(format_args!(
+            cluster.trace(format_args!(
                 "client {} at t{}: {code:?}",
                 self.address, request.topic
             ));
@@ -106,23 +108,24 @@ impl Link {
         outcome
     }
 
-    /// Sends a request once, and has the network hold it for `hold` besides.
+    /// Sends a request once, delayed by `hold` on top of the network's own delay.
     pub fn send<T: 'static>(
         &self,
         request: &Rc<Request<T>>,
         hold: Duration,
     ) -> oneshot::Receiver<Result<T, i16>> {
-        let (cluster, (reply, answer)) = (&self.cluster, oneshot::channel());
+        let cluster = &self.cluster;
+        let (reply, answer) = oneshot::channel();
         let asked = cluster.rng().usize(..cluster.nodes.len());
         let image = cluster.nodes[asked].image();
         let leader = image.and_then(|image| partition_in(&image, request.topic)?.leader);
         let Some(node) = self.pinned.or(leader) else {
             return answer;
         };
-        if let Some(delay) = cluster.straggler() {
+        if let Some(delay) = cluster.frequent_duplicate_delay() {
             self.deliver(request.clone(), node, delay, oneshot::channel().0);
         }
-        if let (delay, true) = cluster.transit(self.address, node, Lane::Live) {
+        if let Some(delay) = cluster.transit(self.address, node, Lane::Live).arrival() {
             self.deliver(request.clone(), node, delay + hold, reply);
         }
         answer
@@ -151,7 +154,7 @@ impl Link {
             let cluster = cluster.clone();
             cluster.clone().spawn(async move {
                 if let Some(outcome) = outcome.await
-                    && let (delay, true) = cluster.transit(node, address, Lane::Answers)
+                    && let Some(delay) = cluster.transit(node, address, Lane::Answers).arrival()
                 {
                     cluster.after(delay, |_| drop(reply.send(outcome)));
                 }

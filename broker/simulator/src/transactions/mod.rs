@@ -26,8 +26,8 @@ use super::plan::{Flush, Plan, pick};
 
 impl Fixture {
     /// Waits for every transaction to end, restarts every broker, and checks what is left.
-    /// Gives the streams' positions.
-    async fn judge(self: &Rc<Self>) -> BTreeMap<u32, i64> {
+    /// Returns the streams' positions.
+    async fn check_outcome(self: &Rc<Self>) -> BTreeMap<u32, i64> {
         let cluster = &self.cluster;
         let is_stable = || {
             let mut replicas = cluster.topics().flat_map(|topic| {
@@ -64,7 +64,9 @@ impl Fixture {
 
 /// Four topics on three nodes, each node leading at least one.
 fn with_transaction_topics(mut plan: Plan) -> Plan {
-    (plan.has_groups, plan.has_transactions, plan.is_reckless) = (true, true, false);
+    plan.has_groups = true;
+    plan.has_transactions = true;
+    plan.may_exceed_guarantees = false;
     plan.topics = vec![Plan::plain().topics.remove(0); 4];
     for (number, topic) in plan.topics.iter_mut().enumerate() {
         topic.replicas.rotate_left(number % 3);
@@ -76,7 +78,7 @@ fn with_transaction_topics(mut plan: Plan) -> Plan {
 
 fn plan(rng: &mut Rng) -> Plan {
     let mut plan = with_transaction_topics(Plan::random(rng));
-    // Processors go on until the cluster is whole, so a replica must be let copy faster than they write.
+    // Processors write until the cluster is in sync, so catching up must be faster than they are.
     plan.config.replica_catch_up_rate = plan.config.replica_catch_up_rate.map(|rate| rate * 5);
     for topic in &mut plan.topics {
         rng.shuffle(&mut topic.replicas);
@@ -93,7 +95,7 @@ async fn play(cluster: &Rc<Cluster>) {
         cluster.spawn(reader::follow(fixture.clone(), topic));
     }
     cluster.sleep(ms(300)).await;
-    cluster.inflict_faults(ms(4000)).await;
+    cluster.inject_faults(ms(4000)).await;
     cluster.heal().await;
 
     fixture.commits.take();
@@ -103,13 +105,13 @@ async fn play(cluster: &Rc<Cluster>) {
     for processor in processors {
         processor.await;
     }
-    // The ledger tells when damage has gone beyond what the settings promise to survive.
+    // If an election was allowed to lose records, transactions may rightly be incomplete.
     if !cluster
         .topics()
         .any(|topic| cluster.ledger(topic).has_allowance)
     {
-        // For the latest of the late requests.
+        // Let the last delayed duplicates arrive.
         cluster.sleep(ms(3000)).await;
-        fixture.judge().await;
+        fixture.check_outcome().await;
     }
 }

@@ -19,7 +19,8 @@ use crate::ms;
 use crate::plan::pick;
 
 pub(super) async fn run(fixture: Rc<Fixture>, stream: InputStream) {
-    let (cluster, mut resuming) = (fixture.cluster.clone(), None);
+    let cluster = fixture.cluster.clone();
+    let mut resuming = None;
     while !fixture.is_over.get() {
         let mut processor = Processor::new(&fixture, stream);
         if processor.start(resuming.take()).await.is_err() {
@@ -33,8 +34,8 @@ pub(super) async fn run(fixture: Rc<Fixture>, stream: InputStream) {
                 resuming = Some(processor.sender.producer);
                 break;
             };
-            let fate = cluster.rng().u8(..100);
-            let goes_on = match fate {
+            let choice = cluster.rng().u8(..100);
+            let goes_on = match choice {
                 0..4 => {
                     cluster.count("producers that died", 1);
                     // Its successor may come before the transaction times out, or after.
@@ -43,7 +44,7 @@ pub(super) async fn run(fixture: Rc<Fixture>, stream: InputStream) {
                 }
                 4..10 => {
                     cluster.count("zombies", 1);
-                    cluster.spawn(processor.haunt(transaction));
+                    cluster.spawn(processor.run_as_zombie(transaction));
                     break;
                 }
                 10..25 => {
@@ -67,14 +68,15 @@ pub(super) struct Processor {
     stream: u32,
     sender: Sender,
     position: i64,
-    /// By output.
+    /// The next sequence number for each output topic.
     pub sequences: [i32; 2],
 }
 
 impl Processor {
     pub fn new(fixture: &Rc<Fixture>, input: InputStream) -> Processor {
         let InputStream { number: stream, id } = input;
-        let (cluster, address) = (fixture.cluster.clone(), NodeId(100 + stream as i32));
+        let cluster = fixture.cluster.clone();
+        let address = NodeId(100 + stream as i32);
         Processor {
             fixture: fixture.clone(),
             link: Link {
@@ -96,19 +98,22 @@ impl Processor {
 
     pub async fn start(&mut self, resuming: Option<Producer>) -> Result<(), Code> {
         self.sender.producer = resuming.unwrap_or(NO_PRODUCER);
-        self.sender.producer = self.link.insist(self.sender.init(self.timeout_ms)).await?;
+        self.sender.producer = self
+            .link
+            .send_with_retries(self.sender.init(self.timeout_ms))
+            .await?;
         self.position = self.position().await;
         Ok(())
     }
 
     pub async fn position(&self) -> i64 {
         self.link
-            .insist(self.sender.position())
+            .send_with_retries(self.sender.position())
             .await
             .expect("a fetch isn't refused")
     }
 
-    /// Does all of a transaction but end it, and gives its number.
+    /// Writes a transaction's outputs and position, without ending it. Returns its number.
     pub async fn write(&mut self) -> Result<usize, Code> {
         let transaction = (self.fixture.history.borrow_mut()).began(self.stream, self.position);
         self.add_partitions(&[OFFSETS, OUTPUTS[0], OUTPUTS[1]])
@@ -116,11 +121,11 @@ impl Processor {
         let rounds = self.link.cluster.rng().u32(1..3);
         for number in 0..rounds {
             let batches = [0, 1].map(|output| self.batch(transaction, output, number));
-            let outcomes = join_all(batches.map(|batch| self.link.insist(batch))).await;
+            let outcomes = join_all(batches.map(|batch| self.link.send_with_retries(batch))).await;
             outcomes.into_iter().collect::<Result<(), _>>()?;
         }
         let position = self.sender.commit_position(self.position + 1);
-        self.link.insist(position).await?;
+        self.link.send_with_retries(position).await?;
         Ok(transaction)
     }
 
@@ -148,7 +153,8 @@ impl Processor {
             .history
             .borrow_mut()
             .asked_to_commit(transaction);
-        let (request, fixture) = (self.sender.end(true), self.fixture.clone());
+        let request = self.sender.end(true);
+        let fixture = self.fixture.clone();
         let answer = self.link.send(&request, ms(0));
         self.link.cluster.spawn(async move {
             if let Ok(Ok(_)) = answer.await {
@@ -163,7 +169,7 @@ impl Processor {
         Ok(())
     }
 
-    /// Begins a transaction for the first output alone, and gives its number.
+    /// Begins a transaction for the first output alone, and returns its number.
     pub async fn begin_on_one(&self) -> Result<usize, Code> {
         self.add_partitions(&OUTPUTS[..1]).await?;
         Ok((self.fixture.history.borrow_mut()).began(self.stream, self.position))
@@ -180,7 +186,8 @@ impl Processor {
     /// place in the sequence, and must take a new epoch.
     async fn give_up(&mut self) -> Result<Producer, Code> {
         self.abort().await?;
-        let (cluster, transaction) = (self.link.cluster.clone(), self.begin_on_one().await?);
+        let cluster = self.link.cluster.clone();
+        let transaction = self.begin_on_one().await?;
         let longest = pick(&mut cluster.rng(), [0, 0, 40]);
         self.leave_batch(transaction, cluster.some_millis(0..=longest));
         cluster.sleep(cluster.some_millis(0..=4)).await;
@@ -189,8 +196,8 @@ impl Processor {
         Ok(self.sender.producer)
     }
 
-    /// Goes on as if it had no successor, until it is refused.
-    async fn haunt(mut self, transaction: usize) {
+    /// Keeps committing and writing, though a successor is starting and may fence it.
+    async fn run_as_zombie(mut self, transaction: usize) {
         let cluster = self.link.cluster.clone();
         cluster.sleep(cluster.some_millis(0..=20)).await;
         let outcome = async {
@@ -202,7 +209,7 @@ impl Processor {
     }
 
     async fn end(&mut self, commit: bool) -> Result<(), Code> {
-        self.sender.producer = self.link.insist(self.sender.end(commit)).await?;
+        self.sender.producer = self.link.send_with_retries(self.sender.end(commit)).await?;
         if self.sender.is_new {
             self.sequences = [0; 2];
         }
@@ -215,7 +222,7 @@ impl Processor {
             return Ok(());
         }
         let add = self.sender.add_partitions(&self.link.cluster.plan, topics);
-        self.link.insist(add).await
+        self.link.send_with_retries(add).await
     }
 
     fn batch(&mut self, transaction: usize, place: usize, number: u32) -> Rc<Request<()>> {

@@ -16,11 +16,12 @@ use crate::network::QUORUM;
 use crate::plan::Plan;
 
 const COORDINATOR: NodeId = NodeId(2);
-/// Of the outputs and the offsets.
+/// The leader of the output topics and of the offsets topic.
 const LEADER: NodeId = NodeId(3);
 
-/// Plays a story with the older client, heals the cluster, and checks how many inputs took effect.
-fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static) {
+/// Plays a scenario with the older client, heals the cluster, and checks that `inputs` inputs took
+/// effect.
+fn play_race(inputs: i64, scenario: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static) {
     let mut plan = with_transaction_topics(Plan::plain());
     plan.nodes = 5;
     for topic in &mut plan.topics {
@@ -28,16 +29,16 @@ fn tell(inputs: i64, story: impl AsyncFnOnce(&Rc<Cluster>, Processor) + 'static)
     }
     plan.topics[STATES].replicas = vec![COORDINATOR, NodeId(4), NodeId(5)];
     let script = async move |cluster: &Rc<Cluster>| {
-        // Nothing is late unless the story makes it so.
+        // This turns random duplicates off, so nothing is late unless the scenario makes it so.
         cluster.is_healing.set(true);
         let fixture = Fixture::new(cluster);
         let mut processor = Processor::new(&fixture, STREAMS[1]);
         processor.timeout_ms = 5000;
         processor.start(None).await.unwrap();
-        story(cluster, processor).await;
+        scenario(cluster, processor).await;
         cluster.sleep(ms(50)).await;
         cluster.heal().await;
-        assert_eq!(fixture.judge().await[&STREAMS[1].number], inputs);
+        assert_eq!(fixture.check_outcome().await[&STREAMS[1].number], inputs);
     };
     Cluster::run(plan, Rng::with_seed(1), Trace::Off, script);
 }
@@ -59,14 +60,15 @@ async fn release(cluster: &Rc<Cluster>) {
     cluster.sleep(ms(20)).await;
 }
 
-/// Has another node coordinate, without the old one or the client telling it so.
+/// Moves the coordinator to another node. The old one hears nothing of it, from the quorum or from
+/// the client.
 async fn depose(cluster: &Rc<Cluster>, processor: &Processor) {
-    for link in [
+    for (from, to) in [
         (COORDINATOR, QUORUM),
         (QUORUM, COORDINATOR),
         (processor.link.address, COORDINATOR),
     ] {
-        cluster.cut(link, ms(60_000), true);
+        cluster.cut(from, to, ms(60_000), true);
     }
     let has_moved = || (cluster.committed(STATES).leader).is_some_and(|node| node != COORDINATOR);
     cluster.until("another node coordinates", has_moved).await;
@@ -74,7 +76,7 @@ async fn depose(cluster: &Rc<Cluster>, processor: &Processor) {
 
 #[test]
 fn a_verification_that_a_marker_overtakes_admits_nothing() {
-    tell(0, async |cluster, mut processor| {
+    play_race(0, async |cluster, mut processor| {
         let transaction = processor.begin_on_one().await.unwrap();
         let trap = |from, message: &PeerMessage| {
             from == COORDINATOR && matches!(message, PeerMessage::CallResponse(..))
@@ -90,7 +92,7 @@ fn a_verification_that_a_marker_overtakes_admits_nothing() {
 
 #[test]
 fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
-    tell(1, async |cluster, mut processor| {
+    play_race(1, async |cluster, mut processor| {
         let aborted = processor.begin_on_one().await.unwrap();
         processor.abort().await.unwrap();
         cluster.sleep(ms(20)).await;
@@ -112,9 +114,9 @@ fn a_slow_refusal_of_a_late_batch_spares_the_next_transaction() {
 
 #[test]
 fn a_verification_by_a_deposed_coordinator_admits_nothing() {
-    tell(0, async |cluster, mut processor| {
+    play_race(0, async |cluster, mut processor| {
         let transaction = processor.begin_on_one().await.unwrap();
-        cluster.cut((QUORUM, LEADER), ms(60_000), true);
+        cluster.cut(QUORUM, LEADER, ms(60_000), true);
         depose(cluster, &processor).await;
         processor.abort().await.unwrap();
         cluster.sleep(ms(20)).await;
@@ -125,7 +127,7 @@ fn a_verification_by_a_deposed_coordinator_admits_nothing() {
 #[test]
 fn a_late_marker_leaves_the_next_transaction_alone() {
     for restarts in [false, true] {
-        tell(1, async move |cluster, mut processor| {
+        play_race(1, async move |cluster, mut processor| {
             processor.write().await.unwrap();
             trap_marker(cluster);
             processor.abort().await.unwrap();
@@ -143,10 +145,10 @@ fn a_late_marker_leaves_the_next_transaction_alone() {
 
 #[test]
 fn no_marker_is_sent_before_its_decision_is_committed() {
-    tell(0, async |cluster, mut processor| {
+    play_race(0, async |cluster, mut processor| {
         let transaction = processor.write().await.unwrap();
         for follower in [4, 5] {
-            cluster.cut((COORDINATOR, NodeId(follower)), ms(60_000), true);
+            cluster.cut(COORDINATOR, NodeId(follower), ms(60_000), true);
         }
         trap_marker(cluster);
         processor.commit_and_die(transaction);
@@ -159,13 +161,13 @@ fn no_marker_is_sent_before_its_decision_is_committed() {
 
 #[test]
 fn a_deposed_coordinator_takes_no_commit_for_a_repeat_of_the_last() {
-    tell(1, async |cluster, mut processor| {
+    play_race(1, async |cluster, mut processor| {
         let first = processor.write().await.unwrap();
         processor.commit(first).await.unwrap();
         cluster.sleep(ms(50)).await;
         depose(cluster, &processor).await;
         let second = processor.write().await.unwrap();
-        cluster.cut((processor.link.address, COORDINATOR), ms(0), true);
+        cluster.cut(processor.link.address, COORDINATOR, ms(0), true);
         processor.link.pinned = Some(COORDINATOR);
         processor.commit_and_die(second);
     });

@@ -69,16 +69,15 @@ pub(super) async fn follow(fixture: Rc<Fixture>, topic: usize) {
     }
 }
 
-/// All that is committed, on which the replicas must agree.
+/// Reads every committed output of a topic, and checks that its replicas agree.
 pub(super) async fn read_every_replica(cluster: &Cluster, topic: usize) -> Vec<Output> {
     let mut agreed = None;
     for node in &cluster.plan.topics[topic].replicas {
         let replica = cluster.replica(topic, *node).expect("the cluster is whole");
-        let (log, end) = (
-            replica.open_log().expect("it is open"),
-            replica.high_watermark(),
-        );
-        let (mut all, mut position) = (Vec::new(), Offset(0));
+        let log = replica.open_log().expect("it is open");
+        let end = replica.high_watermark();
+        let mut all = Vec::new();
+        let mut position = Offset(0);
         while position < end {
             let (outputs, next) = read(&log, position, end).await.expect("it is stable");
             assert!(next > position, "t{topic} is damaged on node {node}");
@@ -94,7 +93,7 @@ pub(super) async fn read_every_replica(cluster: &Cluster, topic: usize) -> Vec<O
     agreed.unwrap_or_default()
 }
 
-/// Reads a replica's log directly, as a follower can't be asked to.
+/// Reads a replica's log directly, since the check covers followers too.
 async fn read(
     log: &Log<SimDisk>,
     position: Offset,
@@ -118,7 +117,8 @@ fn visible(
     mut aborted: Vec<AbortedTransaction>,
     mut position: Offset,
 ) -> (Vec<Output>, Offset) {
-    let (mut outputs, mut aborting) = (Vec::new(), BTreeSet::new());
+    let mut outputs = Vec::new();
+    let mut aborting = BTreeSet::new();
     while let Ok(Some(batch)) = Batch::split(&mut bytes)
         && batch.base_offset() == position
     {

@@ -26,7 +26,7 @@ use crate::requests::{self, PRODUCE_VERSION};
 const INPUT: &str = "t2";
 pub(super) const NO_PRODUCER: Producer = Producer { id: -1, epoch: -1 };
 
-/// Who sends a request.
+/// The identity that a producer puts in its requests.
 #[derive(Clone, Copy)]
 pub(super) struct Sender {
     /// Both its transactional id and its group.
@@ -117,7 +117,7 @@ impl Sender {
         })
     }
 
-    /// Ends the transaction, and gives the id and epoch for the next.
+    /// Ends the transaction, and returns the id and epoch for the next.
     pub fn end(self, commit: bool) -> Rc<Request<Producer>> {
         let request = EndTxnRequest::default()
             .with_transactional_id(self.transactional_id())

@@ -1,7 +1,7 @@
 //! Seeded runs of transactions, and a power cut at every step of a commit.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,9 +12,10 @@ use penstock_metadata::NodeId;
 use super::fixture::{Fixture, STREAMS};
 use super::processor::Processor;
 use super::{plan, play, with_transaction_topics};
-use crate::cluster::{Cluster, Record, Trace};
+use crate::cluster::{Cluster, RunReport, Trace};
+use crate::ms;
 use crate::plan::Plan;
-use crate::{ms, seeds};
+use crate::seed_runner::run_seeds;
 
 const DEFAULT_SEEDS: u64 = 30;
 
@@ -31,32 +32,20 @@ const EVENTS: [(&str, f64); 9] = [
     ("zombies fenced", 0.5),
 ];
 
-fn run(seed: u64, trace: Trace) -> Record {
+fn run(seed: u64, trace: Trace) -> RunReport {
     let mut rng = Rng::with_seed(seed);
     Cluster::run(plan(&mut rng), rng, trace, play)
 }
 
 #[test]
 fn each_input_takes_effect_once_while_brokers_and_producers_fail() {
-    let trace = Trace::from_environment();
-    let (mut totals, mut failed) = (BTreeMap::<_, u64>::new(), Vec::new());
-    let seeds = seeds(DEFAULT_SEEDS);
-    for seed in seeds.clone() {
-        let Ok(record) = catch_unwind(|| run(seed, trace)) else {
-            eprintln!("failed with PENSTOCK_TEST_SEED={seed}");
-            failed.push(seed);
-            continue;
-        };
-        for (what, count) in record.tally {
-            *totals.entry(what).or_default() += count;
-        }
-    }
-    eprintln!("seeds {seeds:?}: {totals:#?}");
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    let runs = seeds.end - seeds.start;
+    let totals = run_seeds(DEFAULT_SEEDS, run);
+    let runs = totals.runs;
     for (what, least) in EVENTS.into_iter().filter(|_| runs >= DEFAULT_SEEDS) {
-        let total = totals.get(what).copied().unwrap_or(0);
-        assert!(total as f64 >= least * runs as f64, "too few: {what}");
+        assert!(
+            totals.of(what) as f64 >= least * runs as f64,
+            "too few: {what}"
+        );
     }
 }
 
@@ -67,11 +56,11 @@ fn a_seed_gives_the_same_transactions_every_time() {
 }
 
 /// Cuts the power of `victims` once brokers have sent `step` messages since the request to commit.
-/// Gives whether the transaction took effect, or `None` if the commit had fewer steps.
+/// Returns whether the transaction took effect, or `None` if the commit had fewer steps.
 fn cut_commit(stream: usize, victims: &'static [i32], step: u64) -> Option<bool> {
     let outcome = Rc::new(Cell::new(None));
     let result = outcome.clone();
-    let story = async move |cluster: &Rc<Cluster>| {
+    let scenario = async move |cluster: &Rc<Cluster>| {
         // Nothing is late or repeated, so that each step is the same in every run.
         cluster.is_healing.set(true);
         let fixture = Fixture::new(cluster);
@@ -79,7 +68,8 @@ fn cut_commit(stream: usize, victims: &'static [i32], step: u64) -> Option<bool>
         processor.start(None).await.unwrap();
         let transaction = processor.write().await.unwrap();
         let sent = || cluster.counted("messages sent") + cluster.counted("peer messages sent");
-        let (goal, deadline) = (sent() + step, cluster.now() + ms(20));
+        let goal = sent() + step;
+        let deadline = cluster.now() + ms(20);
         processor.commit_and_die(transaction);
         while sent() < goal {
             if cluster.now() > deadline {
@@ -92,13 +82,15 @@ fn cut_commit(stream: usize, victims: &'static [i32], step: u64) -> Option<bool>
             .for_each(|node| cluster.cut_power(NodeId(*node)));
         cluster.sleep(ms(1500)).await;
         cluster.settle().await;
-        result.set(Some(fixture.judge().await[&STREAMS[stream].number] == 1));
+        result.set(Some(
+            fixture.check_outcome().await[&STREAMS[stream].number] == 1,
+        ));
     };
     Cluster::run(
         with_transaction_topics(Plan::plain()),
         Rng::with_seed(1),
         Trace::Off,
-        story,
+        scenario,
     );
     outcome.get()
 }
