@@ -72,14 +72,14 @@ settings! {
     AUTO_REBALANCE("auto.leader.rebalance.enable", Bool).default("true"):
         "Whether leadership returns to each partition's first replica.";
     REBALANCE_CHECK("leader.imbalance.check.interval.seconds", Long(1)).default("10"):
-        "How often leadership is returned.";
+        "How often leadership is returned to each partition's first replica.";
     REPLICA_LAG("replica.lag.time.max.ms", Long(1)).default("30000"):
         "How long a follower may be behind before it leaves the in-sync set.";
     ZERO_COPY_MIN("replica.zero.copy.min.bytes", int(0)).default("65536"):
         "Live batches from this size go to followers by `sendfile`, and smaller ones from the \
          buffer they arrived in.";
     CATCH_UP_RATE("replica.catch.up.bytes.per.second", Long(1)).default(UNLIMITED):
-        "The most that this broker sends to followers that are catching up.";
+        "The most bytes a second that this broker sends to followers that are catching up.";
     LEADER_RATE("leader.replication.throttled.rate", Long(1)).timing(OnlyLive).default(UNLIMITED):
         "Bytes a second that this broker's throttled leaders send to followers out of sync.";
     FOLLOWER_RATE("follower.replication.throttled.rate", Long(1)).timing(OnlyLive)
@@ -112,7 +112,8 @@ settings! {
         "Shard threads. Unset, there is one per allowed core. They are pinned only when they \
          equal the allowed cores in number.";
     IO_BACKEND("io.backend", Choice(&["auto", "io_uring", "epoll"])).default("auto"):
-        "`auto` falls back to epoll where io_uring is blocked; `io_uring` refuses to.";
+        "The kernel interface for I/O. `auto` falls back to epoll where io_uring is blocked, and \
+         `io_uring` refuses to.";
 
     AUTO_CREATE("auto.create.topics.enable", Bool).default("true"):
         "Whether a client creates a topic by asking for its metadata.";
@@ -143,10 +144,10 @@ settings! {
     MAX_GROUPS("group.coordinator.max.groups", int(1)).default("10000"):
         "The most groups in each partition of `__consumer_offsets`.";
     MEMBER_BYTES("group.member.metadata.max.bytes", int(1)).default("1048576"):
-        "The most that one member's names and subscription may take.";
+        "The most bytes that one group member's names and subscription may take.";
     GROUP_BYTES("group.metadata.max.bytes", int(1)).default("8388608"):
-        "The most that a group's members may take together. A classic group's assignments may \
-         take as much again.";
+        "The most bytes that a group's members may take together. A classic group's assignments \
+         may take as much again.";
     GROUP_MIN_SESSION("group.min.session.timeout.ms", int(0)).default("6000"):
         "The shortest session that a member of a classic group may ask for.";
     GROUP_MAX_SESSION("group.max.session.timeout.ms", int(0)).default("1800000"):
@@ -205,40 +206,42 @@ settings! {
         "The most transactional ids in each partition of `__transaction_state`.";
 
     INTER_BROKER_PROTOCOL("security.inter.broker.protocol", Choice(PROTOCOLS)):
-        "Has brokers replicate over the listener of this name.";
+        "The protocol between brokers. They replicate over the listener that is named after it.";
     SSL_KEYSTORE("ssl.keystore.location", Text):
         "A PEM or PKCS12 file with this node's key and certificates. A change is picked up.";
     SSL_KEYSTORE_TYPE("ssl.keystore.type", Choice(STORES)):
-        "Checked only: the file's contents say what it is.";
+        "The key store's format. The value is only validated, since the format is detected from \
+         the file's contents.";
     SSL_KEYSTORE_PASSWORD("ssl.keystore.password", Password):
-        "Opens a PKCS12 key store.";
+        "The password of a PKCS12 key store.";
     SSL_KEY_PASSWORD("ssl.key.password", Password):
-        "Opens an encrypted PEM key.";
+        "The password of an encrypted PEM key.";
     SSL_KEY("ssl.keystore.key", Password):
-        "The key as PEM text, in place of a file.";
+        "This node's private key as PEM text, in place of a key store file.";
     SSL_CHAIN("ssl.keystore.certificate.chain", Password):
-        "Its certificates as PEM text.";
+        "This node's certificate chain as PEM text, for the key in `ssl.keystore.key`.";
     SSL_TRUSTSTORE("ssl.truststore.location", Text):
         "A PEM or PKCS12 file with the authorities to trust. A change is picked up.";
     SSL_TRUSTSTORE_TYPE("ssl.truststore.type", Choice(STORES)):
-        "Checked only: the file's contents say what the trust store is.";
+        "The trust store's format. The value is only validated, since the format is detected from \
+         the file's contents.";
     SSL_TRUSTSTORE_PASSWORD("ssl.truststore.password", Password):
-        "Opens a PKCS12 trust store.";
+        "The password of a PKCS12 trust store.";
     SSL_AUTHORITIES("ssl.truststore.certificates", Password):
-        "The authorities as PEM text, in place of a file.";
+        "The certificate authorities to trust, as PEM text, in place of a trust store file.";
     SSL_CLIENT_AUTH("ssl.client.auth", Choice(&["none", "requested", "required"])).default("none"):
         "Whether clients show a certificate. A SASL_SSL listener needs this under its own prefix.";
     SSL_MAPPING("ssl.principal.mapping.rules", Text).default("DEFAULT"):
         "Turns a certificate's subject into a user's name: `RULE:pattern/replacement/[LU]` or \
          `DEFAULT`, comma-separated. The first that matches counts.";
     SSL_VERSIONS("ssl.enabled.protocols", List).default("TLSv1.2,TLSv1.3"):
-        "The versions of TLS. Older ones than these are never used.";
+        "The allowed versions of TLS. Versions before 1.2 are never used.";
     SSL_CIPHERS("ssl.cipher.suites", List):
-        "Allows only these suites. Those without forward secrecy and AEAD are never used.";
+        "The allowed TLS cipher suites. Those without forward secrecy and AEAD are never used.";
     SSL_NAMES("ssl.endpoint.identification.algorithm", Choice(&["https", "none"])).default("https"):
         "Whether a peer's certificate must name the host that was called. Empty means `none`.";
     SASL_MECHANISMS("sasl.enabled.mechanisms", Choices(MECHANISMS)):
-        "What a SASL listener accepts.";
+        "The login mechanisms that a SASL listener accepts.";
     SASL_JAAS("sasl.jaas.config", Password):
         "This node's own `username` and `password`, and other users as `user_NAME`.";
     SASL_BROKERS("sasl.mechanism.inter.broker.protocol", Choice(MECHANISMS)):
@@ -246,7 +249,7 @@ settings! {
     SASL_QUORUM("sasl.mechanism.controller.protocol", Choice(MECHANISMS)):
         "How nodes log in to the voters. Unset, by the strongest that the listener accepts.";
     SASL_FRAME("sasl.server.max.receive.size", int(1)).default("32768"):
-        "The largest request before a login.";
+        "The largest request that a SASL listener accepts before a login.";
     REAUTHENTICATION("connections.max.reauth.ms", Long(0)).default("0"):
         "How long a login lasts before the client must repeat it. 0 means for ever.";
     FAILURE_DELAY("connection.failed.authentication.delay.ms", int(0)).default("100"):
@@ -254,7 +257,7 @@ settings! {
     LOGIN_TIMEOUT("connection.authentication.timeout.ms", int(1)).default("10000"):
         "How long a connection has for its TLS handshake and its login.";
     AUTHORIZER("authorizer.class.name", Choice(AUTHORIZERS)):
-        "Turns ACLs on.";
+        "The authorizer. Setting it turns ACLs on.";
     SUPER_USERS("super.users", Text):
         "Who may do anything, as `User:NAME`, separated by semicolons.";
     ALLOW_UNLISTED("allow.everyone.if.no.acl.found", Bool).default("false"):
@@ -275,7 +278,8 @@ settings! {
     MAX_PER_ADDRESS("max.connections.per.ip", int(0)).default("2147483647"):
         "The most connections from one address.";
     ADDRESS_OVERRIDES("max.connections.per.ip.overrides", Text):
-        "Other limits for some addresses, as comma-separated `address:count`.";
+        "Connection limits that replace `max.connections.per.ip` for some addresses, as \
+         comma-separated `address:count`.";
     MAX_IDLE("connections.max.idle.ms", Long(-1)).default("600000"):
         "How long an idle connection stays open. -1 means for ever.";
     RECEIVE_TIMEOUT("request.receive.timeout.ms", Long(1)).default("30000"):
@@ -304,15 +308,16 @@ settings! {
     RETENTION_CHECK("log.retention.check.interval.ms", Long(1)).default("300000"):
         "How often retention is applied.";
     CLEANER("log.cleaner.enable", Bool).default("true"):
-        "Whether anything is compacted. Without that, the internal topics grow for ever.";
+        "Whether logs are compacted. Without compaction, the internal topics grow for ever.";
     CLEANER_BACKOFF("log.cleaner.backoff.ms", Long(0)).default("15000"):
         "How often to see whether a partition is due for compaction.";
     CLEANER_MEMORY("log.cleaner.dedupe.buffer.size", Long(1024)).default("134217728"):
         "Memory for compaction in the whole broker, at 25 bytes a key. More keys take more passes.";
     SCRUB_INTERVAL("log.scrub.interval.ms", Long(-1)).default("604800000"):
-        "The pause between two checks of a replica's stored batches. -1 turns them off.";
+        "The pause between two scrubs, which check a replica's stored batches. -1 turns scrubs \
+         off.";
     SCRUB_RATE("log.scrub.bytes.per.second", Long(1024)).default("4194304"):
-        "How fast such a check reads, in the whole broker.";
+        "How fast scrubs, the checks of stored batches, read in the whole broker.";
     JOURNAL("log.journal.enable", Bool).default("true"):
         "Whether small appends to many partitions are made durable with one write to their shard's \
          journal. Turning it off loses nothing, and costs a sync for each partition.";
@@ -326,11 +331,11 @@ settings! {
     PRODUCER_EXPIRATION("producer.id.expiration.ms", int(1)).default("86400000"):
         "How long a silent idempotent producer is remembered.";
     PRODUCER_CHECK("producer.id.expiration.check.interval.ms", int(1)).default("600000"):
-        "How often expired producers are forgotten.";
+        "How often expired idempotent producers are forgotten.";
 
     FLUSH_MESSAGES("log.flush.interval.messages", Long(1)).topic("flush.messages").default("1"):
-        "A record is acknowledged once fewer than this many up to it are unsynced. Unlimited \
-         where only `flush.ms` is set.";
+        "The limit on unsynced records: a record is acknowledged once fewer than this many up to \
+         it are unsynced. Unlimited where only `flush.ms` is set.";
     FLUSH_MS("log.flush.interval.ms", Long(0)).topic("flush.ms").default(UNLIMITED):
         "A sync starts within this time of a write. 0 syncs before every acknowledgement.";
     SEGMENT_BYTES("log.segment.bytes", int(1024)).topic("segment.bytes").default("1073741824"):
@@ -367,7 +372,8 @@ settings! {
         "Whether a replica that may lack acknowledged records leads when no other can.";
     CLEANUP_POLICY("log.cleanup.policy", Choices(&["compact", "delete"])).topic("cleanup.policy")
         .default("delete"):
-        "`delete` applies retention, and `compact` keeps the last record of each key.";
+        "How old records are removed: `delete` applies retention, and `compact` keeps the last \
+         record of each key.";
     TOMBSTONE_MS("log.cleaner.delete.retention.ms", Long(0)).topic("delete.retention.ms")
         .default("86400000"):
         "How long a tombstone or marker stays once every replica has compacted past it.";
