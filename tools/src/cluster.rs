@@ -3,13 +3,15 @@
 use std::error::Error;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
-use penstock_bench::{Cluster, Launch};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use penstock_bench::Cluster;
+
+use crate::key_value::setting;
+use crate::launch::launch_in;
+use crate::terminal::stop_flag;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -79,29 +81,4 @@ fn announce(cluster: &Cluster) -> io::Result<()> {
 /// A closed standard error is no reason to stop serving.
 fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
-}
-
-/// Starts this executable in `dir`, or else in the current folder: the system's temporary one is
-/// often in memory.
-pub fn launch_in(dir: Option<PathBuf>) -> Result<Launch, Box<dyn Error>> {
-    let dir = std::path::absolute(dir.unwrap_or_else(|| ".".into()))?;
-    fs::create_dir_all(&dir).map_err(|e| format!("cannot use --dir {}: {e}", dir.display()))?;
-    Ok(Launch::new(std::env::current_exe()?, dir))
-}
-
-/// A flag that Ctrl-C, SIGTERM and a closed terminal raise.
-pub fn stop_flag() -> io::Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&flag))?;
-    }
-    Ok(flag)
-}
-
-/// Reads `KEY=VALUE`.
-pub fn setting(text: &str) -> Result<(String, String), &'static str> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
-        _ => Err("expected KEY=VALUE"),
-    }
 }

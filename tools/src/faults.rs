@@ -8,8 +8,9 @@ use penstock_bench::{Faults, Kafka, SCENARIOS};
 
 use crate::bench::output::Output;
 use crate::bench::setup::results_folder;
-use crate::cluster::{launch_in, setting, stop_flag};
-use crate::terminal::{Table, print};
+use crate::key_value::setting;
+use crate::launch::launch_in;
+use crate::terminal::{Table, print, stop_flag};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -20,6 +20,8 @@ mod topic;
 mod user;
 
 mod error;
+mod key_value;
+mod launch;
 mod logging;
 mod position;
 mod record;

@@ -26,6 +26,7 @@ mod load;
 mod placeholder;
 mod properties;
 mod quorum;
+mod scopes;
 mod security;
 mod setting;
 mod sources;

@@ -7,10 +7,10 @@ use super::container::variables::Variables;
 use super::entry::Entry;
 use super::error::ConfigError;
 use super::foreign::{self, Layer, Verdict};
-use super::security::{self, Scopes};
+use super::scopes::Scopes;
 use super::values::Values;
 use super::warnings::{cluster_warnings, excess_replicas, setting_warnings};
-use super::{catalog, group, listeners, placeholder, quorum, sources};
+use super::{catalog, group, listeners, placeholder, quorum, security, sources};
 
 impl Config {
     /// Reads a `server.properties` file, then the `KAFKA_*` and the `PENSTOCK_*` variables of

@@ -1,8 +1,7 @@
 //! How each listener is secured, and who is trusted.
 //!
-//! `listener.name.<listener>.<key>` gives a TLS or SASL key for one listener, and
-//! `listener.name.<listener>.<mechanism>.sasl.jaas.config` for one of its mechanisms. A key that no
-//! listener would use stops the start, since its writer believes something to be secured.
+//! A key that no listener would use stops the start, since its writer believes something to be
+//! secured.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -10,13 +9,13 @@ use std::time::Duration;
 
 use penstock_protocol::sasl::{Login, Mechanism};
 
-use super::catalog::{self, *};
-use super::entry::Entry;
+use super::catalog::*;
 use super::error::{ConfigError, quote};
-use super::foreign::{self, Layer};
+use super::foreign::Layer;
 use super::jaas::{Jaas, Secret};
 use super::listeners::Listeners;
 use super::quorum::QuorumConfig;
+use super::scopes::{ScopedKey, Scopes};
 use super::tls::TlsSettings;
 use super::values::Values;
 
@@ -48,49 +47,6 @@ pub struct SaslSettings {
 impl SecuritySettings {
     pub fn max_connections_from(&self, address: IpAddr) -> usize {
         *(self.address_overrides.get(&address)).unwrap_or(&self.max_per_address)
-    }
-}
-
-/// The values that were given for one listener, and perhaps one mechanism.
-#[derive(Default)]
-pub(super) struct Scopes {
-    values: BTreeMap<(String, Option<Mechanism>), Values>,
-    keys: Vec<ScopedKey>,
-}
-
-/// A TLS or SASL key that was given for one listener.
-struct ScopedKey {
-    listener: String,
-    layer: Layer,
-    /// The key's origin and name, with which a message about it starts.
-    place: String,
-}
-
-impl Scopes {
-    /// As [`Values::insert`], or `None` for a key that can't be given for one listener.
-    pub fn insert(&mut self, entry: &Entry) -> Option<Result<Option<String>, String>> {
-        let (listener, key) = entry.key.strip_prefix("listener.name.")?.split_once('.')?;
-        let split = key.split_once('.').unwrap_or_default();
-        let mechanism = Mechanism::named(split.0);
-        let (setting, name) = catalog::by_broker_key(mechanism.map_or(key, |_| split.1))?;
-        let is_lifetime = setting.broker == REAUTHENTICATION.broker;
-        let layer = foreign::layer(name.key).or(is_lifetime.then_some(Layer::Sasl))?;
-        if mechanism.is_some() && setting.broker != SASL_JAAS.broker && !is_lifetime {
-            return None;
-        }
-        let listener = listener.to_uppercase();
-        let place = format!("{}: {}", entry.origin, entry.key);
-        self.keys.push(ScopedKey {
-            listener: listener.clone(),
-            layer,
-            place,
-        });
-        let values = self.values.entry((listener, mechanism)).or_default();
-        Some(values.insert(setting, name, entry))
-    }
-
-    fn own(&self, listener: &str, mechanism: Option<Mechanism>) -> Option<&Values> {
-        self.values.get(&(listener.to_owned(), mechanism))
     }
 }
 

@@ -10,7 +10,7 @@ use penstock_bench::DiskReport;
 
 use super::output::Output;
 use super::setup::origin;
-use crate::cluster::stop_flag;
+use crate::terminal::stop_flag;
 
 /// The options of `penstock bench disk`.
 #[derive(Args)]

@@ -12,7 +12,7 @@ use penstock_bench::{BackEnd, EngineLoad, EngineReport};
 use super::output::Output;
 use super::run::flush_messages;
 use super::setup::origin;
-use crate::cluster::stop_flag;
+use crate::terminal::stop_flag;
 
 /// The options of `penstock bench engine`.
 #[derive(Args)]

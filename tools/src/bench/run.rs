@@ -10,8 +10,10 @@ use penstock_bench::{Acks, Lab, Target, Workload};
 
 use super::output::Output;
 use super::setup::origin;
-use crate::cluster::{launch_in, setting, stop_flag};
+use crate::key_value::setting;
+use crate::launch::launch_in;
 use crate::remote::connector;
+use crate::terminal::stop_flag;
 
 /// The options of `penstock bench run`.
 #[derive(Args)]

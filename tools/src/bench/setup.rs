@@ -7,7 +7,8 @@ use std::time::SystemTime;
 use clap::Args;
 use penstock_bench::{Cpus, Launch, Origin};
 
-use crate::cluster::{launch_in, setting};
+use crate::key_value::setting;
+use crate::launch::launch_in;
 
 #[derive(Args)]
 #[command(next_help_heading = "Started brokers")]

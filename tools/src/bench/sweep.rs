@@ -11,7 +11,8 @@ use penstock_bench::{Scenario, Sweep, Target};
 
 use super::run::{address, running};
 use super::setup::{Setup, origin, results_folder};
-use crate::cluster::{setting, stop_flag};
+use crate::key_value::setting;
+use crate::terminal::stop_flag;
 
 #[derive(Args)]
 #[command(after_help = "\

@@ -15,8 +15,8 @@ use clap::builder::NonEmptyStringValueParser;
 use penstock_engine::format::Compression;
 use serde_json::json;
 
-use crate::cluster::setting;
 use crate::error::{Error, Kind, Result};
+use crate::key_value::setting;
 use crate::record::{Data, Header, Line};
 use crate::terminal::{Format, count, interruption, tell};
 use crate::{position, remote};

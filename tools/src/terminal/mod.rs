@@ -11,7 +11,7 @@ mod table;
 mod text;
 
 pub use self::consent::Consent;
-pub use self::signals::interruption;
+pub use self::signals::{interruption, stop_flag};
 pub use self::stderr::{tell, warn};
 pub use self::stdout::{Format, print};
 pub use self::table::Table;

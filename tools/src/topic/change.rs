@@ -10,8 +10,8 @@ use penstock_client::{Edit, NewTopic, RequestError, Resource, Router, Topic, che
 use serde_json::json;
 
 use super::show::{Extent, extents};
-use crate::cluster::setting;
 use crate::error::{Error, Result};
+use crate::key_value::setting;
 use crate::terminal::{Consent, Format, Table, count, or_dash, warn};
 
 #[derive(clap::Args)]
