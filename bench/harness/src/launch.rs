@@ -20,7 +20,7 @@ const MAX_BROKERS: u16 = 32;
 const FOLDER_PREFIX: &str = "node-";
 
 /// [`Launch::node_command`] sets these, or a key that outranks them.
-const RESERVED_KEYS: [&str; 14] = [
+const RESERVED_KEYS: [&str; 15] = [
     "node.id",
     "broker.id",
     "process.roles",
@@ -28,6 +28,7 @@ const RESERVED_KEYS: [&str; 14] = [
     "advertised.listeners",
     "listener.security.protocol.map",
     "inter.broker.listener.name",
+    "security.inter.broker.protocol",
     "controller.listener.names",
     "controller.quorum.voters",
     "controller.quorum.bootstrap.servers",
@@ -257,4 +258,25 @@ pub fn penstock_command<'a>(
         command.arg("--override").arg(format!("{key}={value}"));
     }
     command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_override_of_any_setting_that_a_launch_fixes_is_refused() {
+        let mut launch = Launch::new(PathBuf::new(), PathBuf::new());
+        launch.brokers = 3;
+        let ports = launch.claim_ports(true).unwrap();
+        let command = launch.command(1, &ports, Path::new("home")).unwrap();
+        let fixed = (command.get_args()).filter_map(|word| word.to_str()?.split_once('='));
+        let keys = Vec::from_iter(fixed.map(|(key, _)| key));
+        assert!(keys.contains(&"log.dirs"));
+        for key in keys {
+            launch.overrides = vec![(key.to_owned(), "mine".to_owned())];
+            let text = launch.validate().expect_err(key).to_string();
+            assert!(text.contains(&format!("cannot set {key}")), "{text}");
+        }
+    }
 }

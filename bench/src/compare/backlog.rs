@@ -13,8 +13,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Advice, fadvise};
 
 use super::catalog::Shape;
-use super::figures::{Sample, latency_ms};
-use super::runner::{Load, Runner, files_of, pause, sync_file_system};
+use super::data_folder::{files_of, sync_file_system};
+use super::load_plan::Load;
+use super::pause::pause;
+use super::runner::Runner;
+use super::sample::{Sample, latency_ms};
 use super::target::Target;
 use super::testbed::Testbed;
 use crate::error::{During, Error};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::runner::{REPLICAS, Runner};
+use super::load_plan::REPLICAS;
+use super::runner::Runner;
 use super::{
     Compare, backlog, defaults, failover, groups, idle, loads, replicated, slow_disk, steady,
     transactions,

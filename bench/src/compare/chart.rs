@@ -5,7 +5,8 @@
 
 use maud::{Markup, html};
 
-use super::figures::{Comparison, Figure};
+use super::comparison::Comparison;
+use super::figure::Figure;
 use super::target::Target;
 use crate::report::plot::{FAINT_INK, GRID, INK, chart, pixels};
 use crate::report::table::number;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::figures::Side;
+use super::side::Side;
 use crate::load::Reading;
 use crate::measure::Spread;
 use crate::report::table::number;

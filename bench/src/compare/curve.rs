@@ -5,8 +5,10 @@
 
 use maud::{Markup, html};
 
+use super::comparison::Comparison;
 use super::defaults::{ACHIEVED, OFFERED, P99};
-use super::figures::{Comparison, Figure, Side};
+use super::figure::Figure;
+use super::side::Side;
 use crate::report::RATE_TOLERANCE;
 use crate::report::plot::{self, Axis, Plot, Scale, Series, chart, colour};
 use crate::report::table::whole;
@@ -148,8 +150,8 @@ pub(super) fn latency_by_rate(comparison: &Comparison) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::super::catalog;
+    use super::super::comparison::tests::comparison;
     use super::super::conditions::Basis;
-    use super::super::figures::tests::comparison;
     use super::*;
 
     /// The points of each line, in the order in which they are drawn.

@@ -2,8 +2,9 @@
 //! flush policy. So Penstock syncs before every acknowledgement, and Kafka never does.
 
 use super::catalog::Shape;
-use super::figures::{Sample, latency_ms, megabytes};
-use super::runner::{Load, Runner};
+use super::load_plan::Load;
+use super::runner::Runner;
+use super::sample::{Sample, latency_ms, megabytes};
 use super::target::Target;
 use crate::error::Error;
 use crate::load::Outcome;

@@ -12,8 +12,11 @@ use penstock_engine::format::{BatchBuilder, Compression};
 use tempfile::TempDir;
 
 use super::catalog::Shape;
-use super::figures::{Side, mib};
-use super::runner::{Runner, pause, sync_file_system};
+use super::data_folder::sync_file_system;
+use super::pause::pause;
+use super::runner::Runner;
+use super::sample::mib;
+use super::side::Side;
 use super::target::Target;
 use crate::cluster::{Cluster, Launch, Topic};
 use crate::error::{During, Error, code_name};

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::catalog::Shape;
 use super::certificate::Certificate;
-use super::figures::{Sample, Side, megabytes, mib};
-use super::runner::{Load, Runner};
+use super::load_plan::Load;
+use super::runner::Runner;
+use super::sample::{Sample, megabytes, mib};
+use super::side::Side;
 use super::target::Target;
 use crate::error::Error;
 use crate::load::Reading;

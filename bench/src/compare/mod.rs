@@ -5,21 +5,29 @@
 //! what it has, and a workload that fails doesn't stop the next.
 
 mod backlog;
+mod broker_settings;
 mod catalog;
 mod certificate;
 mod chart;
 mod cluster_view;
+mod comparison;
 mod conditions;
 mod curve;
+mod data_folder;
 mod defaults;
 mod failover;
-mod figures;
+mod figure;
+mod files;
 mod groups;
 mod idle;
+mod load_plan;
 mod loads;
+mod pause;
 mod replicated;
 mod rounds;
 mod runner;
+mod sample;
+mod side;
 mod slow_disk;
 mod steady;
 mod target;
@@ -31,10 +39,10 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use self::comparison::Comparison;
 use self::conditions::{FIT_DURATION, FIT_REPEATS};
-pub use self::figures::Comparison;
-use self::figures::Side;
 use self::runner::{Runner, tell};
+use self::side::Side;
 use crate::cluster::{Kafka, Launch};
 use crate::error::Error;
 use crate::report::Origin;

@@ -4,8 +4,9 @@
 //! Top rates come first, because latency is measured at half the median of Kafka's.
 
 use super::catalog::Shape;
-use super::figures::{latency_ms, megabytes};
-use super::runner::{Load, REPLICAS, Runner};
+use super::load_plan::{Load, REPLICAS};
+use super::runner::Runner;
+use super::sample::{latency_ms, megabytes};
 use super::target::Target;
 use crate::error::Error;
 

@@ -8,8 +8,10 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::conditions::{Basis, Disk, Run};
-use super::figures::{Sample, Side};
-use super::runner::{Runner, sync_file_system, tell};
+use super::data_folder::sync_file_system;
+use super::runner::{Runner, tell};
+use super::sample::Sample;
+use super::side::Side;
 use crate::error::Error;
 use crate::report::table::number;
 use crate::storage::probe::Probe;

@@ -3,25 +3,27 @@
 //! Penstock starts afresh for every turn. Kafka's JVMs are kept, to stay warm, and are frozen
 //! between their turns. A turn ends once its data is deleted and the file system has synced.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use super::Compare;
+use super::broker_settings::{self, owned};
 use super::catalog::Job;
-use super::certificate::Certificate;
+use super::comparison::Comparison;
 use super::conditions::{Basis, Disk, WARM_PERCENT};
-use super::figures::{Comparison, Sample, Side};
+use super::data_folder::{files_of, sync_file_system};
+use super::load_plan::{Load, RECORD_BYTES};
+use super::pause::pause;
 use super::rounds::Allowance;
+use super::sample::Sample;
+use super::side::Side;
 use super::testbed::{Notes, Testbed};
 use crate::cluster::{Cluster, Launch, Topic};
-use crate::error::{During, Error};
+use crate::error::Error;
 use crate::lab::raise_open_files_limit;
 use crate::load::Outcome;
 use crate::measure::FileSystem;
@@ -29,45 +31,11 @@ use crate::report::table::number;
 use crate::report::{Folder, Origin};
 use crate::workload::{Acks, Workload};
 
-pub(super) const RECORD_BYTES: usize = 1024;
-/// Of a replicated load, which has as many brokers.
-pub(super) const REPLICAS: u16 = 3;
-
-/// What lets a Kafka that is kept be frozen without an election or a fencing.
-const KEPT_KAFKA: [(&str, &str); 2] = [
-    ("broker.session.timeout.ms", "3600000"),
-    ("controller.quorum.fetch.timeout.ms", "3600000"),
-];
-/// What has Kafka free the disk of a deleted topic at once.
-pub(super) const PROMPT_DELETION: [(&str, &str); 2] = [
-    ("log.initial.task.delay.ms", "100"),
-    ("log.segment.delete.delay.ms", "100"),
-];
-/// Both brokers apply retention often enough for it to fall within a pass.
-const PROMPT_RETENTION: (&str, &str) = ("log.retention.check.interval.ms", "500");
-
 /// A new JVM is warmed in cycles of so much load, and then so much rest at most.
 const WARMING_LOAD: Duration = Duration::from_secs(12);
 const LONGEST_REST: Duration = Duration::from_secs(8);
 /// Code becomes hot by the number of requests, so small records warm it with little to write.
 const WARMING_RECORD_BYTES: usize = 128;
-
-/// A workload at its ack level. There is a broker for each replica.
-#[derive(Clone)]
-pub(super) struct Load {
-    pub(super) workload: Workload,
-    pub(super) acks: Acks,
-    /// At an offered rate, how many records fall due together.
-    pub(super) burst: u64,
-    /// Penstock's shards, where the workload decides them.
-    pub(super) shards: Option<u32>,
-    /// With this, brokers are reached over TLS.
-    pub(super) certificate: Option<Arc<Certificate>>,
-    /// For either broker that is started for this load. The user's overrides win.
-    pub(super) settings: &'static [(&'static str, &'static str)],
-    /// For a Kafka that is started for this load.
-    pub(super) kafka_settings: &'static [(&'static str, &'static str)],
-}
 
 pub(super) struct Runner<'a> {
     pub(super) plan: &'a Compare,
@@ -81,40 +49,6 @@ pub(super) struct Runner<'a> {
     pub(super) max_disk: u64,
     folder: Folder,
     frozen_kafka: Option<Cluster>,
-}
-
-impl Load {
-    pub(super) fn at(&self, records_per_s: f64) -> Load {
-        let mut paced = self.clone();
-        paced.workload.rate = Some((records_per_s as u64).max(1));
-        paced
-    }
-
-    pub(super) fn with(mut self, key: &str, value: impl ToString) -> Load {
-        let settings = &mut self.workload.topic_config;
-        settings.retain(|(other, _)| other != key);
-        settings.push((key.to_owned(), value.to_string()));
-        self
-    }
-
-    pub(super) fn synced(self) -> Load {
-        self.with("flush.messages", 1)
-    }
-
-    /// With `acks=all`, on three brokers of which two must be in sync.
-    pub(super) fn replicated(mut self) -> Load {
-        self.workload.replicas = REPLICAS;
-        self.acks = Acks::All;
-        self.with("min.insync.replicas", 2)
-    }
-
-    /// An unsynced load under the flush policy that is the default of `side`.
-    pub(super) fn by_default_of(&self, side: Side) -> Load {
-        match side {
-            Side::Penstock => self.clone().synced(),
-            Side::Kafka => self.clone(),
-        }
-    }
 }
 
 impl<'a> Runner<'a> {
@@ -318,24 +252,8 @@ impl<'a> Runner<'a> {
         }
         let mut launch = self.launch(side);
         launch.brokers = load.workload.replicas;
-        let mut set =
-            |(key, value): (&str, &str)| launch.overrides.push((key.into(), value.into()));
-        set(PROMPT_RETENTION);
-        match (side, load.shards) {
-            (Side::Kafka, _) => (KEPT_KAFKA
-                .iter()
-                .chain(&PROMPT_DELETION)
-                .chain(load.kafka_settings)
-                .copied())
-            .for_each(set),
-            (Side::Penstock, Some(shards)) => set(("num.shards", &shards.to_string())),
-            (Side::Penstock, None) => {}
-        }
-        launch.overrides.splice(..0, owned(load.settings));
-        if let Some(certificate) = &load.certificate {
-            launch.overrides.splice(..0, certificate.broker_settings());
-            launch.tls = Some(certificate.connector.clone());
-        }
+        launch.overrides = broker_settings::for_turn(side, load, &launch.overrides)?;
+        launch.tls = (load.certificate.as_ref()).map(|it| it.connector.clone());
         Ok(Cluster::start(&launch, self.stop)?)
     }
 
@@ -372,47 +290,6 @@ impl<'a> Runner<'a> {
     pub(super) fn save(&self) -> Result<(), Error> {
         self.results.save(&self.folder)
     }
-}
-
-fn owned(settings: &[(&str, &str)]) -> Vec<(String, String)> {
-    let owned = settings
-        .iter()
-        .map(|&(key, value)| (key.into(), value.into()));
-    owned.collect()
-}
-
-/// The files of every partition under `home` whose topic's name starts with `prefix`.
-pub(super) fn files_of(home: &Path, prefix: &str) -> Vec<PathBuf> {
-    let (mut files, mut folders) = (Vec::new(), vec![(home.to_owned(), false)]);
-    while let Some((folder, is_wanted)) = folders.pop() {
-        // A broker may delete anything meanwhile.
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                let matches = entry.file_name().to_string_lossy().starts_with(prefix);
-                folders.push((entry.path(), is_wanted || matches));
-            } else if is_wanted {
-                files.push(entry.path());
-            }
-        }
-    }
-    files
-}
-
-pub(super) fn sync_file_system(folder: &Path) -> Result<(), Error> {
-    File::open(folder)
-        .and_then(|folder| Ok(rustix::fs::syncfs(folder)?))
-        .during(format_args!("sync {}", folder.display()))
-}
-
-pub(super) fn pause(time: Duration, stop: &AtomicBool) -> Result<(), Error> {
-    let end = Instant::now() + time;
-    while !stop.load(Relaxed) {
-        match end.checked_duration_since(Instant::now()) {
-            Some(left) => thread::sleep(left.min(Duration::from_millis(100))),
-            None => return Ok(()),
-        }
-    }
-    Err(Error::Interrupted)
 }
 
 /// A closed pipe must not stop a comparison before it has cleared up.

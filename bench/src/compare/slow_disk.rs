@@ -5,9 +5,9 @@
 
 use super::catalog::Shape;
 use super::defaults::{latencies, load_of};
-use super::figures::latency_ms;
 use super::loads::{keyed, share_of_disk};
 use super::runner::Runner;
+use super::sample::latency_ms;
 use super::target::Target;
 use crate::error::Error;
 

@@ -10,10 +10,12 @@ use std::time::Duration;
 
 use penstock_client::Partition;
 
+use super::broker_settings::PROMPT_DELETION;
 use super::catalog::Shape;
 use super::cluster_view::{ClusterView, Informant};
-use super::figures::Side;
-use super::runner::{Load, PROMPT_DELETION, REPLICAS, Runner};
+use super::load_plan::{Load, REPLICAS};
+use super::runner::Runner;
+use super::side::Side;
 use super::target::Target;
 use super::testbed::{Notes, Testbed};
 use crate::cluster::Cluster;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::conditions::Disk;
-use super::runner::RECORD_BYTES;
+use super::load_plan::RECORD_BYTES;
 use crate::report::table::number;
 
 /// A bound on Penstock's median, on its ratio to Kafka's, or on its worst run.

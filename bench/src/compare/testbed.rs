@@ -4,7 +4,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::conditions::Observed;
-use super::runner::{Load, pause};
+use super::load_plan::Load;
+use super::pause::pause;
 use crate::cluster::{Cluster, Topic};
 use crate::error::Error;
 use crate::load::{Outcome, Pass};

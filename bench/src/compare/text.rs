@@ -3,8 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::catalog::label;
+use super::comparison::Comparison;
 use super::conditions::Run;
-use super::figures::{Comparison, Figure};
+use super::figure::Figure;
 use crate::measure::Spread;
 use crate::report::markup::markdown;
 use crate::report::table::{Cells, aligned, number, printable};

@@ -16,8 +16,10 @@ use penstock_client::{Client, TransactionError, Transactor};
 use penstock_engine::format::Batch;
 
 use super::catalog::Shape;
-use super::figures::Sample;
-use super::runner::{Load, Runner, pause};
+use super::load_plan::Load;
+use super::pause::pause;
+use super::runner::Runner;
+use super::sample::Sample;
 use super::target::Target;
 use super::testbed::Testbed;
 use crate::cluster::Topic;

@@ -82,10 +82,7 @@ pub(super) fn advise(
 fn broker_lines(setting: &Setting, target: &Target) -> Vec<String> {
     let mut lines = Vec::new();
     if let Target::Own(launch) = target {
-        let fixed = launch
-            .overrides
-            .iter()
-            .filter(|(key, _)| !setting.broker.contains_key(key));
+        let fixed = launch.overrides.iter();
         lines.extend(fixed.map(|(key, value)| format!("{key}={value}")));
     }
     lines.extend(

@@ -4,12 +4,14 @@
 //! all alike. Results are saved after each run, and survive any end of the sweep.
 
 mod advice;
+mod crossing;
 mod csv;
 mod files;
 mod floor;
 mod histograms;
 mod loss;
 mod page;
+mod plan;
 mod power_cut;
 mod results;
 mod scenario;
@@ -24,9 +26,9 @@ use humantime::format_duration;
 
 use self::floor::Floor;
 use self::histograms::HistogramLog;
+use self::plan::Plan;
 use self::power_cut::Disks;
 pub use self::results::Findings;
-use self::scenario::Plan;
 pub use self::scenario::Scenario;
 pub(crate) use self::setting::Labels;
 use self::setting::Setting;
@@ -252,9 +254,12 @@ fn target_for(target: &Target, setting: &Setting) -> Result<Target, Error> {
     match (&mut target, setting.broker.keys().next()) {
         (Target::Own(launch), _) => {
             launch.brokers = launch.brokers.max(setting.replicas);
-            launch
-                .overrides
-                .retain(|(key, _)| !setting.broker.contains_key(key));
+            let mut keys = launch.overrides.iter().map(|(key, _)| key);
+            if let Some(key) = keys.find(|key| setting.broker.contains_key(*key)) {
+                return Err(Error::Options(format!(
+                    "--override cannot set {key}, which the sweep varies"
+                )));
+            }
             launch.overrides.extend(setting.broker.clone());
             launch.keep_data = false;
             launch.validate()?;
@@ -267,4 +272,26 @@ fn target_for(target: &Target, setting: &Setting) -> Result<Target, Error> {
         (Target::Running { .. }, None) => {}
     }
     Ok(target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::Launch;
+
+    #[test]
+    fn an_override_of_a_varied_setting_is_refused() {
+        let mut launch = Launch::new(PathBuf::new(), PathBuf::new());
+        launch.overrides.push(("num.shards".into(), "3".into()));
+        let target = Target::Own(launch);
+        let varying = |key| {
+            let mut scenario = Scenario::default();
+            scenario.set(key, "1, 2").unwrap();
+            let plan = scenario.plan(None).unwrap();
+            target_for(&target, &plan.settings[0]).map(drop)
+        };
+        varying("num.partitions").unwrap();
+        let text = varying("num.shards").unwrap_err().to_string();
+        assert!(text.contains("--override cannot set num.shards"), "{text}");
+    }
 }

@@ -5,116 +5,24 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
-use super::loss::Durability;
-use super::setting::{LIST_KEYS, Setting, whole};
-use crate::cluster::TopicDefaults;
+use super::plan::{Plan, SINGLE_KEYS};
+use super::setting::{LIST_KEYS, Setting};
 use crate::error::{During, Error};
-use crate::workload::{Workload, within};
-
-const SINGLE_KEYS: [&str; 12] = [
-    "repeats",
-    "duration",
-    "warmup",
-    "time-limit",
-    "p99",
-    "producers",
-    "consumers",
-    "threads",
-    "linger",
-    "keys",
-    "max-disk",
-    "power-cut",
-];
-const MOST_SETTINGS: usize = 1000;
-
-/// With nothing else to go on: each ack level and five flush policies, in under three minutes.
-const SURVEY: [(&str, &str); 5] = [
-    ("rate", "5000, top"),
-    ("repeats", "2"),
-    ("duration", "1s"),
-    ("warmup", "250ms"),
-    ("time-limit", "170s"),
-];
-const POLICIES: [(&str, &str); 2] = [
-    ("flush-messages", "1, 1000, never"),
-    ("flush-ms", "unset, 100"),
-];
+use crate::workload::within;
 
 /// The lists that a sweep crosses, and the load and times that all its runs share.
 #[derive(Clone, Debug, Default)]
 pub struct Scenario {
-    entries: Vec<Entry>,
+    pub(super) entries: Vec<Entry>,
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
-    key: String,
-    values: Vec<String>,
+pub(super) struct Entry {
+    pub(super) key: String,
+    pub(super) values: Vec<String>,
     /// Where it was given, to start an error with.
     place: String,
-}
-
-/// A scenario with its defaults filled in and its lists crossed.
-pub(super) struct Plan {
-    pub(super) settings: Vec<Setting>,
-    pub(super) base: Workload,
-    pub(super) repeats: u32,
-    pub(super) time_limit: Option<Duration>,
-    pub(super) p99: Option<Duration>,
-    pub(super) cuts_power: bool,
-}
-
-impl Default for Plan {
-    fn default() -> Plan {
-        Plan {
-            settings: Vec::new(),
-            base: Workload {
-                duration: Duration::from_secs(3),
-                latency_at: 0,
-                ..Workload::default()
-            },
-            repeats: 3,
-            time_limit: None,
-            p99: None,
-            cuts_power: false,
-        }
-    }
-}
-
-impl Plan {
-    /// Has no setting go below the brokers' `min.insync.replicas`.
-    pub(super) fn keep_min_insync(&mut self, theirs: Option<&String>) {
-        let theirs = theirs.and_then(|text| text.parse().ok());
-        for setting in &mut self.settings {
-            setting.brokers_min_insync = theirs.filter(|min| *min > 1);
-        }
-    }
-
-    fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
-        let time =
-            || humantime::parse_duration(text).map_err(|_| "expected a time, such as 5ms or 2s");
-        match key {
-            "repeats" => self.repeats = whole(text)?,
-            "duration" => self.base.duration = time()?,
-            "warmup" => self.base.warmup = time()?,
-            "time-limit" => self.time_limit = Some(time()?),
-            "p99" => self.p99 = Some(time()?),
-            "producers" => self.base.producers = whole(text)?,
-            "consumers" => self.base.consumers = whole(text)?,
-            "threads" => self.base.threads = whole(text)?,
-            "linger" => self.base.linger = time()?,
-            "keys" => self.base.keys = whole(text)?,
-            "max-disk" => self.base.max_disk = text.parse::<bytesize::ByteSize>()?.0,
-            "power-cut" => {
-                let choice = text.to_ascii_lowercase().parse();
-                self.cuts_power = choice.map_err(|_| "expected true or false")?;
-            }
-            _ => unreachable!("{key} is not among the single keys"),
-        }
-        Ok(())
-    }
 }
 
 /// Checks one value among others that fit with any.
@@ -189,7 +97,7 @@ impl Scenario {
         Ok(())
     }
 
-    fn find(&self, key: &str) -> Option<&Entry> {
+    pub(super) fn find(&self, key: &str) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
@@ -204,86 +112,6 @@ impl Scenario {
         match self.entries.iter().find(named) {
             Some(entry) => format!("{}: {text}", entry.place),
             None => text,
-        }
-    }
-
-    /// `cluster` is what the brokers give a topic, where they are running already.
-    pub(super) fn plan(&self, cluster: Option<&TopicDefaults>) -> Result<Plan, Error> {
-        let has = |key| self.has(key);
-        let is_survey = !has("p99")
-            && self
-                .entries
-                .iter()
-                .all(|entry| SINGLE_KEYS.contains(&&*entry.key));
-        let replicas = cluster.map_or(3, |it| it.replicas).to_string();
-        let mut defaults = Vec::from_iter(cluster.map(|_| ("replicas", replicas.as_str())));
-        if is_survey || has("p99") {
-            defaults.push(("acks", if is_survey { "0, 1, all" } else { "1, all" }));
-            defaults.push(("replicas", replicas.as_str()));
-            if !has("flush-messages") && !has("flush-ms") {
-                defaults.extend(POLICIES);
-                let unset = Setting::default();
-                if cluster.is_some_and(|it| Durability::new(&unset, &it.durability).is_periodic()) {
-                    defaults.push(("flush-messages", "1, unset, 1000, never"));
-                }
-            }
-        }
-        if is_survey {
-            // Whoever chooses the length of the runs doesn't want them cut short.
-            let is_timed = ["repeats", "duration", "warmup", "power-cut"]
-                .into_iter()
-                .any(has);
-            defaults.extend(
-                SURVEY
-                    .into_iter()
-                    .filter(|(key, _)| !is_timed || *key != "time-limit"),
-            );
-        }
-        let mut full = self.clone();
-        for (key, values) in defaults.into_iter().filter(|(key, _)| !has(key)) {
-            full.set(key, values)?;
-        }
-        full.cross()
-    }
-
-    fn cross(mut self) -> Result<Plan, Error> {
-        // Brokers' settings have no place in the list, so they change slowest.
-        (self.entries).sort_by_key(|entry| LIST_KEYS.iter().position(|key| *key == entry.key));
-        let (mut plan, mut crossed) = (Plan::default(), vec![Setting::default()]);
-        for entry in &self.entries {
-            if SINGLE_KEYS.contains(&&*entry.key) {
-                plan.set(&entry.key, &entry.values[0])
-                    .map_err(|cause| entry.refuse(&cause))?;
-                continue;
-            }
-            if crossed.len() * entry.values.len() > MOST_SETTINGS {
-                return Err(
-                    entry.refuse(&format!("the lists make over {MOST_SETTINGS} combinations"))
-                );
-            }
-            for mut setting in std::mem::take(&mut crossed) {
-                for value in &entry.values {
-                    setting
-                        .set(&entry.key, value)
-                        .map_err(|cause| entry.refuse(&cause))?;
-                    crossed.push(setting.clone());
-                }
-            }
-        }
-        for setting in crossed.into_iter().map(Setting::simplified) {
-            setting.workload(&plan.base).validate()?;
-            if !plan.settings.contains(&setting) {
-                plan.settings.push(setting);
-            }
-        }
-        let rate = plan.settings[0].rate;
-        let has_one_rate =
-            rate.is_some() && plan.settings.iter().all(|setting| setting.rate == rate);
-        match self.find("p99") {
-            Some(budget) if !has_one_rate => {
-                Err(budget.refuse("a budget needs one rate, in records a second"))
-            }
-            _ => Ok(plan),
         }
     }
 }
@@ -337,7 +165,7 @@ impl Entry {
         }
     }
 
-    fn refuse(&self, problem: &str) -> Error {
+    pub(super) fn refuse(&self, problem: &str) -> Error {
         Error::Options(format!("{}: {problem}", self.place))
     }
 }

@@ -1,29 +1,15 @@
-//! What a comparison found: every run of every figure, and the verdicts that follow from them.
-
-use std::fmt::{self, Display, Formatter};
+//! Collects what a comparison found: its figures, runs, warnings and failures.
 
 use serde::{Deserialize, Serialize};
 
+use super::Compare;
 use super::catalog::{self, Job};
-use super::conditions::{Basis, Disk, FIT_REPEATS, Run};
-use super::runner::RECORD_BYTES;
-use super::target::{Medians, Target};
-use super::{Compare, chart, curve};
+use super::conditions::{Basis, FIT_REPEATS, Run};
+use super::figure::Figure;
+use super::sample::Sample;
+use super::side::Side;
 use crate::error::Error;
-use crate::load::Outcome;
-use crate::measure::{Latencies, Spread};
-use crate::report::table::number;
-use crate::report::{FORMAT_VERSION, Folder, Origin};
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Side {
-    Penstock,
-    Kafka,
-}
-
-/// A figure's name, its value in one run, and its target.
-pub(super) type Sample = (&'static str, f64, Option<Target>);
+use crate::report::{FORMAT_VERSION, Origin};
 
 /// The results so far. `Display` gives the table, and `Serialize` the JSON.
 #[derive(Debug, Deserialize, Serialize)]
@@ -40,97 +26,6 @@ pub struct Comparison {
     pub(super) runs: Vec<Run>,
     pub(super) warnings: Vec<String>,
     pub(super) failures: Vec<String>,
-}
-
-#[derive(Debug, Default, Deserialize, Serialize)]
-pub(crate) struct Figure {
-    pub(super) workload: String,
-    #[serde(default)]
-    pub(super) shape: String,
-    pub(crate) name: String,
-    pub(crate) penstock: Option<Spread>,
-    pub(super) kafka: Option<Spread>,
-    pub(super) ratio: Option<f64>,
-    /// The median of the readings beside its runs.
-    disk: Option<Disk>,
-    pub(super) target: Option<Target>,
-    pub(super) met: Option<bool>,
-    /// Why it is not fit to publish.
-    #[serde(default)]
-    pub(super) unfit: Vec<String>,
-    pub(super) penstock_runs: Vec<f64>,
-    pub(super) kafka_runs: Vec<f64>,
-}
-
-/// Percentiles of the time until a record was acknowledged.
-pub(super) struct LatencyMs {
-    pub(super) p50: f64,
-    pub(super) p99: f64,
-    pub(super) p999: f64,
-}
-
-pub(super) fn megabytes(records: f64) -> f64 {
-    records * RECORD_BYTES as f64 / 1e6
-}
-
-pub(super) fn mib(bytes: u64) -> f64 {
-    bytes as f64 / f64::from(1 << 20)
-}
-
-pub(super) fn latency_ms(outcome: &Outcome) -> Result<LatencyMs, Error> {
-    let found = (outcome.ack_latency.as_ref()).and_then(Latencies::percentiles);
-    let micros = found.ok_or_else(|| Error::Broker("no record was due within a run".to_owned()))?;
-    let [p50, p99, p999] = [micros.p50, micros.p99, micros.p999].map(|it| it as f64 / 1e3);
-    Ok(LatencyMs { p50, p99, p999 })
-}
-
-impl Display for Side {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Side::Penstock => "Penstock",
-            Side::Kafka => "Kafka",
-        })
-    }
-}
-
-impl Figure {
-    fn add(&mut self, side: Side, value: f64) {
-        match side {
-            Side::Penstock => self.penstock_runs.push(value),
-            Side::Kafka => self.kafka_runs.push(value),
-        }
-        self.penstock = Spread::of(self.penstock_runs.iter().copied());
-        self.kafka = Spread::of(self.kafka_runs.iter().copied());
-        self.ratio = self.medians().ratio();
-        self.met = self.target.and_then(|target| target.is_met(self.medians()));
-    }
-
-    pub(super) fn medians(&self) -> Medians {
-        Medians {
-            penstock: self.penstock.map(|runs| runs.median),
-            penstock_max: self.penstock.map(|runs| runs.max),
-            kafka: self.kafka.map(|runs| runs.median),
-            disk: self.disk,
-        }
-    }
-
-    pub(crate) fn label(&self) -> String {
-        catalog::label(&self.workload, &self.shape)
-    }
-
-    fn broken_limit(&self) -> Option<String> {
-        let Some(Target::AlwaysAtMost(limit)) = self.target else {
-            return None;
-        };
-        let label = self.label();
-        let worst = number(self.penstock?.max);
-        let text = format!("{label}: {} reached {worst}, over {limit}", self.name);
-        (self.met == Some(false)).then_some(text)
-    }
-
-    fn is(&self, job: Job, name: &str) -> bool {
-        self.workload == job.trial.name && self.shape == job.shape.name && self.name == name
-    }
 }
 
 impl Comparison {
@@ -235,19 +130,6 @@ impl Comparison {
         self.sort();
         self
     }
-
-    /// Writes the JSON, and the forms that it can be turned into.
-    pub(crate) fn save(&self, folder: &Folder) -> Result<(), Error> {
-        folder.save_json(self)?;
-        folder.save("results.md", self.markdown())?;
-        if let Some(chart) = curve::latency_by_rate(self) {
-            folder.save("latency.svg", chart)?;
-        }
-        match chart::ratios(self) {
-            Some(chart) => folder.save("ratios.svg", chart),
-            None => Ok(()),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -256,6 +138,7 @@ pub(super) mod tests {
 
     use super::*;
     use crate::cluster::Launch;
+    use crate::compare::target::Target;
 
     /// With `repeats` runs of the value `ours` for each of the chosen shapes.
     pub(in crate::compare) fn comparison(choice: &str, repeats: usize, ours: f64) -> Comparison {
@@ -307,45 +190,5 @@ pub(super) mod tests {
             add(Side::Penstock, 3.1).unwrap_err(),
             "failover/kill: pause s reached 3.10, over 3"
         );
-    }
-
-    fn verdict(target: Target, ours: &[f64], theirs: &[f64]) -> String {
-        let mut figure = Figure {
-            target: Some(target),
-            ..Figure::default()
-        };
-        ours.iter()
-            .for_each(|&value| figure.add(Side::Penstock, value));
-        theirs
-            .iter()
-            .for_each(|&value| figure.add(Side::Kafka, value));
-        let cells = figure.cells(3);
-        format!("{} {}", cells[4].1, cells[5].1)
-    }
-
-    #[test]
-    fn a_verdict_is_on_the_medians_and_needs_both_sides_for_a_ratio() {
-        let (ours, theirs) = ([1.0, 30.0, 900.0], [10.0, 10.0, 0.1]);
-        for (target, theirs, expected) in [
-            (Target::RatioAtLeast(3.0), &theirs[..], "3.00× ≥ 3×, met"),
-            (Target::RatioAtLeast(3.1), &theirs, "3.00× ≥ 3.1×, missed"),
-            (
-                Target::RatioAtMost(1.0 / 3.0),
-                &[91.0],
-                "0.330× ≤ 0.333×, met",
-            ),
-            (
-                Target::RatioAtMost(1.0 / 3.0),
-                &[89.0],
-                "0.337× ≤ 0.333×, missed",
-            ),
-            (Target::RatioAtLeast(3.0), &[], " ≥ 3×"),
-            (Target::RatioAtLeast(3.0), &[0.0], " ≥ 3×"),
-            (Target::AtMost(30.0), &[], " ≤ 30, met"),
-            (Target::AtMost(29.0), &theirs, "3.00× ≤ 29, missed"),
-            (Target::AtLeast(31.0), &[], " ≥ 31, missed"),
-        ] {
-            assert_eq!(verdict(target, &ours, theirs), expected);
-        }
     }
 }
