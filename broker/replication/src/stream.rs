@@ -310,7 +310,10 @@ fn correction(theirs: LogEnd, log: &impl LogView) -> Option<Message> {
         return reset.filter(|_| !(ends.stored..=ends.log_end_offset).contains(&theirs.offset));
     };
     let (epoch, end) = log.end_of_epoch(their_epoch);
-    if log.epoch_at(end + -1).is_none() || end.min(theirs.offset) < ends.stored {
+    // Logs that part at their very first batch need only a cut. A reset would make the follower
+    // withdraw as suspect, though what it loses was never committed.
+    let is_end_known = end == Offset(0) || log.epoch_at(end + -1).is_some();
+    if !is_end_known || end.min(theirs.offset) < ends.stored {
         reset
     } else if epoch == their_epoch && theirs.offset <= end {
         None

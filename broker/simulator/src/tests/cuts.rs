@@ -1,4 +1,4 @@
-//! An in-sync follower is told to cut records that are committed.
+//! A follower is told to cut its log, and leaves the ISR first if the records are committed.
 
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::damage::Corruption;
 use crate::ms;
 use crate::network::QUORUM;
-use crate::producer::Producer;
+use crate::producer::{ACKS_ALL, Producer};
 
 const ORDERS: [Message; 3] = [
     Message::Reset { start: Offset(0) },
@@ -116,6 +116,25 @@ fn a_follower_that_starts_again_at_its_own_end_stays_in_the_isr() {
             cluster.until("the log is cut", is_cut).await;
             assert_eq!(cluster.committed(0).isr, [ONE, TWO, THREE]);
             cluster.take_down(TWO).await;
+        },
+    );
+}
+
+#[test]
+fn an_uncommitted_first_batch_is_cut_like_any_other() {
+    play(
+        |_| {},
+        async |cluster, producer| {
+            for follower in [TWO, THREE] {
+                cluster.cut(ONE, follower, ms(1000), true);
+            }
+            Producer::new(cluster, 0, 1, ACKS_ALL).round(1).await;
+            assert!(cluster.ends(ONE).unwrap().held > Offset(0));
+            cluster.take_down(ONE).await;
+            producer.write(1).await;
+            cluster.settle().await;
+            assert!(cluster.counted("truncations asked") > 0);
+            assert_eq!(cluster.counted("resets asked"), 0);
         },
     );
 }
