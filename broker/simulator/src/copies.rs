@@ -43,6 +43,22 @@ impl Cluster {
         let Some(log) = self.ledger(topic).logs.get(&node).cloned() else {
             return Slots::new();
         };
+        // A removed replica's journal entries go with its folder.
+        let is_it = |other: &Rc<_>| Rc::ptr_eq(other, &log);
+        let is_open = self
+            .replica(topic, node)
+            .and_then(|it| it.open_log())
+            .is_some_and(|it| is_it(&it));
+        if !is_open
+            && self
+                .ledger(topic)
+                .copies
+                .removed_logs
+                .get(&node)
+                .is_some_and(is_it)
+        {
+            return Slots::new();
+        }
         let offsets = (log.ends().in_segments.0..log.ends().synced.0).map(Offset);
         let slot = |offset| log.epoch_at(offset).map(|epoch| Slot { offset, epoch });
         offsets.filter_map(slot).collect()
@@ -133,7 +149,10 @@ impl Cluster {
             self.ledger(topic).copies.taken_during_move.clear();
         }
         let removed = old.replicas.iter().filter(|it| !new.replicas.contains(it));
-        for node in removed.filter(|_| self.ledger(topic).copies.has_damage()) {
+        for node in removed
+            .clone()
+            .filter(|_| self.ledger(topic).copies.has_damage())
+        {
             let own = &self.copies(topic, *node) | &self.earlier_copies(topic, *node);
             let last = self.last_copies(topic, *node, own);
             let copies = &mut self.ledger(topic).copies;
@@ -141,6 +160,11 @@ impl Cluster {
             let unheard = unheard.filter_map(|it| copies.taken_during_move.get(it));
             let excused = unheard.flat_map(|taken| taken.intersection(&last));
             copies.unrecoverable.extend(excused);
+        }
+        for node in removed {
+            let ledger = &mut *self.ledger(topic);
+            let log = ledger.logs.get(node).map(|log| (*node, log.clone()));
+            ledger.copies.removed_logs.extend(log);
         }
     }
 

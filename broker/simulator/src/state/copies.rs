@@ -30,6 +30,8 @@ pub(crate) struct Copies {
     pub clearly_not_torn: BTreeMap<NodeId, Slots>,
     /// For each replica, the last opening of its log whose hints a fault may have taken.
     pub lost_hints: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
+    /// For each node, the log that it had when its replica was last removed.
+    pub removed_logs: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
 }
 
 impl Copies {
