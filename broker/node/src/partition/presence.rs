@@ -52,8 +52,9 @@ impl<E: Env> Partition<E> {
             contents = store.inspect(location.name).await?;
         }
         let is_new = !existed || self.absence() == Some(Absence::New);
+        let is_leftover = !existed || self.is_being_added();
         let is_suspect = match contents {
-            Contents::Log { topic_id, .. } if topic_id == self.id.topic && !existed => {
+            Contents::Log { topic_id, .. } if topic_id == self.id.topic && is_leftover => {
                 folders::keep_earlier(&self.shared, location, self.id).await?;
                 true
             }
@@ -88,6 +89,18 @@ impl<E: Env> Partition<E> {
             self.withdraw(LogIntegrity::Suspect, false).await;
         }
         Ok(())
+    }
+
+    /// Whether a reassignment is adding this replica, which hasn't yet told the quorum of a folder.
+    /// A log that it finds may then be from before it was last removed. The metadata has forgotten
+    /// whether that log must be copied afresh, so it isn't continued.
+    fn is_being_added(&self) -> bool {
+        let metadata = &self.state.borrow().metadata;
+        let me = self.shared.node;
+        metadata.reassignment.is_some()
+            && metadata.absence(me) == Some(Absence::New)
+            && !metadata.isr.contains(&me)
+            && !metadata.eligible.contains_key(&me)
     }
 
     /// Tells the quorum that the folder is lost, and waits until it lets the replica start empty.

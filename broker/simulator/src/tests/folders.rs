@@ -127,6 +127,27 @@ fn a_log_whose_deletion_failed_is_kept_aside_while_its_successor_starts_empty() 
     );
 }
 
+#[test]
+fn a_replica_that_is_removed_and_added_while_its_node_is_down_starts_empty() {
+    play(
+        |_| {},
+        async |cluster, producer| {
+            producer.write(5).await;
+            cluster.sleep(ms(1000)).await;
+            cluster.take_down(THREE).await;
+            move_to(cluster, 0, &[ONE, TWO]).await;
+            move_to(cluster, 0, &[ONE, TWO, THREE]).await;
+
+            cluster.cut(ONE, THREE, ms(3000), true);
+            cluster.start(THREE);
+            let is_open = || cluster.ends(THREE).is_some();
+            cluster.until("the replica is open", is_open).await;
+            assert_eq!(cluster.ends(THREE).unwrap().log_end_offset, Offset(0));
+            assert!(!cluster.earlier_batches(0, THREE).is_empty());
+        },
+    );
+}
+
 fn is_open(cluster: &Cluster, topic: Uuid) -> bool {
     let id = PartitionId { topic, index: 0 };
     let replica = cluster.serving(THREE).and_then(|serving| {
