@@ -84,9 +84,8 @@ impl Image {
             return Err(Refusal::BrokerInUse(node, reason));
         }
         drop(held);
-        if let Some(old) = self.brokers.remove(&node) {
-            self.offers.remove(&old.directory_id);
-        }
+        // Its offer of feature levels stays, since its folder may still be a voter's.
+        self.brokers.remove(&node);
         self.broker_configs.remove(&node);
         self.founders.remove(&node);
         self.revise_all(|image, topic, partition| image.set_min_isr(&topic.configs, partition));

@@ -91,6 +91,8 @@ pub enum Order {
         target: Vec<NodeId>,
         /// Whether the number of replicas may change.
         may_resize: bool,
+        /// Whether the replicas that stay first read their logs through, if others are only removed.
+        verifies: bool,
     },
     CancelReassignment,
 }

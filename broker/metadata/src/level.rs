@@ -9,10 +9,10 @@ pub struct FeatureLevel(pub u16);
 impl FeatureLevel {
     /// The level of metadata that 0.1.0 wrote, and of any cluster until all its nodes have joined.
     pub const FIRST: FeatureLevel = FeatureLevel(1);
-    /// The quorum lists the replicas that are mending, and reassignments wait for them.
-    pub const MENDING: FeatureLevel = FeatureLevel(2);
+    /// A reassignment may have the replicas that stay read their logs through first.
+    pub const VERIFIED_MOVES: FeatureLevel = FeatureLevel(2);
     /// The highest level that this release can follow.
-    pub const NEWEST: FeatureLevel = FeatureLevel::MENDING;
+    pub const NEWEST: FeatureLevel = FeatureLevel::VERIFIED_MOVES;
 }
 
 impl Default for FeatureLevel {

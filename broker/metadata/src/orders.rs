@@ -47,7 +47,11 @@ impl Image {
             Order::ElectPreferred => new.elect_preferred(&self.brokers)?,
             Order::ElectUnclean => new.elect_unclean(&self.brokers)?,
             Order::CancelReassignment => new.cancel()?,
-            Order::Reassign { target, may_resize } => {
+            Order::Reassign {
+                target,
+                may_resize,
+                verifies,
+            } => {
                 self.check_replicas(index, target)
                     .map_err(Refusal::InvalidAssignment)?;
                 let from = old.target().len();
@@ -56,7 +60,7 @@ impl Image {
                     return Err(Refusal::Resized { from, to });
                 }
                 topic.grows &= to >= from;
-                new.reassign(target.clone(), self);
+                new.reassign(target.clone(), *verifies, self);
             }
         }
         self.set_min_isr(&topic.configs, &mut new);
@@ -89,7 +93,8 @@ impl Image {
                     let first = rotation % target.len();
                     target.rotate_left(first);
                     rotation += 1;
-                    partition.reassign(target, image);
+                    let verifies = image.level >= FeatureLevel::VERIFIED_MOVES;
+                    partition.reassign(target, verifies, image);
                     image.set_min_isr(&topic.configs, partition);
                 }
             });
@@ -145,7 +150,7 @@ impl Partition {
 
     /// Starts a reassignment, or changes the target of the one under way. No replica is removed
     /// yet.
-    fn reassign(&mut self, target: Vec<NodeId>, image: &Image) {
+    fn reassign(&mut self, target: Vec<NodeId>, verifies: bool, image: &Image) {
         let under_way = self.reassignment.take();
         let original = under_way.map_or(self.replicas.clone(), |earlier| earlier.original);
         let leaving = self.replicas.iter().filter(|node| !target.contains(node));
@@ -157,10 +162,8 @@ impl Partition {
             target,
             min_isr: self.min_isr,
         });
-        let verifies = |node: &&NodeId| {
-            image.level >= FeatureLevel::MENDING && is_after_first_release(&image.brokers, **node)
-        };
-        let verifiers = Vec::from_iter(reassignment.verifiers().iter().filter(verifies));
+        let is_able = |node: &&NodeId| verifies && is_after_first_release(&image.brokers, **node);
+        let verifiers = Vec::from_iter(reassignment.verifiers().iter().filter(is_able));
         if !verifiers.is_empty() {
             self.mending.extend(verifiers);
             // The new partition epoch voids any `Change::Mending(false)` that is still on its way.

@@ -69,7 +69,7 @@ impl Command {
 }
 
 impl Change {
-    pub fn required_level(&self) -> FeatureLevel {
+    fn required_level(&self) -> FeatureLevel {
         match self {
             Change::Isr(_)
             | Change::HandOver(_)
@@ -88,8 +88,8 @@ impl Change {
             })
             | Change::Synced
             | Change::Present
-            | Change::Lost => FIRST,
-            Change::Mending(_) => FeatureLevel::MENDING,
+            | Change::Lost
+            | Change::Mending(_) => FIRST,
         }
     }
 }
@@ -151,8 +151,14 @@ fn of_order(order: &Order) -> FeatureLevel {
         | Order::Reassign {
             target: _,
             may_resize: _,
+            verifies: false,
         }
         | Order::CancelReassignment => FIRST,
+        Order::Reassign {
+            target: _,
+            may_resize: _,
+            verifies: true,
+        } => FeatureLevel::VERIFIED_MOVES,
     }
 }
 

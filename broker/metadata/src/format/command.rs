@@ -171,6 +171,8 @@ enum OrderForm {
     Reassign {
         target: Vec<NodeId>,
         may_resize: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        verifies: bool,
     },
     CancelReassignment,
 }

@@ -32,7 +32,13 @@ impl Cluster {
     pub(super) fn reassign(&mut self, target: &[i32]) {
         let target = nodes(target);
         let may_resize = true;
-        self.order(Order::Reassign { target, may_resize }).unwrap();
+        let verifies = self.0.level >= FeatureLevel::VERIFIED_MOVES;
+        self.order(Order::Reassign {
+            target,
+            may_resize,
+            verifies,
+        })
+        .unwrap();
     }
 
     fn set(&mut self, resource: Resource, key: &str, value: &str) {

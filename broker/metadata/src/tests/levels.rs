@@ -72,7 +72,8 @@ fn a_broker_that_is_unregistered_no_longer_holds_the_level() {
     assert_eq!(cluster.raise(2), 1);
     cluster.apply(Command::UnregisterBroker(NodeId(4)));
     assert_eq!(cluster.raise(2), 2);
-    assert!(!cluster.0.offers.contains_key(&Uuid::from_u128(4)));
+    // The folder may still be a voter's.
+    assert!(cluster.0.offers.contains_key(&Uuid::from_u128(4)));
 }
 
 #[test]
@@ -99,27 +100,44 @@ fn a_broker_that_the_level_overtook_after_its_offer_is_not_registered() {
 
 #[test]
 fn a_command_needs_the_highest_level_of_its_parts() {
-    let cluster = Cluster::new();
-    let mut command = cluster.request(1, Change::Synced);
-    assert_eq!(command.required_level(), FeatureLevel::FIRST);
-    let Command::ChangePartitions { changes, .. } = &mut command else {
-        unreachable!("a request is a change of partitions");
+    let id = PartitionId {
+        topic: Uuid::nil(),
+        index: 0,
     };
-    changes.push(PartitionChange {
-        change: Change::Mending(false),
-        ..changes[0].clone()
-    });
-    assert_eq!(command.required_level(), FeatureLevel::MENDING);
+    let reassign = |verifies| {
+        (
+            id,
+            Order::Reassign {
+                target: Vec::new(),
+                may_resize: true,
+                verifies,
+            },
+        )
+    };
+    let command = Command::OrderPartitions(vec![reassign(false)]);
+    assert_eq!(command.required_level(), FeatureLevel::FIRST);
+    let command = Command::OrderPartitions(vec![reassign(false), reassign(true)]);
+    assert_eq!(command.required_level(), FeatureLevel::VERIFIED_MOVES);
 }
 
 #[test]
 fn a_reassignment_lists_no_replica_as_mending_at_the_first_level() {
-    for level in [FeatureLevel::FIRST, FeatureLevel::MENDING] {
+    for level in [FeatureLevel::FIRST, FeatureLevel::VERIFIED_MOVES] {
         let mut cluster = Cluster::at(level);
         cluster.reassign(&[1, 2]);
-        let waits = level == FeatureLevel::MENDING;
+        let waits = level == FeatureLevel::VERIFIED_MOVES;
         let stored = serde_json::to_string(&cluster.0).unwrap();
         assert_eq!(stored.contains("\"mending\""), waits);
         assert_eq!(cluster.partition().reassignment.is_some(), waits);
     }
+}
+
+#[test]
+fn a_damaged_replica_keeps_its_peers_at_every_level() {
+    let mut cluster = Cluster::at(FeatureLevel::FIRST);
+    let command = cluster.request(1, Change::Mending(true));
+    assert_eq!(command.required_level(), FeatureLevel::FIRST);
+    cluster.apply(command);
+    cluster.reassign(&[1, 2]);
+    assert_eq!(cluster.partition().replicas.len(), 3);
 }

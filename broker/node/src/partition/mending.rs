@@ -75,9 +75,8 @@ impl<E: Env> Partition<E> {
         let is_mending = log.has_search(Search::Incomplete)
             || (is_listed && log.has_search(Search::Pending))
             || self.owes_verification(state);
-        let change = Change::Mending(is_mending);
-        let is_allowed = change.required_level() <= self.shared.image.borrow().level;
-        (is_mending != is_listed && is_allowed).then(|| self.propose_with_retry(state, change))
+        (is_mending != is_listed)
+            .then(|| self.propose_with_retry(state, Change::Mending(is_mending)))
     }
 
     /// Whether this replica is being added, and mustn't yet count as a copy of what it holds. If it

@@ -84,6 +84,10 @@ impl Node {
                 {
                     return Err(ControllerError::Level { level, offered });
                 }
+                // A lone node has no other leader to hope for.
+                Ok(ResponseBody::Refused(Refusal::DiskFull)) if self.settings.is_lone() => {
+                    return Err(ControllerError::DiskFull);
+                }
                 Ok(ResponseBody::Refused(refusal)) => {
                     drop(last_refusal.send_replace(Some(refusal)))
                 }

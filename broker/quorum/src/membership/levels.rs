@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use penstock_metadata::{Command, FeatureLevel, NodeId};
 use tokio::time::sleep;
 
@@ -83,14 +84,22 @@ impl Node {
         let members = config.membership();
         let image = self.local.image();
         let mut counted = Vec::from_iter(members.voter_ids());
-        for (id, address) in members.nodes() {
-            if !counted.contains(id)
-                && image.offered_levels(id.directory).max < self.local.levels.max
-                && self.link(address).status().await.is_ok()
-            {
-                counted.push(*id);
+        let behind = members.nodes().filter(|(id, _)| {
+            !counted.contains(id) && image.offered_levels(id.directory).max < self.local.levels.max
+        });
+        // Another node may have taken an observer's address.
+        let running = behind.map(|(id, address)| {
+            let id = *id;
+            let link = self.link(address);
+            async move {
+                link.status()
+                    .await
+                    .is_ok_and(|status| status.id == id)
+                    .then_some(id)
             }
-        }
+        });
+        let running = join_all(Vec::from_iter(running)).await;
+        counted.extend(running.into_iter().flatten());
         counted
     }
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use openraft::LogIdOptionExt;
 use penstock_config::Listener;
+use penstock_metadata::FeatureLevel;
 use penstock_metadata::NodeId;
 use socket2::{Domain, Socket, Type};
 use tokio::io::{BufReader, ReadHalf};
@@ -256,15 +257,16 @@ fn refusal_for(node: &Node, request: &Request) -> Option<Refusal> {
         }
         _ => (sender.generation > own.generation).then_some(Refusal::OtherGeneration),
     };
+    // A refusal stops the sender, so it rests on a level that is committed, and not merely stored.
     misdirected
-        .or_else(|| level_refusal(&own, sender))
-        .or_else(|| level_refusal(sender, &own))
+        .or_else(|| level_refusal(node.local.image().level, sender))
+        .or_else(|| level_refusal(sender.level, &own))
 }
 
 /// Only a level above the follower's range is refused. One below it may only be out of date.
-fn level_refusal(ahead: &ClusterIdentity, follower: &ClusterIdentity) -> Option<Refusal> {
-    (ahead.level > follower.offered.max).then_some(Refusal::Level {
-        level: ahead.level,
+fn level_refusal(level: FeatureLevel, follower: &ClusterIdentity) -> Option<Refusal> {
+    (level > follower.offered.max).then_some(Refusal::Level {
+        level,
         offered: follower.offered,
     })
 }

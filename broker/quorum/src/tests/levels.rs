@@ -1,6 +1,6 @@
 //! The cluster's feature level: when it rises, what it holds back, and whom it refuses.
 
-use penstock_metadata::{Change, FeatureLevel, PartitionChange, Registration};
+use penstock_metadata::{FeatureLevel, Order, PartitionId, Registration};
 
 use super::cluster::*;
 use super::*;
@@ -25,17 +25,17 @@ impl Cluster {
     }
 }
 
-fn mending() -> Command {
-    Command::ChangePartitions {
-        node: NODE,
-        epoch: 0,
-        changes: vec![PartitionChange {
-            topic: Uuid::nil(),
-            index: 0,
-            partition_epoch: 0,
-            change: Change::Mending(true),
-        }],
-    }
+fn verified_move() -> Command {
+    let id = PartitionId {
+        topic: Uuid::nil(),
+        index: 0,
+    };
+    let order = Order::Reassign {
+        target: vec![NODE],
+        may_resize: true,
+        verifies: true,
+    };
+    Command::OrderPartitions(vec![(id, order)])
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn a_lone_node_logs_a_command_only_at_its_level_and_cannot_go_back() {
     let capped = settings(folder.path(), &[CAP.into()]);
     let node = Node::try_start_with(&capped).unwrap();
     let before = node.image().version;
-    let answers = node.submit_all([mending(), Command::AllocateProducerIds]);
+    let answers = node.submit_all([verified_move(), Command::AllocateProducerIds]);
     let refusal = answers[0].as_ref().unwrap_err().to_string();
     assert!(refusal.contains("needs feature level 2"), "{refusal}");
     assert_eq!(answers[1].as_ref().unwrap().1, before + 1);
@@ -52,7 +52,7 @@ fn a_lone_node_logs_a_command_only_at_its_level_and_cannot_go_back() {
 
     let node = Node::start(folder.path());
     assert_eq!(node.image().level, FeatureLevel::NEWEST);
-    assert_eq!(node.run(mending()), Outcome::Applied);
+    assert!(matches!(node.run(verified_move()), Outcome::Topics(_)));
     let log = node.dir.metadata_log();
     drop(node);
 

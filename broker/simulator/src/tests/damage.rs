@@ -34,7 +34,14 @@ fn replicas_are_removed_only_once_those_that_stay_have_been_read_through() {
             assert!(cluster.damage(0, ONE, Offset(2), Corruption::InvertedByte));
             let target = vec![ONE];
             let may_resize = true;
-            assert!(cluster.order(0, Order::Reassign { target, may_resize }));
+            assert!(cluster.order(
+                0,
+                Order::Reassign {
+                    target,
+                    may_resize,
+                    verifies: true
+                }
+            ));
             let is_alone = || cluster.committed(0).replicas == [ONE];
             cluster.until("the others are removed", is_alone).await;
             assert!(cluster.ledger(0).copies.unrecoverable.is_empty());

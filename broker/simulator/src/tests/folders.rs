@@ -34,6 +34,7 @@ async fn move_to(cluster: &Rc<Cluster>, topic: usize, replicas: &[NodeId]) {
     let order = Order::Reassign {
         target: replicas.to_vec(),
         may_resize: true,
+        verifies: true,
     };
     assert!(cluster.order(topic, order));
     let is_moved = || cluster.committed(topic).replicas == replicas;

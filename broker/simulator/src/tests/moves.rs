@@ -61,7 +61,14 @@ impl Cluster {
         let size = pick(&mut self.rng(), [1, 2, 3, 3]);
         target.truncate(size.max(self.plan.topics[topic].min_isr));
         let may_resize = true;
-        self.order(topic, Order::Reassign { target, may_resize })
+        self.order(
+            topic,
+            Order::Reassign {
+                target,
+                may_resize,
+                verifies: true,
+            },
+        )
     }
 
     /// Switches a topic between syncing everything and nothing. It leaves alone a topic that the

@@ -26,16 +26,16 @@ fn roll(cluster: &mut Cluster, writer: &Writer, id: i32, release: &str) {
     writer.wait_for_progress();
 }
 
-/// Takes a replica from a new partition, and says whether the quorum has stored a `Mending`
-/// request. At level 2, the replicas that stay must each make one.
-fn shrinking_stores_mending(cluster: &Cluster) -> bool {
+/// Takes a replica from a new partition, and says whether the quorum has stored an order
+/// in the form of level 2, which has the replicas that stay read their logs through.
+fn shrinking_verifies(cluster: &Cluster) -> bool {
     let topic = cluster.create(&[&ALL], &[]);
     assert_eq!(cluster.driver(1).reassign(&topic, 0, Some(&[1, 2])), 0);
     cluster.wait_for(&topic, "the replica to be removed", |all| {
         all[0].replicas == [1, 2]
     });
     let log = fs::read(cluster[1].folder().join("quorum/log")).unwrap();
-    String::from_utf8_lossy(&log).contains("\"Mending\"")
+    String::from_utf8_lossy(&log).contains("\"verifies\":true")
 }
 
 #[test]
@@ -54,13 +54,13 @@ fn the_level_rises_with_the_last_node_of_a_roll_and_then_refuses_an_earlier_rele
         assert_eq!(offered, max);
         assert_eq!(ALL.map(|id| gauge(&cluster, id, "feature_level")), [1.0; 3]);
     }
-    assert!(!shrinking_stores_mending(&cluster));
+    assert!(!shrinking_verifies(&cluster));
 
     roll(&mut cluster, &writer, 3, LATER);
     wait_until("every node to have level 2", || {
         ALL.map(|id| gauge(&cluster, id, "feature_level")) == [2.0; 3]
     });
-    assert!(shrinking_stores_mending(&cluster));
+    assert!(shrinking_verifies(&cluster));
 
     // The node's own files refuse it first, and once those are gone, its peers do.
     cluster.terminate(3);

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
 use penstock_metadata::acl::Operation;
-use penstock_metadata::{Command, NodeId, Order, Topic};
+use penstock_metadata::{Command, FeatureLevel, NodeId, Order, Topic};
 
 use super::lookup::{nodes, partition_id, topic};
 use crate::api::caller::Caller;
@@ -31,7 +31,11 @@ pub(in crate::api) async fn alter<E: Env>(
     let order = |name: &TopicName, asked: &ReassignablePartition| {
         let image = caught_up.as_ref().map_err(Failure::clone)?;
         let order = match asked.replicas.as_deref().map(nodes) {
-            Some(target) => Order::Reassign { target, may_resize },
+            Some(target) => Order::Reassign {
+                target,
+                may_resize,
+                verifies: image.level >= FeatureLevel::VERIFIED_MOVES,
+            },
             None => Order::CancelReassignment,
         };
         Ok((partition_id(image, name, asked.partition_index)?, order))
