@@ -112,6 +112,9 @@ impl Image {
             BrokerState::Active => {}
             // The last member of an ISR has no successor, so it leads for as long as it can.
             BrokerState::Stopping if partition.isr == [node] => {}
+            // Even a killed broker is withdrawn as `Whole`, since silence doesn't show that it has
+            // lost anything. If it has restarted, it must register again before it can be elected,
+            // and that lowers its integrity unless it stopped cleanly.
             BrokerState::Stopping | BrokerState::Fenced => {
                 partition.withdraw(node, LogIntegrity::Whole)
             }

@@ -16,6 +16,8 @@ impl Partition {
             .iter()
             .copied()
             .filter(|node| self.isr.contains(node));
+        // `false` sorts first and the first minimum wins, so this is the first active member in the
+        // order of the replicas, or the first member if none is active.
         if let Some(next) = in_sync.min_by_key(|node| !is_active(brokers, *node)) {
             self.leader = Some(next);
             self.may_have_lost = false;

@@ -96,6 +96,8 @@ pub enum LogIntegrity {
     Unproven,
     /// The replica stopped without syncing, so it has only what was synced.
     IfSynced,
+    /// Nothing shows that the replica has lost a record. A fenced broker's replicas are whole
+    /// until it registers again, which tells how it stopped.
     Whole,
 }
 
@@ -183,8 +185,8 @@ impl Partition {
                 .is_none_or(|known| *known <= integrity)
     }
 
-    /// The partition after `edit`, with a leader elected if possible, and its epochs raised as
-    /// needed.
+    /// Applies `edit` to a copy of the partition, and runs the election if that has no leader.
+    /// Gives the copy, with its epochs raised as needed.
     pub(super) fn revised(
         &self,
         brokers: &Brokers,

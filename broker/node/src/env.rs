@@ -114,11 +114,13 @@ pub trait Quorum {
 
 /// One shard's connections. No call but `drain` waits, and none calls back.
 pub trait Transport<F>: 'static {
-    /// Messages on one lane to one node arrive in order, or are lost.
-    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<F>);
+    /// Sends a message from one replica to another. Messages on one lane to one node arrive in
+    /// order, or are lost.
+    fn send_replication(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<F>);
 
-    /// Sends a message to another node. It may be lost.
-    fn send_message(&self, to: NodeId, message: PeerMessage);
+    /// Sends what isn't replication: a coordinator's call, a request for high watermarks, or the
+    /// answer to either. It may be lost.
+    fn send_peer_message(&self, to: NodeId, message: PeerMessage);
 
     /// Takes later metadata, which says where the peers are.
     fn update(&self, image: Arc<Image>);

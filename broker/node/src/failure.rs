@@ -33,7 +33,7 @@ pub enum Failure {
     #[error("this broker stopped leading after it appended the batch, which may be stored")]
     Interrupted,
     #[error("an earlier batch of this producer was refused, and must be sent again first")]
-    HeldBack,
+    AheadOfRefused,
     #[error("the leader epoch is older than the broker's")]
     FencedLeaderEpoch,
     #[error("the leader epoch is newer than the broker's")]
@@ -144,7 +144,7 @@ impl Failure {
             Failure::Transactional => Code::TransactionalIdAuthorizationFailed,
             Failure::Transaction(code) => *code,
             // Every producer retries this, without looking for another leader.
-            Failure::Unverified | Failure::HeldBack => Code::NotEnoughReplicas,
+            Failure::Unverified | Failure::AheadOfRefused => Code::NotEnoughReplicas,
             Failure::Batch(error) => batch_code(error),
             Failure::Append(error) => append_code(error),
             Failure::UnknownFetchSession => Code::FetchSessionIdNotFound,
@@ -186,7 +186,7 @@ impl Failure {
                 | Failure::NotEnoughReplicasAfterAppend
                 | Failure::TimedOut
                 | Failure::Interrupted
-                | Failure::HeldBack
+                | Failure::AheadOfRefused
                 | Failure::Unverified
         )
     }

@@ -1,5 +1,8 @@
 //! The messages that brokers exchange for transactions and for consumer lag.
 //!
+//! These aren't replication, whose messages are [`penstock_replication::Message`]s. They go by
+//! `Transport::send_peer_message`.
+//!
 //! They travel in postcard, so a change to the order or the types of their fields or variants
 //! changes the version of the protocol between brokers. A message may be lost, late or repeated.
 

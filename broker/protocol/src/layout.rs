@@ -7,8 +7,15 @@
 //! 2. Give it a handler in `broker/node/src/api/dispatch.rs`. The handler checks the ACLs.
 //! 3. Give it a sample in `broker/protocol/tests/guard/samples.rs`.
 //! 4. State its ACL rule in `tools/tests/end_to_end/security/rules.rs`.
+//! 5. Test its behaviour in `tools/tests/end_to_end/`. If clients rely on a range of its versions,
+//!    pin that in `protocol/connection.rs` there, whose list needn't have every request.
+//! 6. Send every version of it in `tools/tests/differential/`, and run
+//!    `cargo xtask test conformance -- differential`. With more than one seed, that test fails if
+//!    an advertised version was never compared. Without a Kafka it is skipped, and passes.
+//! 7. Add it to the table of requests in `docs/compatibility.md`, and to `CHANGELOG.md`.
 //!
-//! After the first step, each of those three files fails to compile until it names the request.
+//! After step 1, the files of steps 2 to 4 fail to compile until they name the request. The
+//! compiler doesn't ask for steps 5 to 7.
 //!
 //! A layout says only what the guard needs to step over a field. It must agree with
 //! `kafka-protocol`'s decoder at every version in its range, which the property tests check.

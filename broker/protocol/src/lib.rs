@@ -13,7 +13,7 @@ mod layout;
 mod produce_stages;
 pub mod sasl;
 mod unreadable;
-mod versions;
+mod version_range;
 
 pub use disk_fault::DiskFault;
 pub use frame::{FrameError, decode_response, encode_request, encode_response, split_frame};
@@ -21,4 +21,4 @@ pub use guard::{GuardError, Head, guard, served};
 pub use layout::ServedApi;
 pub use produce_stages::ProduceStages;
 pub use unreadable::Unreadable;
-pub use versions::{NoCommonVersion, VERSION_WITHOUT_RANGE, VersionRange};
+pub use version_range::{NoCommonVersion, VERSION_WITHOUT_RANGE, VersionRange};

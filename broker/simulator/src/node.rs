@@ -18,7 +18,7 @@ use super::cluster::Cluster;
 use super::ms;
 use super::plan::partition_id;
 use super::session::Session;
-use super::state::env::{Context, Partition, Parts, SimEnv};
+use super::state::env::{Context, Parts, Replica, SimEnv};
 use super::state::node::Process;
 
 /// A process that takes requests.
@@ -46,7 +46,7 @@ impl Cluster {
         (process.shards.get().is_some() && !process.is_closing.get()).then_some(Serving(process))
     }
 
-    pub fn replica(&self, topic: usize, node: NodeId) -> Option<Rc<Partition>> {
+    pub fn replica(&self, topic: usize, node: NodeId) -> Option<Rc<Replica>> {
         let serving = self.serving(node)?;
         let mut shards = serving.shards().iter();
         shards.find_map(|shard| shard.partitions.get(partition_id(topic)).ok())

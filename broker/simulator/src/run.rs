@@ -18,7 +18,7 @@ use super::state::env::Run;
 use super::state::network::Origin;
 
 impl Run for Cluster {
-    fn send(
+    fn send_replication(
         self: Rc<Self>,
         from: Origin,
         to: NodeId,
@@ -29,7 +29,7 @@ impl Run for Cluster {
         self.send_envelope(from, to, lane, envelope, records);
     }
 
-    fn send_message(self: Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage) {
+    fn carry_peer_message(self: Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage) {
         self.send_peer_message(from, to, message);
     }
 

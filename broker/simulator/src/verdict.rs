@@ -20,7 +20,7 @@ const LAST_PRODUCER: u32 = 1000;
 /// The record at each offset of a topic, whether or not a replica still has it.
 type ExpectedRecords = BTreeMap<Offset, RecordId>;
 
-struct Replica {
+struct InspectedReplica {
     node: NodeId,
     log: Rc<Log<SimDisk>>,
     /// The sound batches from the first segment on, which on a follower may begin before the log
@@ -126,13 +126,13 @@ impl Cluster {
         self.count("records forfeited", verdict.forfeited);
     }
 
-    fn inspect(&self, topic: usize, node: NodeId) -> Replica {
+    fn inspect(&self, topic: usize, node: NodeId) -> InspectedReplica {
         let log = self.replica(topic, node).and_then(|it| it.open_log());
         let log = log.expect("the cluster is whole");
         let mut batches = self.sound_batches(topic, node);
         batches.retain(|batch| batch.base_offset() >= log.ends().stored);
         self.archive(topic, &batches);
-        Replica { node, log, batches }
+        InspectedReplica { node, log, batches }
     }
 
     fn expected_records(&self, topic: usize, log: &Log<SimDisk>, end: Offset) -> ExpectedRecords {
@@ -151,7 +151,7 @@ impl Cluster {
 
     /// Checks that a replica's batches follow one another from its start to `end`, but for the
     /// ranges that it reports as damaged.
-    fn check_coverage(&self, topic: usize, replica: &Replica, end: Offset) {
+    fn check_coverage(&self, topic: usize, replica: &InspectedReplica, end: Offset) {
         let node = replica.node;
         let start = replica.log.ends().start;
         let sound = (replica.batches.iter()).map(|it| it.base_offset()..it.next_offset());
@@ -169,7 +169,12 @@ impl Cluster {
     }
 
     /// Checks that a replica lacks only what is unrecoverable, and what compaction may remove.
-    fn check_records(&self, topic: usize, replica: &Replica, expected_records: &ExpectedRecords) {
+    fn check_records(
+        &self,
+        topic: usize,
+        replica: &InspectedReplica,
+        expected_records: &ExpectedRecords,
+    ) {
         let node = replica.node;
         let damage = replica.log.damage();
         let stored = ExpectedRecords::from_iter(replica.batches.iter().flat_map(records_in));

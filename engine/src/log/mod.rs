@@ -76,7 +76,8 @@ pub(crate) use write_behind::WriteBehind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ends {
-    /// The base offset of the oldest segment. A replica that copies the log starts here.
+    /// The first segment's base offset: where the stored batches begin, not where they end. A
+    /// replica that copies the log starts here.
     pub stored: Offset,
     /// The log start offset: the oldest that retention and [`Log::delete_before`] have left.
     pub start: Offset,
@@ -196,7 +197,7 @@ impl<D: Disk + Clock> Log<D> {
         };
         join5(
             writing,
-            self.commit_loop(&on_held),
+            self.sync_loop(&on_held),
             self.stop_on_error(self.flush_loop(&on_held)),
             self.stop_on_error(self.upkeep_loop()),
             join3(self.compact_loop(), self.mend_loop(), self.hint_loop()),

@@ -1,6 +1,6 @@
 //! Group commit.
 //!
-//! `commit_loop` applies the flush policy. It makes what is written or buffered durable through the
+//! `sync_loop` applies the flush policy. It makes what is written or buffered durable through the
 //! journal where it can, and otherwise has [`flush`](super::flush) sync the segments themselves.
 //!
 //! A commit or sync covers what was written before it began. What is written later goes into the
@@ -18,7 +18,7 @@ impl<D: Disk + Clock> Log<D> {
         state.bytes_between(state.synced, state.buffered())
     }
 
-    pub(super) async fn commit_loop(&self, on_held: &impl Fn()) {
+    pub(super) async fn sync_loop(&self, on_held: &impl Fn()) {
         while self.commit_may_be_due().await {
             self.advance_held(on_held);
             let now = self.volume.disk.now();

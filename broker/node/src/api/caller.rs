@@ -57,7 +57,7 @@ impl<'a, E: Env> Caller<'a, E> {
         }
         let Resource(kind, name) = resource;
         let who = self.principal;
-        let peer = self.connection.peer();
+        let peer = self.connection.client_address();
         self.context.warn_rate_limited(format_args!(
             "denied {operation:?} on {kind:?} {:?} to {:?} at {peer}",
             &name[..name.floor_char_boundary(249)],
@@ -131,6 +131,10 @@ impl<'a, E: Env> Caller<'a, E> {
     fn authorizer(&self) -> Authorizer<'_> {
         let security = &self.context.node.security;
         let access = &self.view.image.access;
-        security.authorizer(access, self.principal, self.connection.peer().ip())
+        security.authorizer(
+            access,
+            self.principal,
+            self.connection.client_address().ip(),
+        )
     }
 }

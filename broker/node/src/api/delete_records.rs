@@ -16,7 +16,7 @@ use super::scatter;
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::partition::Deletion;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -77,14 +77,14 @@ pub(super) async fn handle<E: Env>(
 }
 
 async fn begin<E: Env>(
-    partition: Rc<Partition<E>>,
+    partition: Rc<Replica<E>>,
     before: Option<Offset>,
 ) -> Result<Deletion, Failure> {
     partition.begin_deletion(before).await
 }
 
 async fn finish<E: Env>(
-    partition: Rc<Partition<E>>,
+    partition: Rc<Replica<E>>,
     pending: PendingDeletion,
 ) -> Result<Offset, Failure> {
     let PendingDeletion { deletion, deadline } = pending;

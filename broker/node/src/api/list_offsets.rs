@@ -18,7 +18,7 @@ use super::scatter;
 use crate::connection::Closing;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 const READ_COMMITTED: i8 = 1;
 const LATEST: i64 = -1;
@@ -117,10 +117,7 @@ pub(super) async fn handle<E: Env>(
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-async fn look_up<E: Env>(
-    partition: Rc<Partition<E>>,
-    query: OffsetQuery,
-) -> Result<Answer, Failure> {
+async fn look_up<E: Env>(partition: Rc<Replica<E>>, query: OffsetQuery) -> Result<Answer, Failure> {
     let OffsetQuery {
         leader_epoch,
         timestamp,

@@ -16,7 +16,7 @@ use super::scatter;
 use crate::connection::Closing;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 /// What is asked of one partition.
 struct EpochQuery {
@@ -77,7 +77,7 @@ pub(super) async fn handle<E: Env>(
 }
 
 async fn look_up<E: Env>(
-    partition: Rc<Partition<E>>,
+    partition: Rc<Replica<E>>,
     query: EpochQuery,
 ) -> Result<Option<(LeaderEpoch, Offset)>, Failure> {
     let EpochQuery { current, asked } = query;

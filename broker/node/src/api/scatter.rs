@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 /// A partition, where it is, and what is asked of it.
 pub(super) type Query<Q> = Result<((ShardId, PartitionId), Q), Failure>;
@@ -17,7 +17,7 @@ pub(super) type Query<Q> = Result<((ShardId, PartitionId), Q), Failure>;
 pub(super) async fn ask<E: Env, Q, A, F>(
     context: &Context<E>,
     queries: impl Iterator<Item = Query<Q>>,
-    answer: fn(Rc<Partition<E>>, Q) -> F,
+    answer: fn(Rc<Replica<E>>, Q) -> F,
 ) -> Vec<Result<A, Failure>>
 where
     Q: Send + 'static,

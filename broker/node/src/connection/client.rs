@@ -9,7 +9,7 @@ use super::replies::Replies;
 /// A client's connection, whose replies may have ranges of files of type `F`.
 #[allow(async_fn_in_trait, reason = "the futures never leave their thread")]
 pub trait Connection<F>: 'static {
-    fn peer(&self) -> SocketAddr;
+    fn client_address(&self) -> SocketAddr;
 
     /// The name of the listener that accepted it.
     fn listener(&self) -> &str;

@@ -22,7 +22,7 @@ use crate::coordinator::{Coordinators, PeerTransport};
 use crate::env::{Env, Transport};
 use crate::mailbox::{Mailboxes, ShardId, ShardSender};
 use crate::notify::Notify;
-use crate::partition::{Partitions, Refusals};
+use crate::partition::{Refusals, Replicas};
 use crate::peer_message::PeerMessage;
 use crate::view::View;
 
@@ -45,7 +45,7 @@ impl<E: Env> PeerTransport for ShardPeerTransport<E> {
             self.mailboxes
                 .send(self.here, move |context| context.route(message));
         } else {
-            self.transport.send_message(to, message);
+            self.transport.send_peer_message(to, message);
         }
     }
 }
@@ -65,7 +65,7 @@ pub type LocalView = Rc<Arc<View>>;
 pub struct Context<E: Env> {
     pub node: Arc<Node<E>>,
     pub shard_sender: ShardSender<Context<E>>,
-    pub partitions: Partitions<E>,
+    pub partitions: Replicas<E>,
     pub coordinators: Coordinators<E>,
     pub budget: Rc<Budget>,
     pub scratch: RefCell<Scratch>,
@@ -90,7 +90,7 @@ impl<E: Env> Context<E> {
     pub fn new(
         node: Arc<Node<E>>,
         shard_sender: ShardSender<Context<E>>,
-        partitions: Partitions<E>,
+        partitions: Replicas<E>,
     ) -> Context<E> {
         let share = node
             .config

@@ -36,7 +36,7 @@ impl<E: Env> Context<E> {
         let (answer, answered) = oneshot::channel();
         open.borrow_mut().insert(from.serial, answer);
         self.transport()
-            .send_message(leader, PeerMessage::WatermarksRequest(from, partitions));
+            .send_peer_message(leader, PeerMessage::WatermarksRequest(from, partitions));
         let found = self.env().timeout(timeout, answered).await;
         open.borrow_mut().remove(&from.serial);
         found.and_then(Result::ok).unwrap_or_default()
@@ -60,7 +60,7 @@ impl<E: Env> Context<E> {
         let found = join_all(by_shard.into_iter().map(ask));
         let transport = self.transport().clone();
         self.env().spawn(async move {
-            transport.send_message(
+            transport.send_peer_message(
                 from.node,
                 PeerMessage::WatermarksResponse(from, found.await.concat()),
             );

@@ -34,7 +34,7 @@ use super::load::{LoadError, load};
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::{Alarm, Notify};
-use crate::partition::{Acks, Partition, SharedState};
+use crate::partition::{Acks, Replica, SharedState};
 
 const RELOAD_AFTER: Duration = Duration::from_millis(100);
 const RELOAD_UNREADABLE_AFTER: Duration = Duration::from_secs(10);
@@ -70,7 +70,7 @@ impl<M: StateMachine, E: Env> CoordinatorHandle<M, E> {
 pub(super) struct CoordinatorContext<M: StateMachine, E: Env> {
     pub epoch: LeaderEpoch,
     shared: Rc<SharedState<E>>,
-    partition: Rc<Partition<E>>,
+    partition: Rc<Replica<E>>,
     dispatch: Dispatch<M, E>,
     /// `None` while loading.
     loaded: RefCell<Option<Loaded<M>>>,
@@ -137,7 +137,7 @@ struct Commits {
 impl<M: StateMachine, E: Env> CoordinatorContext<M, E> {
     pub fn new(
         shared: Rc<SharedState<E>>,
-        partition: Rc<Partition<E>>,
+        partition: Rc<Replica<E>>,
         epoch: LeaderEpoch,
         dispatch: Dispatch<M, E>,
     ) -> CoordinatorContext<M, E> {

@@ -18,7 +18,7 @@ use super::verifier::{ClaimedTransaction, TransactionVerifier};
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ShardId;
-use crate::partition::{Acknowledge, Acks, Partitions, Sequence, SharedState};
+use crate::partition::{Acknowledge, Acks, Replicas, Sequence, SharedState};
 
 pub struct Coordinators<E: Env> {
     pub groups: Rc<CoordinatorRuntime<group::Coordinator, E>>,
@@ -60,7 +60,7 @@ impl<E: Env> Coordinators<E> {
     }
 
     /// Follows the leaderships in `image`, which `partitions` must just have adopted.
-    pub fn update(&self, partitions: &Partitions<E>, image: &Image) {
+    pub fn update(&self, partitions: &Replicas<E>, image: &Image) {
         self.groups.update(partitions, image);
         self.transactions.update(partitions, image);
         self.calls.image_changed(image);
@@ -75,7 +75,7 @@ impl<E: Env> Coordinators<E> {
     /// Appends a validated batch if its producer's transaction is open on the partition.
     pub fn append(
         &self,
-        partitions: &Partitions<E>,
+        partitions: &Replicas<E>,
         id: PartitionId,
         claim: ClaimedTransaction,
         batch: Batch,
@@ -99,7 +99,7 @@ impl<E: Env> Coordinators<E> {
     /// Passes a group's coordinator a commit of offsets, if its transaction is open there.
     pub fn commit_offsets(
         &self,
-        partitions: &Partitions<E>,
+        partitions: &Replicas<E>,
         id: PartitionId,
         claim: ClaimedTransaction,
         request: group::ClientRequest,
@@ -126,7 +126,7 @@ impl<E: Env> Coordinators<E> {
     /// Aborts a transaction in one partition on an operator's word, whatever its coordinator says.
     pub fn abort(
         &self,
-        partitions: &Partitions<E>,
+        partitions: &Replicas<E>,
         id: PartitionId,
         producer: Producer,
         coordinator_epoch: i32,
@@ -146,7 +146,7 @@ impl<E: Env> Coordinators<E> {
     /// Responds with 0 once the marker is committed.
     pub(super) fn write_marker(
         &self,
-        partitions: &Partitions<E>,
+        partitions: &Replicas<E>,
         id: PartitionId,
         producer: Producer,
         marker: Marker,

@@ -10,14 +10,14 @@ use super::coordinators::Coordinators;
 use super::verifier::MarkerVerdict;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partitions;
+use crate::partition::Replicas;
 use crate::peer_message::{
     CallRequest, CallResponse, Caller, PeerMessage, VerifyPartition, WriteMarker,
 };
 
 impl<E: Env> Coordinators<E> {
     /// Takes a call for one of this shard's partitions, or the response to one of its own calls.
-    pub fn receive(&self, partitions: &Partitions<E>, message: PeerMessage) {
+    pub fn receive(&self, partitions: &Replicas<E>, message: PeerMessage) {
         let call = match message {
             PeerMessage::Call(call) => call,
             PeerMessage::CallResponse(to, response) => {
@@ -87,7 +87,7 @@ impl<E: Env> Coordinators<E> {
     /// Writes a coordinator's marker to the partition `id`, if that is still in `leader_epoch`.
     fn handle_write_marker(
         &self,
-        partitions: &Partitions<E>,
+        partitions: &Replicas<E>,
         id: PartitionId,
         leader_epoch: LeaderEpoch,
         from: Caller,

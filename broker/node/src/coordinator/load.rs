@@ -10,7 +10,7 @@ use penstock_engine::{Error, LeaderEpoch, Log, Offset, ReadLimit};
 
 use crate::env::Env;
 use crate::notify::Notify;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 const READ_BYTES: u32 = 256 << 10;
 /// How often a damaged batch is tried again. Passing over it would give groups stale offsets.
@@ -38,7 +38,7 @@ impl From<Error> for LoadError {
 /// a failed write left.
 pub(super) async fn load<E: Env>(
     coordinator: &mut impl StateMachine,
-    partition: &Partition<E>,
+    partition: &Replica<E>,
     epoch: LeaderEpoch,
     disk: &E::Disk,
 ) -> Result<(), LoadError> {
@@ -74,7 +74,7 @@ pub(super) async fn load<E: Env>(
 /// Replays the batches of one read, and gives the offset after them.
 async fn replay_some<E: Env>(
     coordinator: &mut impl StateMachine,
-    partition: &Partition<E>,
+    partition: &Replica<E>,
     log: &Log<E::Disk>,
     disk: &E::Disk,
     mut next: Offset,

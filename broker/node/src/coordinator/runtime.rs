@@ -10,7 +10,7 @@ use penstock_metadata::{Image, PartitionId};
 use super::context::{CoordinatorContext, Dispatch, Respond};
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partitions;
+use crate::partition::Replicas;
 
 pub struct CoordinatorRuntime<M: StateMachine, E: Env> {
     settings: M::Settings,
@@ -33,7 +33,7 @@ impl<M: StateMachine, E: Env> CoordinatorRuntime<M, E> {
         }
     }
 
-    pub(super) fn update(&self, partitions: &Partitions<E>, image: &Image) {
+    pub(super) fn update(&self, partitions: &Replicas<E>, image: &Image) {
         let shared = &partitions.shared;
         // A callback that submits a request meanwhile may get `NotCoordinator`, which is retriable.
         let mut previous = self.contexts.take();

@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use super::calls::Calls;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partition;
+use crate::partition::Replica;
 use crate::peer_message::{CallRequest, CallResponse, VerifyPartition, WriteMarker};
 
 /// A producer's entry is forgotten when it has been idle for this long. No message is on its way
@@ -103,7 +103,7 @@ impl<E: Env> TransactionVerifier<E> {
     pub fn admit(
         self: &Rc<Self>,
         id: PartitionId,
-        partition: Rc<Partition<E>>,
+        partition: Rc<Replica<E>>,
         claim: ClaimedTransaction,
         sequence: Option<i32>,
         on_verified: OnVerified,
@@ -133,7 +133,7 @@ impl<E: Env> TransactionVerifier<E> {
     pub fn check_marker(
         &self,
         id: PartitionId,
-        partition: &Partition<E>,
+        partition: &Replica<E>,
         marker: &WriteMarker,
         serial: u64,
     ) -> Result<MarkerVerdict, Failure> {
@@ -168,7 +168,7 @@ impl<E: Env> TransactionVerifier<E> {
     pub fn check_abort(
         &self,
         id: PartitionId,
-        partition: &Partition<E>,
+        partition: &Replica<E>,
         producer: Producer,
         coordinator_epoch: i32,
     ) -> Result<Option<Marker>, Failure> {
@@ -210,7 +210,7 @@ impl<E: Env> TransactionVerifier<E> {
     async fn drain_queue(
         self: Rc<Self>,
         id: PartitionId,
-        partition: Rc<Partition<E>>,
+        partition: Rc<Replica<E>>,
         producer: i64,
     ) {
         let first = |entry: &mut ProducerEntry| Some(entry.queue.first()?.claim.clone());
@@ -244,7 +244,7 @@ impl<E: Env> TransactionVerifier<E> {
     async fn verify(
         &self,
         id: PartitionId,
-        partition: &Partition<E>,
+        partition: &Replica<E>,
         claim: &ClaimedTransaction,
     ) -> Result<(), Failure> {
         let producer = claim.producer;
@@ -331,7 +331,7 @@ impl PendingWrite {
     }
 }
 
-fn producer_state<E: Env>(partition: &Partition<E>, producer: i64) -> Option<ProducerState> {
+fn producer_state<E: Env>(partition: &Replica<E>, producer: i64) -> Option<ProducerState> {
     partition.open_log()?.producer(producer)
 }
 

@@ -17,7 +17,7 @@ use super::upkeep;
 use crate::context::{Context, Node};
 use crate::env::{Env, ThreadRole};
 use crate::mailbox::{Mailboxes, ShardSender};
-use crate::partition::{Partitions, ShardIo, SharedState, Tuning};
+use crate::partition::{Replicas, ShardIo, SharedState, Tuning};
 
 /// Returns once every shard reads its mailbox. The first shard replays the journals and passes its
 /// data folders on, so shards start one after another.
@@ -108,5 +108,5 @@ fn context<E: Env>(
         shards,
         node.epoch,
     );
-    Rc::new(Context::new(node, shard_sender, Partitions::new(shared)))
+    Rc::new(Context::new(node, shard_sender, Replicas::new(shared)))
 }

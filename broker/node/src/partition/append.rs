@@ -5,19 +5,19 @@ use penstock_engine::format::Batch;
 use penstock_engine::{AppendError, Appended, ProducerError};
 
 use super::refusals::Sequence;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{MAX_BACKLOG_BYTES, QueuedAppend, State, Status};
-use super::table::Partitions;
+use super::table::Replicas;
 use super::waiting::{Acknowledge, Acks, AppendTimes, DelayedProduce, Outcome};
 use crate::env::Env;
 use crate::failure::Failure;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Appends a validated batch, and calls `acknowledge` once `acks` is satisfied or can't be. A
     /// retry is acknowledged when its original satisfies the retry's `acks`.
     pub fn append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) {
         let state = &mut *self.state.borrow_mut();
-        if let Some(refusal) = self.accept(state, batch, acks, acknowledge) {
+        if let Some(refusal) = self.enqueue_or_refuse(state, batch, acks, acknowledge) {
             state.outcomes.push_back(refusal);
         }
     }
@@ -26,12 +26,14 @@ impl<E: Env> Partition<E> {
     /// false, and `acknowledge` is never called.
     #[must_use]
     pub(crate) fn try_append(&self, batch: Batch, acks: Acks, acknowledge: Acknowledge) -> bool {
-        let refusal = self.accept(&mut self.state.borrow_mut(), batch, acks, acknowledge);
+        let refusal =
+            self.enqueue_or_refuse(&mut self.state.borrow_mut(), batch, acks, acknowledge);
         refusal.is_none()
     }
 
-    /// Makes a produce wait, for the log to open or for its `acks`, or else gives its refusal.
-    fn accept(
+    /// Makes a produce wait, for the log to open or for its `acks`. Gives the refusal if it can't,
+    /// and otherwise `None`.
+    fn enqueue_or_refuse(
         &self,
         state: &mut State<E::Disk>,
         batch: Batch,
@@ -104,12 +106,13 @@ impl<E: Env> Partition<E> {
             .leading_log(self.shared.node)
             .unwrap_or(Err(Failure::NotLeader))?
             .clone();
-        let is_leaving =
+        // The broker is stopping and has a successor, or another leader may have taken over.
+        let refuses_writes =
             (self.shared.is_leaving.get() && state.metadata.isr.len() > 1) || state.may_be_deposed;
         let leader = state
             .leader
             .as_mut()
-            .filter(|leader| !is_leaving && !leader.is_handing_over(self.shared.now()));
+            .filter(|leader| !refuses_writes && !leader.is_handing_over(self.shared.now()));
         let leader = leader.ok_or(Failure::NotLeader)?;
         if acks != Acks::Leader && !leader.has_min_isr() {
             return Err(Failure::NotEnoughReplicas);
@@ -118,9 +121,9 @@ impl<E: Env> Partition<E> {
         // this batch has overtaken a refused one.
         if let Some(sent) = Sequence::of(&batch)
             && log.producer(sent.producer_id).is_none()
-            && state.refusals.holds_back(sent)
+            && state.refusals.must_follow_refused(sent)
         {
-            return Err(Failure::HeldBack);
+            return Err(Failure::AheadOfRefused);
         }
         let end = log.ends().log_end_offset;
         let copy = (leader.pushes_from_memory(batch.size())).then(|| batch.clone());
@@ -134,7 +137,7 @@ impl<E: Env> Partition<E> {
     }
 }
 
-impl<E: Env> Partitions<E> {
+impl<E: Env> Replicas<E> {
     /// Forgets the refused batches that were already known at the last call.
     pub fn age_refusals(&self) {
         self.for_each(|partition| partition.state.borrow_mut().refusals.age());
@@ -148,19 +151,20 @@ impl<D: Disk> State<D> {
         };
         match failure {
             Failure::Append(AppendError::Producer(ProducerError::OutOfOrder { .. }))
-                if self.refusals.holds_back(sent) =>
+                if self.refusals.must_follow_refused(sent) =>
             {
-                return Failure::HeldBack;
+                return Failure::AheadOfRefused;
             }
-            Failure::HeldBack => {}
+            Failure::AheadOfRefused => {}
             _ if failure.is_retriable() => self.refusals.note(sent.producer_id, sent),
             _ => {}
         }
         failure
     }
 
-    /// Answers every produce that waits. Those in the backlog get `failure`, since no log has them.
-    pub(super) fn fail_appends(&mut self, failure: &Failure) {
+    /// Answers every produce that waits. Those in the backlog get `backlog_failure`, since no log
+    /// has them.
+    pub(super) fn fail_appends(&mut self, backlog_failure: &Failure) {
         let mut note = |sent: Sequence| self.refusals.note(sent.producer_id, sent);
         if let Status::Opening(backlog) = &mut self.status {
             backlog.bytes = 0;
@@ -170,7 +174,7 @@ impl<D: Disk> State<D> {
             {
                 Sequence::of(&batch).into_iter().for_each(&mut note);
                 self.outcomes
-                    .push_back(Outcome::failed(acknowledge, failure.clone()));
+                    .push_back(Outcome::failed(acknowledge, backlog_failure.clone()));
             }
         }
         for waiting in [&mut self.awaiting_held, &mut self.awaiting_commit] {

@@ -9,7 +9,7 @@ use futures_util::future::{Either, select};
 use penstock_engine::disk::{Clock, Disk};
 use penstock_engine::{LeaderEpoch, Log, Offset};
 
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::State;
 use crate::env::Env;
 use crate::failure::Failure;
@@ -22,7 +22,7 @@ pub struct Deletion {
     before: Offset,
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Moves the log's start up to `before`, or with `None` to the high watermark.
     pub async fn begin_deletion(&self, before: Option<Offset>) -> Result<Deletion, Failure> {
         let log = self.log(-1).await?;

@@ -16,7 +16,7 @@ use penstock_replication::{
 };
 
 use super::messages::StreamId;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::State;
 use super::throttle::ThrottledStream;
 use crate::env::Env;
@@ -26,11 +26,11 @@ use crate::notify::Alarm;
 /// The reads and checks that are under way.
 type PendingReads<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Returns when the log has been closed or has failed.
     pub(super) async fn drive(&self, log: &Log<E::Disk>) -> Result<(), Error> {
         // The log's ends move only while it is polled, so looking at them afterwards misses
-        // nothing.
+        // nothing. `step` does that, which leaves nothing for the `on_held` callback to do.
         let mut running = pin!(log.run(|| ()));
         let mut pending_reads = PendingReads::new();
         let mut alarm = Alarm::default();
@@ -138,7 +138,7 @@ impl<E: Env> Partition<E> {
             let failure = Failure::NotEnoughReplicasAfterAppend;
             state.awaiting_commit.fail(&failure, outcomes);
         }
-        // Those produces are answered here.
+        // When the borrow ends, `StateCell` runs the callbacks of the produces decided above.
         drop(borrowed);
 
         self.check_leadership();

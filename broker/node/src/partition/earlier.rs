@@ -16,14 +16,14 @@ use penstock_engine::{CopyReply, Error, LeaderEpoch, Log, LogConfig, Offset};
 use super::folders;
 use super::lifecycle::WaitStep;
 use super::log_dirs::EarlierFolder;
-use super::replica::Partition;
+use super::replica::Replica;
 use crate::env::Env;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// An earlier log that fails this often, while the new one works, is left to the operator.
 const MAX_FAILURES: u32 = 120;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     pub(super) fn has_earlier_logs(&self) -> bool {
         !self.shared.log_dirs.earlier(self.id).is_empty()
     }

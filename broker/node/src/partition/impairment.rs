@@ -15,16 +15,16 @@ use penstock_protocol::DiskFault;
 use penstock_replication::{Envelope, Lane, Message, Peer, Records};
 
 use super::messages::StreamId;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{State, Status};
-use super::table::Partitions;
+use super::table::Replicas;
 use crate::env::Env;
 use crate::failure::Failure;
 
 /// How long a failed read keeps a replica impaired. Nothing shows when its file is readable again.
 const UNREADABLE_FOR: Duration = Duration::from_secs(60);
 
-impl<E: Env> Partitions<E> {
+impl<E: Env> Replicas<E> {
     /// Tells the replicas what the probes have found, and whether the node is out of touch with
     /// the quorum. Call it a few times a second.
     pub fn observe_node(&self, is_isolated: bool) {
@@ -51,7 +51,7 @@ impl<E: Env> Partitions<E> {
     }
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Whether this replica is named leader, and has cause to think that another has taken over.
     pub fn may_be_deposed(&self) -> bool {
         let state = self.state.borrow();
@@ -130,7 +130,7 @@ impl<E: Env> Partition<E> {
         let was = std::mem::replace(&mut state.may_be_deposed, may_be_deposed);
         if may_be_deposed && !was {
             state.fail_appends(&Failure::NotLeader);
-            // The produces are answered before the fetches are woken.
+            // `StateCell` answers the produces when the borrow ends, before the fetches are woken.
             drop(state);
             self.state.borrow_mut().notify_watchers();
             self.opened.notify(usize::MAX);

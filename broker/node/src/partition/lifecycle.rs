@@ -1,4 +1,4 @@
-//! A partition's task: it opens the log, runs it, mends it where it can, and closes or deletes it.
+//! A partition's task: it opens the log, runs it, reopens it if it fails, and closes or deletes it.
 //!
 //! | What goes wrong | The only replica | One of several |
 //! |---|---|---|
@@ -30,7 +30,7 @@ use penstock_replication::earliest;
 use super::folders;
 use super::log_dirs::Location;
 use super::proposals::Unusable;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{DesiredState, State, Status};
 use crate::env::Env;
 use crate::failure::Failure;
@@ -41,7 +41,7 @@ const REOPEN_AFTER: Duration = Duration::from_secs(1);
 /// Whether a wait is over, or else when to look again if nothing happens first.
 pub(super) type WaitStep = std::ops::ControlFlow<(), Option<Duration>>;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Serves until told to end. `existed` says that the partition is older than this process.
     /// Gives false if the log couldn't be closed cleanly.
     pub(super) async fn run(self: Rc<Self>, existed: bool) -> bool {
@@ -114,7 +114,7 @@ impl<E: Env> Partition<E> {
             if self.desired_state() != DesiredState::Serve {
                 return !was_online;
             }
-            Box::pin(self.mend(&error)).await;
+            Box::pin(self.withdraw_and_await_reopening(&error)).await;
         }
         true
     }
@@ -217,8 +217,9 @@ impl<E: Env> Partition<E> {
         self.set_status(Status::Offline(failure));
     }
 
-    /// Returns when the log is worth opening again, or the partition has ended.
-    async fn mend(&self, error: &Error) {
+    /// Withdraws a replica whose log has failed, and salvages the log if it is damaged. Returns
+    /// when the log is worth opening again, or the partition has ended.
+    async fn withdraw_and_await_reopening(&self, error: &Error) {
         let is_damaged = matches!(error, Error::Damaged { .. });
         let integrity = if is_damaged || matches!(error, Error::JournalDamaged { .. }) {
             LogIntegrity::Suspect

@@ -16,12 +16,12 @@ use penstock_replication::{
 };
 
 use super::messages::StreamId;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::State;
 use crate::env::Env;
 use crate::failure::Failure;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Tells an open log who its peers are, and so has it ask them again for what is damaged. This
     /// replica counts as one while it has [earlier logs](super::earlier).
     pub(super) fn update_copy_sources(&self, state: &State<E::Disk>) {
@@ -68,7 +68,7 @@ impl<E: Env> Partition<E> {
                 let damage = log.damage_after(place.base_offset);
                 damage.is_some_and(|range| range.from < place.next_offset)
             });
-        // Those produces are answered here.
+        // When the borrow ends, `StateCell` runs the callbacks of the produces decided above.
         drop(borrowed);
 
         let state = &mut *self.state.borrow_mut();

@@ -5,7 +5,7 @@ use penstock_engine::LeaderEpoch;
 use penstock_metadata::LogIntegrity;
 use penstock_replication::{Envelope, Lane, Message, Peer, Records, Step};
 
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{State, Status};
 use crate::env::Env;
 use crate::env::Transport;
@@ -32,7 +32,7 @@ impl StreamId {
     }
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Takes a message from another replica. One that isn't for this incarnation in this leader
     /// epoch is dropped, as is any while the log is opening: the leader repeats what matters.
     pub fn receive(&self, envelope: &Envelope, records: Bytes) {
@@ -120,7 +120,9 @@ impl<E: Env> Partition<E> {
             stream: stream.number,
             message,
         };
-        self.shared.transport.send(to.node, lane, envelope, records);
+        self.shared
+            .transport
+            .send_replication(to.node, lane, envelope, records);
     }
 }
 

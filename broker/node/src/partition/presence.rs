@@ -22,14 +22,14 @@ use super::folders;
 use super::lifecycle::WaitStep;
 use super::log_dirs::Location;
 use super::proposals::Unusable;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{SentProposal, State, Status};
 use crate::env::Env;
 use crate::failure::Failure;
 
 const ANNOUNCE_AGAIN: Duration = Duration::from_secs(1);
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Returns when the log may be opened, or the partition has ended. `existed` says that the
     /// replica is older than this process.
     pub(super) async fn check_folder(

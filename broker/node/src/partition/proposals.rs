@@ -5,7 +5,7 @@ use std::time::Duration;
 use penstock_engine::Log;
 use penstock_metadata::{Change, LogEnd, PartitionChange, Report};
 
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{SentProposal, State};
 use crate::env::Env;
 
@@ -20,7 +20,7 @@ pub(super) enum Unusable {
     ForGood,
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// After a change of flush policy, tells the quorum once all that is held is synced.
     pub(super) fn report_synced(&self, log: &Log<E::Disk>) -> Option<Duration> {
         let state = &mut *self.state.borrow_mut();

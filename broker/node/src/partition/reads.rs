@@ -7,13 +7,13 @@ use futures_util::future::select;
 use penstock_engine::disk::Clock;
 use penstock_engine::{Error, LeaderEpoch, Log, Offset};
 
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::Status;
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::notify::Notify;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// The leader's log once it is open, for a client that believes in `leader_epoch` (−1 for any).
     pub async fn log(&self, leader_epoch: i32) -> Result<Rc<Log<E::Disk>>, Failure> {
         loop {

@@ -48,8 +48,8 @@ impl Sequence {
 
 struct Refusal {
     earliest: Sequence,
-    /// The last batch that was held back behind it, since a batch was last refused.
-    held_back: Option<Sequence>,
+    /// The last batch that was turned away because of it, since a batch was last refused.
+    last_turned_away: Option<Sequence>,
     is_old: bool,
 }
 
@@ -66,7 +66,7 @@ impl Refusals {
         let stays = |known: &Sequence| refused.is_after(*known) || refused.epoch < known.epoch;
         let refusal = Refusal {
             earliest: known.filter(stays).unwrap_or(refused),
-            held_back: None,
+            last_turned_away: None,
             is_old: false,
         };
         self.0.insert(key, refusal);
@@ -83,14 +83,14 @@ impl Refusals {
     }
 
     /// Whether a batch has to wait for an earlier one that was refused.
-    pub(super) fn holds_back(&mut self, sent: Sequence) -> bool {
+    pub(super) fn must_follow_refused(&mut self, sent: Sequence) -> bool {
         let refusal = self.0.get_mut(&sent.producer_id);
         let Some(refusal) = refusal.filter(|refusal| sent.is_after(refusal.earliest)) else {
             return false;
         };
         // Producers retry in order. One that comes round again without the refused batch has given
         // that up, or has had it stored by another leader.
-        let previous = refusal.held_back.replace(sent);
+        let previous = refusal.last_turned_away.replace(sent);
         let is_awaited = previous.is_none_or(|previous| sent.is_after(previous));
         if !is_awaited {
             self.0.remove(&sent.producer_id);
@@ -139,30 +139,30 @@ mod tests {
     }
 
     #[test]
-    fn only_later_batches_of_the_same_epoch_are_held_back_even_across_a_wrap() {
+    fn only_later_batches_of_the_same_epoch_are_turned_away_even_across_a_wrap() {
         let mut refusals = after_refusing(i32::MAX);
-        assert!(!refusals.holds_back(at(i32::MAX - 1)));
-        assert!(!refusals.holds_back(at(i32::MAX)));
-        assert!(!refusals.holds_back(Sequence { epoch: 4, ..at(0) }));
-        assert!(refusals.holds_back(at(0)) && refusals.holds_back(at(1)));
+        assert!(!refusals.must_follow_refused(at(i32::MAX - 1)));
+        assert!(!refusals.must_follow_refused(at(i32::MAX)));
+        assert!(!refusals.must_follow_refused(Sequence { epoch: 4, ..at(0) }));
+        assert!(refusals.must_follow_refused(at(0)) && refusals.must_follow_refused(at(1)));
     }
 
     #[test]
-    fn a_batch_that_returns_without_the_refused_one_is_not_held_back_again() {
+    fn a_batch_that_returns_without_the_refused_one_is_not_turned_away_again() {
         let mut refusals = after_refusing(5);
-        assert!(refusals.holds_back(at(6)));
+        assert!(refusals.must_follow_refused(at(6)));
         refusals.note(7, at(5));
-        assert!(refusals.holds_back(at(6)));
-        assert!(!refusals.holds_back(at(6)));
+        assert!(refusals.must_follow_refused(at(6)));
+        assert!(!refusals.must_follow_refused(at(6)));
     }
 
     #[test]
     fn storing_an_earlier_batch_leaves_the_refusal_standing() {
         let mut refusals = after_refusing(5);
         refusals.note_stored(at(4));
-        assert!(refusals.holds_back(at(6)));
+        assert!(refusals.must_follow_refused(at(6)));
         refusals.note_stored(at(5));
-        assert!(!refusals.holds_back(at(7)));
+        assert!(!refusals.must_follow_refused(at(7)));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The [`Partition`] type. The other files of this module each add the methods for one job.
+//! The [`Replica`] type. The other files of this module each add the methods for one job.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::env::Env;
 use crate::notify::Notify;
 
 /// This node's replica of a partition.
-pub struct Partition<E: Env> {
+pub struct Replica<E: Env> {
     pub(super) id: PartitionId,
     /// `<topic>-<number>`, which is also the name of the folder.
     pub(super) name: String,
@@ -30,7 +30,7 @@ pub struct Partition<E: Env> {
     pub(super) opened: Event,
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     pub(super) fn new(
         id: PartitionId,
         log_dir: Result<usize, String>,
@@ -38,9 +38,9 @@ impl<E: Env> Partition<E> {
         shared: Rc<SharedState<E>>,
         metadata: metadata::Partition,
         config: Result<TopicConfig, String>,
-    ) -> Partition<E> {
+    ) -> Replica<E> {
         let state = State::new(metadata, config, shared.now());
-        Partition {
+        Replica {
             id,
             name,
             log_dir,

@@ -4,12 +4,12 @@ use penstock_config::TopicConfig;
 use penstock_metadata as metadata;
 use penstock_replication::{Follower, Leader};
 
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{State, Status, Verification};
 use crate::env::Env;
 use crate::failure::Failure;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Takes later metadata and settings. `SharedState` must already have the image that they are
     /// from.
     pub(super) fn update(
@@ -17,14 +17,17 @@ impl<E: Env> Partition<E> {
         metadata: &metadata::Partition,
         config: &Result<TopicConfig, String>,
     ) {
-        // Waiting produces are answered first. `step_down` fails any that their callbacks add.
+        // `StateCell` answers the waiting produces when this first borrow ends. Any that their
+        // callbacks add are failed by `step_down_and_wake_fetches`.
         if metadata.leader_epoch != self.leader_epoch() {
-            self.state.borrow_mut().stop_leading(&Failure::NotLeader);
+            self.state
+                .borrow_mut()
+                .drop_leader_and_fail_produces(&Failure::NotLeader);
         }
         {
             let state = &mut *self.state.borrow_mut();
             if metadata.leader_epoch != state.metadata.leader_epoch {
-                state.step_down(&Failure::NotLeader);
+                state.step_down_and_wake_fetches(&Failure::NotLeader);
                 state.follower = Follower::default();
                 self.opened.notify(usize::MAX);
             }
@@ -101,9 +104,12 @@ impl<E: Env> Partition<E> {
 
     /// Changes the log's status, and then retries the appends that waited for it to open.
     pub(super) fn set_status(&self, status: Status<E::Disk>) {
-        // Waiting produces are answered first. `step_down` fails any that their callbacks add.
+        // `StateCell` answers the waiting produces when this first borrow ends. Any that their
+        // callbacks add are failed by `step_down_and_wake_fetches`.
         if let Status::Offline(failure) = &status {
-            self.state.borrow_mut().stop_leading(failure);
+            self.state
+                .borrow_mut()
+                .drop_leader_and_fail_produces(failure);
         }
         let previous = {
             let state = &mut *self.state.borrow_mut();
@@ -118,7 +124,7 @@ impl<E: Env> Partition<E> {
                         .max(log.ends().start)
                         .min(log.ends().held)
                 }
-                Status::Offline(failure) => state.step_down(failure),
+                Status::Offline(failure) => state.step_down_and_wake_fetches(failure),
                 Status::Opening(_) => {}
             }
             state.copy_requests.clear();

@@ -6,8 +6,8 @@ use penstock_config::Scrubber;
 use penstock_engine::Error;
 use penstock_engine::disk::Clock;
 
-use super::replica::Partition;
-use super::table::Partitions;
+use super::replica::Replica;
+use super::table::Replicas;
 use crate::env::Env;
 
 /// How many bytes are checked without a pause.
@@ -17,7 +17,7 @@ const LEAST_CHARGE_BYTES: u32 = 16 << 10;
 /// How often the replicas are looked over for those whose scrub is due.
 const CHECK_INTERVAL: Duration = Duration::from_mins(10);
 
-impl<E: Env> Partitions<E> {
+impl<E: Env> Replicas<E> {
     /// Scrubs each replica once in every interval, for ever, at this shard's share of the rate.
     pub async fn scrub(&self, scrubber: Scrubber, shards: usize) {
         let rate = scrubber.bytes_per_second as f64 / shards as f64;
@@ -48,7 +48,7 @@ impl<E: Env> Partitions<E> {
     }
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Scrubs the log to the end of its current pass, unless the log is closed first.
     async fn scrub(&self, bytes_per_second: f64) {
         let Some(log) = self.open_log() else {

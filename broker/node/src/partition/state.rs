@@ -209,19 +209,21 @@ impl<D: Disk> State<D> {
         }
     }
 
-    pub fn step_down(&mut self, failure: &Failure) {
-        self.stop_leading(failure);
+    /// Fails the produces as `drop_leader_and_fail_produces` does, and wakes the waiting fetches.
+    pub fn step_down_and_wake_fetches(&mut self, backlog_failure: &Failure) {
+        self.drop_leader_and_fail_produces(backlog_failure);
         self.notify_watchers();
     }
 
     /// The first part of stepping down, which fails the produces and leaves the fetches waiting.
-    pub fn stop_leading(&mut self, failure: &Failure) {
+    /// Only the backlog gets `backlog_failure`. Batches in the log get [`Failure::Interrupted`].
+    pub fn drop_leader_and_fail_produces(&mut self, backlog_failure: &Failure) {
         self.leader = None;
         self.low_watermark = None;
         self.keeps_deletions = None;
         self.actions.clear();
         self.may_be_deposed = false;
-        self.fail_appends(failure);
+        self.fail_appends(backlog_failure);
     }
 
     pub fn notify_watchers(&mut self) {

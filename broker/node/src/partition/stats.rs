@@ -8,9 +8,9 @@ use penstock_metadata::{NodeId, PartitionId};
 use penstock_protocol::Unreadable;
 
 use super::changes::Changes;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::Status;
-use super::table::Partitions;
+use super::table::Replicas;
 use crate::env::Env;
 
 /// How far one broker is behind on the partitions that it follows.
@@ -46,7 +46,7 @@ pub struct ReplicaStats {
     pub watermarks: Vec<(PartitionId, Offset)>,
 }
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// The offsets that its log, if that is open, is known to be unable to read.
     pub fn unreadable(&self) -> Unreadable {
         let mut unreadable = Unreadable::default();
@@ -67,7 +67,7 @@ impl<E: Env> Partition<E> {
     }
 }
 
-impl<E: Env> Partitions<E> {
+impl<E: Env> Replicas<E> {
     pub fn stats(&self) -> ReplicaStats {
         let mut stats = ReplicaStats {
             changes: *self.shared.changes.borrow(),

@@ -12,7 +12,7 @@ use penstock_replication::Envelope;
 use rustc_hash::FxHashMap;
 
 use super::folders;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::shared::SharedState;
 use super::state::DesiredState;
 use crate::env::Env;
@@ -20,26 +20,26 @@ use crate::failure::Failure;
 use crate::mailbox::ShardId;
 use crate::view::{Route, View};
 
-struct OwnedPartition<E: Env> {
-    partition: Rc<Partition<E>>,
+struct OwnedReplica<E: Env> {
+    partition: Rc<Replica<E>>,
     /// Whether its task ended cleanly.
     ended: oneshot::Receiver<bool>,
 }
 
-pub struct Partitions<E: Env> {
+pub struct Replicas<E: Env> {
     pub shared: Rc<SharedState<E>>,
-    owned: RefCell<FxHashMap<PartitionId, OwnedPartition<E>>>,
+    owned: RefCell<FxHashMap<PartitionId, OwnedReplica<E>>>,
 }
 
-impl<E: Env> Partitions<E> {
-    pub fn new(shared: SharedState<E>) -> Partitions<E> {
-        Partitions {
+impl<E: Env> Replicas<E> {
+    pub fn new(shared: SharedState<E>) -> Replicas<E> {
+        Replicas {
             shared: Rc::new(shared),
             owned: RefCell::default(),
         }
     }
 
-    pub fn get(&self, id: PartitionId) -> Result<Rc<Partition<E>>, Failure> {
+    pub fn get(&self, id: PartitionId) -> Result<Rc<Replica<E>>, Failure> {
         match self.owned.borrow().get(&id) {
             Some(owned) => Ok(owned.partition.clone()),
             None if self.shared.image.borrow().partition(id).is_some() => Err(Failure::NotLeader),
@@ -84,7 +84,7 @@ impl<E: Env> Partitions<E> {
 
     /// Notes that messages to `node` may have been lost.
     pub fn link_broke(&self, node: NodeId) {
-        for OwnedPartition { partition, .. } in self.owned.borrow().values() {
+        for OwnedReplica { partition, .. } in self.owned.borrow().values() {
             if let Some(leader) = &mut partition.state.borrow_mut().leader {
                 leader.link_broke(node);
                 partition.notify.notify_one();
@@ -99,7 +99,7 @@ impl<E: Env> Partitions<E> {
         self.owned
             .borrow()
             .values()
-            .all(|OwnedPartition { partition, .. }| {
+            .all(|OwnedReplica { partition, .. }| {
                 let state = partition.state.borrow();
                 let has_successor = state.leader.is_some() && state.metadata.isr.len() > 1;
                 !has_successor
@@ -135,12 +135,12 @@ impl<E: Env> Partitions<E> {
         folders::sweep(&self.shared, &listings).await;
     }
 
-    pub(super) fn for_each(&self, mut visit: impl FnMut(&Partition<E>)) {
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Replica<E>)) {
         (self.owned.borrow().values()).for_each(|owned| visit(&owned.partition));
     }
 
-    pub fn for_each_log(&self, mut visit: impl FnMut(&Partition<E>, &Log<E::Disk>)) {
-        for OwnedPartition { partition, .. } in self.owned.borrow().values() {
+    pub fn for_each_log(&self, mut visit: impl FnMut(&Replica<E>, &Log<E::Disk>)) {
+        for OwnedReplica { partition, .. } in self.owned.borrow().values() {
             if let Some(log) = partition.open_log() {
                 visit(partition, &log);
             }
@@ -153,13 +153,13 @@ impl<E: Env> Partitions<E> {
         route: &Route,
         existed: bool,
         is_unseen: bool,
-    ) -> OwnedPartition<E> {
+    ) -> OwnedReplica<E> {
         let log_dir = self
             .shared
             .log_dirs
             .locate_or_assign(id, is_unseen && !existed);
         let metadata = route.topic.partitions[id.index as usize].clone();
-        let partition = Rc::new(Partition::new(
+        let partition = Rc::new(Replica::new(
             id,
             log_dir,
             route.folder(id.index),
@@ -172,7 +172,7 @@ impl<E: Env> Partitions<E> {
         self.shared.spawn(async move {
             let _ = report.send(task.await);
         });
-        OwnedPartition { partition, ended }
+        OwnedReplica { partition, ended }
     }
 
     async fn end(

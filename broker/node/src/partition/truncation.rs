@@ -11,11 +11,11 @@ use penstock_replication::Truncation;
 use super::folders;
 use super::lifecycle::WaitStep;
 use super::log_dirs::Location;
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{Backlog, DesiredState, PendingTruncation, State, Status};
 use crate::env::Env;
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     pub(super) fn close_for_truncation(
         &self,
         state: &mut State<E::Disk>,

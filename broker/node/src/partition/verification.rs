@@ -9,14 +9,14 @@ use std::time::Duration;
 use penstock_engine::Log;
 use penstock_engine::disk::Clock;
 
-use super::replica::Partition;
+use super::replica::Replica;
 use super::state::{State, Verification};
 use crate::env::Env;
 
 const STEP_BYTES: u32 = 256 << 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-impl<E: Env> Partition<E> {
+impl<E: Env> Replica<E> {
     /// Whether this replica must still be read through. The quorum lists it as mending meanwhile.
     pub(super) fn owes_verification(&self, state: &State<E::Disk>) -> bool {
         let metadata = &state.metadata;

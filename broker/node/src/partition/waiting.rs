@@ -20,7 +20,7 @@ pub enum Acks {
 }
 
 /// A batch that may be acknowledged.
-pub struct Stored {
+pub struct AcknowledgedBatch {
     pub place: Appended,
     pub log_start: Offset,
     pub waits: Waits,
@@ -35,12 +35,12 @@ pub struct Waits {
 }
 
 /// Takes the outcome of a produce. It may call the partition.
-pub type Acknowledge = Box<dyn FnOnce(Result<Stored, Failure>)>;
+pub type Acknowledge = Box<dyn FnOnce(Result<AcknowledgedBatch, Failure>)>;
 
 /// A produce that has been decided, and whose callback has yet to run.
 pub(super) struct Outcome {
     pub acknowledge: Acknowledge,
-    pub result: Result<Stored, Failure>,
+    pub result: Result<AcknowledgedBatch, Failure>,
 }
 
 /// In the order in which they were decided. The [cell](super::cell) delivers them.
@@ -129,7 +129,7 @@ impl DelayedProduces {
             .queue
             .pop_front_if(|waiter| waiter.place.next_offset <= end)
         {
-            let stored = Stored {
+            let stored = AcknowledgedBatch {
                 place: waiter.place,
                 log_start: ends.start,
                 waits: waiter.times.waits(now),

@@ -6,12 +6,12 @@
 mod quotas;
 mod receive;
 mod send;
-mod session;
 mod state;
 mod tls;
+mod tls_session;
 mod watchdog;
 
 pub(crate) use self::quotas::{ConnectionPermit, ConnectionQuotas};
 pub(crate) use self::receive::Receiver;
-pub(crate) use self::session::Session;
 pub(crate) use self::state::{TcpConnection, prepare};
+pub(crate) use self::tls_session::Session;

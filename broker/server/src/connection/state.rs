@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use penstock_engine::disk::CompioFile;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::session::Session;
+use super::tls_session::Session;
 use penstock_node::connection::Closing;
 use penstock_node::connection::Replies;
 use penstock_node::connection::{Budget, Connection, Evict};
@@ -99,7 +99,7 @@ impl TcpConnection {
 }
 
 impl Connection<CompioFile> for TcpConnection {
-    fn peer(&self) -> SocketAddr {
+    fn client_address(&self) -> SocketAddr {
         self.peer
     }
 

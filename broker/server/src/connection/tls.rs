@@ -9,8 +9,8 @@ use bytes::BytesMut;
 use compio::driver::op::{Interest, PollOnce};
 use rustls::{ServerConfig, ServerConnection};
 
-use super::session::Session;
 use super::state::TcpConnection;
+use super::tls_session::Session;
 use penstock_node::connection::Closing;
 use penstock_node::connection::Connection;
 use penstock_node::context::Context;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use compio::driver::op::{Interest, PollOnce};
 
-use super::client::{self, Incoming, Origin};
+use super::serve::{self, Incoming, Origin};
 use crate::connection::prepare;
 use crate::env::Context;
 use penstock_node::mailbox::ShardId;
@@ -75,6 +75,6 @@ fn admit(
         };
         context
             .shard_sender
-            .send(shard, move |shard| client::start(shard, incoming));
+            .send(shard, move |shard| serve::start(shard, incoming));
     }
 }

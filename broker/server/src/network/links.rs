@@ -123,7 +123,7 @@ impl Links {
         }
     }
 
-    pub fn send(
+    pub fn send_replication(
         self: &Rc<Self>,
         to: NodeId,
         lane: Lane,
@@ -145,7 +145,7 @@ impl Links {
         }
     }
 
-    pub fn send_message(self: &Rc<Self>, to: NodeId, message: &PeerMessage) {
+    pub fn send_peer_message(self: &Rc<Self>, to: NodeId, message: &PeerMessage) {
         let epoch = self.image.borrow().brokers.get(&to).map(|it| it.epoch);
         if let Some(broker_epoch) = epoch {
             let key = LinkKey {

@@ -18,12 +18,18 @@ pub(crate) struct TcpTransport {
 }
 
 impl Transport<CompioFile> for TcpTransport {
-    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<CompioFile>) {
-        self.links.send(to, lane, &envelope, records);
+    fn send_replication(
+        &self,
+        to: NodeId,
+        lane: Lane,
+        envelope: Envelope,
+        records: Records<CompioFile>,
+    ) {
+        self.links.send_replication(to, lane, &envelope, records);
     }
 
-    fn send_message(&self, to: NodeId, message: PeerMessage) {
-        self.links.send_message(to, &message);
+    fn send_peer_message(&self, to: NodeId, message: PeerMessage) {
+        self.links.send_peer_message(to, &message);
     }
 
     fn update(&self, image: Arc<Image>) {

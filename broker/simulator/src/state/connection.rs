@@ -13,7 +13,7 @@ use penstock_node::connection::{Connection, Replies};
 pub(crate) struct SimConnection(Rc<Replies<SimFile>>);
 
 impl Connection<SimFile> for SimConnection {
-    fn peer(&self) -> SocketAddr {
+    fn client_address(&self) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, 0).into()
     }
 

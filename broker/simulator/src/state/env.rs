@@ -23,11 +23,11 @@ use crate::state::network::Origin;
 use crate::state::tasks::Tasks;
 
 pub(crate) type Context = penstock_node::context::Context<SimEnv>;
-pub(crate) type Partition = penstock_node::partition::Partition<SimEnv>;
+pub(crate) type Replica = penstock_node::partition::Replica<SimEnv>;
 
 /// What a process asks of the run that it is part of.
 pub(crate) trait Run {
-    fn send(
+    fn send_replication(
         self: Rc<Self>,
         from: Origin,
         to: NodeId,
@@ -35,7 +35,7 @@ pub(crate) trait Run {
         envelope: Envelope,
         records: Records<SimFile>,
     );
-    fn send_message(self: Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage);
+    fn carry_peer_message(self: Rc<Self>, from: NodeId, to: NodeId, message: PeerMessage);
     /// Completes when a stopping node has closed its connections.
     fn drain(self: Rc<Self>, node: NodeId) -> LocalBoxFuture<'static, ()>;
     /// Proposes a command. Returns its outcome and the version of an image that includes it, or
@@ -221,13 +221,19 @@ impl SimTransport {
 }
 
 impl Transport<SimFile> for SimTransport {
-    fn send(&self, to: NodeId, lane: Lane, envelope: Envelope, records: Records<SimFile>) {
+    fn send_replication(
+        &self,
+        to: NodeId,
+        lane: Lane,
+        envelope: Envelope,
+        records: Records<SimFile>,
+    ) {
         self.run()
-            .send(self.origin.clone(), to, lane, envelope, records);
+            .send_replication(self.origin.clone(), to, lane, envelope, records);
     }
 
-    fn send_message(&self, to: NodeId, message: PeerMessage) {
-        self.run().send_message(self.node, to, message);
+    fn send_peer_message(&self, to: NodeId, message: PeerMessage) {
+        self.run().carry_peer_message(self.node, to, message);
     }
 
     /// The simulated network needs no addresses.

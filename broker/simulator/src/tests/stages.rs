@@ -7,7 +7,7 @@ use futures_channel::oneshot;
 use penstock_check::RecordId;
 use penstock_engine::disk::Clock;
 use penstock_engine::format::{Batch, BatchBuilder, Compression};
-use penstock_node::partition::{Acks, Stored};
+use penstock_node::partition::{AcknowledgedBatch, Acks};
 
 use super::{LONG, ONE, THREE};
 use crate::cluster::{Cluster, Trace};
@@ -46,7 +46,7 @@ pub(super) fn batch(cluster: &Cluster, sequence: u16) -> Batch {
     Batch::split(&mut builder.finish()).unwrap().unwrap()
 }
 
-fn append(cluster: &Cluster, sequence: u16, acks: Acks) -> oneshot::Receiver<Stored> {
+fn append(cluster: &Cluster, sequence: u16, acks: Acks) -> oneshot::Receiver<AcknowledgedBatch> {
     let batch = batch(cluster, sequence);
     let (reply, answer) = oneshot::channel();
     let acknowledge = Box::new(|stored: Result<_, _>| drop(reply.send(stored.unwrap())));
@@ -55,7 +55,7 @@ fn append(cluster: &Cluster, sequence: u16, acks: Acks) -> oneshot::Receiver<Sto
 }
 
 /// The waits for the write, the sync and the followers, each to the nearest number of stalls.
-async fn stalls(answer: oneshot::Receiver<Stored>) -> [u32; 3] {
+async fn stalls(answer: oneshot::Receiver<AcknowledgedBatch>) -> [u32; 3] {
     let waits = answer.await.unwrap().waits;
     [waits.write, waits.sync, waits.replication].map(|it| it.div_duration_f64(STALL).round() as u32)
 }

@@ -18,7 +18,7 @@ use crate::api::codec::text;
 use crate::api::scatter;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 pub(in crate::api) async fn describe<E: Env>(
     caller: &Caller<'_, E>,
@@ -112,18 +112,21 @@ fn failed(folder: &Path) -> DescribeLogDirsResult {
         .with_error_code(Failure::Storage.code())
 }
 
-struct Replica {
+struct ReplicaDescription {
     /// The data folder that it is in.
     log_dir: usize,
     bytes: i64,
     unreadable: Unreadable,
 }
 
-async fn describe_replica<E: Env>(partition: Rc<Partition<E>>, (): ()) -> Result<Replica, Failure> {
+async fn describe_replica<E: Env>(
+    partition: Rc<Replica<E>>,
+    (): (),
+) -> Result<ReplicaDescription, Failure> {
     // A replica that was created a moment ago is expected in the list.
     while partition.await_opening().await {}
     let (log_dir, log) = (partition.log_dir().zip(partition.open_log())).ok_or(Failure::Storage)?;
-    Ok(Replica {
+    Ok(ReplicaDescription {
         log_dir,
         bytes: log.size_bytes() as i64,
         unreadable: partition.unreadable(),

@@ -22,7 +22,10 @@ impl<'a, E: Env> GroupClient<'a, E> {
     pub fn new(caller: &'a Caller<'a, E>, client_id: String) -> GroupClient<'a, E> {
         let identity = Client {
             id: client_id,
-            host: format!("/{}", caller.connection.peer().ip().to_canonical()),
+            host: format!(
+                "/{}",
+                caller.connection.client_address().ip().to_canonical()
+            ),
         };
         GroupClient { caller, identity }
     }

@@ -30,7 +30,7 @@ use crate::context::Context;
 use crate::env::Env;
 use crate::failure::Failure;
 use crate::mailbox::ReplyHandle;
-use crate::partition::{Acknowledge, Acks, Sequence, Stored};
+use crate::partition::{Acknowledge, AcknowledgedBatch, Acks, Sequence};
 use crate::view::Route;
 
 /// What the connection knew about a produce before it was handled.
@@ -175,7 +175,7 @@ fn refusal_key(topic: &str, index: i32, sent: Sequence) -> i64 {
 
 /// What the partition's shard sends back about a batch.
 struct Answer {
-    outcome: Result<Stored, Failure>,
+    outcome: Result<AcknowledgedBatch, Failure>,
     timing: Option<BatchTiming>,
 }
 

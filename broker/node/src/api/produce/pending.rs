@@ -20,7 +20,7 @@ use crate::context::{Context, RequestKind};
 use crate::coordinator::ClaimedTransaction;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Stored;
+use crate::partition::AcknowledgedBatch;
 
 /// The first version that knows TRANSACTION_ABORTABLE.
 const FIRST_ABORTABLE_VERSION: i16 = 11;
@@ -82,7 +82,7 @@ impl<E: Env> Pending<E> {
             .push(topic.with_partition_responses(partitions));
     }
 
-    pub fn succeed(&self, at: ResponseIndex, stored: &Stored, stamped: bool) {
+    pub fn succeed(&self, at: ResponseIndex, stored: &AcknowledgedBatch, stamped: bool) {
         let entry =
             &mut self.response.borrow_mut().responses[at.topic].partition_responses[at.partition];
         entry.base_offset = stored.place.base_offset.0;
@@ -106,7 +106,7 @@ impl<E: Env> Pending<E> {
         if failure.is_routine() || matches!(failure, Failure::Denied(_)) {
             return;
         }
-        let peer = self.connection.peer();
+        let peer = self.connection.client_address();
         let name = topic.name.as_str();
         let index = entry.index;
         self.context.warn_rate_limited(format_args!(

@@ -51,7 +51,7 @@ fn causes() -> [(Reading, Vec<Failure>); 3] {
         Failure::UnknownPartition,
         Failure::NotLeader,
         Failure::NotEnoughReplicas,
-        Failure::HeldBack,
+        Failure::AheadOfRefused,
         Failure::Unverified,
         Failure::Storage,
         AppendError::DiskFull.into(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use penstock_protocol::ProduceStages;
 
-use crate::partition::Stored;
+use crate::partition::AcknowledgedBatch;
 
 /// How long one batch spent in each stage on its partition's shard.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub(super) struct BatchTiming {
 }
 
 impl BatchTiming {
-    pub(super) fn ending_at(now: Duration, stored: &Stored) -> BatchTiming {
+    pub(super) fn ending_at(now: Duration, stored: &AcknowledgedBatch) -> BatchTiming {
         BatchTiming {
             write: stored.waits.write,
             sync: stored.waits.sync,

@@ -25,7 +25,7 @@ use crate::api::scatter;
 use crate::context::Context;
 use crate::env::Env;
 use crate::failure::Failure;
-use crate::partition::Partition;
+use crate::partition::Replica;
 
 /// Any replica answers. A partition that is named twice is answered once.
 pub(in crate::api) async fn describe<E: Env>(
@@ -74,7 +74,7 @@ pub(in crate::api) async fn describe<E: Env>(
 }
 
 async fn producers_of<E: Env>(
-    partition: Rc<Partition<E>>,
+    partition: Rc<Replica<E>>,
     (): (),
 ) -> Result<Vec<ProducerState>, Failure> {
     let log = match partition.open_log() {

@@ -1,4 +1,4 @@
-//! Serves a connection from its first request to its last reply.
+//! Serves an accepted connection, a client's or a peer's, from its first frame to its last.
 
 use std::convert::Infallible;
 use std::net::{SocketAddr, TcpStream};
