@@ -9,7 +9,7 @@ use std::rc::Rc;
 use penstock_check::RecordId;
 use penstock_engine::Offset;
 use penstock_engine::format::Batch;
-use penstock_metadata::{NodeId, Partition};
+use penstock_metadata::{Absence, NodeId, Partition};
 
 use super::cluster::Cluster;
 use super::state::slot::{Slot, Slots};
@@ -43,22 +43,6 @@ impl Cluster {
         let Some(log) = self.ledger(topic).logs.get(&node).cloned() else {
             return Slots::new();
         };
-        // A removed replica's journal entries go with its folder.
-        let is_it = |other: &Rc<_>| Rc::ptr_eq(other, &log);
-        let is_open = self
-            .replica(topic, node)
-            .and_then(|it| it.open_log())
-            .is_some_and(|it| is_it(&it));
-        if !is_open
-            && self
-                .ledger(topic)
-                .copies
-                .removed_logs
-                .get(&node)
-                .is_some_and(is_it)
-        {
-            return Slots::new();
-        }
         let offsets = (log.ends().in_segments.0..log.ends().synced.0).map(Offset);
         let slot = |offset| log.epoch_at(offset).map(|epoch| Slot { offset, epoch });
         offsets.filter_map(slot).collect()
@@ -149,10 +133,8 @@ impl Cluster {
             self.ledger(topic).copies.taken_during_move.clear();
         }
         let removed = old.replicas.iter().filter(|it| !new.replicas.contains(it));
-        for node in removed
-            .clone()
-            .filter(|_| self.ledger(topic).copies.has_damage())
-        {
+        (self.ledger(topic).copies.removed).extend(removed.clone());
+        for node in removed.filter(|_| self.ledger(topic).copies.has_damage()) {
             let own = &self.copies(topic, *node) | &self.earlier_copies(topic, *node);
             let last = self.last_copies(topic, *node, own);
             let copies = &mut self.ledger(topic).copies;
@@ -160,11 +142,6 @@ impl Cluster {
             let unheard = unheard.filter_map(|it| copies.taken_during_move.get(it));
             let excused = unheard.flat_map(|taken| taken.intersection(&last));
             copies.unrecoverable.extend(excused);
-        }
-        for node in removed {
-            let ledger = &mut *self.ledger(topic);
-            let log = ledger.logs.get(node).map(|log| (*node, log.clone()));
-            ledger.copies.removed_logs.extend(log);
         }
     }
 
@@ -214,8 +191,14 @@ impl Cluster {
     /// Those of a node's `slots` that were damaged on some replica, and that no other replica has.
     fn last_copies(&self, topic: usize, node: NodeId, mut slots: Slots) -> Slots {
         slots.retain(|slot| self.ledger(topic).copies.was_damaged(slot));
-        for other in self.committed(topic).replicas {
-            if other != node && !slots.is_empty() {
+        let partition = self.committed(topic);
+        // A node that gets a replica back may yet act on its removal, and delete what it has.
+        let may_be_deleted = |node: NodeId| {
+            partition.absence(node) == Some(Absence::New)
+                && self.ledger(topic).copies.removed.contains(&node)
+        };
+        for &other in &partition.replicas {
+            if other != node && !may_be_deleted(other) && !slots.is_empty() {
                 slots = &(&slots - &self.copies(topic, other)) - &self.earlier_copies(topic, other);
             }
         }

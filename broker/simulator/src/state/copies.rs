@@ -1,6 +1,6 @@
 //! What damage has taken from a topic's replicas.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use penstock_engine::disk::sim::SimDisk;
@@ -30,8 +30,8 @@ pub(crate) struct Copies {
     pub clearly_not_torn: BTreeMap<NodeId, Slots>,
     /// For each replica, the last opening of its log whose hints a fault may have taken.
     pub lost_hints: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
-    /// For each node, the log that it had when its replica was last removed.
-    pub removed_logs: BTreeMap<NodeId, Rc<Log<SimDisk>>>,
+    /// The nodes from which a reassignment has ever removed a replica.
+    pub removed: BTreeSet<NodeId>,
 }
 
 impl Copies {
