@@ -6,6 +6,7 @@ mod elections;
 mod folders;
 mod impairment;
 mod moves;
+mod opening;
 mod reentry;
 mod seeds;
 mod stages;

@@ -139,6 +139,13 @@ async fn abort_in<E: Env>(
         id: marker.producer_id.0,
         epoch: marker.producer_epoch,
     };
+    // A log that is opening is waited for, as it is by any other request.
+    let opened = context.call(shard, async move |owner| {
+        if let Ok(replica) = owner.partitions.get(id) {
+            while replica.await_opening().await {}
+        }
+    });
+    opened.await;
     let (reply_handle, code) = context.shard_sender.reply_channel();
     let coordinator_epoch = marker.coordinator_epoch;
     context.shard_sender.send(shard, move |owner| {
