@@ -127,7 +127,7 @@ impl Links {
         self: &Rc<Self>,
         to: NodeId,
         lane: Lane,
-        envelope: &Envelope,
+        envelope: Envelope,
         records: Records<CompioFile>,
     ) {
         let mut sent = self.sent.get();
@@ -140,12 +140,12 @@ impl Links {
             broker_epoch: envelope.to_epoch,
             lane: Some(lane),
         };
-        if self.enqueue(key, Outgoing::Envelope(envelope.clone(), records)) {
+        if self.enqueue(key, Outgoing::Envelope(envelope, records)) {
             self.sent.set(sent);
         }
     }
 
-    pub fn send_peer_message(self: &Rc<Self>, to: NodeId, message: &PeerMessage) {
+    pub fn send_peer_message(self: &Rc<Self>, to: NodeId, message: PeerMessage) {
         let epoch = self.image.borrow().brokers.get(&to).map(|it| it.epoch);
         if let Some(broker_epoch) = epoch {
             let key = LinkKey {
@@ -153,7 +153,7 @@ impl Links {
                 broker_epoch,
                 lane: None,
             };
-            self.enqueue(key, Outgoing::Message(message.clone()));
+            self.enqueue(key, Outgoing::Message(message));
         }
     }
 

@@ -25,11 +25,11 @@ impl Transport<CompioFile> for TcpTransport {
         envelope: Envelope,
         records: Records<CompioFile>,
     ) {
-        self.links.send_replication(to, lane, &envelope, records);
+        self.links.send_replication(to, lane, envelope, records);
     }
 
     fn send_peer_message(&self, to: NodeId, message: PeerMessage) {
-        self.links.send_peer_message(to, &message);
+        self.links.send_peer_message(to, message);
     }
 
     fn update(&self, image: Arc<Image>) {
